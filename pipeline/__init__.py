@@ -1,0 +1,1 @@
+"""Tilewright: a declarative autotuner for tensor kernels."""

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, data types, expressions and targets."""

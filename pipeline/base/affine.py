@@ -1,0 +1,195 @@
+"""Arithmetic on affine forms and their intervals. Shapes are static, so this is all that indices need."""
+
+from collections.abc import Iterable, Mapping
+
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Atom, Binary, Checked, Const, Expr, Index, Select, Unary, Var, loads, variables
+from pipeline.base.notation import format_expr
+
+Term = str | Atom
+Interval = tuple[int, int]  # both ends included
+Ranges = Mapping[Term, Interval]
+
+ZERO = Index((), 0)
+_UNBOUNDED = (-(1 << 63), (1 << 63) - 1)
+
+
+def constant(value: int) -> Index:
+    return Index((), value)
+
+
+def variable(term: Term) -> Index:
+    return Index(((term, 1),), 0)
+
+
+def opaque(expr: Expr) -> Index:
+    """An integer expression that has no affine form, as one term."""
+    return variable(Atom(format_expr(expr), expr, frozenset(variables(expr)), bool(loads(expr))))
+
+
+def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+    """`sum(index * weight) + offset`."""
+    total: dict[Term, int] = {}
+    for index, weight in parts:
+        offset += index.offset * weight
+        for term, coefficient in index.terms:
+            total[term] = total.get(term, 0) + coefficient * weight
+    for term in total:
+        if not isinstance(term, str) and (rejoined := _rejoin(term, total)):
+            return combine(rejoined, offset)
+    terms = [item for item in total.items() if item[1]]
+    if len(terms) > 1:
+        terms.sort(key=lambda item: str(item[0]))
+    return Index(tuple(terms), offset)
+
+
+def _rejoin(atom: Atom, total: dict[Term, int]) -> list[tuple[Index, int]] | None:
+    """`(x // c) * c + x % c` is `x`: a fused loop walks a dense buffer with one stride."""
+    parts = division(atom)
+    if not parts or parts[0] != "mod" or not total[atom]:
+        return None
+    _, dividend, divisor = parts
+    for other, weight in total.items():
+        if weight == total[atom] * divisor and division(other) == ("floordiv", dividend, divisor):
+            rest = [(variable(term), value) for term, value in total.items() if term not in (atom, other)]
+            return [*rest, (dividend, total[atom])]
+    return None
+
+
+def add(a: Index, b: Index, weight: int = 1) -> Index:
+    """`a + b * weight`."""
+    return combine(((a, 1), (b, weight))) if b.terms else shift(a, b.offset * weight)
+
+
+def shift(index: Index, offset: int) -> Index:
+    return Index(index.terms, index.offset + offset)
+
+
+def scale(index: Index, weight: int) -> Index:
+    if not weight:
+        return ZERO
+    return Index(tuple((term, value * weight) for term, value in index.terms), index.offset * weight)
+
+
+def flatten(indices: Iterable[Index], strides: Iterable[int]) -> Index:
+    return combine(zip(indices, strides, strict=True))
+
+
+def division(term: Term) -> tuple[str, Index, int] | None:
+    """The operation, dividend and divisor of a term `x // c` or `x % c`, where `c` is positive."""
+    if isinstance(term, Atom):
+        match term.expr:
+            case Binary("floordiv" | "mod" as op, Index() as dividend, Const(int(divisor))) if divisor > 0:
+                return op, dividend, divisor
+    return None
+
+
+def mentions(term: Term, names: frozenset[str] | set[str]) -> bool:
+    return term in names if isinstance(term, str) else not term.variables.isdisjoint(names)
+
+
+def partition(index: Index, names: frozenset[str] | set[str]) -> tuple[Index, Index]:
+    """The terms that mention one of the variables, and the others with the offset."""
+    inside = tuple(item for item in index.terms if mentions(item[0], names))
+    outside = tuple(item for item in index.terms if not mentions(item[0], names))
+    return Index(inside, 0), Index(outside, index.offset)
+
+
+def stride(index: Index, name: str) -> int | None:
+    """How far the index moves when the variable grows by one, or None if that varies."""
+    found = 0
+    for term, coefficient in index.terms:
+        if term == name:
+            found = coefficient
+        elif not isinstance(term, str) and name in term.variables:
+            return None
+    return found
+
+
+def reads_data(index: Index) -> bool:
+    return any(not isinstance(term, str) and term.reads_data for term, _ in index.terms)
+
+
+def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:
+    """The floored quotient and the remainder, for a positive divisor."""
+    if reads_data(index):  # such a sum may wrap, so it cannot be taken apart
+        return _quotient_and_remainder(index, divisor)
+    whole = Index(tuple((t, c // divisor) for t, c in index.terms if c % divisor == 0), index.offset // divisor)
+    rest = Index(tuple((t, c) for t, c in index.terms if c % divisor), index.offset % divisor)
+    low, high = bounds(rest, ranges)
+    if low // divisor == high // divisor:
+        return shift(whole, low // divisor), shift(rest, -(low // divisor) * divisor)
+    # (x * f + y) // (f * g) is x // g where 0 <= y < f.
+    for factor in sorted({abs(c) for _, c in rest.terms if abs(c) > 1 and divisor % c == 0}, reverse=True):
+        small = Index(tuple((t, c) for t, c in rest.terms if c % factor), rest.offset % factor)
+        low, high = bounds(small, ranges)
+        if low >= 0 and high < factor:
+            large = Index(tuple((t, c // factor) for t, c in rest.terms if c % factor == 0), rest.offset // factor)
+            quotient, remainder = divide(large, divisor // factor, ranges)
+            return add(whole, quotient), add(small, remainder, factor)
+    quotient, remainder = _quotient_and_remainder(rest, divisor)
+    return add(whole, quotient), remainder
+
+
+def _quotient_and_remainder(index: Index, divisor: int) -> tuple[Index, Index]:
+    by = Const(divisor, INDEX)
+    return opaque(Binary("floordiv", index, by, INDEX)), opaque(Binary("mod", index, by, INDEX))
+
+
+def bounds(expr: Expr, ranges: Ranges) -> Interval:
+    """An interval that holds every value of an integer expression. `ranges` may narrow an atom too."""
+    if isinstance(expr, Index):
+        low = high = expr.offset
+        for term, coefficient in expr.terms:
+            known = ranges.get(term)
+            if known is None:
+                known = _UNBOUNDED if isinstance(term, str) else bounds(term.expr, ranges)
+            low += coefficient * known[coefficient < 0]
+            high += coefficient * known[coefficient > 0]
+    else:
+        low, high = _bounds_of_node(expr, ranges) if expr.dtype == INDEX else _UNBOUNDED
+    return (low, high) if _UNBOUNDED[0] <= low and high <= _UNBOUNDED[1] else _UNBOUNDED
+
+
+def _bounds_of_node(expr: Expr, ranges: Ranges) -> Interval:
+    match expr:
+        case Const(value):
+            return int(value), int(value)
+        case Var(name):
+            return ranges.get(name, _UNBOUNDED)
+        case Checked(_, extent):
+            return 0, extent - 1
+        case Select(_, a, b):
+            (a_low, a_high), (b_low, b_high) = bounds(a, ranges), bounds(b, ranges)
+            return min(a_low, b_low), max(a_high, b_high)
+        case Unary("neg" | "abs" as op, a):
+            low, high = bounds(a, ranges)
+            return (-high, -low) if op == "neg" else (max(0, low, -high), max(-low, high))
+        case Binary(op, a, b):
+            return _bounds_of_binary(op, bounds(a, ranges), bounds(b, ranges))
+    return _UNBOUNDED
+
+
+def _bounds_of_binary(op: str, a: Interval, b: Interval) -> Interval:
+    match op:
+        case "add":
+            return a[0] + b[0], a[1] + b[1]
+        case "sub":
+            return a[0] - b[1], a[1] - b[0]
+        case "min":
+            return min(a[0], b[0]), min(a[1], b[1])
+        case "max":
+            return max(a[0], b[0]), max(a[1], b[1])
+        case "mul":
+            corners = [x * y for x in a for y in b]
+        case "floordiv" if b[0] > 0 or b[1] < 0:
+            corners = [x // y for x in a for y in b]
+        case "floordiv":
+            corners = [a[0], a[1], -a[0], -a[1], 0]
+        case "mod" if b[0] == b[1] > 0 and a[0] // b[0] == a[1] // b[0]:
+            return a[0] % b[0], a[1] % b[0]
+        case "mod":
+            return min(0, b[0] + 1), max(0, b[1] - 1)
+        case _:
+            return _UNBOUNDED
+    return min(corners), max(corners)

@@ -1,0 +1,198 @@
+"""Expressions, shared by operators and loop nests.
+
+    Expr = Const | Var | Load | Binary | Unary | Cast | Select | Checked    written by the front end
+         | Index | Constraint                                              normal forms, made by lowering
+
+Every conversion is an explicit `Cast`: the operands of a `Binary` and the arms of a `Select` have one type.
+No arithmetic is done in a half-precision type. Indices are `int64`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from pipeline.base.dtypes import BOOL, INDEX
+
+COMPARISONS = ("lt", "le", "eq", "ne")
+MATH_FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf")
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: int | float
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Var:
+    name: str
+    dtype: str = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    tensor: str
+    indices: tuple[Expr, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    """`add sub mul div floordiv mod min max pow`, `lt le eq ne`, `and or`.
+
+    `div` and `pow` are for floats, and `pow` has a `Const` exponent. `floordiv` and `mod` floor, `min` and
+    `max` propagate NaN. `and` and `or` short-circuit: `a` guards the loads and divisions in `b`.
+    """
+
+    op: str
+    a: Expr
+    b: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unary:
+    """`neg abs not`, and the `MATH_FUNCTIONS` on floats."""
+
+    op: str
+    a: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    """Integers wrap. A float truncates and saturates to an integer, and NaN gives 0. To `bool` is `!= 0`."""
+
+    a: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Select:
+    """`a if condition else b`. The condition guards the loads and divisions in both arms."""
+
+    condition: Expr
+    a: Expr
+    b: Expr
+    dtype: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """A whole index that depends on data: the kernel fails unless `0 <= a < extent`."""
+
+    a: Expr
+    extent: int
+    dtype: str = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Atom:
+    """A term of an `Index` that is no plain variable: `Index // Const`, `Index % Const`, or anything else."""
+
+    key: str
+    expr: Expr = field(compare=False)
+    variables: frozenset[str] = field(compare=False)
+    reads_data: bool = field(compare=False)
+
+    def __str__(self) -> str:
+        return self.key
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """The affine form `sum(term * coefficient) + offset`. `base.affine` builds it, sorted and zero-free."""
+
+    terms: tuple[tuple[str | Atom, int], ...]
+    offset: int
+    dtype: str = INDEX
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    """`index >= 0`, or `index == 0` if `equality`. It reads no data."""
+
+    index: Index
+    equality: bool = False
+    dtype: str = BOOL
+
+
+Expr = Const | Var | Load | Binary | Unary | Cast | Select | Checked | Index | Constraint
+
+TRUE = Const(1, BOOL)
+FALSE = Const(0, BOOL)
+
+
+def operands(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Index():
+            return tuple(term.expr for term, _ in expr.terms if not isinstance(term, str))
+        case Load():
+            return expr.indices
+        case Binary():
+            return expr.a, expr.b
+        case Unary() | Cast() | Checked():
+            return (expr.a,)
+        case Select():
+            return expr.condition, expr.a, expr.b
+        case Constraint():
+            return (expr.index,)
+    return ()
+
+
+def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild a front-end node with `change` applied to each operand. Normal forms are left whole."""
+    match expr:
+        case Load():
+            return Load(expr.tensor, tuple(map(change, expr.indices)), expr.dtype)
+        case Binary():
+            return Binary(expr.op, change(expr.a), change(expr.b), expr.dtype)
+        case Unary():
+            return Unary(expr.op, change(expr.a), expr.dtype)
+        case Cast():
+            return Cast(change(expr.a), expr.dtype)
+        case Checked():
+            return Checked(change(expr.a), expr.extent)
+        case Select():
+            return Select(change(expr.condition), change(expr.a), change(expr.b), expr.dtype)
+    return expr
+
+
+def walk(expr: Expr) -> Iterator[Expr]:
+    """Every node, parents first, left to right."""
+    stack = [expr]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(operands(node)[::-1])
+
+
+def loads(expr: Expr) -> list[Load]:
+    return [node for node in walk(expr) if isinstance(node, Load)]
+
+
+def variables(expr: Expr) -> set[str]:
+    if isinstance(expr, Var):
+        return {expr.name}
+    found: set[str] = set()
+    if isinstance(expr, Index):
+        for term, _ in expr.terms:
+            found.update((term,) if isinstance(term, str) else term.variables)
+    else:
+        for operand in operands(expr):
+            found |= variables(operand)
+    return found
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Binary) and condition.op == "and":
+        return conjuncts(condition.a) + conjuncts(condition.b)
+    return [] if condition == TRUE else [condition]
+
+
+def conjunction(conditions: list[Expr]) -> Expr:
+    result: Expr = TRUE
+    for condition in conditions:
+        result = condition if result is TRUE else Binary("and", result, condition, BOOL)
+    return result

@@ -1,0 +1,142 @@
+"""The loop nest that feeds the printer, the features and every emitter.
+
+    PrimFunc = arguments, setup: Block, body: Block
+    Block    = tuple of Stmt
+    Stmt     = For | If | Store | Allocate | Barrier
+
+Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
+`Constraint`. Buffers are dense and row-major. A loop never shadows one that encloses it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import Expr, Index
+
+SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
+BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """Scopes: "input" and "output" are arguments; "global" is a whole temporary, seen by every thread;
+    "constant" is one that `setup` fills; "local" belongs to the thread that allocates it, "register" too
+    and is an accumulator; "shared" belongs to a GPU block.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scope: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * itemsize(self.dtype)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """`var` counts from 0 to the least of `extent` and `limits`. Only a serial loop has limits."""
+
+    var: str
+    extent: int
+    kind: str  # one of the names above
+    body: Block
+    reduces: bool = False
+    limits: tuple[Index, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    """A `remainder` test only cuts a rounded-up tile down to the points that exist."""
+
+    condition: Expr
+    body: Block
+    orelse: Block = ()
+    remainder: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """`buffer[indices] = value`, or with a combiner `buffer[indices] = combiner(buffer[indices], value)`."""
+
+    buffer: str
+    indices: tuple[Index, ...]
+    value: Expr
+    combiner: str | None = None
+    initial: bool = False  # starts a reduction
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    """The buffer lives, at first uninitialised, until the end of the enclosing block."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """All threads of a GPU block meet here, and see each other's stores to shared buffers."""
+
+
+Stmt = For | If | Store | Allocate | Barrier
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class PrimFunc:
+    """`setup` reads only constant inputs, so it may run once for many runs of `body`."""
+
+    name: str
+    arguments: tuple[Buffer, ...]
+    body: Block
+    setup: Block = ()
+    constants: tuple[str, ...] = ()  # the inputs that are marked constant
+
+    @cached_property
+    def buffers(self) -> dict[str, Buffer]:
+        allocated = (stmt.buffer for stmt in statements(self.setup + self.body) if isinstance(stmt, Allocate))
+        return {buffer.name: buffer for buffer in (*self.arguments, *allocated)}
+
+    def __str__(self) -> str:
+        from pipeline.lowering.printer import format_function
+
+        return format_function(self)
+
+
+def statements(block: Block) -> Iterator[Stmt]:
+    """Every statement, in program order."""
+    stack = list(block[::-1])
+    while stack:
+        stmt = stack.pop()
+        yield stmt
+        if isinstance(stmt, For):
+            stack.extend(stmt.body[::-1])
+        elif isinstance(stmt, If):
+            stack.extend((stmt.body + stmt.orelse)[::-1])
+
+
+def expressions(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions of this statement alone."""
+    match stmt:
+        case Store():
+            return (*stmt.indices, stmt.value)
+        case If():
+            return (stmt.condition,)
+        case For():
+            return stmt.limits
+    return ()

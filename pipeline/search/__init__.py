@@ -1,0 +1,1 @@
+"""Operators, schedule spaces, cost models and the loop that tunes."""
