@@ -17,10 +17,13 @@ from functools import cached_property
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Expr, Index
-
-SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
-BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
-THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+from pipeline.schedule.state import BLOCK_AXES as BLOCK_AXES
+from pipeline.schedule.state import PARALLEL as PARALLEL
+from pipeline.schedule.state import SERIAL as SERIAL
+from pipeline.schedule.state import THREAD_AXES as THREAD_AXES
+from pipeline.schedule.state import UNROLL as UNROLL
+from pipeline.schedule.state import VECTORIZE as VECTORIZE
+from pipeline.schedule.state import VTHREAD as VTHREAD
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,7 @@ class For:
 
     var: str
     extent: int
-    kind: str  # one of the names above
+    kind: str  # SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD, or one of BLOCK_AXES and THREAD_AXES
     body: Block
     reduces: bool = False
     limits: tuple[Index, ...] = ()

@@ -1,0 +1,46 @@
+"""Operator and schedule to PrimFunc. The passes, one a file, are listed here in the order that they run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator
+from pipeline.lowering.constants import hoist_constants
+from pipeline.lowering.identities import skip_identities
+from pipeline.lowering.ir import Block, Buffer, PrimFunc
+from pipeline.lowering.legality import check_nest, check_steps_fit_target
+from pipeline.lowering.nests import build_nests
+from pipeline.lowering.partition import partition_loops
+from pipeline.lowering.vectors import split_vectors
+from pipeline.lowering.verify import verify
+from pipeline.schedule import Step, apply_steps
+
+__all__ = ["PrimFunc", "lower", "specialize"]
+
+
+def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc:
+    """The loop nest as scheduled: loops rounded up and guarded, vector and unrolled loops still loops."""
+    schedule = apply_steps(operator, steps)
+    check_steps_fit_target(schedule, target)
+    arguments = tuple(
+        Buffer(tensor.name, tensor.shape, tensor.dtype, "output" if tensor.name in operator.outputs else "input")
+        for tensor in operator.arguments
+    )
+    constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
+    func = PrimFunc(operator.name, arguments, build_nests(operator, schedule), constants=constants)
+    check_nest(func, schedule)
+    return hoist_constants(func)
+
+
+def specialize(func: PrimFunc, target: Target) -> PrimFunc:
+    """The loop nest as an emitter takes it: machine vectors, and full tiles free of guards."""
+
+    def run(block: Block) -> Block:
+        assert target.cpu
+        block = skip_identities(block)
+        block = split_vectors(block, func.buffers, target.cpu)
+        return partition_loops(block)
+
+    special = replace(func, setup=run(func.setup), body=run(func.body))
+    verify(special)
+    return special

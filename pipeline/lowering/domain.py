@@ -1,0 +1,121 @@
+"""A stage's loops with their extents, and its axes in terms of them."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.expr import TRUE, Expr, Index
+from pipeline.lowering.ir import Block, For
+from pipeline.lowering.simplify import below, within
+from pipeline.schedule.state import StagePlan
+from pipeline.schedule.steps import Fuse, Split
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """One loop. `var` is its `name` in the schedule, unless a loop round the stage has that name."""
+
+    name: str
+    var: str
+    extent: int
+    kind: str
+    reduces: bool
+
+    @property
+    def index(self) -> Index:
+        return affine.variable(self.var) if self.extent > 1 else affine.ZERO
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box of a tensor."""
+
+    origin: tuple[Index, ...]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Loops are rounded up; the guards cut them back to the stage's points."""
+
+    levels: tuple[Level, ...]
+    axes: Mapping[str, Index]
+    spatial_guards: list[Expr]
+    reduce_guards: list[Expr]
+    ranges: Ranges  # of these loops and those round them
+
+    def depth(self, at: str | None) -> int:
+        """How many loops enclose what is placed in the loop `at`."""
+        return 0 if at is None else 1 + [level.name for level in self.levels].index(at)
+
+
+def whole(shape: tuple[int, ...]) -> Region:
+    return Region((affine.ZERO,) * len(shape), shape)
+
+
+def nest(levels: Iterable[Level], body: Block) -> Block:
+    for level in reversed(list(levels)):
+        body = (For(level.var, level.extent, level.kind, body, level.reduces),)
+    return body
+
+
+def split_extents(extent: int, factors: Sequence[int]) -> list[int]:
+    """The extents of a split's loops, outermost first. A factor beyond what is left shrinks to fit."""
+    extents: list[int] = []
+    for factor in reversed(factors):
+        extents.insert(0, min(factor, extent))
+        extent = -(-extent // factor)
+    return [extent, *extents]
+
+
+def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
+    stage = plan.stage
+    extents = {axis.name: extent for axis, extent in zip(stage.axes, region.shape, strict=True)}
+    extents |= {axis.name: axis.extent for axis in stage.reduce_axes}
+    history = [(relation, *_extend(relation, extents)) for relation in plan.relations]
+    levels = []
+    ranges = dict(outer)
+    for loop in plan.loops:
+        var = loop.name
+        while var in ranges:
+            var = f"{stage.name}.{var}"
+        ranges[var] = (0, extents[loop.name] - 1)
+        levels.append(Level(loop.name, var, extents[loop.name], loop.kind, loop.reduces))
+
+    values = {level.name: (level.index, level.reduces) for level in levels}
+    guards: dict[bool, list[Expr]] = {False: [], True: []}
+    for relation, before, after in reversed(history):
+        if isinstance(relation, Split):
+            parts = [values.pop(name) for name in relation.into]
+            strides = (math.prod(after[place + 1 :]) for place in range(len(after)))
+            value, reduces = affine.flatten((part for part, _ in parts), strides), parts[0][1]
+            values[relation.loop] = value, reduces
+            if (exists := below(value, before[0], ranges)) != TRUE:
+                guards[reduces].append(exists)
+        else:
+            value, reduces = values.pop(relation.into)
+            for name, extent in zip(relation.loops[:0:-1], before[:0:-1], strict=True):
+                value, part = affine.divide(value, extent, ranges) if extent > 1 else (value, affine.ZERO)
+                values[name] = part, reduces
+            values[relation.loops[0]] = value, reduces
+
+    axes = {name: value for name, (value, _) in values.items()}
+    for axis, start, extent in zip(stage.axes, region.origin, region.shape, strict=True):
+        if start != affine.ZERO or extent != axis.extent:
+            axes[axis.name] = affine.add(axes[axis.name], start)
+            guards[False] += within(axes[axis.name], axis.extent, ranges)
+    return Domain(tuple(levels), axes, guards[False], guards[True], ranges)
+
+
+def _extend(relation: Split | Fuse, extents: dict[str, int]) -> tuple[list[int], list[int]]:
+    """Update `extents` past the relation, and give the extents of the loops that it takes and makes."""
+    if isinstance(relation, Split):
+        before, names = [extents.pop(relation.loop)], relation.into
+        after = split_extents(before[0], relation.factors)
+    else:
+        before, names = [extents.pop(name) for name in relation.loops], (relation.into,)
+        after = [math.prod(before)]
+    extents.update(zip(names, after, strict=True))
+    return before, after

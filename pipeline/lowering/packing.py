@@ -1,0 +1,66 @@
+"""Read caches. A packed buffer has one dimension for each loop that moves the access, so the consumer reads
+it densely, whatever the access's own indices are: for a convolution's image that is im2col.
+"""
+
+from dataclasses import dataclass, replace
+
+from pipeline.base import affine
+from pipeline.base.expr import Expr, Index, Load, variables
+from pipeline.lowering.domain import Domain, Level, nest
+from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, Store
+from pipeline.lowering.rewrite import as_indices, can_fault, guarded
+from pipeline.lowering.simplify import within
+from pipeline.schedule.data import illegal
+from pipeline.schedule.steps import CacheRead
+
+_SHORT = 8  # a loop of at most this many vectors or elements is unrolled
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a cache replaces: `load` of a tensor of `shape`, which is `value` if the tensor is inlined."""
+
+    load: Load
+    shape: tuple[int, ...]
+    value: Expr
+
+
+def pack(step: CacheRead, access: Access, domain: Domain, name: str) -> tuple[Block, Load]:
+    """The statements that fill the cache, and the load that reads it."""
+    if any(map(can_fault, access.load.indices)):
+        raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
+    indices = as_indices(access.load.indices)
+    inside = domain.levels[domain.depth(step.at) :]
+    used = variables(access.load)
+    place = {loop: index for index, loop in enumerate(step.layout)}
+    dims = sorted((level for level in inside if level.var in used), key=lambda level: place.get(level.name, -1))
+    shared = any(level.kind == PARALLEL for level in inside)
+    shape = [level.extent for level in dims]
+    if shape:
+        shape[-1] += step.pad
+    buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local")
+    slot = tuple(level.index for level in dims)
+    # The consumer's own guards keep it from the elements that lie outside the tensor.
+    tests = [test for i, n in zip(indices, access.shape, strict=True) for test in within(i, n, domain.ranges)]
+    source = affine.flatten(indices, Buffer("", access.shape, "", "").strides)
+    fill = nest(_copy_order(dims, source, shared), guarded(tests, Store(name, slot, access.value)))
+    return (Allocate(buffer), *fill), Load(name, slot, buffer.dtype)
+
+
+def _copy_order(dims: list[Level], source: Index, shared: bool) -> list[Level]:
+    """Walk the source in its own order, which the hardware prefetches, and store whole vectors."""
+    if not dims:
+        return []
+
+    def distance(level: Level) -> int:
+        step = affine.stride(source, level.var)
+        return 1 << 62 if step is None else abs(step)
+
+    *outer, last = (replace(level, kind=SERIAL, reduces=False) for level in dims)
+    outer.sort(key=distance, reverse=True)
+    if outer and outer[-1].extent <= _SHORT and distance(last) != 1:
+        outer[-1] = replace(outer[-1], kind=UNROLL)
+    if shared and outer:
+        widest = next((level for level in outer if level.extent >= _SHORT), max(outer, key=lambda x: x.extent))
+        outer = [replace(widest, kind=PARALLEL), *(level for level in outer if level is not widest)]
+    return [*outer, replace(last, kind=VECTORIZE)]

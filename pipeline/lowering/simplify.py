@@ -1,0 +1,154 @@
+"""Bring an expression to normal form: indices become affine, and what the loops' ranges decide is folded."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base.expr import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Binary,
+    Checked,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    Var,
+    loads,
+    map_operands,
+)
+
+
+@dataclass(frozen=True)
+class Simplifier:
+    """Replaces the variables in `values`, and each load by what `on_load` makes of it."""
+
+    values: Mapping[str, Index]
+    ranges: Ranges
+    on_load: Callable[[Load], Expr] | None = None
+
+    def __call__(self, expr: Expr) -> Expr:
+        match expr:
+            case Const():
+                return expr
+            case Var() | Index():
+                return _as_value(self.index(expr))
+            case Load():
+                load = Load(expr.tensor, tuple(map(self.index, expr.indices)), expr.dtype)
+                return self.on_load(load) if self.on_load else load
+            case Constraint():
+                return constraint(self.index(expr.index), self.ranges, expr.equality)
+            case Binary("and" | "or"):
+                return logical(expr.op, self(expr.a), self(expr.b))
+            case Binary():
+                return self._binary(expr.op, self(expr.a), self(expr.b), expr.dtype)
+            case Unary("not"):
+                return negate(self(expr.a))
+            case Select():
+                condition = self(expr.condition)
+                if isinstance(condition, Const):
+                    return self(expr.a if condition.value else expr.b)
+                return _settle(Select(condition, self(expr.a), self(expr.b), expr.dtype))
+        result = map_operands(expr, self)
+        if isinstance(result, Unary) and (operand := _as_index(result.a)):
+            low, high = affine.bounds(operand, self.ranges)
+            if result.op == "neg" or low >= 0 or high <= 0:
+                return _as_value(affine.scale(operand, 1 if result.op == "abs" and low >= 0 else -1))
+        return affine.opaque(result) if isinstance(result, Checked) else _settle(result)
+
+    def index(self, expr: Expr) -> Index:
+        if isinstance(expr, Var):
+            return self.values.get(expr.name) or affine.variable(expr.name)
+        if not isinstance(expr, Index):
+            result = self(expr)
+            return _as_index(result) or affine.opaque(result)
+        if all(isinstance(term, str) and term not in self.values for term, _ in expr.terms):
+            return expr
+        parts = ((self.index(Var(t) if isinstance(t, str) else t.expr), weight) for t, weight in expr.terms)
+        return affine.combine(parts, expr.offset)
+
+    def _binary(self, op: str, a: Expr, b: Expr, dtype: str) -> Expr:
+        x, y = _as_index(a), _as_index(b)
+        # What is read from a tensor may wrap, and so is not rearranged.
+        if x is None or y is None or affine.reads_data(x) or affine.reads_data(y):
+            return _settle(Binary(op, a, b, dtype))
+        if op in COMPARISONS:
+            test = constraint(affine.shift(affine.add(y, x, -1), -(op == "lt")), self.ranges, op in ("eq", "ne"))
+            return negate(test) if op == "ne" else test
+        if op in ("add", "sub"):
+            return _as_value(affine.add(x, y, 1 if op == "add" else -1))
+        if op == "mul" and not (x.terms and y.terms):
+            return _as_value(affine.scale(x, y.offset) if x.terms else affine.scale(y, x.offset))
+        if op in ("floordiv", "mod") and not y.terms and y.offset > 0:
+            return _as_value(affine.divide(x, y.offset, self.ranges)[op == "mod"])
+        if op in ("min", "max"):
+            low, high = affine.bounds(affine.add(x, y, -1), self.ranges)
+            if low >= 0 or high <= 0:
+                return a if (low >= 0) == (op == "max") else b
+        return _settle(Binary(op, a, b, dtype))
+
+
+def _as_index(expr: Expr) -> Index | None:
+    if isinstance(expr, Const) and expr.dtype == INDEX:
+        return affine.constant(int(expr.value))
+    return expr if isinstance(expr, Index) else None
+
+
+def _as_value(index: Index) -> Expr:
+    return index if index.terms else Const(index.offset, INDEX)
+
+
+def _settle(expr: Expr) -> Expr:
+    """Arithmetic on indices alone becomes a term, so that the sum round it stays affine."""
+    return affine.opaque(expr) if expr.dtype == INDEX and not loads(expr) else expr
+
+
+def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
+    """`index >= 0` or `index == 0` in lowest terms, or a constant where the ranges decide it."""
+    low, high = affine.bounds(index, ranges)
+    if high < 0 or (equality and low > 0):
+        return FALSE
+    if low >= 0 and (not equality or high == 0):
+        return TRUE
+    factor = math.gcd(*(weight for _, weight in index.terms))
+    if factor > 1:
+        if equality and index.offset % factor:
+            return FALSE
+        index = Index(tuple((term, weight // factor) for term, weight in index.terms), index.offset // factor)
+    return Constraint(index, equality)
+
+
+def below(index: Index, extent: int, ranges: Ranges) -> Expr:
+    return constraint(affine.shift(affine.scale(index, -1), extent - 1), ranges)
+
+
+def within(index: Index, extent: int, ranges: Ranges) -> list[Expr]:
+    """The tests that `0 <= index < extent` still needs."""
+    return [test for test in (constraint(index, ranges), below(index, extent, ranges)) if test != TRUE]
+
+
+def negate(condition: Expr) -> Expr:
+    match condition:
+        case Const(value):
+            return FALSE if value else TRUE
+        case Constraint(index, False):
+            return Constraint(affine.shift(affine.scale(index, -1), -1))
+        case Unary("not", inner):
+            return inner
+        case Binary("and" | "or" as op, a, b):
+            return logical("or" if op == "and" else "and", negate(a), negate(b))
+    return Unary("not", condition, BOOL)
+
+
+def logical(op: str, a: Expr, b: Expr) -> Expr:
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, Const):
+            return other if bool(one.value) == (op == "and") else one
+    return Binary(op, a, b, BOOL)

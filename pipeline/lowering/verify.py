@@ -1,0 +1,73 @@
+"""Check the invariants of a PrimFunc that emitters rely on. A failure here is the compiler's own fault."""
+
+from collections.abc import Mapping
+
+from pipeline.base.dtypes import BOOL
+from pipeline.base.expr import Binary, Expr, Index, Load, Select, Var, variables, walk
+from pipeline.base.notation import format_expr
+from pipeline.lowering.ir import (
+    SERIAL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    PrimFunc,
+    Store,
+    expressions,
+    statements,
+)
+
+
+def verify(func: PrimFunc) -> None:
+    _block(func.setup + func.body, {buffer.name: buffer for buffer in func.arguments}, frozenset())
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise AssertionError(f"Malformed loop nest: {message}.")
+
+
+def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> None:
+    buffers = dict(outer)
+    for stmt in block:
+        for expr in expressions(stmt):
+            _expression(expr, buffers, loops)
+        match stmt:
+            case Allocate(buffer):
+                _require(buffer.name not in buffers, f"{buffer.name} is allocated twice")
+                buffers[buffer.name] = buffer
+            case Store():
+                _access(Load(stmt.buffer, stmt.indices, stmt.value.dtype), buffers)
+                _require(buffers[stmt.buffer].scope != "input", f"the input {stmt.buffer} is written")
+            case If():
+                _require(stmt.condition.dtype == BOOL, "a condition is no bool")
+                _block(stmt.body, buffers, loops)
+                _block(stmt.orelse, buffers, loops)
+            case For():
+                _require(stmt.var not in loops and stmt.extent > 0, f"{stmt.var} shadows a loop, or is empty")
+                _require(stmt.kind == SERIAL or not stmt.limits, f"{stmt.var} is {stmt.kind} and has limits")
+                if stmt.kind == VECTORIZE:
+                    flat = all(isinstance(inner, If | Store) for inner in statements(stmt.body))
+                    _require(flat, f"the vector loop {stmt.var} holds more than stores")
+                _block(stmt.body, buffers, loops | {stmt.var})
+
+
+def _expression(expr: Expr, buffers: Mapping[str, Buffer], loops: frozenset[str]) -> None:
+    if unbound := variables(expr) - loops:
+        _require(False, f"{format_expr(expr)} uses {unbound} outside its loop")
+    for node in walk(expr):
+        _require(not isinstance(node, Var), "an index is not in normal form")
+        if isinstance(node, Load):
+            _access(node, buffers)
+        elif isinstance(node, Binary | Select) and node.a.dtype != node.b.dtype:
+            _require(False, f"{format_expr(node)} mixes types")
+
+
+def _access(load: Load, buffers: Mapping[str, Buffer]) -> None:
+    _require(load.tensor in buffers, f"{load.tensor} is used outside its scope")
+    buffer = buffers[load.tensor]
+    affine = all(isinstance(index, Index) for index in load.indices)
+    fits = affine and len(load.indices) == len(buffer.shape) and load.dtype == buffer.dtype
+    _require(fits, f"an access of {buffer.name} has the wrong form, rank or type")

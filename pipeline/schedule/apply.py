@@ -1,0 +1,169 @@
+"""Apply steps to an operator. Steps that point at loops are checked last, against the final loops."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pipeline.base.errors import suggestion
+from pipeline.language.operator import Operator
+from pipeline.schedule import loops
+from pipeline.schedule.data import illegal
+from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
+from pipeline.schedule.loops import Illegal, position
+from pipeline.schedule.reduction import split_reduction
+from pipeline.schedule.state import VECTORIZE, Schedule, StagePlan, naive_plan
+from pipeline.schedule.steps import (
+    Bind,
+    CacheRead,
+    CacheWrite,
+    ComputeAt,
+    Fuse,
+    FuseEpilogue,
+    Inline,
+    Parallel,
+    Reorder,
+    Split,
+    SplitReduction,
+    Step,
+    Tile,
+    Unroll,
+    Vectorize,
+)
+
+_MOST_LOOPS = 64
+
+
+def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
+    schedule: Schedule = {stage.name: naive_plan(stage) for stage in operator.stages}
+    steps = tuple(steps)
+    step: Step | None = None
+    try:
+        for step in steps:
+            schedule = _apply(schedule, step)
+        for step in steps:
+            _check(operator, schedule, step)
+    except Illegal as reason:
+        assert step
+        raise illegal(step, str(reason)) from None
+    return schedule
+
+
+def _plan(schedule: Schedule, name: str) -> StagePlan:
+    if name not in schedule:
+        raise Illegal(f"there is no stage '{name}'.{suggestion(name, schedule)}")
+    if not schedule[name].has_loops:
+        raise Illegal(f"'{name}' is inlined or fused into another stage, and has no loops of its own.")
+    return schedule[name]
+
+
+def _apply(schedule: Schedule, step: Step) -> Schedule:
+    plan = _plan(schedule, step.stage)
+    if isinstance(step, Inline | FuseEpilogue | SplitReduction) and plan != naive_plan(plan.stage):
+        raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
+    if not isinstance(step, SplitReduction):
+        plan = _transform(plan, step)
+        if len(plan.loops) > _MOST_LOOPS:
+            raise Illegal(f"a stage may have at most {_MOST_LOOPS} loops.")
+        return {**schedule, step.stage: plan}
+    partial, total = split_reduction(plan.stage, step)
+    if partial.name in schedule:
+        raise Illegal(f"'{step.stage}' is split already. Split '{partial.name}'.")
+    plans = list(schedule.values())
+    place = plans.index(plan)
+    plans[place : place + 1] = naive_plan(partial), naive_plan(total)
+    return {plan.stage.name: plan for plan in plans}
+
+
+def _transform(plan: StagePlan, step: Step) -> StagePlan:
+    match step:
+        case Split():
+            return loops.split(plan, step)
+        case Tile():
+            return loops.tile(plan, step)
+        case Fuse():
+            return loops.fuse(plan, step)
+        case Reorder():
+            return loops.reorder(plan, step)
+        case Parallel() | Vectorize() | Unroll() | Bind():
+            return loops.mark(plan, step)
+        case Inline() | ComputeAt() | FuseEpilogue() if plan.placement is None:
+            return replace(plan, placement=step)
+        case CacheWrite() if plan.write_cache is None:
+            return replace(plan, write_cache=step)
+        case CacheRead() if all(cache.tensor != step.tensor for cache in plan.read_caches):
+            return replace(plan, read_caches=(*plan.read_caches, step))
+    raise Illegal(f"'{plan.stage.name}' has such a step already.")
+
+
+def _check(operator: Operator, schedule: Schedule, step: Step) -> None:
+    plan = schedule[step.stage]
+    match step:
+        case Vectorize() if plan.loops[-1].name != step.loop:
+            raise Illegal(f"only the innermost loop can be vectorised; the loops are {', '.join(plan.names)}.")
+        case Inline() if plan.stage.combiner:
+            raise Illegal("a reduction cannot be inlined. Use compute_at.")
+        case Inline() if step.stage in operator.outputs:
+            raise Illegal("an output must be stored whole.")
+        case ComputeAt():
+            _check_compute_at(operator, schedule, step)
+        case FuseEpilogue():
+            _check_epilogue(operator, schedule, step)
+        case CacheWrite():
+            _check_cache_write(plan, step)
+        case CacheRead():
+            _check_cache_read(schedule, plan, step)
+
+
+def _loops_inside(plan: StagePlan, at: str | None) -> tuple[loops.Loop, ...]:
+    if at is None:
+        return plan.loops
+    place = position(plan, at)
+    if plan.loops[place].kind == VECTORIZE:
+        raise Illegal(f"nothing can be placed inside the vectorised loop '{at}'.")
+    return plan.loops[place + 1 :]
+
+
+def _check_compute_at(operator: Operator, schedule: Schedule, step: ComputeAt) -> None:
+    _loops_inside(_plan(schedule, step.consumer), step.loop)
+    for name, plan in schedule.items():
+        fused_here = isinstance(plan.placement, FuseEpilogue) and plan.placement.producer == step.stage
+        if name in operator.outputs and (fused_here or name == step.stage):
+            raise Illegal(f"the output '{name}' must be stored whole.")
+    placement: object = step
+    for _ in schedule:
+        if not isinstance(placement, ComputeAt) or placement.consumer not in schedule:
+            return
+        placement = schedule[placement.consumer].placement
+    raise Illegal("the stage would be computed inside itself.")
+
+
+def _check_epilogue(operator: Operator, schedule: Schedule, step: FuseEpilogue) -> None:
+    producer = _plan(schedule, step.producer).stage
+    if not producer.combiner:
+        raise Illegal(f"'{producer.name}' is no reduction. Inline it instead.")
+    if producer.name in operator.outputs or readers(schedule, producer.name) != [step.stage]:
+        raise Illegal(f"'{producer.name}' must be read by '{step.stage}' alone, and be no output.")
+    if elementwise_axes(schedule, schedule[step.stage].stage, producer) is None:
+        raise Illegal(f"'{step.stage}' must read one element of '{producer.name}' for each of its own.")
+
+
+def _check_cache_write(plan: StagePlan, step: CacheWrite) -> None:
+    if not plan.stage.combiner:
+        raise Illegal(f"'{step.stage}' is no reduction, and so has nothing to accumulate.")
+    reducing = {loop.name for loop in _loops_inside(plan, step.at) if loop.reduces}
+    if stray := [name for name in step.partial if name not in reducing]:
+        raise Illegal(f"'{stray[0]}' is no reduction loop inside the cache.")
+
+
+def _check_cache_read(schedule: Schedule, plan: StagePlan, step: CacheRead) -> None:
+    read = sorted(tensors_read(schedule, step.stage))
+    if step.tensor not in read:
+        raise Illegal(f"'{step.stage}' does not read '{step.tensor}'.{suggestion(step.tensor, read)}")
+    inside = [loop.name for loop in _loops_inside(plan, step.at)]
+    if step.scope not in ("local", "shared"):
+        raise Illegal("`scope` is local or shared.")
+    if step.pad < 0 or step.vector not in (1, 2, 4, 8, 16):
+        raise Illegal("`pad` is 0 or more, and `vector` is 1, 2, 4, 8 or 16.")
+    for index, name in enumerate(step.layout):
+        position(plan, name)
+        if name in step.layout[:index] or (step.scope == "local" and name not in inside):
+            raise Illegal(f"`layout` names '{name}' twice, or it is not inside the cache.")

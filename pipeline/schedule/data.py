@@ -1,0 +1,87 @@
+"""Steps to and from the plain data of YAML and JSON. The fields of each step's class are the format."""
+
+import dataclasses
+import json
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pipeline.base.errors import ConfigError, ScheduleError, suggestion
+from pipeline.base.files import as_int, check_keys
+from pipeline.schedule.steps import Step, Steps
+
+KINDS: dict[str, type[Step]] = {
+    re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in typing.get_args(Step)
+}
+_NAMES = {kind: name for name, kind in KINDS.items()}
+_FIELDS = {kind: dataclasses.fields(kind) for kind in _NAMES}
+_TYPES = {kind: typing.get_type_hints(kind) for kind in _NAMES}
+_PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[^\W\d][\w.]*")
+
+
+def steps_from_data(data: object, where: str = "steps") -> Steps:
+    if not isinstance(data, list | tuple):
+        raise ScheduleError(f"{where}: steps must be a list, with one `- name: {{...}}` a line.")
+    try:
+        return tuple(_read_step(item, f"{where}: step {number}") for number, item in enumerate(data, 1))
+    except ConfigError as error:
+        raise ScheduleError(str(error)) from None
+
+
+def steps_to_data(steps: Iterable[Step]) -> list[dict[str, Any]]:
+    return [{_NAMES[type(step)]: _arguments(step)} for step in steps]
+
+
+def format_step(step: Step) -> str:
+    """One line of YAML, as in `unroll: {stage: C, loop: i1}`."""
+    arguments = ", ".join(f"{key}: {_format_value(value)}" for key, value in _arguments(step).items())
+    return f"{_NAMES[type(step)]}: {{{arguments}}}"
+
+
+def illegal(step: Step, reason: str) -> ScheduleError:
+    return ScheduleError(f"The step `{format_step(step)}` is illegal: {reason}")
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    values = ((field, getattr(step, field.name)) for field in _FIELDS[type(step)])
+    return {
+        field.name: list(value) if isinstance(value, tuple) else value
+        for field, value in values
+        if value != field.default
+    }
+
+
+def _format_value(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_format_value, value))}]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _read_step(item: object, where: str) -> Step:
+    if not isinstance(item, Mapping) or len(item) != 1:
+        raise ScheduleError(f"{where} must be one `name: {{...}}`, as in `unroll: {{stage: C, loop: i}}`.")
+    ((name, arguments),) = item.items()
+    if name not in KINDS:
+        raise ScheduleError(f"{where}: there is no step '{name}'.{suggestion(name, KINDS)}")
+    kind, where = KINDS[name], f"{where} ({name})"
+    fields = [field.name for field in _FIELDS[kind]]
+    if not isinstance(arguments, Mapping):
+        raise ScheduleError(f"{where} takes a mapping with the keys {', '.join(fields)}.")
+    required = [field.name for field in _FIELDS[kind] if field.default is dataclasses.MISSING]
+    check_keys(arguments, fields, required, where)
+    return kind(**{key: _read(value, _TYPES[kind][key], f"{where}: {key}") for key, value in arguments.items()})
+
+
+def _read(value: object, expected: Any, where: str) -> Any:
+    if typing.get_origin(expected) is tuple:
+        if not isinstance(value, list | tuple):
+            raise ScheduleError(f"{where} must be a list in square brackets, not {value!r}.")
+        return tuple(_read(item, typing.get_args(expected)[0], where) for item in value)
+    if expected is int:
+        return as_int(value, where)
+    if not isinstance(value, typing.get_args(expected) or expected):
+        raise ScheduleError(f"{where} must be {'true or false' if expected is bool else 'a name'}, not {value!r}.")
+    return value

@@ -1,0 +1,47 @@
+"""A schedule as an immutable value: for each stage its loops, where it is computed, and its caches."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pipeline.language.operator import Stage
+from pipeline.schedule.steps import CacheRead, CacheWrite, ComputeAt, Fuse, FuseEpilogue, Inline, Split, Step
+
+SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
+BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    name: str
+    reduces: bool
+    kind: str = SERIAL
+    marked_by: Step | None = None  # the step that chose the kind
+
+
+@dataclass(frozen=True, slots=True)
+class StagePlan:
+    """Loops have no extents here: those of a stage that is computed inside another depend on the consumer."""
+
+    stage: Stage
+    loops: tuple[Loop, ...]
+    relations: tuple[Split | Fuse, ...] = ()  # from the stage's axes to `loops`
+    placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: whole, before its consumers
+    write_cache: CacheWrite | None = None
+    read_caches: tuple[CacheRead, ...] = ()
+
+    @property
+    def has_loops(self) -> bool:
+        return not isinstance(self.placement, Inline | FuseEpilogue)
+
+    @property
+    def names(self) -> list[str]:
+        return [loop.name for loop in self.loops]
+
+
+def naive_plan(stage: Stage) -> StagePlan:
+    spatial = (Loop(axis.name, False) for axis in stage.axes)
+    return StagePlan(stage, (*spatial, *(Loop(axis.name, True) for axis in stage.reduce_axes)))
+
+
+Schedule = Mapping[str, StagePlan]  # by stage, producers first
