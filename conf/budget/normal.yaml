@@ -1,0 +1,3 @@
+trials: null
+seconds: 25
+patience: null

@@ -1,0 +1,3 @@
+defaults: [normal, _self_]
+
+seconds: 180

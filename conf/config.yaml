@@ -1,0 +1,43 @@
+# Every key and its default. docs/configuration.md explains them.
+defaults:
+  - _self_
+  - target: cpu
+  - search: guided
+  - cost_model: boosted
+  - budget: normal
+  - runner: local
+  - tracking: mlflow
+
+mode: tune
+op:
+  name: null       # set by op=NAME or op=PATH
+  shape: {}
+  dtype: null
+  constants: null
+suite: null
+model: null
+space: auto
+schedule: best
+against: null      # mode=replay: a second schedule
+trial: null        # mode=features: a trial of the run whose folder `schedule` names
+database: sqlite
+schedules: null
+seed: 0
+output_dir: outputs
+report: true
+
+export:
+  path: null       # NAME.so in the run's folder
+db:
+  action: list     # or export, merge, validate, prune
+  file: null       # JSON Lines; an export goes to output_dir/tuning.jsonl
+  keep: 10         # records that prune leaves for each workload and target
+ui:
+  port: 5000
+
+hydra:
+  run:
+    dir: ${output_dir}/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: ${output_dir}/${now:%Y-%m-%d_%H-%M-%S}
+    subdir: ${hydra.job.num}

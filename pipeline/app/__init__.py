@@ -1,0 +1,1 @@
+"""The command and the Python API: overrides -> `Config` -> `Job` -> a mode."""

@@ -1,0 +1,137 @@
+"""The command line: flags, sweeps and exit statuses."""
+
+import argparse
+import errno
+import io
+import os
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+from omegaconf import OmegaConf
+
+from pipeline.app.compose import DATA_FOLDERS, compose, group_options
+from pipeline.app.console import Console
+from pipeline.app.job import Job
+from pipeline.app.overrides import expand
+from pipeline.base.errors import ConfigError, TilewrightError, UserError, suggestion
+from pipeline.base.files import data_folder, dump_yaml
+
+DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See --help.")
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """The exit status. A failure that is foreseen is one message; only a bug gives a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
+    console = Console()
+    return _guarded(lambda: _dispatch(arguments, console), console)
+
+
+def _guarded(action: Callable[[], int], console: Console) -> int:
+    try:
+        return action()
+    except KeyboardInterrupt:
+        console.warn("interrupted. Everything measured so far is kept.")
+        return INTERRUPTED
+    except TilewrightError as error:
+        console.error(str(error))
+        return BAD_INPUT if isinstance(error, UserError) else FAILED
+    except BrokenPipeError:  # the reader has gone, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except OSError as error:
+        mend = " Free some space, or choose another output_dir." * (
+            error.errno in (errno.ENOSPC, errno.EDQUOT)
+        )
+        console.error(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{mend}")
+        return FAILED
+
+
+def _dispatch(arguments: Sequence[str], console: Console) -> int:
+    flags = _parse_flags(arguments)
+    if flags.help:
+        console.print(_help(flags.config_dir))
+        return DONE
+    sweep = flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides
+    jobs = [
+        Job(compose(overrides, flags.config_dir, number), console, sweep)
+        for number, overrides in enumerate(expand(flags.overrides, sweep))
+    ]
+    if flags.cfg:
+        console.print("---\n".join(_show_config(job, flags.cfg, flags.package) for job in jobs).rstrip())
+        return DONE
+    return _run_sweep(jobs, console) if sweep else _run(jobs[0])
+
+
+def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
+    """Hydra's flags, in any position."""
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    flags = [
+        parser.add_argument("--help", "-h", action="store_true"),
+        parser.add_argument("--multirun", "-m", action="store_true"),
+        parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"]),
+        parser.add_argument("--package", "-p"),
+        parser.add_argument("--resolve", action="store_true"),  # what --cfg shows is always resolved
+        parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser()),
+    ]
+    parsed, unknown = parser.parse_known_intermixed_args(arguments)
+    if unknown:
+        hint = suggestion(unknown[0], [flag.option_strings[0] for flag in flags])
+        raise ConfigError(f"Unknown flag {unknown[0]}; a setting is written KEY=VALUE, with no dashes.{hint}")
+    return parsed
+
+
+def _run(job: Job) -> int:
+    with job:
+        import_module(f"pipeline.app.modes.{job.config.mode}").run(job)
+    return DONE
+
+
+def _run_sweep(jobs: list[Job], console: Console) -> int:
+    """A misspelt operator stops the sweep before it starts. A job that fails later does not stop the rest."""
+    for job in jobs:
+        job.settings_data()
+    swept = {new.key for job in jobs for new in job.request.overrides if new not in jobs[0].request.overrides}
+    worst = DONE
+    for number, job in enumerate(jobs):
+        values = " ".join(override.text for override in job.request.overrides if override.key in swept)
+        console.print(f"{chr(10) * bool(number)}[{number + 1}/{len(jobs)}] {values}")
+        fresh = Job(job.request, console, sweep=True)  # so that its clock starts now
+        worst = max(worst, _guarded(partial(_run, fresh), console))
+        if worst == INTERRUPTED:
+            break
+    return worst
+
+
+def _show_config(job: Job, part: str, package: str | None) -> str:
+    data: Any = {} if part == "hydra" else job.settings_data()
+    if part != "job":
+        data = {"hydra": OmegaConf.to_container(job.request.hydra)} | data
+    for key in package.split(".") if package else ():
+        if not isinstance(data, dict) or key not in data:
+            raise ConfigError(f"--package {package}: the config has no such key.")
+        data = data[key]
+    return dump_yaml(data)
+
+
+def _help(config_dir: Path | None) -> str:
+    options = {
+        key: sorted(path.stem for path in data_folder(folder).glob("*.yaml"))
+        for key, folder in DATA_FOLDERS.items()
+    } | group_options(config_dir)
+    lines = [
+        textwrap.fill(", ".join(names), 100, initial_indent=f"  {key + '=':<14}", subsequent_indent=" " * 16)
+        for key, names in options.items()
+    ]
+    return (Path(__file__).parent / "help.txt").read_text().format(options="\n".join(filter(None, lines)))

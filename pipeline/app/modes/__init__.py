@@ -1,0 +1,1 @@
+"""One module a mode. `mode=NAME` calls `run(job)` in the file NAME.py."""

@@ -1,0 +1,25 @@
+"""`mode=export`: a library and a C header that need nothing of the tuner."""
+
+from pipeline import codegen
+from pipeline.app import describe
+from pipeline.app.console import format_path
+from pipeline.app.job import Job, make_folder
+from pipeline.runtime import Module
+
+
+def run(job: Job) -> None:
+    module = codegen.build(job.func, job.target)
+    job.console.print(
+        f"Exporting {describe.operator_text(job.operator)} for {job.target}: {job.choice.origin}"
+    )
+    write_library(job, module, module.entry_name)
+
+
+def write_library(job: Job, module: Module, name: str) -> None:
+    """To `export.path`, which may be a folder; else into the run's folder."""
+    path = job.config.export.path or job.run_dir
+    if path.is_dir() or not path.suffix:
+        path /= f"{name}.so"
+    make_folder(path.parent, "export.path")
+    module.export_library(path)
+    job.console.print(f"  Library    {format_path(path)}\n  Header     {format_path(path.with_suffix('.h'))}")

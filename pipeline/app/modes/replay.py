@@ -1,0 +1,60 @@
+"""`mode=replay`: rebuild, check and time a schedule; with `against=`, two of them in turns."""
+
+import difflib
+
+from pipeline.app import describe
+from pipeline.app.console import format_seconds
+from pipeline.app.job import Choice, Job
+from pipeline.base.errors import TilewrightError
+from pipeline.measure import Measurement
+from pipeline.schedule import format_step
+
+
+def run(job: Job) -> None:
+    op, against = job.operator, job.config.against
+    with job.runner() as runner:
+        choices = [job.choice, *([job.choose(against)] if against else [])]
+        job.announce("Replaying")
+        measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
+    if against:
+        job.console.print(_changes(*choices))
+    width = max(len(choice.origin) for choice in choices)
+    for choice, measurement in zip(choices, measurements, strict=True):
+        job.console.print(f"  {choice.origin:<{width}}  {_verdict(job, measurement)}")
+    if against and (first := measurements[0].seconds) and (second := measurements[1].seconds):
+        job.console.print(
+            f"Timed in turns, the first runs at {second / first:.2f} times the speed of the second."
+        )
+    elif recorded := _recorded(job):
+        job.console.print(recorded)
+    for choice, measurement in zip(choices, measurements, strict=True):
+        if measurement.error:
+            raise TilewrightError(f"{choice.origin}: {measurement.status}: {measurement.error}")
+
+
+def _verdict(job: Job, measurement: Measurement) -> str:
+    if measurement.error:
+        return measurement.status
+    speed = describe.speed_text(job.operator, measurement.seconds) if measurement.seconds else "untimed"
+    return f"{speed}; ok, agrees with the reference"
+
+
+def _changes(first: Choice, second: Choice) -> str:
+    old, new = ([format_step(step) for step in choice.steps] for choice in (first, second))
+    lines = difflib.unified_diff(old, new, first.origin, second.origin, n=0, lineterm="")
+    return "\n".join(line for line in lines if not line.startswith("@@")) or "The steps are the same."
+
+
+def _recorded(job: Job) -> str | None:
+    """The file's own figure, where it is for this workload and target."""
+    file = job.schedule_file
+    if (
+        file
+        and file.seconds
+        and file.operator == job.operator
+        and file.target
+        and file.target.key == job.target.key
+    ):
+        stale = f" (stale: compiler {file.version} made it)" if file.stale else ""
+        return f"The file records {format_seconds(file.seconds)}{stale}."
+    return None

@@ -1,0 +1,88 @@
+"""`mode=tune`: search for one workload's fastest schedule, and say what was found."""
+
+import shlex
+import time
+
+from pipeline import search
+from pipeline.app import describe
+from pipeline.app.config import MlflowSettings, hide_passwords
+from pipeline.app.console import format_path
+from pipeline.app.job import Job
+from pipeline.app.tracking import Tracker
+from pipeline.app.tuning import TuneResult, TuningRun
+from pipeline.base.errors import ConfigError
+
+
+def run(job: Job) -> TuneResult:
+    config, console = job.config, job.console
+    if config.schedule != "best":
+        raise ConfigError(
+            f"schedule={config.schedule}: tuning finds its own. To time this one, add mode=replay."
+        )
+    op = job.operator
+    with Tracker(config, console) as tracker:
+        with job.runner() as runner:
+            runner.prepare(op, job.target)
+            job.announce("Tuning")
+            with console.progress() as show:
+                tuning = TuningRun(job, tracker, show)
+                outcome = search.tune(tuning.task, job.target, config.search_settings, job.database, runner)
+                tuning.keep(outcome, runner)
+        _print_lines(job, _findings(tuning))
+        tuning.publish()
+    tuning.write_result()
+    _print_lines(job, _places(tuning))
+    if outcome.stop == "interrupted":
+        raise KeyboardInterrupt
+    if outcome.error:
+        raise outcome.error
+    assert tuning.result
+    return tuning.result
+
+
+def _print_lines(job: Job, lines: dict[str, str]) -> None:
+    for label, text in lines.items():
+        job.console.print(f"  {label:<10} {text}")
+
+
+def _findings(tuning: TuningRun) -> dict[str, str]:
+    job, outcome = tuning.job, tuning.outcome
+    lines = {"Search": f"{time.monotonic() - job.started:.0f} s, {describe.search_text(outcome)}"}
+    if tuning.seconds:
+        lines["Winner"] = describe.speed_text(job.operator, tuning.seconds) + " (not re-timed)" * (
+            not outcome.finalists
+        )
+    elif outcome.winner:
+        lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
+    return lines
+
+
+def _places(tuning: TuningRun) -> dict[str, str]:
+    job, lines = tuning.job, {}
+    if tuning.result:
+        lines["Schedule"] = format_path(job.run_dir / "best.yaml")
+        if job.target.gpu:
+            lines["Code"] = format_path(job.run_dir / describe.source_names(job.target)[0])
+        if job.config.schedules:
+            kept = f"{format_path(job.config.schedules)} keeps what it had"
+            lines["Shared"] = format_path(tuning.shared) if tuning.shared else kept
+    else:
+        lines["Trials"] = format_path(job.run_dir / "trials.jsonl")
+    if job.config.report:
+        lines["Report"] = format_path(job.run_dir / "report.html")
+    if tuning.tracked.id:
+        lines["MLflow UI"] = ui_command(job)
+    return lines
+
+
+def ui_command(job: Job) -> str:
+    """What opens the runs: a server's address, or the command for a local store."""
+    tracking, words = job.config.tracking, ["python", "-m", "pipeline", "mode=ui"]
+    assert isinstance(tracking, MlflowSettings)
+    if tracking.served:
+        return hide_passwords(str(tracking.uri))
+    if tracking.uri:
+        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
+    elif (folder := format_path(job.config.output_dir)) != "outputs":
+        words.append(f"output_dir={folder}")
+    return shlex.join(words)

@@ -1,0 +1,41 @@
+"""`mode=ui`: MLflow's UI on this machine's runs, for this machine alone, in one light process."""
+
+import os
+import socket
+import sys
+
+from pipeline.app.config import MlflowSettings, hide_passwords
+from pipeline.app.console import format_path
+from pipeline.app.job import Job
+from pipeline.app.tracking import mlflow_environment, store_uri
+from pipeline.base.errors import ConfigError
+
+_HOST = "127.0.0.1"
+
+
+def run(job: Job) -> None:
+    """Becomes the server, so that whatever ends the command ends the server."""
+    config, uri = job.config, store_uri(job.config)
+    tracking = config.tracking if isinstance(config.tracking, MlflowSettings) else None
+    if tracking and tracking.served:
+        job.console.print(f"The runs are on a server. Open {hide_passwords(uri)}")
+        return
+    _check_port(config.ui.port)
+    place = hide_passwords(uri)
+    if not (tracking and tracking.uri):
+        place = format_path(store := config.output_dir / "mlflow.db")
+        if not store.is_file():
+            raise ConfigError(f"{place} does not exist. Tune something first, or name the right output_dir.")
+        os.chdir(config.output_dir)
+        uri = f"sqlite:///{store.name}"
+    job.console.print(f"MLflow on {place}: http://{_HOST}:{config.ui.port}  (Ctrl-C stops it)")
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
+    command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, mlflow_environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"))
+
+
+def _check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise ConfigError(f"ui.port={port}: {os.strerror(error.errno or 0)}. Choose another port.") from None

@@ -1,0 +1,5 @@
+"""A run's report: one HTML file that needs no other file and no network."""
+
+from pipeline.app.report.page import Peaks, Report, render_report
+
+__all__ = ["Peaks", "Report", "render_report"]

@@ -1,0 +1,33 @@
+"""Which knobs mattered, by Optuna's PED-ANOVA."""
+
+from collections.abc import Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+
+from pipeline.search import Trial
+
+_LEAST_TRIALS = 8
+
+
+def knob_importances(trials: Sequence[Trial]) -> dict[str, float]:
+    """Shares that sum to one, the largest first. For a knob that a trial was not asked, that is its value."""
+    names = dict.fromkeys(name for trial in trials for name in trial.knobs)
+    points = [{name: repr(trial.knobs.get(name, ...)) for name in names} for trial in trials]
+    choices = {name: sorted({point[name] for point in points}) for name in names}
+    varied: dict[str, BaseDistribution] = {
+        name: CategoricalDistribution(values) for name, values in choices.items() if len(values) > 1
+    }
+    if len(trials) < _LEAST_TRIALS or not varied:
+        return {}
+    study = optuna.create_study()
+    study.add_trials(
+        optuna.trial.create_trial(
+            params={name: point[name] for name in varied},
+            distributions=varied,
+            value=trial.measurement.seconds,
+        )
+        for point, trial in zip(points, trials, strict=True)
+    )
+    evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+    return optuna.importance.get_param_importances(study, evaluator=evaluator)

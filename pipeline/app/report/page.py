@@ -1,0 +1,94 @@
+"""The report's facts and tables. The template escapes every text."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from pipeline import search
+from pipeline.app import describe
+from pipeline.app.console import format_number, format_seconds
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator
+from pipeline.search import Outcome, Trial
+
+_CODE_LINES = 5000  # of one file; the run's folder has the whole of it
+
+
+class Peaks(Protocol):
+    """What this machine was measured to do at best."""
+
+    @property
+    def gflops(self) -> float: ...
+    @property
+    def gbytes_per_second(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Report:
+    operator: Operator
+    target: Target
+    outcome: Outcome
+    files: Mapping[str, str]  # the winner's schedule, loop nest and code, by file name
+    peaks: Peaks | None
+    numpy_ratio: float | None
+
+    @property
+    def seconds(self) -> float | None:
+        return self.outcome.winner.measurement.seconds if self.outcome.winner else None
+
+    @property
+    def timed(self) -> list[Trial]:
+        return [trial for trial in self.outcome.trials if trial.measurement.seconds]
+
+
+def render_report(report: Report, config: str) -> str:
+    import jinja2
+
+    from pipeline.app.report.charts import draw_charts  # matplotlib is slow to load
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text("utf-8"))
+    return template.render(
+        title=describe.operator_text(report.operator),
+        target=report.target,
+        summary=describe.search_text(report.outcome),
+        notice=describe.absence(report.target) or report.outcome.error,
+        figures=_figures(report),
+        charts=draw_charts(report),
+        failures=_failures(report.outcome),
+        refused=Counter(report.outcome.refused).most_common(12),
+        compute=report.operator.definition.get("compute", ""),
+        files={name: _clip(text, name) for name, text in report.files.items()} | {"config": config},
+    )
+
+
+def _figures(report: Report) -> list[tuple[str, str]]:
+    figures = []
+    if report.seconds:
+        figures.append((format_seconds(report.seconds), "a call of the winner"))
+    if rate := describe.gflops(report.operator, report.seconds):
+        figures.append((format_number(rate), "GFLOP/s"))
+    if report.numpy_ratio:
+        figures.append((f"{report.numpy_ratio:.2f}\N{MULTIPLICATION SIGN}", "the speed of NumPy"))
+    figures.append((f"{len(report.outcome.trials):,}", "trials"))
+    timed = report.timed
+    accuracy = search.pairwise_accuracy([t.predicted for t in timed], [t.measurement.seconds for t in timed])
+    if accuracy is not None:
+        figures.append((f"{accuracy:.0%}", "of pairs ranked right by the model"))
+    return figures
+
+
+def _failures(outcome: Outcome) -> list[tuple[str, int, str]]:
+    """Each status with its count and its first message."""
+    first = {trial.measurement.status: trial.measurement.error for trial in reversed(outcome.trials)}
+    return [
+        (status, n, f"{first[status]:.300}") for status, n in describe.failures(outcome.trials).most_common()
+    ]
+
+
+def _clip(text: str, name: str) -> str:
+    lines = text.splitlines()
+    rest = [f"... {len(lines) - _CODE_LINES:,} more lines in {name}"] * (len(lines) > _CODE_LINES)
+    return "\n".join(lines[:_CODE_LINES] + rest)

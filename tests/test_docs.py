@@ -1,0 +1,78 @@
+"""The README's and the manual's examples, run in order, a page in an empty folder.
+
+- A `python` block is run; the blocks of a page share a namespace.
+- A block whose first line is a comment that names a file (`# my_op.yaml`) is saved under that name.
+- In a `sh` block, each `python -m pipeline` command must exit 0. One that would take minutes, or that needs
+  something from outside, only has its keys and values checked.
+"""
+
+import re
+import shlex
+
+import pytest
+
+from pipeline.app import compose
+from pipeline.app.config import Config
+from pipeline.app.typed import key_types
+from tests.support.command import ROOT, command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"(?:#|//) ([\w./-]+\.\w+)\n")
+COMMAND = re.compile(r"^(?:\$ )?(?:\w+=\S+ )*(?:python -m pipeline|pipeline) (.*)$", re.MULTILINE)
+ONLY_CHECKED = re.compile(r"mode=(ui|bench)|\b(suite|model)=|runner=dask|require_device|tracking\.uri")
+
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture
+def cheap(monkeypatch):
+    """Whatever an example asks for, a search is one trial and is not logged."""
+    structure = compose.structure
+
+    def thrifty(cls, data):
+        structure(cls, data)
+        data["budget"]["trials"] = 1
+        data["runner"] |= {"repeats": 1, "retime_rounds": 1}
+        return structure(cls, data | {"tracking": {"kind": "none"}, "report": False})
+
+    monkeypatch.setattr(compose, "structure", thrifty)
+
+
+def run_commands(block):
+    for line in COMMAND.findall(block.replace("\\\n", " ")):
+        words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)
+        done = command(*words, *["--cfg", "job"] * bool(ONLY_CHECKED.search(line)))
+        assert done.status == 0, f"{line}\n{done.err}"
+
+
+@pages
+@pytest.mark.filterwarnings("ignore:.*untuned")
+def test_examples_run(page, folder, cheap):
+    namespace = {"__name__": "__main__"}
+    for language, block in BLOCK.findall(page.read_text()):
+        if name := FILE_NAME.match(block):
+            (folder / name[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name[1]).write_text(block)
+        if language in ("sh", "bash", "console"):
+            run_commands(block)
+        elif language == "python":
+            if re.search(r"^import torch", block, re.MULTILINE):
+                pytest.importorskip("torch")
+            exec(compile(block, str(page), "exec"), namespace)
+
+
+@pages
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_key_is_documented():
+    named = set(re.findall(r"`([\w.]+?)(?:\.X)?[`=]", (ROOT / "docs/configuration.md").read_text()))
+    keys = set(key_types(Config))
+    leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
+    # The fields of a chip are listed under their parent, by their last part.
+    assert {
+        key for key in leaves if (key if key.count(".") < 2 else key.split(".")[-1]) not in named
+    } == set()
