@@ -4,7 +4,7 @@ FILE_BYTES = 1 << 20
 YAML_DEPTH = 32
 YAML_ALIASED_VALUES = 100_000  # values that a file's aliases expand to, in all
 
-EXPRESSION_DEPTH = 100
+EXPRESSION_DEPTH = 150
 EXPRESSION_NODES = 20_000  # of one stage, after powers and chained comparisons are written out
 CONSTANTS = 1000
 CONSTANT_BITS = 64  # of an integer constant's magnitude

@@ -1,0 +1,54 @@
+doc: The 52 cases of Apache TVM's operator benchmark, after the Ansor paper. All float32, batch 1, channels last.
+workloads:
+  - {name: conv1d_256_64_128_3_2_1, op: conv1d, shape: {L: 256, C: 64, K: 128, R: 3, stride: 2, pad: 1}}
+  - {name: conv1d_128_128_256_1_2_0, op: conv1d, shape: {L: 128, C: 128, K: 256, R: 1, stride: 2, pad: 0}}
+  - {name: conv1d_64_256_256_5_1_2, op: conv1d, shape: {L: 64, C: 256, K: 256, R: 5, stride: 1, pad: 2}}
+  - {name: conv1d_32_512_512_3_1_1, op: conv1d, shape: {L: 32, C: 512, K: 512, R: 3, stride: 1, pad: 1}}
+  - {name: conv2d_224_3_64_7_2_3, op: conv2d, shape: {H: 224, W: 224, C: 3, K: 64, R: 7, S: 7, stride: 2, pad: 3}}
+  - {name: conv2d_56_64_64_1_1_0, op: conv2d, shape: {H: 56, W: 56, C: 64, K: 64, R: 1, S: 1, stride: 1, pad: 0}}
+  - {name: conv2d_14_256_256_3_1_1, op: conv2d, shape: {H: 14, W: 14, C: 256, K: 256, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: conv2d_7_512_512_3_1_1, op: conv2d, shape: {H: 7, W: 7, C: 512, K: 512, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: conv3d_224_3_64_7_2_3, op: conv3d, shape: {H: 224, W: 224, C: 3, K: 64, R: 7, S: 7, stride: 2, pad: 3, D: 16, T: 7}}
+  - {name: conv3d_56_64_64_1_1_0, op: conv3d, shape: {H: 56, W: 56, C: 64, K: 64, R: 1, S: 1, stride: 1, pad: 0, D: 16, T: 1}}
+  - {name: conv3d_14_256_256_3_1_1, op: conv3d, shape: {H: 14, W: 14, C: 256, K: 256, R: 3, S: 3, stride: 1, pad: 1, D: 16, T: 3}}
+  - {name: conv3d_7_512_512_3_1_1, op: conv3d, shape: {H: 7, W: 7, C: 512, K: 512, R: 3, S: 3, stride: 1, pad: 1, D: 16, T: 3}}
+  - {name: dilated_conv2d_224_3_64_7_2_3, op: conv2d, shape: {H: 224, W: 224, C: 3, K: 64, R: 7, S: 7, stride: 2, pad: 3, dilation: 2}}
+  - {name: dilated_conv2d_56_64_64_1_1_0, op: conv2d, shape: {H: 56, W: 56, C: 64, K: 64, R: 1, S: 1, stride: 1, pad: 0, dilation: 2}}
+  - {name: dilated_conv2d_14_256_256_3_1_1, op: conv2d, shape: {H: 14, W: 14, C: 256, K: 256, R: 3, S: 3, stride: 1, pad: 1, dilation: 2}}
+  - {name: dilated_conv2d_7_512_512_3_1_1, op: conv2d, shape: {H: 7, W: 7, C: 512, K: 512, R: 3, S: 3, stride: 1, pad: 1, dilation: 2}}
+  - {name: grouped_conv2d_56_64_128_3_2_1, op: conv2d, shape: {H: 56, W: 56, C: 64, K: 128, R: 3, S: 3, stride: 2, pad: 1, groups: 4}}
+  - {name: grouped_conv2d_56_64_64_1_1_0, op: conv2d, shape: {H: 56, W: 56, C: 64, K: 64, R: 1, S: 1, stride: 1, pad: 0, groups: 4}}
+  - {name: grouped_conv2d_14_256_256_3_1_1, op: conv2d, shape: {H: 14, W: 14, C: 256, K: 256, R: 3, S: 3, stride: 1, pad: 1, groups: 4}}
+  - {name: grouped_conv2d_7_512_512_3_1_1, op: conv2d, shape: {H: 7, W: 7, C: 512, K: 512, R: 3, S: 3, stride: 1, pad: 1, groups: 4}}
+  - {name: depthwise_112_32_3_1_1, op: depthwise_conv2d, shape: {H: 112, W: 112, C: 32, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: depthwise_112_64_3_2_1, op: depthwise_conv2d, shape: {H: 112, W: 112, C: 64, R: 3, S: 3, stride: 2, pad: 1}}
+  - {name: depthwise_14_512_3_2_1, op: depthwise_conv2d, shape: {H: 14, W: 14, C: 512, R: 3, S: 3, stride: 2, pad: 1}}
+  - {name: depthwise_7_1024_3_1_1, op: depthwise_conv2d, shape: {H: 7, W: 7, C: 1024, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: transposed_conv2d_4_512_256_4_2_1, op: transposed_conv2d, shape: {H: 4, W: 4, C: 512, K: 256, R: 4, S: 4, stride: 2, pad: 1}}
+  - {name: transposed_conv2d_8_256_128_4_2_1, op: transposed_conv2d, shape: {H: 8, W: 8, C: 256, K: 128, R: 4, S: 4, stride: 2, pad: 1}}
+  - {name: transposed_conv2d_16_128_64_4_2_1, op: transposed_conv2d, shape: {H: 16, W: 16, C: 128, K: 64, R: 4, S: 4, stride: 2, pad: 1}}
+  - {name: transposed_conv2d_32_64_3_4_2_1, op: transposed_conv2d, shape: {H: 32, W: 32, C: 64, K: 3, R: 4, S: 4, stride: 2, pad: 1}}
+  - {name: capsule_conv2d_16_32_32_3_2_1, op: capsule_conv2d, shape: {H: 16, W: 16, C: 32, K: 32, R: 3, S: 3, stride: 2, pad: 1}}
+  - {name: capsule_conv2d_8_32_32_3_1_1, op: capsule_conv2d, shape: {H: 8, W: 8, C: 32, K: 32, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: capsule_conv2d_16_8_16_3_2_1, op: capsule_conv2d, shape: {H: 16, W: 16, C: 8, K: 16, R: 3, S: 3, stride: 2, pad: 1}}
+  - {name: capsule_conv2d_8_16_16_3_1_1, op: capsule_conv2d, shape: {H: 8, W: 8, C: 16, K: 16, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: conv2d_bn_relu_224_3_64_7_2_3, op: conv2d_bn_relu, shape: {H: 224, W: 224, C: 3, K: 64, R: 7, S: 7, stride: 2, pad: 3}}
+  - {name: conv2d_bn_relu_56_64_128_3_2_1, op: conv2d_bn_relu, shape: {H: 56, W: 56, C: 64, K: 128, R: 3, S: 3, stride: 2, pad: 1}}
+  - {name: conv2d_bn_relu_28_128_256_1_2_0, op: conv2d_bn_relu, shape: {H: 28, W: 28, C: 128, K: 256, R: 1, S: 1, stride: 2, pad: 0}}
+  - {name: conv2d_bn_relu_7_512_512_3_1_1, op: conv2d_bn_relu, shape: {H: 7, W: 7, C: 512, K: 512, R: 3, S: 3, stride: 1, pad: 1}}
+  - {name: batch_matmul_128_128_128, op: batch_matmul, shape: {M: 128, N: 128, K: 128}}
+  - {name: batch_matmul_512_32_512, op: batch_matmul, shape: {M: 512, N: 32, K: 512}}
+  - {name: batch_matmul_512_512_512, op: batch_matmul, shape: {M: 512, N: 512, K: 512}}
+  - {name: batch_matmul_1024_1024_1024, op: batch_matmul, shape: {M: 1024, N: 1024, K: 1024}}
+  - {name: transposed_batch_matmul_128_12_64, op: transposed_batch_matmul, shape: {seq: 128, heads: 12, size: 64}}
+  - {name: transposed_batch_matmul_128_16_64, op: transposed_batch_matmul, shape: {seq: 128, heads: 16, size: 64}}
+  - {name: transposed_batch_matmul_64_12_128, op: transposed_batch_matmul, shape: {seq: 64, heads: 12, size: 128}}
+  - {name: transposed_batch_matmul_128_12_128, op: transposed_batch_matmul, shape: {seq: 128, heads: 12, size: 128}}
+  - {name: frobenius_norm_256_256, op: frobenius_norm, shape: {M: 256, N: 256}}
+  - {name: frobenius_norm_512_512, op: frobenius_norm, shape: {M: 512, N: 512}}
+  - {name: frobenius_norm_1024_1024, op: frobenius_norm, shape: {M: 1024, N: 1024}}
+  - {name: frobenius_norm_4096_1024, op: frobenius_norm, shape: {M: 4096, N: 1024}}
+  - {name: softmax_256_256, op: softmax, shape: {M: 256, N: 256}}
+  - {name: softmax_512_512, op: softmax, shape: {M: 512, N: 512}}
+  - {name: softmax_1024_1024, op: softmax, shape: {M: 1024, N: 1024}}
+  - {name: softmax_2048_2048, op: softmax, shape: {M: 2048, N: 2048}}

@@ -1,0 +1,16 @@
+"""The operator language: from a YAML file to a checked `Operator`, and what that operator must compute.
+
+Read in this order: `loader` (the file's keys), `compute` (statements and reductions), `expressions` (syntax),
+`arithmetic` (types), `bounds` (accesses), and `reference`.
+"""
+
+from pipeline.language.expressions import evaluate
+from pipeline.language.loader import load_operator, parameters, parse_operator
+from pipeline.language.operator import Axis, Input, Operator, Stage
+from pipeline.language.reference import reference
+from pipeline.language.structure import canonical, flops, structural_hash
+
+__all__ = [
+    "Axis", "Input", "Operator", "Stage", "canonical", "evaluate", "flops", "load_operator", "parameters",
+    "parse_operator", "reference", "structural_hash",
+]  # fmt: skip

@@ -1,0 +1,55 @@
+"""What naming the outputs settles: which stages are needed, and where half precision is rounded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pipeline.base.dtypes import HALVES
+from pipeline.base.errors import suggestion
+from pipeline.base.expr import Cast, Load, Var, loads
+from pipeline.language.operator import Stage
+from pipeline.language.source import Refusal
+from pipeline.language.structure import renamed
+
+
+def finish_stages(
+    stages: Sequence[Stage], outputs: Sequence[str], types: Mapping[str, str]
+) -> tuple[Stage, ...]:
+    """`types` has the type that the user sees, for every tensor."""
+    _check_outputs(outputs, [stage.name for stage in stages if "." not in stage.name], types)
+    read: set[str] = set()
+    needed: list[Stage] = []
+    for stage in reversed(stages):
+        if stage.name in read or stage.name in outputs:
+            needed.insert(0, stage)
+            read.update(load.tensor for load in loads(stage.body))
+    halves = [name for name in outputs if types[name] in HALVES]
+    wide = {name: f"{name}.wide" for name in halves if name in read}  # other stages read it unrounded
+    finished = []
+    for stage in needed:
+        name = stage.name
+        stage = replace(stage, body=renamed(stage.body, wide, {}))
+        if name in wide:
+            finished.append(replace(stage, name=wide[name]))
+            copy = Load(wide[name], tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
+            stage = Stage(name, stage.axes, copy, stage.dtype)
+        finished.append(_rounded(stage, types[name]) if name in halves else stage)
+    return tuple(finished)
+
+
+def _check_outputs(outputs: Sequence[str], stages: Sequence[str], types: Mapping[str, str]) -> None:
+    if not outputs:
+        raise Refusal("Name at least one stage.")
+    for name in outputs:
+        if name in types and name not in stages:
+            raise Refusal(f"'{name}' is an input. Copy it in a stage, and name that.")
+        if name not in stages:
+            raise Refusal(f"'compute' defines no stage '{name}'.{suggestion(name, stages)}")
+        if outputs.count(name) > 1:
+            raise Refusal(f"'{name}' is named twice. Keep one.")
+
+
+def _rounded(stage: Stage, dtype: str) -> Stage:
+    match stage.body:
+        case Cast(Cast(value, half)) if half == dtype and value.dtype == "float32" and not stage.combiner:
+            return replace(stage, body=value, dtype=dtype)  # the store is the rounding that was asked for
+    return replace(stage, dtype=dtype)

@@ -1,0 +1,140 @@
+"""Whole stages, a tile at a time, so that memory does not grow with the length of a reduction."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from itertools import groupby
+from operator import add
+
+import numpy as np
+
+from pipeline.base.dtypes import is_float
+from pipeline.base.expr import Expr, variables
+from pipeline.language.operator import Operator, Stage
+from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
+from pipeline.language.reference.rounding import UNIT, Bounded, settle, underflow
+from pipeline.language.reference.sums import Sum, add_terms, contract, contraction
+from pipeline.language.reference.values import FUNCTIONS, Array, held_as
+
+_POINTS = 1 << 15  # of a tile whose temporaries should stay in cache
+_MATRIX_POINTS = 1 << 19  # of a matrix for BLAS; also few enough terms for exact sums of integer limbs
+
+
+def reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs: float64 and unrounded for any float type, exact for integers. Raises KernelError as a kernel would."""
+    return [output.value for output in _run(op, inputs, bounded=False)]
+
+
+def bounded_reference(op: Operator, inputs: Sequence[Array]) -> list[Bounded]:
+    """The outputs, with how far a right kernel may be from them before it rounds to half precision."""
+    return _run(op, inputs, bounded=True)
+
+
+def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
+    tensors: dict[str, Bounded] = {}
+    for tensor, array in zip(op.inputs, inputs, strict=True):
+        if np.shape(array) != tensor.shape:
+            raise ValueError(f"'{tensor.name}' must have the shape {tensor.shape}, not {np.shape(array)}")
+        tensors[tensor.name] = Bounded(np.asarray(array, held_as(tensor.dtype)))
+    with np.errstate(all="ignore"):
+        for stage in op.stages:
+            tensors[stage.name] = _StageRun(stage, tensors, bounded).result()
+    return [tensors[name] for name in op.outputs]
+
+
+class _StageRun:
+    def __init__(self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool) -> None:
+        self.stage = stage
+        self.tensors = tensors
+        self.bounded = bounded
+        self.dtype = stage.body.dtype
+        self.extents = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}
+        self.reduced = tuple(range(len(stage.axes), len(self.extents)))
+        self.count = math.prod(axis.extent for axis in stage.reduce_axes)
+
+    def result(self) -> Bounded:
+        value = np.empty(self.stage.shape, held_as(self.dtype))
+        radius = None
+        for region, part in self.regions(contraction(self.stage)):
+            value[region] = part.value
+            if part.radius is not None:
+                radius = np.zeros(value.shape) if radius is None else radius
+                radius[region] = part.radius
+        return Bounded(value, radius)
+
+    def regions(self, sides: tuple[Expr, Expr] | None) -> Iterator[tuple[tuple[slice, ...], Bounded]]:
+        spatial = [axis.name for axis in self.stage.axes]
+        if sides:
+            summed = {axis.name for axis in self.stage.reduce_axes}
+            boxes = tiles(
+                self.extents, [spatial, *(variables(side) | summed for side in sides)], _MATRIX_POINTS
+            )
+        else:
+            boxes = tiles(self.extents, [self.extents], _POINTS)
+        for ranges, group in groupby(boxes, key=lambda tile: [tile[name] for name in spatial]):
+            region = tuple(slice(values.start, values.stop) for values in ranges)
+            yield region, self.combine(group, sides)
+
+    def combine(self, group: Iterable[Tile], sides: tuple[Expr, Expr] | None) -> Bounded:
+        match self.stage.combiner:
+            case None:
+                return self.evaluator(next(iter(group))).evaluate(self.stage.body)
+            case "sum":
+                total = reduce(add, (self.sum(tile, sides) for tile in group))
+                return total.bound(self.count, self.dtype) if self.bounded else Bounded(total.value)
+            case "prod":
+                return self.product(group)
+            case combiner:
+                parts = (self.extreme(combiner, self.terms(tile)) for tile in group)
+                return reduce(lambda a, b: self.evaluator({}).apply(combiner, (a, b), self.dtype), parts)
+
+    def evaluator(self, tile: Tile) -> Evaluator:
+        return Evaluator(self.tensors, tile, self.bounded)
+
+    def terms(self, tile: Tile) -> Bounded:
+        shape = [len(values) for values in tile.values()]
+        return self.evaluator(tile).evaluate(self.stage.body).map(lambda array: np.broadcast_to(array, shape))
+
+    def sum(self, tile: Tile, sides: tuple[Expr, Expr] | None) -> Sum:
+        if not sides:
+            return add_terms(self.terms(tile), self.reduced, self.bounded)
+        return contract(sides, self.evaluator(tile), self.stage) or self.sum_slowly(tile)
+
+    def sum_slowly(self, tile: Tile) -> Sum:
+        """A contraction's tile term by term, in slices along its longest reduction axis."""
+        name = max((axis.name for axis in self.stage.reduce_axes), key=lambda name: len(tile[name]))
+        values = tile[name]
+        if len(values) == 1 or math.prod(map(len, tile.values())) <= _POINTS:
+            return self.sum(tile, None)
+        middle = len(values) // 2
+        return self.sum_slowly({**tile, name: values[:middle]}) + self.sum_slowly(
+            {**tile, name: values[middle:]}
+        )
+
+    def extreme(self, combiner: str, terms: Bounded) -> Bounded:
+        function = FUNCTIONS[combiner].reduce  # type: ignore[attr-defined]
+        value = np.asarray(function(terms.value, self.reduced))
+        if terms.radius is None:
+            return Bounded(value)
+        radius = terms.radius.max(self.reduced)
+        if is_float(self.dtype):  # a term that cannot win does not count, however vague it is
+            low, high = (function(terms.value + sign * terms.radius, self.reduced) for sign in (-1, 1))
+            tighter = np.isfinite(radius) & np.isfinite(value)
+            radius = np.where(tighter, np.maximum(high - value, value - low), radius)
+        return settle(value, radius, self.dtype)
+
+    def product(self, group: Iterable[Tile]) -> Bounded:
+        value, outer, peak = np.ones((), held_as(self.dtype)), np.ones(()), np.ones(())
+        vague = np.asarray(False)
+        for terms in map(self.terms, group):
+            value = value * terms.value.prod(self.reduced, value.dtype)
+            sizes = np.abs(terms.value) + terms.error
+            outer = outer * sizes.prod(self.reduced)
+            peak = peak * np.maximum(sizes, 1).prod(self.reduced)  # the most that a partial product can reach
+            if terms.radius is not None:
+                vague = vague | terms.radius.any(self.reduced)
+        if not self.bounded or not is_float(self.dtype):
+            return settle(value, np.where(vague, np.inf, 0), self.dtype) if vague.any() else Bounded(value)
+        growth = np.exp(2 * self.count * UNIT[self.dtype])
+        radius = outer * growth - np.abs(value) + peak * self.count * underflow(self.dtype)
+        return settle(value, np.where(peak * growth < np.finfo(self.dtype).max, radius, np.inf), self.dtype)

@@ -1,0 +1,182 @@
+"""Sums over one tile: term by term, or as a matrix product where the terms are products."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.dtypes import BITS, is_float
+from pipeline.base.errors import KernelError
+from pipeline.base.expr import Binary, Const, Expr, Select, Unary, conjuncts, variables
+from pipeline.language.operator import Stage
+from pipeline.language.reference.pointwise import Evaluator
+from pipeline.language.reference.rounding import UNIT, Bounded, magnitude, settle, underflow
+from pipeline.language.reference.values import Array
+
+_GRIDS = (1.0, 2.0**-2, 2.0**-4, 2.0**-8)
+_LIMB_BITS = 16
+
+
+@dataclass(frozen=True)
+class Sum:
+    """Part of a sum, with what its error bound needs."""
+
+    value: Array
+    size: Any = 0.0  # at least the sum of the terms' magnitudes
+    carried: Any = 0.0  # at least the sum of the terms' radii
+    grid: float = 0.0  # every term is exactly a whole multiple of it; 0 if there is no such number
+
+    def __add__(self, other: "Sum") -> "Sum":
+        grid = min(self.grid, other.grid)
+        return Sum(self.value + other.value, self.size + other.size, self.carried + other.carried, grid)
+
+    def bound(self, terms: int, dtype: str) -> Bounded:
+        """In any order, each addition errs by at most one rounding of `size`; on a coarse grid, by nothing."""
+        if not is_float(dtype):
+            return settle(self.value, self.carried, dtype)
+        size = self.size + self.carried
+        rounding = (terms + 8) * (UNIT[dtype] * size + underflow(dtype))
+        radius = np.where((size * UNIT[dtype] <= self.grid) & (self.grid > 0), 0, self.carried + rounding)
+        return settle(self.value, np.where(size > np.finfo(dtype).max, np.inf, radius), dtype)
+
+
+def _grid(terms: Bounded) -> float:
+    if terms.radius is not None:
+        return 0.0
+    for grid in _GRIDS:
+        scaled = (part if grid == 1 else part / grid for part in (terms.value.flat[:64], terms.value))
+        if all((np.rint(part) == part).all() for part in scaled):
+            return grid
+    return 0.0
+
+
+def add_terms(terms: Bounded, dimensions: tuple[int, ...], bounded: bool) -> Sum:
+    value = terms.value.sum(dimensions, terms.value.dtype)
+    carried = 0.0 if terms.radius is None else terms.radius.sum(dimensions)
+    if not bounded or value.dtype.kind != "f":
+        return Sum(value, carried=carried)
+    return Sum(value, magnitude(terms.value).sum(dimensions), carried, _grid(terms))
+
+
+def _factors(expr: Expr) -> list[Expr]:
+    """Expressions whose product is this one, as long as all are finite."""
+    dtype = expr.dtype
+    one, zero = Const(1, dtype), Const(0, dtype)
+    match expr:
+        case Binary("mul", a, b):
+            return _factors(a) + _factors(b)
+        case Binary("div", a, b) if a != one:
+            return [*_factors(a), Binary("div", one, b, dtype)]
+        case Unary("neg", a):
+            return [*_factors(a), Unary("neg", one, dtype)]
+        case Select(condition, a, b) if b == zero:
+            return [*_factors(a), *(Select(part, one, zero, dtype) for part in conjuncts(condition))]
+        case Select(condition, a, b) if a == zero:
+            return [*_factors(b), Select(condition, zero, one, dtype)]
+    return [expr]
+
+
+def contraction(stage: Stage) -> tuple[Expr, Expr] | None:
+    """The terms of a sum as a product of two sides, each over as few points as can be."""
+    sides = _factors(stage.body) if stage.combiner == "sum" else []
+    if not 2 <= len(sides) <= 32:
+        return None
+
+    def points(pair: tuple[int, int]) -> int:
+        names = variables(sides[pair[0]]) | variables(sides[pair[1]])
+        return math.prod(axis.extent for axis in stage.axes + stage.reduce_axes if axis.name in names)
+
+    while len(sides) > 2:
+        first, second = min(itertools.combinations(range(len(sides)), 2), key=points)
+        sides[first] = Binary("mul", sides[first], sides.pop(second), stage.body.dtype)
+    return sides[0], sides[1]
+
+
+def contract(sides: tuple[Expr, Expr], evaluator: Evaluator, stage: Stage) -> Sum | None:
+    """The tile's sum by BLAS. None where only the terms themselves can tell: a guard may hide a failure or NaN."""
+    try:
+        left, right = map(evaluator.evaluate, sides)
+    except KernelError:
+        return None
+    layout = _Layout(evaluator, sides, len(stage.axes))
+    a, b = layout.matrices(left, layout.rows), layout.matrices(right, layout.columns)
+    if not is_float(stage.body.dtype):
+        exact = a.radius is None and b.radius is None
+        return Sum(layout.restore(_integer_product(a.value, b.value, stage.body.dtype))) if exact else None
+    a_norm, b_norm = _norms(a.value), _norms(b.value)
+    if not (np.isfinite(a_norm).all() and np.isfinite(b_norm).all()):
+        return None
+    value = layout.restore(a.value @ b.value.mT)
+    if not evaluator.bounded:
+        return Sum(value)
+    # By Cauchy and Schwarz, a product of norms bounds a sum of products, for far less work.
+    carried: Any = 0.0
+    if a.radius is not None:
+        carried = layout.restore(
+            _norms(a.radius) * (b_norm if b.radius is None else b_norm + _norms(b.radius)).mT
+        )
+    if b.radius is not None:
+        carried = carried + layout.restore(a_norm * _norms(b.radius).mT)
+    return Sum(value, layout.restore(a_norm * b_norm.mT), carried, _grid(a) * _grid(b))
+
+
+def _norms(matrices: Array) -> Array:
+    """Of each row. Squares that underflow must not make one too small."""
+    squares = np.vecdot(matrices, matrices)
+    norms: Array = np.sqrt(squares + 1e-300 * matrices.shape[-1])[..., None]
+    return norms
+
+
+def _integer_product(a: Array, b: Array, dtype: str) -> Array:
+    """Exact and wrapping. Limbs are small enough that float64 adds a tile's products without error."""
+    limbs = -(-BITS[dtype] // _LIMB_BITS)
+    a_limbs, b_limbs = _limbs(a, limbs), _limbs(b, limbs)
+    parts = (
+        (x @ y.mT).astype(np.int64) << _LIMB_BITS * (i + j)
+        for (i, x), (j, y) in itertools.product(enumerate(a_limbs), enumerate(b_limbs))
+        if i + j < limbs
+    )
+    total: Array = reduce(np.add, parts)
+    return total.astype(dtype)
+
+
+def _limbs(values: Array, count: int) -> list[Array]:
+    if max(int(values.max()), -int(values.min())) < 1 << _LIMB_BITS:
+        return [values.astype(np.float64)]
+    return [
+        ((values >> _LIMB_BITS * limb) & (1 << _LIMB_BITS) - 1).astype(np.float64) for limb in range(count)
+    ]
+
+
+class _Layout:
+    """Sorts a tile's dimensions into batch, rows, columns and the summed ones."""
+
+    def __init__(self, evaluator: Evaluator, sides: tuple[Expr, Expr], spatial: int) -> None:
+        self.sizes = [len(values) for values in evaluator.tile.values()]
+        left, right = (
+            {d for d, name in enumerate(evaluator.tile) if name in variables(side)} for side in sides
+        )
+        self.spatial = spatial
+        self.batch = [d for d in range(spatial) if d in left & right]
+        self.rows = [d for d in range(spatial) if d in left - right]
+        self.columns = [d for d in range(spatial) if d in right - left]
+        self.summed = list(range(spatial, len(self.sizes)))
+
+    def matrices(self, side: Bounded, own: list[int]) -> Bounded:
+        """The side as [batch, own, summed]."""
+        groups = (self.batch, own, self.summed)
+        order = [d for group in groups for d in group]
+        whole = [size if d in order else 1 for d, size in enumerate(self.sizes)]
+        order += [d for d in range(len(whole)) if d not in order]
+        shape = [math.prod(self.sizes[d] for d in group) for group in groups]
+        return side.map(lambda array: np.broadcast_to(array, whole).transpose(order).reshape(shape))
+
+    def restore(self, product: Array) -> Array:
+        """[batch, rows, columns] as the stage's dimensions."""
+        order = self.batch + self.rows + self.columns
+        unused = [d for d in range(self.spatial) if d not in order]
+        shaped = product.reshape([self.sizes[d] for d in order] + [1] * len(unused))
+        return shaped.transpose([(order + unused).index(d) for d in range(self.spatial)])

@@ -1,0 +1,58 @@
+"""The inputs that kernels are checked and timed on. Each honours its input's `range`."""
+
+import math
+
+import numpy as np
+
+from pipeline.base.dtypes import BITS, integer_range, is_float, numpy_dtype
+from pipeline.language import Input, Operator
+from pipeline.language.reference.values import Array
+
+_EXACT_SUM = 1 << 23  # float32 adds whole numbers exactly up to twice this
+_LONG_SUM = 1 << 16  # past it, one term among larger ones can vanish under a square root
+
+
+def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Array:
+    """Without a range: floats between -1 and 1, and integers of every size but 0, which cannot divide."""
+    dtype = numpy_dtype(tensor.dtype)
+    if is_float(tensor.dtype):
+        low, high = tensor.range or (-1.0 if signed else 0.0, 1.0)
+        share = rng.random(tensor.shape)
+        values = np.asarray(low * (1 - share) + high * share).astype(dtype)
+        rounded = values.astype(np.float64)
+        values[(rounded < low) | (rounded >= high)] = low / 2 + high / 2
+        return values
+    if tensor.range:
+        return np.asarray(rng.integers(int(tensor.range[0]), int(tensor.range[1]), tensor.shape, dtype))
+    least, greatest = integer_range(tensor.dtype)
+    values = np.asarray(rng.integers(least if signed else 0, greatest, tensor.shape, dtype, endpoint=True))
+    values >>= rng.integers(0, BITS[tensor.dtype] - 7, tensor.shape, dtype)
+    values[values == 0] = 1
+    return values
+
+
+def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: int) -> Array:
+    """Whole numbers up to `size`, on which float sums are exact. None is 0, so every term of a sum counts.
+
+    A range may force others: those nearest to 0 in it, or halves, quarters and so on where it is narrow.
+    """
+    low, high = tensor.range or (-size if signed and not tensor.dtype.startswith("u") else 0, size + 1)
+    steps = [2.0**-power for power in range(9)] if tensor.range and is_float(tensor.dtype) else [1]
+    for step in steps if max(-low, high) < 2**52 else []:
+        first, last = math.ceil(low / step), math.ceil(high / step) - 1
+        centre = min(max(0, first), last)
+        multiples = range(max(first, centre - size), min(last, centre + size) + 1)
+        choices = np.array([multiple * step for multiple in multiples if multiple], numpy_dtype(tensor.dtype))
+        choices = choices[[low <= float(choice) < high for choice in choices]]
+        if len(choices) > (step != steps[-1]):
+            return np.asarray(choices[rng.integers(0, len(choices), tensor.shape, np.uint8)])
+    return random_values(tensor, rng, signed)
+
+
+def small_sizes(op: Operator) -> list[int]:
+    """The `size` of each run on small values: as varied as exact sums allow, then 1 where that sees more."""
+    terms = [stage.iterations // math.prod(stage.shape) for stage in op.stages if stage.combiner == "sum"]
+    longest = max(terms, default=1)
+    size = 3 if longest * 5 < _EXACT_SUM else 2 if longest * 2 <= _EXACT_SUM else 1
+    has_product = any(stage.combiner == "prod" for stage in op.stages)
+    return [size, 1] if size > 1 and (longest > _LONG_SUM or has_product) else [size]

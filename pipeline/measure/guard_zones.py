@@ -1,0 +1,45 @@
+"""Aligned arrays between guard zones, and the poison that fills the zones and unwritten outputs."""
+
+import math
+
+import numpy as np
+
+from pipeline.base.dtypes import is_float, itemsize, numpy_dtype
+from pipeline.language.reference.values import Array
+
+_ZONE_BYTES = 1 << 14
+_ALIGNMENT = 64
+_QUIET_NANS = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0 << 16, "float64": 0x7FF8 << 48}
+_PATTERNS = (0xA5, 0x5A, 0x93, 0x6C)
+
+
+def poison(dtype: str, run: int) -> int:
+    """Bits that differ from one run to the next. For floats, a NaN that no arithmetic makes."""
+    byte = _PATTERNS[run % len(_PATTERNS)]
+    return _QUIET_NANS[dtype] | byte & 0x3F if is_float(dtype) else int.from_bytes([byte] * itemsize(dtype))
+
+
+def bits_of(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+class GuardedArray:
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        size = math.prod(shape) * itemsize(dtype) + 2 * _ZONE_BYTES
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % _ALIGNMENT
+        whole = raw[start : start + size].view(numpy_dtype(dtype))
+        zone = _ZONE_BYTES // itemsize(dtype)
+        self.array = whole[zone:-zone].reshape(shape)
+        self._bits = bits_of(whole)
+        self._zones = {"before": self._bits[:zone], "after": self._bits[-zone:]}
+        self._poison = 0
+
+    def fill(self, bits: int) -> None:
+        """Poison the array and both zones."""
+        self._poison = bits
+        self._bits.fill(bits)
+
+    def damaged_zone(self) -> str | None:
+        """The side, "before" or "after", on which something was written."""
+        return next((side for side, zone in self._zones.items() if (zone != self._poison).any()), None)
