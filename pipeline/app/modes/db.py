@@ -1,0 +1,112 @@
+"""`mode=db`: list, export, merge, validate or prune the tuning database."""
+
+from contextlib import closing
+from pathlib import Path
+
+from pipeline.app import describe
+from pipeline.app.console import format_path, plural, table
+from pipeline.app.job import Job
+from pipeline.app.validation import validate_records
+from pipeline.base.errors import ConfigError
+from pipeline.database import SQLiteDatabase, TuningRecord
+from pipeline.database.exchange import export_records, merge_records, read_records
+from pipeline.database.record import FAILURES
+from pipeline.database.survey import Entry, survey
+
+_FAULTS_SHOWN = 50
+
+
+def run(job: Job) -> None:
+    if not isinstance(database := job.database, SQLiteDatabase):
+        raise ConfigError("mode=db works on output_dir/tuning.db: leave database=none out.")
+    actions = {"list": _list, "export": _export, "merge": _merge, "validate": _validate, "prune": _prune}
+    actions[job.config.db.action](job, database)
+
+
+def _list(job: Job, database: SQLiteDatabase) -> None:
+    stores = {database.path: database.get_all_tuning_records()}
+    if folder := job.schedule_folder:
+        stores[folder.path] = folder.get_all_tuning_records()
+    for path, records in stores.items():
+        entries = survey(_chosen(job, records))
+        job.console.print(
+            f"{format_path(path)}: {plural(sum(len(entry.records) for entry in entries), 'record')}"
+        )
+        if entries:
+            listing = table("workload", "hash", "target", "records", "failed", "best")
+            for row in sorted(map(_row, entries)):
+                listing.add_row(*row)
+            job.console.print(listing)
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    op, best = entry.workload.operator, "none"
+    for record in entry.best(1):
+        best = describe.speed_text(op, record.seconds) if record.seconds else "untimed"
+        best += f" (stale: compiler {record.version})" * record.stale
+    failed = sum(record.status in FAILURES for record in entry.records)
+    counts = f"{len(entry.records):,}", f"{failed:,}"
+    return describe.operator_text(op), entry.workload.shash[:12], str(entry.target), *counts, best
+
+
+def _export(job: Job, database: SQLiteDatabase) -> None:
+    path = job.config.db.file or job.config.output_dir / "tuning.jsonl"
+    if path.is_dir() or path.suffix.lower() == ".db":
+        raise ConfigError(f"db.file={path}: an export is JSON Lines. Name a file such as records.jsonl.")
+    if not database.path.exists():
+        raise ConfigError(
+            f"There is no {format_path(database.path)} to export. Set output_dir to its folder."
+        )
+    records = _chosen(job, database.get_all_tuning_records())
+    export_records(records, path)
+    job.console.print(f"Exported {plural(len(records), 'record')} to {format_path(path)}.")
+
+
+def _merge(job: Job, database: SQLiteDatabase) -> None:
+    if (path := job.config.db.file) is None:
+        raise ConfigError("db.action=merge needs the file to read: add db.file=records.jsonl.")
+    records, faults = _read(path)
+    if faults and not records:
+        raise ConfigError(f"No line holds a record, so nothing was merged. {faults[0]}")
+    for fault in faults[:_FAULTS_SHOWN]:
+        job.console.warn(fault)
+    records = _chosen(job, records)
+    added = merge_records(database, records)
+    skipped = f"; {plural(len(faults), 'damaged line')} skipped" if faults else ""
+    job.console.print(
+        f"Merged {plural(added, 'new record')} into {format_path(database.path)}; "
+        f"{len(records) - added:,} already there{skipped}."
+    )
+
+
+def _read(path: Path) -> tuple[list[TuningRecord], list[str]]:
+    if path.suffix.lower() != ".db" or not path.exists():
+        return read_records(path)
+    with closing(SQLiteDatabase(path)) as other:
+        return other.get_all_tuning_records(), []
+
+
+def _validate(job: Job, database: SQLiteDatabase) -> None:
+    best = [
+        record
+        for entry in survey(_chosen(job, database.get_all_tuning_records()))
+        for record in entry.best(1)
+    ]
+    files = _chosen(job, job.schedule_folder.get_all_tuning_records()) if job.schedule_folder else []
+    validate_records(job, best, files)
+
+
+def _prune(job: Job, database: SQLiteDatabase) -> None:
+    def worth_keeping(records: list[TuningRecord]) -> list[TuningRecord]:
+        others = [record for record in records if job.has_operator and record.workload != job.workload]
+        return others + [record for entry in survey(records) for record in entry.best(job.config.db.keep)]
+
+    removed = database.keep_only(worth_keeping)
+    job.console.print(
+        f"Removed {plural(removed, 'record')} from {format_path(database.path)}; {len(database):,} left."
+    )
+
+
+def _chosen(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
+    """With `op=`, only that workload's."""
+    return [record for record in records if record.workload == job.workload] if job.has_operator else records

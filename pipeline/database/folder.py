@@ -1,0 +1,134 @@
+"""A folder of schedule files, meant for git: one winner for each workload and target."""
+
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.files import write_atomic
+from pipeline.base.target import Target
+from pipeline.database.record import TuningRecord, as_target
+from pipeline.database.schedule_file import ScheduleFile, format_schedule_file, read_schedule_file
+from pipeline.database.store import Database, StorageError
+from pipeline.database.workload import Workload, as_workload
+from pipeline.schedule.steps import Steps
+
+Race = Callable[[list[Steps]], Sequence[float | None]]
+
+_STABLE_NAME = re.compile(r".*-[0-9a-f]{12}-(cpu|cuda|opencl)-.*-[0-9a-f]{6}")
+
+
+class ScheduleFolder(Database):
+    """Files are named `OPERATOR-HASH-TARGET.yaml`. A run's file under any other name counts too.
+
+    A file is its workload's best whether or not it holds a time, so that one may be edited by hand.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"schedules: {self.path} is a file. Name a folder.")
+
+    def has_workload(self, workload: Workload) -> bool:
+        return any(record.workload == as_workload(workload) for record in self.get_all_tuning_records())
+
+    def commit_workload(self, workload: Workload) -> Workload:
+        return as_workload(workload)
+
+    def commit_tuning_record(self, record: TuningRecord) -> None:
+        """Keep the record if it is the faster by the stored times. `offer` times both afresh instead."""
+        if record.target and record.seconds is not None:
+            path, held = self._locate(record.workload, record.target)
+            if not held or held.stale or (record.cost < held.cost and held.seconds is not None):
+                _write(path, record)
+
+    def offer(self, record: TuningRecord, race: Race) -> Path | None:
+        """Write a run's winner and return the path, unless the file there stays.
+
+        `race` is given the file's steps and the winner's. It times them in turns, with None for a failure.
+        """
+        assert record.target
+        path, held = self._locate(record.workload, record.target)
+        if held and held.fingerprint == record.fingerprint:
+            if record.seconds is None or (held.seconds is not None and not held.stale):
+                return None
+        elif held:
+            if record.seconds is None:
+                return None
+            old, new = race([held.trace, record.trace])
+            if new is None or (old is not None and old <= new):
+                return None
+        _write(path, record)
+        return path
+
+    def get_all_tuning_records(self) -> list[TuningRecord]:
+        return [
+            _as_record(file, Workload(file.operator)) for file in _readable(self._files()) if file.operator
+        ]
+
+    def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
+        _, held = self._locate(as_workload(workload), as_target(target))
+        return [held] if held and k > 0 else []
+
+    def _files(self) -> list[Path]:
+        return sorted(path for path in self.path.glob("*") if path.suffix.lower() in (".yaml", ".yml"))
+
+    def _locate(self, workload: Workload, target: Target) -> tuple[Path, TuningRecord | None]:
+        """Where this workload's file is or belongs, and what it holds."""
+        ending = f"-{workload.shash[:12]}-{_label(target)}"
+        files = self._files()
+        for path in files:
+            if path.stem.endswith(ending):
+                file = read_schedule_file(path)
+                if not _is_for(file, workload, target):
+                    raise ConfigError(
+                        f"{path}: its name is that of {workload} on {target}, but it holds another operator "
+                        "or target. Rename or remove it."
+                    )
+                return path, _as_record(file, workload, target)
+        for file in _readable(path for path in files if not _STABLE_NAME.fullmatch(path.stem)):
+            if file.operator and file.target and _is_for(file, workload, target):
+                return file.path, _as_record(file, workload)
+        return self.path / f"{_slug(workload.operator.name)}{ending}.yaml", None
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[ScheduleFile]:
+    for path in paths:
+        try:
+            yield read_schedule_file(path)
+        except UserError as error:
+            warnings.warn(f"Skipped a file in the folder of schedules: {error}", stacklevel=2)
+
+
+def _is_for(file: ScheduleFile, workload: Workload, target: Target) -> bool:
+    return (file.target or target).key == target.key and (
+        not file.operator or Workload(file.operator) == workload
+    )
+
+
+def _as_record(file: ScheduleFile, workload: Workload, target: Target | None = None) -> TuningRecord:
+    times = None if file.seconds is None else [file.seconds]
+    return TuningRecord(
+        file.steps_for(workload.operator), workload, times, file.target or target, version=file.version
+    )
+
+
+def _write(path: Path, record: TuningRecord) -> None:
+    try:
+        write_atomic(path, format_schedule_file(record))
+    except OSError as error:
+        raise StorageError(f"Cannot write the schedule file {path}: {error.strerror}.") from error
+
+
+def _label(target: Target) -> str:
+    threads = f"-{target.threads}t" if target.cpu else ""
+    return (
+        f"{target.kind}-{_slug(target.chip)}{threads}-{hashlib.sha256(target.key.encode()).hexdigest()[:6]}"
+    )
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:60] or "unnamed"

@@ -1,0 +1,115 @@
+"""Steps under canonical names, so that a record found through a renamed operator still builds.
+
+The operator's tensor number 2 is `$2`, and a stage that a step derives from it `$2.partial`. A stage's axis
+number 0 is `$0`, and a loop named after that axis keeps its ending: `i1` is `$0:1`. Other loops stay.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, get_args, get_type_hints
+
+from pipeline.language.operator import Operator, Stage
+from pipeline.schedule.steps import LoopName, Step, Steps, TensorName
+
+_NAMED_AFTER = re.compile(r"[0-9._].*")
+_CANONICAL_LOOP = re.compile(r"\$([0-9]{1,3})(?::(.+))?")
+
+
+class Names:
+    """Translates steps between one operator's names and the canonical ones."""
+
+    def __init__(self, operator: Operator) -> None:
+        self._numbers = {name: f"${number}" for number, name in enumerate(operator.tensors)}
+        self._tensors = {number: name for name, number in self._numbers.items()}
+        self._axes = {
+            self._numbers[name]: [axis.name for axis in (*tensor.axes, *tensor.reduce_axes)]
+            for name, tensor in operator.tensors.items()
+            if isinstance(tensor, Stage)
+        }
+
+    def to_canonical(self, steps: Steps) -> Steps:
+        return _rename(
+            steps, self._number, lambda stage, loop: self._canonical_loop(self._number(stage), loop)
+        )
+
+    def from_canonical(self, steps: Steps) -> Steps:
+        """Loops that differ get names that differ, from each other and from the stage's axes."""
+        given: dict[str, dict[str, str]] = {}
+
+        def name_loop(stage: str, loop: str) -> str:
+            stage = stage.partition(".")[0]
+            axes = self._axes.get(stage, [])
+            if stage not in given:
+                given[stage] = {f"${number}": axis for number, axis in enumerate(axes)}
+            names = given[stage]
+            if loop not in names:
+                match = _CANONICAL_LOOP.fullmatch(loop)
+                name = axes[int(match[1])] + match[2] if match and int(match[1]) < len(axes) else loop
+                while name in names.values():
+                    name += "_"
+                names[loop] = name
+            return names[loop]
+
+        return _rename(steps, lambda name: _replace_root(name, self._tensors), name_loop)
+
+    def fingerprint(self, steps: Steps) -> str:
+        """Equal for steps that differ only in what tensors and loops are called."""
+        seen: dict[tuple[str, str], str] = {}
+
+        def number_loop(stage: str, loop: str) -> str:
+            stage = self._number(stage).partition(".")[0]
+            axes = self._axes.get(stage, [])
+            return f"${axes.index(loop)}" if loop in axes else seen.setdefault((stage, loop), str(len(seen)))
+
+        return hashlib.sha256(repr(_rename(steps, self._number, number_loop)).encode()).hexdigest()[:24]
+
+    def _number(self, tensor: str) -> str:
+        return _replace_root(tensor, self._numbers)
+
+    def _canonical_loop(self, stage: str, loop: str) -> str:
+        axes = self._axes.get(stage.partition(".")[0], [])
+        if loop in axes:
+            return f"${axes.index(loop)}"
+        roots = [axis for axis in axes if loop.startswith(axis) and _NAMED_AFTER.fullmatch(loop, len(axis))]
+        if not roots:
+            return loop
+        root = max(roots, key=len)
+        return f"${axes.index(root)}:{loop[len(root) :]}"
+
+
+def _replace_root(name: str, replacements: dict[str, str]) -> str:
+    """Replace the longest known name that this one is, or is derived from."""
+    root = name
+    while root and root not in replacements:
+        root = root.rpartition(".")[0]
+    return replacements[root] + name[len(root) :] if root else name
+
+
+def _rename(steps: Iterable[Step], tensor: Callable[[str], str], loop: Callable[[str, str], str]) -> Steps:
+    """`loop` is also given the stage that the loop belongs to, under its old name."""
+    renamed = []
+    for step in steps:
+        owner = getattr(step, "consumer", step.stage)
+        values = dict(vars(step))
+        for field, is_tensor in _name_fields(type(step)):  # type: ignore[arg-type]
+            value = values[field]
+            if isinstance(value, str):
+                values[field] = tensor(value) if is_tensor else loop(owner, value)
+            elif value:
+                values[field] = tuple(tensor(name) if is_tensor else loop(owner, name) for name in value)
+        renamed.append(type(step)(**values))
+    return tuple(renamed)
+
+
+@cache
+def _name_fields(kind: Any) -> list[tuple[str, bool]]:
+    """The fields that hold names, and whether those are tensors' names."""
+    hints = get_type_hints(kind, include_extras=True)
+    return [
+        (field, name is TensorName)
+        for field, hint in hints.items()
+        for name in (TensorName, LoopName)
+        if hint == name or name in get_args(hint)
+    ]

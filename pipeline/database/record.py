@@ -1,0 +1,201 @@
+"""One measurement of one schedule."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pipeline.base.errors import ConfigError, suggestion
+from pipeline.base.files import check_keys
+from pipeline.base.target import Target
+from pipeline.database.targets import target_from_data, target_to_data
+from pipeline.database.workload import Workload, as_workload
+from pipeline.language.operator import Operator
+from pipeline.schedule import Schedule, apply_steps, steps_from_data, steps_to_data
+from pipeline.schedule.steps import Step, Steps
+
+COMPILER_VERSION = "0.1.0"
+FAILURES = ("build_error", "crash", "timeout", "wrong")
+STATUSES = ("ok", "untimed", *FAILURES)
+
+_OPTIONAL_KEYS: dict[str, type | tuple[type, ...]] = {
+    "run_secs": list, "target": dict, "args_info": list, "status": str, "knobs": dict, "error": str,
+    "retimed_at": (int, float),
+}  # fmt: skip
+
+
+class ArgInfo(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class MeasureCandidate:
+    """A record's schedule, ready to be built and measured again."""
+
+    sch: Schedule
+    args_info: list[ArgInfo]
+    trace: Steps
+    workload: Workload
+    target: Target | None
+
+
+@dataclass(frozen=True, init=False)
+class TuningRecord:
+    """`trace` holds steps, or the dicts of a schedule file, in the names of the workload's operator.
+
+    `status` defaults to "ok" with `run_secs` and to "untimed" without. `args_info` is always the workload's.
+    Records that were re-timed in turns share one `retimed_at`, which `Database.commit_retiming` sets.
+    """
+
+    trace: Steps
+    workload: Workload
+    run_secs: list[float] | None
+    target: Target | None
+    args_info: list[ArgInfo]
+    status: str
+    knobs: dict[str, Any]
+    error: str | None
+    retimed_at: float
+    version: str
+
+    def __init__(
+        self,
+        trace: Iterable[Step | Mapping[str, Any]],
+        workload: Workload | Operator,
+        run_secs: Iterable[float] | None = None,
+        target: Target | None = None,
+        args_info: Iterable[ArgInfo] | None = None,
+        *,
+        status: str = "",
+        knobs: Mapping[str, Any] | None = None,
+        error: str | None = None,
+        retimed_at: float = 0.0,
+        version: str = COMPILER_VERSION,
+    ) -> None:
+        workload = as_workload(workload)
+        times = None if run_secs is None else [float(seconds) for seconds in run_secs]
+        if status and status not in STATUSES:
+            raise ConfigError(f"record: unknown status '{status}'.{suggestion(status, STATUSES)}")
+        vars(self).update(
+            trace=_as_steps(trace),
+            workload=workload,
+            run_secs=times,
+            target=None if target is None else as_target(target),
+            args_info=[ArgInfo(tensor.dtype, tensor.shape) for tensor in workload.operator.arguments],
+            status=status or ("ok" if times else "untimed"),
+            knobs=dict(knobs or {}),
+            error=error,
+            retimed_at=float(retimed_at),
+            version=version,
+        )
+
+    @cached_property
+    def seconds(self) -> float | None:
+        """The median of `run_secs`. None for a failure, and for times that no clock can have given."""
+        times = self.run_secs
+        if self.status != "ok" or not times or not all(0 <= seconds < math.inf for seconds in times):
+            return None
+        return statistics.median(times) or None
+
+    @cached_property
+    def cost(self) -> float:
+        """What records are ranked by. One trial's samples count by their mean, so that luck weighs less."""
+        if self.seconds is None or not self.run_secs:
+            return math.inf
+        return self.seconds if self.retimed else sum(self.run_secs) / len(self.run_secs)
+
+    @property
+    def retimed(self) -> bool:
+        return self.retimed_at > 0
+
+    @property
+    def stale(self) -> bool:
+        """Whether another version of the compiler made the kernel that was timed."""
+        return self.version != COMPILER_VERSION
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.workload.names.fingerprint(self.trace)
+
+    def to(self, workload: Workload) -> TuningRecord:
+        """This record in the names of an equal workload."""
+        if workload.operator is self.workload.operator:
+            return self
+        trace = workload.names.from_canonical(self.workload.names.to_canonical(self.trace))
+        return replace(self, trace=trace, workload=workload)
+
+    def as_measure_candidate(self) -> MeasureCandidate:
+        schedule = apply_steps(self.workload.operator, self.trace)
+        return MeasureCandidate(schedule, self.args_info, self.trace, self.workload, self.target)
+
+    def as_json(self) -> dict[str, Any]:
+        """The trace is under canonical names. Times that JSON cannot hold (NaN, infinity) are left out."""
+        finite = self.run_secs is not None and all(map(math.isfinite, self.run_secs))
+        return {
+            "shash": self.workload.shash,
+            "trace": steps_to_data(self.workload.names.to_canonical(self.trace)),
+            "run_secs": list(self.run_secs or ()) if finite else None,
+            "target": self.target and target_to_data(self.target),
+            "args_info": [[dtype, list(shape)] for dtype, shape in self.args_info],
+            "status": self.status,
+            "knobs": dict(self.knobs),
+            "error": self.error,
+            "retimed_at": self.retimed_at,
+            "version": self.version,
+        }
+
+    @staticmethod
+    def from_json(data: Any, workload: Workload) -> TuningRecord:
+        """Replays the trace on the workload: an illegal step raises a ScheduleError that names it."""
+        workload = as_workload(workload)
+        _check_json(data, workload)
+        target = None if data.get("target") is None else target_from_data(data["target"], "record: target")
+        record = restore_record(data, workload, target)
+        if record.status not in FAILURES:  # an illegal step may be the very failure that is recorded
+            apply_steps(workload.operator, record.trace)
+        return record
+
+
+def restore_record(data: Mapping[str, Any], workload: Workload, target: Target | None) -> TuningRecord:
+    """The record that `as_json` made this data from, taken on trust."""
+    return TuningRecord(
+        workload.names.from_canonical(steps_from_data(data["trace"], "record: trace")),
+        workload,
+        data.get("run_secs"),
+        target,
+        status=data.get("status") or "",
+        knobs=data.get("knobs"),
+        error=data.get("error"),
+        retimed_at=data.get("retimed_at") or 0.0,
+        version=data["version"],
+    )
+
+
+def as_target(value: Target) -> Target:
+    if not isinstance(value, Target):
+        raise TypeError(f"Expected a target, as pipeline.target(...) gives, not {value!r:.60}.")
+    return value
+
+
+def _as_steps(trace: Iterable[Step | Mapping[str, Any]]) -> Steps:
+    items = tuple(trace)
+    if len(steps := tuple(item for item in items if isinstance(item, Step))) == len(items):
+        return steps
+    return steps_from_data([steps_to_data((i,))[0] if isinstance(i, Step) else i for i in items], "trace")
+
+
+def _check_json(data: Any, workload: Workload) -> None:
+    check_keys(data, _OPTIONAL_KEYS, ("shash", "trace", "version"), "record")
+    if data["shash"] != workload.shash:
+        raise ConfigError(f"record: it was made for workload {data['shash']}, not for {workload.shash}.")
+    for key, kind in {**_OPTIONAL_KEYS, "version": str}.items():
+        if not isinstance(data.get(key), kind) and (data.get(key) is not None or key == "version"):
+            raise ConfigError(f"record: '{key}' cannot be {data[key]!r:.60}.")
+    for number in (*(data.get("run_secs") or ()), data.get("retimed_at") or 0):
+        if isinstance(number, bool) or not isinstance(number, int | float) or not abs(number) < 1e300:
+            raise ConfigError(f"record: expected a time in seconds, not {number!r:.60}.")

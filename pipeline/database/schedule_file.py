@@ -1,0 +1,96 @@
+"""The schedule file: a run's `best.yaml`, or steps that a person wrote."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.files import as_int, as_number, check_keys, dump_yaml, read_document
+from pipeline.base.target import Target
+from pipeline.database.record import COMPILER_VERSION, TuningRecord
+from pipeline.database.targets import target_from_data, target_to_data
+from pipeline.database.workload import Workload, operator_from_data, operator_to_data
+from pipeline.language.operator import Operator
+from pipeline.schedule import format_step, steps_from_data
+from pipeline.schedule.steps import Steps
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ScheduleFile:
+    """`seconds` is what the run that wrote the file measured, with that `version` of the compiler."""
+
+    path: Path
+    steps: Steps
+    operator: Operator | None
+    target: Target | None
+    seconds: float | None
+    version: str
+
+    @property
+    def stale(self) -> bool:
+        return self.version != COMPILER_VERSION
+
+    def steps_for(self, operator: Operator) -> Steps:
+        """The steps in that operator's names, if it is the file's own renamed. Otherwise as they stand."""
+        if self.operator is None or Workload(self.operator) != Workload(operator):
+            return self.steps
+        return TuningRecord(self.steps, self.operator).to(Workload(operator)).trace
+
+
+def format_schedule_file(record: TuningRecord) -> str:
+    """Between two winners for one workload, only the lines of changed steps and of the measurement differ."""
+    header = {"format_version": FORMAT_VERSION, "operator": operator_to_data(record.workload.operator)}
+    if record.target:
+        header["target"] = target_to_data(record.target)
+    header["measured"] = {
+        "seconds": record.seconds and float(f"{record.seconds:.6g}"),
+        "compiler": record.version,
+    }
+    steps = "".join(f"\n  - {format_step(step)}" for step in record.trace)
+    return f"{dump_yaml(header)}steps:{steps or ' []'}\n"
+
+
+def read_schedule_file(path: str | Path) -> ScheduleFile:
+    document = read_document(path)
+    data = document.data
+
+    def where(key: str) -> str:
+        return f"{path}, line {document.lines.get((key,), 1)}: {key}"
+
+    check_format(data.get("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
+    check_keys(data, ("format_version", "operator", "target", "measured"), ("steps",), str(path))
+    return ScheduleFile(
+        Path(path),
+        steps_from_data([] if data["steps"] is None else data["steps"], str(path)),
+        None if data.get("operator") is None else _operator(data["operator"], where("operator")),
+        None if data.get("target") is None else target_from_data(data["target"], where("target")),
+        *_measurement(data.get("measured") or {}, where("measured")),
+    )
+
+
+def check_format(value: Any, newest: int, where: str) -> None:
+    version = as_int(value, f"{where}: format_version")
+    if version > newest:
+        raise ConfigError(
+            f"{where} has format version {version}, newer than the version {newest} that this Tilewright "
+            "reads. Upgrade Tilewright."
+        )
+    if version < 1:
+        raise ConfigError(f"{where}: there is no format version {version}. Write {newest}.")
+
+
+def _operator(data: Any, where: str) -> Operator:
+    try:
+        return operator_from_data(data, "its value")
+    except UserError as error:
+        raise type(error)(f"{where}: {error}") from None
+
+
+def _measurement(data: Any, where: str) -> tuple[float | None, str]:
+    check_keys(data, ("seconds", "compiler"), (), where)
+    seconds = None if data.get("seconds") is None else as_number(data["seconds"], f"{where}.seconds")
+    if seconds is not None and not 0 < seconds < 1e300:
+        raise ConfigError(f"{where}.seconds: expected a positive time, not {seconds!r:.60}. Remove the line.")
+    return seconds, str(data.get("compiler", COMPILER_VERSION))

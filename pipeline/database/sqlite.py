@@ -1,0 +1,179 @@
+"""The default store: one SQLite file, which any number of processes and threads may share."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.target import Target
+from pipeline.database.connection import Connection
+from pipeline.database.record import TuningRecord, restore_record
+from pipeline.database.series import Series
+from pipeline.database.store import Database
+from pipeline.database.targets import target_from_data
+from pipeline.database.workload import Workload, as_workload
+
+_KEPT_APART = ("shash", "target", "args_info")  # of a record's JSON: other tables hold them once
+
+
+class SQLiteDatabase(Database):
+    """The file is created by the first commit. One that is newer, or no tuning database, is refused here."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._file = Connection(self.path)
+        self._workloads: dict[str, Workload] = {}
+        self._targets: dict[int, Target | None] = {}
+        self._file.query("SELECT 1")
+
+    def __repr__(self) -> str:
+        return f"SQLiteDatabase({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    def close(self) -> None:
+        """Fold the write-ahead log into the file and let go of it. The next use opens it again."""
+        self._file.close()
+        self._targets.clear()
+
+    def has_workload(self, workload: Workload) -> bool:
+        return bool(self._file.query("SELECT 1 FROM workloads WHERE shash = ?", as_workload(workload).shash))
+
+    def commit_workload(self, workload: Workload) -> Workload:
+        workload = as_workload(workload)
+        with self._file.transaction() as sqlite:
+            _insert_workload(sqlite, workload)
+        return workload
+
+    def commit_tuning_record(self, record: TuningRecord) -> None:
+        self.commit_tuning_records([record])
+
+    def commit_tuning_records(self, records: Iterable[TuningRecord]) -> None:
+        """All of them or none."""
+        with self._file.transaction() as sqlite:
+            for record in records:
+                _insert_record(sqlite, record)
+
+    def get_all_tuning_records(self) -> list[TuningRecord]:
+        return list(self._numbered_records().values())
+
+    def __len__(self) -> int:
+        return sum(count for (count,) in self._file.query("SELECT count(*) FROM records"))
+
+    def keep_only(self, choose: Callable[[list[TuningRecord]], Iterable[TuningRecord]]) -> int:
+        """Delete those of the present records that `choose` does not return. Returns their number."""
+        records = self._numbered_records()
+        kept = {id(record) for record in choose(list(records.values()))}
+        doomed = [(number,) for number, record in records.items() if id(record) not in kept]
+        if doomed:
+            with self._file.transaction() as sqlite:
+                sqlite.executemany("DELETE FROM records WHERE id = ?", doomed)
+                sqlite.execute("DELETE FROM series WHERE id NOT IN (SELECT series FROM records)")
+                sqlite.execute("DELETE FROM workloads WHERE shash NOT IN (SELECT shash FROM series)")
+            self._file.query("VACUUM")
+        return len(doomed)
+
+    def _series(self, workload: Workload | None = None) -> list[Series]:
+        select = "SELECT id, shash, target_key, version FROM series {} ORDER BY last_record DESC"
+        if workload is None:
+            rows = self._file.query(select.format(""))
+        else:
+            rows = self._file.query(select.format("WHERE shash = ?"), workload.shash)
+        return [
+            _StoredSeries(key, version, self, number, workload or shash)
+            for number, shash, key, version in rows
+        ]
+
+    def _numbered_records(self) -> dict[int, TuningRecord]:
+        rows = self._file.query(
+            "SELECT records.id, shash, target, json FROM records JOIN series ON series.id = series ORDER BY 1"
+        )
+        return {number: self._record(*row) for number, *row in rows}
+
+    def _record(self, workload: Workload | str, target: int, text: str) -> TuningRecord:
+        """A workload may be given by its hash."""
+        try:
+            if isinstance(workload, str):
+                workload = self._workload(workload)
+            return restore_record(json.loads(text), workload, self._target(target))
+        except (UserError, ValueError, LookupError, TypeError) as error:
+            raise ConfigError(
+                f"{self.path} holds a damaged record ({error}). Restore a copy of it."
+            ) from error
+
+    def _workload(self, shash: str) -> Workload:
+        if shash not in self._workloads:
+            [(text,)] = self._file.query("SELECT json FROM workloads WHERE shash = ?", shash)
+            self._workloads[shash] = Workload.from_json(json.loads(text))
+        return self._workloads[shash]
+
+    def _target(self, number: int) -> Target | None:
+        if number not in self._targets:
+            [(text,)] = self._file.query("SELECT json FROM targets WHERE id = ?", number)
+            data = json.loads(text)
+            self._targets[number] = data and target_from_data(data, "target")
+        return self._targets[number]
+
+
+def _insert_workload(sqlite: sqlite3.Connection, workload: Workload) -> None:
+    if not sqlite.execute("SELECT 1 FROM workloads WHERE shash = ?", (workload.shash,)).fetchone():
+        sqlite.execute(
+            "INSERT INTO workloads VALUES (?, ?)", (workload.shash, json.dumps(workload.as_json()))
+        )
+
+
+def _insert_record(sqlite: sqlite3.Connection, record: TuningRecord) -> None:
+    _insert_workload(sqlite, record.workload)
+    data = record.as_json()
+    target = json.dumps(data["target"])
+    series = record.workload.shash, record.target.key if record.target else "", record.version
+    in_series = "shash = ? AND target_key = ? AND version = ?"
+    text = json.dumps({key: value for key, value in data.items() if key not in _KEPT_APART})
+    sqlite.execute("INSERT OR IGNORE INTO targets (json) VALUES (?)", (target,))
+    sqlite.execute("INSERT OR IGNORE INTO series (shash, target_key, version) VALUES (?, ?, ?)", series)
+    number = sqlite.execute(
+        f"INSERT INTO records VALUES (NULL, (SELECT id FROM series WHERE {in_series}), "
+        "(SELECT id FROM targets WHERE json = ?), ?, ?, ?, ?)",
+        (*series, target, record.fingerprint, record.retimed, record.seconds and record.cost, text),
+    ).lastrowid
+    sqlite.execute(f"UPDATE series SET last_record = ? WHERE {in_series}", (number, *series))
+
+
+@dataclass
+class _StoredSeries(Series):
+    database: SQLiteDatabase
+    number: int
+    workload: Workload | str  # a hash, until a record needs the operator
+
+    def recent(self, limit: int | None) -> list[TuningRecord]:
+        return list(self._select("ORDER BY id DESC LIMIT ?", -1 if limit is None else limit))[::-1]
+
+    def retimings(self) -> Iterable[TuningRecord]:
+        return self._select("AND retimed = 1")
+
+    def fastest_trials(self) -> Iterator[TuningRecord]:
+        read = 0
+        while True:  # in growing pages, since most callers want only the first
+            page = "AND retimed = 0 AND cost NOT NULL ORDER BY cost, id LIMIT ? OFFSET ?"
+            before = read
+            for record in self._select(page, 2 * read + 8, read):
+                read += 1
+                yield record
+            if read == before:
+                return
+
+    def holds(self, fingerprint: str) -> bool:
+        sql = "SELECT 1 FROM records WHERE series = ? AND fingerprint = ? LIMIT 1"
+        return bool(self.database._file.query(sql, self.number, fingerprint))
+
+    def _select(self, clauses: str, *values: object) -> Iterator[TuningRecord]:
+        sql = f"SELECT target, json FROM records WHERE series = ? {clauses}"
+        for target, text in self.database._file.query(sql, self.number, *values):
+            yield self.database._record(self.workload, target, text)

@@ -1,0 +1,93 @@
+"""What is tuned: an operator, known by its structure."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pipeline.base.errors import ConfigError
+from pipeline.base.files import check_keys
+from pipeline.database.names import Names
+from pipeline.language import parse_operator, structural_hash
+from pipeline.language.operator import Operator
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Workload:
+    """Workloads are equal when their operators differ only in names, comments and the order of keys."""
+
+    operator: Operator
+
+    def __post_init__(self) -> None:
+        if isinstance(self.operator, Workload):
+            object.__setattr__(self, "operator", self.operator.operator)
+        if not isinstance(self.operator, Operator):
+            raise TypeError(
+                f"Expected a workload, as pipeline.workload(...) gives, not {self.operator!r:.60}."
+            )
+
+    @cached_property
+    def shash(self) -> str:
+        return structural_hash(self.operator)
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.operator)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"shash": self.shash, "operator": operator_to_data(self.operator)}
+
+    @staticmethod
+    def from_json(data: Any) -> Workload:
+        """Parses the operator again, and refuses it if its hash is not the stored one."""
+        check_keys(data, (), ("shash", "operator"), "workload")
+        workload = Workload(operator_from_data(data["operator"], "workload"))
+        if workload.shash != data["shash"]:
+            raise ConfigError(
+                f"workload: the stored hash is {data['shash']}, but its operator hashes to {workload.shash}. "
+                "It was edited or damaged: export it again."
+            )
+        return workload
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workload) and self.shash == other.shash
+
+    def __hash__(self) -> int:
+        return hash(self.shash)
+
+    def __str__(self) -> str:
+        shape = ", ".join(
+            f"{name}={value}" for name, value in self.operator.definition.get("shape", {}).items()
+        )
+        return f"{self.operator.name}({shape})"
+
+    def __repr__(self) -> str:
+        return f"<Workload {self} {self.shash[:12]}>"
+
+
+def as_workload(value: Workload | Operator) -> Workload:
+    return value if isinstance(value, Workload) else Workload(value)
+
+
+def operator_to_data(operator: Operator) -> dict[str, Any]:
+    """The inputs' order is stated too, since many JSON and YAML tools sort keys."""
+    order = [tensor.name for tensor in operator.inputs]
+    return {"name": operator.name, **copy.deepcopy(dict(operator.definition)), "input_order": order}
+
+
+def operator_from_data(data: Any, where: str) -> Operator:
+    if not isinstance(data, dict):
+        raise ConfigError(f"{where}: expected the keys of an operator file, not {data!r:.60}.")
+    definition = dict(data)
+    name, order = definition.pop("name", "operator"), definition.pop("input_order", [])
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f"{where}: the operator's name must be text, not {name!r:.60}. Put it in quotes.")
+    if not isinstance(order, list):
+        raise ConfigError(f"{where}: input_order must be a list of the inputs' names, not {order!r:.60}.")
+    if isinstance(inputs := definition.get("inputs"), dict):
+        definition["inputs"] = {
+            key: inputs[key] for key in order if isinstance(key, str) and key in inputs
+        } | inputs
+    return parse_operator(definition, name)

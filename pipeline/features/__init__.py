@@ -1,0 +1,17 @@
+"""Features of a PrimFunc for cost models, a row a loop or a row a written buffer, under TVM's names."""
+
+from pipeline.features.per_loop import (
+    flatten_itervar_feature,
+    get_itervar_feature,
+    get_itervar_feature_flatten,
+)
+from pipeline.features.per_store import (
+    features_from_primfunc,
+    get_per_store_feature_names,
+    named_features_from_primfunc,
+)
+
+__all__ = [
+    "features_from_primfunc", "flatten_itervar_feature", "get_itervar_feature", "get_itervar_feature_flatten",
+    "get_per_store_feature_names", "named_features_from_primfunc",
+]  # fmt: skip

@@ -1,0 +1,157 @@
+"""How a store and its loads use memory: bounding boxes at each loop level, cache lines, and reuse."""
+
+import math
+from dataclasses import dataclass
+
+from pipeline.base import affine
+from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import Index, variables
+from pipeline.features.sites import Access, Site
+from pipeline.lowering.ir import Buffer, For
+
+ACCESS_TYPES = ("kRead", "kWrite", "kReadWrite")
+REUSE_TYPES = ("kLoopMultipleRead", "kSerialMultipleReadWrite", "kNoReuse")
+BUFFER_FEATURES = (
+    *(f"acc_type.{name}" for name in ACCESS_TYPES),
+    "bytes", "unique_bytes", "lines", "unique_lines",
+    *(f"reuse_type.{name}" for name in REUSE_TYPES),
+    "reuse_dis_iter", "reuse_dis_bytes", "reuse_ct",
+    "bytes_d_reuse_ct", "unique_bytes_d_reuse_ct", "lines_d_reuse_ct", "unique_lines_d_reuse_ct",
+    "stride",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """All accesses of one site to one buffer. A level is a position in `levels(site)`."""
+
+    buffer: Buffer
+    access_type: str
+    strides: list[int]  # by level: the least among the accesses that move
+    nbytes: list[int]  # by level: of the bounding box of a whole run of that loop
+    box: list[int]  # of all loops
+
+
+class Footprints:
+    """What each site touches, and what all the sites inside each loop touch together."""
+
+    def __init__(self, sites: list[Site]) -> None:
+        self._uses: dict[int, list[Use]] = {}
+        self._boxes: dict[int, dict[str, list[int]]] = {}  # by loop and buffer: each site's bytes
+        for site in sites:
+            self._uses[id(site)] = uses = _uses(site)
+            for level, loop in enumerate(levels(site)):
+                boxes = self._boxes.setdefault(id(loop), {})
+                for use in uses:
+                    boxes.setdefault(use.buffer.name, []).append(use.nbytes[level])
+
+    def bytes_by_level(self, site: Site) -> list[int]:
+        return [sum(sizes) for sizes in zip(*(use.nbytes for use in self._uses[id(site)]), strict=True)]
+
+    def buffer_features(self, site: Site, line_bytes: int) -> list[list[float]]:
+        """Each buffer's features: most lines first, then most bytes, then reads, then small boxes."""
+        loops = levels(site)
+        ranked = []
+        for use in self._uses[id(site)]:
+            size = itemsize(use.buffer.dtype)
+            total, unique = site.iterations * size, math.prod(use.box) * size
+            lines = _lines(use, loops, line_bytes)
+            amounts = total, unique, lines, max(1, unique / min(line_bytes, _contiguous_run(use) * size))
+            reuse_type, iterations, distance, count = self._reuse(site, use, loops)
+            features = [
+                *(use.access_type == name for name in ACCESS_TYPES), *amounts,
+                *(reuse_type == name for name in REUSE_TYPES), iterations, distance, count,
+                *(amount / (count or 0.5) for amount in amounts),
+                use.strides[0] if loops else 0,
+            ]  # fmt: skip
+            ranked.append(((-lines, -total, use.access_type != "kRead", unique), features))
+        return [features for _, features in sorted(ranked, key=lambda item: item[0])]
+
+    def _reuse(self, site: Site, use: Use, loops: list[For]) -> tuple[str, float, float, int]:
+        """The type, the distance in iterations and in bytes, and the count."""
+        iterations = 1
+        for level, loop in enumerate(loops):
+            if not use.strides[level]:
+                elements = sum(itemsize(other.buffer.dtype) for other in self._uses[id(site)])
+                distance = self._touched(loops[level - 1]) if level else elements
+                return "kLoopMultipleRead", iterations, distance, loop.extent
+            iterations *= loop.extent
+            if len(boxes := self._boxes[id(loop)][use.buffer.name]) > 1:
+                elements = min(boxes) // itemsize(use.buffer.dtype)
+                distance = self._touched(loop)
+                return (
+                    "kSerialMultipleReadWrite",
+                    elements / loop.extent,
+                    distance / loop.extent,
+                    len(boxes) - 1,
+                )
+        return "kNoReuse", 0, 0, 0
+
+    def _touched(self, loop: For) -> int:
+        return sum(map(max, self._boxes[id(loop)].values()))
+
+
+def levels(site: Site) -> list[For]:
+    """The loops round the store, going outward, without those of extent 1."""
+    return [loop for loop in reversed(site.loops) if loop.extent > 1]
+
+
+def _lines(use: Use, loops: list[For], line_bytes: int) -> float:
+    for level, stride in enumerate(use.strides):
+        if stride:
+            moves = math.prod(loop.extent for loop in loops[level:])
+            return max(1, moves * min(1, stride * itemsize(use.buffer.dtype) / line_bytes))
+    return 1
+
+
+def _contiguous_run(use: Use) -> int:
+    run = 1
+    for width, extent in zip(use.box[::-1], use.buffer.shape[::-1], strict=True):
+        run *= width
+        if width < extent:
+            break
+    return run
+
+
+def _uses(site: Site) -> list[Use]:
+    groups: dict[str, list[Access]] = {}
+    for access in site.accesses:
+        groups.setdefault(access.buffer.name, []).append(access)
+    uses = []
+    for name, accesses in groups.items():
+        kind = "kRead" if name != site.store.buffer else "kReadWrite" if len(accesses) > 1 else "kWrite"
+        uses.append(_use(site, kind, list({access.indices: access for access in accesses}.values())))
+    return uses
+
+
+def _use(site: Site, access_type: str, accesses: list[Access]) -> Use:
+    """Frees one loop after another, while those outside it stay at their first iteration."""
+    buffer = accesses[0].buffer
+    dimensions = list(zip(*(access.indices for access in accesses), strict=True))
+    moved_by: dict[str, list[int]] = {}
+    for dimension, indices in enumerate(dimensions):
+        for name in set().union(*map(variables, indices)):
+            moved_by.setdefault(name, []).append(dimension)
+    ranges: dict[affine.Term, affine.Interval] = {loop.var: (0, 0) for loop in site.loops}
+    box = [_spread(indices) for indices in dimensions]
+    strides, nbytes = [], []
+    for loop in levels(site):
+        ranges[loop.var] = 0, loop.extent - 1
+        for dimension in moved_by.get(loop.var, ()):
+            box[dimension] = _width(dimensions[dimension], ranges, buffer.shape[dimension])
+        strides.append(min([a.strides[loop.var] for a in accesses if loop.var in a.strides], default=0))
+        nbytes.append(math.prod(box) * itemsize(buffer.dtype))
+    return Use(buffer, access_type, strides, nbytes, box)
+
+
+def _spread(indices: tuple[Index, ...]) -> int:
+    return max(index.offset for index in indices) - min(index.offset for index in indices) + 1
+
+
+def _width(indices: tuple[Index, ...], ranges: affine.Ranges, extent: int) -> int:
+    """Bounds on a term that is not affine may be loose, so such a width is held to the dimension's extent."""
+    lows, highs = zip(*[affine.bounds(index, ranges) for index in indices], strict=True)
+    width: int = max(highs) - min(lows) + 1
+    if width > extent and any(not isinstance(term, str) for index in indices for term, _ in index.terms):
+        return extent
+    return width

@@ -1,0 +1,86 @@
+"""A row of features for each loop."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.features.sites import Access, find_sites, signed_log
+from pipeline.lowering import ir
+from pipeline.lowering.ir import For, PrimFunc
+
+Row = list[list[Any]]
+Touch = tuple[int, int, int, int, int]  # stride, count, reuse, thread count, thread reuse
+
+LOOP_KINDS = (*ir.BLOCK_AXES, *ir.THREAD_AXES, ir.UNROLL, ir.VECTORIZE, ir.PARALLEL, ir.SERIAL, ir.VTHREAD)
+_ARITHMETIC = ("float_addsub", "float_mul", "float_divmod")
+_RANKS = {**dict.fromkeys(ir.BLOCK_AXES, 2), **dict.fromkeys((*ir.THREAD_AXES, ir.PARALLEL), 1)}
+
+
+def get_itervar_feature(func: PrimFunc, take_log: bool = False) -> list[Row]:
+    """For each loop in program order: `_itervar_`, `_attr_`, `_arith_`, and an entry for each access."""
+    nests: dict[int, tuple[For, ...]] = {}  # by identity, since names of loops recur
+    arithmetic: dict[int, Counter[str]] = {}
+    touched: dict[int, dict[str, Touch]] = {}
+    numbers: Counter[str] = Counter()
+    for site in find_sites(func):
+        if site.store.initial:
+            continue
+        for depth, loop in enumerate(site.loops, 1):
+            nests.setdefault(id(loop), site.loops[:depth])
+        for loop in site.loops[-1:]:
+            arithmetic.setdefault(id(loop), Counter()).update(site.operations)
+        for access in site.accesses:
+            name = f"{access.buffer.name}_{numbers[access.buffer.name]}"
+            numbers[access.buffer.name] += 1
+            for loop, touch in zip(site.loops, touches(access, site.loops), strict=True):
+                touched.setdefault(id(loop), {})[name] = touch
+    return [_row(nest, arithmetic.get(key, Counter()), touched[key], take_log) for key, nest in nests.items()]
+
+
+def flatten_itervar_feature(rows: Sequence[Row]) -> NDArray[np.float64]:
+    """The numbers of the rows, in order."""
+    return np.array([number for row in rows for entry in row[1:] for number in entry[1:]], np.float64)
+
+
+def get_itervar_feature_flatten(func: PrimFunc, take_log: bool = True) -> NDArray[np.float64]:
+    return flatten_itervar_feature(get_itervar_feature(func, take_log))
+
+
+def touches(access: Access, loops: Sequence[For]) -> list[Touch]:
+    """How the access moves with each of the loops round it, outermost first."""
+    found: list[Touch] = []
+    count = reuse = 1
+    below: dict[int, tuple[int, int]] = {}  # by rank: count and reuse of the nearest child of one rank less
+    child_rank = None
+    for loop in reversed(loops):
+        rank = _RANKS.get(loop.kind, 0)
+        if child_rank == rank - 1:
+            below[rank] = count, reuse
+        child_rank = rank
+        if stride := access.strides.get(loop.var, 0):
+            count *= loop.extent
+        else:
+            reuse *= loop.extent
+        threads = (count // below[rank][0], reuse // below[rank][1]) if rank in below else (0, 0)
+        found.append((stride, count, reuse, *threads))
+    return found[::-1]
+
+
+def _row(nest: tuple[For, ...], operations: Counter[str], touched: dict[str, Touch], take_log: bool) -> Row:
+    def scaled(*numbers: int) -> Sequence[float]:
+        return [signed_log(number) for number in numbers] if take_log else numbers
+
+    loop = nest[-1]
+    top_down = math.prod(outer.extent for outer in nest)
+    bottom_up = max(count * reuse for _, count, reuse, _, _ in touched.values())
+    one_hot = [int(loop.kind == kind) for kind in LOOP_KINDS]
+    return [
+        ["_itervar_", loop.var],
+        ["_attr_", *scaled(loop.extent), len(nest), *scaled(top_down, bottom_up), *one_hot],
+        ["_arith_", *scaled(*(operations[name] for name in _ARITHMETIC))],
+        *([name, *scaled(stride, -1, *rest)] for name, (stride, *rest) in sorted(touched.items())),
+    ]
