@@ -1,0 +1,71 @@
+"""Element types, as DLPack describes them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.dtypes import numpy_dtype
+from pipeline.base.errors import suggestion
+from pipeline.runtime.errors import ArgumentError
+
+_SCALARS = {  # DLPack's type code, and bits
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    "bool": (6, 8),
+}
+_NAMES = {code: name for name, code in _SCALARS.items()}
+
+
+class DataType(str):
+    """A type such as `float32`, or a short vector such as `int8x4`. It is its own name, so equals that string."""
+
+    scalar: str
+    type_code: int
+    bits: int
+    lanes: int
+
+    def __new__(cls, name: str | np.dtype[Any] | type) -> DataType:
+        if isinstance(name, np.dtype | type):
+            name = np.dtype(name).name
+        return _parse(str(name))
+
+    @staticmethod
+    def from_dlpack(type_code: int, bits: int, lanes: int) -> DataType:
+        if (type_code, bits) not in _NAMES:
+            raise ArgumentError(f"DLPack's type {type_code} of {bits} bits is not supported.")
+        return DataType(f"{_NAMES[type_code, bits]}x{lanes}")
+
+    @property
+    def itemsize(self) -> int:
+        return self.bits // 8 * self.lanes
+
+    @property
+    def word(self) -> int:
+        """DLPack's three fields, read as one 32-bit integer."""
+        return self.type_code | self.bits << 8 | self.lanes << 16
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The type of one lane."""
+        return numpy_dtype(self.scalar)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return DataType, (str(self),)
+
+
+@functools.cache
+def _parse(text: str) -> DataType:
+    match = re.fullmatch(r"(\w+?)(?:x([1-9][0-9]{0,3}))?", text)
+    if not match or match[1] not in _SCALARS:
+        raise ArgumentError(f"Unknown data type '{text}'.{suggestion(text, _SCALARS)}")
+    scalar, lanes = match[1], int(match[2] or 1)
+    datatype = str.__new__(DataType, scalar if lanes == 1 else text)
+    datatype.scalar, datatype.lanes = scalar, lanes
+    datatype.type_code, datatype.bits = _SCALARS[scalar]
+    return datatype

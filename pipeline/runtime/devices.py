@@ -1,0 +1,79 @@
+"""Devices by kind and index."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pipeline.base.errors import DeviceError, suggestion
+from pipeline.base.target import Target
+from pipeline.runtime.drivers import Driver, open_driver
+from pipeline.runtime.errors import ArgumentError
+
+DLPACK_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
+
+
+@dataclass(frozen=True)
+class Device:
+    """Only a name: nothing is opened until it is used."""
+
+    kind: str
+    index: int = 0
+
+    def __post_init__(self) -> None:
+        if self.kind not in DLPACK_TYPES:
+            raise ArgumentError(f"Unknown device '{self.kind}'.{suggestion(self.kind, DLPACK_TYPES)}")
+        if not isinstance(self.index, int) or self.index < 0:
+            raise ArgumentError(f"A device's index is a whole number from 0, not {self.index!r}.")
+
+    @property
+    def device_type(self) -> int:
+        """DLPack's number for the kind."""
+        return DLPACK_TYPES[self.kind]
+
+    @property
+    def driver(self) -> Driver:
+        """A GPU's driver. Raises DeviceError, with the reason, if there is no such device."""
+        return open_driver(self.kind, str(self.index))
+
+    @property
+    def exist(self) -> bool:
+        if self.kind == "cpu":
+            return self.index == 0
+        try:
+            return self.driver.index == self.index
+        except DeviceError:
+            return False
+
+    def sync(self) -> None:
+        """Waits for all the work that the device was given."""
+        if self.kind != "cpu":
+            self.driver.synchronize()
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+
+CPU = Device("cpu")
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+def cuda(index: int = 0) -> Device:
+    return Device("cuda", index)
+
+
+def opencl(index: int = 0) -> Device:
+    """Devices are numbered across platforms, GPUs first."""
+    return Device("opencl", index)
+
+
+def device(name: str | Device, index: int = 0) -> Device:
+    return name if isinstance(name, Device) else Device(name, index)
+
+
+def enabled(target: str | Target | Device) -> bool:
+    """Whether this machine has a device of that kind."""
+    kind = target if isinstance(target, str) else target.kind
+    return kind in DLPACK_TYPES and Device(kind).exist

@@ -1,0 +1,94 @@
+"""Writes programs as one library: an object file, an archive or a shared library, with a C header."""
+
+import io
+import itertools
+import json
+import tarfile
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pipeline.runtime.errors import ExportError
+from pipeline.runtime.header import format_header
+from pipeline.runtime.linker import link_shared
+from pipeline.runtime.program import FORMAT, Program, Toolchain
+
+Linker = Callable[[str, list[str]], object]
+PREFIX = "tilewright_"
+SHARED_SUFFIXES = (".so", ".dylib")
+ARCHIVED_OBJECT = "library.o"
+_SYMBOL_SUFFIXES = ("", "_bind", "_bound", "_arrays", "_kernel", "_description")
+
+
+class Library:
+    """`imports` lists, for each program, the positions of those that it imports. The first is the root."""
+
+    def __init__(self, programs: Sequence[Program], imports: list[list[int]]) -> None:
+        self._programs = _by_symbol(programs)
+        self._imports = imports
+
+    def object(self, toolchain: Toolchain) -> bytes:
+        manifest = {"format": FORMAT, "symbols": list(self._programs), "imports": self._imports}
+        return toolchain.library(self._programs, json.dumps(manifest))
+
+    def export(self, path: Path, toolchain: Toolchain, fcompile: Linker | None) -> None:
+        if path.suffix not in (".o", ".tar", *SHARED_SUFFIXES) and (fcompile is None or path.suffix == ".h"):
+            raise ExportError(f"Cannot export to {path}: its name must end in .so, .o or .tar.")
+        code, header = self.object(toolchain), format_header(self._programs).encode()
+        header_path = path.with_suffix(".h")
+        if path.suffix == ".o":
+            write(path, code)
+        elif path.suffix == ".tar":
+            write(path, _archive({ARCHIVED_OBJECT: code, header_path.name: header}))
+        else:
+            _link(path, code, fcompile)
+        write(header_path, header)
+
+
+def write(path: Path, data: bytes) -> None:
+    """Replaces the file in one step, so that a process which has the old one loaded is not disturbed."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.write_bytes(data)
+            draft.replace(path)
+    except OSError as error:
+        raise ExportError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _by_symbol(programs: Sequence[Program]) -> dict[str, Program]:
+    """Each program under its name in C, which gets a number where it would clash."""
+    taken = {f"{PREFIX}manifest", f"{PREFIX}free"}
+    named = {}
+    for program in programs:
+        for number in itertools.count(1):
+            symbol = PREFIX + program.name + (f"_{number}" if number > 1 else "")
+            symbols = {symbol + suffix for suffix in _SYMBOL_SUFFIXES}
+            if taken.isdisjoint(symbols):
+                break
+        taken |= symbols
+        named[symbol] = program
+    return named
+
+
+def _archive(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return buffer.getvalue()
+
+
+def _link(path: Path, code: bytes, fcompile: Linker | None) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        source, output = Path(folder, ARCHIVED_OBJECT), Path(folder, "library.so")
+        source.write_bytes(code)
+        if fcompile:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fcompile(str(path), [str(source)])
+        else:
+            link_shared(str(output), [str(source)])
+            write(path, output.read_bytes())

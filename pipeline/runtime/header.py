@@ -1,0 +1,67 @@
+"""The C header of an exported library: header.h, with a few declarations for each kernel."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+
+from pipeline.runtime.program import Argument, Program
+
+_C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
+_CPU_KERNEL = Template("""\
+/* For $chip. The tensors:
+$table
+ */
+int32_t $symbol(const DLTensor *tensors, int32_t count, char *message);
+int32_t ${symbol}_bind(void **constants, const DLTensor *tensors, int32_t count, char *message);
+int32_t ${symbol}_bound(const void *constants, const DLTensor *tensors, int32_t count, char *message);
+
+static inline int32_t ${symbol}_arrays($pointers, char *message) {
+  int64_t extents[] = {$extents};
+  DLTensor tensors[] = {
+$tensors
+  };
+  return $symbol(tensors, $count, message);
+}""")
+
+
+def format_header(programs: Mapping[str, Program]) -> str:
+    kernels = "\n\n".join(_declarations(symbol, program) for symbol, program in programs.items())
+    return Template(Path(__file__).with_suffix(".h").read_text()).substitute(kernels=kernels)
+
+
+def _declarations(symbol: str, program: Program) -> str:
+    if program.cpu is None:
+        return f"/* {program.name} runs on {program.kind}: call it through pipeline.runtime.load_module. */"
+    table, pointers, tensors = [], [], []
+    extents: list[int] = []
+    for position, argument in enumerate(program.arguments):
+        name, dtype = f"arg{position}_{_plain(argument.name)}", argument.datatype
+        table.append(
+            f" *   {position}  {_plain(argument.name)}  {dtype}{list(argument.shape)}  {argument.role}"
+        )
+        pointers.append(f"{_pointer_type(argument)}{name}")
+        tensors.append(
+            f"    {{(void *){name}, {{kDLCPU, 0}}, {len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, "
+            f"extents + {len(extents)}, NULL, 0}},"
+        )
+        extents += argument.shape
+    return _CPU_KERNEL.substitute(
+        chip=_plain(program.cpu.chip),
+        table="\n".join(table),
+        symbol=symbol,
+        pointers=", ".join(pointers),
+        extents=", ".join(map(str, extents or [1])),
+        tensors="\n".join(tensors),
+        count=len(tensors),
+    )
+
+
+def _pointer_type(argument: Argument) -> str:
+    element = _C_TYPES.get(argument.dtype, f"{argument.dtype}_t")
+    return f"{element} *" if argument.role == "output" else f"const {element} *"
+
+
+def _plain(text: str) -> str:
+    """Text that is harmless in a comment, and at the end of an identifier."""
+    return re.sub(r"[^A-Za-z0-9]", "_", text)

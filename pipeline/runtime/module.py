@@ -1,0 +1,135 @@
+"""A module: one kernel, its sources, and the modules that it imports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pipeline.base.errors import suggestion
+from pipeline.runtime import devices, export, timer
+from pipeline.runtime.devices import Device
+from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, ExportError, UnknownNameError
+from pipeline.runtime.function import KernelFunction
+from pipeline.runtime.program import Argument, Kernel, Program, Toolchain
+
+_FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
+
+
+class Module:
+    """Made by `pipeline.build`, `pipeline.tune` or `load_module`. Calling it calls its entry function."""
+
+    def __init__(self, program: Program, kernel: Kernel, toolchain: Toolchain | None = None) -> None:
+        self.entry_name = program.name
+        self.entry_func = KernelFunction(program, kernel)
+        self.notes: dict[str, Any] = {}  # what the compiler has to report, such as registers and spills
+        self._program, self._kernel, self._toolchain = program, kernel, toolchain
+        self._imports: list[Module] = []
+
+    @property
+    def type_key(self) -> str:
+        """`cuda` or `opencl`; for the CPU, `llvm` if built in this process and `library` if loaded."""
+        if self._program.kind != "cpu":
+            return self._program.kind
+        return "llvm" if self._toolchain else "library"
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        """The entry function's inputs, then its outputs: each has a name, shape, dtype and role."""
+        return self._program.arguments
+
+    @property
+    def imported_modules(self) -> list[Module]:
+        return list(self._imports)
+
+    def __call__(self, *values: Any, stream: Any = None) -> Any:
+        return self.entry_func(*values) if stream is None else self.entry_func(*values, stream=stream)
+
+    def __getitem__(self, name: str) -> KernelFunction:
+        return self.get_function(name, query_imports=True)
+
+    def get_function(self, name: str, query_imports: bool = False) -> KernelFunction:
+        modules = list(self._walk()) if query_imports else [self]
+        for module in modules:
+            if module.entry_name == name:
+                return module.entry_func
+        known = [module.entry_name for module in modules]
+        raise UnknownNameError(f"The module has no function '{name}'.{suggestion(name, known)}")
+
+    def bind(self, /, **inputs: Any) -> KernelFunction:
+        """A function of the other arguments, which keeps a copy of these inputs and packs constant ones once."""
+        return self.entry_func.bind(**inputs)
+
+    def time_evaluator(
+        self, name: str, device: Device | str, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
+    ) -> Callable[..., timer.ProfileResult]:
+        """A function of the kernel's arguments that times it, in native code or by the device's events.
+
+        After one discarded run it takes `repeat` averages of `number` runs, and raises `number` until a repeat
+        lasts `min_repeat_ms`. Copies to the device and the packing of constant inputs are not timed.
+        """
+        return timer.time_evaluator(self[name], devices.device(device), number, repeat, min_repeat_ms)
+
+    def import_module(self, module: Module) -> None:
+        """Makes the module's functions reachable from this one, and part of its exports."""
+        if not isinstance(module, Module):
+            raise ArgumentTypeError(f"Only a Module can be imported, not {type(module).__name__}.")
+        if self in module._walk():
+            raise ArgumentError(
+                f"Importing '{module.entry_name}' would make '{self.entry_name}' import itself."
+            )
+        if module not in self._imports:
+            self._imports.append(module)
+
+    def get_source(self, format: str = "") -> str:
+        """The generated code as `ll`, `asm`, `ptx` or `cl`; by default the most readable that it has."""
+        sources = self._program.sources
+        assembler = self._toolchain if self._program.cpu else None
+        wanted = _FORMAT_ALIASES.get(format, format) or next(iter(sources))
+        if wanted in sources:
+            return sources[wanted]
+        if wanted == "asm" and assembler:
+            return assembler.assembly(self._program)
+        known = ", ".join([*sources, "asm"] if assembler else sources)
+        raise ArgumentError(f"This module has no source in the format '{format}'. Choose from: {known}.")
+
+    def save(self, path: str | os.PathLike[str], format: str = "") -> None:
+        """Writes this module alone, as a source or as an object (`o`). The format defaults to the suffix."""
+        path = Path(path)
+        format = format or path.suffix[1:]
+        if format in ("o", "obj"):
+            export.write(path, export.Library([self._program], [[]]).object(self._compiler([self])))
+        else:
+            export.write(path, self.get_source(format).encode())
+
+    def export_library(self, path: str | os.PathLike[str], fcompile: export.Linker | None = None) -> None:
+        """Writes this module and its imports as one `.so`, `.o` or `.tar`, and a C header beside it.
+
+        `fcompile(output, objects)` replaces the linker.
+        """
+        modules = list(dict.fromkeys(self._walk()))
+        imports = [[modules.index(each) for each in module._imports] for module in modules]
+        library = export.Library([module._program for module in modules], imports)
+        library.export(Path(path), self._compiler(modules), fcompile)
+
+    def _compiler(self, modules: list[Module]) -> Toolchain:
+        for module in modules:
+            if module._toolchain:
+                return module._toolchain
+        raise ExportError(f"'{self.entry_name}' was loaded from a file: copy that file, or build it again.")
+
+    def _walk(self) -> Iterator[Module]:
+        yield self
+        for module in self._imports:
+            yield from module._walk()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A built module is pickled with its machine code, so another process need not compile it."""
+        state = {"notes": self.notes, "_imports": self._imports}
+        return Module, (self._program, self._kernel, self._compiler([self])), state
+
+    def __repr__(self) -> str:
+        return (
+            f"<Module {self.type_key} {self.entry_name}({', '.join(each.name for each in self.arguments)})>"
+        )

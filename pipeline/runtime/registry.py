@@ -1,0 +1,37 @@
+"""Names for functions that hold in the whole process."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from pipeline.base.errors import suggestion
+from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, UnknownNameError
+from pipeline.runtime.function import PackedFunc
+from pipeline.runtime.module import Module
+
+_FUNCTIONS: dict[str, PackedFunc] = {}
+
+
+def register_func(
+    name: str | Callable[..., Any], function: Callable[..., Any] | None = None, override: bool = False
+) -> Any:
+    """Names a module, a kernel or any callable, and returns it. It also works as a decorator, named or bare."""
+    if not isinstance(name, str):
+        return register_func(name.entry_name if isinstance(name, Module) else name.__name__, name, override)
+    if function is None:
+        return functools.partial(register_func, name, override=override)
+    if not callable(function):
+        raise ArgumentTypeError(
+            f"Cannot register a {type(function).__name__} as '{name}': it is not callable."
+        )
+    if name in _FUNCTIONS and not override:
+        raise ArgumentError(f"'{name}' is already registered. Pass override=True to replace it.")
+    entry = function.entry_func if isinstance(function, Module) else function
+    _FUNCTIONS[name] = entry if isinstance(entry, PackedFunc) else PackedFunc(name, entry)
+    return function
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None:
+    if name not in _FUNCTIONS and not allow_missing:
+        raise UnknownNameError(f"No function is registered as '{name}'.{suggestion(name, _FUNCTIONS)}")
+    return _FUNCTIONS.get(name)
