@@ -1,0 +1,135 @@
+"""Every shipped operator as a NumPy formula, written without the language, and a small odd shape for it."""
+
+import itertools
+import math
+
+import numpy as np
+
+from pipeline.base.dtypes import is_float, numpy_dtype
+from pipeline.language import load_operator, parameters
+
+_IMAGE = {"N": 2, "H": 9, "W": 7, "C": 5, "R": 3, "S": 2, "stride": 2, "pad": 1}
+_MNK = {"M": 13, "N": 19, "K": 11}
+SMALL_SHAPES = {
+    "add": {"M": 13, "N": 19},
+    "attention": {"heads": 3, "seq": 11, "size": 9},
+    "avg_pool2d": _IMAGE,
+    "batch_matmul": {"batch": 3, **_MNK},
+    "capsule_conv2d": {**_IMAGE, "K": 3, "D": 3},
+    "conv1d": {"N": 2, "L": 17, "C": 5, "K": 11, "R": 3, "stride": 2, "pad": 1},
+    "conv2d": {**_IMAGE, "K": 11},
+    "conv2d_bn_relu": {**_IMAGE, "K": 11},
+    "conv2d_nchw": {**_IMAGE, "K": 11},
+    "conv3d": {**_IMAGE, "D": 5, "T": 3, "K": 9},
+    "dense_gelu": _MNK,
+    "dense_relu": _MNK,
+    "depthwise_conv2d": {**_IMAGE, "C": 11},
+    "embedding": {"V": 23, "D": 19, "N": 13},
+    "frobenius_norm": {"M": 13, "N": 19},
+    "gemm": _MNK,
+    "gemm_int8": _MNK,
+    "gemm_nt": _MNK,
+    "layer_norm": {"M": 13, "N": 19},
+    "max_pool2d": _IMAGE,
+    "softmax": {"M": 13, "N": 19},
+    "transpose": {"M": 13, "N": 19},
+    "transposed_batch_matmul": {"batch": 2, "seq": 11, "heads": 3, "size": 9},
+    "transposed_conv2d": {**_IMAGE, "H": 5, "K": 11},
+}
+
+
+def small_operator(name, **shape):
+    return load_operator(name, shape={**SMALL_SHAPES[name], **shape})
+
+
+def sample_inputs(op, seed=0):
+    rng = np.random.default_rng(seed)
+    arrays = []
+    for tensor in op.inputs:
+        low, high = tensor.range or ((-1, 1) if is_float(tensor.dtype) else (-128, 128))
+        draw = rng.uniform if is_float(tensor.dtype) else rng.integers
+        arrays.append(draw(low, high, tensor.shape).astype(numpy_dtype(tensor.dtype)))
+    return arrays
+
+
+def formula(op, inputs):
+    """The one output of a shipped operator, in float64 or int64."""
+    wide = [
+        a.astype(np.float64 if is_float(t.dtype) else np.int64)
+        for t, a in zip(op.inputs, inputs, strict=True)
+    ]
+    return _FORMULAS[op.name](parameters(op), *wide)
+
+
+def _taps(p, x, window, fill=0):
+    """For each position in the window: that position, and what it sees of a channels-last image."""
+    rank, dilation = len(window), p.get("dilation", 1)
+    x = np.pad(x, [(0, 0)] + [(p["pad"],) * 2] * rank + [(0, 0)] * (x.ndim - rank - 1), constant_values=fill)
+    for tap in itertools.product(*map(range, window)):
+        ends = zip(tap, window, x.shape[1:], strict=False)
+        cuts = [slice(t * dilation, size - (w - 1 - t) * dilation, p["stride"]) for t, w, size in ends]
+        yield tap, x[:, *cuts]
+
+
+def _conv(p, x, f):
+    groups = p.get("groups", 1)
+    pairs = zip(np.split(x, groups, -1), np.split(f, groups, -1), strict=True)
+    return np.concatenate(
+        [sum(seen @ w[tap] for tap, seen in _taps(p, v, f.shape[:-2])) for v, w in pairs], -1
+    )
+
+
+def _transposed_conv(p, x, f):
+    (n, h, w, _), (r, s, _, k), stride, pad = x.shape, f.shape, p["stride"], p["pad"]
+    y = np.zeros((n, (h - 1) * stride + r, (w - 1) * stride + s, k))
+    for i, j in itertools.product(range(h), range(w)):
+        y[:, i * stride : i * stride + r, j * stride : j * stride + s] += np.einsum(
+            "nc,rsck->nrsk", x[:, i, j], f
+        )
+    return y[:, pad : y.shape[1] - pad, pad : y.shape[2] - pad]
+
+
+def _softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def _gelu(x):
+    return x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+
+
+def _layer_norm(p, x, gamma, beta):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + p["eps"]) * gamma + beta
+
+
+def _capsule(p, x, f):
+    return sum(np.einsum("npqidc,djck->npqijk", seen, f[tap]) for tap, seen in _taps(p, x, f.shape[:2]))
+
+
+_FORMULAS = {
+    "add": lambda p, a, b: a + b,
+    "attention": lambda p, q, k, v: _softmax(q @ k.mT / math.sqrt(q.shape[-1])) @ v,
+    "avg_pool2d": lambda p, x: np.mean([seen for _, seen in _taps(p, x, (p["R"], p["S"]))], 0),
+    "batch_matmul": lambda p, a, b: a @ b,
+    "capsule_conv2d": _capsule,
+    "conv1d": _conv,
+    "conv2d": _conv,
+    "conv2d_bn_relu": lambda p, x, f, scale, shift: np.maximum(_conv(p, x, f) * scale + shift, 0),
+    "conv2d_nchw": lambda p, x, f: np.moveaxis(
+        _conv(p, np.moveaxis(x, 1, -1), f.transpose(2, 3, 1, 0)), -1, 1
+    ),
+    "conv3d": _conv,
+    "dense_gelu": lambda p, x, w, bias: _gelu(x @ w + bias),
+    "dense_relu": lambda p, x, w, bias: np.maximum(x @ w + bias, 0),
+    "depthwise_conv2d": lambda p, x, f: sum(seen * f[tap] for tap, seen in _taps(p, x, f.shape[:2])),
+    "embedding": lambda p, table, ids: table[ids],
+    "frobenius_norm": lambda p, x: np.linalg.norm(x),
+    "gemm": lambda p, a, b: a @ b,
+    "gemm_int8": lambda p, a, b: a @ b,
+    "gemm_nt": lambda p, a, b: a @ b.T,
+    "layer_norm": _layer_norm,
+    "max_pool2d": lambda p, x: np.max([seen for _, seen in _taps(p, x, (p["R"], p["S"]), -np.inf)], 0),
+    "softmax": lambda p, x: _softmax(x),
+    "transpose": lambda p, x: x.T,
+    "transposed_batch_matmul": lambda p, q, k: np.einsum("bihd,bjhd->bhij", q, k),
+    "transposed_conv2d": _transposed_conv,
+}
