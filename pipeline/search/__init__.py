@@ -1,1 +1,14 @@
-"""Operators, schedule spaces, cost models and the loop that tunes."""
+"""Spaces, cost models, samplers and the tuning loop. Optuna and XGBoost are imported only when needed."""
+
+from pipeline.search.cost_model import feature_names, pairwise_accuracy
+from pipeline.search.loop import tune, tune_suite
+from pipeline.search.outcome import Finalist, Observer, Outcome, Round, SearchError, Task, Trial
+from pipeline.search.pick import first_pick
+from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, Settings
+from pipeline.search.template import load_space
+
+__all__ = [
+    "Budget", "CostModelSettings", "Finalist", "Observer", "Outcome", "Round", "SearchError",
+    "SearchSettings", "Settings", "Task", "Trial", "feature_names", "first_pick", "load_space",
+    "pairwise_accuracy", "tune", "tune_suite",
+]  # fmt: skip

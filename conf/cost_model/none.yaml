@@ -1,0 +1,3 @@
+# No predictions: the guided search goes by measured times alone.
+defaults: [boosted, _self_]
+name: none

@@ -1,0 +1,3 @@
+# Every knob drawn uniformly, with no repeats.
+defaults: [guided, _self_]
+name: random

@@ -1,0 +1,23 @@
+"""Building, checking and timing candidates, out of harm's way in child processes."""
+
+from pipeline.base.errors import ConfigError, suggestion
+from pipeline.measure.local import LocalRunner
+from pipeline.measure.runner import Measurement, Runner, RunnerError, RunnerSettings, WorkloadError
+
+__all__ = [
+    "LocalRunner", "Measurement", "Runner", "RunnerError", "RunnerSettings", "WorkloadError", "open_runner",
+]  # fmt: skip
+
+
+def open_runner(settings: RunnerSettings, seed: int) -> Runner:
+    """A context manager. Its processes start at once, so open it before other slow work."""
+    if settings.name == "local":
+        return LocalRunner(settings, seed)
+    if settings.name != "dask":
+        hint = suggestion(settings.name, ("local", "dask"))
+        raise ConfigError(f"runner.name: unknown runner '{settings.name}'.{hint}")
+    try:
+        from pipeline.measure.cluster import DaskRunner
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"runner=dask needs {error.name}: pip install 'tilewright[dask]'.") from None
+    return DaskRunner(settings, seed)

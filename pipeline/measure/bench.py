@@ -1,0 +1,138 @@
+"""The half of the worker that checks and times. It holds the references, and alone runs kernels."""
+
+import math
+import pickle
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from pipeline import runtime
+from pipeline.base.dtypes import itemsize
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator
+from pipeline.measure.check import Checker
+from pipeline.measure.runner import RunnerSettings, is_untimed
+from pipeline.measure.untimed import Emulator
+from pipeline.runtime.drivers import open_driver
+from pipeline.schedule.steps import Steps
+
+_KEPT_WORKLOADS, _KEPT_BYTES = 32, 48 << 20  # of arguments; a checker holds several times that
+_FAR, _CLOSE = 3.0, 1.3  # times the best
+_LONG_CALL = 0.05  # seconds
+
+
+@dataclass
+class _Subject:
+    """A workload on a target. The anchor is its fastest kernel yet, timed again to gauge the machine."""
+
+    op: Operator
+    target: Target
+    checker: Checker | Emulator
+    setup_seconds: float
+    arrays: list[Any] = field(default_factory=list)  # to time on
+    anchor: runtime.Module | None = None
+    anchor_pace: float = math.inf
+    drift: float = 1.0
+
+    @property
+    def nbytes(self) -> int:
+        return sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in self.op.arguments)
+
+
+class Bench:
+    """`prepare` selects a workload, `check` puts a module in a slot, and `time` and `sample` run a slot's."""
+
+    def __init__(self, settings: RunnerSettings, seed: int) -> None:
+        self._settings, self._seed = settings, seed
+        self._subjects: list[_Subject] = []  # the current one last
+        self._slots: dict[int, tuple[runtime.Module, float]] = {}  # each with its check's shortest call
+        self._process = psutil.Process()
+        self._baseline = 0  # of memory: what the first kernel and the references account for
+
+    def prepare(self, op: Operator, target: Target) -> float:
+        """Returns how long the reference took, a measure of how long a check may take."""
+        subject = next((s for s in self._subjects if s.op == op and s.target == target), None)
+        if subject is None:
+            start, memory = time.perf_counter(), self._memory()
+            while (
+                len(self._subjects) >= _KEPT_WORKLOADS or sum(s.nbytes for s in self._subjects) > _KEPT_BYTES
+            ):
+                del self._subjects[0]
+            checker = Emulator(op, target, self._seed) if is_untimed(target) else Checker(op, self._seed)
+            subject = _Subject(op, target, checker, time.perf_counter() - start)
+            self._baseline += self._memory() - memory
+        self._subjects = [*(other for other in self._subjects if other is not subject), subject]
+        return subject.setup_seconds
+
+    def check(self, slot: int, pickled: bytes, steps: Steps) -> tuple[str | None, dict[str, str]]:
+        """What is wrong with the kernel or None, and notes on the check. Later slots are emptied."""
+        subject, memory = self._subjects[-1], self._memory()
+        if isinstance(subject.checker, Emulator):
+            return subject.checker.check(steps)
+        module, calls = pickle.loads(pickled), []
+
+        def run(*arrays: Any) -> None:
+            start = time.perf_counter()
+            module(*arrays)
+            calls.append(time.perf_counter() - start)
+
+        fault = subject.checker.check(run)
+        self._slots = {other: held for other, held in self._slots.items() if other < slot}
+        self._slots[slot] = module, min(calls, default=math.inf)
+        if not subject.arrays:  # the first check touches its buffers' pages, and loads a GPU's driver
+            subject.arrays = subject.checker.timing_arrays()
+            if subject.target.gpu:
+                subject.arrays = [runtime.array(array, _device(subject.target)) for array in subject.arrays]
+            self._baseline += self._memory() - memory
+        elif subject.target.cpu:
+            subject.arrays = subject.checker.timing_arrays()  # the check has overwritten them
+        return fault, {}
+
+    def time(self, slot: int, best: float | None) -> tuple[list[float], float]:
+        """Samples of the kernel that was just checked, as many as it deserves, and the machine's drift."""
+        subject, (module, glance), best = self._subjects[-1], self._slots[slot], best or math.inf
+        if glance > _LONG_CALL and subject.target.cpu:
+            packs = any(tensor.constant for tensor in subject.op.inputs)  # a plain call also packs those
+            return [glance] if glance > _FAR * best and not packs else self._run(module, 1), 1.0
+        samples = self._run(module, min(2, self._settings.repeats))
+        if min(samples) / subject.drift > _FAR * best:
+            return samples, subject.drift
+        gauge = self._run(subject.anchor, 2) if subject.anchor else []
+        more = self._settings.repeats - len(samples)
+        if more and min(samples) / self._drift(gauge) < _CLOSE * best:
+            samples += self._run(module, more)
+            if subject.anchor and min(samples) < min(gauge):  # a challenger gets no more samples than it does
+                gauge += self._run(subject.anchor, more)
+        subject.drift = self._drift(gauge)
+        if min(samples) < min(gauge, default=math.inf):
+            subject.anchor, subject.anchor_pace = module, min(samples) / subject.drift
+        return samples, subject.drift
+
+    def sample(self, slot: int) -> float:
+        """One turn of a finalist."""
+        module, glance = self._slots[slot]
+        return statistics.median(self._run(module, 1 if glance > 2e-3 * self._settings.min_repeat_ms else 3))
+
+    def size(self) -> int:
+        """Bytes of memory that no reference accounts for, the interpreter's own included."""
+        return self._memory() - self._baseline
+
+    def _drift(self, gauge: list[float]) -> float:
+        return min(gauge) / self._subjects[-1].anchor_pace if gauge else 1.0
+
+    def _run(self, module: runtime.Module, repeat: int) -> list[float]:
+        subject = self._subjects[-1]
+        timer = module.time_evaluator(
+            module.entry_name, _device(subject.target), 1, repeat, self._settings.min_repeat_ms
+        )
+        return list(timer(*subject.arrays).results)
+
+    def _memory(self) -> int:
+        return self._process.memory_info().rss
+
+
+def _device(target: Target) -> Any:
+    return runtime.device(target.kind, open_driver(target.kind, target.gpu.device).index if target.gpu else 0)

@@ -1,0 +1,33 @@
+"""The half of the worker that compiles. Several run at once, and none while a kernel is timed."""
+
+import pickle
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import psutil
+
+from pipeline import codegen
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator
+from pipeline.lowering import lower
+from pipeline.schedule.steps import Steps
+
+
+class Built(NamedTuple):
+    module: bytes  # pickled, so that the parent passes it on without loading any code
+    notes: Mapping[str, int | float | str]
+    seconds: float
+
+
+class Builder:
+    def ready(self) -> None:
+        """Returns once the imports are done, which must not count against a build's timeout."""
+
+    def build(self, op: Operator, target: Target, steps: Steps) -> Built:
+        start = time.perf_counter()
+        module = codegen.build(lower(op, steps, target), target)
+        return Built(pickle.dumps(module), module.notes, time.perf_counter() - start)
+
+    def size(self) -> int:
+        return psutil.Process().memory_info().rss

@@ -1,0 +1,116 @@
+"""What a runner is: something that turns schedules into checked measurements."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pipeline.base.errors import ConfigError, TilewrightError
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator
+from pipeline.schedule.steps import Steps
+
+OK, BUILD_ERROR, CRASH, TIMEOUT, WRONG, UNTIMED = "ok", "build_error", "crash", "timeout", "wrong", "untimed"
+
+
+class RunnerError(TilewrightError, RuntimeError):
+    """Nothing more can be measured, through no fault of a candidate."""
+
+
+class WorkloadError(TilewrightError, RuntimeError):
+    """No candidate of this workload can be checked, since its inputs or its reference could not be made."""
+
+
+def is_untimed(target: Target) -> bool:
+    """Whether there is no device, so that kernels are checked on the host and nothing is timed."""
+    return bool(target.gpu and target.gpu.absent)
+
+
+def require_positive(group: str, settings: object, *names: str) -> None:
+    """Refuse a setting that is zero, negative or NaN. None passes."""
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not value > 0:
+            raise ConfigError(f"{group}.{name} must be greater than 0, not {value}.")
+
+
+@dataclass(frozen=True)
+class RunnerSettings:
+    """The keys of `conf/runner/`, which explains them."""
+
+    name: str
+    build_timeout: float
+    run_timeout: float
+    builders: int
+    repeats: int
+    min_repeat_ms: float
+    retime_rounds: int
+    retime_seconds: float
+    max_growth_mb: float
+    address: str | None
+    connect_timeout: float
+    tls_ca_file: str | None
+    tls_cert: str | None
+    tls_key: str | None
+
+    def __post_init__(self) -> None:
+        require_positive("runner", self, "build_timeout", "run_timeout", "connect_timeout", "max_growth_mb")
+        require_positive("runner", self, "builders", "repeats", "min_repeat_ms")
+        require_positive("runner", self, "retime_rounds", "retime_seconds")
+        if self.address and self.name != "dask":
+            raise ConfigError("runner.address names a Dask scheduler: add runner=dask.")
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`seconds` and `run_secs` are set only when the status is `ok`, `error` only when it is a failure."""
+
+    status: str
+    seconds: float | None = None
+    run_secs: tuple[float, ...] = ()
+    error: str | None = None
+    durations: Mapping[str, float] = field(default_factory=dict)  # of "build", "check" and "measure"
+    notes: Mapping[str, int | float | str] = field(default_factory=dict)
+    drift: float = 1.0  # how much slower than before the machine ran a known kernel just then
+
+    @property
+    def pace(self) -> float | None:
+        """What a search ranks by, and never reports: the best sample, with the machine's drift taken out."""
+        return min(self.run_secs) / self.drift if self.run_secs else None
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in (OK, UNTIMED)
+
+
+class Runner(Protocol):
+    @property
+    def width(self) -> int:
+        """How many schedules `measure_many` needs to be kept busy."""
+
+    def detect(self, make_target: Callable[[], Target]) -> Target:
+        """The target, made on the machines that will measure. The function must be picklable."""
+
+    def prepare(self, op: Operator, target: Target) -> None:
+        """Start on the reference without waiting for it. Optional."""
+
+    def measure_many(
+        self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
+    ) -> Iterator[tuple[int, Measurement]]:
+        """Each schedule's position and measurement, as it ends. One far behind the best is cut short."""
+
+    def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
+        """Check each schedule, then time them in turns on one machine. `seconds` is the median."""
+
+    def close(self) -> None: ...
+
+    def measure(
+        self, op: Operator, target: Target, steps: Steps, best_seconds: float | None = None
+    ) -> Measurement:
+        [(_, measurement)] = self.measure_many(op, target, [steps], best_seconds)
+        return measurement
+
+    def __enter__(self) -> "Runner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,11 @@
+"""Functions that tests send to Dask workers, which must be able to import them."""
+
+import sys
+from dataclasses import replace
+
+from pipeline.codegen.host import host_target
+
+
+def chip_by_name():
+    """As if each worker had a chip of its own."""
+    return replace(host_target(1), chip=sys.argv[sys.argv.index("--name") + 1])
