@@ -5,12 +5,14 @@ number 0 is `$0`, and a loop named after that axis keeps its ending: `i1` is `$0
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, get_args, get_type_hints
 
 from pipeline.language.operator import Operator, Stage
+from pipeline.schedule import steps_to_data
 from pipeline.schedule.steps import LoopName, Step, Steps, TensorName
 
 _NAMED_AFTER = re.compile(r"[0-9._].*")
@@ -63,7 +65,8 @@ class Names:
             axes = self._axes.get(stage, [])
             return f"${axes.index(loop)}" if loop in axes else seen.setdefault((stage, loop), str(len(seen)))
 
-        return hashlib.sha256(repr(_rename(steps, self._number, number_loop)).encode()).hexdigest()[:24]
+        text = json.dumps(steps_to_data(_rename(steps, self._number, number_loop)), sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def _number(self, tensor: str) -> str:
         return _replace_root(tensor, self._numbers)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.errors import ConfigError
 from pipeline.base.files import as_int, as_number, check_keys, dump_yaml, read_document
 from pipeline.base.target import Target
 from pipeline.database.record import COMPILER_VERSION, TuningRecord
@@ -64,7 +64,7 @@ def read_schedule_file(path: str | Path) -> ScheduleFile:
     return ScheduleFile(
         Path(path),
         steps_from_data([] if data["steps"] is None else data["steps"], str(path)),
-        None if data.get("operator") is None else _operator(data["operator"], where("operator")),
+        None if data.get("operator") is None else operator_from_data(data["operator"], where("operator")),
         None if data.get("target") is None else target_from_data(data["target"], where("target")),
         *_measurement(data.get("measured") or {}, where("measured")),
     )
@@ -79,13 +79,6 @@ def check_format(value: Any, newest: int, where: str) -> None:
         )
     if version < 1:
         raise ConfigError(f"{where}: there is no format version {version}. Write {newest}.")
-
-
-def _operator(data: Any, where: str) -> Operator:
-    try:
-        return operator_from_data(data, "its value")
-    except UserError as error:
-        raise type(error)(f"{where}: {error}") from None
 
 
 def _measurement(data: Any, where: str) -> tuple[float | None, str]:

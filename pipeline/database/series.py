@@ -110,6 +110,6 @@ def group_records(records: Iterable[TuningRecord]) -> list[Series]:
     for record in records:
         if record.target:
             key = record.workload.shash, record.target.key, record.version
-            found[key] = found.pop(key, None) or ListSeries(*key[1:])
+            found[key] = found.pop(key) if key in found else ListSeries(*key[1:])
             found[key].records.append(record)
-    return list(found.values())[::-1]
+    return [*reversed(found.values())]

@@ -174,6 +174,8 @@ class _StoredSeries(Series):
         return bool(self.database._file.query(sql, self.number, fingerprint))
 
     def _select(self, clauses: str, *values: object) -> Iterator[TuningRecord]:
-        sql = f"SELECT target, json FROM records WHERE series = ? {clauses}"
-        for target, text in self.database._file.query(sql, self.number, *values):
-            yield self.database._record(self.workload, target, text)
+        sql = f"SELECT target, json, fingerprint FROM records WHERE series = ? {clauses}"
+        for target, text, fingerprint in self.database._file.query(sql, self.number, *values):
+            record = self.database._record(self.workload, target, text)
+            vars(record)["fingerprint"] = fingerprint  # fills the cached property
+            yield record

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pipeline.base.errors import ConfigError
+from pipeline.base.errors import ConfigError, UserError
 from pipeline.base.files import check_keys
 from pipeline.database.names import Names
 from pipeline.language import parse_operator, structural_hash
@@ -90,4 +90,7 @@ def operator_from_data(data: Any, where: str) -> Operator:
         definition["inputs"] = {
             key: inputs[key] for key in order if isinstance(key, str) and key in inputs
         } | inputs
-    return parse_operator(definition, name)
+    try:
+        return parse_operator(definition, name)
+    except UserError as error:
+        raise type(error)(f"{where}: {error}") from None

@@ -77,7 +77,7 @@ def signed_log(value: float) -> float:
 
 def signed_logs(values: Any) -> NDArray[np.float64]:
     array = np.asarray(values, np.float64)
-    return np.copysign(np.log2(np.abs(array) + 1), array)
+    return np.asarray(np.copysign(np.log2(np.abs(array) + 1), array))
 
 
 def _examine(store: Store, buffers: dict[str, Buffer]) -> tuple[tuple[Access, ...], Counter[str]]:

@@ -8,7 +8,7 @@ from pipeline.app.console import format_path, plural, table
 from pipeline.app.job import Job
 from pipeline.app.validation import validate_records
 from pipeline.base.errors import ConfigError
-from pipeline.database import SQLiteDatabase, TuningRecord
+from pipeline.database import SQLiteDatabase, TuningRecord, Workload
 from pipeline.database.exchange import export_records, merge_records, read_records
 from pipeline.database.record import FAILURES
 from pipeline.database.survey import Entry, survey
@@ -98,7 +98,7 @@ def _validate(job: Job, database: SQLiteDatabase) -> None:
 
 def _prune(job: Job, database: SQLiteDatabase) -> None:
     def worth_keeping(records: list[TuningRecord]) -> list[TuningRecord]:
-        others = [record for record in records if job.has_operator and record.workload != job.workload]
+        others = [record for record in records if not _covers(job, record.workload)]
         return others + [record for entry in survey(records) for record in entry.best(job.config.db.keep)]
 
     removed = database.keep_only(worth_keeping)
@@ -108,5 +108,11 @@ def _prune(job: Job, database: SQLiteDatabase) -> None:
 
 
 def _chosen(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
-    """With `op=`, only that workload's."""
-    return [record for record in records if record.workload == job.workload] if job.has_operator else records
+    return [record for record in records if _covers(job, record.workload)]
+
+
+def _covers(job: Job, workload: Workload) -> bool:
+    """`op=` narrows an action to that operator, and `op.shape` or `op.dtype` to that one workload."""
+    if not job.has_operator or workload == job.workload:
+        return True
+    return workload.operator.name == job.operator.name and not (job.config.op.shape or job.config.op.dtype)

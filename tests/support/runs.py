@@ -1,0 +1,23 @@
+"""What the runs in one output_dir left behind, set against its database."""
+
+import json
+from contextlib import closing
+
+from pipeline.database import SQLiteDatabase
+from pipeline.schedule import steps_to_data
+
+
+def logged_trials(output_dir):
+    """The whole lines of every run's trials.jsonl."""
+    lines = (line for path in output_dir.glob("*/trials.jsonl") for line in path.read_text().splitlines(True))
+    return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def audit(output_dir):
+    """How many trials the database holds, how many logged ones it lacks, and how many it holds twice."""
+    logged = logged_trials(output_dir)
+    with closing(SQLiteDatabase(output_dir / "tuning.db")) as database:
+        trials = [record for record in database.get_all_tuning_records() if not record.retimed]
+    stored = [steps_to_data(record.trace) for record in trials]
+    lost = sum(trial["steps"] not in stored for trial in logged)
+    return len(trials), lost, len(trials) - len({(record.workload, record.fingerprint) for record in trials})
