@@ -1,6 +1,7 @@
 """Arithmetic on affine forms and their intervals. Shapes are static, so this is all that indices need."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Atom, Binary, Checked, Const, Expr, Index, Select, Unary, Var, loads, variables
@@ -75,6 +76,10 @@ def flatten(indices: Iterable[Index], strides: Iterable[int]) -> Index:
     return combine(zip(indices, strides, strict=True))
 
 
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
 def division(term: Term) -> tuple[str, Index, int] | None:
     """The operation, dividend and divisor of a term `x // c` or `x % c`, where `c` is positive."""
     if isinstance(term, Atom):
@@ -114,7 +119,9 @@ def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:
     """The floored quotient and the remainder, for a positive divisor."""
     if reads_data(index):  # such a sum may wrap, so it cannot be taken apart
         return _quotient_and_remainder(index, divisor)
-    whole = Index(tuple((t, c // divisor) for t, c in index.terms if c % divisor == 0), index.offset // divisor)
+    whole = Index(
+        tuple((t, c // divisor) for t, c in index.terms if c % divisor == 0), index.offset // divisor
+    )
     rest = Index(tuple((t, c) for t, c in index.terms if c % divisor), index.offset % divisor)
     low, high = bounds(rest, ranges)
     if low // divisor == high // divisor:
@@ -124,7 +131,9 @@ def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:
         small = Index(tuple((t, c) for t, c in rest.terms if c % factor), rest.offset % factor)
         low, high = bounds(small, ranges)
         if low >= 0 and high < factor:
-            large = Index(tuple((t, c // factor) for t, c in rest.terms if c % factor == 0), rest.offset // factor)
+            large = Index(
+                tuple((t, c // factor) for t, c in rest.terms if c % factor == 0), rest.offset // factor
+            )
             quotient, remainder = divide(large, divisor // factor, ranges)
             return add(whole, quotient), add(small, remainder, factor)
     quotient, remainder = _quotient_and_remainder(rest, divisor)

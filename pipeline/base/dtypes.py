@@ -33,7 +33,5 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     if dtype == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
     return np.dtype(dtype)

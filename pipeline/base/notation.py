@@ -50,7 +50,10 @@ def _format(expr: Expr) -> tuple[str, int]:
             if not equality and index.terms and max(index.terms, key=lambda item: abs(item[1]))[1] < 0:
                 negated = Index(tuple((term, -value) for term, value in index.terms), 0)
                 return f"{format_expr(negated)} < {index.offset + 1}", _COMPARE
-            return f"{format_expr(Index(index.terms, 0))} {'==' if equality else '>='} {-index.offset}", _COMPARE
+            return (
+                f"{format_expr(Index(index.terms, 0))} {'==' if equality else '>='} {-index.offset}",
+                _COMPARE,
+            )
 
 
 def _format_index(index: Index) -> tuple[str, int]:

@@ -20,15 +20,17 @@ __all__ = ["PrimFunc", "lower", "specialize"]
 
 def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc:
     """The loop nest as scheduled: loops rounded up and guarded, vector and unrolled loops still loops."""
-    schedule = apply_steps(operator, steps)
-    check_steps_fit_target(schedule, target)
+    plans = apply_steps(operator, steps).plans
+    check_steps_fit_target(plans, target)
     arguments = tuple(
-        Buffer(tensor.name, tensor.shape, tensor.dtype, "output" if tensor.name in operator.outputs else "input")
+        Buffer(
+            tensor.name, tensor.shape, tensor.dtype, "output" if tensor.name in operator.outputs else "input"
+        )
         for tensor in operator.arguments
     )
     constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
-    func = PrimFunc(operator.name, arguments, build_nests(operator, schedule), constants=constants)
-    check_nest(func, schedule)
+    func = PrimFunc(operator.name, arguments, build_nests(operator, plans), constants=constants)
+    check_nest(func, plans)
     return hoist_constants(func)
 
 

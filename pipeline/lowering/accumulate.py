@@ -1,9 +1,9 @@
 """The statements round a reduction's update: starting it, and with a write cache, storing the tile.
 
-    for k0:                                 # the cache may stand inside reduction loops
-      allocate acc[i1, j1]; acc = identity  # before
-      for k1, i1, j1: acc[i1, j1] += ...    # update
-      C[i, j] = acc if k0 == 0 else C[i, j] + acc   # after; the last k0 also applies the epilogue
+for k0:                                 # the cache may stand inside reduction loops
+  allocate acc[i1, j1]; acc = identity  # before
+  for k1, i1, j1: acc[i1, j1] += ...    # update
+  C[i, j] = acc if k0 == 0 else C[i, j] + acc   # after; the last k0 also applies the epilogue
 """
 
 from collections.abc import Callable
@@ -74,7 +74,9 @@ def accumulate(plan: StagePlan, domain: Domain, destination: Destination) -> Acc
     result = slot
     if copies:  # fold the other copies into the first
         indices = [level.index for level in copies]
-        result = Slot(slot.buffer, tuple(affine.ZERO if index in indices else index for index in slot.indices))
+        result = Slot(
+            slot.buffer, tuple(affine.ZERO if index in indices else index for index in slot.indices)
+        )
         later = constraint(affine.combine(((index, 1) for index in indices), -1), domain.ranges)
         fold = Store(result.buffer, result.indices, _read(slot, dtype), combiner)
         after += nest(tile, branch(later, guarded(domain.spatial_guards, fold)))
@@ -107,7 +109,9 @@ def _store_tile(value: Load, combiner: str, domain: Domain, depth: int, destinat
 
     def visit(offsets: list[int]) -> Expr:
         pairs = zip(outer, offsets, strict=True)
-        return conjunction([constraint(affine.shift(level.index, -at), domain.ranges, True) for level, at in pairs])
+        return conjunction(
+            [constraint(affine.shift(level.index, -at), domain.ranges, True) for level, at in pairs]
+        )
 
     first = each(Store(running.buffer, running.indices, value))
     if not outer:

@@ -11,7 +11,10 @@ def hoist_constants(func: PrimFunc) -> PrimFunc:
         return func
     effects = [_effects(stmt) for stmt in func.body]
     varying = {buffer.name for buffer in func.arguments} - set(func.constants)
-    while spread := {name for read, written in effects if (read | written) & varying for name in written} - varying:
+    while (
+        spread := {name for read, written in effects if (read | written) & varying for name in written}
+        - varying
+    ):
         varying |= spread
     setup: list[Stmt] = []
     body: list[Stmt] = []
@@ -19,7 +22,9 @@ def hoist_constants(func: PrimFunc) -> PrimFunc:
         if (read | written) & varying:
             body.append(stmt)
         else:
-            setup.append(Allocate(replace(stmt.buffer, scope="constant")) if isinstance(stmt, Allocate) else stmt)
+            setup.append(
+                Allocate(replace(stmt.buffer, scope="constant")) if isinstance(stmt, Allocate) else stmt
+            )
     return replace(func, setup=tuple(setup), body=tuple(body))
 
 

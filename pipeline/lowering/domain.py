@@ -22,6 +22,7 @@ class Level:
     extent: int
     kind: str
     reduces: bool
+    parts: tuple[int, ...] = ()  # the extents of the loops that were fused into it
 
     @property
     def index(self) -> Index:
@@ -70,11 +71,21 @@ def split_extents(extent: int, factors: Sequence[int]) -> list[int]:
     return [extent, *extents]
 
 
+def digits(value: Index, extents: Sequence[int], ranges: Ranges) -> list[Index]:
+    """The values of the loops that were fused into one with this value."""
+    parts: list[Index] = []
+    for extent in extents[:0:-1]:
+        value, part = affine.divide(value, extent, ranges) if extent > 1 else (value, affine.ZERO)
+        parts.insert(0, part)
+    return [value, *parts]
+
+
 def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
     stage = plan.stage
     extents = {axis.name: extent for axis, extent in zip(stage.axes, region.shape, strict=True)}
     extents |= {axis.name: axis.extent for axis in stage.reduce_axes}
     history = [(relation, *_extend(relation, extents)) for relation in plan.relations]
+    fused = {step.into: tuple(parts) for step, parts, _ in history if isinstance(step, Fuse)}
     levels = []
     ranges = dict(outer)
     for loop in plan.loops:
@@ -82,24 +93,23 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
         while var in ranges:
             var = f"{stage.name}.{var}"
         ranges[var] = (0, extents[loop.name] - 1)
-        levels.append(Level(loop.name, var, extents[loop.name], loop.kind, loop.reduces))
+        extent, parts = extents[loop.name], fused.get(loop.name, ())
+        levels.append(Level(loop.name, var, extent, loop.kind, loop.reduces, parts if math.prod(parts) == extent else ()))
 
     values = {level.name: (level.index, level.reduces) for level in levels}
     guards: dict[bool, list[Expr]] = {False: [], True: []}
     for relation, before, after in reversed(history):
         if isinstance(relation, Split):
-            parts = [values.pop(name) for name in relation.into]
-            strides = (math.prod(after[place + 1 :]) for place in range(len(after)))
-            value, reduces = affine.flatten((part for part, _ in parts), strides), parts[0][1]
+            pieces = [values.pop(name) for name in relation.into]
+            strides = affine.dense_strides(after)
+            value, reduces = affine.flatten((part for part, _ in pieces), strides), pieces[0][1]
             values[relation.loop] = value, reduces
             if (exists := below(value, before[0], ranges)) != TRUE:
                 guards[reduces].append(exists)
         else:
             value, reduces = values.pop(relation.into)
-            for name, extent in zip(relation.loops[:0:-1], before[:0:-1], strict=True):
-                value, part = affine.divide(value, extent, ranges) if extent > 1 else (value, affine.ZERO)
+            for name, part in zip(relation.loops, digits(value, before, ranges), strict=True):
                 values[name] = part, reduces
-            values[relation.loops[0]] = value, reduces
 
     axes = {name: value for name, (value, _) in values.items()}
     for axis, start, extent in zip(stage.axes, region.origin, region.shape, strict=True):

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from pipeline.base.affine import dense_strides
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Expr, Index
 from pipeline.schedule.state import BLOCK_AXES as BLOCK_AXES
@@ -48,7 +49,7 @@ class Buffer:
 
     @property
     def strides(self) -> tuple[int, ...]:
-        return tuple(math.prod(self.shape[dim + 1 :]) for dim in range(len(self.shape)))
+        return dense_strides(self.shape)
 
 
 @dataclass(frozen=True, slots=True)

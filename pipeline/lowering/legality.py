@@ -15,35 +15,39 @@ from pipeline.lowering.ir import (
 )
 from pipeline.lowering.rewrite import loads_in, unrolled_size
 from pipeline.schedule.data import illegal
-from pipeline.schedule.state import Schedule
+from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import ComputeAt, FuseEpilogue
 
 MOST_UNROLLED = 8192  # stores
 MOST_TEMPORARY_BYTES = 1 << 36
 
 
-def check_steps_fit_target(schedule: Schedule, target: Target) -> None:
+def check_steps_fit_target(plans: Plans, target: Target) -> None:
     foreign = (PARALLEL,) if target.gpu else (*BLOCK_AXES, *THREAD_AXES, VTHREAD)
-    for plan in schedule.values():
+    for plan in plans.values():
         for loop in plan.loops:
             if loop.marked_by and loop.kind in foreign:
                 mend = "bind" if target.gpu else "parallel"
-                raise illegal(loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {mend}.")
+                raise illegal(
+                    loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {mend}."
+                )
         for cache in plan.read_caches:
             if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
                 raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")
 
 
-def check_nest(func: PrimFunc, schedule: Schedule) -> None:
+def check_nest(func: PrimFunc, plans: Plans) -> None:
     if (size := unrolled_size(func.body)) > MOST_UNROLLED:
-        raise ScheduleError(f"Unrolling makes {size} statements, over the limit of {MOST_UNROLLED}. Unroll less.")
+        raise ScheduleError(
+            f"Unrolling makes {size} statements, over the limit of {MOST_UNROLLED}. Unroll less."
+        )
     for buffer in func.buffers.values():
         if buffer.scope not in ("input", "output") and buffer.nbytes > MOST_TEMPORARY_BYTES:
             limit = f"the limit of {MOST_TEMPORARY_BYTES >> 30} GiB"
             raise ScheduleError(f"The temporary '{buffer.name}' takes {buffer.nbytes} bytes, over {limit}.")
     attached = {}
-    for name, plan in schedule.items():
-        owner = schedule[plan.placement.producer] if isinstance(plan.placement, FuseEpilogue) else plan
+    for name, plan in plans.items():
+        owner = plans[plan.placement.producer] if isinstance(plan.placement, FuseEpilogue) else plan
         if isinstance(owner.placement, ComputeAt):
             attached[name] = owner.placement
     if attached:

@@ -5,26 +5,23 @@ that loop are put before it, consumers first, each over the region that the body
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.errors import ScheduleError
-from pipeline.base.expr import Cast, Expr, Index, Load
+from pipeline.base.expr import Cast, Expr, Load
 from pipeline.language.operator import Operator, Stage
 from pipeline.lowering.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.domain import Domain, Region, make_domain, nest, whole
+from pipeline.lowering.inlining import Intercept, expand
 from pipeline.lowering.ir import Allocate, Block, Buffer, Store
 from pipeline.lowering.packing import Access, pack
 from pipeline.lowering.regions import region_read
-from pipeline.lowering.rewrite import as_indices, guarded, shifted, substitute
-from pipeline.lowering.simplify import Simplifier
+from pipeline.lowering.rewrite import guarded, shifted, substitute
 from pipeline.schedule.dataflow import elementwise_axes
-from pipeline.schedule.state import Schedule, StagePlan
-from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue, Inline
-
-_MOST_INLINED = 2000  # reads of inlined stages in one stage, which a chain of them can double at each link
+from pipeline.schedule.state import Plans, StagePlan
+from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
 
 
 @dataclass(frozen=True)
@@ -36,8 +33,8 @@ class _Unit:
     dims: tuple[int | None, ...]  # for each axis of the plan's stage, the result's; None for an extent of 1
 
 
-def build_nests(operator: Operator, schedule: Schedule) -> Block:
-    builder = _Builder(operator, schedule)
+def build_nests(operator: Operator, plans: Plans) -> Block:
+    builder = _Builder(operator, plans)
     body: Block = ()
     for unit in builder.units:
         if unit.plan.placement is None:
@@ -48,25 +45,27 @@ def build_nests(operator: Operator, schedule: Schedule) -> Block:
     return body
 
 
-def _units(schedule: Schedule) -> list[_Unit]:
+def _units(plans: Plans) -> list[_Unit]:
     units: dict[str, _Unit] = {}
-    for name, plan in schedule.items():
+    for name, plan in plans.items():
         if plan.has_loops:
             units[name] = _Unit(plan, plan.stage, tuple(range(len(plan.stage.axes))))
         elif isinstance(plan.placement, FuseEpilogue):
             producer = units.pop(plan.placement.producer).plan  # it moves here, after all that is read
             own = [axis.name for axis in plan.stage.axes]
-            axes = elementwise_axes(schedule, plan.stage, producer.stage) or ()
-            units[name] = _Unit(producer, plan.stage, tuple(own.index(axis) if axis else None for axis in axes))
+            axes = elementwise_axes(plans, plan.stage, producer.stage) or ()
+            units[name] = _Unit(
+                producer, plan.stage, tuple(own.index(axis) if axis else None for axis in axes)
+            )
     return list(units.values())
 
 
 class _Builder:
-    def __init__(self, operator: Operator, schedule: Schedule) -> None:
-        self.schedule = schedule
+    def __init__(self, operator: Operator, plans: Plans) -> None:
+        self.plans = plans
         self.shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
-        self.shapes |= {name: plan.stage.shape for name, plan in schedule.items()}
-        self.units = _units(schedule)
+        self.shapes |= {name: plan.stage.shape for name, plan in plans.items()}
+        self.units = _units(plans)
         self.attached: dict[tuple[str, str], list[_Unit]] = defaultdict(list)
         for unit in reversed(self.units):
             if isinstance(place := unit.plan.placement, ComputeAt):
@@ -83,7 +82,7 @@ class _Builder:
         domain = make_domain(plan, own, outer)
         before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
         after: dict[int, Block] = {}
-        value = self._expand(stage, domain.axes, domain.ranges, self._caching(plan, domain, before))
+        value = expand(self.plans, stage, domain.axes, domain.ranges, self._caching(plan, domain, before))
         destination, allocations = self._destination(unit, domain, region, own)
         slot = destination.running
         if stage.combiner:
@@ -116,7 +115,9 @@ class _Builder:
         buffer = Buffer(result.name, region.shape, result.dtype, "local")
         return (Allocate(buffer), *self.stage(unit, region, ranges), *substitute(body, {}, ranges, rebase))
 
-    def _destination(self, unit: _Unit, domain: Domain, region: Region, own: Region) -> tuple[Destination, Block]:
+    def _destination(
+        self, unit: _Unit, domain: Domain, region: Region, own: Region
+    ) -> tuple[Destination, Block]:
         stage, result = unit.plan.stage, unit.result
         point = tuple(domain.axes[axis.name] for axis in stage.axes)
         placed = dict(zip(unit.dims, point, strict=True))
@@ -129,8 +130,16 @@ class _Builder:
             if result is not stage:
                 axes = {axis.name: index for axis, index in zip(result.axes, indices, strict=True)}
                 total = value
-                value = self._expand(result, axes, domain.ranges, lambda x, _: total if x.tensor == stage.name else None)
-            return Store(slot.buffer, slot.indices, value if value.dtype == result.dtype else Cast(value, result.dtype))
+                value = expand(
+                    self.plans,
+                    result,
+                    axes,
+                    domain.ranges,
+                    lambda x, _: total if x.tensor == stage.name else None,
+                )
+            return Store(
+                slot.buffer, slot.indices, value if value.dtype == result.dtype else Cast(value, result.dtype)
+            )
 
         if result.dtype == stage.body.dtype or not revisits(unit.plan, domain):
             return Destination(slot, finish), ()
@@ -138,7 +147,7 @@ class _Builder:
         running = Buffer(f"{stage.name}.running", own.shape, stage.body.dtype, scope)
         return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
 
-    def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> "_Intercept":
+    def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> Intercept:
         """Turns the loads that the stage caches into loads of the cache, and adds its fill to `before`."""
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
@@ -148,34 +157,10 @@ class _Builder:
                 self.packed[load.tensor] += 1
                 count = self.packed[load.tensor]
                 access = Access(load, self.shapes[load.tensor], uncached(load))
-                fill, known[load] = pack(step, access, domain, f"{load.tensor}.packed{count if count > 1 else ''}")
+                fill, known[load] = pack(
+                    step, access, domain, f"{load.tensor}.packed{count if count > 1 else ''}"
+                )
                 before[domain.depth(step.at)] += fill
             return known.get(load) if step else None
 
         return intercept
-
-    def _expand(self, stage: Stage, axes: Mapping[str, Index], ranges: Ranges, intercept: "_Intercept") -> Expr:
-        """The stage's expression at a point, in normal form, with the inlined stages written out."""
-        inlined = 0
-
-        def see_through(load: Load, on_load: Callable[[Load], Expr]) -> Expr:
-            nonlocal inlined
-            plan = self.schedule.get(load.tensor)
-            if plan is None or not isinstance(plan.placement, Inline):
-                return load
-            if (inlined := inlined + 1) > _MOST_INLINED:
-                raise ScheduleError(f"Inlining copies stages into '{stage.name}' over {_MOST_INLINED} times.")
-            point = zip((axis.name for axis in plan.stage.axes), as_indices(load.indices), strict=True)
-            return Simplifier(dict(point), ranges, on_load)(plan.stage.body)
-
-        def uncached(load: Load) -> Expr:
-            return see_through(load, uncached)
-
-        def resolve(load: Load) -> Expr:
-            return intercept(load, uncached) or see_through(load, resolve)
-
-        return Simplifier(axes, ranges, resolve)(stage.body)
-
-
-# Given a load and the way to write it out plainly: what stands in its place, or None to leave it.
-_Intercept = Callable[[Load, Callable[[Load], Expr]], Expr | None]

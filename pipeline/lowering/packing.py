@@ -2,14 +2,16 @@
 it densely, whatever the access's own indices are: for a convolution's image that is im2col.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
+from pipeline.base.affine import Ranges
 from pipeline.base.expr import Expr, Index, Load, variables
-from pipeline.lowering.domain import Domain, Level, nest
+from pipeline.lowering.domain import Domain, Level, digits, nest
 from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, Store
 from pipeline.lowering.rewrite import as_indices, can_fault, guarded
-from pipeline.lowering.simplify import within
+from pipeline.lowering.simplify import Simplifier, within
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
@@ -29,22 +31,46 @@ def pack(step: CacheRead, access: Access, domain: Domain, name: str) -> tuple[Bl
     """The statements that fill the cache, and the load that reads it."""
     if any(map(can_fault, access.load.indices)):
         raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
-    indices = as_indices(access.load.indices)
     inside = domain.levels[domain.depth(step.at) :]
-    used = variables(access.load)
-    place = {loop: index for index, loop in enumerate(step.layout)}
-    dims = sorted((level for level in inside if level.var in used), key=lambda level: place.get(level.name, -1))
     shared = any(level.kind == PARALLEL for level in inside)
+    access, positions, ranges = _unfuse(access, inside, domain.ranges)
+    indices, used = as_indices(access.load.indices), variables(access.load)
+    place = {loop: index for index, loop in enumerate(step.layout)}
+    dims = sorted(
+        (level for level in positions if level.var in used), key=lambda level: place.get(level.name, -1)
+    )
     shape = [level.extent for level in dims]
     if shape:
         shape[-1] += step.pad
     buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local")
     slot = tuple(level.index for level in dims)
     # The consumer's own guards keep it from the elements that lie outside the tensor.
-    tests = [test for i, n in zip(indices, access.shape, strict=True) for test in within(i, n, domain.ranges)]
-    source = affine.flatten(indices, Buffer("", access.shape, "", "").strides)
+    tests = [test for i, n in zip(indices, access.shape, strict=True) for test in within(i, n, ranges)]
+    source = affine.flatten(indices, affine.dense_strides(access.shape))
     fill = nest(_copy_order(dims, source, shared), guarded(tests, Store(name, slot, access.value)))
-    return (Allocate(buffer), *fill), Load(name, slot, buffer.dtype)
+    return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
+
+
+def _unfuse(access: Access, levels: Sequence[Level], ranges: Ranges) -> tuple[Access, dict[Level, Index], Ranges]:
+    """Take apart the fused loops, of which often only one part moves the access. Gives the access over the
+    parts, and each loop or part with its value in the consumer.
+    """
+    positions: dict[Level, Index] = {}
+    values = {}
+    for level in levels:
+        if not level.parts or level.kind in (UNROLL, VECTORIZE):
+            positions[level] = level.index
+            continue
+        parts = [replace(level, var=f"{level.var}#{place}", extent=n, parts=()) for place, n in enumerate(level.parts)]
+        strides = affine.dense_strides(level.parts)
+        values[level.var] = affine.flatten((part.index for part in parts), strides)
+        positions |= zip(parts, digits(level.index, level.parts, ranges), strict=True)
+        ranges = {**ranges, **{part.var: (0, part.extent - 1) for part in parts}}
+    if values:
+        simplify = Simplifier(values, ranges)
+        load = replace(access.load, indices=tuple(map(simplify.index, access.load.indices)))
+        access = Access(load, access.shape, simplify(access.value))
+    return access, positions, ranges
 
 
 def _copy_order(dims: list[Level], source: Index, shared: bool) -> list[Level]:
@@ -61,6 +87,8 @@ def _copy_order(dims: list[Level], source: Index, shared: bool) -> list[Level]:
     if outer and outer[-1].extent <= _SHORT and distance(last) != 1:
         outer[-1] = replace(outer[-1], kind=UNROLL)
     if shared and outer:
-        widest = next((level for level in outer if level.extent >= _SHORT), max(outer, key=lambda x: x.extent))
+        widest = next(
+            (level for level in outer if level.extent >= _SHORT), max(outer, key=lambda x: x.extent)
+        )
         outer = [replace(widest, kind=PARALLEL), *(level for level in outer if level is not widest)]
     return [*outer, replace(last, kind=VECTORIZE)]

@@ -18,7 +18,18 @@ from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Interval, Ranges
-from pipeline.base.expr import Binary, Const, Constraint, Expr, Index, Select, Unary, map_operands, variables, walk
+from pipeline.base.expr import (
+    Binary,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Select,
+    Unary,
+    map_operands,
+    variables,
+    walk,
+)
 from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, For, If, Stmt, Store
 from pipeline.lowering.rewrite import (
     branch,
@@ -87,7 +98,9 @@ def _cut(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> B
             if segments and size <= max(budget, once):
                 share = budget * once // max(size, 1)
                 chain = _chain(base, segments, [_cut(copy, ranges, share, done | {base}) for copy in copies])
-                head, tail = (_cut(part, ranges, budget, done) for part in (block[: places[0]], block[places[-1] + 1 :]))
+                head, tail = (
+                    _cut(part, ranges, budget, done) for part in (block[: places[0]], block[places[-1] + 1 :])
+                )
                 return head + allocations + chain + tail
     return _descend(block, ranges, budget, done)
 
@@ -102,14 +115,22 @@ def _tests(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Test]:
     if isinstance(stmt, If):
         for inner in stmt.body + stmt.orelse:
             yield from _tests(inner, outer, ranges)
-    expr = stmt.value if isinstance(stmt, Store) else stmt.condition if isinstance(stmt, If) and not stmt.orelse else None
+    expr = (
+        stmt.value
+        if isinstance(stmt, Store)
+        else stmt.condition
+        if isinstance(stmt, If) and not stmt.orelse
+        else None
+    )
     for node in walk(expr) if expr else ():
         if isinstance(node, Constraint) and variables(node) <= ranges.keys():
             moving, fixed = affine.partition(node.index, {str(name) for name in ranges if name not in outer})
             if fixed.terms and not can_fault(fixed):
                 weight = math.gcd(*(value for _, value in fixed.terms)) * (1 if fixed.terms[0][1] > 0 else -1)
                 base = Index(tuple((term, value // weight) for term, value in fixed.terms), 0)
-                yield _Test(base, weight, affine.bounds(affine.shift(moving, fixed.offset), ranges), node.equality)
+                yield _Test(
+                    base, weight, affine.bounds(affine.shift(moving, fixed.offset), ranges), node.equality
+                )
 
 
 def _segments(tests: list[_Test], ranges: Ranges, most_edges: int) -> list[Interval]:
@@ -192,7 +213,9 @@ def _tighten(loop: For, ranges: Ranges) -> Block:
     if count.terms:
         steady: Block = (replace(loop, body=body, limits=(*loop.limits, count)),)
     else:
-        steady = (replace(loop, body=body, extent=min(loop.extent, count.offset)),) if count.offset > 0 else ()
+        steady = (
+            (replace(loop, body=body, extent=min(loop.extent, count.offset)),) if count.offset > 0 else ()
+        )
     if not orelse:
         return steady
     # Keep a reduction's hot loop free of branches: its one last iteration follows it.

@@ -51,4 +51,4 @@ def _assignment(store: Store) -> str:
     place, value = format_expr(Load(store.buffer, store.indices, "")), format_expr(store.value)
     if store.combiner in ("max", "min"):
         return f"{place} = {store.combiner}({place}, {value})"
-    return f"{place} { ({'sum': '+=', 'prod': '*='}).get(store.combiner or '', '=') } {value}"
+    return f"{place} {({'sum': '+=', 'prod': '*='}).get(store.combiner or '', '=')} {value}"

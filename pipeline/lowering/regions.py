@@ -7,6 +7,8 @@ from pipeline.lowering.domain import Region
 from pipeline.lowering.ir import Block
 from pipeline.lowering.rewrite import as_indices, can_fault, loads_in, scoped
 
+Accesses = list[tuple[tuple[Index, ...], Ranges]]  # each with the ranges of the loops round it
+
 
 def region_read(body: Block, tensor: str, shape: tuple[int, ...], outer: Ranges) -> Region | None:
     """The box has a constant shape and an origin in the `outer` loops. It may stick out of the tensor."""
@@ -16,8 +18,10 @@ def region_read(body: Block, tensor: str, shape: tuple[int, ...], outer: Ranges)
         for load in loads_in(stmt)
         if load.tensor == tensor
     ]
-    if not accesses:
-        return None
+    return covering_region(accesses, shape, outer) if accesses else None
+
+
+def covering_region(accesses: Accesses, shape: tuple[int, ...], outer: Ranges) -> Region:
     spans = [
         _span([(indices[dim], ranges) for indices, ranges in accesses], extent, outer)
         for dim, extent in enumerate(shape)
@@ -26,7 +30,8 @@ def region_read(body: Block, tensor: str, shape: tuple[int, ...], outer: Ranges)
 
 
 def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> tuple[Index, int]:
-    bases, ends = set(), []
+    bases: set[Index] = set()
+    ends: list[int] = []
     for index, ranges in accesses:
         moving, fixed = affine.partition(index, {str(name) for name in ranges if name not in outer})
         bases.add(Index(fixed.terms, 0))
@@ -37,4 +42,6 @@ def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> t
     low, high = min(ends), max(ends)
     if not base.terms:
         low, high = max(low, 0), min(high, extent - 1)
-    return (affine.shift(base, low), high - low + 1) if 0 <= high - low < extent - 1 else (affine.ZERO, extent)
+    return (
+        (affine.shift(base, low), high - low + 1) if 0 <= high - low < extent - 1 else (affine.ZERO, extent)
+    )

@@ -80,7 +80,9 @@ class Simplifier:
         if x is None or y is None or affine.reads_data(x) or affine.reads_data(y):
             return _settle(Binary(op, a, b, dtype))
         if op in COMPARISONS:
-            test = constraint(affine.shift(affine.add(y, x, -1), -(op == "lt")), self.ranges, op in ("eq", "ne"))
+            test = constraint(
+                affine.shift(affine.add(y, x, -1), -(op == "lt")), self.ranges, op in ("eq", "ne")
+            )
             return negate(test) if op == "ne" else test
         if op in ("add", "sub"):
             return _as_value(affine.add(x, y, 1 if op == "add" else -1))

@@ -12,7 +12,18 @@ from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES
 from pipeline.base.expr import TRUE
 from pipeline.base.target import Cpu
-from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, Stmt, Store, statements
+from pipeline.lowering.ir import (
+    SERIAL,
+    UNROLL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Stmt,
+    Store,
+    statements,
+)
 from pipeline.lowering.rewrite import as_indices, enter, guarded, loads_in, map_blocks, substitute
 from pipeline.lowering.simplify import below
 

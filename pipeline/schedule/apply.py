@@ -10,7 +10,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.loops import Illegal, position
 from pipeline.schedule.reduction import split_reduction
-from pipeline.schedule.state import VECTORIZE, Schedule, StagePlan, naive_plan
+from pipeline.schedule.state import VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,
     CacheRead,
@@ -33,44 +33,45 @@ _MOST_LOOPS = 64
 
 
 def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
-    schedule: Schedule = {stage.name: naive_plan(stage) for stage in operator.stages}
+    plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
     steps = tuple(steps)
     step: Step | None = None
     try:
         for step in steps:
-            schedule = _apply(schedule, step)
+            plans = apply_step(plans, step)
         for step in steps:
-            _check(operator, schedule, step)
+            _check(operator, plans, step)
     except Illegal as reason:
         assert step
         raise illegal(step, str(reason)) from None
-    return schedule
+    return Schedule(steps, plans)
 
 
-def _plan(schedule: Schedule, name: str) -> StagePlan:
-    if name not in schedule:
-        raise Illegal(f"there is no stage '{name}'.{suggestion(name, schedule)}")
-    if not schedule[name].has_loops:
+def _plan(plans: Plans, name: str) -> StagePlan:
+    if name not in plans:
+        raise Illegal(f"there is no stage '{name}'.{suggestion(name, plans)}")
+    if not plans[name].has_loops:
         raise Illegal(f"'{name}' is inlined or fused into another stage, and has no loops of its own.")
-    return schedule[name]
+    return plans[name]
 
 
-def _apply(schedule: Schedule, step: Step) -> Schedule:
-    plan = _plan(schedule, step.stage)
+def apply_step(plans: Plans, step: Step) -> Plans:
+    """One step, without the checks that wait for the final loops."""
+    plan = _plan(plans, step.stage)
     if isinstance(step, Inline | FuseEpilogue | SplitReduction) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
     if not isinstance(step, SplitReduction):
         plan = _transform(plan, step)
         if len(plan.loops) > _MOST_LOOPS:
             raise Illegal(f"a stage may have at most {_MOST_LOOPS} loops.")
-        return {**schedule, step.stage: plan}
+        return {**plans, step.stage: plan}
     partial, total = split_reduction(plan.stage, step)
-    if partial.name in schedule:
+    if partial.name in plans:
         raise Illegal(f"'{step.stage}' is split already. Split '{partial.name}'.")
-    plans = list(schedule.values())
-    place = plans.index(plan)
-    plans[place : place + 1] = naive_plan(partial), naive_plan(total)
-    return {plan.stage.name: plan for plan in plans}
+    ordered = list(plans.values())
+    place = ordered.index(plan)
+    ordered[place : place + 1] = naive_plan(partial), naive_plan(total)
+    return {plan.stage.name: plan for plan in ordered}
 
 
 def _transform(plan: StagePlan, step: Step) -> StagePlan:
@@ -94,26 +95,28 @@ def _transform(plan: StagePlan, step: Step) -> StagePlan:
     raise Illegal(f"'{plan.stage.name}' has such a step already.")
 
 
-def _check(operator: Operator, schedule: Schedule, step: Step) -> None:
-    plan = schedule[step.stage]
+def _check(operator: Operator, plans: Plans, step: Step) -> None:
+    plan = plans[step.stage]
     match step:
         case Vectorize() if plan.loops[-1].name != step.loop:
-            raise Illegal(f"only the innermost loop can be vectorised; the loops are {', '.join(plan.names)}.")
+            raise Illegal(
+                f"only the innermost loop can be vectorised; the loops are {', '.join(plan.names)}."
+            )
         case Inline() if plan.stage.combiner:
             raise Illegal("a reduction cannot be inlined. Use compute_at.")
         case Inline() if step.stage in operator.outputs:
             raise Illegal("an output must be stored whole.")
         case ComputeAt():
-            _check_compute_at(operator, schedule, step)
+            _check_compute_at(operator, plans, step)
         case FuseEpilogue():
-            _check_epilogue(operator, schedule, step)
+            _check_epilogue(operator, plans, step)
         case CacheWrite():
             _check_cache_write(plan, step)
         case CacheRead():
-            _check_cache_read(schedule, plan, step)
+            _check_cache_read(plans, plan, step)
 
 
-def _loops_inside(plan: StagePlan, at: str | None) -> tuple[loops.Loop, ...]:
+def _loops_inside(plan: StagePlan, at: str | None) -> tuple[Loop, ...]:
     if at is None:
         return plan.loops
     place = position(plan, at)
@@ -122,27 +125,27 @@ def _loops_inside(plan: StagePlan, at: str | None) -> tuple[loops.Loop, ...]:
     return plan.loops[place + 1 :]
 
 
-def _check_compute_at(operator: Operator, schedule: Schedule, step: ComputeAt) -> None:
-    _loops_inside(_plan(schedule, step.consumer), step.loop)
-    for name, plan in schedule.items():
+def _check_compute_at(operator: Operator, plans: Plans, step: ComputeAt) -> None:
+    _loops_inside(_plan(plans, step.consumer), step.loop)
+    for name, plan in plans.items():
         fused_here = isinstance(plan.placement, FuseEpilogue) and plan.placement.producer == step.stage
         if name in operator.outputs and (fused_here or name == step.stage):
             raise Illegal(f"the output '{name}' must be stored whole.")
     placement: object = step
-    for _ in schedule:
-        if not isinstance(placement, ComputeAt) or placement.consumer not in schedule:
+    for _ in plans:
+        if not isinstance(placement, ComputeAt) or placement.consumer not in plans:
             return
-        placement = schedule[placement.consumer].placement
+        placement = plans[placement.consumer].placement
     raise Illegal("the stage would be computed inside itself.")
 
 
-def _check_epilogue(operator: Operator, schedule: Schedule, step: FuseEpilogue) -> None:
-    producer = _plan(schedule, step.producer).stage
+def _check_epilogue(operator: Operator, plans: Plans, step: FuseEpilogue) -> None:
+    producer = _plan(plans, step.producer).stage
     if not producer.combiner:
         raise Illegal(f"'{producer.name}' is no reduction. Inline it instead.")
-    if producer.name in operator.outputs or readers(schedule, producer.name) != [step.stage]:
+    if producer.name in operator.outputs or readers(plans, producer.name) != [step.stage]:
         raise Illegal(f"'{producer.name}' must be read by '{step.stage}' alone, and be no output.")
-    if elementwise_axes(schedule, schedule[step.stage].stage, producer) is None:
+    if elementwise_axes(plans, plans[step.stage].stage, producer) is None:
         raise Illegal(f"'{step.stage}' must read one element of '{producer.name}' for each of its own.")
 
 
@@ -154,8 +157,8 @@ def _check_cache_write(plan: StagePlan, step: CacheWrite) -> None:
         raise Illegal(f"'{stray[0]}' is no reduction loop inside the cache.")
 
 
-def _check_cache_read(schedule: Schedule, plan: StagePlan, step: CacheRead) -> None:
-    read = sorted(tensors_read(schedule, step.stage))
+def _check_cache_read(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
+    read = sorted(tensors_read(plans, step.stage))
     if step.tensor not in read:
         raise Illegal(f"'{step.stage}' does not read '{step.tensor}'.{suggestion(step.tensor, read)}")
     inside = [loop.name for loop in _loops_inside(plan, step.at)]

@@ -72,7 +72,9 @@ def _read_step(item: object, where: str) -> Step:
         raise ScheduleError(f"{where} takes a mapping with the keys {', '.join(fields)}.")
     required = [field.name for field in _FIELDS[kind] if field.default is dataclasses.MISSING]
     check_keys(arguments, fields, required, where)
-    return kind(**{key: _read(value, _TYPES[kind][key], f"{where}: {key}") for key, value in arguments.items()})
+    return kind(
+        **{key: _read(value, _TYPES[kind][key], f"{where}: {key}") for key, value in arguments.items()}
+    )
 
 
 def _read(value: object, expected: Any, where: str) -> Any:
@@ -83,5 +85,7 @@ def _read(value: object, expected: Any, where: str) -> Any:
     if expected is int:
         return as_int(value, where)
     if not isinstance(value, typing.get_args(expected) or expected):
-        raise ScheduleError(f"{where} must be {'true or false' if expected is bool else 'a name'}, not {value!r}.")
+        raise ScheduleError(
+            f"{where} must be {'true or false' if expected is bool else 'a name'}, not {value!r}."
+        )
     return value

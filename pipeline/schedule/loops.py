@@ -18,7 +18,9 @@ def position(plan: StagePlan, name: str) -> int:
     for index, loop in enumerate(plan.loops):
         if loop.name == name:
             return index
-    raise Illegal(f"'{plan.stage.name}' has no loop '{name}'; its loops are {', '.join(plan.names) or 'none'}.")
+    raise Illegal(
+        f"'{plan.stage.name}' has no loop '{name}'; its loops are {', '.join(plan.names) or 'none'}."
+    )
 
 
 def check_new_names(names: tuple[str, ...], taken: list[str]) -> None:
@@ -50,7 +52,9 @@ def tile(plan: StagePlan, step: Tile) -> StagePlan:
 def fuse(plan: StagePlan, step: Fuse) -> StagePlan:
     places = _positions(plan, step.loops)
     if places != list(range(places[0], places[0] + len(places))):
-        raise Illegal(f"the loops must be adjacent and outermost first, and stand as {', '.join(plan.names)}.")
+        raise Illegal(
+            f"the loops must be adjacent and outermost first, and stand as {', '.join(plan.names)}."
+        )
     if len({plan.loops[place].reduces for place in places}) > 1:
         raise Illegal("a spatial loop and a reduction loop cannot be fused.")
     return _exchange(plan, step, places[0], len(places), (step.into,))
@@ -86,7 +90,9 @@ def _positions(plan: StagePlan, names: tuple[str, ...]) -> list[int]:
     return [position(plan, name) for name in names]
 
 
-def _exchange(plan: StagePlan, step: Split | Fuse, start: int, count: int, names: tuple[str, ...]) -> StagePlan:
+def _exchange(
+    plan: StagePlan, step: Split | Fuse, start: int, count: int, names: tuple[str, ...]
+) -> StagePlan:
     before, old, after = plan.loops[:start], plan.loops[start : start + count], plan.loops[start + count :]
     for loop in old:
         if loop.kind != SERIAL:

@@ -44,4 +44,12 @@ def naive_plan(stage: Stage) -> StagePlan:
     return StagePlan(stage, (*spatial, *(Loop(axis.name, True) for axis in stage.reduce_axes)))
 
 
-Schedule = Mapping[str, StagePlan]  # by stage, producers first
+Plans = Mapping[str, StagePlan]  # by stage, producers first
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps, and what they make of each stage."""
+
+    trace: tuple[Step, ...]
+    plans: Plans

@@ -1,0 +1,159 @@
+"""A PrimFunc as the two functions that a CPU module wraps:
+
+    i32 tw_setup(ptr args, ptr workspace, ptr constants)     fills `constants` from the constant inputs
+    i32 tw_kernel(ptr args, ptr workspace, ptr constants)
+
+`args` holds the data pointers. The result is 0, or the bits of the faults met. The body of each parallel loop
+becomes a task for `tw_parallel`, which the module supplies.
+"""
+
+from dataclasses import dataclass
+
+from pipeline.base.dtypes import INDEX
+from pipeline.base.errors import ScheduleError
+from pipeline.base.target import Target
+from pipeline.codegen.emitter.arithmetic import constant
+from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
+from pipeline.codegen.emitter.statements import Emitter
+from pipeline.lowering import specialize
+from pipeline.lowering.ir import PARALLEL, Allocate, Block, Buffer, For, If, PrimFunc, Stmt, statements
+from pipeline.lowering.rewrite import buffers_read, buffers_written
+
+_STACK_BYTES = 4096  # a larger accumulator lives in the workspace
+_SMALL_BYTES = 64  # and so does any other buffer above this size
+_LINE = 64
+_PAGE = 4096  # between threads, so that one's prefetches take none of another's lines
+
+
+@dataclass(frozen=True)
+class KernelIR:
+    text: str
+    workspace_bytes: int
+    constants_bytes: int
+
+
+def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
+    assert target.cpu
+    halves = any(buffer.dtype == "float16" for buffer in func.arguments)
+    if halves and target.cpu.triple.startswith("x86") and "+f16c" not in target.cpu.features:
+        raise ScheduleError(f"float16 needs the F16C instructions, which {target.chip} lacks. Use bfloat16.")
+    func = specialize(func, target)
+    offsets, constants_bytes = {}, 0
+    for stmt in func.setup:
+        if isinstance(stmt, Allocate):
+            offsets[stmt.buffer], constants_bytes = (
+                constants_bytes,
+                constants_bytes + _round(stmt.buffer.nbytes, _LINE),
+            )
+    setup = tuple(stmt for stmt in func.setup if not isinstance(stmt, Allocate))
+    functions = ["declare i32 @tw_parallel(ptr, ptr, i64, i32)\n"]
+    for name, block in (("tw_setup", setup), ("tw_kernel", func.body)):
+        emitter = _CpuEmitter(target, functions)
+        for index, buffer in enumerate(func.arguments):
+            emitter.buffers[buffer.name] = buffer, emitter.slot(Value("%args", "ptr"), index, "ptr")
+        for buffer, offset in offsets.items():
+            emitter.buffers[buffer.name] = buffer, emitter.bytes_on(Value("%constants", "ptr"), offset)
+        emitter.define(f"{name}(ptr %args, ptr %workspace, ptr %constants)", block)
+    workspace_bytes = max(_workspace(block, target.threads) for block in (setup, func.body))
+    return KernelIR("\n".join(functions), workspace_bytes, constants_bytes)
+
+
+def _round(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def _on_stack(buffer: Buffer) -> bool:
+    return buffer.nbytes <= (_STACK_BYTES if buffer.scope == "register" else _SMALL_BYTES)
+
+
+def _workspace(block: Block, threads: int) -> int:
+    """The bytes that the block needs at its peak."""
+    used = peak = 0
+    for stmt in block:
+        inner = 0
+        match stmt:
+            case Allocate(buffer) if not _on_stack(buffer):
+                used += _round(buffer.nbytes, _LINE)
+            case If():
+                inner = max(_workspace(stmt.body, threads), _workspace(stmt.orelse, threads))
+            case For():
+                inner = (
+                    _thread_bytes(stmt) * threads if stmt.kind == PARALLEL else _workspace(stmt.body, threads)
+                )
+        peak = max(peak, used + inner)
+    return peak
+
+
+def _thread_bytes(loop: For) -> int:
+    size = _workspace(loop.body, 1)
+    return size and _round(size, _PAGE) + _PAGE
+
+
+class _CpuEmitter(Emitter):
+    def __init__(self, target: Target, functions: list[str]) -> None:
+        assert target.cpu
+        super().__init__(Builder(), "+avx512f" in target.cpu.features)
+        self.target = target
+        self.functions = functions
+        self.workspace = Value("%workspace", "ptr")
+        self.used = 0  # bytes of the workspace
+        self.stack: dict[Buffer, Value] = {}
+
+    def define(self, signature: str, block: Block) -> None:
+        self.block(block)
+        result = self.builder.here(f"load i32, {self.faults}", "int32")
+        self.functions.append(self.builder.finish(f"define internal i32 @{signature}", f"ret {result}"))
+
+    def bytes_on(self, pointer: Value, offset: int) -> Value:
+        return self.memory.advance(pointer, "uint8", constant(offset, INDEX))
+
+    def slot(self, array: Value, index: int, dtype: str) -> Value:
+        return self.builder.here(f"load {llvm_type(dtype)}, {self.bytes_on(array, 8 * index)}", dtype)
+
+    def block(self, block: Block) -> None:
+        used = self.used
+        super().block(block)
+        self.used = used
+
+    def allocate(self, buffer: Buffer) -> Value:
+        if _on_stack(buffer):
+            if buffer not in self.stack:
+                self.stack[buffer] = self.builder.alloca(
+                    f"[{buffer.size} x {llvm_type(buffer.dtype)}]", _LINE
+                )
+            return self.stack[buffer]
+        offset, self.used = self.used, self.used + _round(buffer.nbytes, _LINE)
+        return self.bytes_on(self.workspace, offset)
+
+    def special(self, stmt: Stmt) -> None:
+        assert isinstance(stmt, For) and stmt.kind == PARALLEL
+        if self.target.threads == 1 or stmt.extent == 1:
+            self.block((For(stmt.var, stmt.extent, "serial", stmt.body),))
+            return
+        written = buffers_written(stmt.body)
+        private = {inner.buffer.name for inner in statements(stmt.body) if isinstance(inner, Allocate)}
+        names = sorted((buffers_read(stmt.body) | written) - private)
+        captured = [self.bytes_on(self.workspace, self.used), *(self.buffers[name][1] for name in names)]
+        captured += self.counters.values()
+        context = self.builder.alloca(f"[{len(captured)} x i64]", _LINE)
+        for index, value in enumerate(captured):
+            self.builder.do(f"store {value}, {self.bytes_on(context, 8 * index)}")
+        task = self._task(stmt, names)
+        call = f"call i32 @tw_parallel(ptr @{task}, {context}, i64 {stmt.extent}, i32 {self.target.threads})"
+        self.add_faults(self.builder.here(call, "int32"))
+        self.memory.forget(written)
+
+    def _task(self, loop: For, names: list[str]) -> str:
+        """Define the function that runs one iteration, from the context that `special` stores."""
+        task, context = _CpuEmitter(self.target, self.functions), Value("%context", "ptr")
+        own = task.ops.binary("mul", task.ops.cast(Value("%thread", "uint32"), INDEX), _thread_bytes(loop))
+        task.workspace = task.memory.advance(task.slot(context, 0, "ptr"), "uint8", own)
+        for index, name in enumerate(names, 1):
+            task.buffers[name] = self.buffers[name][0], task.slot(context, index, "ptr")
+        for index, var in enumerate(self.counters, 1 + len(names)):
+            task.counters[var] = task.slot(context, index, INDEX)
+        task.counters[loop.var] = Value("%index", INDEX)
+        task.unrolled, task.ranges = dict(self.unrolled), {**self.ranges, loop.var: (0, loop.extent - 1)}
+        name = f"tw_task{len(self.functions)}"
+        task.define(f"{name}(ptr %context, i64 %index, i32 %thread)", loop.body)
+        return name

@@ -1,0 +1,118 @@
+"""One LLVM function as text.
+
+Each loop and branch opens a scope. An instruction without effects is placed in the outermost scope that has
+all its operands, and is emitted once there. That is all the code motion and reuse that static loop nests
+need, and lets LLVM run with very few passes.
+"""
+
+import itertools
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pipeline.base.dtypes import BITS
+
+_SCALARS = {name: f"i{bits}" for name, bits in BITS.items()}  # halves travel as their bits
+_SCALARS |= {"float32": "float", "float64": "double", "bool": "i1"}
+
+
+def llvm_type(dtype: str, width: int = 1) -> str:
+    """Anything that is no element type, such as "ptr", stands for itself."""
+    scalar = _SCALARS.get(dtype, dtype)
+    return scalar if width == 1 else f"<{width} x {scalar}>"
+
+
+class Value(NamedTuple):
+    text: str
+    dtype: str
+    width: int = 1
+    depth: int = 0  # of the scope that defines it
+    known: tuple[Any, ...] | None = None  # a constant's lanes
+
+    @property
+    def type(self) -> str:
+        return llvm_type(self.dtype, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+@dataclass
+class Scope:
+    """`writes` is what a loop that runs at least once stores to. No load leaves any other scope."""
+
+    writes: set[str] | None = None
+    lines: list[str] = field(default_factory=list)
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    hoisted: int = 0  # vector loads that were moved out of it
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.scopes = [Scope()]
+        self._allocas: list[str] = []
+        self._numbers = itertools.count()
+
+    @property
+    def depth(self) -> int:
+        return len(self.scopes) - 1
+
+    def finish(self, header: str, ending: str) -> str:
+        return "\n".join([f"{header} {{", *self._allocas, *self.scopes[0].lines, f"  {ending}", "}", ""])
+
+    def alloca(self, type_: str, align: int) -> Value:
+        name = f"%s{next(self._numbers)}"
+        self._allocas.append(f"  {name} = alloca {type_}, align {align}")
+        return Value(name, "ptr")
+
+    def pure(self, instruction: str, dtype: str, width: int, *operands: Value) -> Value:
+        """An instruction that is safe to run early, and whose result depends on its operands alone."""
+        return self.placed(instruction, dtype, width, max([operand.depth for operand in operands], default=0))
+
+    def placed(self, instruction: str, dtype: str, width: int, depth: int, version: Hashable = None) -> Value:
+        scope = self.scopes[depth]
+        value: Value | None = scope.cache.get((instruction, version))
+        if value is None:
+            value = scope.cache[instruction, version] = Value(f"%v{next(self._numbers)}", dtype, width, depth)
+            scope.lines.append(f"  {value.text} = {instruction}")
+        return value
+
+    def here(self, instruction: str, dtype: str, width: int = 1) -> Value:
+        """An instruction that must run at this very point."""
+        return self.placed(instruction, dtype, width, self.depth, next(self._numbers))
+
+    def do(self, instruction: str) -> None:
+        self.scopes[-1].lines.append(f"  {instruction}")
+
+    @contextmanager
+    def loop(self, count: Value, writes: set[str]) -> Iterator[Value]:
+        """Count from 0 up to `count`."""
+        label = f"loop{next(self._numbers)}"
+        certain = count.known is not None and count.known[0] > 0
+        enters = "true" if certain else self.pure(f"icmp sgt {count}, 0", "bool", 1, count).text
+        counter, step = f"%{label}.i", f"%{label}.j"
+        self.scopes.append(Scope(writes if certain else None))
+        yield Value(counter, count.dtype, 1, self.depth)
+        body = self.scopes.pop().lines
+        self.scopes[-1].lines += [
+            f"  br i1 {enters}, label %{label}.start, label %{label}.end",
+            f"{label}.start:\n  br label %{label}",
+            f"{label}:\n  {counter} = phi {count.type} [0, %{label}.start], [{step}, %{label}.next]",
+            *body,
+            f"  br label %{label}.next",
+            f"{label}.next:\n  {step} = add nuw nsw {count.type} {counter}, 1",
+            f"  %{label}.more = icmp slt {count.type} {step}, {count.text}",
+            f"  br i1 %{label}.more, label %{label}, label %{label}.end",
+            f"{label}.end:",
+        ]
+
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """Yields True while the first arm is to be emitted, then False for the second."""
+        label = f"if{next(self._numbers)}"
+        lines = [f"  br {condition}, label %{label}.True, label %{label}.False"]
+        for arm in (True, False):
+            self.scopes.append(Scope())
+            yield arm
+            lines += [f"{label}.{arm}:", *self.scopes.pop().lines, f"  br label %{label}.end"]
+        self.scopes[-1].lines += [*lines, f"{label}.end:"]

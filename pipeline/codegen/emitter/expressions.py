@@ -1,0 +1,213 @@
+"""Evaluate expressions at one point of a loop nest, across the lanes of the vector loop if there is one.
+
+Both arms of a selection are evaluated, each under a mask that keeps its loads and faults to its own lanes.
+"""
+
+import functools
+from typing import NamedTuple
+
+from pipeline.base import affine
+from pipeline.base.affine import Interval, Term
+from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.expr import (
+    COMPARISONS,
+    MATH_FUNCTIONS,
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    operands,
+)
+from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
+from pipeline.codegen.emitter.builder import Builder, Value
+from pipeline.codegen.emitter.memory import Memory, Place
+from pipeline.codegen.emitter.transcendental import Transcendental
+from pipeline.lowering.ir import Buffer, Store
+from pipeline.lowering.rewrite import as_indices, can_fault
+from pipeline.lowering.simplify import Simplifier
+
+GATHER_FAULT, DIVISION_FAULT = 1, 2
+
+
+class _Parts(NamedTuple):
+    """An index as `sum(uniform) + offset + lane * stride + sum(varying)`; `uniform` is outermost first."""
+
+    uniform: list[Value]
+    offset: int
+    stride: int
+    varying: list[Value]
+
+
+class Evaluator:
+    def __init__(self, builder: Builder, avx512: bool = False) -> None:
+        self.builder = builder
+        self.ops = Arithmetic(builder)
+        self.memory = Memory(self.ops)
+        self.math = Transcendental(self.ops, avx512)
+        self.buffers: dict[str, tuple[Buffer, Value]] = {}  # each with the pointer to its first element
+        self.counters: dict[str, Value] = {}  # of the loops that run
+        self.unrolled: dict[str, int] = {}  # of the loops that are written out
+        self.ranges: dict[Term, Interval] = {}
+        self.lane, self.width = "", 1  # the vector loop
+        self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
+        self.faults = builder.alloca("i32", 4)  # the kernel's result
+        builder.do(f"store i32 0, {self.faults}")
+        self._flattened: dict[int, tuple[Load | Store, Index]] = {}
+
+    def value(self, expr: Expr, mask: Value = ALWAYS) -> Value:
+        ops = self.ops
+        match expr:
+            case Load():
+                return self._load(expr, mask)
+            case Const():
+                return constant(expr.value, expr.dtype)
+            case Binary():
+                return self._binary(expr, mask)
+            case Index():
+                return self._sum(self._parts(expr, mask))
+            case Constraint():
+                return self._constraint(expr, mask)
+            case Cast():
+                return ops.cast(self.value(expr.a, mask), expr.dtype)
+            case Unary() if expr.op in MATH_FUNCTIONS:
+                return self.math.apply(expr.op, self.value(expr.a, mask))
+            case Unary():
+                return {"neg": ops.negate, "abs": ops.absolute, "not": ops.invert}[expr.op](
+                    self.value(expr.a, mask)
+                )
+            case Checked():
+                index = self.value(expr.a, mask)
+                outside = ops.instruction("icmp uge", index, expr.extent, BOOL)
+                self._fault(ops.both(mask, outside), GATHER_FAULT)
+                return ops.select(outside, constant(0, INDEX), index)
+            case Select():
+                return self._select(expr, mask)
+        raise AssertionError(f"{expr} is not in normal form.")
+
+    def place(self, name: str, access: Load | Store, mask: Value) -> Place:
+        buffer, base = self.buffers[name]
+        parts = self._parts(self.flat(name, access), mask)
+        pointer = base
+        for offset in (*parts.uniform, constant(parts.offset, INDEX)):
+            pointer = self.memory.advance(pointer, buffer.dtype, offset)
+        if parts.varying:
+            return Place(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
+        return Place(buffer, base, pointer, parts.stride)
+
+    def flat(self, name: str, access: Load | Store) -> Index:
+        if id(access) not in self._flattened:
+            index = affine.flatten(as_indices(access.indices), self.buffers[name][0].strides)
+            self._flattened[id(access)] = access, index  # holding the access keeps its id its own
+        return self._flattened[id(access)][1]
+
+    def add_faults(self, bits: Value) -> None:
+        earlier = self.builder.here(f"load i32, {self.faults}", "int32")
+        self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}")
+
+    def _fault(self, lanes: Value, code: int) -> None:
+        self.add_faults(
+            self.ops.select(self.ops.any_lane(lanes), constant(code, "int32"), constant(0, "int32"))
+        )
+
+    def _load(self, load: Load, mask: Value) -> Value:
+        place = self.place(load.tensor, load, mask)
+        if place.buffer.scope == "register":
+            return self.memory.load(place, self.width, ALWAYS)
+        across = place.stride is not None and abs(place.stride) >= self.width > 1
+        if (
+            not (self.square and across and mask == ALWAYS)
+            or affine.stride(self.flat(load.tensor, load), self.square) != 1
+        ):
+            return self.memory.load(place, self.width, mask)
+        column, cache = self.unrolled[self.square], self.builder.scopes[-1].cache
+        if column == 0:
+            cache[id(load)] = self.memory.load_square(place, self.width)
+        columns: list[Value] = cache[id(load)]
+        return columns[column]
+
+    def _select(self, expr: Select, mask: Value) -> Value:
+        ops = self.ops
+        condition = self.value(expr.condition, mask)
+        if condition.known and condition.width == 1:
+            return self.value(expr.a if condition.known[0] else expr.b, mask)
+        masks = [mask, mask]
+        if _tests_indices(expr.condition) or can_fault(expr):
+            masks = [ops.both(mask, condition), ops.both(mask, ops.invert(condition))]
+        return ops.select(condition, self._where(expr.a, masks[0]), self._where(expr.b, masks[1]))
+
+    def _where(self, expr: Expr, mask: Value) -> Value:
+        return constant(0, expr.dtype) if mask.known == (False,) else self.value(expr, mask)
+
+    def _binary(self, expr: Binary, mask: Value) -> Value:
+        ops, op = self.ops, expr.op
+        a = self.value(expr.a, mask)
+        if op in ("and", "or"):
+            flip = ops.invert if op == "or" else lambda value: value
+            guard = ops.both(mask, flip(a)) if _tests_indices(expr.a) or can_fault(expr.b) else mask
+            return flip(ops.both(flip(a), flip(self._where(expr.b, guard))))
+        if op == "pow":
+            assert isinstance(expr.b, Const)
+            return self.math.power(a, expr.b.value)
+        b = self.value(expr.b, mask)
+        if op in COMPARISONS:
+            return ops.compare(op, a, b)
+        if op not in ("floordiv", "mod"):
+            return ops.binary(op, a, b)
+        if is_float(b.dtype) or (b.known and all(b.known)):
+            natural = isinstance(expr.a, Index) and b.known and min(b.known) > 0
+            if natural and affine.bounds(expr.a, self.ranges)[0] >= 0:
+                return ops.instruction("udiv" if op == "floordiv" else "urem", a, b)
+            return ops.divide(op, a, b)
+        zero = ops.compare("eq", b, 0)
+        self._fault(ops.both(mask, zero), DIVISION_FAULT)
+        return ops.divide(op, a, ops.select(zero, constant(1, b.dtype), b))
+
+    def _constraint(self, expr: Constraint, mask: Value) -> Value:
+        parts = self._parts(expr.index, mask)
+        if parts.uniform or parts.varying:
+            index = self._sum(parts)
+            return self.ops.compare("eq" if expr.equality else "le", constant(0, INDEX), index)
+        lanes = [parts.offset + lane * parts.stride for lane in range(self.width)]
+        return constants([lane == 0 if expr.equality else lane >= 0 for lane in lanes], BOOL)
+
+    def _parts(self, index: Index, mask: Value) -> _Parts:
+        unrolled = self.unrolled
+        if any(
+            not isinstance(term, str) and not term.variables.isdisjoint(unrolled) for term, _ in index.terms
+        ):
+            index = Simplifier(
+                {name: affine.constant(at) for name, at in unrolled.items()}, self.ranges
+            ).index(index)
+        uniform: list[Value] = []
+        varying: list[Value] = []
+        offset, stride = index.offset, 0
+        for term, weight in index.terms:
+            if term == self.lane:
+                stride = weight
+            elif isinstance(term, str) and term in unrolled:
+                offset += weight * unrolled[term]
+            else:
+                value = self.counters[term] if isinstance(term, str) else self.value(term.expr, mask)
+                value = value if weight == 1 else self.ops.binary("mul", value, weight)
+                (uniform if value.width == 1 else varying).append(value)
+        uniform.sort(key=lambda value: value.depth)
+        return _Parts(uniform, offset, stride, varying)
+
+    def _sum(self, parts: _Parts) -> Value:
+        lanes = range(self.width if parts.stride else 1)
+        known = constants([parts.offset + lane * parts.stride for lane in lanes], INDEX)
+        terms = [*parts.uniform, *([known] if known.known != (0,) else []), *parts.varying]
+        return functools.reduce(lambda a, b: self.ops.binary("add", a, b), terms or [known])
+
+
+def _tests_indices(condition: Expr) -> bool:
+    """Whether the condition may be what keeps an access inside its tensor."""
+    if isinstance(condition, Index | Constraint):
+        return True
+    return not isinstance(condition, Load) and any(map(_tests_indices, operands(condition)))

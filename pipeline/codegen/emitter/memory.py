@@ -1,0 +1,126 @@
+"""Loads and stores of scalars and vectors. A lane that is masked off touches no memory."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from pipeline.base.dtypes import BOOL, INDEX, itemsize
+from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
+from pipeline.codegen.emitter.builder import Value, llvm_type
+from pipeline.lowering.ir import Buffer
+
+_WIDEST_STRIDE = 4  # up to here, a strided load is dense loads and a shuffle
+_MOST_HOISTED = 18  # vectors that are kept in registers across one loop
+
+
+class Place(NamedTuple):
+    """Lane `n` is `n * stride` elements from `pointer`, or with no stride, `offsets[n]`."""
+
+    buffer: Buffer
+    base: Value  # the buffer's first element
+    pointer: Value
+    stride: int | None = 0
+    offsets: Value | None = None
+    align: int = 0  # in bytes, where it is known to exceed an element's
+
+
+class Memory:
+    def __init__(self, ops: Arithmetic) -> None:
+        self.ops = ops
+        self.builder = ops.builder
+        self._stores: Counter[str] = Counter()  # a load may be reused until its buffer's count changes
+
+    def forget(self, names: set[str]) -> None:
+        """Something unseen has written these buffers."""
+        self._stores.update(names)
+
+    def advance(self, pointer: Value, dtype: str, offset: Value) -> Value:
+        if offset.known == (0,):
+            return pointer
+        text = f"getelementptr {llvm_type(dtype)}, {pointer}, {offset}"
+        return self.builder.pure(text, pointer.dtype, offset.width, pointer, offset)
+
+    def load(self, place: Place, width: int, mask: Value) -> Value:
+        ops, stride = self.ops, place.stride
+        if stride == 0:
+            return self._read(
+                place._replace(pointer=ops.select(ops.any_lane(mask), place.pointer, place.base)), 1
+            )
+        if stride == 1:
+            return self._read(place, width, mask)
+        if stride is not None and mask.known and abs(stride) <= _WIDEST_STRIDE:
+            return self._read_strided(place, stride, ops.widen(mask, width))
+        return self._read(self._scattered(place, width), width, mask)
+
+    def load_square(self, place: Place, width: int) -> list[Value]:
+        """The strided vectors at `place` and at the next `width - 1` elements: dense loads, transposed."""
+        assert place.stride
+        rows = [self._read(self._moved(place, row * place.stride), width) for row in range(width)]
+        for size in (1 << bit for bit in range(width.bit_length() - 1)):
+            for top in (row for row in range(width) if not row & size):
+                a, b = rows[top], rows[top + size]
+                for row, start in ((top, 0), (top + size, size)):
+                    lanes = [start + (width + lane - size if lane & size else lane) for lane in range(width)]
+                    rows[row] = self.ops.shuffle(a, b, lanes)
+        return rows
+
+    def store(self, place: Place, value: Value, mask: Value) -> None:
+        self._stores[place.buffer.name] += 1
+        align = place.align or itemsize(value.dtype)
+        if value.width > 1 and place.stride != 1:
+            pointers, lanes = self._scattered(place, value.width).pointer, self.ops.widen(mask, value.width)
+            align = itemsize(value.dtype)
+            self.builder.do(f"call void @llvm.masked.scatter({value}, {_aligned(pointers, align)}, {lanes})")
+        elif mask == ALWAYS:
+            self.builder.do(f"store {value}, {place.pointer}, align {align}")
+        elif value.width > 1:
+            lanes = self.ops.widen(mask, value.width)
+            self.builder.do(
+                f"call void @llvm.masked.store({value}, {_aligned(place.pointer, align)}, {lanes})"
+            )
+        else:
+            for taken in self.builder.branches(mask):
+                if taken:
+                    self.store(place, value, ALWAYS)
+
+    def _moved(self, place: Place, elements: int) -> Place:
+        pointer = self.advance(place.pointer, place.buffer.dtype, constant(elements, INDEX))
+        return Place(place.buffer, place.base, pointer)
+
+    def _scattered(self, place: Place, width: int) -> Place:
+        """The same lanes, as a vector of pointers."""
+        steps = [lane * (place.stride or 0) for lane in range(width)]
+        offsets = place.offsets or constants(steps, "int32" if abs(steps[-1]) < 1 << 31 else INDEX)
+        return Place(place.buffer, place.base, self.advance(place.pointer, place.buffer.dtype, offsets))
+
+    def _read_strided(self, place: Place, stride: int, mask: Value) -> Value:
+        assert mask.known
+        width = mask.width
+        first = min(0, stride * (width - 1))
+        lanes = [lane * stride - first for lane in range(width)]
+        wanted = [lane for lane, active in zip(lanes, mask.known, strict=True) if active]
+        span = width << (abs(stride) - 1).bit_length()
+        # Elements between two wanted ones lie inside the buffer too.
+        cover = constants([bool(wanted) and min(wanted) <= lane <= max(wanted) for lane in range(span)], BOOL)
+        dense = self._read(self._moved(place, first), span, cover)
+        return self.ops.shuffle(dense, dense, lanes)
+
+    def _read(self, place: Place, width: int, mask: Value = ALWAYS) -> Value:
+        name, dtype, pointer = place.buffer.name, place.buffer.dtype, place.pointer
+        type_, align = llvm_type(dtype, width), place.align or itemsize(dtype)
+        if mask == ALWAYS and pointer.width == 1:
+            text = f"load {type_}, {pointer}, align {align}"
+        else:
+            function = "llvm.masked.load" if pointer.width == 1 else "llvm.masked.gather"
+            text = f"call {type_} @{function}({_aligned(pointer, align)}, {self.ops.widen(mask, width)}, {type_} zeroinitializer)"
+        scopes, depth = self.builder.scopes, self.builder.depth
+        needed, key = max(pointer.depth, mask.depth), (text, self._stores[name])
+        while depth > needed and (writes := scopes[depth].writes) is not None and name not in writes:
+            depth -= 1
+        if depth < self.builder.depth and key not in scopes[depth].cache:
+            scopes[-1].hoisted += 1
+            depth = depth if scopes[-1].hoisted <= _MOST_HOISTED else self.builder.depth
+        return self.builder.placed(text, dtype, width, depth, self._stores[name])
+
+
+def _aligned(pointer: Value, align: int) -> str:
+    return f"{pointer.type} align {align} {pointer.text}"

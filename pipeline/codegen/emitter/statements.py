@@ -1,0 +1,124 @@
+"""Emit statements. A back end adds where buffers live, and the kinds of loop that only it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.expr import Binary
+from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
+from pipeline.codegen.emitter.builder import Value
+from pipeline.codegen.emitter.expressions import Evaluator
+from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, If, Stmt, Store
+from pipeline.lowering.rewrite import buffers_written
+from pipeline.schedule.reduction import OPERATIONS, identity
+
+
+class Emitter(Evaluator, ABC):
+    _reducing = False  # whether the vector loop is a reduction's
+
+    @abstractmethod
+    def allocate(self, buffer: Buffer) -> Value:
+        """A pointer to the buffer's memory."""
+
+    @abstractmethod
+    def special(self, stmt: Stmt) -> None:
+        """Emit a parallel or bound loop, or a barrier."""
+
+    def block(self, block: Block) -> None:
+        for stmt in block:
+            match stmt:
+                case Store() | If():
+                    self._masked((stmt,), ALWAYS, ALWAYS)
+                case Allocate(buffer):
+                    self.buffers[buffer.name] = buffer, self.allocate(buffer)
+                    self.memory.forget({buffer.name})
+                case For() if stmt.kind in (SERIAL, UNROLL, VECTORIZE):
+                    with self.within(stmt):
+                        self._loop(stmt)
+                case _:
+                    self.special(stmt)
+
+    @contextmanager
+    def within(self, loop: For) -> Iterator[None]:
+        self.ranges[loop.var] = (0, loop.extent - 1)
+        yield
+        del self.ranges[loop.var]
+        self.counters.pop(loop.var, None)
+        self.unrolled.pop(loop.var, None)
+
+    def _loop(self, loop: For) -> None:
+        if loop.kind == UNROLL or (loop.extent == 1 and not loop.limits):
+            match loop.body:
+                case (For(_, loop.extent, "vectorize", (Store(),)),):
+                    self.square = loop.var
+            for iteration in range(loop.extent):
+                self.unrolled[loop.var] = iteration
+                self.block(loop.body)
+            self.square = ""
+        elif loop.kind == VECTORIZE:
+            self.lane, self.width, self._reducing = loop.var, loop.extent, loop.reduces
+            self.block(loop.body)
+            self.lane, self.width = "", 1
+        else:
+            count = constant(loop.extent, INDEX)
+            for limit in loop.limits:
+                count = self.ops.binary("min", count, self.value(limit))
+            with self.builder.loop(count, buffers_written(loop.body)) as self.counters[loop.var]:
+                self.block(loop.body)
+
+    def _masked(self, block: Block, mask: Value, kept: Value) -> None:
+        """Run the `mask` lanes. An accumulator must stay as it is only outside `kept`: what its lanes past
+        the end of a tile hold is never stored.
+        """
+        ops = self.ops
+        for stmt in block:
+            if isinstance(stmt, Store):
+                self._store(stmt, mask, kept)
+                continue
+            assert isinstance(stmt, If)
+            condition = self.value(stmt.condition, mask)
+            if condition.width > 1:
+                for arm, lanes in ((stmt.body, condition), (stmt.orelse, ops.invert(condition))):
+                    spare = stmt.remainder and not self._reducing
+                    if arm and (active := ops.both(mask, lanes)) != NEVER:
+                        self._masked(arm, active, kept if spare else ops.both(kept, lanes))
+                continue
+            for taken in condition.known or self.builder.branches(condition):
+                arm = stmt.body if taken else stmt.orelse
+                if self.lane:
+                    self._masked(arm, mask, kept)
+                else:
+                    self.block(arm)
+
+    def _store(self, store: Store, mask: Value, kept: Value) -> None:
+        ops, memory, combiner = self.ops, self.memory, store.combiner
+        place = self.place(store.buffer, store, mask)
+        if place.stride == 0 and self.width > 1:
+            value = self.value(store.value, mask)
+            if combiner:
+                nothing = constant(identity(combiner, value.dtype).value, value.dtype)
+                value = ops.fold_lanes(
+                    OPERATIONS[combiner], ops.widen(ops.select(mask, value, nothing), self.width)
+                )
+                value = ops.binary(OPERATIONS[combiner], memory.load(place, 1, mask), value)
+            elif value.width > 1:  # the lanes past the first lie beyond an extent of 1
+                value = ops.shuffle(value, value, [0])
+            memory.store(place, value, ops.any_lane(mask))
+            return
+        in_registers = place.buffer.scope == "register"
+        if combiner:
+            value = self._combined(
+                memory.load(place, self.width, ALWAYS if in_registers else mask), store, mask
+            )
+        else:
+            value = self.value(store.value, mask)
+        if in_registers and kept != ALWAYS:
+            value = ops.select(kept, value, memory.load(place, self.width, ALWAYS))
+        memory.store(place, ops.widen(value, self.width), ALWAYS if in_registers else mask)
+
+    def _combined(self, earlier: Value, store: Store, mask: Value) -> Value:
+        match store:
+            case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
+                return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
+        return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))

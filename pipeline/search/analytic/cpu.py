@@ -1,0 +1,189 @@
+"""A CPU's cycles for each store of a loop nest: the larger of what its instructions and its cache misses take,
+and part of the smaller, over the threads that share it.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import astuple, dataclass
+
+from pipeline.base import affine
+from pipeline.base.dtypes import HALVES, itemsize
+from pipeline.base.expr import Constraint, Expr, conjuncts, loads
+from pipeline.base.target import Cpu, Target
+from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, Buffer, For, If, PrimFunc, Store
+from pipeline.lowering.rewrite import as_indices
+from pipeline.search.analytic.estimate import Estimate
+from pipeline.search.rules.view import cost
+
+_HERTZ = 3e9
+_PER_CYCLE = 2  # vector loads, and as many arithmetic instructions
+_LATENCY = 4
+_BYTES_PER_CYCLE = (40, 16, 6)  # into L1, L2 and L3, for one thread
+_WAY_BYTES = 4096  # addresses this far apart compete for one cache set
+_LOOP_CYCLES, _REGION_CYCLES, _TASK_CYCLES = 3, 2500, 40
+
+
+@dataclass
+class _Totals:
+    """Cycles by cause, but for the last three: the sum, and two figures of the busiest store."""
+
+    arithmetic: float = 0
+    loads: float = 0
+    stalls: float = 0
+    l1_misses: float = 0
+    l2_misses: float = 0
+    l3_misses: float = 0
+    threading: float = 0
+    copies: float = 0  # of the stores that reduce nothing
+    cycles: float = 0
+    accumulators: float = 0
+    balance: float = 0
+
+
+@dataclass(frozen=True)
+class _Access:
+    buffer: Buffer
+    strides: dict[str, int]  # in bytes, by the loops that move it
+
+
+def estimate(func: PrimFunc, target: Target) -> Estimate:
+    assert target.cpu
+    totals, busiest, regions = _Totals(), 0.0, set()
+    for store, loops, share in _stores(func.body, (), 1.0, target.cpu):
+        parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
+        speedup = parallel.extent / -(-parallel.extent // target.threads) if parallel else 1
+        if parallel and id(parallel) not in regions:
+            regions.add(id(parallel))
+            entries = math.prod(loop.extent for loop in loops[: loops.index(parallel)])
+            totals.threading += entries * (_REGION_CYCLES + _TASK_CYCLES * parallel.extent / speedup)
+        accesses = _accesses(store, loops, func.buffers)
+        arithmetic, loading, stalls, accumulators = _instructions(store, loops, accesses, target.cpu)
+        misses = _misses(loops, accesses, target.cpu, speedup)
+        weight = share / speedup
+        core, memory = max(arithmetic, loading) + 0.2 * min(arithmetic, loading) + stalls, sum(misses)
+        cycles = weight * (max(core, memory) + 0.3 * min(core, memory))
+        for name, value in zip(vars(totals), (arithmetic, loading, stalls, *misses), strict=False):
+            vars(totals)[name] += weight * value
+        totals.copies += 0 if store.combiner else cycles
+        totals.cycles += cycles
+        if cycles > busiest:
+            busiest, totals.accumulators, totals.balance = cycles, accumulators, speedup / target.threads
+    totals.cycles += totals.threading + 1
+    *causes, cycles, accumulators, balance = astuple(totals)
+    return Estimate(cycles / _HERTZ, (*(cause / cycles for cause in causes), accumulators, balance))
+
+
+def _stores(block: Block, loops: tuple[For, ...], share: float, cpu: Cpu) -> Iterator[tuple[Store, tuple[For, ...], float]]:
+    """Each store, with its loops and the share of their iterations in which it runs."""
+    for stmt in block:
+        if isinstance(stmt, For):
+            yield from _stores(stmt.body, (*loops, stmt) if stmt.extent > 1 else loops, share, cpu)
+        elif isinstance(stmt, If):
+            taken = math.prod(_chance(test, loops, cpu) for test in conjuncts(stmt.condition))
+            yield from _stores(stmt.body, loops, share * taken, cpu)
+            yield from _stores(stmt.orelse, loops, share * (1 - taken), cpu)
+        elif isinstance(stmt, Store):
+            yield stmt, loops, share
+
+
+def _chance(test: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
+    if not isinstance(test, Constraint):
+        return 1.0
+    low, high = affine.bounds(test.index, {loop.var: (0, loop.extent - 1) for loop in loops})
+    if test.equality:
+        return 1 / (high - low + 1)
+    spare = -low  # a vector that is partly used costs as much as a full one
+    if loops and loops[-1].kind == VECTORIZE and affine.stride(test.index, loops[-1].var):
+        spare -= spare % min(loops[-1].extent, cpu.vector_bytes // 4)
+    return 1 - 0.9 * spare / (high - low + 1)  # and a small last tile is less efficient
+
+
+def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[_Access]:
+    """The store's own access first."""
+    places = [(store.buffer, store.indices), *((load.tensor, as_indices(load.indices)) for load in loads(store.value))]
+    accesses = []
+    for name, indices in dict.fromkeys(places):
+        buffer = buffers[name]
+        size, strides = itemsize(buffer.dtype), {}
+        for term, weight in affine.flatten(indices, buffer.strides).terms:
+            for var in (term,) if isinstance(term, str) else term.variables:
+                # Of a fused loop's parts, the one that changes fastest has the least weight.
+                strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (not isinstance(term, str))
+        accesses.append(_Access(buffer, strides))
+    return accesses
+
+
+def _instructions(store: Store, loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu) -> tuple[float, float, float, int]:
+    """Cycles of arithmetic, of loads and stores, and of waiting; and the vectors that one tile updates."""
+    depth = max((place + 1 for place, loop in enumerate(loops) if loop.kind not in (UNROLL, VECTORIZE)), default=0)
+    lanes = cpu.lanes("float32" if store.value.dtype in HALVES else store.value.dtype)
+    vector = loops[-1] if loops and loops[-1].kind == VECTORIZE else None
+    tile = {loop.var: -(-loop.extent // lanes) if loop is vector else loop.extent for loop in loops[depth:]}
+    updates, trips = math.prod(tile.values()), math.prod(loop.extent for loop in loops[:depth])
+    distinct = [math.prod(count for var, count in tile.items() if var in access.strides) for access in accesses]
+    loading = 0.0
+    for access, count in zip(accesses, distinct, strict=True):
+        stride = access.strides.get(vector.var, 0) / itemsize(access.buffer.dtype) if vector else 0
+        each = 1 if stride <= 1 else stride + 1 if stride in (2, 3, 4) else 3 * min(lanes, vector.extent if vector else 1)
+        if each > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == itemsize(access.buffer.dtype):
+            each = 8 if access is not accesses[0] else each  # transposed by shuffles
+        stays = depth > 0 and loops[depth - 1].var not in access.strides and count <= cpu.registers
+        if access is accesses[0]:
+            each *= 3 if store.combiner else 2
+            stays = access.buffer.scope == "register" and count <= cpu.registers
+        loading += 0 if stays or (access.buffer.scope == "register" and count <= cpu.registers) else count * each
+    accumulators, stalls = distinct[0], 0.0
+    arithmetic = updates * max(cost(store.value), 1 if store.combiner else 0) / _PER_CYCLE
+    if store.combiner and depth and loops[depth - 1].var not in accesses[0].strides:
+        stalls = max(0, _LATENCY * updates / accumulators - arithmetic)
+        held = min((count for count in distinct[1:] if count < updates), default=0) * accumulators // updates
+        stalls += 2 * max(0, accumulators + held + 1 - cpu.registers) * updates / accumulators
+    if vector and vector.var not in accesses[0].strides:
+        stalls += 4 * updates  # folding the lanes
+    entries = trips / loops[depth - 1].extent if depth else 0
+    return trips * arithmetic, trips * loading / _PER_CYCLE, trips * (stalls + 0.25) + entries * _LOOP_CYCLES, accumulators
+
+
+def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float) -> list[float]:
+    """Cycles of filling each cache. A loop that does not move an access fetches it again, unless all that one
+    of its iterations touches fits.
+    """
+    stored = [access for access in accesses if access.buffer.scope != "register"]
+    prints = [_footprints(access, loops, cpu.line_bytes) for access in stored]
+    occupied = [sum(crowding for _, crowding in level) for level in zip(*prints, strict=True)]
+    cycles = []
+    for capacity, rate in zip((cpu.l1_bytes, cpu.l2_bytes, cpu.l3_bytes), _BYTES_PER_CYCLE, strict=True):
+        traffic = 0.0
+        resident = sum(access.buffer.nbytes / (1 if access.buffer.scope == "local" else threads) for access in stored)
+        for access, levels in zip(stored, prints, strict=True):
+            fetched = float(levels[-1][0])
+            for depth in reversed(range(len(loops))):
+                overflow = min(1.0, max(0.0, occupied[depth + 1] / capacity - 0.6) / 0.8)
+                growth = levels[depth][0] / levels[depth + 1][0]
+                fetched *= growth + (loops[depth].extent - growth) * overflow
+            # What is touched first is there already if it was just made, or stays from the call before.
+            kept = access.buffer.nbytes if access.buffer.scope == "local" else resident
+            traffic += fetched - levels[0][0] * (1 - min(1.0, max(0.0, kept / capacity - 0.6) / 0.8))
+        cycles.append(traffic / rate)
+    return cycles
+
+
+def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tuple[float, float]]:
+    """For the loops from each depth inward: the bytes of the lines touched, and the cache that they crowd."""
+    size = itemsize(access.buffer.dtype)
+    levels: list[tuple[float, float]] = [(line, line)]
+    moving: list[tuple[int, int]] = []
+    for loop in reversed(loops):
+        if not access.strides.get(loop.var):
+            levels.append(levels[-1])
+            continue
+        moving = sorted([*moving, (access.strides[loop.var], loop.extent)])
+        run, runs, spacing = size, 1, _WAY_BYTES
+        for stride, extent in moving:
+            if stride <= max(run + 1, line):
+                run += stride * (extent - 1)
+            else:
+                runs, spacing = runs * extent, math.gcd(spacing, stride)
+        touched = max(line, min(runs * max(run, line), access.buffer.nbytes))
+        levels.append((touched, max(touched, min(runs * spacing, access.buffer.nbytes))))
+    return levels[::-1]

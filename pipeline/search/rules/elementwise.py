@@ -1,0 +1,69 @@
+"""The rule for stages that reduce nothing."""
+
+import math
+
+from pipeline.schedule.steps import Fuse, Vectorize
+from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.layout import Layout, block_sizes, choose_threads, leading_blocks
+from pipeline.search.rules.view import Dim
+
+
+def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
+    """Run the last axis in lanes and the first ones in threads, in tasks of about `task_elements`. Where an
+    operand lies the other way, work in squares.
+    """
+    for name in draft.unscheduled():
+        if not draft.plans[name].stage.combiner:
+            layout = Layout(draft, name)
+            if layout.spatial:
+                _lay_out(layout, task_elements)
+
+
+def _lay_out(layout: Layout, task_elements: int) -> None:
+    draft, name, view, cpu = layout.draft, layout.name, layout.view, layout.draft.target.cpu
+    assert cpu
+    lanes = cpu.lanes(view.dtype)
+    threads = choose_threads(draft, name, layout.work(lanes))
+    if name not in draft.boxes and not view.splits:
+        _join_short_rows(layout, lanes)
+    dims = layout.spatial
+    vector = dims[-1]
+    if vector.extent * 4 <= lanes and (longer := [dim for dim in dims if dim.extent > vector.extent][-1:]):
+        by_name = {dim.name: dim for dim in (vector, *longer)}
+        vector = by_name[draft.choose(f"{name}.vector", list(by_name))]
+    crossing = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
+    across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in crossing)][-1:]
+    order = [*(dim for dim in dims if dim != vector and dim not in across), *across, vector]
+    units = {dim.name: lanes if dim in (*across, vector) else 1 for dim in order}
+    counts = {dim.name: -(-dim.extent // units[dim.name]) for dim in order}
+    blocks = counts
+    if across:
+        blocks = dict.fromkeys(counts, 1)
+        for dim in (*across, vector):
+            blocks[dim.name] = draft.choose_near(f"{name}.{dim.name}.block", block_sizes(counts[dim.name]), 2)
+    elif threads > 1:
+        ways = {size: way for size, way in leading_blocks(counts).items() if size >= min(16, counts[vector.name])}
+        ideal = min(task_elements / lanes, math.prod(counts.values()) / threads)
+        blocks = ways[draft.choose_near(f"{name}.block", sorted(ways), ideal)]
+    for dim in order:
+        layout.cut(dim, blocks[dim.name] * units[dim.name])
+    layout.arrange(layout.loops(order, 0), layout.loops(order, 1), threads > 1)
+    draft.add(*(Vectorize(name, loop) for loop in layout.loops([vector], 1)))
+
+
+def _join_short_rows(layout: Layout, lanes: int) -> None:
+    """Fuse the last axes while the rows end in part of a vector and every operand runs on across them."""
+    view, dims = layout.view, layout.dims
+    last = dims[-1]
+    joined = [last]
+    for dim in dims[-2::-1]:
+        length = math.prod(inner.extent for inner in joined)
+        steps = [(read.strides.get(dim.name, 0), read.strides.get(last.name, 0)) for read in view.reads]
+        runs_on = all(inner is not None and outer == inner * length for outer, inner in steps)
+        if length % lanes == 0 or length > 16 * lanes or not runs_on or view.tested & {dim.name, last.name}:
+            break
+        joined.insert(0, dim)
+    if len(joined) > 1 and last.extent > 1:
+        layout.draft.add(Fuse(layout.name, tuple(dim.name for dim in joined), last.name))
+        layout.dims = [*dims[: -len(joined)], Dim(last.name, math.prod(dim.extent for dim in joined), False)]
+        layout.spatial = [dim for dim in layout.dims if dim.extent > 1]

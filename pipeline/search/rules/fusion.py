@@ -1,0 +1,87 @@
+"""Rules that decide what the stages are: which are inlined, split or fused into another's tile."""
+
+import math
+from collections import Counter
+
+from pipeline.base.expr import Expr, loads, operands
+from pipeline.base.limits import EXPRESSION_DEPTH
+from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
+from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
+from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.view import cost
+
+_FEW_OUTPUTS = 4096  # with more, the threads can share out the outputs
+
+
+def inline(draft: Draft, cheap: int, most_copies: int) -> None:
+    """Inline each stage that is no reduction. Where that repeats its work it is a knob, on by default while
+    the repeats add at most `cheap` instructions an element.
+    """
+    evaluations: Counter[str] = Counter()
+    copies: Counter[str] = Counter()
+    depths: Counter[str] = Counter()
+    for stage in reversed(draft.operator.stages):
+        name = stage.name
+        own_cost, depth, read = draft.constant_analysis(name, lambda: _survey(stage.body))  # noqa: B023
+        fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
+        inlined = fits and not stage.combiner and name not in draft.operator.outputs
+        if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
+            inlined = draft.choose(f"{name}.inline", [False, True], repeats * own_cost <= cheap)
+        if inlined:
+            draft.add(Inline(name))
+        else:
+            evaluations[name], copies[name], depths[name] = stage.iterations, 1, 0
+        for tensor, distinct, written in read:
+            evaluations[tensor] += evaluations[name] * distinct
+            copies[tensor] += copies[name] * written
+            depths[tensor] = max(depths[tensor], depths[name] + depth)
+
+
+def _survey(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
+    """Its cost and depth, and for each tensor that it reads the count of distinct loads and of all."""
+
+    def depth(expr: Expr) -> int:
+        return 1 + max(map(depth, operands(expr)), default=0)
+
+    every = loads(body)
+    distinct, written = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
+    return cost(body), depth(body), [(name, distinct[name], count) for name, count in written.items()]
+
+
+def split_reductions(draft: Draft, least_terms: int) -> None:
+    """Give the threads a part each of a long reduction that has few outputs."""
+    threads = draft.target.threads
+    for name in draft.unscheduled():
+        stage = draft.plans[name].stage
+        axis = next((axis for axis in stage.reduce_axes if axis.extent >= threads), None)
+        outputs = math.prod(stage.shape)
+        long = stage.iterations >= least_terms and stage.iterations // outputs >= 64 * threads
+        if threads == 1 or axis is None or outputs > _FEW_OUTPUTS or not long:
+            continue
+        counts = [1, *(count for count in (threads, 2 * threads, 8 * threads) if count <= axis.extent)]
+        count = draft.choose(f"{name}.parts", counts, threads if outputs < 4 * threads else 1)
+        if count > 1:
+            draft.add(SplitReduction(name, axis.name, -(-axis.extent // count), f"{axis.name}.part"))
+
+
+def fuse_epilogues(draft: Draft, cheap: int) -> None:
+    """Apply an element-wise stage to a reduction's tile while that is in registers. One that costs more than
+    `cheap` instructions makes much code, and so is a knob.
+    """
+    for name in draft.unscheduled():
+        producer = draft.remember(("epilogue", name), lambda: _epilogue_of(draft, name))  # noqa: B023
+        if producer and (draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)):
+            draft.add(FuseEpilogue(name, producer))
+
+
+def _epilogue_of(draft: Draft, name: str) -> str | None:
+    """The largest reduction that the stage can be fused into."""
+    plans = draft.plans
+    read = tensors_read(plans, name)
+    producers = [
+        plan.stage
+        for other, plan in plans.items()
+        if other in read and plan.stage.combiner and other not in draft.operator.outputs
+        if readers(plans, other) == [name] and elementwise_axes(plans, plans[name].stage, plan.stage) is not None
+    ]
+    return max(producers, key=lambda stage: stage.iterations).name if producers else None

@@ -1,0 +1,114 @@
+"""Choose a reduction's register tile: which axis runs in lanes, and how many accumulators lie along which."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pipeline.base.target import Cpu
+from pipeline.search.rules.layout import Layout
+from pipeline.search.rules.view import Dim, Read
+
+_LATENCY = 4  # cycles until an accumulator can be added to again
+_PER_CYCLE = 2  # vector loads, and as many multiply-adds
+_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
+
+
+@dataclass(frozen=True)
+class RegisterTile:
+    vector: Dim
+    lanes: int
+    rows: tuple[Dim, ...]
+    counts: Mapping[str, int]  # registers along the vector dim and each of the rows
+
+    def extent(self, dim: Dim) -> int:
+        return self.counts.get(dim.name, 1) * (self.lanes if dim == self.vector else 1)
+
+    def tiles(self, dim: Dim) -> int:
+        return -(-dim.extent // self.extent(dim))
+
+
+def choose_tile(layout: Layout, cpu: Cpu) -> RegisterTile:
+    """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
+    draft, name = layout.draft, layout.name
+    ranked = draft.remember(("tiles", name, *layout.dims), lambda: _rank_tiles(layout, cpu))
+    vector = draft.choose(f"{name}.vector", list(ranked))
+    tiles = ranked[vector]
+    for dim in tiles[0].counts:
+        counts = sorted({tile.counts[dim] for tile in tiles})
+        count = draft.choose(f"{name}.{dim}.{'vectors' if dim == vector else 'rows'}", counts, tiles[0].counts[dim])
+        tiles = [tile for tile in tiles if tile.counts[dim] == count]
+    return tiles[0]
+
+
+def _rank_tiles(layout: Layout, cpu: Cpu) -> dict[str, list[RegisterTile]]:
+    """By vector dim, and best first, leaving out the dims that are hopeless."""
+    dims = layout.spatial + layout.reducing
+    scored = {}
+    for vector in [dim for dim in dims if layout.view.is_affine(dim)] or dims[-1:]:
+        tiles = [(_cycles(layout, tile, cpu), tile) for tile in _tiles(layout, vector, cpu)]
+        scored[vector.name] = sorted(tiles, key=lambda item: item[0])
+    order = sorted(scored, key=lambda name: scored[name][0][0])
+    best = scored[order[0]][0][0]
+    return {
+        name: [tile for cycles, tile in scored[name] if cycles <= 3 * scored[name][0][0]]
+        for name in order[:3]
+        if scored[name][0][0] <= 2 * best
+    }
+
+
+def _tiles(layout: Layout, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
+    lanes = cpu.lanes(layout.view.dtype)
+    others = [dim for dim in layout.spatial if dim != vector and layout.view.is_affine(dim)]
+    streamed = [read for read in layout.view.reads if vector.name in read.strides]
+    sharing = [dim for dim in others if any(dim.name not in read.strides for read in streamed)]
+    rows = tuple(sharing[-2:] or others[-1:])
+    limits = {vector.name: -(-vector.extent // lanes)} | {dim.name: dim.extent for dim in rows[::-1]}
+    options = [
+        [count for count in sorted({*_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)] for limit in limits.values()
+    ]
+    if vector.reduces:
+        options[0] = [count for count in options[0] if count in (1, 2, 4, 8)]
+    every = (dict(zip(limits, counts, strict=True)) for counts in itertools.product(*options))
+    tiles = (RegisterTile(vector, lanes, rows, counts) for counts in every)
+    return [tile for tile in tiles if _registers(tile) <= cpu.registers + 1]
+
+
+def _registers(tile: RegisterTile) -> int:
+    """The accumulators, the operands that are held across the rows, and one that is not."""
+    accumulators, vectors = math.prod(tile.counts.values()), tile.counts[tile.vector.name]
+    held = tile.counts[tile.rows[-1].name] if tile.vector.reduces and len(tile.rows) > 1 else vectors
+    return accumulators + (held if accumulators > vectors else 0) + 1
+
+
+def reuse(layout: Layout, read: Read) -> int:
+    """How many times the stage reads each element, by the spatial dims that do not move it."""
+    return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
+
+
+def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
+    """For the whole stage, with its operands in L1, and those that lie the wrong way packed first."""
+    view, vector, lanes = layout.view, tile.vector, tile.lanes
+    tiled = (vector, *tile.rows)
+    repeats = math.prod(dim.extent for dim in layout.dims if dim not in tiled)
+    shapes = []  # along each tiled dim: the full tiles and the last one, as (how many, registers)
+    for dim in tiled:
+        full, rest = divmod(-(-dim.extent // lanes) if dim == vector else dim.extent, tile.counts[dim.name])
+        shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
+    total = 0.0
+    for parts in itertools.product(*shapes):
+        counts = {dim.name: count for dim, (_, count) in zip(tiled, parts, strict=True)}
+        loads = sum(math.prod(n for name, n in counts.items() if name in read.strides) for read in view.reads)
+        arithmetic = math.prod(counts.values()) * max(1, view.cost - 1)
+        step = max(arithmetic / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY) + 0.1 * loads + 0.25
+        total += repeats * math.prod(number for number, _ in parts) * step
+    total *= (1.01 ** sum(len(shape) > 1 for shape in shapes)) * (1.2 if _registers(tile) > cpu.registers else 1)
+    total *= 1.03 ** sum(tile.counts[dim.name] > 1 for dim in tile.rows[:-1] if dim.name in view.tested)
+    for read in view.reads:
+        if read.strides.get(vector.name, 0) not in (0, 1):
+            elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
+            total += elements * (0.4 if read.cacheable else reuse(layout, read))
+    outputs = math.prod(dim.extent for dim in layout.spatial)
+    if vector.reduces:
+        return total + outputs * (3 + tile.counts[vector.name] / _PER_CYCLE)
+    return total + outputs * (1 / lanes if vector == layout.spatial[-1] else 2)

@@ -1,0 +1,133 @@
+"""What rules may know of a stage: its loops, and how each of them moves each tensor that it reads."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import HALVES, itemsize
+from pipeline.base.expr import (
+    MATH_FUNCTIONS,
+    Binary,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Unary,
+    loads,
+    operands,
+    variables,
+    walk,
+)
+from pipeline.language.operator import Operator, Stage
+from pipeline.lowering.inlining import expand
+from pipeline.lowering.rewrite import as_indices, can_fault
+from pipeline.schedule.state import Plans
+from pipeline.schedule.steps import Split
+
+_COSTS = {"div": 6, "floordiv": 30, "mod": 30, "pow": 100} | dict.fromkeys(MATH_FUNCTIONS, 16)
+
+
+@dataclass(frozen=True)
+class Dim:
+    """An axis, or one of the two parts of an axis that the stage's indices divide by a constant."""
+
+    name: str
+    extent: int
+    reduces: bool
+
+
+@dataclass(frozen=True)
+class Read:
+    """A load as the stage writes it. If the tensor is inlined, the strides are those of what is behind it."""
+
+    tensor: str
+    strides: Mapping[str, int | None]  # in elements, by the dims that move it; None where it varies
+    nbytes: int
+    cacheable: bool
+    constant: bool
+
+
+@dataclass(frozen=True)
+class View:
+    stage: Stage
+    splits: tuple[Split, ...]  # from the axes to the dims
+    dims: tuple[Dim, ...]
+    reads: tuple[Read, ...]
+    tested: frozenset[str]  # the dims in conditions
+    cost: int  # of one point, in simple instructions
+    dtype: str  # that sets the number of lanes
+
+    def is_affine(self, dim: Dim) -> bool:
+        return all(read.strides.get(dim.name, 0) is not None for read in self.reads)
+
+
+def cost(expr: Expr) -> int:
+    """Roughly, the vector instructions that one evaluation takes, but for loads and tests of indices."""
+    if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
+        return 0
+    own = _COSTS.get(expr.op, 1) if isinstance(expr, Binary | Unary) else 0
+    return own + sum(map(cost, operands(expr)))
+
+
+def make_view(operator: Operator, plans: Plans, name: str) -> View:
+    stage = plans[name].stage
+    shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
+    shapes |= {other: plan.stage.shape for other, plan in plans.items()}
+    constants = {tensor.name for tensor in operator.inputs if tensor.constant}
+    dims, axes, splits = _cut(stage, {})
+    dims, axes, splits = _cut(stage, _periods(expand(plans, stage, axes, _ranges(dims))))
+    reads: dict[Load, Read] = {}
+
+    def record(load: Load, plainly: Callable[[Load], Expr]) -> Expr:
+        value = plainly(load)
+        behind = loads(value)
+        flat = [affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor])) for x in behind]
+        moving = variables(load)
+        strides = {dim.name: _widest([affine.stride(x, dim.name) for x in flat]) for dim in dims if dim.name in moving}
+        nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
+        constant = all(x.tensor in constants for x in behind) and bool(behind)
+        reads[load] = Read(load.tensor, strides, nbytes, not can_fault(load), constant)
+        return value
+
+    body = expand(plans, stage, axes, _ranges(dims), record)
+    tested = frozenset(name for node in walk(body) if isinstance(node, Constraint) for name in variables(node))
+    dtype = stage.body.dtype
+    return View(stage, splits, dims, tuple(reads.values()), tested, cost(body) + 1, "float32" if dtype in HALVES else dtype)
+
+
+def _widest(strides: list[int | None]) -> int | None:
+    return None if None in strides else max((stride or 0 for stride in strides), key=abs, default=0)
+
+
+def _ranges(dims: tuple[Dim, ...]) -> Ranges:
+    return {dim.name: (0, dim.extent - 1) for dim in dims}
+
+
+def _periods(body: Expr) -> dict[str, int]:
+    """For each axis under a `//` or `%` by a constant, the number of steps after which that repeats."""
+    periods: dict[str, int] = {}
+    for index in (node for node in walk(body) if isinstance(node, Index)):
+        for _, dividend, divisor in filter(None, (affine.division(term) for term, _ in index.terms)):
+            for term, weight in dividend.terms:
+                if isinstance(term, str):
+                    periods[term] = math.lcm(periods.get(term, 1), divisor // math.gcd(divisor, weight))
+    return periods
+
+
+def _cut(stage: Stage, periods: Mapping[str, int]) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
+    """Split each axis by its period. That makes a group's channels, or one phase of a stride, affine."""
+    dims: list[Dim] = []
+    axes, splits = {}, []
+    for axis in stage.axes + stage.reduce_axes:
+        period, reduces = periods.get(axis.name, 1), axis in stage.reduce_axes
+        if 1 < period < axis.extent:
+            high, low = f"{axis.name}.hi", f"{axis.name}.lo"
+            dims += [Dim(high, -(-axis.extent // period), reduces), Dim(low, period, reduces)]
+            axes[axis.name] = affine.add(affine.variable(low), affine.variable(high), period)
+            splits.append(Split(stage.name, axis.name, (period,), (high, low)))
+        else:
+            dims.append(Dim(axis.name, axis.extent, reduces))
+            axes[axis.name] = affine.variable(axis.name) if axis.extent > 1 else affine.ZERO
+    return tuple(dims), axes, tuple(splits)
