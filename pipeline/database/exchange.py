@@ -90,14 +90,5 @@ def _read_line(line: str, workloads: dict[str, Workload]) -> TuningRecord:
 
 
 def _identity(record: TuningRecord) -> tuple[object, ...]:
-    target = record.target and record.target.key
     times = None if record.seconds is None else tuple(record.run_secs or ())
-    return (
-        record.workload.shash,
-        target,
-        record.version,
-        record.fingerprint,
-        record.status,
-        times,
-        record.retimed_at,
-    )
+    return record.series_key, record.fingerprint, record.status, times, record.retimed_at

@@ -24,3 +24,15 @@ class MemoryDatabase(Database):
 
     def get_all_tuning_records(self) -> list[TuningRecord]:
         return list(self._records)
+
+    def _supersede(self, retimed: list[TuningRecord]) -> None:
+        for new in retimed:
+            earlier = [old for old in self._records if _gives_way(old, new)]
+            self.commit_tuning_record(new)
+            if earlier:
+                self._records.remove(max(earlier, key=lambda old: old.retimed))
+
+
+def _gives_way(old: TuningRecord, new: TuningRecord) -> bool:
+    alike = (old.seconds is None) == (new.seconds is None)
+    return alike and old.series_key == new.series_key and old.fingerprint == new.fingerprint

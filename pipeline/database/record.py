@@ -24,7 +24,7 @@ STATUSES = ("ok", "untimed", *FAILURES)
 
 _OPTIONAL_KEYS: dict[str, type | tuple[type, ...]] = {
     "run_secs": list, "target": dict, "args_info": list, "status": str, "knobs": dict, "error": str,
-    "retimed_at": (int, float),
+    "retimed_at": (int, float), "won": bool,
 }  # fmt: skip
 
 
@@ -49,7 +49,7 @@ class TuningRecord:
     """`trace` holds steps, or the dicts of a schedule file, in the names of the workload's operator.
 
     `status` defaults to "ok" with `run_secs` and to "untimed" without. `args_info` is always the workload's.
-    Records that were re-timed in turns share one `retimed_at`, which `Database.commit_retiming` sets.
+    `Database.commit_retiming` sets `retimed_at` on records timed in turns, and `won` on the fastest of them.
     """
 
     trace: Steps
@@ -61,6 +61,7 @@ class TuningRecord:
     knobs: dict[str, Any]
     error: str | None
     retimed_at: float
+    won: bool
     version: str
 
     def __init__(
@@ -75,6 +76,7 @@ class TuningRecord:
         knobs: Mapping[str, Any] | None = None,
         error: str | None = None,
         retimed_at: float = 0.0,
+        won: bool = False,
         version: str = COMPILER_VERSION,
     ) -> None:
         workload = as_workload(workload)
@@ -91,6 +93,7 @@ class TuningRecord:
             knobs=dict(knobs or {}),
             error=error,
             retimed_at=float(retimed_at),
+            won=won,
             version=version,
         )
 
@@ -117,6 +120,11 @@ class TuningRecord:
     def stale(self) -> bool:
         """Whether another version of the compiler made the kernel that was timed."""
         return self.version != COMPILER_VERSION
+
+    @property
+    def series_key(self) -> tuple[str, str, str]:
+        """Times can be compared between records for which this is equal."""
+        return self.workload.shash, self.target.key if self.target else "", self.version
 
     @cached_property
     def fingerprint(self) -> str:
@@ -146,6 +154,7 @@ class TuningRecord:
             "knobs": dict(self.knobs),
             "error": self.error,
             "retimed_at": self.retimed_at,
+            "won": self.won,
             "version": self.version,
         }
 
@@ -172,6 +181,7 @@ def restore_record(data: Mapping[str, Any], workload: Workload, target: Target |
         knobs=data.get("knobs"),
         error=data.get("error"),
         retimed_at=data.get("retimed_at") or 0.0,
+        won=bool(data.get("won")),
         version=data["version"],
     )
 

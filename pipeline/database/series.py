@@ -4,7 +4,6 @@ import heapq
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from pipeline.database.record import COMPILER_VERSION, TuningRecord
 
@@ -39,18 +38,12 @@ class Series(ABC):
         """The timed records, best first: the winner, those re-timed in turns with it, then the rest by cost.
 
         A schedule's latest re-timing supersedes its other records. Times from different days say little, so
-        the winner holds its place until it is re-timed again, or a later re-timing without it is faster.
+        the winner is one that won its latest re-timing: of several that never met, the fastest.
         """
-        latest: dict[str, TuningRecord] = {}
-        winner = None
         retimings = (record for record in self.retimings() if record.status != "untimed")
-        for _, group in groupby(sorted(retimings, key=_moment), _moment):
-            rivals = {record.fingerprint: record for record in group}
-            latest |= rivals
-            if winner:
-                rivals.setdefault(winner.fingerprint, winner)
-            winner = min([*_timed(rivals.values())] or _timed(latest.values()), key=_cost, default=None)
+        latest = {record.fingerprint: record for record in sorted(retimings, key=_moment)}
         retimed = sorted(_timed(latest.values()), key=_cost)
+        winner = min(retimed, key=lambda record: not record.won, default=None)
         moment = winner and winner.retimed_at
         yield from (record for record in retimed if record.retimed_at == moment)
         yield from heapq.merge(
@@ -109,7 +102,7 @@ def group_records(records: Iterable[TuningRecord]) -> list[Series]:
     found: dict[tuple[str, str, str], ListSeries] = {}
     for record in records:
         if record.target:
-            key = record.workload.shash, record.target.key, record.version
+            key = record.series_key
             found[key] = found.pop(key) if key in found else ListSeries(*key[1:])
             found[key].records.append(record)
     return [*reversed(found.values())]

@@ -19,6 +19,7 @@ from pipeline.database.store import Database
 from pipeline.database.targets import target_from_data
 from pipeline.database.workload import Workload, as_workload
 
+_IN_SERIES = "shash = ? AND target_key = ? AND version = ?"
 _KEPT_APART = ("shash", "target", "args_info")  # of a record's JSON: other tables hold them once
 
 
@@ -80,6 +81,17 @@ class SQLiteDatabase(Database):
             self._file.query("VACUUM")
         return len(doomed)
 
+    def _supersede(self, retimed: list[TuningRecord]) -> None:
+        earlier = (
+            f"SELECT id FROM records WHERE series = (SELECT id FROM series WHERE {_IN_SERIES}) "
+            "AND fingerprint = ? AND (cost IS NULL) = ? ORDER BY +retimed DESC, id LIMIT 1"
+        )
+        with self._file.transaction() as sqlite:
+            for record in retimed:
+                values = *record.series_key, record.fingerprint, record.seconds is None
+                sqlite.execute(f"DELETE FROM records WHERE id = ({earlier})", values)
+                _insert_record(sqlite, record)
+
     def _series(self, workload: Workload | None = None) -> list[Series]:
         select = "SELECT id, shash, target_key, version FROM series {} ORDER BY last_record DESC"
         if workload is None:
@@ -133,17 +145,16 @@ def _insert_record(sqlite: sqlite3.Connection, record: TuningRecord) -> None:
     _insert_workload(sqlite, record.workload)
     data = record.as_json()
     target = json.dumps(data["target"])
-    series = record.workload.shash, record.target.key if record.target else "", record.version
-    in_series = "shash = ? AND target_key = ? AND version = ?"
+    series = record.series_key
     text = json.dumps({key: value for key, value in data.items() if key not in _KEPT_APART})
     sqlite.execute("INSERT OR IGNORE INTO targets (json) VALUES (?)", (target,))
     sqlite.execute("INSERT OR IGNORE INTO series (shash, target_key, version) VALUES (?, ?, ?)", series)
     number = sqlite.execute(
-        f"INSERT INTO records VALUES (NULL, (SELECT id FROM series WHERE {in_series}), "
+        f"INSERT INTO records VALUES (NULL, (SELECT id FROM series WHERE {_IN_SERIES}), "
         "(SELECT id FROM targets WHERE json = ?), ?, ?, ?, ?)",
         (*series, target, record.fingerprint, record.retimed, record.seconds and record.cost, text),
     ).lastrowid
-    sqlite.execute(f"UPDATE series SET last_record = ? WHERE {in_series}", (number, *series))
+    sqlite.execute(f"UPDATE series SET last_record = ? WHERE {_IN_SERIES}", (number, *series))
 
 
 @dataclass

@@ -74,13 +74,14 @@ class Database(ABC):
         return _scopes.stack[-1] if _scopes.stack else None
 
     def commit_retiming(self, records: Iterable[TuningRecord]) -> list[TuningRecord]:
-        """Commit records that were timed in turns, and return them as they are stored."""
+        """Commit records of one workload and target that were timed in turns, and return them as stored."""
         records = list(records)
         series = [s for r in records[:1] if r.target for s in self._series_for(r.workload, r.target)]
         earlier = (record.retimed_at + 1e-3 for one in series for record in one.retimings())
         moment = max([time.time(), *earlier])  # later than the others, even if the clock was set back
-        stamped = [replace(record, retimed_at=moment) for record in records]
-        self.commit_tuning_records(stamped)
+        winner = min((r for r in records if r.seconds), key=lambda record: record.seconds or 0, default=None)
+        stamped = [replace(record, retimed_at=moment, won=record is winner) for record in records]
+        self._supersede(stamped)
         return stamped
 
     def commit_tuning_records(self, records: Iterable[TuningRecord]) -> None:
@@ -154,6 +155,12 @@ class Database(ABC):
                     distinct.setdefault(record.fingerprint, record)
             records += islice(distinct.values(), share)
         return records
+
+    def _supersede(self, retimed: list[TuningRecord]) -> None:
+        """Commit the records. A store that can delete puts each in the place of one earlier record of its
+        schedule, a re-timed one first and only one that is timed if it is, so as to hold one record a trial.
+        """
+        self.commit_tuning_records(retimed)
 
     def _series(self, workload: Workload | None = None) -> list[Series]:
         """The series of one workload or of all, the most recently used first. A store may index them."""

@@ -19,16 +19,10 @@ class Entry:
     records: list[TuningRecord]
 
     def best(self, count: int) -> list[TuningRecord]:
-        """The best timed records, or else the pick of the last run without a device.
-
-        Older re-timings than the winner's are left out: alone with it, one from a quiet day would pass it.
-        """
+        """The best timed records, or else the pick of the last run without a device."""
         versions = group_records(self.records)
-        ranked = rank_versions(versions)
-        if winner := next(ranked, None):
-            others = (record for record in ranked if record.retimed_at in (0, winner.retimed_at))
-            return [winner, *islice(others, count - 1)]
-        return [pick for series in versions if (pick := series.untimed_pick())][:1]
+        picks = (pick for series in versions if (pick := series.untimed_pick()))
+        return list(islice(rank_versions(versions), count)) or list(islice(picks, 1))
 
 
 def survey(records: Iterable[TuningRecord]) -> list[Entry]:

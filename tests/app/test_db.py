@@ -29,8 +29,8 @@ def database(folder):
 
 def test_list(database):
     lines = [" ".join(line.split()) for line in command("mode=db").out.splitlines()]
-    assert "outputs/tuning.db: 7 records" in lines
-    assert any("M=12" in line and "haswell, 2 threads) 6 1 2.25 ms" in line for line in lines)
+    assert "outputs/tuning.db: 5 records" in lines
+    assert any("M=12" in line and "haswell, 2 threads) 4 1 2.25 ms" in line for line in lines)
     assert any("M=13" in line and "stale" in line for line in lines)
     assert "M=13" not in command("mode=db", *GEMM).out
     assert ["M=13" in command("mode=db", f"op={name}").out for name in ("gemm", "softmax")] == [True, False]
@@ -46,7 +46,7 @@ def test_export_and_merge(database, folder):
     (folder / "all.jsonl").write_text("{damaged\n" + (folder / "all.jsonl").read_text())
     merge = "mode=db", "db.action=merge", "output_dir=other"
     first = command(*merge, "db.file=all.jsonl")
-    assert first.status == 0 and "7 new records" in first.out and "all.jsonl, line 1:" in first.err
+    assert first.status == 0 and "5 new records" in first.out and "all.jsonl, line 1:" in first.err
     assert "0 new records" in command(*merge, "db.file=all.jsonl").out
     assert "0 new records" in command(*merge, "db.file=outputs/tuning.db").out
     assert SQLiteDatabase("other/tuning.db").get_all_tuning_records() == database.get_all_tuning_records()
@@ -68,11 +68,11 @@ def test_export_and_merge(database, folder):
 def test_wrong_input_exits_2_and_loses_nothing(database, folder, arguments, message):
     (folder / "notes.txt").write_text("hello")
     finished = command("mode=db", *arguments)
-    assert finished.status == 2 and message in finished.err and len(database) == 7
+    assert finished.status == 2 and message in finished.err and len(database) == 5
 
 
 def test_prune_keeps_the_best_of_each_workload(database):
-    assert "Removed 3 records" in command("mode=db", "db.action=prune", *GEMM).out
+    assert "Removed 1 record" in command("mode=db", "db.action=prune", *GEMM).out
     assert factors(database.get_top_k(gemm(), CPU, 9)) == [4, 3, 2]
     command("mode=db", "db.action=prune", "db.keep=1")
     assert factors(database.get_all_tuning_records()) == [4, 6]

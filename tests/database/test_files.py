@@ -71,7 +71,7 @@ def test_the_samples_of_format_1_still_load():
         4
     ]
     records, faults = read_records(SAMPLES / "format1.jsonl")
-    assert (factors(records), faults) == ([8, 4, 2, 4, 8], [])
+    assert (factors(records), faults) == ([2, 4, 8], [])
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_merging_an_export_is_exact_and_idempotent(tmp_path, encoding):
     export_records(source.get_all_tuning_records(), path)
     path.write_text(path.read_text() * 2 + "\n", encoding, newline="\r\n")
     records, faults = read_records(path)
-    assert (faults, merge_records(copy, records), merge_records(copy, records)) == ([], 5, 0)
+    assert (faults, merge_records(copy, records), merge_records(copy, records)) == ([], 4, 0)
     assert copy.get_all_tuning_records() == source.get_all_tuning_records()
 
 

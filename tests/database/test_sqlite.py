@@ -60,7 +60,7 @@ def test_records_outlive_the_object_and_reach_other_ones(tmp_path):
 
 def test_the_sample_of_format_1_still_loads(tmp_path):
     database = SQLiteDatabase(shutil.copy(SAMPLE, tmp_path))
-    assert factors(database.get_top_k(gemm(), CPU, 9)) == [4, 8] and len(database) == 5
+    assert factors(database.get_top_k(gemm(), CPU, 9)) == [4, 8] and len(database) == 3
     assert database.query_ir_module(gemm(), CPU) and database.knows(gemm(), CPU, record(2).trace)
 
 

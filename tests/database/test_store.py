@@ -100,8 +100,19 @@ def test_the_latest_retiming_beats_one_from_a_quieter_day(db, monkeypatch):
     monkeypatch.setattr("time.time", lambda: 5.0)
     db.commit_retiming([record(2, 1.5), record(4, 1.4)])
     assert top(db) == [4, 2, 3]
-    [entry] = survey(db.get_all_tuning_records())
-    assert factors(entry.best(9)) == [4, 2]
+    pruned = MemoryDatabase()
+    pruned.commit_tuning_records(survey(db.get_all_tuning_records())[0].best(9))
+    assert top(pruned) == [4, 2, 3]
+
+
+def test_a_shipped_store_holds_one_record_a_trial(db):
+    db.commit_tuning_records([record(2, 1.0), record(2, 1.1), record(3, 1.2), record(2, 1.0, target=CUDA)])
+    for seconds in (2.0, 3.0):
+        db.commit_retiming([record(2, seconds), record(3, seconds + 1)])
+    db.commit_retiming([record(2, target=ABSENT_CUDA)])
+    assert [r.seconds for r in db.get_top_k(gemm(), CPU, 9)] == [3.0, 4.0]
+    if not isinstance(db, UsersDatabase):
+        assert [r.seconds for r in db.get_all_tuning_records()] == [1.1, 1.0, 3.0, 4.0, None]
 
 
 def test_a_slower_retiming_that_left_the_winner_out_does_not_replace_it(db):

@@ -14,10 +14,10 @@ def logged_trials(output_dir):
 
 
 def audit(output_dir):
-    """How many trials the database holds, how many logged ones it lacks, and how many it holds twice."""
+    """How many trials the database holds, how many logged ones it lacks, and how many were tried twice."""
     logged = logged_trials(output_dir)
     with closing(SQLiteDatabase(output_dir / "tuning.db")) as database:
-        trials = [record for record in database.get_all_tuning_records() if not record.retimed]
+        trials = database.get_all_tuning_records()
     stored = [steps_to_data(record.trace) for record in trials]
     lost = sum(trial["steps"] not in stored for trial in logged)
     return len(trials), lost, len(trials) - len({(record.workload, record.fingerprint) for record in trials})
