@@ -57,7 +57,7 @@ def whole(shape: tuple[int, ...]) -> Region:
 
 
 def nest(levels: Iterable[Level], body: Block) -> Block:
-    for level in reversed(list(levels)):
+    for level in reversed(list(levels)) if body else ():
         body = (For(level.var, level.extent, level.kind, body, level.reduces),)
     return body
 

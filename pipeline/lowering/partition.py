@@ -156,9 +156,9 @@ def _values(tests: list[_Test], ranges: Ranges) -> list[int]:
             values = {value + weight * step for value in values for step in range(low, high + 1)}
         return sorted(values)
     low, high = affine.bounds(base, ranges)
-    turns = {-end // test.weight for test in tests for end in test.inner}
+    turns = {low, high, *(-end // test.weight for test in tests for end in test.inner)}
     near = (turn + step for turn in turns for step in range(-_MOST_EDGES - 2, _MOST_EDGES + 3))
-    return sorted({low, high, *(value for value in near if low <= value <= high)})
+    return sorted({value for value in near if low <= value <= high})
 
 
 def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges) -> Block:

@@ -23,6 +23,7 @@ class Draft:
         self.steps: list[Step] = []
         self.plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
         self.row_loops: dict[str, str] = {}  # of a stage that others are computed in: the loop of its tasks
+        self.row_axes: dict[str, tuple[str, ...]] = {}  # and the axes that those cut
         self.boxes: dict[str, Mapping[str, int]] = {}  # of a fused stage: its axes' extents in one task
         self.scheduled: set[str] = set()  # stages whose loops a rule has laid out
         self._choose, self._memo = choose, memo

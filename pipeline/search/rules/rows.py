@@ -78,6 +78,7 @@ def _cut_into_tasks(draft: Draft, group: tuple[str, ...], rows: dict[str, int]) 
     if len(boxes) < len(group):
         return False
     draft.boxes |= boxes
+    draft.row_axes[consumer] = tuple(blocks)
     stage = draft.plans[consumer].stage
     outer = [f"{axis}.row" for axis in blocks]
     draft.add(*(Split(consumer, axis, (blocks[axis],), (f"{axis}.row", axis)) for axis in blocks))

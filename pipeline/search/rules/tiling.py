@@ -149,14 +149,16 @@ class _Tiler:
         passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving)
         if not any(dim.reduces for dim in moving) or (passes == 1 and stride in (0, 1) and not read.constant):
             return
-        choices = ["none", *places.at]
+        per_task = {self.draft.result(name).name for name in self.draft.boxes}
+        choices = ["none", *(place for place in places.at if place != "whole" or not read.sources & per_task)]
         if math.prod(dim.extent for dim in moving) * self.size > _MOST_PACKED_BYTES:
             choices = ["none", *({"tile"} & set(places.at))]
         innermost = next(dim for dim in layout.reducing[::-1] if dim in moving)
         dense = read.strides[innermost.name] == tile.extent(tile.vector) or (tile.vector.reduces and stride == 1)
         wanted = stride not in (0, 1) or (read is self.panel and not dense and (passes >= 4 or read.constant))
         repeated = any(self.tasks[dim.name] > 1 for dim in layout.spatial if dim not in moving)
-        repeated |= self.name in self.draft.row_loops and len(moving) == len(self.columns) + len(layout.reducing) > 0 and read.nbytes <= math.prod(dim.extent for dim in moving) * self.size
+        if self.name in self.draft.row_loops:
+            repeated |= not any(axis in read.strides for axis in self.draft.row_axes[self.name])
         best = "whole" if (repeated or read.constant) and "whole" in choices else "block"
         place = self.draft.choose(f"{self.name}.{read.tensor}.pack", choices, best if wanted and best in choices else "none")
         if place != "none":

@@ -47,6 +47,7 @@ class Read:
     nbytes: int
     cacheable: bool
     constant: bool
+    sources: frozenset[str]  # the tensors that are really loaded
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,9 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         moving = variables(load)
         strides = {dim.name: _widest([affine.stride(x, dim.name) for x in flat]) for dim in dims if dim.name in moving}
         nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
-        constant = all(x.tensor in constants for x in behind) and bool(behind)
-        reads[load] = Read(load.tensor, strides, nbytes, not can_fault(load), constant)
+        sources = frozenset(x.tensor for x in behind)
+        constant = bool(sources) and sources <= constants
+        reads[load] = Read(load.tensor, strides, nbytes, not can_fault(load), constant, sources)
         return value
 
     body = expand(plans, stage, axes, _ranges(dims), record)
