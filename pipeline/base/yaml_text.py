@@ -201,7 +201,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump_yaml(data: Any) -> str:
-    """Text that `parse_yaml` reads back as equal data. Keys keep their order, innermost collections one line."""
+    """Text that `parse_yaml` reads back as equal data. Keys keep their order."""
     top = _Dumper(None, default_flow_style=None, sort_keys=False).represent_data(data)  # type: ignore[arg-type]
     if isinstance(top, yaml.MappingNode):
         top.flow_style = False

@@ -1,7 +1,7 @@
 """Typed arithmetic: NumPy 2's promotion, written out as explicit casts.
 
 A value is a Python number or a `Typed` tree. Numbers, axes, conditions and whatever is made of those alone
-are *weak*: they are computed as Python would, in `int64` or `float64`, and take the type of a tensor they meet.
+are *weak*: they are computed in `int64` or `float64`, and take the type of a tensor that they meet.
 """
 
 from dataclasses import dataclass
@@ -57,6 +57,8 @@ def _common(dtypes: set[str]) -> str:
     if dtypes.issuperset(HALVES):
         dtypes = dtypes | {"float32"}
     common = np.result_type(*("float16" if dtype in HALVES else dtype for dtype in dtypes)).name
+    if common == "int16":  # of int8 and uint8; the language has no such type
+        return "int32"
     return "bfloat16" if common == "float16" and "bfloat16" in dtypes else common
 
 
@@ -84,7 +86,7 @@ def _constant(number: Number, dtype: str) -> Const:
 def cast_number(number: Number, dtype: str) -> Number:
     with np.errstate(all="ignore"):
         held = np.asarray(float(number) if is_float(dtype) or isinstance(number, float) else number)
-        if held.dtype == object:  # below the least int64, so it wraps
+        if held.dtype == object:  # wider than 64 bits, so it wraps
             held = np.asarray(number % (1 << 64))
         result: Number = convert(held, dtype).item()
     return result
@@ -98,9 +100,15 @@ def _converted(expr: Expr, dtype: str) -> Expr:
             return _constant(cast_number(value, source), dtype)
         case _ if expr.dtype == BOOL:
             return Select(expr, _constant(1, dtype), _constant(0, dtype), dtype)
-        case Select(condition, Const() as a, Const() as b):
+        case Select(condition, a, b) if _is_choice_of_constants(expr):
             return Select(condition, _converted(a, dtype), _converted(b, dtype), dtype)
     return Cast(expr, dtype)
+
+
+def _is_choice_of_constants(expr: Expr) -> bool:
+    if isinstance(expr, Select):
+        return _is_choice_of_constants(expr.a) and _is_choice_of_constants(expr.b)
+    return isinstance(expr, Const)
 
 
 def cast(value: Value, dtype: str) -> Typed:

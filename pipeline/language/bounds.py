@@ -15,6 +15,7 @@ from pipeline.base.dtypes import BOOL, INDEX, is_float
 from pipeline.base.expr import (
     TRUE,
     Binary,
+    Cast,
     Checked,
     Const,
     Expr,
@@ -32,7 +33,7 @@ from pipeline.language.inequalities import contradictory
 from pipeline.language.operator import Input, Stage
 from pipeline.language.reference.pointwise import Evaluator, tiles
 
-_MOST_POINTS = 1 << 24  # that are gone through one by one
+_MOST_WORK = 1 << 29  # points times operations, for going through the points one by one
 _TILE_POINTS = 1 << 18
 
 
@@ -131,12 +132,18 @@ class _Prover:
             is_zero = Binary("eq", node.b, Const(0, node.dtype), BOOL)
             if low <= 0 <= high and self.reach(node.b, is_zero, guards):
                 return "can divide by zero. Guard it with a condition."
-        on_axes = all(part.dtype in (INDEX, BOOL) and not isinstance(part, Load) for part in walk(node))
-        if on_axes and node.dtype == INDEX:
-            low, high = affine.bounds(node, self.ranges)
-            if max(-low, high) > limits.INDEX_MAGNITUDE:
-                return "can pass the limit on arithmetic on axes, 2**62. For wrapping, cast first: uint64(i)."
+        if node.dtype == INDEX and node.op in ("add", "sub", "mul") and self.overflows(node):
+            return "can pass the limit on arithmetic on axes, 2**62. For wrapping, cast first: uint64(i)."
         return None
+
+    def overflows(self, node: Binary) -> bool:
+        """Lowering takes such arithmetic apart as if it never wrapped, so no guard excuses it."""
+        low, high = affine.bounds(node, self.ranges)
+        if max(-low, high) <= limits.INDEX_MAGNITUDE or loads(node):
+            return False
+        unwrapped = Binary(node.op, Cast(node.a, "float64"), Cast(node.b, "float64"), "float64")
+        limit = Const(float(limits.INDEX_MAGNITUDE), "float64")
+        return bool(self.reach(node, Binary("le", limit, Unary("abs", unwrapped, "float64"), BOOL), ()))
 
     def reach(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
         """None if `bad` never holds under the guards; else the range of the value."""
@@ -145,7 +152,8 @@ class _Prover:
         if contradictory([bad, *related], self.ranges) or contradictory(known, self.ranges):
             return None
         extents = {name: extent for name, extent in self.extents.items() if name in names}
-        if math.prod(extents.values()) > _MOST_POINTS:
+        operations = sum(1 for expr in (bad, *related) for _ in walk(expr))
+        if math.prod(extents.values()) * operations > _MOST_WORK:
             return affine.bounds(value, self.ranges)
         ends: list[int] = []
         happens = False

@@ -30,7 +30,7 @@ from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.expressions import REDUCTIONS, Reader
 from pipeline.language.folding import Number
 from pipeline.language.operator import Axis, Input, Stage
-from pipeline.language.source import Refusal, Source
+from pipeline.language.source import TOO_DEEP, Refusal, Source
 
 _FORMS = "A statement is 'name = expr' for a constant, or 'T[i:EXTENT, ...] = expr' for a stage."
 
@@ -92,7 +92,7 @@ def _indices(node: ast.Subscript) -> list[ast.expr]:
 
 
 class StageReader(Reader):
-    """Reads stage definitions in order. Half-precision stages come out as `float32`; `types` remembers them."""
+    """Reads stages in order. Half-precision ones come out as `float32`; `types` remembers them."""
 
     def __init__(
         self, source: Source, constants: Mapping[str, Number], inputs: Sequence[Input], dtype: str
@@ -130,6 +130,8 @@ class StageReader(Reader):
                     self._add(Stage(name, tuple(self._axes), body, body.dtype), seen_as)
         except Refusal as refusal:
             raise self.source.error(target, str(refusal)) from None
+        except RecursionError:  # indices within indices take more of Python's stack for each level
+            raise self.source.error(target, TOO_DEEP) from None
 
     def value(self, node: ast.expr) -> Value:
         value = super().value(node)
@@ -255,8 +257,11 @@ class StageReader(Reader):
                         assumptions.enter_context(self.assuming(arithmetic.condition(filters[-1])))
             term = self.value(generator.elt)
             reduce_axes = tuple(self._axes[first:])
-        if type_of(term)[0] == BOOL and (combiner == "sum" or filters):
+        if type_of(term)[0] == BOOL and combiner == "sum":  # a count
             term = Typed(as_expr(term, INDEX), INDEX, weak=True)
+        elif type_of(term)[0] == BOOL and filters:  # "any" or "all", whose identity is a truth value
+            term = arithmetic.select(arithmetic.condition(conjunction(filters)), term, combiner != "max")
+            filters = []
         body, seen_as = self._stored(term, fill=False)
         return _guarded(Stage(name, tuple(axes), body, body.dtype, reduce_axes, combiner), filters), seen_as
 
@@ -265,10 +270,11 @@ class StageReader(Reader):
         dtype, weak = type_of(value)
         if dtype == BOOL:
             return as_expr(value, "uint8"), (BOOL, True)
-        if weak and is_float(self.default) and (is_float(dtype) or (fill and isinstance(value, int))):
-            dtype = self.default
-        elif fill and isinstance(value, int) and arithmetic.fits(value, self.default):
-            dtype = self.default
+        if is_float(self.default):
+            takes_default = weak and (is_float(dtype) or (fill and isinstance(value, int)))
+        else:
+            takes_default = fill and isinstance(value, int) and arithmetic.fits(value, self.default)
+        dtype = self.default if takes_default else dtype
         return as_expr(value, computed_in(dtype)), (dtype, weak)
 
     def _add(self, stage: Stage, seen_as: tuple[str, bool]) -> None:

@@ -37,12 +37,12 @@ def check_range(ends: Sequence[Number], dtype: str) -> tuple[Number, Number]:
 
 
 def infer_ranges(inputs: Sequence[Input], stages: Sequence[Stage]) -> tuple[Input, ...]:
-    """Give each integer input that feeds a gather, and has no range, one that keeps every gather in bounds."""
+    """Give each integer input that feeds a gather, and has no range, one that keeps it in bounds."""
     free = {tensor.name for tensor in inputs if not is_float(tensor.dtype) and not tensor.range}
     given = {
         t.name: (int(t.range[0]), int(t.range[1]) - 1) for t in inputs if t.range and not is_float(t.dtype)
     }
-    found = {name: (0, _SEARCHED) for name in free}
+    found = dict.fromkeys(free, (-_SEARCHED, _SEARCHED))
     gathered: set[str] = set()
     for position, stage in enumerate(stages):
         for gather in dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)):
@@ -54,7 +54,8 @@ def infer_ranges(inputs: Sequence[Input], stages: Sequence[Stage]) -> tuple[Inpu
 
 
 def _with_range(tensor: Input, interval: Interval) -> Input:
-    low, high = interval[0], min(interval[1], integer_range(tensor.dtype)[1])
+    least, greatest = integer_range(tensor.dtype)
+    low, high = max(interval[0], least), min(interval[1], greatest)
     return replace(tensor, range=(low, high + 1)) if low <= high else tensor
 
 
@@ -108,11 +109,16 @@ class _Index:
         if not self.sources:
             return 0, 0
         if self.safe(0, _SEARCHED):  # clamped or wrapped: exercise both sides of the edge
-            return 0, 2 * self.extent - 1
+            return self.lowest(0), 2 * self.extent - 1
         values = range(_SEARCHED)
         rising = bisect_left(values, True, key=lambda value: self.interval(value, value)[0] >= 0)
         falling = bisect_left(values, True, key=lambda value: self.interval(value, value)[1] < self.extent)
-        for low in (0, rising, falling):
-            if self.safe(low, low):
-                return low, bisect_left(values, True, lo=low, key=lambda high: not self.safe(low, high)) - 1
+        for start in (0, rising, falling):
+            if self.safe(start, start):
+                low = self.lowest(start)
+                return low, bisect_left(values, True, lo=start, key=lambda high: not self.safe(low, high)) - 1
         return 0, self.extent - 1  # intervals cannot tell; a condition may make it safe
+
+    def lowest(self, start: int) -> int:
+        values = range(start - self.extent, start + 1)
+        return values[bisect_left(values, True, key=lambda low: self.safe(low, start))]

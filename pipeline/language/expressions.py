@@ -75,7 +75,7 @@ class Reader:
 
     def name(self, name: str) -> Value:
         if name in self.constants:
-            return self.constants[name]
+            return checked(self.constants[name])
         if name == "inf":
             return math.inf
         raise Refusal(f"Unknown name '{name}'.{suggestion(name, self.known_names())}")

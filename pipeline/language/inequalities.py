@@ -1,9 +1,9 @@
 """Proofs that conditions on axes cannot all hold.
 
 Conditions are split into cases, each a list of affine forms that are all `>= 0`. `x // c` becomes a new
-variable `q` with `0 <= x - c*q < c`; `min`, `max`, `abs` and choices split the case; anything else is a variable
-known only by its interval. Fourier-Motzkin elimination, rounded to integers, then seeks a contradiction in each
-case. Every step only enlarges the set of solutions, so a proof is sound; the lack of one means nothing.
+variable `q` with `0 <= x - c*q < c`; `min`, `max`, `abs` and choices split the case; anything else is a
+variable known only by its interval. Fourier-Motzkin elimination, rounded to integers, then seeks a
+contradiction in each case. No step loses a solution, so a proof is sound; the lack of one means nothing.
 """
 
 import math
@@ -12,7 +12,7 @@ from itertools import product
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges, Term, add, scale, shift
-from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Binary, Const, Expr, Index, Select, Unary, Var, loads
 
 Case = tuple[Index, ...]
@@ -79,7 +79,7 @@ class _Splitter:
                 return [
                     ((*case, scale(x, sign)), scale(x, sign)) for case, x in self.forms(a) for sign in (1, -1)
                 ]
-            case Select(condition, a, b) if condition.dtype == BOOL:
+            case Select(condition, a, b):
                 arms = [
                     (self.cases(condition, holds), self.forms(arm)) for holds, arm in ((True, a), (False, b))
                 ]

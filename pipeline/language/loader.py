@@ -143,7 +143,7 @@ def _named(data: Mapping[str, Any], key: str, limit: int, origin: _Origin) -> di
 
 def _dtype(name: Any, where: str) -> str:
     if not isinstance(name, str) or name not in BITS:
-        raise OperatorError(f"{where}: Unknown type {name!r:.60}. Choose from: {', '.join(BITS)}.")
+        raise OperatorError(f"{where}: Unknown type {name!r:.60}.{suggestion(name, BITS)}")
     return name
 
 

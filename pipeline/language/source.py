@@ -44,7 +44,8 @@ class Source:
         raise self._point(1, 0, len(self.text), "Expected one expression.")
 
     def quote(self, node: ast.AST) -> str:
-        return textwrap.shorten(ast.unparse(node), _SHOWN, placeholder=" ...")
+        written = ast.get_source_segment(self._dedented, node) or ""
+        return textwrap.shorten(written, _SHOWN, placeholder=" ...")
 
     def error(self, node: ast.AST | None, problem: str) -> OperatorError:
         if not isinstance(node, ast.expr | ast.stmt):

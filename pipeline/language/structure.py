@@ -19,7 +19,7 @@ def renamed(expr: Expr, tensors: Mapping[str, str], axes: Mapping[str, str]) -> 
 
 
 def canonical(op: Operator) -> Operator:
-    """Tensors become t0, t1, ... (inputs, then stages) and each stage's axes a0, a1, ... It has no definition."""
+    """Tensors become t0, t1, ... (inputs first) and each stage's axes a0, a1, ... It has no definition."""
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
     inputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in op.inputs)
     stages = tuple(_canonical_stage(stage, names) for stage in op.stages)

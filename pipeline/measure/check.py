@@ -108,7 +108,7 @@ class Checker:
         return self._arguments(self._cases[0], 0)
 
     def _make_cases(self, label: str, draw: Draw, rng: np.random.Generator) -> list[_Case]:
-        """Signed inputs; then positive ones, if those fail or give mostly NaN, as under a log with no range."""
+        """Signed inputs; then positive ones if those fail or give much NaN, as under a log with no range."""
         op = self._op
         cases = []
         for signed in (True, False):

@@ -122,5 +122,5 @@ class Evaluator:
                 if size > 1:
                     second = place[tuple(int(other == dimension) for other in range(place.ndim))]
                     strides[dimension] += int(second - place.flat[0]) * stride
-        corner = array[(*(slice(int(place.flat[0]), None) for place in places), ...)]
-        return as_strided(corner, shape, strides, writeable=False)
+        corner = tuple(slice(int(place.flat[0]), None) for place in places)
+        return as_strided(array[corner], shape, strides, writeable=False)

@@ -74,11 +74,11 @@ def _distance(a: Array, b: Array) -> Array:
     gap = np.abs(np.subtract(a, b, dtype=np.float64))
     if np.isnan(gap.max()):
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
-    return gap  # type: ignore[no-any-return]
+    return gap
 
 
 def through(function: Callable[..., Any], value: Array, *operands: Bounded) -> Any:
-    """The radius of a function that is monotonic, the same way in each operand, from its values at the ends."""
+    """The radius of a function that is monotonic, the same way in each operand."""
     if all(operand.radius is None for operand in operands):
         return 0.0
     low = function(*(np.asarray(operand.value - operand.error) for operand in operands))

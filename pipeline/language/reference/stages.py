@@ -21,7 +21,7 @@ _MATRIX_POINTS = 1 << 19  # of a matrix for BLAS; also few enough terms for exac
 
 
 def reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs: float64 and unrounded for any float type, exact for integers. Raises KernelError as a kernel would."""
+    """The outputs: float64 for any float type, exact for integers. Raises KernelError as a kernel would."""
     return [output.value for output in _run(op, inputs, bounded=False)]
 
 

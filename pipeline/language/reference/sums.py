@@ -34,7 +34,7 @@ class Sum:
         return Sum(self.value + other.value, self.size + other.size, self.carried + other.carried, grid)
 
     def bound(self, terms: int, dtype: str) -> Bounded:
-        """In any order, each addition errs by at most one rounding of `size`; on a coarse grid, by nothing."""
+        """In any order, an addition errs by one rounding of `size` at most; on a coarse grid, not at all."""
         if not is_float(dtype):
             return settle(self.value, self.carried, dtype)
         size = self.size + self.carried
@@ -96,7 +96,7 @@ def contraction(stage: Stage) -> tuple[Expr, Expr] | None:
 
 
 def contract(sides: tuple[Expr, Expr], evaluator: Evaluator, stage: Stage) -> Sum | None:
-    """The tile's sum by BLAS. None where only the terms themselves can tell: a guard may hide a failure or NaN."""
+    """The tile's sum by BLAS, or None if a factor fails or is not finite, which a guard might hide."""
     try:
         left, right = map(evaluator.evaluate, sides)
     except KernelError:
