@@ -55,8 +55,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
             raise ConfigError(f"{key}: expected a list of {len(arguments)} values, not {value!r}.")
         return tuple(_convert(arguments[0], item, key) for item in items)
     if origin in (dict, Mapping):
-        items = _mapping(value, key).items()
-        return {str(name): _convert(arguments[1], item, f"{key}.{name}") for name, item in items}
+        pairs = _mapping(value, key).items()
+        return {str(name): _convert(arguments[1], item, f"{key}.{name}") for name, item in pairs}
     return _scalar(hint, value, key)
 
 

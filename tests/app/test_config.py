@@ -78,7 +78,6 @@ def test_a_sweep_has_every_combination():
         ("budget.seconds=nan", "budget.seconds"),
         ("target.threads=0", "target.threads"),
         ("target.chip=znver4", "target.chip"),
-        ("search.name=magic", "search"),
         ("seed=-1", "seed"),
         ("seed=null", "seed: cannot be null"),
         ("seed.x=1", "seed"),

@@ -11,6 +11,11 @@ from pipeline.app.tracking import mlflow_environment, store_uri
 from pipeline.base.errors import ConfigError
 
 _HOST = "127.0.0.1"
+_LIGHT = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each local artifact that is viewed
+}
 
 
 def run(job: Job) -> None:
@@ -31,7 +36,7 @@ def run(job: Job) -> None:
     job.console.print(f"MLflow on {place}: http://{_HOST}:{config.ui.port}  (Ctrl-C stops it)")
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
     command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, command, mlflow_environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"))
+    os.execve(sys.executable, command, mlflow_environment(**_LIGHT))
 
 
 def _check_port(port: int) -> None:

@@ -134,6 +134,7 @@ def _importances(axes: Axes, report: Report) -> str:
     axes.barh(range(len(shares)), list(shares.values()), height=0.65, color=_DOT)
     axes.set_yticks(range(len(shares)), [name[-24:] for name in shares], parse_math=False)
     axes.set(xlabel="importance", ylim=(max(len(shares), 4) - 0.4, -0.6))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(False, axis="y")
     return "Optuna's importances: how much a knob's values set the fastest trials apart."

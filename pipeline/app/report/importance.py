@@ -6,6 +6,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from pipeline.search import Trial
+from pipeline.search.samplers import new_study
 
 _LEAST_TRIALS = 8
 
@@ -20,7 +21,7 @@ def knob_importances(trials: Sequence[Trial]) -> dict[str, float]:
     }
     if len(trials) < _LEAST_TRIALS or not varied:
         return {}
-    study = optuna.create_study()
+    study = new_study()
     study.add_trials(
         optuna.trial.create_trial(
             params={name: point[name] for name in varied},

@@ -22,14 +22,17 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
 _VALUE_LENGTH = 5000  # that every MLflow server takes, for a parameter or a tag
+_TABLE_OF_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens its agent view
 _SILENT = "the server does not answer"
 
 
 class Store:
     """Runs are numbered by the parent, which does not wait for their ids."""
 
-    def __init__(self, uri: str, experiment: str, folder: str) -> None:
-        if uri.startswith("sqlite:///") and "?" not in uri:
+    def __init__(self, uri: str | None, experiment: str, folder: str) -> None:
+        if uri is None:
+            uri = _open_sqlite(Path(folder, "mlflow.db"))
+        elif uri.startswith("sqlite:///") and "?" not in uri:
             uri = _open_sqlite(Path(uri.removeprefix("sqlite:///")))
         self.client, self.tracing = MlflowClient(uri), TracingClient(uri)
         served = uri.startswith(("http", "databricks"))
@@ -41,7 +44,7 @@ class Store:
         """A deleted experiment keeps its name, so its successor gets a number."""
         if not (found := self.client.get_experiment_by_name(name)):
             try:
-                self.client.create_experiment(name, artifact_location=artifacts)
+                self.client.create_experiment(name, artifacts, _TABLE_OF_RUNS)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was quicker
                     raise

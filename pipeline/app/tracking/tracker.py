@@ -130,7 +130,7 @@ class Tracker:
         if not self._process:
             self._process = _start_sidecar(settings)
             folder = str(self._config.output_dir.absolute())
-            messages.insert(0, (store_uri(self._config), settings.experiment, folder))
+            messages.insert(0, (settings.uri, settings.experiment, folder))
         assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError):  # it has failed, and its answer says why
             self._process.stdin.write(b"".join(map(pickle.dumps, messages)))
