@@ -29,7 +29,7 @@ def generate_input_data(
 ) -> HostArray[Any]:
     """Uniform values from `low` up to, but without, `high`.
 
-    By default floats are in [0, 1), `int8` and `uint8` cover their range, and wider integers are in [0, 10000).
+    The defaults are [0, 1) for floats, the whole range for `int8` and `uint8`, and else [0, 10000).
     """
     datatype = DataType(dtype)
     if datatype.lanes > 1 or datatype == "bool":
@@ -70,7 +70,7 @@ def _bad_bounds(datatype: DataType, low: float, high: float) -> ArgumentError:
 def create_calculator(backend: str) -> Calculator:
     """A function `f(module, device, inputs_by_name)` that runs the module and returns all of its arguments.
 
-    They come back in order, as NDArrays on the device. An output may be given too, and otherwise starts as zeros.
+    They come back in order, as NDArrays on the device. An output starts as zeros unless it is given.
     """
     kind = runtime.device(backend).kind
 

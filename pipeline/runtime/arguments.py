@@ -34,7 +34,7 @@ def checked(argument: Argument, value: Any, stream: int = 0) -> NDArray:
     """The value's own memory, once its type and shape are known to be right."""
     if isinstance(value, np.ndarray | np.generic):
         _check_kind(argument, value.dtype.name, value.shape)
-        array = NDArray(np.asarray(value), argument.datatype, CPU, None)
+        array = NDArray.viewing(np.asarray(value), argument.datatype)
     else:
         array = _shared(argument, value, stream)
         _check_kind(argument, array.dtype, array.shape)

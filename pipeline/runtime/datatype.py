@@ -23,7 +23,7 @@ _NAMES = {code: name for name, code in _SCALARS.items()}
 
 
 class DataType(str):
-    """A type such as `float32`, or a short vector such as `int8x4`. It is its own name, so equals that string."""
+    """A type such as `float32`, or a short vector such as `int8x4`. It equals its name, as a string."""
 
     scalar: str
     type_code: int
@@ -54,6 +54,10 @@ class DataType(str):
     def numpy(self) -> np.dtype[Any]:
         """The type of one lane."""
         return numpy_dtype(self.scalar)
+
+    def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape that NumPy sees, where a vector's lanes are a last dimension."""
+        return (*shape, self.lanes) if self.lanes > 1 else shape
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return DataType, (str(self),)

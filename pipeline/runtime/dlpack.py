@@ -5,6 +5,7 @@ the capsules that go out, with its own deleter, and their type and device are th
 """
 
 import ctypes
+import math
 import weakref
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +15,14 @@ from numpy.typing import NDArray as HostArray
 
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.devices import CPU, DLPACK_TYPES, Device
+from pipeline.runtime.drivers import Memory
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 
 _KINDS = {number: kind for kind, number in DLPACK_TYPES.items()} | {3: "cpu", 13: "cuda"}  # pinned, managed
 _VERSION = (1, 0)
 _LEGACY_STREAM = 1  # DLPack's number for CUDA's default stream
 _READ_ONLY = 1
+_STAND_IN = ctypes.c_uint8()
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -88,41 +91,55 @@ class Borrowed:
         self.handle, self.offset = tensor.data or 0, tensor.byte_offset
         self.writable = not managed.flags & _READ_ONLY
 
+    @property
+    def dense(self) -> bool:
+        triples = zip(self.shape, self.strides or (), _dense_strides(self.shape), strict=False)
+        return 0 in self.shape or all(extent == 1 or given == wanted for extent, given, wanted in triples)
+
     def view(self) -> HostArray[Any]:
-        """The layout as an array, whose elements may be touched only if it is on the CPU."""
-        strides = self.strides and tuple(stride * self.dtype.itemsize for stride in self.strides)
-        return array_at(self.handle + self.offset, self.shape, self.dtype, self, strides, self.writable)
+        """A tensor on the CPU as an array, which keeps it alive."""
+        shape, element = self.dtype.storage_shape(self.shape), self.dtype.numpy
+        if 0 in shape:  # its address may be null
+            return np.empty(shape, element)
+        strides = [stride * self.dtype.itemsize for stride in self.strides or _dense_strides(self.shape)]
+        layout = {"shape": shape, "strides": (*strides, element.itemsize)[: len(shape)]}
+        data = (self.handle + self.offset, not self.writable)
+        return _array(self, typestr=f"<u{element.itemsize}", data=data, **layout).view(element)
 
 
-def array_at(
-    address: int,
-    shape: tuple[int, ...],
-    dtype: DataType,
-    owner: object,
-    strides: tuple[int, ...] | None = None,
-    writable: bool = True,
-) -> HostArray[Any]:
-    """An array over memory that `owner` keeps valid. A vector type's lanes become a last dimension."""
-    if 0 in shape:  # whose address may be null
-        return np.empty(shape, (dtype.numpy, (dtype.lanes,)) if dtype.lanes > 1 else dtype.numpy)
-    if dtype.lanes > 1:
-        shape, strides = (*shape, dtype.lanes), strides and (*strides, dtype.numpy.itemsize)
-    layout = {"shape": shape, "strides": strides or None, "typestr": f"<u{dtype.numpy.itemsize}"}
-    interface = {"version": 3, "data": (address, not writable), **layout}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype.numpy)
-
-
-def capsule_of(view: HostArray[Any], dtype: DataType, device: Device, max_version: Any) -> Any:
-    """A capsule that keeps the view alive. For a GPU, the view's address is the memory's handle."""
-    capsule = view.view(f"u{view.itemsize}").__dlpack__(max_version=max_version)
+def host_capsule(host: HostArray[Any], dtype: DataType, max_version: Any) -> Any:
+    """`host` has a vector type's lanes as its last dimension."""
+    capsule = host.view(f"u{host.itemsize}").__dlpack__(max_version=max_version)
     tensor = _contents(capsule).tensor
-    tensor.device_type, tensor.device_id = device.device_type, device.index
     tensor.code, tensor.lanes = dtype.type_code, dtype.lanes
     if dtype.lanes > 1:
         tensor.ndim -= 1
         for dimension in range(tensor.ndim if tensor.strides else 0):
             tensor.strides[dimension] //= dtype.lanes
     return capsule
+
+
+def device_capsule(
+    memory: Memory, shape: tuple[int, ...], dtype: DataType, device: Device, writable: bool, max_version: Any
+) -> Any:
+    """NumPy is shown a stand-in of the same shape, which repeats one byte and keeps the memory alive."""
+    data = (ctypes.addressof(_STAND_IN), not writable)
+    stand_in = _array(memory, typestr="|u1", data=data, shape=shape, strides=(0,) * len(shape))
+    capsule = stand_in.__dlpack__(max_version=max_version)
+    tensor = _contents(capsule).tensor
+    tensor.data, tensor.device_type, tensor.device_id = memory.handle, device.device_type, device.index
+    tensor.code, tensor.bits, tensor.lanes = dtype.type_code, dtype.bits, dtype.lanes
+    for dimension, stride in enumerate(_dense_strides(shape) if tensor.strides else ()):
+        tensor.strides[dimension] = stride
+    return capsule
+
+
+def _array(owner: object, **interface: object) -> HostArray[Any]:
+    return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **interface}, owner=owner))
+
+
+def _dense_strides(shape: tuple[int, ...]) -> list[int]:
+    return [math.prod(shape[dimension + 1 :]) for dimension in range(len(shape))]
 
 
 def _ask(source: Any, stream: int) -> Any:

@@ -47,12 +47,10 @@ class Library:
 
 def write(path: Path, data: bytes) -> None:
     """Replaces the file in one step, so that a process which has the old one loaded is not disturbed."""
+    from pipeline.base.files import write_atomic  # which imports YAML, and loading needs only NumPy
+
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(data)
-            draft.replace(path)
+        write_atomic(path, data)
     except OSError as error:
         raise ExportError(f"Cannot write {path}: {error.strerror}.") from error
 

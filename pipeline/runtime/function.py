@@ -42,10 +42,10 @@ class KernelFunction(PackedFunc):
         names = [each.name for each in self.arguments] + list(bound)
         self._interleave = operator.itemgetter(*(names.index(each.name) for each in program.arguments))
 
-    def __call__(self, *values: Any, stream: Any = None) -> Any:  # type: ignore[override]
-        """Given only the inputs, returns the output, or a tuple of several. Given the outputs too, fills them.
+    def __call__(self, *values: Any, stream: Any = None) -> Any:
+        """Given the inputs, returns the output or a tuple of several. Given the outputs too, fills them.
 
-        On a CUDA `stream` (a handle, or PyTorch's object), a call on device arrays need not wait for the end.
+        On a CUDA `stream` (a handle, or PyTorch's object), a call on device arrays may return early.
         """
         if self._shortcut and stream is None:
             if len(values) == len(self.arguments):
@@ -58,7 +58,7 @@ class KernelFunction(PackedFunc):
         return self._call_in_general(values, stream)
 
     def bind(self, /, **inputs: Any) -> "KernelFunction":
-        """A function of the other arguments, which keeps a copy of these inputs and packs constant ones once."""
+        """A function of the other arguments. It keeps a copy of these, and packs constant ones once."""
         bindable = {each.name: each for each in self.arguments if each.role != "output"}
         for name in inputs.keys() - bindable.keys():
             raise ArgumentTypeError(f"'{self.name}' has no input '{name}'.{suggestion(name, bindable)}")
@@ -72,7 +72,7 @@ class KernelFunction(PackedFunc):
         return KernelFunction(self._program, self._kernel, bound, constants)
 
     def stopwatch(self, values: Sequence[Any], device: Device) -> Callable[[int], float]:
-        """A function from a number of runs to their seconds. Copies and packing of constants are done here."""
+        """A function from a number of runs to their seconds. Copying and packing are done here, once."""
         arrays = self._stage(self._checked(values, 0), device)
         constants = self._kernel.prepare(arrays, arrays[-1].device)
         return lambda number: self._kernel.time(arrays, constants, number)

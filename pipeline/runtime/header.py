@@ -41,10 +41,8 @@ def _declarations(symbol: str, program: Program) -> str:
             f" *   {position}  {_plain(argument.name)}  {dtype}{list(argument.shape)}  {argument.role}"
         )
         pointers.append(f"{_pointer_type(argument)}{name}")
-        tensors.append(
-            f"    {{(void *){name}, {{kDLCPU, 0}}, {len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, "
-            f"extents + {len(extents)}, NULL, 0}},"
-        )
+        layout = f"{len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
+        tensors.append(f"    {{(void *){name}, {{kDLCPU, 0}}, {layout}, NULL, 0}},")
         extents += argument.shape
     return _CPU_KERNEL.substitute(
         chip=_plain(program.cpu.chip),

@@ -11,9 +11,9 @@ def link_shared(output: str, objects: Sequence[str]) -> None:
     linker = next(filter(None, map(shutil.which, ("cc", "gcc", "clang"))), None)
     if linker is None:
         raise LinkError(
-            "Making a shared library needs a linker, and none of cc, gcc and clang is on the PATH. Install gcc "
-            "(`apt install gcc`, `dnf install gcc`, or `xcode-select --install` on macOS). Exporting a .o or "
-            ".tar needs no linker; nor does loading a .so."
+            "Making a shared library needs a linker, and none of cc, gcc and clang is on the PATH. "
+            "Install gcc (`apt install gcc`, `dnf install gcc`, or `xcode-select --install` on macOS). "
+            "Exporting a .o or .tar needs no linker; nor does loading a .so."
         )
     command = [linker, "-shared", "-o", output, *objects, "-pthread", "-lm"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -28,7 +28,7 @@ _ELF = struct.Struct("<4s36xQ10xHH")  # magic, and the offset, entry size and le
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
-    """Loads a `.so`, `.o` or `.tar` of `export_library`; the last two need a linker. It runs the file's code."""
+    """Loads an exported `.so`, or with a linker a `.o` or `.tar`. Loading runs the file's code."""
     path = Path(path)
     library = _open(path)
     manifest = _read_json(library, _MANIFEST)
@@ -48,7 +48,7 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 
 
 class SystemLibrary:
-    """The kernels of exported objects that are linked into this program, or into a library that it has loaded."""
+    """The exported kernels that are linked into this program, or into a library that it has loaded."""
 
     type_key = "system"
 

@@ -58,7 +58,7 @@ class Module:
         raise UnknownNameError(f"The module has no function '{name}'.{suggestion(name, known)}")
 
     def bind(self, /, **inputs: Any) -> KernelFunction:
-        """A function of the other arguments, which keeps a copy of these inputs and packs constant ones once."""
+        """A function of the other arguments. It keeps a copy of these, and packs constant ones once."""
         return self.entry_func.bind(**inputs)
 
     def time_evaluator(
@@ -66,8 +66,8 @@ class Module:
     ) -> Callable[..., timer.ProfileResult]:
         """A function of the kernel's arguments that times it, in native code or by the device's events.
 
-        After one discarded run it takes `repeat` averages of `number` runs, and raises `number` until a repeat
-        lasts `min_repeat_ms`. Copies to the device and the packing of constant inputs are not timed.
+        After one discarded run it takes `repeat` averages of `number` runs, and raises `number` until a
+        repeat lasts `min_repeat_ms`. Copies to the device and the packing of constants are not timed.
         """
         return timer.time_evaluator(self[name], devices.device(device), number, repeat, min_repeat_ms)
 

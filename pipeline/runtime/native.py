@@ -55,7 +55,7 @@ class Support:
         self._owners = [owner]
 
     def share_pool(self) -> None:
-        """Keeps the process to one set of workers: the first copy's, which stays loaded while others use it."""
+        """Keeps the process to one set of workers: the first copy's, kept loaded while others use it."""
         if lender := Support._lender():
             self._owners.append(lender)
             self.table.pool_in_use[0] = lender.table.own_pool
@@ -87,7 +87,7 @@ class NativeKernel:
 
     def shortcut(self, constants: _Constants | None) -> Callable[[tuple[Any, ...]], int]:
         """The result is valid while this kernel and the constants live."""
-        types = [argument.datatype.numpy.type for argument in self._program.arguments]
+        types: list[Any] = [argument.datatype.numpy.type for argument in self._program.arguments]
         caller = _Caller(
             self._address,
             constants and constants._as_parameter_,

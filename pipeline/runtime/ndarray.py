@@ -6,6 +6,7 @@ import ctypes
 import math
 import operator
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,51 +22,45 @@ from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 _ALIGNMENT = 64
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class NDArray:
-    """Made by `empty`, `array` or `from_dlpack`. On a GPU it is always dense.
+    """Made by `empty`, `array` or `from_dlpack`. On a GPU it is always dense."""
 
-    `view` is its layout as a NumPy array, with a vector type's lanes as a last dimension. On the CPU that is
-    the data. On a GPU the data is in `memory`, the view's address is only that memory's handle, and its
-    elements must never be touched.
-    """
+    data: HostArray[Any] | Memory
+    shape: tuple[int, ...]
+    dtype: DataType
+    device: Device = CPU
+    writable: bool = True
 
-    __slots__ = ("__weakref__", "_view", "device", "dtype", "memory")
-
-    def __init__(self, view: HostArray[Any], dtype: DataType, device: Device, memory: Memory | None) -> None:
-        self._view = view
-        self.dtype = dtype
-        self.device = device
-        self.memory = memory
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._view.shape[:-1] if self.dtype.lanes > 1 else self._view.shape
+    @staticmethod
+    def viewing(host: HostArray[Any], dtype: DataType) -> NDArray:
+        return NDArray(host, host.shape, dtype, CPU, host.flags.writeable)
 
     @property
     def nbytes(self) -> int:
-        return self._view.nbytes
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def address(self) -> int:
         """Of the first element; for OpenCL, the buffer's handle."""
-        return self._view.ctypes.data
-
-    @property
-    def writable(self) -> bool:
-        return self._view.flags.writeable
+        return self.data.handle if isinstance(self.data, Memory) else self.data.ctypes.data
 
     @property
     def host(self) -> HostArray[Any] | None:
         """The data itself, if it is on the CPU."""
-        return None if self.memory else self._view
+        return None if isinstance(self.data, Memory) else self.data
+
+    @property
+    def memory(self) -> Memory | None:
+        return self.data if isinstance(self.data, Memory) else None
 
     def numpy(self) -> HostArray[Any]:
         """A copy."""
-        if self.memory is None:
-            return self._view.copy()
-        host = aligned_empty(self._view.shape, self.dtype.numpy)
-        if host.size:
-            self.device.driver.read(host, self.memory)
+        host = aligned_empty(self.dtype.storage_shape(self.shape), self.dtype.numpy)
+        if not isinstance(self.data, Memory):
+            host[...] = self.data
+        elif host.size:
+            self.device.driver.read(host, self.data)
         return host
 
     def copyfrom(self, source: Any) -> NDArray:
@@ -73,17 +68,17 @@ class NDArray:
         if isinstance(source, NDArray):
             return source.copyto(self)
         host = np.asarray(from_dlpack(source) if _is_foreign(source) else source, self.dtype.numpy)
-        if host.shape != self._view.shape:
-            raise ArgumentError(f"Cannot copy shape {host.shape} into shape {self._view.shape}.")
+        if host.shape != self.dtype.storage_shape(self.shape):
+            raise ArgumentError(f"Cannot copy the shape {host.shape} into {self!r}.")
         self._check_writable()
-        if self.memory is None:
-            self._view[...] = host
+        if not isinstance(self.data, Memory):
+            self.data[...] = host
         elif host.size:
-            self.device.driver.write(self.memory, np.ascontiguousarray(host))
+            self.device.driver.write(self.data, np.ascontiguousarray(host))
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:
-        """Copies into an array of the same shape and type, or into a new one on a device, and returns that."""
+        """Copies into an array of the same shape and type, or a new one on a device, and returns that."""
         if isinstance(target, Device):
             target = empty(self.shape, self.dtype, target)
         if not isinstance(target, NDArray):
@@ -106,7 +101,7 @@ class NDArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray[Any]:
         if self.memory and copy is False:
             raise ArgumentError(f"NumPy cannot view {self!r} without a copy.")
-        return np.array(self.numpy() if self.memory else self._view, dtype, copy=copy)
+        return np.array(self.numpy() if self.memory else self.data, dtype, copy=copy)
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -118,7 +113,11 @@ class NDArray:
             source = self.copyto(CPU)
         else:
             raise BufferError(f"Cannot hand {self!r} over to the DLPack device {dl_device}.")
-        return dlpack.capsule_of(source._view, source.dtype, source.device, max_version)
+        if isinstance(source.data, Memory):
+            return dlpack.device_capsule(
+                source.data, self.shape, self.dtype, self.device, source.writable, max_version
+            )
+        return dlpack.host_capsule(source.data, self.dtype, max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.index
@@ -144,12 +143,10 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32", device: Device | s
         raise ArgumentError(f"The shape {extents} has a negative extent.")
     datatype, device = DataType(dtype), devices.device(device)
     if device == CPU:
-        lanes = (datatype.lanes,) if datatype.lanes > 1 else ()
-        return NDArray(aligned_empty(extents + lanes, datatype.numpy), datatype, CPU, None)
+        return NDArray(aligned_empty(datatype.storage_shape(extents), datatype.numpy), extents, datatype)
     if device.kind == "cpu":
         raise DeviceError(f"There is no {device}: all of the cores together are {CPU}.")
-    memory = device.driver.allocate(math.prod(extents) * datatype.itemsize)
-    return NDArray(dlpack.array_at(memory.handle, extents, datatype, memory), datatype, device, memory)
+    return NDArray(device.driver.allocate(math.prod(extents) * datatype.itemsize), extents, datatype, device)
 
 
 def array(source: Any, device: Device | str = CPU) -> NDArray:
@@ -170,15 +167,16 @@ def share(source: Any, stream: int) -> NDArray:
     if isinstance(source, NDArray):
         return source
     if isinstance(source, np.ndarray) and source.dtype.isnative:  # its own capsules cannot hold bfloat16
-        return NDArray(np.asarray(source).view(), DataType(source.dtype), CPU, None)
+        return NDArray.viewing(np.asarray(source).view(), DataType(source.dtype))
     tensor = dlpack.Borrowed(source, stream)
-    view = tensor.view()
-    if tensor.device == CPU:
-        return NDArray(view, tensor.dtype, CPU, None)
-    if not view.flags.c_contiguous:
+    if tensor.device != CPU and not tensor.dense:
         raise ArgumentError(f"A tensor on {tensor.device} must be contiguous.")
-    memory = tensor.device.driver.adopt(tensor.handle, tensor.offset, tensor)
-    return NDArray(view, tensor.dtype, tensor.device, memory)
+    data = (
+        tensor.view()
+        if tensor.device == CPU
+        else tensor.device.driver.adopt(tensor.handle, tensor.offset, tensor)
+    )
+    return NDArray(data, tensor.shape, tensor.dtype, tensor.device, tensor.writable)
 
 
 def _is_foreign(source: object) -> bool:

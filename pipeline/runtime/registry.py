@@ -15,7 +15,7 @@ _FUNCTIONS: dict[str, PackedFunc] = {}
 def register_func(
     name: str | Callable[..., Any], function: Callable[..., Any] | None = None, override: bool = False
 ) -> Any:
-    """Names a module, a kernel or any callable, and returns it. It also works as a decorator, named or bare."""
+    """Names a module, a kernel or any callable, and returns it. Also a decorator, named or bare."""
     if not isinstance(name, str):
         return register_func(name.entry_name if isinstance(name, Module) else name.__name__, name, override)
     if function is None:

@@ -54,7 +54,7 @@ def time_evaluator(
 def profile(
     stopwatch: Callable[[int], float], number: int, repeat: int, least_seconds: float
 ) -> ProfileResult:
-    """After one discarded run, takes `repeat` averages. One that is too short is taken again with more runs."""
+    """After one discarded run, takes `repeat` averages. A short one is taken again with more runs."""
     stopwatch(1)
     results: list[float] = []
     while len(results) < repeat:

@@ -1,9 +1,20 @@
-"""Kernels written by hand in LLVM IR, which test the runtime apart from the compiler."""
+"""Kernels written by hand, which test the runtime apart from the compiler."""
 
+import math
+from types import SimpleNamespace
+
+from pipeline.base.target import Target
 from pipeline.codegen.host import host_target
-from pipeline.codegen.modules import cpu_module
+from pipeline.codegen.modules import cpu_module, gpu_module
 from pipeline.lowering.ir import Buffer, PrimFunc
+from pipeline.runtime.program import Launch, LaunchPlan, Temporary
 
+_GATHER_ARGUMENTS = (
+    ("X", "float32", "input"),
+    ("Index", "int32", "input"),
+    ("W", "float32", "input"),
+    ("Y", "float32", "output"),
+)
 _FRAME = """
 declare i32 @tw_parallel(ptr, ptr, i64, i32)
 
@@ -51,9 +62,7 @@ def parallel_module(
 
 def elementwise(instruction="fadd", name="add", shape=(4, 6), names="ABC", **options):
     """C = A op B, by way of the workspace."""
-    count = 1
-    for extent in shape:
-        count *= extent
+    count = math.prod(shape)
     task = f"""
   %x.place = getelementptr float, ptr %p0, i64 %i
   %y.place = getelementptr float, ptr %p1, i64 %i
@@ -92,3 +101,21 @@ def scale_by_square(**options):
         ("Y", (8,), "float32", "output"),
     ]
     return parallel_module("scale", arguments, task, 8, setup=setup, constants=("W",), nbytes=4, **options)
+
+
+def gather_by_square(kind, source, fault="fault"):
+    """Y[i] = X[Index[i]] * W[i] * W[i] on a GPU: the setup squares W, with the kernel `multiply`."""
+    arguments = [(name, (8,), dtype, role) for name, dtype, role in _GATHER_ARGUMENTS]
+    func = PrimFunc("gather", tuple(Buffer(*argument) for argument in arguments), (), constants=("W",))
+    size = ((2, 1, 1), (4, 1, 1))
+    plan = LaunchPlan(
+        launches=(
+            Launch("gather", *size, ("X", "Index", "picked", fault or "spare")),
+            Launch("multiply", *size, ("picked", "squares", "Y")),
+        ),
+        setup=(Launch("multiply", *size, ("W", "W", "squares")),),
+        temporaries=(Temporary("picked", 32), Temporary("squares", 32, constant=True), Temporary("spare", 4)),
+        fault=fault,
+    )
+    target = Target(kind, "any", gpu=SimpleNamespace(device=""))
+    return gpu_module(func, target, plan, {"ptx" if kind == "cuda" else "cl": source})

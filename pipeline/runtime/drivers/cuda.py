@@ -151,7 +151,7 @@ class CudaDriver:
 
     @functools.cached_property
     def _context(self) -> Any:
-        """Made on first use, as it takes device memory that a process which only asks for limits can spare."""
+        """Made on first use, as it takes device memory that merely asking for limits need not."""
         return _call("cuDevicePrimaryCtxRetain", self._device)
 
     @contextlib.contextmanager
@@ -179,7 +179,7 @@ class CudaDriver:
         weakref.finalize(holder, release).atexit = False
 
     def _release(self, function: str, handle: object) -> None:
-        """After a fault every call fails alike. The call that met it has raised, and this must not hide that."""
+        """After a fault every call fails alike. The one that met it has raised: this must not hide it."""
         with contextlib.suppress(DeviceError), self._current():
             _call(function, handle)
 

@@ -1,4 +1,4 @@
-"""OpenCL devices, through `pyopencl`. Each has one context and one in-order queue, so streams play no part."""
+"""OpenCL devices, through `pyopencl`. Each has one context and one in-order queue, and no streams."""
 
 import contextlib
 import functools
@@ -10,6 +10,7 @@ from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError
 from pipeline.runtime.drivers import Launches, Memory, find_device
+from pipeline.runtime.drivers.pocl import name_unknown_processor
 from pipeline.runtime.errors import ArgumentError
 
 _SIMULATOR = "Oclgrind"
@@ -75,7 +76,7 @@ class OpenClDriver:
 
     def load(self, source: str, kernels: set[str]) -> dict[str, Any]:
         with self._reporting():
-            program = cl.Program(self._queue.context, source).build(["-w"], cache_dir=False)
+            program = cl.Program(self._queue.context, source).build(self._options(), cache_dir=False)
             return {name: cl.Kernel(program, name) for name in kernels}
 
     def launch(self, code: dict[str, Any], launches: Launches, stream: int) -> None:
@@ -94,6 +95,11 @@ class OpenClDriver:
         with self._reporting():
             self._queue.finish()
 
+    def _options(self) -> list[str]:
+        """By default OpenCL lets a division or a square root be several ulp off."""
+        exact = self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if exact else ["-w"]
+
     def _enqueue(self, code: dict[str, Any], launches: Launches) -> list[Any]:
         events = []
         for launch, memories in launches:
@@ -106,6 +112,7 @@ class OpenClDriver:
 
     @functools.cached_property
     def _queue(self) -> Any:
+        name_unknown_processor(self.device)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         return cl.CommandQueue(cl.Context([self.device]), properties=profiling)
 

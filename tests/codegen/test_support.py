@@ -1,0 +1,112 @@
+"""Building for this processor and for others."""
+
+import dataclasses
+import platform
+
+import numpy as np
+import psutil
+import pytest
+from numpy.testing import assert_array_equal
+
+from pipeline.base.errors import ConfigError, DeviceError
+from pipeline.codegen import host, isa, llvm
+from pipeline.runtime import ExportError, load_module
+from tests.support import cross
+from tests.support.native import elementwise
+
+X = np.arange(24, dtype=np.float32).reshape(4, 6)
+FOREIGN = cross.AARCH64 if platform.machine() == "x86_64" else cross.AVX2
+
+
+def on(target, **changes):
+    return dataclasses.replace(target, cpu=dataclasses.replace(target.cpu, **changes))
+
+
+def test_the_host_is_detected():
+    target = host.host_target()
+    assert 1 <= target.threads <= psutil.cpu_count()
+    assert host.host_target(3).threads == 3
+    assert target.cpu.vector_bytes in (16, 32, 64)
+    assert 0 < target.cpu.l1_bytes <= target.cpu.l2_bytes
+    assert not host.why_not_runnable(target.cpu.triple, target.cpu.features)
+
+
+def test_a_foreign_module_has_sources_but_cannot_be_called():
+    module = elementwise(target=FOREIGN)
+    assert "tw_kernel:" in module.get_source("asm")
+    with pytest.raises(DeviceError, match=f"compiled for {FOREIGN.cpu.triple}"):
+        module(X, X)
+
+
+def test_one_library_holds_one_architecture(tmp_path):
+    module = elementwise()
+    module.import_module(elementwise(target=FOREIGN))
+    with pytest.raises(ExportError, match="cannot hold"):
+        module.export_library(tmp_path / "both.o")
+
+
+def test_aarch64_code_runs(tmp_path):
+    (result,) = cross.run_on_aarch64(elementwise(target=cross.AARCH64), [X, X * X], tmp_path)
+    assert_array_equal(result, X + X * X)
+
+
+def test_macos_objects_are_generated(tmp_path):
+    elementwise(target=on(cross.AARCH64, triple="arm64-apple-macosx13.0")).export_library(tmp_path / "mac.o")
+    assert (tmp_path / "mac.o").read_bytes()[:4] == bytes.fromhex("cffaedfe")
+
+
+def test_an_unknown_platform_is_refused():
+    with pytest.raises(ConfigError, match="riscv64"):
+        elementwise(target=on(cross.AVX2, triple="riscv64-unknown-linux-gnu"))
+
+
+def test_a_library_runs_only_on_a_chip_with_its_instructions(tmp_path):
+    module = elementwise(target=cross.AVX2)
+    assert_array_equal(cross.run_on_x86(module, [X, X], tmp_path, "Haswell")[0], 2 * X)
+    with pytest.raises(cross.NativeFailure, match=r"\(5, .*lacks avx,"):
+        cross.run_on_x86(module, [X, X], tmp_path, "Nehalem")
+    with pytest.raises(cross.NativeFailure, match=r"\(5, .*lacks avx512f,"):
+        cross.run_on_x86(elementwise(target=cross.AVX512), [X, X], tmp_path, "Haswell")
+
+
+def test_python_reports_a_missing_instruction(tmp_path):
+    cross.need("cc")
+    target = host.host_target()
+    lacking = [
+        name
+        for name in isa.EXTENSIONS[isa.platform_of(target.cpu.triple)[0]]
+        if name not in isa.enabled(target.cpu.features)
+    ]
+    if not lacking:
+        pytest.skip("this processor has every extension")
+    module = elementwise(target=on(target, features=f"+{lacking[-1]}"))
+    module.export_library(tmp_path / "add.so")
+    for each in (module, load_module(tmp_path / "add.so")):
+        with pytest.raises(DeviceError, match=f"lacks {lacking[-1]}"):
+            each(X, X)
+
+
+def test_builds_release_their_code_and_workspace():
+    process = psutil.Process()
+
+    def build(times):
+        for _ in range(times):
+            elementwise(nbytes=4 << 20)(X, X)
+        return process.memory_info()
+
+    before, after = build(20), build(100)
+    assert after.rss - before.rss < 2 << 20
+    assert after.vms - before.vms < 8 << 20
+
+
+def test_bad_ir_raises_and_the_compiler_goes_on():
+    compiler = llvm.compiler(host.host_triple())
+    for text in ("define nonsense", "define i32 @f() {\n %a = add i32 %a, 1\n ret i32 %a\n}"):
+        with pytest.raises(RuntimeError):
+            compiler.object(text)
+    assert "f:" in compiler.assembly("define void @f() { ret void }")
+
+
+@pytest.mark.parametrize(("name", "entry"), [("größe 2-d", "groe_2_d"), ("3x3", "_3x3"), ("卷积", "kernel")])
+def test_entry_names_are_c_identifiers(name, entry):
+    assert elementwise(name=name, target=FOREIGN).entry_name == entry
