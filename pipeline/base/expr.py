@@ -168,6 +168,10 @@ def walk(expr: Expr) -> Iterator[Expr]:
         stack.extend(operands(node)[::-1])
 
 
+def height(expr: Expr) -> int:
+    return 1 + max(map(height, operands(expr)), default=0)
+
+
 def loads(expr: Expr) -> list[Load]:
     return [node for node in walk(expr) if isinstance(node, Load)]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering.constants import hoist_constants
+from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
 from pipeline.lowering.legality import check_nest, check_steps_fit_target
@@ -22,6 +23,8 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     """The loop nest as scheduled: loops rounded up and guarded, vector and unrolled loops still loops."""
     plans = apply_steps(operator, steps).plans
     check_steps_fit_target(plans, target)
+    if target.gpu:
+        check_bindings(plans)
     arguments = tuple(
         Buffer(
             tensor.name, tensor.shape, tensor.dtype, "output" if tensor.name in operator.outputs else "input"
@@ -29,8 +32,11 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
         for tensor in operator.arguments
     )
     constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
-    func = PrimFunc(operator.name, arguments, build_nests(operator, plans), constants=constants)
+    func = PrimFunc(operator.name, arguments, build_nests(operator, plans, target), constants=constants)
     check_nest(func, plans)
+    if target.gpu:
+        check_limits(func, target)
+        return func  # its constant work is set apart by whole kernels, when they are launched
     return hoist_constants(func)
 
 

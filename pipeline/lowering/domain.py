@@ -94,7 +94,11 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
             var = f"{stage.name}.{var}"
         ranges[var] = (0, extents[loop.name] - 1)
         extent, parts = extents[loop.name], fused.get(loop.name, ())
-        levels.append(Level(loop.name, var, extent, loop.kind, loop.reduces, parts if math.prod(parts) == extent else ()))
+        levels.append(
+            Level(
+                loop.name, var, extent, loop.kind, loop.reduces, parts if math.prod(parts) == extent else ()
+            )
+        )
 
     values = {level.name: (level.index, level.reduces) for level in levels}
     guards: dict[bool, list[Expr]] = {False: [], True: []}

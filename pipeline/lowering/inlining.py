@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 from pipeline.base.affine import Ranges
 from pipeline.base.errors import ScheduleError
-from pipeline.base.expr import Expr, Index, Load
+from pipeline.base.expr import Expr, Index, Load, height
+from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.language.operator import Stage
 from pipeline.lowering.rewrite import as_indices
 from pipeline.lowering.simplify import Simplifier
@@ -20,17 +21,24 @@ Intercept = Callable[[Load, Callable[[Load], Expr]], Expr | None]
 def expand(
     plans: Plans, stage: Stage, axes: Mapping[str, Index], ranges: Ranges, intercept: Intercept | None = None
 ) -> Expr:
-    inlined = 0
+    inlined = depth = 0
 
     def see_through(load: Load, on_load: Callable[[Load], Expr]) -> Expr:
-        nonlocal inlined
+        nonlocal inlined, depth
         plan = plans.get(load.tensor)
         if plan is None or not isinstance(plan.placement, Inline):
             return load
         if (inlined := inlined + 1) > _MOST_INLINED:
             raise ScheduleError(f"Inlining copies stages into '{stage.name}' over {_MOST_INLINED} times.")
         point = zip((axis.name for axis in plan.stage.axes), as_indices(load.indices), strict=True)
-        return Simplifier(dict(point), ranges, on_load)(plan.stage.body)
+        own = height(plan.stage.body)
+        if (depth := depth + own) > EXPRESSION_DEPTH:
+            raise ScheduleError(
+                f"Inlining nests the expression of '{stage.name}' over {EXPRESSION_DEPTH} deep."
+            )
+        value = Simplifier(dict(point), ranges, on_load)(plan.stage.body)
+        depth -= own
+        return value
 
     def plainly(load: Load) -> Expr:
         return see_through(load, plainly)

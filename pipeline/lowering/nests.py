@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Cast, Expr, Load
+from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.lowering.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.domain import Domain, Region, make_domain, nest, whole
+from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.inlining import Intercept, expand
 from pipeline.lowering.ir import Allocate, Block, Buffer, Store
 from pipeline.lowering.packing import Access, pack
@@ -33,8 +35,8 @@ class _Unit:
     dims: tuple[int | None, ...]  # for each axis of the plan's stage, the result's; None for an extent of 1
 
 
-def build_nests(operator: Operator, plans: Plans) -> Block:
-    builder = _Builder(operator, plans)
+def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
+    builder = _Builder(operator, plans, target)
     body: Block = ()
     for unit in builder.units:
         if unit.plan.placement is None:
@@ -61,8 +63,8 @@ def _units(plans: Plans) -> list[_Unit]:
 
 
 class _Builder:
-    def __init__(self, operator: Operator, plans: Plans) -> None:
-        self.plans = plans
+    def __init__(self, operator: Operator, plans: Plans, target: Target) -> None:
+        self.plans, self.target = plans, target
         self.shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
         self.shapes |= {name: plan.stage.shape for name, plan in plans.items()}
         self.units = _units(plans)
@@ -81,26 +83,29 @@ class _Builder:
         )
         domain = make_domain(plan, own, outer)
         before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
-        after: dict[int, Block] = {}
-        value = expand(self.plans, stage, domain.axes, domain.ranges, self._caching(plan, domain, before))
+        after: dict[int, Block] = defaultdict(tuple)
+        value = expand(
+            self.plans, stage, domain.axes, domain.ranges, self._caching(plan, domain, before, after)
+        )
         destination, allocations = self._destination(unit, domain, region, own)
         slot = destination.running
         if stage.combiner:
             accumulation = accumulate(plan, domain, destination)
             before[accumulation.depth] += accumulation.before
-            after[accumulation.depth], slot = accumulation.after, accumulation.slot
+            after[accumulation.depth] += accumulation.after
+            slot = accumulation.slot
         update = Store(slot.buffer, slot.indices, value, stage.combiner)
         if destination.finish and not stage.combiner:
             update = destination.finish(value)
         body = guarded(domain.spatial_guards + domain.reduce_guards, update)
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):
-            body = before[depth] + body + after.get(depth, ())
+            body = before[depth] + body + after[depth]
             for producer in self.attached.get((stage.name, level.name), ()):
                 body = self._attach(producer, body, ranges)
             body = nest([level], body)
             del ranges[level.var]
-        return allocations + before[0] + body + after.get(0, ())
+        return allocations + before[0] + body + after[0]
 
     def _attach(self, unit: _Unit, body: Block, ranges: Ranges) -> Block:
         result = unit.result
@@ -147,7 +152,9 @@ class _Builder:
         running = Buffer(f"{stage.name}.running", own.shape, stage.body.dtype, scope)
         return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
 
-    def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> Intercept:
+    def _caching(
+        self, plan: StagePlan, domain: Domain, before: dict[int, Block], after: dict[int, Block]
+    ) -> Intercept:
         """Turns the loads that the stage caches into loads of the cache, and adds its fill to `before`."""
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
@@ -157,10 +164,15 @@ class _Builder:
                 self.packed[load.tensor] += 1
                 count = self.packed[load.tensor]
                 access = Access(load, self.shapes[load.tensor], uncached(load))
-                fill, known[load] = pack(
-                    step, access, domain, f"{load.tensor}.packed{count if count > 1 else ''}"
-                )
-                before[domain.depth(step.at)] += fill
+                name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
+                if self.target.gpu:
+                    made = cache(step, access, domain, name)
+                    fill, known[load] = made.first, made.load
+                    before[depth - 1] += made.ahead
+                    after[depth] += made.last
+                else:
+                    fill, known[load] = pack(step, access, domain, name)
+                before[depth] += fill
             return known.get(load) if step else None
 
         return intercept

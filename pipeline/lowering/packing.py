@@ -51,7 +51,9 @@ def pack(step: CacheRead, access: Access, domain: Domain, name: str) -> tuple[Bl
     return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
 
 
-def _unfuse(access: Access, levels: Sequence[Level], ranges: Ranges) -> tuple[Access, dict[Level, Index], Ranges]:
+def _unfuse(
+    access: Access, levels: Sequence[Level], ranges: Ranges
+) -> tuple[Access, dict[Level, Index], Ranges]:
     """Take apart the fused loops, of which often only one part moves the access. Gives the access over the
     parts, and each loop or part with its value in the consumer.
     """
@@ -61,7 +63,10 @@ def _unfuse(access: Access, levels: Sequence[Level], ranges: Ranges) -> tuple[Ac
         if not level.parts or level.kind in (UNROLL, VECTORIZE):
             positions[level] = level.index
             continue
-        parts = [replace(level, var=f"{level.var}#{place}", extent=n, parts=()) for place, n in enumerate(level.parts)]
+        parts = [
+            replace(level, var=f"{level.var}'{place}", extent=n, parts=())
+            for place, n in enumerate(level.parts)
+        ]
         strides = affine.dense_strides(level.parts)
         values[level.var] = affine.flatten((part.index for part in parts), strides)
         positions |= zip(parts, digits(level.index, level.parts, ranges), strict=True)

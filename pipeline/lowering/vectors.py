@@ -96,7 +96,7 @@ class _Splitter:
         (vectors,) = loop.body
         assert isinstance(vectors, For)
         if vectors.kind == VECTORIZE:
-            vectors = For(f"{vectors.var}#", 1, SERIAL, (vectors,))
+            vectors = For(f"{vectors.var}'", 1, SERIAL, (vectors,))
         (lanes,) = vectors.body
         assert isinstance(lanes, For)
         outer, run = _strip_mine(replace(loop, body=lanes.body), width, enter(enter(ranges, vectors), lanes))
@@ -105,8 +105,8 @@ class _Splitter:
 
 
 def _strip_mine(loop: For, width: int, ranges: Ranges) -> tuple[For, For]:
-    """An outer loop still without a body, and the loop cut to `width`. No schedule can name a loop `x#`."""
-    outer = For(f"{loop.var}#", -(-loop.extent // width), SERIAL, (), loop.reduces)
+    """An outer loop still without a body, and the loop cut to `width`. No schedule can name a loop `x'`."""
+    outer = For(f"{loop.var}'", -(-loop.extent // width), SERIAL, (), loop.reduces)
     inner = replace(loop, extent=width)
     ranges = enter(enter(ranges, outer), inner)
     value = affine.add(affine.variable(loop.var), affine.variable(outer.var), width * (outer.extent > 1))

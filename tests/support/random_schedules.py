@@ -4,6 +4,7 @@ import itertools
 
 from pipeline.base.errors import ScheduleError
 from pipeline.lowering import lower
+from pipeline.lowering.rewrite import unrolled_size
 from pipeline.schedule import apply_steps
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import readers, tensors_read
@@ -22,26 +23,27 @@ def default_point(space, **knobs):
     return space.derive(choose)
 
 
-def random_schedule(operator, target, rng):
+def random_schedule(operator, target, rng, start=()):
     """Steps are drawn blindly, and each is kept if the schedule still lowers."""
-    steps = []
+    steps = list(start)
     names = (f"x{number}" for number in itertools.count())
 
     def attempt(step):
         try:
-            lower(operator, [*steps, step], target)
+            func = lower(operator, [*steps, step], target)
         except ScheduleError:
             return
-        steps.append(step)
+        if unrolled_size(func.body) <= 64:  # larger ones only compile more slowly
+            steps.append(step)
 
-    for draw in (_structure, _loops, _placement):
+    for draw in (draw_structure, draw_loops, _placement):
         for name in reversed(list(apply_steps(operator, steps).plans)):
             for step in draw(name, lambda: apply_steps(operator, steps).plans, rng, names):
                 attempt(step)
     return tuple(steps)
 
 
-def _structure(name, plans, rng, names):
+def draw_structure(name, plans, rng, names):
     stage = plans()[name].stage
     if rng.random() < 0.4:
         yield s.Inline(name)
@@ -52,7 +54,7 @@ def _structure(name, plans, rng, names):
         yield s.SplitReduction(name, rng.choice(stage.reduce_axes).name, rng.choice(FACTORS), next(names))
 
 
-def _loops(name, plans, rng, names):
+def draw_loops(name, plans, rng, names):
     for _ in range(rng.randrange(6) if plans()[name].loops else 0):
         loops = plans()[name].names
         kind = rng.choice(["split", "split", "split", "reorder", "reorder", "fuse", "tile"])

@@ -54,6 +54,9 @@ class Evaluator:
         self.counters: dict[str, Value] = {}  # of the loops that run
         self.unrolled: dict[str, int] = {}  # of the loops that are written out
         self.ranges: dict[Term, Interval] = {}
+        self.index_type = (
+            INDEX  # of the counters and of sums of indices; a back end may prove that less will do
+        )
         self.lane, self.width = "", 1  # the vector loop
         self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
         self.faults = builder.alloca("i32", 4)  # the kernel's result
@@ -70,7 +73,7 @@ class Evaluator:
             case Binary():
                 return self._binary(expr, mask)
             case Index():
-                return self._sum(self._parts(expr, mask))
+                return ops.cast(self._sum(self._parts(expr, mask)), INDEX)
             case Constraint():
                 return self._constraint(expr, mask)
             case Cast():
@@ -162,7 +165,8 @@ class Evaluator:
         if is_float(b.dtype) or (b.known and all(b.known)):
             natural = isinstance(expr.a, Index) and b.known and min(b.known) > 0
             if natural and affine.bounds(expr.a, self.ranges)[0] >= 0:
-                return ops.instruction("udiv" if op == "floordiv" else "urem", a, b)
+                a, b = (ops.cast(operand, self.index_type) for operand in (a, b))
+                return ops.cast(ops.instruction("udiv" if op == "floordiv" else "urem", a, b), INDEX)
             return ops.divide(op, a, b)
         zero = ops.compare("eq", b, 0)
         self._fault(ops.both(mask, zero), DIVISION_FAULT)
@@ -172,7 +176,7 @@ class Evaluator:
         parts = self._parts(expr.index, mask)
         if parts.uniform or parts.varying:
             index = self._sum(parts)
-            return self.ops.compare("eq" if expr.equality else "le", constant(0, INDEX), index)
+            return self.ops.compare("eq" if expr.equality else "le", constant(0, index.dtype), index)
         lanes = [parts.offset + lane * parts.stride for lane in range(self.width)]
         return constants([lane == 0 if expr.equality else lane >= 0 for lane in lanes], BOOL)
 
@@ -194,6 +198,7 @@ class Evaluator:
                 offset += weight * unrolled[term]
             else:
                 value = self.counters[term] if isinstance(term, str) else self.value(term.expr, mask)
+                value = self.ops.cast(value, self.index_type)
                 value = value if weight == 1 else self.ops.binary("mul", value, weight)
                 (uniform if value.width == 1 else varying).append(value)
         uniform.sort(key=lambda value: value.depth)
@@ -201,7 +206,7 @@ class Evaluator:
 
     def _sum(self, parts: _Parts) -> Value:
         lanes = range(self.width if parts.stride else 1)
-        known = constants([parts.offset + lane * parts.stride for lane in lanes], INDEX)
+        known = constants([parts.offset + lane * parts.stride for lane in lanes], self.index_type)
         terms = [*parts.uniform, *([known] if known.known != (0,) else []), *parts.varying]
         return functools.reduce(lambda a, b: self.ops.binary("add", a, b), terms or [known])
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
@@ -61,7 +61,7 @@ class Emitter(Evaluator, ABC):
             self.block(loop.body)
             self.lane, self.width = "", 1
         else:
-            count = constant(loop.extent, INDEX)
+            count = constant(loop.extent, self.index_type)
             for limit in loop.limits:
                 count = self.ops.binary("min", count, self.value(limit))
             with self.builder.loop(count, buffers_written(loop.body)) as self.counters[loop.var]:

@@ -73,7 +73,9 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
     return Estimate(cycles / _HERTZ, (*(cause / cycles for cause in causes), accumulators, balance))
 
 
-def _stores(block: Block, loops: tuple[For, ...], share: float, cpu: Cpu) -> Iterator[tuple[Store, tuple[For, ...], float]]:
+def _stores(
+    block: Block, loops: tuple[For, ...], share: float, cpu: Cpu
+) -> Iterator[tuple[Store, tuple[For, ...], float]]:
     """Each store, with its loops and the share of their iterations in which it runs."""
     for stmt in block:
         if isinstance(stmt, For):
@@ -100,7 +102,10 @@ def _chance(test: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
 
 def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[_Access]:
     """The store's own access first."""
-    places = [(store.buffer, store.indices), *((load.tensor, as_indices(load.indices)) for load in loads(store.value))]
+    places = [
+        (store.buffer, store.indices),
+        *((load.tensor, as_indices(load.indices)) for load in loads(store.value)),
+    ]
     accesses = []
     for name, indices in dict.fromkeys(places):
         buffer = buffers[name]
@@ -108,30 +113,50 @@ def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer
         for term, weight in affine.flatten(indices, buffer.strides).terms:
             for var in (term,) if isinstance(term, str) else term.variables:
                 # Of a fused loop's parts, the one that changes fastest has the least weight.
-                strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (not isinstance(term, str))
+                strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (
+                    not isinstance(term, str)
+                )
         accesses.append(_Access(buffer, strides))
     return accesses
 
 
-def _instructions(store: Store, loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu) -> tuple[float, float, float, int]:
+def _instructions(
+    store: Store, loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu
+) -> tuple[float, float, float, int]:
     """Cycles of arithmetic, of loads and stores, and of waiting; and the vectors that one tile updates."""
-    depth = max((place + 1 for place, loop in enumerate(loops) if loop.kind not in (UNROLL, VECTORIZE)), default=0)
+    depth = max(
+        (place + 1 for place, loop in enumerate(loops) if loop.kind not in (UNROLL, VECTORIZE)), default=0
+    )
     lanes = cpu.lanes("float32" if store.value.dtype in HALVES else store.value.dtype)
     vector = loops[-1] if loops and loops[-1].kind == VECTORIZE else None
     tile = {loop.var: -(-loop.extent // lanes) if loop is vector else loop.extent for loop in loops[depth:]}
     updates, trips = math.prod(tile.values()), math.prod(loop.extent for loop in loops[:depth])
-    distinct = [math.prod(count for var, count in tile.items() if var in access.strides) for access in accesses]
+    distinct = [
+        math.prod(count for var, count in tile.items() if var in access.strides) for access in accesses
+    ]
     loading = 0.0
     for access, count in zip(accesses, distinct, strict=True):
         stride = access.strides.get(vector.var, 0) / itemsize(access.buffer.dtype) if vector else 0
-        each = 1 if stride <= 1 else stride + 1 if stride in (2, 3, 4) else 3 * min(lanes, vector.extent if vector else 1)
-        if each > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == itemsize(access.buffer.dtype):
+        each = (
+            1
+            if stride <= 1
+            else stride + 1
+            if stride in (2, 3, 4)
+            else 3 * min(lanes, vector.extent if vector else 1)
+        )
+        if (
+            each > lanes
+            and len(loops) > 1
+            and access.strides.get(loops[-2].var) == itemsize(access.buffer.dtype)
+        ):
             each = 8 if access is not accesses[0] else each  # transposed by shuffles
         stays = depth > 0 and loops[depth - 1].var not in access.strides and count <= cpu.registers
         if access is accesses[0]:
             each *= 3 if store.combiner else 2
             stays = access.buffer.scope == "register" and count <= cpu.registers
-        loading += 0 if stays or (access.buffer.scope == "register" and count <= cpu.registers) else count * each
+        loading += (
+            0 if stays or (access.buffer.scope == "register" and count <= cpu.registers) else count * each
+        )
     accumulators, stalls = distinct[0], 0.0
     arithmetic = updates * max(cost(store.value), 1 if store.combiner else 0) / _PER_CYCLE
     if store.combiner and depth and loops[depth - 1].var not in accesses[0].strides:
@@ -141,7 +166,12 @@ def _instructions(store: Store, loops: tuple[For, ...], accesses: list[_Access],
     if vector and vector.var not in accesses[0].strides:
         stalls += 4 * updates  # folding the lanes
     entries = trips / loops[depth - 1].extent if depth else 0
-    return trips * arithmetic, trips * loading / _PER_CYCLE, trips * (stalls + 0.25) + entries * _LOOP_CYCLES, accumulators
+    return (
+        trips * arithmetic,
+        trips * loading / _PER_CYCLE,
+        trips * (stalls + 0.25) + entries * _LOOP_CYCLES,
+        accumulators,
+    )
 
 
 def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float) -> list[float]:
@@ -154,7 +184,9 @@ def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: 
     cycles = []
     for capacity, rate in zip((cpu.l1_bytes, cpu.l2_bytes, cpu.l3_bytes), _BYTES_PER_CYCLE, strict=True):
         traffic = 0.0
-        resident = sum(access.buffer.nbytes / (1 if access.buffer.scope == "local" else threads) for access in stored)
+        resident = sum(
+            access.buffer.nbytes / (1 if access.buffer.scope == "local" else threads) for access in stored
+        )
         for access, levels in zip(stored, prints, strict=True):
             fetched = float(levels[-1][0])
             for depth in reversed(range(len(loops))):

@@ -15,6 +15,9 @@ from pipeline.schedule import Steps
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.elementwise import vectorize_elementwise
 from pipeline.search.rules.fusion import fuse_epilogues, inline, split_reductions
+from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
+from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
+from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.space import Choose
@@ -28,6 +31,11 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     fuse_rows: _CPU,
     tile_reductions: _CPU,
     vectorize_elementwise: _CPU,
+    split_across_blocks: _GPU,
+    fuse_rows_in_blocks: _GPU,
+    tile_products: _GPU,
+    transpose_in_shared: _GPU,
+    map_threads: _GPU,
 }
 
 
@@ -59,7 +67,9 @@ def _read(item: object, where: str) -> functools.partial[None]:
     arguments, where = {} if arguments is None else arguments, f"{where} ({name})"
     parameters = dict(list(inspect.signature(known[name]).parameters.items())[1:])
     check_keys(arguments, parameters, parameters, where)
-    values = {key: _argument(arguments[key], parameters[key].annotation, f"{where}: {key}") for key in parameters}
+    values = {
+        key: _argument(arguments[key], parameters[key].annotation, f"{where}: {key}") for key in parameters
+    }
     return functools.partial(known[name], **values)
 
 

@@ -59,9 +59,15 @@ class Draft:
 
     def result(self, name: str) -> Stage:
         """The stage whose values the named stage's loops store: its fused epilogue, or itself."""
-        fused = (plan for plan in self.plans.values() if plan.placement == FuseEpilogue(plan.stage.name, name))
+        fused = (
+            plan for plan in self.plans.values() if plan.placement == FuseEpilogue(plan.stage.name, name)
+        )
         return next(fused, self.plans[name]).stage
 
     def unscheduled(self) -> list[str]:
         """The stages that have loops which no rule has laid out, consumers first."""
-        return [name for name, plan in reversed(list(self.plans.items())) if plan.has_loops and name not in self.scheduled]
+        return [
+            name
+            for name, plan in reversed(list(self.plans.items()))
+            if plan.has_loops and name not in self.scheduled
+        ]

@@ -42,7 +42,9 @@ def _lay_out(layout: Layout, task_elements: int) -> None:
         for dim in (*across, vector):
             blocks[dim.name] = draft.choose_near(f"{name}.{dim.name}.block", block_sizes(counts[dim.name]), 2)
     elif threads > 1:
-        ways = {size: way for size, way in leading_blocks(counts).items() if size >= min(16, counts[vector.name])}
+        ways = {
+            size: way for size, way in leading_blocks(counts).items() if size >= min(16, counts[vector.name])
+        }
         ideal = min(task_elements / lanes, math.prod(counts.values()) / threads)
         blocks = ways[draft.choose_near(f"{name}.block", sorted(ways), ideal)]
     for dim in order:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from pipeline.base.expr import Expr, loads, operands
+from pipeline.base.expr import Expr, height, loads
 from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
@@ -39,13 +39,9 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
 
 def _survey(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
     """Its cost and depth, and for each tensor that it reads the count of distinct loads and of all."""
-
-    def depth(expr: Expr) -> int:
-        return 1 + max(map(depth, operands(expr)), default=0)
-
     every = loads(body)
     distinct, written = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
-    return cost(body), depth(body), [(name, distinct[name], count) for name, count in written.items()]
+    return cost(body), height(body), [(name, distinct[name], count) for name, count in written.items()]
 
 
 def split_reductions(draft: Draft, least_terms: int) -> None:
@@ -70,7 +66,9 @@ def fuse_epilogues(draft: Draft, cheap: int) -> None:
     """
     for name in draft.unscheduled():
         producer = draft.remember(("epilogue", name), lambda: _epilogue_of(draft, name))  # noqa: B023
-        if producer and (draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)):
+        if producer and (
+            draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)
+        ):
             draft.add(FuseEpilogue(name, producer))
 
 
@@ -82,6 +80,7 @@ def _epilogue_of(draft: Draft, name: str) -> str | None:
         plan.stage
         for other, plan in plans.items()
         if other in read and plan.stage.combiner and other not in draft.operator.outputs
-        if readers(plans, other) == [name] and elementwise_axes(plans, plans[name].stage, plan.stage) is not None
+        if readers(plans, other) == [name]
+        and elementwise_axes(plans, plans[name].stage, plan.stage) is not None
     ]
     return max(producers, key=lambda stage: stage.iterations).name if producers else None

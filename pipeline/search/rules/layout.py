@@ -57,7 +57,9 @@ class Layout:
 
     def __init__(self, draft: Draft, name: str) -> None:
         self.draft, self.name, self.view = draft, name, draft.view(name)
-        self.dims = [replace(dim, extent=extent) for dim, extent in zip(self.view.dims, self._extents(), strict=True)]
+        self.dims = [
+            replace(dim, extent=extent) for dim, extent in zip(self.view.dims, self._extents(), strict=True)
+        ]
         self.spatial = [dim for dim in self.dims if dim.extent > 1 and not dim.reduces]
         self.reducing = [dim for dim in self.dims if dim.extent > 1 and dim.reduces]
         self._dot = "." * any(dim.name[-1].isdigit() or dim.name == "task" for dim in self.dims)
@@ -80,7 +82,9 @@ class Layout:
         levels = [level for level, extent in enumerate(extents) if extent > 1]
         names = [f"{dim.name}{self._dot}{level}" for level in levels] if len(levels) > 1 else [dim.name]
         if len(levels) > 1:
-            self.draft.add(Split(self.name, dim.name, tuple(extents[level] for level in levels[1:]), tuple(names)))
+            self.draft.add(
+                Split(self.name, dim.name, tuple(extents[level] for level in levels[1:]), tuple(names))
+            )
         self._loops |= {(dim.name, level): name for level, name in zip(levels, names, strict=True)}
 
     def loops(self, dims: Iterable[Dim], level: int) -> list[str]:

@@ -36,7 +36,9 @@ def choose_tile(layout: Layout, cpu: Cpu) -> RegisterTile:
     tiles = ranked[vector]
     for dim in tiles[0].counts:
         counts = sorted({tile.counts[dim] for tile in tiles})
-        count = draft.choose(f"{name}.{dim}.{'vectors' if dim == vector else 'rows'}", counts, tiles[0].counts[dim])
+        count = draft.choose(
+            f"{name}.{dim}.{'vectors' if dim == vector else 'rows'}", counts, tiles[0].counts[dim]
+        )
         tiles = [tile for tile in tiles if tile.counts[dim] == count]
     return tiles[0]
 
@@ -65,7 +67,8 @@ def _tiles(layout: Layout, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
     rows = tuple(sharing[-2:] or others[-1:])
     limits = {vector.name: -(-vector.extent // lanes)} | {dim.name: dim.extent for dim in rows[::-1]}
     options = [
-        [count for count in sorted({*_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)] for limit in limits.values()
+        [count for count in sorted({*_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)]
+        for limit in limits.values()
     ]
     if vector.reduces:
         options[0] = [count for count in options[0] if count in (1, 2, 4, 8)]
@@ -102,7 +105,9 @@ def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
         arithmetic = math.prod(counts.values()) * max(1, view.cost - 1)
         step = max(arithmetic / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY) + 0.1 * loads + 0.25
         total += repeats * math.prod(number for number, _ in parts) * step
-    total *= (1.01 ** sum(len(shape) > 1 for shape in shapes)) * (1.2 if _registers(tile) > cpu.registers else 1)
+    total *= (1.01 ** sum(len(shape) > 1 for shape in shapes)) * (
+        1.2 if _registers(tile) > cpu.registers else 1
+    )
     total *= 1.03 ** sum(tile.counts[dim.name] > 1 for dim in tile.rows[:-1] if dim.name in view.tested)
     for read in view.reads:
         if read.strides.get(vector.name, 0) not in (0, 1):

@@ -39,7 +39,7 @@ def _choose_group(draft: Draft, consumer: str, grouped: set[str]) -> tuple[tuple
         if name in grouped or name == consumer:
             continue
         larger = (*group, name)
-        cutting = draft.remember(("rows", larger), lambda: _axes_that_cut(draft, larger))  # noqa: B023
+        cutting = draft.remember(("rows", larger), lambda: axes_that_cut(draft, larger))  # noqa: B023
         kept = {axis: extent for axis, extent in rows.items() if axis in cutting}
         if math.prod(kept.values()) < max(2, draft.target.threads):
             continue
@@ -50,7 +50,7 @@ def _choose_group(draft: Draft, consumer: str, grouped: set[str]) -> tuple[tuple
     return group, rows
 
 
-def _axes_that_cut(draft: Draft, group: tuple[str, ...]) -> set[str]:
+def axes_that_cut(draft: Draft, group: tuple[str, ...]) -> set[str]:
     """The axes of the group's consumer on which a cut shrinks what is needed of its last member."""
     result = draft.result(group[-1])
     inside = {name for member in group[:-1] for name in (member, draft.result(member).name)}
@@ -65,11 +65,18 @@ def _cut_into_tasks(draft: Draft, group: tuple[str, ...], rows: dict[str, int]) 
     consumer, cpu = group[0], draft.target.cpu
     assert cpu
     views = [draft.view(name) for name in group]
-    threads = choose_threads(draft, consumer, sum(v.stage.iterations * v.cost / cpu.lanes(v.dtype) for v in views))
+    threads = choose_threads(
+        draft, consumer, sum(v.stage.iterations * v.cost / cpu.lanes(v.dtype) for v in views)
+    )
     total = math.prod(rows.values())
     ways = {size: blocks for size, blocks in leading_blocks(rows).items() if size < total}
     # A stage that reuses its operands wants tall tiles. The others want their rows to stay in L1.
-    reuses = any(view.stage.iterations * itemsize(view.dtype) > 4 * read.nbytes for view in views if view.stage.combiner for read in view.reads)
+    reuses = any(
+        view.stage.iterations * itemsize(view.dtype) > 4 * read.nbytes
+        for view in views
+        if view.stage.combiner
+        for read in view.reads
+    )
     stored = sum(math.prod(draft.result(name).shape) * itemsize(draft.result(name).dtype) for name in group)
     ideal = min(total * (cpu.l2_bytes / 4 if reuses else cpu.l1_bytes / 2) / stored, total / (2 * threads))
     blocks = ways[draft.choose_near(f"{consumer}.rows", sorted(ways), ideal)]
@@ -92,7 +99,9 @@ def _boxes(draft: Draft, group: tuple[str, ...], blocks: Box) -> dict[str, Box]:
     """What one task computes of each member, found as lowering will find it. Unread members are left out."""
     plans = draft.plans
     extents = {axis.name: axis.extent for axis in plans[group[0]].stage.axes}
-    outer: dict[Term, Interval] = {f"#{axis}": (0, (extents[axis] - 1) // size) for axis, size in blocks.items()}
+    outer: dict[Term, Interval] = {
+        f"#{axis}": (0, (extents[axis] - 1) // size) for axis, size in blocks.items()
+    }
     origins = {axis: affine.scale(affine.variable(f"#{axis}"), size) for axis, size in blocks.items()}
     box: Box = {**extents, **blocks}
     boxes: dict[str, Box] = {}
@@ -114,7 +123,8 @@ def _boxes(draft: Draft, group: tuple[str, ...], blocks: Box) -> dict[str, Box]:
         sizes = {**box, **{axis.name: axis.extent for axis in stage.reduce_axes}}
         ranges = {**outer, **{axis: (0, size - 1) for axis, size in sizes.items()}}
         point: dict[str, Index] = {
-            axis: affine.add(origins.get(axis, affine.ZERO), affine.variable(axis), size > 1) for axis, size in sizes.items()
+            axis: affine.add(origins.get(axis, affine.ZERO), affine.variable(axis), size > 1)
+            for axis, size in sizes.items()
         }
         bodies = [expand(plans, stage, point, ranges)]
         if result is not stage:

@@ -48,14 +48,22 @@ class _Tiler:
         self.layout, self.cpu, self.most_unrolled = layout, cpu, most_unrolled
         self.draft, self.name, self.view = layout.draft, layout.name, layout.view
         self.tile: RegisterTile = choose_tile(layout, cpu)
-        self.threads = choose_threads(self.draft, self.name, layout.work(self.tile.lanes)) if layout.spatial else 1
+        self.threads = (
+            choose_threads(self.draft, self.name, layout.work(self.tile.lanes)) if layout.spatial else 1
+        )
         self.size = itemsize(self.view.dtype)
         # The operand that is loaded as vectors and shared by the rows, as B is in A x B.
-        shared = [read for read in self.view.reads if self.tile.vector.name in read.strides and reuse(layout, read) > 1]
+        shared = [
+            read
+            for read in self.view.reads
+            if self.tile.vector.name in read.strides and reuse(layout, read) > 1
+        ]
         self.panel = min(shared, key=lambda read: read.nbytes, default=None)
         self.columns = [dim for dim in layout.spatial if self.panel and dim.name in self.panel.strides]
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
-        self.panel_is_largest = bool(self.panel and all(read.nbytes <= self.panel.nbytes for read in self.view.reads))
+        self.panel_is_largest = bool(
+            self.panel and all(read.nbytes <= self.panel.nbytes for read in self.view.reads)
+        )
         self.tasks: dict[str, int] = {}  # by dim
 
     def add_steps(self) -> None:
@@ -65,7 +73,9 @@ class _Tiler:
         first, second = self._choose_order("first", self.panel_is_largest, 0)
         outer, inner = self._choose_order("outside", False, 1)
         blocks = layout.loops(layout.reducing, 0)
-        reduction = [loop for dim in layout.reducing for level in (1, 2) for loop in layout.loops([dim], level)]
+        reduction = [
+            loop for dim in layout.reducing for level in (1, 2) for loop in layout.loops([dim], level)
+        ]
         copies = layout.loops([tile.vector], 3) if tile.vector.reduces else []
         rows = layout.loops(tile.rows, 2)
         lanes = layout.loops([tile.vector], 4 if tile.vector.reduces else 2)
@@ -77,7 +87,9 @@ class _Tiler:
         if top[-1] and (name not in draft.boxes or name in draft.row_loops):
             places["whole"] = None
         for tensor in dict.fromkeys(read.tensor for read in self.view.reads):
-            self._pack([read for read in self.view.reads if read.tensor == tensor], _Places(places, reduction))
+            self._pack(
+                [read for read in self.view.reads if read.tensor == tensor], _Places(places, reduction)
+            )
         draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows)))
         draft.add(*(Vectorize(name, loop) for loop in lanes))
 
@@ -89,9 +101,15 @@ class _Tiler:
         terms = math.prod(dim.extent for dim in layout.reducing)
         if layout.spatial and layout.reducing:
             longest = max(layout.reducing[::-1], key=lambda dim: steps[dim.name]).name
-            sizes = [size for size in block_sizes(steps[longest]) if size >= min(_SHORTEST_BLOCK, steps[longest])]
+            sizes = [
+                size for size in block_sizes(steps[longest]) if size >= min(_SHORTEST_BLOCK, steps[longest])
+            ]
             width = math.prod(map(tile.extent, self.columns)) * self.size
-            ideal = steps[longest] * min(1, self.cpu.l2_bytes / 4 / (terms * width)) if self.panel else steps[longest]
+            ideal = (
+                steps[longest] * min(1, self.cpu.l2_bytes / 4 / (terms * width))
+                if self.panel
+                else steps[longest]
+            )
             blocks[longest] = draft.choose_near(f"{self.name}.{longest}.block", sizes, ideal)
             terms = terms * blocks[longest] // steps[longest]
         factors = self._choose_unrolling(blocks)
@@ -109,7 +127,11 @@ class _Tiler:
         for name, extent in reversed(blocks.items()):
             total = math.prod(whole.values())
             if total * extent > room or extent > _SHORTEST_BLOCK:
-                ways |= {} if whole else {factor: {name: factor} for factor in (2, 4) if factor <= min(room, extent)}
+                ways |= (
+                    {}
+                    if whole
+                    else {factor: {name: factor} for factor in (2, 4) if factor <= min(room, extent)}
+                )
                 break
             whole = {**whole, name: extent}
             ways[total * extent] = whole
@@ -137,7 +159,9 @@ class _Tiler:
         rows, columns = (self.layout.loops(dims, level) for dims in (self.rows, self.columns))
         if not rows or not columns:
             return rows, columns
-        chosen = self.draft.choose(f"{self.name}.{knob}", ["rows", "columns"], "columns" if columns_first else "rows")
+        chosen = self.draft.choose(
+            f"{self.name}.{knob}", ["rows", "columns"], "columns" if columns_first else "rows"
+        )
         return (rows, columns) if chosen == "rows" else (columns, rows)
 
     def _pack(self, reads: list[Read], places: _Places) -> None:
@@ -154,14 +178,20 @@ class _Tiler:
         if math.prod(dim.extent for dim in moving) * self.size > _MOST_PACKED_BYTES:
             choices = ["none", *({"tile"} & set(places.at))]
         innermost = next(dim for dim in layout.reducing[::-1] if dim in moving)
-        dense = read.strides[innermost.name] == tile.extent(tile.vector) or (tile.vector.reduces and stride == 1)
+        dense = read.strides[innermost.name] == tile.extent(tile.vector) or (
+            tile.vector.reduces and stride == 1
+        )
         wanted = stride not in (0, 1) or (read is self.panel and not dense and (passes >= 4 or read.constant))
         repeated = any(self.tasks[dim.name] > 1 for dim in layout.spatial if dim not in moving)
         if self.name in self.draft.row_loops:
             repeated |= not any(axis in read.strides for axis in self.draft.row_axes[self.name])
         best = "whole" if (repeated or read.constant) and "whole" in choices else "block"
-        place = self.draft.choose(f"{self.name}.{read.tensor}.pack", choices, best if wanted and best in choices else "none")
+        place = self.draft.choose(
+            f"{self.name}.{read.tensor}.pack", choices, best if wanted and best in choices else "none"
+        )
         if place != "none":
             # An operand that is broadcast keeps its rows as they lie: packing it is then a plain copy.
             along = stride == 0 and read.strides[innermost.name] == 1
-            self.draft.add(CacheRead(self.name, read.tensor, places.at[place], tuple(places.reduction) if along else ()))
+            self.draft.add(
+                CacheRead(self.name, read.tensor, places.at[place], tuple(places.reduction) if along else ())
+            )

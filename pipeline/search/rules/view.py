@@ -86,7 +86,11 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         behind = loads(value)
         flat = [affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor])) for x in behind]
         moving = variables(load)
-        strides = {dim.name: _widest([affine.stride(x, dim.name) for x in flat]) for dim in dims if dim.name in moving}
+        strides = {
+            dim.name: _widest([affine.stride(x, dim.name) for x in flat])
+            for dim in dims
+            if dim.name in moving
+        }
         nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
         sources = frozenset(x.tensor for x in behind)
         constant = bool(sources) and sources <= constants
@@ -94,9 +98,19 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         return value
 
     body = expand(plans, stage, axes, _ranges(dims), record)
-    tested = frozenset(name for node in walk(body) if isinstance(node, Constraint) for name in variables(node))
+    tested = frozenset(
+        name for node in walk(body) if isinstance(node, Constraint) for name in variables(node)
+    )
     dtype = stage.body.dtype
-    return View(stage, splits, dims, tuple(reads.values()), tested, cost(body) + 1, "float32" if dtype in HALVES else dtype)
+    return View(
+        stage,
+        splits,
+        dims,
+        tuple(reads.values()),
+        tested,
+        cost(body) + 1,
+        "float32" if dtype in HALVES else dtype,
+    )
 
 
 def _widest(strides: list[int | None]) -> int | None:
@@ -118,7 +132,9 @@ def _periods(body: Expr) -> dict[str, int]:
     return periods
 
 
-def _cut(stage: Stage, periods: Mapping[str, int]) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
+def _cut(
+    stage: Stage, periods: Mapping[str, int]
+) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
     """Split each axis by its period. That makes a group's channels, or one phase of a stride, affine."""
     dims: list[Dim] = []
     axes, splits = {}, []

@@ -1,0 +1,121 @@
+import random
+
+import pytest
+
+from pipeline.base.errors import ConfigError
+from pipeline.language import load_operator
+from pipeline.lowering import lower
+from pipeline.lowering.ir import For, statements
+from pipeline.measure.check import Checker
+from pipeline.schedule import steps as s
+from pipeline.search import load_space
+from pipeline.search.analytic import estimate
+from pipeline.search.rules import RuleSpace
+from tests.support.cross import AVX2, AVX512
+from tests.support.kernels import HOST, assert_right, auto_steps, steps
+from tests.support.random_schedules import random_point
+from tests.support.written import written
+
+
+def _of_kind(schedule, kind):
+    return [step for step in schedule if isinstance(step, kind)]
+
+
+def _parallel_loops(op):
+    func = lower(op, auto_steps(op, AVX2), AVX2)
+    return [stmt for stmt in statements(func.body) if isinstance(stmt, For) and stmt.kind == "parallel"]
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm", "attention", "dense_gelu", "frobenius_norm"])
+def test_a_chain_of_stages_is_one_parallel_region(name):
+    assert len(_parallel_loops(load_operator(name))) == 1
+
+
+def test_small_work_stays_on_one_thread():
+    assert not _parallel_loops(load_operator("gemm", shape={"M": 8, "N": 8, "K": 8}))
+
+
+def test_a_full_reduction_is_shared_among_threads():
+    assert _of_kind(auto_steps(load_operator("frobenius_norm"), AVX2), s.SplitReduction)
+
+
+def test_a_transposed_operand_is_packed_unless_the_reduction_is_the_better_vector():
+    square = auto_steps(load_operator("gemm_nt"), AVX2)
+    assert [step.tensor for step in _of_kind(square, s.CacheRead)] == ["B"]
+    (vector,) = _of_kind(auto_steps(load_operator("gemm_nt", shape={"M": 1}), AVX2), s.Vectorize)
+    assert vector.loop.startswith("k")
+
+
+def test_rules_see_no_names():
+    renamed = written(
+        "Out[y:1024, x:1024] = sum(P[y, z] * Q[z, x] for z in range(1024))",
+        outputs=["Out"],
+        P=[1024, 1024],
+        Q=[1024, 1024],
+    )
+    factors = [
+        [step.factors for step in _of_kind(auto_steps(op), s.Split)]
+        for op in (renamed, load_operator("gemm"))
+    ]
+    assert factors[0] == factors[1] != []
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        load_operator("gemm", shape={"M": 1, "N": 1000, "K": 512}),
+        load_operator("gemm", shape={"M": 1, "N": 1, "K": 1}),
+        load_operator("gemm", shape={"M": 101, "N": 203, "K": 307}, dtype="float16"),
+        load_operator("conv2d", shape={"H": 19, "W": 23, "C": 24, "K": 72, "groups": 3}),
+        load_operator("attention", shape={"heads": 3, "seq": 50, "size": 24}),
+        written("Y[()] = max(X[i, j] for i in range(301) for j in range(203))", X=[301, 203]),
+        written("Y[i:100003] = X[100002 - i]", X=[100003]),
+        written("Y[i:301, j:7] = 2.5"),
+        written("Y[i0:64, task:50] = sum(X[i0, i1] * X[task, i1] for i1 in range(99))", X=[64, 99]),
+    ],
+    ids=lambda op: op.name,
+)
+def test_shapes_large_enough_for_threads_and_blocks(op):
+    space, rng, checker = load_space("auto", op, HOST), random.Random(0), Checker(op, 0)
+    for schedule in (None, *(random_point(space, rng) for _ in range(3))):
+        assert_right(op, schedule, HOST, checker)
+
+
+def test_a_long_chain_of_stages_has_a_valid_point():
+    chain = [f"T{n + 1}[i:9] = T{n}[i] * 0.5 + T{n}[8 - i] * 0.5" for n in range(60)]
+    assert_right(written("\n".join(chain), outputs=["T60"], T0=[9]))
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        (["fuse_row"], "Did you mean 'fuse_rows'"),
+        (["tile_reductions"], "most_unrolled"),
+        ([{"tile_reductions": {"most_unrolled": 0}}], "1 or more"),
+        ("inline", "must be a list"),
+    ],
+)
+def test_wrong_rules(rules, message):
+    with pytest.raises(ConfigError, match=message):
+        RuleSpace(rules, load_operator("gemm"), HOST)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512])
+def test_the_analytic_model_knows_what_matters(target):
+    op = load_operator("gemm")
+
+    def seconds(rows, vectors, *more):
+        schedule = steps(
+            f"tile: {{stage: C, loops: [j, i], factors: [{vectors * target.cpu.lanes('float32')}, {rows}], into: [j0, i0, j1, i1]}}",
+            "reorder: {stage: C, loops: [k, i1, j1]}",
+            "cache_write: {stage: C, at: i0}",
+            "unroll: {stage: C, loop: i1}",
+            "vectorize: {stage: C, loop: j1}",
+            *more,
+        )
+        return estimate(lower(op, schedule, target), target).seconds
+
+    packed = "cache_read: {stage: C, tensor: B, at: j0}"
+    good = seconds(6, 2, packed)
+    assert seconds(6, 2, packed, "parallel: {stage: C, loop: j0}") < 0.6 * good
+    assert good < min(seconds(1, 1, packed), seconds(16, 4, packed), seconds(6, 2))

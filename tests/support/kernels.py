@@ -1,0 +1,44 @@
+"""Schedules written in a line of a test, and the kernels that they give."""
+
+from dataclasses import replace
+
+from pipeline.base.yaml_text import parse_yaml
+from pipeline.codegen import build
+from pipeline.codegen.host import host_target
+from pipeline.lowering import lower
+from pipeline.measure.check import Checker
+from pipeline.schedule import format_step, steps_from_data
+from pipeline.search import load_space
+from tests.support.random_schedules import default_point
+
+HOST = host_target(2)
+
+
+def narrowed(vector_bytes):
+    """This machine with narrower vectors, and none of the instructions that only the wider ones have."""
+    features = ",".join(
+        name for name in HOST.cpu.features.split(",") if vector_bytes == 64 or "avx512" not in name
+    )
+    return replace(HOST, cpu=replace(HOST.cpu, vector_bytes=vector_bytes, features=features))
+
+
+WIDTHS = [narrowed(vector_bytes) for vector_bytes in (16, 32, 64)]
+
+
+def steps(*lines):
+    text = "steps: [" + ", ".join(f"{{{line}}}" for line in lines) + "]"
+    return steps_from_data(parse_yaml(text, "steps").data["steps"])
+
+
+def auto_steps(op, target=HOST, **knobs):
+    return default_point(load_space("auto", op, target), **knobs)
+
+
+def kernel(op, schedule=None, target=HOST):
+    """With no schedule, at the automatic space's defaults."""
+    return build(lower(op, auto_steps(op, target) if schedule is None else schedule, target), target)
+
+
+def assert_right(op, schedule=None, target=HOST, checker=None):
+    problem = (checker or Checker(op, 0)).check(kernel(op, schedule, target))
+    assert problem is None, "\n".join([problem, str(op.definition), *map(format_step, schedule or ())])
