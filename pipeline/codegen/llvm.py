@@ -35,6 +35,12 @@ def quote(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
+class _Passes(binding.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own class inherits an empty `_dispose` first, and so never frees its passes."""
+
+    _dispose = binding.NewPassManager._dispose
+
+
 class Compiler:
     """Compiles IR text, which names no triple or data layout, for one chip. Get one from `compiler`.
 
@@ -43,9 +49,8 @@ class Compiler:
     """
 
     def __init__(self, triple: str, chip: str, features: str) -> None:
-        self._triple = triple
         self._machine = _new_machine(triple, chip, features)
-        self._builder = binding.create_pass_builder(self._machine, binding.create_pipeline_tuning_options())
+        self._header = f'target datalayout = "{self._machine.target_data}" target triple = "{triple}" '
 
     def assembly(self, *texts: str) -> str:
         with _LOCK, binding.create_context() as context, self._link(texts, context) as module:
@@ -67,19 +72,20 @@ class Compiler:
 
     def _optimized(self, text: str, context: binding.ContextRef) -> binding.ModuleRef:
         """Emitters write vectors and unrolled loops themselves, so a few clean-up passes are enough."""
-        header = f'target datalayout = "{self._machine.target_data}" target triple = "{self._triple}" '
-        module = binding.parse_assembly(header + text, context)
+        module = binding.parse_assembly(self._header + text, context)
         try:
             module.verify()
         except RuntimeError:
             module.close()  # before its context
             raise
-        with binding.create_new_module_pass_manager() as passes:
+        # A builder serves one run only: llvmlite leaves callbacks in it that point into that run's stack.
+        options = binding.create_pipeline_tuning_options()
+        with _Passes() as passes, binding.create_pass_builder(self._machine, options) as builder:
             passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.add_instruction_combine_pass()
             passes.add_simplify_cfg_pass()
-            passes.run(module, self._builder)
+            passes.run(module, builder)
         return module
 
 

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from pipeline.runtime.devices import Device
@@ -40,13 +41,13 @@ def time_evaluator(
     function: KernelFunction, device: Device, number: int, repeat: int, min_repeat_ms: float
 ) -> Callable[..., ProfileResult]:
     for name, count in (("number", number), ("repeat", repeat)):
-        if not isinstance(count, int) or count < 1:
+        if not isinstance(count, Integral) or count < 1:
             raise ArgumentError(f"{name} must be a whole number from 1, not {count!r}.")
     if not 0 <= min_repeat_ms < math.inf:
         raise ArgumentError(f"min_repeat_ms must be finite and not negative, not {min_repeat_ms!r}.")
 
     def evaluate(*values: Any) -> ProfileResult:
-        return profile(function.stopwatch(values, device), number, repeat, min_repeat_ms / 1e3)
+        return profile(function.stopwatch(values, device), int(number), repeat, min_repeat_ms / 1e3)
 
     return evaluate
 

@@ -8,9 +8,11 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
+import pipeline
 from pipeline.base.errors import ConfigError, DeviceError
 from pipeline.codegen import host, isa, llvm
 from pipeline.runtime import ExportError, load_module
+from pipeline.testing import generate_input_data
 from tests.support import cross
 from tests.support.native import elementwise
 
@@ -110,3 +112,15 @@ def test_bad_ir_raises_and_the_compiler_goes_on():
 @pytest.mark.parametrize(("name", "entry"), [("größe 2-d", "groe_2_d"), ("3x3", "_3x3"), ("卷积", "kernel")])
 def test_entry_names_are_c_identifiers(name, entry):
     assert elementwise(name=name, target=FOREIGN).entry_name == entry
+
+
+def test_a_compiled_operator_with_packed_weights_is_exported_whole(tmp_path):
+    cross.need("cc")
+    shape = ("op.shape.M=37", "op.shape.N=70", "op.shape.K=129")
+    with pytest.warns(UserWarning, match="untuned"):
+        built = pipeline.build("op=gemm", *shape, "op.constants=[B]", "database=none")
+    built.export_library(tmp_path / "gemm.so")
+    a, b = (generate_input_data(each.shape, "int8").astype(np.float32) for each in built.arguments[:2])
+    for module in (built, load_module(tmp_path / "gemm.so")):
+        assert_array_equal(module(a, b), a @ b)
+        assert_array_equal(module.bind(B=b)(a), a @ b)

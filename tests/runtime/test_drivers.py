@@ -1,6 +1,6 @@
 """Launch plans on both drivers: OpenCL on a real device, CUDA on fake_cuda.c.
 
-A process keeps the libcuda that it first loads, so the CUDA cases run in a child pytest that is given the fake.
+A process keeps the libcuda that it first loads, so the CUDA cases run in a child that is given the fake.
 """
 
 import ctypes
@@ -30,11 +30,24 @@ SOURCES = {
         kernel void multiply(global const float *x, global const float *y, global float *z) {
           z[get_global_id(0)] = x[get_global_id(0)] * y[get_global_id(0)];
         }
-        kernel void gather(global const float *x, global const uint *index, global float *z, global int *fault) {
+        kernel void gather(global const float *x, global uint *index, global float *z, global int *fault) {
           int i = get_group_id(0) * 4 + get_local_id(0);
           if (index[i] < 8) z[i] = x[index[i]]; else atomic_or(fault, 1);
         }""",
 }
+CHECKED_CALLS = [
+    "cuModuleLoadDataEx",
+    "cuModuleGetFunction",
+    "cuMemAlloc",
+    "cuMemcpyHtoD",
+    "cuMemcpyDtoH",
+    "cuLaunchKernel",
+    "cuStreamSynchronize",
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuEventSynchronize",
+    "cuEventElapsedTime",
+]
 X, INDEX, W = np.arange(8, dtype="f4"), np.arange(8, dtype="i4")[::-1], np.arange(2, 10, dtype="f4")
 Y = X[INDEX] * W * W
 
@@ -108,7 +121,7 @@ class TestAnyDriver:
             is open_driver(device.kind, device.driver.name.upper())
             is device.driver
         )
-        with pytest.raises(DeviceError, match="device 'abacus'. This machine has 0: "):
+        with pytest.raises(DeviceError, match=r"device 'abacus'\. This machine has 0: "):
             open_driver(device.kind, "abacus")
 
 
@@ -153,10 +166,7 @@ if FAKE:
             gather(X, INDEX, W, tail)
             assert_array_equal(whole.numpy(), [0, *Y])
 
-        @pytest.mark.parametrize(
-            "function",
-            ["cuModuleLoadDataEx", "cuModuleGetFunction", "cuMemAlloc", "cuMemcpyHtoD", "cuMemcpyDtoH", "cuLaunchKernel", "cuStreamSynchronize", "cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventElapsedTime"],
-        )
+        @pytest.mark.parametrize("function", CHECKED_CALLS)
         def test_a_failure_is_named_and_leaks_nothing(self, function):
             gc.collect()
             before = self.state("depth", "allocations", "modules", "events")

@@ -81,7 +81,7 @@ def test_the_runtime_loads_alone_and_loads_stay_level(library):
         load(100)
         memory = process.memory_info()
         load(1000)
-        assert state() <= before, (before, state())
+        assert state() == before, (before, state())
         assert process.memory_info().rss - memory.rss < 2 << 20
         assert process.memory_info().vms - memory.vms < 3 << 20
 

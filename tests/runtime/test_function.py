@@ -160,7 +160,7 @@ def test_bind_refuses_what_is_wrong():
     scale, one = scale_by_square(), np.float32(1)
     with pytest.raises(TypeError, match="constant input 'W'"):
         scale.bind()
-    with pytest.raises(TypeError, match="no input 'w'. Did you mean 'W'"):
+    with pytest.raises(TypeError, match=r"no input 'w'\. Did you mean 'W'"):
         scale.bind(w=one)
     with pytest.raises(TypeError, match="no input 'Y'"):
         scale.bind(W=one, Y=one)

@@ -1,4 +1,4 @@
-"""Runs exported CPU kernels on other processors, under qemu-user. Each helper skips where its tools are absent."""
+"""Runs exported CPU kernels on other processors, under qemu-user. A test skips without the tools."""
 
 import platform
 import shutil

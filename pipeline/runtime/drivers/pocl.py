@@ -1,8 +1,8 @@
 """Lets the PoCL that pip installs compile on processors that are newer than it is.
 
-Its LLVM calls such a processor (Zen 5, for one) "generic", a name that its own Clang then refuses, so that every
-build fails: https://github.com/pocl/pocl/issues/1049. That version has no setting for the name. So it is
-replaced where PoCL keeps it: in the device's record, in the field that follows the target triple.
+Its LLVM calls such a processor (Zen 5, for one) "generic", a name that its own Clang then refuses, so
+every build fails (https://github.com/pocl/pocl/issues/1049). That version has no setting for the name, so it
+is replaced where PoCL keeps it: in the device's record, in the field that follows the target triple.
 """
 
 import contextlib
