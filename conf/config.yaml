@@ -26,6 +26,14 @@ seed: 0
 output_dir: outputs
 report: true
 
+onnx:
+  dims: {}         # sizes of a model's symbolic dimensions: onnx.dims.batch=1
+  layout: channels_last   # of its convolutions and poolings; or channels_first, as ONNX has them
+bench:
+  seconds: 2.4     # of timing for each row, shared by the contenders
+  rounds: 5
+  constants: false # true: time each row with its weights variable, and again with them constant
+  peers: [numpy, torch, onnxruntime]
 export:
   path: null       # NAME.so in the run's folder
 db:

@@ -105,7 +105,7 @@ def _run_sweep(jobs: list[Job], console: Console) -> int:
     swept = {new.key for job in jobs for new in job.request.overrides if new not in jobs[0].request.overrides}
     worst = DONE
     for number, job in enumerate(jobs):
-        values = " ".join(override.text for override in job.request.overrides if override.key in swept)
+        values = " ".join(f"{each.key}={each.value}" for each in job.request.overrides if each.key in swept)
         console.print(f"{chr(10) * bool(number)}[{number + 1}/{len(jobs)}] {values}")
         fresh = Job(job.request, console, sweep=True)  # so that its clock starts now
         worst = max(worst, _guarded(partial(_run, fresh), console))

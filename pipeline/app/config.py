@@ -47,6 +47,27 @@ class ExportSettings:
 
 
 @dataclass(frozen=True)
+class BenchSettings:
+    seconds: float
+    rounds: int
+    constants: bool
+    peers: tuple[Literal["numpy", "torch", "onnxruntime"], ...]
+
+    def __post_init__(self) -> None:
+        require_positive("bench", self, "seconds", "rounds")
+        if self.seconds / self.rounds > 300:
+            raise ConfigError(
+                f"bench.seconds={self.seconds} makes a round last over 300 s. Raise bench.rounds."
+            )
+
+
+@dataclass(frozen=True)
+class OnnxSettings:
+    dims: dict[str, int]
+    layout: Literal["channels_last", "channels_first"]
+
+
+@dataclass(frozen=True)
 class DbSettings:
     action: Literal["list", "export", "merge", "validate", "prune"]
     file: Path | None
@@ -73,6 +94,7 @@ class Config:
     op: OperatorSettings
     suite: str | None
     model: Path | None
+    onnx: OnnxSettings
     target: TargetSettings
     space: str
     search: SearchSettings
@@ -89,6 +111,7 @@ class Config:
     output_dir: Path
     report: bool
     export: ExportSettings
+    bench: BenchSettings
     db: DbSettings
     ui: UiSettings
 
@@ -103,6 +126,30 @@ class Config:
             )
         if self.db.action != "list" and self.mode != "db":
             raise ConfigError(f"db.action={self.db.action} needs mode=db: add it.")
+        if self.onnx.dims and not self.model:
+            raise ConfigError("onnx.dims sets the symbolic dimensions of a model: add model=PATH.")
+        if self.many:
+            self._check_many("suite" if self.suite else "model")
+
+    def _check_many(self, key: str) -> None:
+        if sum(map(bool, (self.op.name, self.suite, self.model))) > 1:
+            raise ConfigError("op=, suite= and model= each say what to work on. Give one of them.")
+        if self.op.shape or self.op.dtype or self.op.constants is not None:
+            mend = (
+                "Edit the suite's file" if self.suite else "Set a symbolic dimension by onnx.dims.NAME=SIZE"
+            )
+            raise ConfigError(f"The keys under op. change one operator, not a {key}. {mend}.")
+        if self.mode in ("show", "features", "replay"):
+            mend = "Leave it out, and name a file of the run's schedules folder: schedule=PATH"
+            raise ConfigError(f"mode={self.mode} takes one workload, not {key}=. {mend}.")
+        if self.schedule not in ("best", "naive"):
+            raise ConfigError(
+                f"schedule= names one workload's file. For a {key}, name a folder: schedules=DIR."
+            )
+
+    @property
+    def many(self) -> bool:
+        return bool(self.suite or self.model)
 
     @property
     def search_settings(self) -> Settings:

@@ -16,7 +16,7 @@ from pipeline.app import describe
 from pipeline.app.compose import DATA_FOLDERS, Request
 from pipeline.app.config import hide_passwords
 from pipeline.app.console import Console
-from pipeline.app.targets import adopt_target, make_target
+from pipeline.app.targets import adopt_target, make_target, runnable_target
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
 from pipeline.base.files import dump_yaml, write_atomic
 from pipeline.base.target import Target
@@ -175,7 +175,7 @@ class Job:
     def runner(self) -> Iterator[measure.Runner]:
         """From here on, `target` is what the runner's machines have."""
         with measure.open_runner(self.config.runner, self.config.seed) as runner:
-            self.target = runner.detect(self._target_maker())
+            self.target = runner.detect(partial(runnable_target, self._target_maker()))
             yield runner
 
     def announce(self, verb: str) -> None:

@@ -1,6 +1,7 @@
 """The modes that do not search, sweeps, and exit statuses."""
 
 import errno
+import platform
 import socket
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pipeline import runtime
 from tests.support.command import command
 
 GEMM = ["op=gemm", "op.shape.M=12", "op.shape.N=20", "op.shape.K=18"]
+FOREIGN = "neoverse_n1" if platform.machine() == "x86_64" else "haswell"
 SPLIT = "steps:\n  - split: {stage: C, loop: j, factors: [8], into: [j0, j1]}\n"
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -80,6 +82,8 @@ def test_export_writes_a_library_that_runs(folder):
         (["op=gemm", "--cfg", "mine"], "mine"),
         (["op=gemm", "--config-dir", "nowhere"], "nowhere"),
         (["op=gemm", "schedule=naive"], "mode=replay"),
+        ([*GEMM, f"target={FOREIGN}"], "target=cpu"),
+        ([*GEMM, "target=haswell", "target.cpu.vector_bytes=3"], "vector_bytes"),
         ([*GEMM, "space=atuo"], "Did you mean 'auto'?"),
         ([*GEMM, "output_dir=bad.yaml/runs"], "output_dir"),
         ([*GEMM, "mode=show", "schedules=bad.yaml"], "schedules"),

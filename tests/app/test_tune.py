@@ -130,3 +130,18 @@ def test_a_folder_of_schedules_serves_build_with_no_database(folder):
     assert shared.read_text() == (folder / "run/best.yaml").read_text()
     assert not (folder / "outputs").exists()
     pipeline.build(*GEMM, "schedules=kept")
+
+
+def test_with_no_gpu_a_run_says_so_and_shows_no_time(folder):
+    if not pipeline.target("target=cuda").gpu.absent:
+        pytest.skip("this machine has a CUDA device")
+    arguments = [*GEMM, "target=cuda", "tracking=none"]
+    done = command(*arguments, "budget.trials=2", "hydra.run.dir=run")
+    assert done.status == 0 and done.out.startswith("No CUDA device") and "H100" in done.out
+    assert "GFLOP" not in done.out + (folder / "run/report.html").read_text()
+    result = json.loads((folder / "run/result.json").read_text())
+    assert (result["timed"], result["seconds"], result["gflops"]) == (False, None, None)
+    assert [(line["status"], line["seconds"]) for line in lines(folder / "run")] == [("untimed", None)] * 2
+    assert ".entry" in (folder / "run/kernel.ptx").read_text()
+    assert pipeline.lower("schedule=run/best.yaml") == pipeline.lower(*arguments)
+    assert "untimed" in command("mode=replay", "schedule=run/best.yaml").out

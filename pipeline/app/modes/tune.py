@@ -54,6 +54,9 @@ def _findings(tuning: TuningRun) -> dict[str, str]:
         )
     elif outcome.winner:
         lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
+        notes = (trial.measurement.notes for trial in outcome.trials if trial.steps == outcome.winner.steps)
+        if shape := next(notes, {}).get("checked_shape"):
+            lines["Checked"] = f"on a smaller shape, {shape}, since the full one is too slow for the host"
     return lines
 
 

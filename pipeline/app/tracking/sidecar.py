@@ -9,7 +9,10 @@ import os
 import pickle
 import re
 import secrets
+import select
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -154,7 +157,7 @@ def _messages() -> Iterator[Any]:
 
 
 def _reason(error: Exception) -> str:
-    text = " ".join(str(error).split())
+    text = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     return _SILENT if re.match(r"API request to \S+ failed with (timeout )?exception", text) else text
 
 
@@ -171,7 +174,16 @@ def _perform(store: Store, batch: list[tuple[Any, ...]]) -> str | None:
     return failure
 
 
+def _end_soon_after_parent() -> None:
+    """Even in the middle of a batch, which the store survives."""
+    hangup = select.poll()
+    hangup.register(sys.stdin, select.POLLHUP)
+    hangup.poll()
+    signal.alarm(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_end_soon_after_parent, daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # MLflow prints links
     messages = _messages()
