@@ -11,9 +11,9 @@ def build(func: PrimFunc, target: Target) -> Module:
     """For a target that this machine cannot run, the module has sources and exports, but a call raises."""
     # Each back end is imported on first use, so that a worker starts with no more than it needs.
     if target.kind != "cpu":
-        from pipeline.codegen import gpu
+        from pipeline.codegen.gpu import build as build_for_gpu
 
-        return gpu.build(func, target)
+        return build_for_gpu(func, target)
     from pipeline.codegen.cpu import emit_kernel
     from pipeline.codegen.modules import cpu_module
 
