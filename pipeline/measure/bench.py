@@ -21,21 +21,39 @@ from pipeline.schedule.steps import Steps
 
 _KEPT_WORKLOADS, _KEPT_BYTES = 32, 48 << 20  # of arguments; a checker holds several times that
 _FAR, _CLOSE = 3.0, 1.3  # times the best
+_TRUST = 0.1
 _LONG_CALL = 0.05  # seconds
 
 
 @dataclass
+class _Gauge:
+    """A kernel that is timed again and again, to tell how busy the machine is.
+
+    It is kept even when better ones come, since each handover would compound the luck of a reading.
+    """
+
+    module: runtime.Module
+    fastest: float
+    last: float = 0.0
+    drift: float = 1.0
+
+    def read(self, samples: list[float]) -> None:
+        """Only a slowness that two readings in a row show counts: a burst says nothing of its neighbours."""
+        now = min(samples)
+        self.fastest = min(self.fastest, now)
+        self.drift, self.last = max(min(now, self.last) / self.fastest, 1), now
+
+
+@dataclass
 class _Subject:
-    """A workload on a target. The anchor is its fastest kernel yet, timed again to gauge the machine."""
+    """A workload on a target."""
 
     op: Operator
     target: Target
     checker: Checker | Emulator
     setup_seconds: float
     arrays: list[Any] = field(default_factory=list)  # to time on
-    anchor: runtime.Module | None = None
-    anchor_pace: float = math.inf
-    drift: float = 1.0
+    gauge: _Gauge | None = None
 
     @property
     def nbytes(self) -> int:
@@ -98,18 +116,19 @@ class Bench:
             packs = any(tensor.constant for tensor in subject.op.inputs)  # a plain call also packs those
             return [glance] if glance > _FAR * best and not packs else self._run(module, 1), 1.0
         samples = self._run(module, min(2, self._settings.repeats))
-        if min(samples) / subject.drift > _FAR * best:
-            return samples, subject.drift
-        gauge = self._run(subject.anchor, 2) if subject.anchor else []
+        gauge = subject.gauge
+        if gauge and min(samples) < _FAR * best * gauge.drift:
+            gauge.read(self._run(gauge.module, 2))
         more = self._settings.repeats - len(samples)
-        if more and min(samples) / self._drift(gauge) < _CLOSE * best:
+        if more and min(samples) < _CLOSE * best * (gauge.drift if gauge else 1):
             samples += self._run(module, more)
-            if subject.anchor and min(samples) < min(gauge):  # a challenger gets no more samples than it does
-                gauge += self._run(subject.anchor, more)
-        subject.drift = self._drift(gauge)
-        if min(samples) < min(gauge, default=math.inf):
-            subject.anchor, subject.anchor_pace = module, min(samples) / subject.drift
-        return samples, subject.drift
+        pace = min(samples) / (gauge.drift if gauge else 1)
+        if pace < best:  # a lead that only the correction gives may be luck, so little of it counts
+            proven = min(best, *samples)
+            pace = proven * (pace / proven) ** _TRUST
+        if gauge is None or pace < gauge.fastest / 2:  # a slow gauge is a waste of time
+            subject.gauge = _Gauge(module, pace)
+        return samples, min(samples) / pace
 
     def sample(self, slot: int) -> float:
         """One turn of a finalist."""
@@ -119,9 +138,6 @@ class Bench:
     def size(self) -> int:
         """Bytes of memory that no reference accounts for, the interpreter's own included."""
         return self._memory() - self._baseline
-
-    def _drift(self, gauge: list[float]) -> float:
-        return min(gauge) / self._subjects[-1].anchor_pace if gauge else 1.0
 
     def _run(self, module: runtime.Module, repeat: int) -> list[float]:
         subject = self._subjects[-1]

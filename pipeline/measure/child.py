@@ -35,10 +35,14 @@ class ChildError(Exception):
 
 
 class Child:
-    """`factory` is "module:name". The process starts on demand, and again after it has ended."""
+    """`factory` is "module:name". The process starts on demand, and again after it has ended.
 
-    def __init__(self, factory: str, *arguments: Any) -> None:
+    Its environment is by default this process's, with the libraries' idle threads told to sleep.
+    """
+
+    def __init__(self, factory: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:
         self._greeting = (factory, arguments)
+        self._environment = environment or {**os.environ, **_QUIET_THREADS}
         self._process: subprocess.Popen[bytes] | None = None
         self._awaiting = False
 
@@ -59,7 +63,7 @@ class Child:
                  str(theirs.fileno()), str(os.getpid())],
                 stdin=subprocess.DEVNULL, stdout=self._output, stderr=self._output,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **_QUIET_THREADS, "PYTHONPATH": os.pathsep.join(_import_path())},
+                env={**self._environment, "PYTHONPATH": os.pathsep.join(_import_path())},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )  # fmt: skip
         self._connection = Connection(ours.detach())

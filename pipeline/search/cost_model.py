@@ -173,8 +173,9 @@ def pairwise_accuracy(
     Pairs whose times are within 5% are left out, as are those that lie wholly before position `since`.
     """
     scores, times = np.array(predicted, np.float64), np.array(seconds, np.float64)
+    logs = np.log(np.where((times > 0) & (times < math.inf), times, math.nan))
     later = np.arange(len(times))[since:, None]
-    ratios, gaps = times[later] / times, scores - scores[later]
-    counted = (later > np.arange(len(times))) & (np.maximum(ratios, 1 / ratios) > 1.05) & ~np.isnan(gaps)
-    agreement = np.sign(gaps[counted]) * np.sign(ratios[counted] - 1)
+    lags, leads = logs[later] - logs, scores - scores[later]
+    counted = (later > np.arange(len(times))) & (abs(lags) > math.log(1.05)) & ~np.isnan(leads)
+    agreement = np.sign(leads[counted]) * np.sign(lags[counted])
     return float(agreement.mean() + 1) / 2 if counted.any() else None

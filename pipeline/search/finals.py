@@ -28,12 +28,12 @@ class Finals:
         self._entries.append((cost, record))
 
     def field(self, count: int, seeded: Iterable[tuple[Steps, Knobs]]) -> list[TuningRecord]:
-        """The fastest entries, the database's best and the seeded schedules, each once."""
+        """The fastest entries, the database's best and nearest hint, and the seeded schedules, each once."""
         by_cost = [record for _, record in sorted(self._entries, key=lambda entry: entry[0])]
         records = _distinct(by_cost)[:count]
         # The correction for drift can be fooled, so the fastest by the plain clock has a place too.
         records += sorted(by_cost, key=lambda record: record.seconds or math.inf)[: count // 3]
-        records += self._incumbent()
+        records += self._incumbent() + self._database.hints(self._workload, self._target, 1)
         records += (TuningRecord(steps, self._workload, knobs=knobs) for steps, knobs in seeded)
         return [record for record, _ in lowered(_distinct(records), self._target)]
 

@@ -66,7 +66,7 @@ class GuidedSampler(PlanningSampler):
             point = self.points.draw(near(self._starts.pop(0)))
             if self.points.is_open(point) and self.points.novel(point):
                 return point
-        if self._rng.random() < self._settings.explore:
+        if self._rng.random() < self._settings.explore * (2 if self._tried < _EVOLVE_FIRST else 1):
             move = self._explore
         elif self._elite and self._tried >= _EVOLVE_FIRST and self._rng.random() < 0.5:
             move = self._descend
@@ -85,8 +85,8 @@ class GuidedSampler(PlanningSampler):
         rng = self._rng
         measured = [point for _, point in self._elite]
         parents = measured if measured and (not favourites or rng.random() < 0.6) else favourites
-        if not parents or rng.random() < 0.15:
-            return self.points.draw(scattered(0.3, rng))
+        if not parents or rng.random() < 0.2:
+            return self.points.draw(scattered(rng.uniform(0.2, 1), rng))
         parent, mate = (parents[int(rng.random() ** 2 * len(parents))] for _ in range(2))
         knobs = parent.departures if rng.random() < 0.7 else parent.knobs
         changes = 1 + int(math.log2(1 / (1 - rng.random())))

@@ -14,6 +14,7 @@ from typing import cast
 
 from pipeline.base.errors import ConfigError, ScheduleError
 from pipeline.base.target import Target
+from pipeline.database.names import Names
 from pipeline.language.operator import Operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
@@ -67,6 +68,8 @@ class Points:
         self._closed: defaultdict[Path, set[int]] = defaultdict(set)  # each branch's closed children
         self._used_up = False
         self._codes: set[bytes] = set()
+        self._names = Names(op)
+        self._tried: set[str] = set()  # fingerprints, which see through the names of loops
         self._examples: dict[str, str] = {}
 
     def draw(self, policy: Policy) -> Point:
@@ -120,7 +123,7 @@ class Points:
     def novel(self, point: Point) -> PrimFunc | None:
         """As `lower`, and also refuses a point whose code has been tried under other knobs."""
         func = self.lower(point)
-        if func and _digest(func) in self._codes:
+        if func and (_digest(func) in self._codes or self._names.fingerprint(point.steps) in self._tried):
             self._refuse(point, SAME_CODE)
             return None
         return func
@@ -130,6 +133,7 @@ class Points:
         if func := self.novel(point):
             self._close(point)
             self.remember(func)
+            self._tried.add(self._names.fingerprint(point.steps))
         return func
 
     def remember(self, func: PrimFunc) -> None:

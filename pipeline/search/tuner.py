@@ -75,11 +75,13 @@ class Tuner:
     def advance(self, allowance: Callable[[], int]) -> None:
         """Run one round, as far as `allowance`, the trials that the budget still has, lets it.
 
-        The first round is a single trial, the untuned pick, and waits for no learning.
+        The first round is a single trial, the untuned pick, and waits for no learning. Rounds then double
+        up to their full size, since early trials gain most and a suite must spread them.
         """
         shared, before = self._shared, len(self.trials)
         self._begin_round()
-        goal = before + (max(shared.settings.search.round_trials, shared.runner.width) if self._rounds else 1)
+        size = max(min(shared.settings.search.round_trials, 2**self._rounds), shared.runner.width)
+        goal = before + (size if self._rounds else 1)
         while not self.stop and (count := min(goal - len(self.trials), shared.runner.width, allowance())) > 0:
             self._run(self._propose(count))
         if len(self.trials) > before:

@@ -90,7 +90,7 @@ def test_a_cluster_that_loses_a_worker_and_then_its_scheduler(cluster, caplog):
         outcome = tune(runner, target, 5, database, search.Observer())
         assert [trial.measurement.status for trial in outcome.trials] == ["ok"] * 5
         assert len({trial.steps for trial in outcome.trials}) == 5
-        assert sum(not record.retimed for record in database.get_all_tuning_records()) == 5
+        assert len(database) == 5
         assert len(submitted) == 7 and submitted[2] not in submitted[3:]  # five, one again, and the finals
         assert orphans and outcome.winner.record.retimed
 

@@ -98,7 +98,8 @@ from pipeline.codegen.host import host_target
 from pipeline.language import load_operator
 from tests.support.planted import PlantedRunner, fault
 from tests.support.recorded import runner_settings
-op, runner = load_operator("gemm", shape={"M": 4, "N": 4, "K": 4}), PlantedRunner(runner_settings(run_timeout=600))
+op = load_operator("gemm", shape={"M": 4, "N": 4, "K": 4})
+runner = PlantedRunner(runner_settings(run_timeout=600))
 print(runner.measure(op, host_target(1), ()).status, flush=True)
 runner.measure(op, host_target(1), fault("endless"))
 """
@@ -149,8 +150,9 @@ def test_a_candidate_far_behind_is_stopped_early(bench):
 
 def test_a_better_kernel_is_recognised_while_the_machine_is_slow(bench):
     bench.slowness = 1.5
+    assert bench.measure(1e-3, 1e-3)[1] == 1  # one slow reading may be a burst
     samples, drift = bench.measure(0.9e-3, 1e-3)
-    assert samples == pytest.approx([1.35e-3] * 5) and drift == pytest.approx(1.5)
+    assert samples == pytest.approx([1.35e-3] * 5) and 0.98e-3 < min(samples) / drift < 1e-3
 
 
 def test_the_bench_keeps_a_bounded_number_of_references(bench, monkeypatch):

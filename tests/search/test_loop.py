@@ -8,7 +8,7 @@ import pytest
 from pipeline import search
 from pipeline.base.errors import ConfigError
 from pipeline.base.target import Gpu, Target
-from pipeline.database import MemoryDatabase, Workload
+from pipeline.database import MemoryDatabase, TuningRecord, Workload
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, RunnerError
 from pipeline.search import points
@@ -165,6 +165,13 @@ def test_another_targets_best_is_a_hint_that_is_measured_again():
     assert outcome.winner.measurement.seconds == timings(gemm())[outcome.winner.steps]
 
 
+def test_a_hint_from_outside_the_space_is_measured_again():
+    database, best = MemoryDatabase(), min(timings(gemm()), key=timings(gemm()).get)
+    database.commit_tuning_record(TuningRecord(best, gemm(), [1e-9], replace(ZEN3, threads=64)))
+    winner = tune("grid", trials=1, database=database).winner
+    assert (winner.steps, winner.measurement.seconds) == (best, timings(gemm())[best])
+
+
 def test_when_every_build_times_out_the_failure_says_so():
     outcome = tune(trials=4, runner=RecordedRunner(lambda *_: Measurement("timeout", error="build: no end")))
     assert outcome.winner is None and outcome.stop == "error"
@@ -194,8 +201,8 @@ def test_the_observer_sees_each_trial_after_the_database_does():
 
     outcome = tune("random", trials=12, database=database, on=task(observer=Watcher()))
     rounds = [event for event in events if isinstance(event, search.Round)]
-    assert [round_.trials for round_ in rounds] == [1, 9, 12]
-    assert rounds[0].accuracy is None and 0.5 < rounds[1].accuracy <= 1
+    assert [round_.trials for round_ in rounds] == [1, 3, 7, 12]
+    assert rounds[0].accuracy is None and 0.5 < rounds[-1].accuracy <= 1
     assert tuple(event for event in events if isinstance(event, search.Trial)) == outcome.trials
     assert all(list(trial.spans) == ["propose", "build", "check", "measure"] for trial in outcome.trials)
 

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from pipeline import search
-from pipeline.database import MemoryDatabase
+from pipeline.database import MemoryDatabase, TuningRecord
 from pipeline.language import flops, load_operator
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, WorkloadError
-from pipeline.search import loop
+from pipeline.search import cost_model, loop, pick
+from pipeline.search.analytic import Estimate
 from pipeline.search.cost_model import make_model
+from pipeline.search.transfer import teach
 from tests.support.recorded import (
     SHAPES,
     ZEN3,
@@ -27,45 +29,67 @@ from tests.support.recorded import (
 )
 
 
-def test_guided_needs_a_fifth_of_the_trials_of_random():
-    guided = geometric_mean(regret(tune("guided", model="boosted", trials=16, seed=seed)) for seed in (0, 1))
-    random = geometric_mean(regret(tune("random", model="none", trials=80, seed=seed)) for seed in (0, 1))
-    assert guided <= 1.05 * random
+@pytest.fixture
+def blind(monkeypatch):
+    """The analytic model's pick is all but the best here. Without it, a search starts four times too slow."""
+    for module in (pick, cost_model):
+        monkeypatch.setattr(module, "estimate", lambda func, target: Estimate(1e-3, ()))
 
 
-def test_guided_closes_in_with_no_model():
-    late = {
-        name: geometric_mean(
-            trial.measurement.seconds for trial in tune(name, model="none", trials=30).trials[15:]
-        )
-        for name in ("guided", "random")
-    }
-    assert late["guided"] < 0.8 * late["random"]
+def late_seconds(outcome):
+    return geometric_mean(trial.measurement.seconds for trial in outcome.trials[20:])
+
+
+def test_guided_needs_a_fifth_of_the_trials_of_random(blind):
+    guided = tune("guided", model="boosted", trials=40)
+    random = tune("random", model="none", trials=200)
+    assert guided.trials[0].measurement.seconds > 3 * random.winner.measurement.seconds
+    assert regret(guided) <= 1.05 * regret(random)
+    assert late_seconds(guided) < 0.85 * late_seconds(random)
+
+
+def test_guided_finds_its_way_with_no_model(blind):
+    assert regret(tune("guided", model="none", trials=40)) < 1.05
 
 
 @pytest.mark.parametrize("family", ["per_store", "itervar"])
 def test_the_boosted_model_learns_to_rank_on_the_scale_of_seconds(family):
     config = search.CostModelSettings(**vars(settings(model="boosted").cost_model) | {"features": family})
     model, table = make_model(config, ZEN3, 0), list(timings(gemm()).items())
-    sample = [table[index] for index in np.random.default_rng(0).permutation(len(table))[:160]]
+    sample = [table[index] for index in np.random.default_rng(0).permutation(len(table))[:300]]
     rows = [model.describe(lower(gemm(), steps, ZEN3), flops(gemm())) for steps, _ in sample]
     seconds = [time for _, time in sample]
-    before = search.pairwise_accuracy(model.predict("w", rows[100:]), seconds[100:])
     for row, time in zip(rows[:100], seconds, strict=False):
         model.observe("w", row, time)
     model.refit()
     predicted = model.predict("w", rows[100:])
-    assert search.pairwise_accuracy(predicted, seconds[100:]) > max(0.85, before)
+    analytic = [cost_model.analytic_score(row) for row in rows[100:]]
+    assert search.pairwise_accuracy(predicted, seconds[100:]) > max(
+        0.8, search.pairwise_accuracy(analytic, seconds[100:])
+    )
     assert np.median(abs(predicted + np.log(seconds[100:]))) < 0.15
     assert len(set(search.feature_names(config, len(rows[0])))) == len(rows[0])
 
 
 def test_one_shape_teaches_another():
     database = MemoryDatabase()
-    taught = tune(model="boosted", trials=24, database=database, on=task("medium"))
+    taught = tune(model="boosted", trials=16, database=database, on=task("medium"))
     outcome = tune(model="boosted", trials=10, database=database)
     assert taught.winner.knobs in [trial.knobs for trial in outcome.trials[:2]]
     assert regret(outcome) < 1.05
+
+
+def test_the_model_starts_from_the_records_of_other_shapes():
+    database, model = MemoryDatabase(), make_model(settings(model="boosted").cost_model, ZEN3, 0)
+    for size in ("small", "medium"):
+        for steps, time in list(timings(gemm(size)).items())[::7]:
+            database.commit_tuning_record(TuningRecord(steps, gemm(size), [time], ZEN3))
+    schedules, seconds = zip(*list(timings(gemm()).items())[::5], strict=True)
+    rows = [model.describe(lower(gemm(), steps, ZEN3), flops(gemm())) for steps in schedules]
+    before = search.pairwise_accuracy(model.predict("new", rows), seconds)
+    teach(model, database, ())
+    model.refit()
+    assert search.pairwise_accuracy(model.predict("new", rows), seconds) > before
 
 
 def test_strange_times_and_a_failed_round_leave_the_model_finite():
@@ -106,7 +130,7 @@ def suite(weights, runner=None, **options):
     return search.tune_suite(tasks, ZEN3, settings(**options), MemoryDatabase(), runner or RecordedRunner())
 
 
-def test_the_allocation_beats_round_robin(monkeypatch):
+def test_the_allocation_beats_round_robin(blind, monkeypatch):
     def total(seed):
         outcomes = suite(weights, name="random", model="none", trials=51, seed=seed)
         assert sum(len(outcome.trials) for outcome in outcomes) == 51

@@ -6,7 +6,7 @@ from pipeline.language import load_operator
 from pipeline.schedule.steps import Reorder, Split, Unroll
 from pipeline.search.points import Points
 from pipeline.search.policies import near
-from tests.support.recorded import ZEN3, gemm, task
+from tests.support.recorded import ZEN3, gemm, task, timings
 
 SPLIT = "steps:\n  - split: {stage: C, loop: i, factors: [a], into: [i0, i1]}\n"
 
@@ -46,7 +46,8 @@ def test_names_lists_and_optional_steps(draw):
     text = (
         "knobs: {a: [2, 4], order: [[j, k], [k, j]], inner: [i1, i0]}\n"
         + SPLIT.replace("[a]", "[a * 2]")
-        + "  - reorder: {stage: C, loops: [i0, order, i1]}\n  - unroll: {stage: C, loop: inner, when: a < 4}\n"
+        + "  - reorder: {stage: C, loops: [i0, order, i1]}\n"
+        + "  - unroll: {stage: C, loop: inner, when: a < 4}\n"
     )
     assert draw(text, order="k, j").steps == (
         Split("C", "i", (4,), ("i0", "i1")), Reorder("C", ("i0", "k", "j", "i1")), Unroll("C", "i1"),
@@ -89,6 +90,12 @@ def test_errors_name_the_file_and_the_place(draw, text, words):
     with pytest.raises(UserError) as caught:
         draw(text)
     assert "mine.yaml" in str(caught.value) and words in str(caught.value)
+
+
+def test_the_analytic_model_improves_on_poor_defaults():
+    table, points = timings(gemm()), Points(task().space, gemm(), ZEN3)
+    _, steps = search.first_pick(task().space, gemm(), ZEN3)
+    assert 0.7 * table[steps] < min(table.values()) < 0.3 * table[points.draw(near({})).steps]
 
 
 @pytest.mark.parametrize("shape", [(1024, 1024, 1024), (509, 509, 509), (1, 1000, 512), (1, 1, 1)])
