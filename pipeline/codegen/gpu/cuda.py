@@ -1,0 +1,147 @@
+"""Kernels as LLVM IR for NVPTX, and that as PTX."""
+
+import math
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.errors import ConfigError
+from pipeline.base.expr import Load
+from pipeline.codegen import llvm
+from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
+from pipeline.codegen.emitter.memory import Place
+from pipeline.codegen.emitter.statements import Emitter
+from pipeline.codegen.gpu.plan import index_type, may_fault
+from pipeline.lowering.gpu import Kernel
+from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
+from pipeline.lowering.ir import Barrier, Buffer, Stmt, Store
+from pipeline.lowering.rewrite import buffers_written
+
+GLOBAL = "ptr addrspace(1)"
+BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
+REGISTERS = {
+    axis: f"@llvm.nvvm.read.ptx.sreg.{'ctaid' if axis.startswith('block') else 'tid'}.{axis[-1]}"
+    for axis in AXES
+}
+_ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # a driver compiles the PTX of one for any later chip
+_TOOLKIT = "/usr/local/cuda/bin"  # where NVIDIA's installers put it, without adding it to PATH
+_PTXAS_SECONDS = 8
+
+
+def emit_llvm(kernels: Mapping[str, Kernel]) -> str:
+    return "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
+
+
+def shared_symbol(kernel: str, number: int) -> Value:
+    return Value(f"@{kernel}_shared{number}", "ptr addrspace(3)")
+
+
+def compile_ptx(text: str, arch: str) -> str:
+    return llvm.compiler("nvptx64-nvidia-cuda", _baseline(arch)).assembly(text)
+
+
+def resource_notes(ptx: str, arch: str) -> dict[str, int]:
+    """The most registers of any kernel and the bytes that all spill, or nothing without a `ptxas` that can say."""
+    if not (ptxas := find_ptxas()):
+        return {}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [ptxas, "--verbose", "--gpu-name", _baseline(arch), "kernel.ptx"]
+        try:
+            report = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, check=True, timeout=_PTXAS_SECONDS
+            ).stderr
+        except (OSError, subprocess.SubprocessError):
+            return {}
+    registers, spills = (
+        [int(count) for count in re.findall(rf"(\d+) {unit}", report)]
+        for unit in ("registers", "bytes spill stores")
+    )
+    return {"registers": max(registers), "spill_bytes": sum(spills)} if registers else {}
+
+
+def find_ptxas() -> str | None:
+    return shutil.which("ptxas") or shutil.which("ptxas", path=_TOOLKIT)
+
+
+def _baseline(arch: str) -> str:
+    number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
+    if not number or int(number[1]) < _ARCHITECTURES[0]:
+        raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
+    return f"sm_{max(known for known in _ARCHITECTURES if known <= int(number[1]))}"
+
+
+class _CudaEmitter(Emitter):
+    def __init__(self, name: str, kernel: Kernel) -> None:
+        super().__init__(Builder())
+        self.name, self.kernel = name, kernel
+        self.index_type = index_type(kernel)
+        self.ranges = dict(kernel.ranges)
+        self.shared = {
+            buffer.name: shared_symbol(name, number) for number, buffer in enumerate(kernel.shared)
+        }
+        self.private: dict[Buffer, Value] = {}
+
+    def define(self) -> str:
+        kernel, written = self.kernel, buffers_written(self.kernel.body)
+        parameters = []
+        for number, buffer in enumerate(kernel.parameters):
+            self.buffers[buffer.name] = buffer, Value(f"%arg{number}", GLOBAL)
+            access = "" if buffer.name in written else " readonly"
+            parameters.append(f"{GLOBAL} noalias{access} align {VECTOR_BYTES} %arg{number}")
+        for axis, register in REGISTERS.items():
+            if kernel.extents[axis] > 1:
+                own = self.builder.here(
+                    f"call range(i32 0, {kernel.extents[axis]}) i32 {register}()", "uint32"
+                )
+                self.counters[hardware(axis)] = self.ops.cast(own, self.index_type)
+        self.block(kernel.body)
+        if may_fault(kernel):
+            parameters.append(f"{GLOBAL} %fault")
+            bits = self.builder.here(f"load i32, {self.faults}", "int32")
+            for taken in self.builder.branches(self.ops.compare("ne", bits, 0)):
+                if taken:
+                    self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
+        shared = [
+            f"{self.shared[each.name].text} = internal addrspace(3) global {_array(each)} undef, align {VECTOR_BYTES}\n"
+            for each in kernel.shared
+        ]
+        header = (
+            f'define ptx_kernel void @{self.name}({", ".join(parameters)}) "nvvm.maxntid"="{kernel.threads}"'
+        )
+        return "".join(shared) + self.builder.finish(header, "ret void")
+
+    def allocate(self, buffer: Buffer) -> Value:
+        if buffer.name in self.shared:
+            return self.shared[buffer.name]
+        if buffer not in self.private:
+            self.private[buffer] = self.builder.alloca(_array(buffer), VECTOR_BYTES)
+        return self.private[buffer]
+
+    def special(self, stmt: Stmt) -> None:
+        assert isinstance(stmt, Barrier)
+        self.builder.do(BARRIER)
+        self.memory.forget(set(self.shared))
+        for scope in self.builder.scopes:  # no later load may be moved out of a loop, to before the barrier
+            if scope.writes is not None:
+                scope.writes.update(self.shared)
+
+    def place(self, name: str, access: Load | Store, mask: Value) -> Place:
+        """With the alignment stated, NVPTX also joins the neighbouring scalar accesses of an unrolled tile."""
+        place = super().place(name, access, mask)
+        if place.buffer.scope in PRIVATE:
+            return place
+        flat = self.flat(name, access)
+        offset = flat.offset + sum(weight * self.unrolled.get(str(term), 0) for term, weight in flat.terms)
+        steps = [weight for term, weight in flat.terms if term != self.lane and term not in self.unrolled]
+        return place._replace(
+            align=math.gcd(VECTOR_BYTES, math.gcd(offset, *steps) * itemsize(place.buffer.dtype))
+        )
+
+
+def _array(buffer: Buffer) -> str:
+    return f"[{buffer.size} x {llvm_type(buffer.dtype)}]"

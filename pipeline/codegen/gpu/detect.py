@@ -1,0 +1,114 @@
+"""From a file of `conf/target/` to the `Target` of a GPU, present or assumed."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pipeline.base.errors import ConfigError, DeviceError
+from pipeline.base.target import Gpu, Target
+from pipeline.runtime.drivers import open_driver
+
+_REGISTERS, _REGISTER_FILE = 255, 1 << 16  # OpenCL does not report them; these are common to recent GPUs
+_MOST_GROUPS = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class GpuSettings:
+    """With `detect`, the target is whatever device there is, and `chip` and `gpu` stand in if there is none."""
+
+    kind: Literal["cuda", "opencl"]
+    detect: bool
+    device: str
+    require_device: bool
+    chip: str | None
+    gpu: Gpu | None
+
+    def __post_init__(self) -> None:
+        if (self.chip is None) != (self.gpu is None) or not (self.detect or self.chip):
+            raise ConfigError("target.chip and target.gpu go together. Start from a named one: target=h100.")
+
+
+def gpu_target(settings: GpuSettings) -> Target:
+    assumed = Target(settings.kind, settings.chip, gpu=settings.gpu) if settings.chip else None
+    if assumed and not settings.detect:
+        return locate(assumed, settings.device, settings.require_device)
+    try:
+        driver: Any = open_driver(settings.kind, settings.device)
+    except DeviceError as error:
+        if not assumed or settings.require_device:
+            raise
+        return _with(assumed, settings.device, _reason(error))
+    gpu = _cuda_limits(driver) if settings.kind == "cuda" else _opencl_limits(driver.device)
+    return _with(Target(settings.kind, driver.name, gpu=gpu), str(driver.index), "")
+
+
+def locate(target: Target, device: str = "", required: bool = False) -> Target:
+    """The target on this machine's device of that chip, or marked absent."""
+    try:
+        driver = open_driver(target.kind, device or target.chip)
+        if target.chip.lower() not in driver.name.lower():
+            raise DeviceError(f"Device '{device}' is {driver.name}, not {target.chip}.")
+    except DeviceError as error:
+        if required:
+            raise
+        return _with(target, device, _reason(error))
+    return _with(target, str(driver.index), "")
+
+
+def _with(target: Target, device: str, absent: str) -> Target:
+    assert target.gpu
+    return replace(target, gpu=replace(target.gpu, device=device, absent=absent))
+
+
+def _reason(error: DeviceError) -> str:
+    return (
+        str(error).removeprefix("There is no CUDA device: ").removeprefix("There is no usable CUDA device: ")
+    )
+
+
+def _cuda_limits(driver: Any) -> Gpu:
+    ask = driver.attribute
+    major, minor, count = (
+        ask("COMPUTE_CAPABILITY_MAJOR"),
+        ask("COMPUTE_CAPABILITY_MINOR"),
+        ask("MULTIPROCESSOR_COUNT"),
+    )
+    lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128  # for float32, a multiprocessor
+    return Gpu(
+        arch=f"sm_{major}{minor}",
+        multiprocessors=count,
+        warp=ask("WARP_SIZE"),
+        threads_per_block=ask("MAX_THREADS_PER_BLOCK"),
+        threads_per_multiprocessor=ask("MAX_THREADS_PER_MULTIPROCESSOR"),
+        block_dims=(ask("MAX_BLOCK_DIM_X"), ask("MAX_BLOCK_DIM_Y"), ask("MAX_BLOCK_DIM_Z")),
+        grid_dims=(ask("MAX_GRID_DIM_X"), ask("MAX_GRID_DIM_Y"), ask("MAX_GRID_DIM_Z")),
+        shared_bytes=ask("MAX_SHARED_MEMORY_PER_BLOCK"),
+        shared_bytes_per_multiprocessor=ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        registers_per_thread=_REGISTERS,
+        registers_per_multiprocessor=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+        gflops=2 * lanes * count * max(ask("CLOCK_RATE"), 1) / 1e6,  # clocks are in kHz
+        gbytes_per_second=max(2 * ask("MEMORY_CLOCK_RATE") * ask("GLOBAL_MEMORY_BUS_WIDTH") / 8e6, 1.0),
+    )
+
+
+def _opencl_limits(device: Any) -> Gpu:
+    """OpenCL reports no speeds, so the analytic model gets those of a typical core of a CPU or of a GPU."""
+    import pyopencl as cl
+
+    lanes = 64 if device.type & cl.device_type.GPU else max(device.native_vector_width_float, 1)
+    gflops = 2 * lanes * device.max_compute_units * (device.max_clock_frequency or 1000) / 1e3
+    x, y, z = (*device.max_work_item_sizes, 1, 1)[:3]
+    return Gpu(
+        arch=" ".join(device.opencl_c_version.split()[:3]),
+        multiprocessors=device.max_compute_units,
+        warp=min(lanes, 32),
+        threads_per_block=device.max_work_group_size,
+        threads_per_multiprocessor=max(device.max_work_group_size, 2048),
+        block_dims=(x, y, z),
+        grid_dims=(_MOST_GROUPS, 65535, 65535),
+        shared_bytes=device.local_mem_size,
+        shared_bytes_per_multiprocessor=device.local_mem_size,
+        registers_per_thread=_REGISTERS,
+        registers_per_multiprocessor=_REGISTER_FILE,
+        gflops=gflops,
+        gbytes_per_second=gflops / 16,
+    )

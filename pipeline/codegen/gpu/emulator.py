@@ -1,0 +1,113 @@
+"""Run the CUDA kernels' own LLVM IR on this host, with only the thread indices and the barrier replaced.
+
+`fibers.ll` holds the scheduler. Memory that a GPU leaves uninitialised is poisoned here.
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.base.errors import KernelError
+from pipeline.codegen import llvm
+from pipeline.codegen.gpu import cuda
+from pipeline.codegen.host import host_target
+from pipeline.lowering.gpu import Kernel
+from pipeline.lowering.gpu.kernel import VECTOR_BYTES
+from pipeline.lowering.ir import Barrier, PrimFunc, statements
+from pipeline.runtime.errors import check_status
+from pipeline.runtime.program import Launch, LaunchPlan
+
+_CONTEXT_BYTES, _FIBER_BYTES = 8 << 10, 128 << 10  # room for any ucontext_t, and for that with a stack
+# The words of a ucontext_t that hold uc_link, uc_stack.ss_sp and uc_stack.ss_size.
+_CONTEXT_WORDS = [4, 1, 2] if sys.platform == "darwin" else [1, 2, 4]
+_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
+_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _POINTER, _POINTER, _WORD)
+
+
+class HostRun:
+    """One thread calls it at a time."""
+
+    def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
+        self._func, self._kernels, self._plan = func, kernels, plan
+        scheduler = resources.files(__package__).joinpath("fibers.ll").read_text()
+        entries = (_entries(launch, kernels[launch.kernel]) for launch in plan.setup + plan.launches)
+        text = "\n".join([_for_host(cuda.emit_llvm(kernels)), scheduler, *entries])
+        host = host_target()
+        assert host.cpu
+        self._code = llvm.LoadedObject(
+            llvm.compiler(host.cpu.triple, host.chip, host.cpu.features).object(text)
+        )
+
+    def __call__(self, *arrays: NDArray[Any]) -> None:
+        memory = {buffer.name: array for buffer, array in zip(self._func.arguments, arrays, strict=True)}
+        assert all(array.ctypes.data % VECTOR_BYTES == 0 for array in arrays)
+        for temporary in self._plan.temporaries:
+            memory[temporary.name] = np.frombuffer(mmap.mmap(-1, temporary.nbytes), np.uint8)
+            memory[temporary.name].fill(0xFF)
+        fault = memory[self._plan.fault or ""] = np.zeros(1, np.int32)
+        for launch in self._plan.setup + self._plan.launches:
+            self._launch(launch, np.array([memory[name].ctypes.data for name in launch.buffers], np.uintp))
+        check_status(int(fault[0]), self._func.name)
+
+    def _launch(self, launch: Launch, arguments: NDArray[np.uintp]) -> None:
+        address, threads = self._code.address, math.prod(launch.block)
+        _POINTER.from_address(address("host_arguments")).value = arguments.ctypes.data
+        (_WORD * 6).from_address(address("host_extents"))[:] = [*launch.grid, *launch.block]
+        meets = any(isinstance(stmt, Barrier) for stmt in statements(self._kernels[launch.kernel].body))
+        scheduler, *fibers = self._contexts(threads if meets else 0)
+        diverged = _LAUNCH(address("host_launch"))(
+            address(f"{launch.kernel}_thread"), address(f"{launch.kernel}_poison"), math.prod(launch.grid), threads,
+            scheduler.ctypes.data, fibers[0].ctypes.data if fibers else None, _FIBER_BYTES,
+        )  # fmt: skip
+        if diverged:
+            raise KernelError(
+                f"{launch.kernel}: some threads of a block ended while others waited at a barrier."
+            )
+
+    def _contexts(self, count: int) -> NDArray[np.uint64]:
+        """A row for the scheduler, and one for each fiber. Only the pages that are used take memory."""
+        rows = np.frombuffer(mmap.mmap(-1, (count + 1) * _FIBER_BYTES), np.uint64).reshape(count + 1, -1)
+        capture = ctypes.CFUNCTYPE(None, _POINTER)(self._code.address("host_capture"))
+        for row in rows[1:]:
+            capture(row.ctypes.data)
+            row[_CONTEXT_WORDS] = (
+                rows.ctypes.data,
+                row.ctypes.data + _CONTEXT_BYTES,
+                _FIBER_BYTES - _CONTEXT_BYTES,
+            )
+        return rows
+
+
+def _for_host(text: str) -> str:
+    text = text.replace("define ptx_kernel", "define internal").replace(
+        cuda.BARRIER, "call void @host.barrier()"
+    )
+    for axis, register in enumerate(cuda.REGISTERS.values()):
+        counter = "@host.block, i64 0" if axis < 3 else "@host.thread, i64 3"
+        text = text.replace(f"{register}()", f"@host.coordinate(ptr {counter}, i64 {axis})")
+    return text
+
+
+def _entries(launch: Launch, kernel: Kernel) -> str:
+    """A function that runs the current thread, and one that poisons the shared memory for a new block."""
+    name, numbers = launch.kernel, range(len(launch.buffers))
+    return "\n".join([
+        f"define void @{name}_thread() {{",
+        "  %all = load ptr, ptr @host_arguments",
+        *(f"  %at{n} = getelementptr ptr, ptr %all, i64 {n}\n  %arg{n} = load {cuda.GLOBAL}, ptr %at{n}" for n in numbers),
+        f"  call void @{name}({', '.join(f'{cuda.GLOBAL} %arg{n}' for n in numbers)})",
+        "  ret void\n}",
+        f"define void @{name}_poison() {{",
+        *(
+            f"  call void @llvm.memset(ptr addrspacecast ({cuda.shared_symbol(name, n)} to ptr), i8 -1, i64 {each.nbytes}, i1 false)"
+            for n, each in enumerate(kernel.shared)
+        ),
+        "  ret void\n}",
+    ])  # fmt: skip

@@ -1,0 +1,61 @@
+"""The launches of a function's kernels, and the memory between them."""
+
+from pipeline.base.affine import Ranges, bounds, variable
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Index, walk
+from pipeline.codegen.modules import entry_name
+from pipeline.lowering.gpu import Kernel, split_kernels
+from pipeline.lowering.ir import For, PrimFunc, Store, expressions, statements
+from pipeline.lowering.rewrite import buffers_read, buffers_written, can_fault, loads_in, scoped
+from pipeline.lowering.verify import verify
+from pipeline.runtime.program import Launch, LaunchPlan, Temporary
+
+_FAULT = "#fault"  # no tensor can have this name
+_LONGEST_NAME = 40  # some OpenCL drivers name files after kernels
+_NARROW = 1 << 30
+
+
+def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
+    """The kernels by name. Those that depend on constant inputs alone make up the plan's `setup`."""
+    stem = entry_name(func).strip("_0123456789")[:_LONGEST_NAME] or "op"
+    kernels = {f"{stem}_kernel{number}": kernel for number, kernel in enumerate(split_kernels(func))}
+    temporaries = {name: buffer for name, buffer in func.buffers.items() if buffer.scope == "global"}
+    constant = set(func.constants)
+    setup: list[Launch] = []
+    launches: list[Launch] = []
+    for name, kernel in kernels.items():
+        verify(kernel.as_function())
+        names = tuple(buffer.name for buffer in kernel.parameters)
+        written = buffers_written(kernel.body).intersection(names)
+        once = (
+            written <= temporaries.keys()
+            and buffers_read(kernel.body).intersection(names) <= constant | written
+        )
+        if once := once and bool(func.constants):
+            constant |= written
+        buffers = names + (_FAULT,) * may_fault(kernel)
+        (setup if once else launches).append(Launch(name, kernel.grid, kernel.block, buffers))
+    memory = tuple(Temporary(name, buffer.nbytes, name in constant) for name, buffer in temporaries.items())
+    fault = _FAULT if any(_FAULT in launch.buffers for launch in setup + launches) else None
+    return kernels, LaunchPlan(tuple(launches), tuple(setup), memory, fault)
+
+
+def may_fault(kernel: Kernel) -> bool:
+    """Such a kernel takes one more parameter, the flag that it sets."""
+    return any(can_fault(expr) for stmt in statements(kernel.body) for expr in expressions(stmt))
+
+
+def index_type(kernel: Kernel) -> str:
+    """`int32` if that holds every index, however its terms are summed: a GPU has no 64-bit adder."""
+
+    def magnitude(index: Index, ranges: Ranges) -> int:
+        reach = (abs(weight) * max(map(abs, bounds(variable(term), ranges))) for term, weight in index.terms)
+        return abs(index.offset) + sum(reach)
+
+    for stmt, ranges in scoped(kernel.body, kernel.ranges):
+        accesses = [*loads_in(stmt), *([stmt] if isinstance(stmt, Store) else [])]
+        roots = [*expressions(stmt), *map(kernel.flat, accesses)]
+        sizes = [magnitude(node, ranges) for root in roots for node in walk(root) if isinstance(node, Index)]
+        if max([*sizes, stmt.extent if isinstance(stmt, For) else 0]) >= _NARROW:
+            return INDEX
+    return "int32"

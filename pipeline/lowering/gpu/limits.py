@@ -1,0 +1,120 @@
+"""What a GPU cannot run: steps that would need threads to see each other's private data, and its limits."""
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.errors import ScheduleError
+from pipeline.base.target import Gpu, Target
+from pipeline.lowering.gpu import split_kernels
+from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, Kernel
+from pipeline.lowering.ir import BLOCK_AXES, SERIAL, THREAD_AXES, Allocate, Block, For, If, PrimFunc
+from pipeline.lowering.legality import MOST_UNROLLED
+from pipeline.lowering.rewrite import buffers_written, unrolled_size
+from pipeline.schedule.data import illegal
+from pipeline.schedule.dataflow import tensors_read
+from pipeline.schedule.state import Loop, Plans, StagePlan
+from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue, Inline
+
+
+def check_bindings(plans: Plans) -> None:
+    for plan in plans.values():
+        taken = {loop.kind for loop in _loops_round(plans, plan)}
+        for loop in plan.loops:
+            if loop.marked_by and plan.placement and loop.kind in BLOCK_AXES:
+                raise illegal(loop.marked_by, "a stage that is computed inside another runs in its blocks.")
+            if loop.marked_by and loop.kind in THREAD_AXES and loop.kind in taken:
+                raise illegal(
+                    loop.marked_by, f"the stage is computed inside a loop that is {loop.kind} already."
+                )
+        if plan.write_cache:
+            for loop in _through(plan, plan.write_cache.at):
+                if loop.reduces and loop.kind in THREAD_AXES:
+                    raise illegal(
+                        plan.write_cache,
+                        f"it must stand outside '{loop.name}', which reduces across threads.",
+                    )
+        for cache in plan.read_caches:
+            _check_cache(plans, plan, cache)
+
+
+def _through(plan: StagePlan, at: str | None) -> tuple[Loop, ...]:
+    return plan.loops[: plan.names.index(at) + 1] if at else ()
+
+
+def _loops_round(plans: Plans, plan: StagePlan) -> tuple[Loop, ...]:
+    if not isinstance(plan.placement, ComputeAt):
+        return ()
+    consumer = plans[plan.placement.consumer]
+    return _loops_round(plans, consumer) + _through(consumer, plan.placement.loop)
+
+
+def _check_cache(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
+    if step.scope == "local":
+        if step.double_buffer or step.pad or step.vector > 1:
+            raise illegal(step, "on a GPU, `pad`, `vector` and `double_buffer` need `scope: shared`.")
+        return
+    if plan.placement:
+        raise illegal(step, "a stage that is computed inside another can have no shared cache.")
+    inlined = step.tensor in plans and isinstance(plans[step.tensor].placement, Inline)
+    for name in sorted((tensors_read(plans, step.tensor) if inlined else {step.tensor}) & plans.keys()):
+        place = plans[name].placement
+        if isinstance(
+            plans[place.producer].placement if isinstance(place, FuseEpilogue) else place, ComputeAt
+        ):
+            raise illegal(step, f"'{name}' is computed at a loop, and so is not in global memory.")
+    if step.double_buffer and [loop.kind for loop in _through(plan, step.at)[-1:]] != [SERIAL]:
+        raise illegal(
+            step, "`double_buffer` fetches one iteration ahead, so `at` must name an unmarked loop."
+        )
+
+
+def check_limits(func: PrimFunc, target: Target) -> None:
+    assert target.gpu
+    for kernel in split_kernels(func):
+        for what, used, limit, mend in _demands(kernel, target.gpu):
+            if used > limit:
+                stored = buffers_written(kernel.body)
+                name = [buffer.name for buffer in kernel.parameters if buffer.name in stored][0]
+                raise ScheduleError(
+                    f"The kernel of '{name}' needs {used} {what}, over the limit of {limit} on {target.chip}. {mend}"
+                )
+
+
+def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
+    fewer, dims = "Split the bound loop.", zip(AXES, (*gpu.grid_dims, *gpu.block_dims), strict=True)
+    registers = min(gpu.registers_per_thread, gpu.registers_per_multiprocessor // kernel.threads)
+    return [
+        ("threads a block", kernel.threads, gpu.threads_per_block, fewer),
+        *((f"values of {axis}", kernel.extents[axis], limit, fewer) for axis, limit in dims),
+        (
+            "bytes of shared memory",
+            shared_bytes(kernel),
+            gpu.shared_bytes,
+            "Cache less, or at an inner loop.",
+        ),
+        (
+            "registers a thread for its private tiles",
+            private_words(kernel.body),
+            registers,
+            "Use smaller ones.",
+        ),
+        ("unrolled statements", unrolled_size(kernel.body), MOST_UNROLLED, "Unroll less."),
+    ]
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    return sum(-(-buffer.nbytes // VECTOR_BYTES) * VECTOR_BYTES for buffer in kernel.shared)
+
+
+def private_words(block: Block) -> int:
+    """The 32-bit registers that a thread's private buffers take at their peak."""
+    used = peak = 0
+    for stmt in block:
+        inner = 0
+        match stmt:
+            case Allocate(buffer) if buffer.scope in PRIVATE:
+                used += buffer.size * max(itemsize(buffer.dtype) // 4, 1)
+            case If():
+                inner = max(private_words(stmt.body), private_words(stmt.orelse))
+            case For():
+                inner = private_words(stmt.body)
+        peak = max(peak, used + inner)
+    return peak

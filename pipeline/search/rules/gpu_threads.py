@@ -1,0 +1,173 @@
+"""GPU rules for stages with little reuse, whose speed is that of memory: neighbouring threads take neighbouring
+elements, a vector each.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.target import Gpu
+from pipeline.lowering.gpu.kernel import VECTOR_BYTES
+from pipeline.schedule.steps import (
+    Bind,
+    CacheRead,
+    CacheWrite,
+    Fuse,
+    Reorder,
+    Split,
+    SplitReduction,
+    Unroll,
+    Vectorize,
+)
+from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.view import Dim, View
+
+
+def gpu_of(draft: Draft) -> Gpu:
+    assert draft.target.gpu
+    return draft.target.gpu
+
+
+def powers_to(most: int, least: int = 1) -> list[int]:
+    """The powers of two from `least` to the first that reaches `most`; that one alone, if it is smaller."""
+    every = [1 << bit for bit in range((most - 1).bit_length() + 1)]
+    return [power for power in every if power >= least] or every[-1:]
+
+
+def size_of(dims: Iterable[Dim]) -> int:
+    return math.prod(dim.extent for dim in dims)
+
+
+def merge(draft: Draft, stage: str, loops: Sequence[str], into: str) -> str:
+    """The one loop that adjacent loops become."""
+    if len(loops) == 1:
+        return loops[0]
+    draft.add(Fuse(stage, tuple(loops), into))
+    return into
+
+
+def cut(
+    draft: Draft, stage: str, loops: Sequence[str], prefix: str, outer: str, **inner: int
+) -> tuple[str, ...]:
+    """Merge the loops, and split that into `prefix.outer` and a loop `prefix.NAME` of each inner extent."""
+    names = tuple(f"{prefix}.{name}" for name in (outer, *inner))
+    draft.add(Split(stage, merge(draft, stage, loops, f"{prefix}.all"), tuple(inner.values()), names))
+    return names
+
+
+def choose_lanes(draft: Draft, view: View, extent: int, wanted: bool = True) -> int:
+    """How many neighbours along an axis of this extent one thread takes at once."""
+    widths = powers_to(math.gcd(extent, VECTOR_BYTES // itemsize(view.dtype)))
+    return draft.choose(f"{view.stage.name}.lanes", widths, widths[-1] if wanted else 1)
+
+
+def split_across_blocks(draft: Draft, least_terms: int) -> None:
+    """Where a reduction has too few outputs to fill the GPU, a first kernel reduces parts of at least
+    `least_terms` terms each, and a second combines those.
+    """
+    gpu = gpu_of(draft)
+    for name in draft.unscheduled():
+        stage = draft.plans[name].stage
+        outputs = math.prod(stage.shape)
+        most = min(stage.iterations // outputs // least_terms, 4 * gpu.multiprocessors)
+        if most < 2 or outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor:
+            continue
+        axis = max(stage.reduce_axes, key=lambda axis: min(axis.extent, most))
+        counts = powers_to(min(most, axis.extent))
+        count = draft.choose_near(f"{name}.parts", counts, min(2 * gpu.multiprocessors / outputs, most / 16))
+        if count > 1:
+            factor = -(-axis.extent // count)
+            factor += -factor % 4 * (factor > 4)  # parts start where a vector does
+            draft.add(SplitReduction(name, axis.name, factor, f"{axis.name}.part"))
+
+
+def transpose_in_shared(draft: Draft, side: int) -> None:
+    """A stage that reads across its own rows passes squares of that operand through shared memory."""
+    for name in draft.unscheduled():
+        view = draft.view(name)
+        long = [dim for dim in view.dims if dim.extent >= side // 2]
+        if view.stage.combiner or len(long) < 2 or long[-1] is not view.dims[-1]:
+            continue
+        last = long[-1].name
+        crossing = [
+            (read.tensor, dim.name)
+            for read in view.reads
+            for dim in long[:-1]
+            if read.strides.get(dim.name) == 1 and (read.strides.get(last) or 0) > 1
+            if all(other.cacheable for other in view.reads)
+        ]
+        if not crossing or not draft.choose(f"{name}.shared", [False, True], True):
+            continue
+        tensor, along = crossing[0]
+        draft.add(*view.splits)
+        rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // 4)
+        y_block, turn, y = cut(draft, name, [along], "y", "block", turn=-(-side // rows), thread=rows)
+        x_block, x = cut(draft, name, [last], "x", "block", thread=side)
+        blocks = [*(dim.name for dim in view.dims if dim.name not in (along, last)), y_block, x_block]
+        draft.add(Reorder(name, (*blocks, y, x, turn)))
+        draft.add(Bind(name, merge(draft, name, blocks, "all.block"), "blockIdx.x"), Unroll(name, turn))
+        draft.add(Bind(name, y, "threadIdx.y"), Bind(name, x, "threadIdx.x"))
+        draft.add(CacheRead(name, tensor, x, (turn, y, x), "shared", pad=1))
+        draft.scheduled.add(name)
+
+
+def map_threads(draft: Draft, threads: int, most_unrolled: int) -> None:
+    """Give each element of the stages that are left to a thread, or to a team that shares its reduction. A block
+    has `threads` by default.
+    """
+    for name in draft.unscheduled():
+        view = draft.view(name)
+        draft.add(*view.splits)
+        draft.scheduled.add(name)
+        if view.dims:
+            _map_stage(draft, view, min(threads, gpu_of(draft).threads_per_block), most_unrolled)
+
+
+def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> None:
+    name, gpu = view.stage.name, gpu_of(draft)
+    spatial, reducing = ([dim for dim in view.dims if dim.reduces == kind] for kind in (False, True))
+    outputs, terms = size_of(spatial), size_of(reducing)
+    along = terms >= gpu.warp and (outputs == 1 or _runs_along(view, reducing))
+    plenty = outputs / (gpu.multiprocessors * threads)
+    lanes = choose_lanes(
+        draft, view, (reducing if along or not spatial else spatial)[-1].extent, along or plenty >= 2
+    )
+    teams = powers_to(min(-(-terms // (lanes if along else 4)), gpu.threads_per_block))
+    ideal = (
+        min(terms / lanes / 2, threads)
+        if along
+        else min(2 / plenty, terms / 16, threads / min(outputs, gpu.warp))
+    )
+    team = draft.choose_near(f"{name}.team", teams, ideal) if terms >= gpu.warp else 1
+    outer: list[str] = []
+    inner = [dim.name for dim in reducing]
+    vector: list[str] = []
+    if spatial:
+        width = 1 if along else lanes
+        counts = powers_to(min(-(-outputs // width), max(gpu.threads_per_block // team, 1)), gpu.warp // team)
+        count = draft.choose_near(
+            f"{name}.threads", counts, min(threads / team, outputs / width / gpu.multiprocessors)
+        )
+        block, thread, lane = cut(
+            draft, name, [dim.name for dim in spatial], "out", "block", thread=count, lane=width
+        )
+        draft.add(
+            Bind(name, block, "blockIdx.x"), Bind(name, thread, "threadIdx.y" if along else "threadIdx.x")
+        )
+        outer, vector = ([block, thread, lane], []) if along else ([block, thread], [lane])
+    if along or team > 1:
+        turn, member, lane = cut(draft, name, inner, "sum", "turn", thread=team, lane=lanes if along else 1)
+        draft.add(Bind(name, member, "threadIdx.x" if along else "threadIdx.y"))
+        inner, vector = ([member, turn], [lane]) if along else ([member, turn, lane], vector)
+    else:
+        short = (dim for place, dim in enumerate(reducing) if size_of(reducing[place:]) <= most_unrolled)
+        draft.add(*(Unroll(name, dim.name) for dim in short))
+    draft.add(Reorder(name, (*outer, *inner, *vector)), *(Vectorize(name, loop) for loop in vector))
+    if reducing:
+        draft.add(CacheWrite(name, outer[-1] if outer else None))
+
+
+def _runs_along(view: View, reducing: Sequence[Dim]) -> bool:
+    """Whether the reduction walks the largest operand along its rows."""
+    largest = max(view.reads, key=lambda read: read.nbytes, default=None)
+    return any(largest and largest.strides.get(dim.name) in (1, -1) for dim in reducing)
