@@ -62,6 +62,8 @@ def _describe(error: yaml.MarkedYAMLError, text: str, where: str) -> str:
     message = f"{where}, line {number + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
+    if lines[number].startswith("```"):
+        return f"{message}. Remove the Markdown fence."
     if re.match(r" *\t", lines[number]):
         return f"{message}. Indent with spaces, not tabs."
     return f"{message}. Check the indentation and brackets, and quote text that holds ': ' or brackets."

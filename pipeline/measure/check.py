@@ -130,10 +130,9 @@ class Checker:
         return cases
 
     def _arguments(self, case: _Case, number: int) -> list[Array]:
-        for tensor, buffer in zip(self._op.arguments, self._buffers, strict=True):
-            buffer.fill(poison(tensor.dtype, number))
-        for buffer, values in zip(self._buffers, case.inputs, strict=False):
-            buffer.array[...] = values
+        contents = [*case.inputs, *(None for _ in self._op.outputs)]
+        for tensor, buffer, values in zip(self._op.arguments, self._buffers, contents, strict=True):
+            buffer.reset(poison(tensor.dtype, number), values)
         return [buffer.array for buffer in self._buffers]
 
     def _problem(self, case: _Case, number: int) -> str | None:

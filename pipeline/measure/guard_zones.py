@@ -31,14 +31,15 @@ class GuardedArray:
         whole = raw[start : start + size].view(numpy_dtype(dtype))
         zone = _ZONE_BYTES // itemsize(dtype)
         self.array = whole[zone:-zone].reshape(shape)
-        self._bits = bits_of(whole)
-        self._zones = {"before": self._bits[:zone], "after": self._bits[-zone:]}
+        self._zones = {"before": bits_of(whole[:zone]), "after": bits_of(whole[-zone:])}
         self._poison = 0
 
-    def fill(self, bits: int) -> None:
-        """Poison the array and both zones."""
+    def reset(self, bits: int, values: Array | None) -> None:
+        """Poison both zones, and the array too unless it is given values."""
         self._poison = bits
-        self._bits.fill(bits)
+        for zone in self._zones.values():
+            zone.fill(bits)
+        bits_of(self.array)[...] = bits if values is None else bits_of(values)
 
     def damaged_zone(self) -> str | None:
         """The side, "before" or "after", on which something was written."""

@@ -67,6 +67,7 @@ def test_aliases_and_merges_give_copies(read):
         ("a: {M: 1,024}", "without commas"),
         ("a: {M: max(1, 2)}", "Put it in quotes"),
         ("a:\n\tb: 1", "line 2.*spaces, not tabs"),
+        ("```yaml\na: 1\n```", "Markdown fence"),
         ("a: [1, 2\nb: 3", "not valid YAML"),
         ("a: !!python/object/apply:os.getcwd []", "tag .* is not allowed"),
         ("a: &a [*a]", "no finished anchor"),

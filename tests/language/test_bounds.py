@@ -41,7 +41,7 @@ def accessing(text, n):
         "X[j + 1] if j < i else 0",
         "X[i - 2] if i > j and j > 0 else 0",
         "X[i + N] if j < 0 else 0",
-        "X[i] // j if j else X[i // (j + 1)]",
+        "int64(X[i]) // j if j else X[i // (j + 1)]",
         "X[int32(i * 0.75)]",
         "sum(X[i - k] for k in range(5) if k <= i)",
     ],
@@ -98,7 +98,8 @@ def random_index(rng, depth):
 
 def random_condition(rng, depth):
     if not depth:
-        return f"{random_index(rng, 1)} {rng.choice(['<', '<=', '==', '!='])} {random_index(rng, rng.randrange(3))}"
+        sign = rng.choice(["<", "<=", "==", "!="])
+        return f"{random_index(rng, 1)} {sign} {random_index(rng, rng.randrange(3))}"
     a, b = random_condition(rng, depth - 1), random_condition(rng, 0)
     return rng.choice([f"({a} and {b})", f"({a} and {b})", f"({a} or {b})", f"not ({a} or {b})"])
 

@@ -10,6 +10,7 @@ from pipeline.base.errors import OperatorError
 from pipeline.base.expr import Binary, Select, Unary, loads, walk
 from pipeline.base.notation import format_expr
 from pipeline.language import evaluate, reference
+from pipeline.language.reference import envelope
 from pipeline.measure.check import Checker
 from tests.support.python_kernel import EmptyReduction, python_kernel
 from tests.support.random_operators import random_operator
@@ -22,7 +23,11 @@ def summary(op):
     return [(stage.name, "".join(axis.name for axis in stage.axes), stage.dtype) for stage in op.stages]
 
 
-def test_random_operators_mean_what_python_makes_of_their_text():
+@pytest.mark.parametrize("in_envelopes", [False, True])
+def test_random_operators_mean_what_python_makes_of_their_text(in_envelopes, monkeypatch):
+    if in_envelopes:
+        monkeypatch.setattr(envelope, "_LEAST_ITERATIONS", 0)
+        monkeypatch.setattr(envelope, "_LEAST_REUSE", 0)
     compared = 0
     for seed in range(150):
         op = random_operator(random.Random(seed))
@@ -131,8 +136,8 @@ def test_half_precision_is_rounded_only_at_the_outputs():
 def test_a_nested_reduction_gets_a_stage_over_the_axes_that_it_uses():
     op = written(
         "Unused[i:4] = i\n"
-        "Y[i:4, j:5] = (max(sum(X[k, r] for r in range(5)) for k in range(4)) + sum(X[i, r] for r in range(5))"
-        " if j else 0)",
+        "Y[i:4, j:5] = (max(sum(X[k, r] for r in range(5)) for k in range(4))"
+        " + sum(X[i, r] for r in range(5)) if j else 0)",
         X=[4, 5],
     )
     assert [row[:2] for row in summary(op)] == [("Y.sum", "k"), ("Y.max", ""), ("Y.sum2", "i"), ("Y", "ij")]

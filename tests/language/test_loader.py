@@ -139,8 +139,9 @@ def test_flops_count_arithmetic_on_data():
 
 
 PIECES = [
-    *"()[]{}:,-*/%=<#'\"\n\t&!|0é\x00", "**", "//", " if ", " else ", " for ", " and ", " not ", "inf", "1e999", "-1",
-    "0.5", "9" * 30, "sum(", "max", "int8(", "uint64(", "range(", "[()]", "null", "true", "lambda: ", "i", "X",
+    *"()[]{}:,-*/%=<#'\"\n\t&!|0é\x00", "**", "//", " if ", " else ", " for ", " and ", " not ",
+    "inf", "1e999", "-1", "0.5", "9" * 30, "sum(", "max", "int8(", "uint64(", "range(", "[()]", "null",
+    "true", "lambda: ", "i", "X",
 ]  # fmt: skip
 
 

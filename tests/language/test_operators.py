@@ -48,5 +48,5 @@ def test_conv2d_without_groups_or_dilation_is_the_plain_one():
 
 
 def test_groups_must_divide_the_channels():
-    with pytest.raises(OperatorError, match="(?s)does not meet this condition.*C % groups == 0"):
+    with pytest.raises(OperatorError, match=r"(?s)does not meet this condition.*C % groups == 0"):
         load_operator("conv2d", shape={"groups": 5})

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from pipeline.base.errors import KernelError
+from pipeline.base.notation import format_expr
 from pipeline.language import load_operator, reference
 from pipeline.language.reference import stages
 from tests.support.formulas import sample_inputs, small_operator
@@ -39,6 +40,15 @@ def test_contractions_go_through_blas(name, monkeypatch):
     monkeypatch.delattr(stages, "add_terms")
     op = small_operator(name)
     reference(op, sample_inputs(op))
+
+
+def test_a_masked_product_goes_through_blas_with_its_mask_outside():
+    text = "Y[i:4, j:4] = sum(A[i, k] * A[j, k] / 8 for k in range(9) if j <= i)"
+    op = written(text, A=[4, 9])
+    product = stages.contraction(op.stages[0])
+    assert [format_expr(product.left), format_expr(product.right)] == ["A[i, k]", "A[j, k]"]
+    (a,) = sample_inputs(op)
+    np.testing.assert_allclose(reference(op, [a])[0], np.tril(a @ a.T / 8), atol=1e-7)
 
 
 def test_a_condition_hides_the_nan_or_failure_of_a_product():

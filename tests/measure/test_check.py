@@ -27,6 +27,10 @@ def gemm(dtype="float32", **shape):
     return Checker(load_operator("gemm", shape={"M": 6, "N": 5, "K": 7, **shape}, dtype=dtype), 0)
 
 
+def off_diagonal(matrix):
+    return 1 - np.eye(*matrix.shape, dtype=matrix.dtype)
+
+
 def in_sequence(terms):
     return np.cumsum(terms, axis=-1, dtype=terms.dtype)[..., -1]
 
@@ -75,6 +79,22 @@ def test_a_dropped_term_is_seen_below_a_square_root(rows):
     checker = Checker(load_operator("frobenius_norm", shape={"M": rows}), 0)
     assert checker.check(kernel(lambda x: np.sqrt(in_sequence(x.ravel() ** 2)))) is None
     assert checker.check(kernel(lambda x: np.sqrt((x.ravel()[:-1] ** 2).sum())))
+
+
+@pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("sum((A[i, k] - B[j, k] * 0.5)**2 + 1 {})", lambda a, b: in_sequence((a - b * 0.5) ** 2 + 1)),
+        ("sum(abs(A[i, k] - B[j, k]) {} if k != j)", lambda a, b: (abs(a - b) * off_diagonal(b)).sum(-1)),
+        ("min(A[i, k] / 3 + B[j, k] {})", lambda a, b: (a / 3 + b).min(-1)),
+        ("max(log(A[i, k] + 0.99) - B[j, k] {})", lambda a, b: (np.log(a + 0.99) - b).max(-1)),
+    ],
+)
+def test_a_large_reduction_that_is_no_product_is_checked_as_closely(text, function):
+    compute = "Y[i:64, j:65] = " + text.format("for k in range(1024)")
+    checker = Checker(written(compute, A=[64, 1024], B=[65, 1024]), 0)
+    assert checker.check(kernel(lambda a, b: function(a[:, None], b))) is None
+    assert checker.check(kernel(lambda a, b: function(a[:, None, :-1], b[:, :-1])))
 
 
 def test_a_dropped_factor_is_seen():

@@ -1,4 +1,4 @@
-"""A kernel that is Python itself running an operator's text on NumPy scalars: the meaning the language claims."""
+"""A kernel that is Python itself, running an operator's text on NumPy scalars."""
 
 import ast
 import math

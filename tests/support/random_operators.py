@@ -12,7 +12,7 @@ MOST_POINTS = 3000  # of one stage
 
 
 def random_operator(rng, types=TYPES):
-    """`rng` is a `random.Random` or a NumPy generator. No division by zero or bad gather occurs in a check."""
+    """`rng` is a `random.Random` or a NumPy generator. A check meets no zero divisor or bad gather."""
     writer = _Writer(random.Random(rng.random()), types)
     return parse_operator(writer.definition(), "random")
 

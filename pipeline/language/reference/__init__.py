@@ -2,7 +2,7 @@
 
 It shares no code with lowering. `values` gives each operation its meaning and `rounding` its error bound;
 `pointwise` evaluates an expression on one tile of a stage; `sums` adds terms up, through BLAS where they are
-products; `stages` goes through the tiles.
+products; `envelope` bounds other large reductions cheaply; `stages` goes through the tiles.
 """
 
 from pipeline.language.reference.rounding import Bounded

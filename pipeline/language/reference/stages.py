@@ -9,14 +9,16 @@ from operator import add
 import numpy as np
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Expr, variables
+from pipeline.base.expr import Load, variables
 from pipeline.language.operator import Operator, Stage
+from pipeline.language.reference.envelope import envelope, suits_envelope
 from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
 from pipeline.language.reference.rounding import UNIT, Bounded, settle, underflow
-from pipeline.language.reference.sums import Sum, add_terms, contract, contraction
-from pipeline.language.reference.values import FUNCTIONS, Array, held_as
+from pipeline.language.reference.sums import Contraction, Sum, add_terms, contract, contraction
+from pipeline.language.reference.values import Array, held_as
 
 _POINTS = 1 << 15  # of a tile whose temporaries should stay in cache
+_ENVELOPE_POINTS = 1 << 17  # of one that has few temporaries
 _MATRIX_POINTS = 1 << 19  # of a matrix for BLAS; also few enough terms for exact sums of integer limbs
 
 
@@ -42,6 +44,10 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
     return [tensors[name] for name in op.outputs]
 
 
+def _spread(array: Array, tile: Tile) -> Array:
+    return np.broadcast_to(array, [len(values) for values in tile.values()])
+
+
 class _StageRun:
     def __init__(self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool) -> None:
         self.stage = stage
@@ -51,31 +57,45 @@ class _StageRun:
         self.extents = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}
         self.reduced = tuple(range(len(stage.axes), len(self.extents)))
         self.count = math.prod(axis.extent for axis in stage.reduce_axes)
+        self.enveloped = bounded and suits_envelope(stage, tensors)
 
     def result(self) -> Bounded:
         value = np.empty(self.stage.shape, held_as(self.dtype))
         radius = None
-        for region, part in self.regions(contraction(self.stage)):
+        for region, part in self.regions(self.sides()):
             value[region] = part.value
             if part.radius is not None:
                 radius = np.zeros(value.shape) if radius is None else radius
                 radius[region] = part.radius
         return Bounded(value, radius)
 
-    def regions(self, sides: tuple[Expr, Expr] | None) -> Iterator[tuple[tuple[slice, ...], Bounded]]:
+    def sides(self) -> Contraction | None:
+        """A product of computed sides that span every axis, as in a squared distance, is no work for BLAS."""
+        found = contraction(self.stage)
+        if found and self.enveloped:
+            axes = variables(self.stage.body)
+            if any(
+                variables(side) == axes and not isinstance(side, Load) for side in (found.left, found.right)
+            ):
+                return None
+        return found
+
+    def regions(self, sides: Contraction | None) -> Iterator[tuple[tuple[slice, ...], Bounded]]:
         spatial = [axis.name for axis in self.stage.axes]
         if sides:
             summed = {axis.name for axis in self.stage.reduce_axes}
             boxes = tiles(
-                self.extents, [spatial, *(variables(side) | summed for side in sides)], _MATRIX_POINTS
+                self.extents,
+                [spatial, *(variables(side) | summed for side in (sides.left, sides.right))],
+                _MATRIX_POINTS,
             )
         else:
-            boxes = tiles(self.extents, [self.extents], _POINTS)
+            boxes = tiles(self.extents, [self.extents], _ENVELOPE_POINTS if self.enveloped else _POINTS)
         for ranges, group in groupby(boxes, key=lambda tile: [tile[name] for name in spatial]):
             region = tuple(slice(values.start, values.stop) for values in ranges)
             yield region, self.combine(group, sides)
 
-    def combine(self, group: Iterable[Tile], sides: tuple[Expr, Expr] | None) -> Bounded:
+    def combine(self, group: Iterable[Tile], sides: Contraction | None) -> Bounded:
         match self.stage.combiner:
             case None:
                 return self.evaluator(next(iter(group))).evaluate(self.stage.body)
@@ -85,20 +105,25 @@ class _StageRun:
             case "prod":
                 return self.product(group)
             case combiner:
-                parts = (self.extreme(combiner, self.terms(tile)) for tile in group)
+                parts = (self.extreme(combiner, tile) for tile in group)
                 return reduce(lambda a, b: self.evaluator({}).apply(combiner, (a, b), self.dtype), parts)
 
     def evaluator(self, tile: Tile) -> Evaluator:
         return Evaluator(self.tensors, tile, self.bounded)
 
     def terms(self, tile: Tile) -> Bounded:
-        shape = [len(values) for values in tile.values()]
-        return self.evaluator(tile).evaluate(self.stage.body).map(lambda array: np.broadcast_to(array, shape))
+        return self.evaluator(tile).evaluate(self.stage.body).map(lambda array: _spread(array, tile))
 
-    def sum(self, tile: Tile, sides: tuple[Expr, Expr] | None) -> Sum:
-        if not sides:
-            return add_terms(self.terms(tile), self.reduced, self.bounded)
-        return contract(sides, self.evaluator(tile), self.stage) or self.sum_slowly(tile)
+    def sum(self, tile: Tile, sides: Contraction | None) -> Sum:
+        if sides:
+            return contract(sides, self.evaluator(tile), self.stage) or self.sum_slowly(tile)
+        found = envelope(self.stage.body, self.evaluator(tile)) if self.enveloped else None
+        # The looser size must not cost a sum its exactness.
+        if found and not 0 < found.grid < found.size * self.count * UNIT[self.dtype]:
+            terms = _spread(found.value, tile)
+            count = math.prod(terms.shape[dimension] for dimension in self.reduced)
+            return Sum(terms.sum(self.reduced), count * found.size, count * found.radius, found.grid)
+        return add_terms(self.terms(tile), self.reduced, self.bounded)
 
     def sum_slowly(self, tile: Tile) -> Sum:
         """A contraction's tile term by term, in slices along its longest reduction axis."""
@@ -111,8 +136,11 @@ class _StageRun:
             {**tile, name: values[middle:]}
         )
 
-    def extreme(self, combiner: str, terms: Bounded) -> Bounded:
-        function = FUNCTIONS[combiner].reduce  # type: ignore[attr-defined]
+    def extreme(self, combiner: str, tile: Tile) -> Bounded:
+        function = np.max if combiner == "max" else np.min
+        if self.enveloped and (found := envelope(self.stage.body, self.evaluator(tile))):
+            return settle(function(_spread(found.value, tile), self.reduced), found.radius, self.dtype)
+        terms = self.terms(tile)
         value = np.asarray(function(terms.value, self.reduced))
         if terms.radius is None:
             return Bounded(value)

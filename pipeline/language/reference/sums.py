@@ -18,6 +18,7 @@ from pipeline.language.reference.values import Array
 
 _GRIDS = (1.0, 2.0**-2, 2.0**-4, 2.0**-8)
 _LIMB_BITS = 16
+_MOST_FACTORS = 32
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,14 @@ class Sum:
         grid = min(self.grid, other.grid)
         return Sum(self.value + other.value, self.size + other.size, self.carried + other.carried, grid)
 
+    def times(self, factor: Bounded) -> "Sum":
+        """Every term multiplied by the same finite factor."""
+        value, size = self.value * factor.value, magnitude(factor.value)
+        if value.dtype.kind != "f":
+            return Sum(value)
+        carried = self.carried * (size + factor.error) + self.size * factor.error
+        return Sum(value, self.size * size, carried, self.grid * common_grid(factor))
+
     def bound(self, terms: int, dtype: str) -> Bounded:
         """In any order, an addition errs by one rounding of `size` at most; on a coarse grid, not at all."""
         if not is_float(dtype):
@@ -43,7 +52,8 @@ class Sum:
         return settle(self.value, np.where(size > np.finfo(dtype).max, np.inf, radius), dtype)
 
 
-def _grid(terms: Bounded) -> float:
+def common_grid(terms: Bounded) -> float:
+    """A power of two of which every term is exactly a whole multiple, or 0."""
     if terms.radius is not None:
         return 0.0
     for grid in _GRIDS:
@@ -58,7 +68,7 @@ def add_terms(terms: Bounded, dimensions: tuple[int, ...], bounded: bool) -> Sum
     carried = 0.0 if terms.radius is None else terms.radius.sum(dimensions)
     if not bounded or value.dtype.kind != "f":
         return Sum(value, carried=carried)
-    return Sum(value, magnitude(terms.value).sum(dimensions), carried, _grid(terms))
+    return Sum(value, magnitude(terms.value).sum(dimensions), carried, common_grid(terms))
 
 
 def _factors(expr: Expr) -> list[Expr]:
@@ -79,11 +89,25 @@ def _factors(expr: Expr) -> list[Expr]:
     return [expr]
 
 
-def contraction(stage: Stage) -> tuple[Expr, Expr] | None:
-    """The terms of a sum as a product of two sides, each over as few points as can be."""
-    sides = _factors(stage.body) if stage.combiner == "sum" else []
-    if not 2 <= len(sides) <= 32:
+@dataclass(frozen=True)
+class Contraction:
+    """The terms of a sum as `left * right * outer`, where `outer` is the same for all of them."""
+
+    left: Expr
+    right: Expr
+    outer: Expr | None
+
+
+def contraction(stage: Stage) -> Contraction | None:
+    """Factors are gathered so that each side spans as few points as can be."""
+    factors = _factors(stage.body) if stage.combiner == "sum" else []
+    summed = {axis.name for axis in stage.reduce_axes}
+    sides = [factor for factor in factors if variables(factor) & summed]
+    if not 2 <= len(sides) <= _MOST_FACTORS:
         return None
+
+    def times(a: Expr, b: Expr) -> Expr:
+        return Binary("mul", a, b, stage.body.dtype)
 
     def points(pair: tuple[int, int]) -> int:
         names = variables(sides[pair[0]]) | variables(sides[pair[1]])
@@ -91,36 +115,46 @@ def contraction(stage: Stage) -> tuple[Expr, Expr] | None:
 
     while len(sides) > 2:
         first, second = min(itertools.combinations(range(len(sides)), 2), key=points)
-        sides[first] = Binary("mul", sides[first], sides.pop(second), stage.body.dtype)
-    return sides[0], sides[1]
+        sides[first] = times(sides[first], sides.pop(second))
+    outer = [factor for factor in factors if not variables(factor) & summed]
+    return Contraction(sides[0], sides[1], reduce(times, outer) if outer else None)
 
 
-def contract(sides: tuple[Expr, Expr], evaluator: Evaluator, stage: Stage) -> Sum | None:
+def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | None:
     """The tile's sum by BLAS, or None if a factor fails or is not finite, which a guard might hide."""
     try:
-        left, right = map(evaluator.evaluate, sides)
+        left, right = evaluator.evaluate(product.left), evaluator.evaluate(product.right)
+        outer = product.outer and evaluator.evaluate(product.outer)
     except KernelError:
         return None
-    layout = _Layout(evaluator, sides, len(stage.axes))
+    layout = _Layout(evaluator, product, len(stage.axes))
     a, b = layout.matrices(left, layout.rows), layout.matrices(right, layout.columns)
-    if not is_float(stage.body.dtype):
-        exact = a.radius is None and b.radius is None
-        return Sum(layout.restore(_integer_product(a.value, b.value, stage.body.dtype))) if exact else None
+    if is_float(stage.body.dtype):
+        total = _float_product(a, b, layout, evaluator.bounded)
+    elif a.radius is None and b.radius is None and not (outer and outer.radius is not None):
+        total = Sum(layout.restore(_integer_product(a.value, b.value, stage.body.dtype)))
+    else:
+        return None
+    if not total or not outer:
+        return total
+    return total.times(outer.map(layout.spatial_part)) if np.isfinite(outer.value).all() else None
+
+
+def _float_product(a: Bounded, b: Bounded, layout: "_Layout", bounded: bool) -> Sum | None:
     a_norm, b_norm = _norms(a.value), _norms(b.value)
     if not (np.isfinite(a_norm).all() and np.isfinite(b_norm).all()):
         return None
     value = layout.restore(a.value @ b.value.mT)
-    if not evaluator.bounded:
+    if not bounded:
         return Sum(value)
     # By Cauchy and Schwarz, a product of norms bounds a sum of products, for far less work.
     carried: Any = 0.0
     if a.radius is not None:
-        carried = layout.restore(
-            _norms(a.radius) * (b_norm if b.radius is None else b_norm + _norms(b.radius)).mT
-        )
+        b_reach = b_norm if b.radius is None else b_norm + _norms(b.radius)
+        carried = layout.restore(_norms(a.radius) * b_reach.mT)
     if b.radius is not None:
         carried = carried + layout.restore(a_norm * _norms(b.radius).mT)
-    return Sum(value, layout.restore(a_norm * b_norm.mT), carried, _grid(a) * _grid(b))
+    return Sum(value, layout.restore(a_norm * b_norm.mT), carried, common_grid(a) * common_grid(b))
 
 
 def _norms(matrices: Array) -> Array:
@@ -154,11 +188,10 @@ def _limbs(values: Array, count: int) -> list[Array]:
 class _Layout:
     """Sorts a tile's dimensions into batch, rows, columns and the summed ones."""
 
-    def __init__(self, evaluator: Evaluator, sides: tuple[Expr, Expr], spatial: int) -> None:
+    def __init__(self, evaluator: Evaluator, product: Contraction, spatial: int) -> None:
+        sides = map(variables, (product.left, product.right))
         self.sizes = [len(values) for values in evaluator.tile.values()]
-        left, right = (
-            {d for d, name in enumerate(evaluator.tile) if name in variables(side)} for side in sides
-        )
+        left, right = ({d for d, name in enumerate(evaluator.tile) if name in side} for side in sides)
         self.spatial = spatial
         self.batch = [d for d in range(spatial) if d in left & right]
         self.rows = [d for d in range(spatial) if d in left - right]
@@ -173,6 +206,10 @@ class _Layout:
         order += [d for d in range(len(whole)) if d not in order]
         shape = [math.prod(self.sizes[d] for d in group) for group in groups]
         return side.map(lambda array: np.broadcast_to(array, whole).transpose(order).reshape(shape))
+
+    def spatial_part(self, array: Array) -> Array:
+        """An array that does not vary along the summed dimensions, without them."""
+        return array.reshape(array.shape[: self.spatial])
 
     def restore(self, product: Array) -> Array:
         """[batch, rows, columns] as the stage's dimensions."""

@@ -1,0 +1,83 @@
+"""One error bound for all the terms in a tile, for reductions such as distances, which BLAS cannot do.
+
+A radius for every term costs many times more than the terms. So only the small operands get radii; the sums,
+products and extremes that span the whole tile get a single one, from their operands' greatest magnitudes.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.base.dtypes import is_float
+from pipeline.base.errors import KernelError
+from pipeline.base.expr import Binary, Expr, Select, Unary, loads, variables
+from pipeline.language.operator import Stage
+from pipeline.language.reference.pointwise import Evaluator
+from pipeline.language.reference.rounding import UNIT, Bounded, underflow
+from pipeline.language.reference.sums import common_grid
+from pipeline.language.reference.values import FUNCTIONS, Array
+
+_LEAST_ITERATIONS = 1 << 22
+_LEAST_REUSE = 8
+
+
+@dataclass(frozen=True)
+class Envelope:
+    value: Array
+    size: float  # at least every magnitude, with its error
+    radius: float
+    grid: float  # as in a `Sum`
+
+
+def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
+    """Whether a stage has so many terms, from so little data, that the looser bound is worth it."""
+    if stage.combiner not in ("sum", "max", "min") or not is_float(stage.body.dtype):
+        return False
+    data = max((tensors[load.tensor].value.size for load in loads(stage.body)), default=0)
+    return stage.iterations >= max(_LEAST_ITERATIONS, _LEAST_REUSE * data)
+
+
+def envelope(expr: Expr, evaluator: Evaluator) -> Envelope | None:
+    """None where a value may not be finite or evaluation fails, and only the full analysis can tell."""
+    try:
+        found = _envelope(expr, evaluator, variables(expr))
+    except KernelError:
+        return None
+    return found if math.isfinite(found.size) else None
+
+
+def _envelope(expr: Expr, evaluator: Evaluator, axes: set[str]) -> Envelope:
+    match expr if variables(expr) == axes else None:
+        case Unary("neg" | "abs" as op, operand):
+            a = _envelope(operand, evaluator, axes)
+            return Envelope(FUNCTIONS[op](a.value), a.size, a.radius, a.grid)
+        case Binary("add" | "sub" | "mul" | "min" | "max" as op, first, second):
+            a = _envelope(first, evaluator, axes)
+            b = a if second == first else _envelope(second, evaluator, axes)
+            return _combined(op, FUNCTIONS[op](a.value, b.value), a, b, expr.dtype)
+        case Select(condition, first, second) if not loads(condition):
+            test = evaluator.evaluate(condition)
+            if test.radius is None:
+                a, b = _envelope(first, evaluator, axes), _envelope(second, evaluator, axes)
+                return _combined("max", np.where(test.value, a.value, b.value), a, b, expr.dtype)
+    leaf = evaluator.evaluate(expr)
+    leaf = Bounded(np.array(leaf.value, order="C"), leaf.radius)
+    radius = float(np.max(leaf.error))
+    return Envelope(leaf.value, float(np.abs(leaf.value).max()) + radius, radius, common_grid(leaf))
+
+
+def _combined(op: str, value: Array, a: Envelope, b: Envelope, dtype: str) -> Envelope:
+    if not math.isfinite(a.size + b.size):
+        return Envelope(value, math.inf, math.inf, 0)
+    if op in ("min", "max"):
+        return Envelope(value, max(a.size, b.size), max(a.radius, b.radius), min(a.grid, b.grid))
+    if op == "mul":
+        size, radius, grid = a.size * b.size, a.size * b.radius + b.size * a.radius, a.grid * b.grid
+    else:
+        size, radius, grid = a.size + b.size, a.radius + b.radius, min(a.grid, b.grid)
+    if grid and size * UNIT[dtype] <= grid:
+        return Envelope(value, size, 0, grid)
+    rounding = 2 * UNIT[dtype] * size + underflow(dtype)
+    return Envelope(value, size + rounding if size < np.finfo(dtype).max else math.inf, radius + rounding, 0)
