@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import TRUE, Expr, Index
+from pipeline.base.expr import TRUE, Expr, Index, walk
 from pipeline.lowering.ir import Block, For
-from pipeline.lowering.simplify import below, within
+from pipeline.lowering.simplify import Simplifier, below, within
 from pipeline.schedule.state import StagePlan
 from pipeline.schedule.steps import Fuse, Split
 
@@ -42,7 +42,8 @@ class Domain:
     """Loops are rounded up; the guards cut them back to the stage's points."""
 
     levels: tuple[Level, ...]
-    axes: Mapping[str, Index]
+    axes: Mapping[str, Index]  # and the variables of `body`
+    body: Expr
     spatial_guards: list[Expr]
     reduce_guards: list[Expr]
     ranges: Ranges  # of these loops and those round them
@@ -102,25 +103,58 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
 
     values = {level.name: (level.index, level.reduces) for level in levels}
     guards: dict[bool, list[Expr]] = {False: [], True: []}
+    pieces_of: dict[
+        str, list[tuple[Index, int]]
+    ] = {}  # for a loop that was split: its parts and their extents
     for relation, before, after in reversed(history):
         if isinstance(relation, Split):
             pieces = [values.pop(name) for name in relation.into]
             strides = affine.dense_strides(after)
             value, reduces = affine.flatten((part for part, _ in pieces), strides), pieces[0][1]
             values[relation.loop] = value, reduces
+            pieces_of[relation.loop] = [
+                (part, extent) for (part, _), extent in zip(pieces, after, strict=True)
+            ]
             if (exists := below(value, before[0], ranges)) != TRUE:
                 guards[reduces].append(exists)
         else:
             value, reduces = values.pop(relation.into)
             for name, part in zip(relation.loops, digits(value, before, ranges), strict=True):
                 values[name] = part, reduces
+                pieces_of.pop(name, None)
 
     axes = {name: value for name, (value, _) in values.items()}
     for axis, start, extent in zip(stage.axes, region.origin, region.shape, strict=True):
         if start != affine.ZERO or extent != axis.extent:
             axes[axis.name] = affine.add(axes[axis.name], start)
             guards[False] += within(axes[axis.name], axis.extent, ranges)
-    return Domain(tuple(levels), axes, guards[False], guards[True], ranges)
+            pieces_of.pop(axis.name, None)
+    body = stage.body
+    if (guards[False] or guards[True]) and any(
+        getattr(node, "op", "") in ("floordiv", "mod") for node in walk(body)
+    ):
+        body = _divide_early(body, {name: pieces_of[name] for name in pieces_of if name in axes}, axes)
+    return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges)
+
+
+def _divide_early(
+    body: Expr, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
+) -> Expr:
+    """Simplify over each axis's first split, whose parts are added to `values`.
+
+    `k // 48` is `hi` after a split of `k` by 48 into `hi, lo`. If `lo` is then split by 32 and rounded up to 64,
+    only the guard knows that.
+    """
+    first: dict[str, Index] = {}
+    ranges: dict[affine.Term, affine.Interval] = {}
+    for axis, pieces in pieces_of.items():
+        names = [f"{axis}'{place}" for place in range(len(pieces))]
+        for name, (value, extent) in zip(names, pieces, strict=True):
+            values[name], ranges[name] = value, (0, extent - 1)
+        first[axis] = affine.flatten(
+            map(affine.variable, names), affine.dense_strides([n for _, n in pieces])
+        )
+    return Simplifier(first, ranges)(body)
 
 
 def _extend(relation: Split | Fuse, extents: dict[str, int]) -> tuple[list[int], list[int]]:

@@ -6,7 +6,7 @@ that loop are put before it, consumers first, each over the region that the body
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -84,9 +84,8 @@ class _Builder:
         domain = make_domain(plan, own, outer)
         before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
         after: dict[int, Block] = defaultdict(tuple)
-        value = expand(
-            self.plans, stage, domain.axes, domain.ranges, self._caching(plan, domain, before, after)
-        )
+        caching = self._caching(plan, domain, before, after)
+        value = expand(self.plans, replace(stage, body=domain.body), domain.axes, domain.ranges, caching)
         destination, allocations = self._destination(unit, domain, region, own)
         slot = destination.running
         if stage.combiner:

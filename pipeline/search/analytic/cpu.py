@@ -10,6 +10,7 @@ from pipeline.base import affine
 from pipeline.base.dtypes import HALVES, itemsize
 from pipeline.base.expr import Constraint, Expr, conjuncts, loads
 from pipeline.base.target import Cpu, Target
+from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, Buffer, For, If, PrimFunc, Store
 from pipeline.lowering.rewrite import as_indices
 from pipeline.search.analytic.estimate import Estimate
@@ -49,7 +50,7 @@ class _Access:
 def estimate(func: PrimFunc, target: Target) -> Estimate:
     assert target.cpu
     totals, busiest, regions = _Totals(), 0.0, set()
-    for store, loops, share in _stores(func.body, (), 1.0, target.cpu):
+    for store, loops, share in _stores(skip_identities(func.body), (), 1.0, target.cpu):
         parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
         speedup = parallel.extent / -(-parallel.extent // target.threads) if parallel else 1
         if parallel and id(parallel) not in regions:

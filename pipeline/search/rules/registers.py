@@ -28,10 +28,10 @@ class RegisterTile:
         return -(-dim.extent // self.extent(dim))
 
 
-def choose_tile(layout: Layout, cpu: Cpu) -> RegisterTile:
+def choose_tile(layout: Layout, cpu: Cpu, threads: int) -> RegisterTile:
     """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
     draft, name = layout.draft, layout.name
-    ranked = draft.remember(("tiles", name, *layout.dims), lambda: _rank_tiles(layout, cpu))
+    ranked = draft.remember(("tiles", name, threads, *layout.dims), lambda: _rank_tiles(layout, cpu, threads))
     vector = draft.choose(f"{name}.vector", list(ranked))
     tiles = ranked[vector]
     for dim in tiles[0].counts:
@@ -43,12 +43,15 @@ def choose_tile(layout: Layout, cpu: Cpu) -> RegisterTile:
     return tiles[0]
 
 
-def _rank_tiles(layout: Layout, cpu: Cpu) -> dict[str, list[RegisterTile]]:
+def _rank_tiles(layout: Layout, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
     """By vector dim, and best first, leaving out the dims that are hopeless."""
     dims = layout.spatial + layout.reducing
     scored = {}
     for vector in [dim for dim in dims if layout.view.is_affine(dim)] or dims[-1:]:
-        tiles = [(_cycles(layout, tile, cpu), tile) for tile in _tiles(layout, vector, cpu)]
+        tiles = [
+            (_cycles(layout, tile, cpu) * _imbalance(layout, tile, threads), tile)
+            for tile in _tiles(layout, vector, cpu)
+        ]
         scored[vector.name] = sorted(tiles, key=lambda item: item[0])
     order = sorted(scored, key=lambda name: scored[name][0][0])
     best = scored[order[0]][0][0]
@@ -89,6 +92,11 @@ def reuse(layout: Layout, read: Read) -> int:
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
+def _imbalance(layout: Layout, tile: RegisterTile, threads: int) -> float:
+    tiles = math.prod(map(tile.tiles, layout.spatial))
+    return -(-tiles // threads) * threads / tiles
+
+
 def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
     """For the whole stage, with its operands in L1, and those that lie the wrong way packed first."""
     view, vector, lanes = layout.view, tile.vector, tile.lanes
@@ -109,7 +117,11 @@ def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
         1.2 if _registers(tile) > cpu.registers else 1
     )
     total *= 1.03 ** sum(tile.counts[dim.name] > 1 for dim in tile.rows[:-1] if dim.name in view.tested)
+    if len(tile.rows) > 1 and tile.counts[tile.rows[-1].name] < tile.rows[-1].extent:
+        total *= tile.counts[tile.rows[0].name] ** 0.01  # rows that lie side by side share lines and pages
     for read in view.reads:
+        if vector.name in read.strides:  # many streams of vectors at once defeat the caches
+            total *= math.prod(tile.counts[dim.name] for dim in tile.rows if dim.name in read.strides) ** 0.2
         if read.strides.get(vector.name, 0) not in (0, 1):
             elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
             total += elements * (0.4 if read.cacheable else reuse(layout, read))

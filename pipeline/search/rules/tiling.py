@@ -16,11 +16,12 @@ from pipeline.base.target import Cpu
 from pipeline.schedule.steps import CacheRead, CacheWrite, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.layout import Layout, block_sizes, choose_threads
-from pipeline.search.rules.registers import RegisterTile, choose_tile, reuse
+from pipeline.search.rules.registers import choose_tile, reuse
 from pipeline.search.rules.view import Dim, Read
 
 _MOST_PACKED_BYTES = 1 << 28
 _SHORTEST_BLOCK = 8  # of a reduction
+_LEAST_UPDATES = 8  # in one iteration of the innermost loop, to hide its own cost
 
 
 def tile_reductions(draft: Draft, most_unrolled: int) -> None:
@@ -47,10 +48,9 @@ class _Tiler:
     def __init__(self, layout: Layout, cpu: Cpu, most_unrolled: int) -> None:
         self.layout, self.cpu, self.most_unrolled = layout, cpu, most_unrolled
         self.draft, self.name, self.view = layout.draft, layout.name, layout.view
-        self.tile: RegisterTile = choose_tile(layout, cpu)
-        self.threads = (
-            choose_threads(self.draft, self.name, layout.work(self.tile.lanes)) if layout.spatial else 1
-        )
+        work = layout.work(cpu.lanes(self.view.dtype))
+        self.threads = choose_threads(self.draft, self.name, work) if layout.spatial else 1
+        self.tile = choose_tile(layout, cpu, self.threads)
         self.size = itemsize(self.view.dtype)
         # The operand that is loaded as vectors and shared by the rows, as B is in A x B.
         shared = [
@@ -121,7 +121,8 @@ class _Tiler:
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
         """Whole short loops from the inside out, or a part of the first long one."""
-        room = self.most_unrolled // math.prod(self.tile.counts.values())
+        updates = math.prod(self.tile.counts.values())
+        room = self.most_unrolled // updates
         ways: dict[int, dict[str, int]] = {1: {}}
         whole: dict[str, int] = {}
         for name, extent in reversed(blocks.items()):
@@ -135,7 +136,12 @@ class _Tiler:
                 break
             whole = {**whole, name: extent}
             ways[total * extent] = whole
-        return ways[self.draft.choose(f"{self.name}.unroll", sorted(ways), math.prod(whole.values()))]
+        sizes = sorted(ways)
+        worthwhile = (
+            sizes[1:] if whole and sizes[1:2] <= [4] else sizes
+        )  # a very short loop is mostly overhead
+        default = next((size for size in worthwhile if size * updates >= _LEAST_UPDATES), sizes[-1])
+        return ways[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _cut_spatial(self, depth: int) -> None:
         """Cut first along what moves the largest operand, so that each thread reads its own part of it."""
