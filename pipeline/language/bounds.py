@@ -81,18 +81,18 @@ def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr,
     yield expr, guards
 
 
-def _without_data(condition: Expr, holds: bool) -> Expr:
+def without_data(condition: Expr, holds: bool) -> Expr:
     """A condition on axes alone that is true wherever this one may have that truth value."""
     match condition:
         case Unary("not", a):
-            return _without_data(a, not holds)
+            return without_data(a, not holds)
         case Binary("and" | "or" as op, a, b):
             joined = "and" if (op == "and") == holds else "or"
-            return Binary(joined, _without_data(a, holds), _without_data(b, holds), BOOL)
+            return Binary(joined, without_data(a, holds), without_data(b, holds), BOOL)
     return TRUE if loads(condition) else condition if holds else Unary("not", condition, BOOL)
 
 
-def _related(conditions: list[Expr], names: set[str]) -> tuple[list[Expr], set[str]]:
+def related_conditions(conditions: list[Expr], names: set[str]) -> tuple[list[Expr], set[str]]:
     """The conditions that bear on these axes, directly or through others, and all of their axes."""
     mentioned = [variables(condition) for condition in conditions]
     while (wider := names.union(*(found for found in mentioned if found & names))) != names:
@@ -147,8 +147,8 @@ class _Prover:
 
     def reach(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
         """None if `bad` never holds under the guards; else the range of the value."""
-        known = [part for guard in guards for part in conjuncts(_without_data(guard, True))]
-        related, names = _related(known, variables(value))
+        known = [part for guard in guards for part in conjuncts(without_data(guard, True))]
+        related, names = related_conditions(known, variables(value))
         if contradictory([bad, *related], self.ranges) or contradictory(known, self.ranges):
             return None
         extents = {name: extent for name, extent in self.extents.items() if name in names}

@@ -1,12 +1,11 @@
-"""What an operator is, apart from its names: its canonical form, its hash and its work."""
+"""What an operator is, apart from its names: its canonical form and its hash."""
 
 import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import astuple, replace
 
-from pipeline.base.dtypes import BOOL
-from pipeline.base.expr import Binary, Expr, Load, Select, Unary, Var, loads, map_operands, operands, walk
+from pipeline.base.expr import Expr, Load, Var, map_operands, walk
 from pipeline.base.notation import format_expr
 from pipeline.language.operator import Axis, Operator, Stage
 
@@ -52,16 +51,3 @@ def structural_hash(op: Operator) -> str:
     ]
     text = json.dumps([[astuple(tensor) for tensor in op.inputs], stages, op.outputs])
     return hashlib.sha256(text.encode()).hexdigest()[:32]
-
-
-def flops(op: Operator) -> int:
-    """Arithmetic on data, as written: a function counts as one; indices, conditions and casts as none."""
-    return sum(stage.iterations * (_operations(stage.body) + bool(stage.combiner)) for stage in op.stages)
-
-
-def _operations(expr: Expr) -> int:
-    if isinstance(expr, Load) or expr.dtype == BOOL or not loads(expr):
-        return 0
-    if isinstance(expr, Select):
-        return max(_operations(expr.a), _operations(expr.b))
-    return isinstance(expr, Binary | Unary) + sum(map(_operations, dict.fromkeys(operands(expr))))

@@ -138,6 +138,11 @@ def test_flops_count_arithmetic_on_data():
     assert flops(load_operator("conv2d")) == 2 * 56 * 56 * 64 * 64 * 9
 
 
+def test_flops_leave_out_the_terms_that_a_condition_on_axes_drops():
+    text = "Y[i:4, j:6] = sum(X[k] * X[i] for k in range(4) if k <= i and j % 3 == 0 and X[k] > 0)"
+    assert flops(written(text, X=[4])) == 2 * (1 + 2 + 3 + 4) * 2
+
+
 PIECES = [
     *"()[]{}:,-*/%=<#'\"\n\t&!|0é\x00", "**", "//", " if ", " else ", " for ", " and ", " not ",
     "inf", "1e999", "-1", "0.5", "9" * 30, "sum(", "max", "int8(", "uint64(", "range(", "[()]", "null",

@@ -1,0 +1,68 @@
+"""How much arithmetic an operator asks for."""
+
+import math
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from pipeline.base.dtypes import BOOL
+from pipeline.base.expr import (
+    Binary,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    conjunction,
+    conjuncts,
+    loads,
+    operands,
+    variables,
+)
+from pipeline.language.bounds import related_conditions, without_data
+from pipeline.language.operator import Operator, Stage
+from pipeline.language.reference.pointwise import Evaluator, tiles
+
+_MOST_POINTS = 1 << 26  # a condition over more than this is taken to keep every term
+_TILE_POINTS = 1 << 18
+
+
+@lru_cache(maxsize=256)
+def flops(op: Operator) -> int:
+    """Arithmetic on data, as written. A function counts as one operation; indices, conditions, casts and the
+    terms that a condition on axes leaves out of a reduction count as none.
+    """
+    return sum(_terms(stage) * (_operations(stage.body) + bool(stage.combiner)) for stage in op.stages)
+
+
+def _operations(expr: Expr) -> int:
+    if isinstance(expr, Load) or expr.dtype == BOOL or not loads(expr):
+        return 0
+    if isinstance(expr, Select):
+        return max(_operations(expr.a), _operations(expr.b))
+    return isinstance(expr, Binary | Unary) + sum(map(_operations, dict.fromkeys(operands(expr))))
+
+
+def _terms(stage: Stage) -> int:
+    conditions: list[Expr] = []
+    body = stage.body
+    while stage.combiner and isinstance(body, Select) and isinstance(body.b, Const):
+        conditions += filter(variables, conjuncts(without_data(body.condition, True)))
+        body = body.a
+    terms = Fraction(stage.iterations)
+    while conditions:
+        group, names = related_conditions(conditions, variables(conditions[0]))
+        conditions = [condition for condition in conditions if condition not in group]
+        extents = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes if axis.name in names}
+        terms *= _share(conjunction(group), extents)
+    return int(terms)
+
+
+def _share(condition: Expr, extents: dict[str, int]) -> Fraction:
+    """Of the points of the condition's own axes, the share at which it holds."""
+    points = math.prod(extents.values())
+    if points > _MOST_POINTS:
+        return Fraction(1)
+    evaluators = (Evaluator({}, tile, bounded=False) for tile in tiles(extents, [extents], _TILE_POINTS))
+    return Fraction(sum(int(np.count_nonzero(each.unchecked(condition))) for each in evaluators), points)
