@@ -33,6 +33,7 @@ def cheap(monkeypatch):
     def thrifty(cls, data):
         structure(cls, data)
         data["budget"]["trials"] = 1
+        data["bench"]["peers"] = []
         data["runner"] |= {"repeats": 1, "retime_rounds": 1}
         return structure(cls, data | {"tracking": {"kind": "none"}, "report": False})
 

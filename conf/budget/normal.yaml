@@ -1,3 +1,3 @@
 trials: null
-seconds: 25
+seconds: 20
 patience: null

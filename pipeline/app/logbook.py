@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,7 +33,9 @@ class Logbook(search.Observer):
             best = {"best_seconds": self._best, "best_gflops": describe.gflops(self.job.operator, self._best)}
             self.tracked.log_metrics({"trial_seconds": seconds} | best, trial.number)
         self._show(trial)
-        self.tracked.tracker.tick(trial.elapsed, (self.job.config.budget.seconds or math.inf) - trial.elapsed)
+        start = time.monotonic()
+        self.tracked.tracker.tick(trial.elapsed)
+        self.overhead += time.monotonic() - start
 
     def on_round(self, round_: Round) -> None:
         self.tracked.log_metrics({"model_accuracy": round_.accuracy}, round_.number)
@@ -49,10 +52,10 @@ class Logbook(search.Observer):
             self.tracked.log_table("trials_table.json", [_row(trial, names) for trial in trials])
 
     def _show(self, trial: Trial) -> None:
-        budget, count = self.job.config.budget, trial.number + 1
-        done = max(count / (budget.trials or math.inf), trial.elapsed / (budget.seconds or math.inf))
+        budget, count, spent = self.job.config.budget, trial.number + 1, trial.elapsed - self.overhead
+        done = max(count / (budget.trials or math.inf), spent / (budget.seconds or math.inf))
         best = f", best {describe.speed_text(self.job.operator, self._best)}" if self._best < math.inf else ""
-        self.show(min(done, 1), f"{trial.elapsed:.0f} s, {plural(count, 'trial')}{best}")
+        self.show(min(done, 1), f"{spent:.0f} s, {plural(count, 'trial')}{best}")
 
     def _trace_round(self) -> None:
         spans = tuple(_span(trial) for trial in self._round if trial.spans)

@@ -80,7 +80,8 @@ class _Meter:
     def allowance(self) -> int:
         """How many more trials may start. However short the time, the first may."""
         used = sum(len(tuner.trials) for tuner in self._tuners)
-        return 0 if used and time.monotonic() >= self._deadline else self._trials - used
+        overhead = sum(tuner.task.observer.overhead for tuner in self._tuners)
+        return 0 if used and time.monotonic() - overhead >= self._deadline else self._trials - used
 
     def spent(self) -> str:
         return "trials" if sum(len(tuner.trials) for tuner in self._tuners) >= self._trials else "seconds"
@@ -109,12 +110,7 @@ def _hold_finals(tuner: Tuner, target: Target, settings: Settings, runner: Runne
             tuner.finals.check_untimed(tuner.untuned.steps, tuner.untuned.knobs, runner)
         return []
     seeded = [(tuner.untuned.steps, tuner.untuned.knobs), *((steps, {}) for steps in tuner.task.rivals)]
-    failed = {trial.steps for trial in tuner.trials if trial.measurement.failed}
-    field = [
-        record
-        for record in tuner.finals.field(settings.search.finalists, seeded)
-        if record.trace not in failed
-    ]
+    field = tuner.finals.field(settings.search.finalists, seeded)
     if not field:
         return []
     tuner.task.observer.on_finals(len(field))
@@ -153,7 +149,8 @@ def _failure(tuner: Tuner, finalists: list[Finalist]) -> SearchError:
     failures = [result for result in results if result.failed]
     if not failures:
         return SearchError(
-            f"No kernel for {tuner.workload} was measured. Raise the budget, or use database=none."
+            f"No kernel for {tuner.workload} works: those tried failed in earlier runs, and are not tried again."
+            " Use database=none to see why."
         )
     counts = Counter(result.status for result in failures)
     summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())

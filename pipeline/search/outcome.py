@@ -42,6 +42,8 @@ class Round:
 class Observer:
     """Override what is of interest. No kernel is being timed on this machine during a call."""
 
+    overhead = 0.0  # seconds spent in its calls that are not to count against the budget
+
     def on_trial(self, trial: Trial) -> None:
         """The trial has ended, and is in the database."""
 

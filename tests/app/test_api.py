@@ -39,7 +39,7 @@ def test_tuning_inside_another_hydra_app_and_a_database_of_its_own(folder, capfd
     before = dict(os.environ), list(logging.root.handlers), logging.root.level
     with hydra.initialize_config_dir(str(folder), version_base="1.3"), MemoryDatabase() as database:
         host = GlobalHydra.instance().hydra
-        result = pipeline.tune(*GEMM, "budget.trials=2", "tracking=none", "report=false")
+        result = pipeline.tune(*GEMM, "budget.trials=2", "tracking=none", "report=false", "bench.peers=[]")
         assert multiplies(result.module) and multiplies(pipeline.build(*GEMM))
         assert GlobalHydra.instance().hydra is host and hydra.compose("host").answer == 42
     assert before == (dict(os.environ), logging.root.handlers, logging.root.level)

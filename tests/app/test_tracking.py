@@ -33,7 +33,7 @@ def test_runs_at_once_share_a_new_store_and_show_while_they_run(folder):
             parent = tracking.start_run(name, {"op": {"shape": {"a[0]=,": 1}}}, {})
             child = tracking.start_run(f"{name} child", {}, {}, parent)
             child.log_metrics({"seconds": 2.0, "gflops": None})
-            tracking.tick(elapsed=1, remaining=1)
+            tracking.tick(elapsed=1)
             assert query(f"select key, value from metrics where run_uuid = '{child.id}'") == [
                 ("seconds", 2.0)
             ]
@@ -47,11 +47,10 @@ def test_runs_at_once_share_a_new_store_and_show_while_they_run(folder):
     assert query("select status from runs") == [("FINISHED",)] * 4
 
 
-def test_mlflow_is_not_loaded_near_either_end_of_a_search(folder):
-    with pytest.raises(RuntimeError), tracker("tracking.interval=0.001") as tracking:
+def test_mlflow_is_not_loaded_on_the_way_to_the_first_trials(folder):
+    with pytest.raises(RuntimeError), tracker("tracking.interval=1e-9") as tracking:
         tracking.start_run("run", {}, {})
-        tracking.tick(elapsed=0, remaining=9)
-        tracking.tick(elapsed=9, remaining=0)
+        tracking.tick(elapsed=0)
         raise RuntimeError
     assert not list(folder.iterdir())
 

@@ -9,11 +9,12 @@ import pytest
 from mlflow import MlflowClient
 
 import pipeline
+from pipeline.app.tracking import Tracker
 from pipeline.database import SQLiteDatabase
 from tests.support.command import command, start
 
 GEMM = ["+op=gemm", "op.shape.M=24", "op.shape.N=40", "op.shape.K=32"]
-BARE = ["tracking=none", "report=false", "runner.retime_rounds=2"]
+BARE = ["tracking=none", "report=false", "runner.retime_rounds=2", "bench.peers=[]"]
 NAME = "<script>alert(1)<"
 
 
@@ -145,3 +146,12 @@ def test_with_no_gpu_a_run_says_so_and_shows_no_time(folder):
     assert ".entry" in (folder / "run/kernel.ptx").read_text()
     assert pipeline.lower("schedule=run/best.yaml") == pipeline.lower(*arguments)
     assert "untimed" in command("mode=replay", "schedule=run/best.yaml").out
+
+
+def test_waiting_for_mlflow_costs_no_budget(folder, monkeypatch):
+    hours = []
+    monotonic = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 3600 * len(hours))
+    monkeypatch.setattr(Tracker, "tick", lambda self, elapsed: hours.append(elapsed))
+    result = pipeline.tune(*GEMM, *BARE, "budget.trials=3", "budget.seconds=1000", "runner.builders=1")
+    assert len(lines(result.run_dir)) == 3

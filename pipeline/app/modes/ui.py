@@ -2,7 +2,10 @@
 
 import os
 import socket
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 
 from pipeline.app.config import MlflowSettings, hide_passwords
 from pipeline.app.console import format_path
@@ -15,6 +18,7 @@ _LIGHT = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each local artifact that is viewed
+    "PYTHONWARNINGS": "ignore",
 }
 
 
@@ -26,17 +30,28 @@ def run(job: Job) -> None:
         job.console.print(f"The runs are on a server. Open {hide_passwords(uri)}")
         return
     _check_port(config.ui.port)
-    place = hide_passwords(uri)
+    place, page = hide_passwords(uri), ""
     if not (tracking and tracking.uri):
         place = format_path(store := config.output_dir / "mlflow.db")
         if not store.is_file():
             raise ConfigError(f"{place} does not exist. Tune something first, or name the right output_dir.")
+        page = _table_of_runs(store)
         os.chdir(config.output_dir)
         uri = f"sqlite:///{store.name}"
-    job.console.print(f"MLflow on {place}: http://{_HOST}:{config.ui.port}  (Ctrl-C stops it)")
+    job.console.print(f"MLflow on {place}, until Ctrl-C: http://{_HOST}:{config.ui.port}{page}")
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
-    command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level warning"]
+    command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level critical"]
     os.execve(sys.executable, command, mlflow_environment(**_LIGHT))
+
+
+def _table_of_runs(store: Path) -> str:
+    """The page of the latest run's experiment. The front page is made for agents, and shows no runs."""
+    try:
+        with closing(sqlite3.connect(store)) as connection:
+            row = connection.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
+    except sqlite3.Error as error:
+        raise ConfigError(f"{format_path(store)} is no MLflow store: {error}. Check output_dir.") from None
+    return f"/#/experiments/{row[0]}/runs?workflowType=machine_learning" if row else ""
 
 
 def _check_port(port: int) -> None:

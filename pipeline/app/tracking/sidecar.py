@@ -25,7 +25,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
 _VALUE_LENGTH = 5000  # that every MLflow server takes, for a parameter or a tag
-_TABLE_OF_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # else the UI opens its agent view
+_TABLE_OF_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # else traces mark it as an agent's
 _SILENT = "the server does not answer"
 
 

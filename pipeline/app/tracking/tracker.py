@@ -95,10 +95,10 @@ class Tracker:
         if self.enabled:
             self._calls.append(call)
 
-    def tick(self, elapsed: float, remaining: float) -> None:
-        """Flush if an update is due, but not near either end of the search: loading MLflow takes seconds."""
+    def tick(self, elapsed: float) -> None:
+        """Flush if an update is due, but not early in the search: loading MLflow takes seconds."""
         waited = time.monotonic() - self._flushed
-        if self._settings and min(waited, elapsed, remaining) >= self._settings.interval:
+        if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()
 
     def send(self) -> None:
