@@ -1,6 +1,6 @@
 """A lookup among many records, and how much later a run's first trial ends for them.
 
-python -m tests.benchmarks.database [--records 100000]
+python -m tests.benchmarks.database [--records 100000] [--rounds 3]
 """
 
 import argparse
@@ -17,7 +17,6 @@ from tests.support.command import start
 from tests.support.runs import logged_trials
 
 SHAPE = "op=gemm", "op.shape.N=128", "op.shape.K=128"
-ROUNDS = 3
 
 
 def schedule(number):
@@ -68,7 +67,9 @@ def first_trial_seconds(output_dir):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--records", type=int, default=100_000)
-    count, target = parser.parse_args().records, pipeline.target()
+    parser.add_argument("--rounds", type=int, default=3)
+    options, target = parser.parse_args(), pipeline.target()
+    count = options.records
     for spread in (1, 200):
         workloads = [pipeline.workload(*SHAPE, f"op.shape.M={128 + number}") for number in range(spread)]
         with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +79,8 @@ def main():
                 lookup_seconds(full / "tuning.db", workloads[0], target) for _ in range(21)
             )
             rounds = [
-                [first_trial_seconds(path) for path in (Path(folder) / str(n), full)] for n in range(ROUNDS)
+                [first_trial_seconds(path) for path in (Path(folder) / str(n), full)]
+                for n in range(options.rounds)
             ]
         empty, filled = map(statistics.median, zip(*rounds, strict=True))
         print(

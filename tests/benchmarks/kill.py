@@ -15,6 +15,7 @@ from pathlib import Path
 from tests.support.command import start
 from tests.support.runs import audit
 
+TRIALS = 20
 RUN = "op=gemm", "op.shape.M=96", "op.shape.N=96", "op.shape.K=96", "budget.seconds=null"
 COUNT_RUNS = """
 import os, sys
@@ -39,10 +40,11 @@ def finish(processes):
             sys.exit(f"A run ended with status {process.returncode}:\n{errors}")
 
 
-def report(event, output_dir, may_repeat=False):
+def report(event, output_dir, at_once=0):
+    """Runs that go at once may try the same candidate, and each must have all its trials kept."""
     trials, lost, repeats = audit(output_dir)
     print(f"{event}: {trials} trials, {lost} lost, {repeats} repeated, {mlflow_runs(output_dir)} MLflow runs")
-    if lost or (repeats and not may_repeat):
+    if lost or (trials != at_once * TRIALS if at_once else repeats):
         sys.exit("Failed.")
 
 
@@ -54,7 +56,7 @@ def main():
     moments = random.Random(options.seed)
     with tempfile.TemporaryDirectory() as folder:
         output_dir = Path(folder) / "outputs"
-        run = *RUN, "budget.trials=20", f"output_dir={output_dir}"
+        run = *RUN, f"budget.trials={TRIALS}", f"output_dir={output_dir}"
         began = time.monotonic()
         finish([start(*run)])
         whole = time.monotonic() - began
@@ -70,7 +72,7 @@ def main():
         report("run to the end", output_dir)
         shutil.rmtree(output_dir)
         finish([start(*run, f"seed={seed}") for seed in range(4)])
-        report("four at once", output_dir, may_repeat=True)
+        report("four at once", output_dir, at_once=4)
 
 
 if __name__ == "__main__":

@@ -132,6 +132,12 @@ def test_a_file_is_replaced_only_by_a_winner_that_beats_it_in_turns(tmp_path, ti
     assert factors(folder.get_all_tuning_records()) == [kept]
 
 
+def test_a_folder_keeps_the_fastest_record_that_is_committed(tmp_path):
+    folder = ScheduleFolder(tmp_path)
+    folder.commit_tuning_records([record(2, 2.0), record(3, 1.0), record(4, 3.0), record(5, status="crash")])
+    assert factors(folder.get_all_tuning_records()) == [3]
+
+
 def test_the_same_winner_or_an_untimed_one_leaves_the_file_alone(tmp_path):
     folder = ScheduleFolder(tmp_path)
     text = (path := folder.offer(record(4, 1.0), never)).read_text()
