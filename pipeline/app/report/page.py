@@ -76,7 +76,7 @@ def _figures(report: Report) -> list[tuple[str, str]]:
     timed = report.timed
     accuracy = search.pairwise_accuracy([t.predicted for t in timed], [t.measurement.seconds for t in timed])
     if accuracy is not None:
-        figures.append((f"{accuracy:.0%}", "of pairs ranked right by the model"))
+        figures.append((f"{accuracy:.0%}", "ranking accuracy"))
     return figures
 
 

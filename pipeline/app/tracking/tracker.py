@@ -141,7 +141,7 @@ class Tracker:
     def _give_up(self, reason: str) -> None:
         self._console.warn(
             hide_passwords(f"MLflow at {store_uri(self._config)} is not logging this run: {reason:.200}. ")
-            + "The run's own folder and the tuning database are not affected."
+            + "The run goes on without it."
         )
         self._stop()
 
