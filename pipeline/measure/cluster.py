@@ -236,7 +236,10 @@ def _connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
             address, timeout=settings.connect_timeout, security=security, set_as_default=False
         )
     except (ValueError, TypeError) as error:
-        raise ConfigError(f"runner.address={address}: {error}. Write it as tcp://HOST:PORT.") from None
+        mend = "Write it as tcp://HOST:PORT"
+        if address.startswith("tls:"):
+            mend = "Give runner.tls_ca_file, runner.tls_cert and runner.tls_key"
+        raise ConfigError(f"runner.address={address}: {error}. {mend}.") from None
     except (OSError, RuntimeError) as error:
         raise RunnerError(
             f"The Dask scheduler at {address} cannot be reached: {error}. Check runner.address, and that "

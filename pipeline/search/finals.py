@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from pipeline.base.target import Target
 from pipeline.database import Database, TuningRecord, Workload
+from pipeline.database.record import FAILURES
 from pipeline.measure.runner import Measurement, Runner
 from pipeline.schedule.steps import Steps
 from pipeline.search.analytic import estimate
@@ -17,6 +18,7 @@ class Finals:
     def __init__(self, workload: Workload, target: Target, database: Database) -> None:
         self._workload, self._target, self._database = workload, target, database
         self._entries: list[tuple[float, TuningRecord]] = []
+        self._failed: set[str] = set()  # fingerprints
 
     def record(self, steps: Steps, knobs: Knobs, measurement: Measurement) -> TuningRecord:
         return TuningRecord(
@@ -24,8 +26,12 @@ class Finals:
             status=measurement.status, knobs=knobs, error=measurement.error,
         )  # fmt: skip
 
-    def enter(self, record: TuningRecord, cost: float) -> None:
-        self._entries.append((cost, record))
+    def enter(self, record: TuningRecord, cost: float | None) -> None:
+        """A record with a cost may become a finalist. A failure's schedule never does."""
+        if cost:
+            self._entries.append((cost, record))
+        elif record.status in FAILURES:
+            self._failed.add(record.fingerprint)
 
     def field(self, count: int, seeded: Iterable[tuple[Steps, Knobs]]) -> list[TuningRecord]:
         """The fastest entries, the database's best and nearest hint, and the seeded schedules, each once."""
@@ -35,7 +41,8 @@ class Finals:
         records += sorted(by_cost, key=lambda record: record.seconds or math.inf)[: count // 3]
         records += self._incumbent() + self._database.hints(self._workload, self._target, 1)
         records += (TuningRecord(steps, self._workload, knobs=knobs) for steps, knobs in seeded)
-        return [record for record, _ in lowered(_distinct(records), self._target)]
+        sound = (record for record in _distinct(records) if record.fingerprint not in self._failed)
+        return [record for record, _ in lowered(sound, self._target)]
 
     def race(self, field: list[TuningRecord], runner: Runner) -> list[Finalist]:
         """The finalists, best first and failures last."""

@@ -1,4 +1,4 @@
-"""The guided search. Scoring a candidate costs a fortieth of a trial, so each trial is the best of several.
+"""The guided search. Scoring a candidate costs far less than trying it, so each trial is the best of several.
 
 Every trial is one of four moves:
 
@@ -75,7 +75,7 @@ class GuidedSampler(PlanningSampler):
         return move() or self._evolve() or self.points.scan(self._rng.choice)
 
     def _evolve(self) -> Point | None:
-        for _ in range(4 if self._tried < _EVOLVE_FIRST else 1):  # early trials settle where the rest go
+        for _ in range(2 if self._tried < _EVOLVE_FIRST else 1):  # early trials settle where the rest go
             favourites = self._ranked([point for point, _ in self._pool.values()])
             self._pool = {point.path: self._pool[point.path] for point in favourites[:_POOL]}
             self._score(self._child(favourites[:_ELITE]) for _ in range(4 * self._settings.breadth))

@@ -149,7 +149,7 @@ def _failure(tuner: Tuner, finalists: list[Finalist]) -> SearchError:
     failures = [result for result in results if result.failed]
     if not failures:
         return SearchError(
-            f"No kernel for {tuner.workload} works: those tried failed in earlier runs, and are not tried again."
+            f"No kernel for {tuner.workload} works: all failed in earlier runs, and are not tried again."
             " Use database=none to see why."
         )
     counts = Counter(result.status for result in failures)

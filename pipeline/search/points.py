@@ -117,6 +117,8 @@ class Points:
                 return lower(self.op, point.steps, self.target)
             except ScheduleError as error:
                 reason = self._example(str(error))
+            except Exception as error:  # our own fault: it shows in the tally, and need not end the run
+                reason = self._example(f"a fault in the compiler ({type(error).__name__}: {error})")
         self._refuse(point, reason)
         return None
 

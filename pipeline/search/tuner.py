@@ -141,9 +141,8 @@ class Tuner:
         elif tried:
             self.points.is_known = lambda steps: self.workload.names.fingerprint(steps) in tried
         for record in self._history:
-            if record.seconds:
-                self.finals.enter(record, record.seconds)
-                self.best = min(self.best, record.seconds)
+            self.finals.enter(record, record.seconds)
+            self.best = min(self.best, record.seconds or math.inf)
 
     def _recall(self) -> None:
         """Refill the study, the model and the book of generated code from earlier runs."""
@@ -203,8 +202,7 @@ class Tuner:
         cost = math.exp(-analytic_score(proposal.row)) if measurement.status == UNTIMED else pace
         shared.database.commit_tuning_record(record)
         self.trials.append(trial)
-        if cost:
-            self.finals.enter(record, cost)
+        self.finals.enter(record, cost)
         self.task.observer.on_trial(trial)
         self._study.tell(point, cost)
         if not is_untimed(shared.target):

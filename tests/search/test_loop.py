@@ -179,6 +179,14 @@ def test_when_every_build_times_out_the_failure_says_so():
     assert "4 timeout" in str(outcome.error) and "build: no end" in str(outcome.error)
 
 
+def test_an_untuned_pick_that_failed_is_not_run_again():
+    database, runner = MemoryDatabase(), RecordedRunner()
+    crashing = RecordedRunner(lambda *_: Measurement("crash", error="boom"))
+    [failure] = tune(trials=1, database=database, runner=crashing).trials
+    assert tune(trials=2, database=database, runner=runner).winner
+    assert failure.steps not in runner.measured + runner.compared[0] and not crashing.compared
+
+
 def test_a_lost_runner_keeps_what_was_measured():
     def lose(op, steps, count):
         if count == 3:
