@@ -1,0 +1,102 @@
+"""`mode=bench`: our kernels beside the libraries', for one workload or a suite."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from pipeline import bench
+from pipeline.app import describe, suites
+from pipeline.app.bench_tables import Results
+from pipeline.app.console import format_path, plural
+from pipeline.app.job import Choice, Job
+from pipeline.base.errors import ConfigError, DeviceError, TilewrightError, UserError
+from pipeline.bench.counterparts import find_counterpart
+from pipeline.bench.peers import LIBRARIES, Library
+from pipeline.bench.rows import Roof, Row
+from pipeline.codegen.host import why_not_runnable
+from pipeline.language import Operator, parse_operator
+from pipeline.measure.child import ChildError
+from pipeline.models import Entry
+
+
+def run(job: Job) -> None:
+    entries = suites.read(job).entries if job.config.many else (Entry(job.operator),)
+    _require_device(job)
+    if not job.config.many:
+        job.choice  # noqa: B018  (a wrong schedule is refused before any process starts)
+    libraries, rows = _libraries(job), list[Row]()
+    what = plural(len(entries), "workload") if job.config.many else describe.operator_text(job.operator)
+    versions = {library.name: library.version for library in libraries}
+    beside = ", ".join(f"{name} {version}" for name, version in versions.items())
+    job.console.print(f"Benchmarking {what} on {job.target}{f', beside {beside}' * bool(beside)}")
+    try:
+        with (
+            closing(bench.Arena(job.target, libraries, job.config.seed)) as arena,
+            job.console.progress() as show,
+        ):
+            for number, entry in enumerate(entries):
+                show(number / len(entries), entry.name)
+                rows.append(_row(job, arena, entry))
+    finally:
+        if rows:
+            results = Results(job, rows, versions, bench.peaks(job.target) if job.target.cpu else None)
+            results.write()
+            results.show()
+            job.console.print(f"Written to {format_path(job.run_dir / 'bench.md')} and bench.json.")
+    if failed := [row.op.name for row in rows if row.error or (row.bound and row.bound.error)]:
+        raise TilewrightError(f"Not timed: {', '.join(failed)}. The reasons are under the table.")
+
+
+def _require_device(job: Job) -> None:
+    target = job.target
+    if job.config.runner.name != "local":
+        raise ConfigError("mode=bench times on this machine. Leave runner= out, or run it on the worker.")
+    reason = why_not_runnable(target.cpu.triple, target.cpu.features) if target.cpu else ""
+    if reason := reason or (target.gpu.absent if target.gpu else ""):
+        raise DeviceError(f"Nothing can be timed on {target} here: {reason.rstrip('.')}.")
+
+
+def _libraries(job: Job) -> list[Library]:
+    wanted = [library for library in LIBRARIES if library.needs[0] in job.config.bench.peers]
+    if not job.target.cpu:
+        job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")
+        return []
+    if missing := [library.name for library in wanted if not library.installed]:
+        job.console.warn(
+            f"not installed, so left out: {', '.join(missing)}. pip install 'tilewright[bench]'."
+        )
+    return [library for library in wanted if library.installed]
+
+
+def _row(job: Job, arena: bench.Arena, entry: Entry) -> Row:
+    op = entry.op
+    counterpart = find_counterpart(op) if job.config.bench.constants else None
+    weights = [tensor.name for tensor in op.inputs if tensor.constant]
+    weights = weights or (counterpart.weights(op) if counterpart else [])
+    if not (job.config.bench.constants and weights):
+        return _contest(job, arena, entry, op)
+    plain, bound = (parse_operator(op.definition, op.name, constants=names) for names in ([], weights))
+    row = _contest(job, arena, Entry(plain, entry.count), bound)
+    return replace(row, bound=_contest(job, arena, Entry(bound, entry.count), plain))
+
+
+def _contest(job: Job, arena: bench.Arena, entry: Entry, twin: Operator) -> Row:
+    op, settings, row = entry.op, job.config.bench, Row(entry.op, entry.count, "", tuned=True)
+    try:
+        choice = _choose(job, op, twin)
+        row = replace(row, schedule=choice.origin, tuned=not choice.untuned)
+        arena.enter(op, choice.steps)
+        contest = arena.contest(settings.seconds, settings.rounds)
+    except (ChildError, UserError) as error:
+        if not job.config.many and (isinstance(error, UserError) or error.by_user):
+            raise UserError(str(error)) from None
+        return replace(row, error=str(error))
+    roof = Roof.of(op, job.target, contest.ours.seconds) if job.target.cpu else None
+    return replace(row, contest=contest, roof=roof)
+
+
+def _choose(job: Job, op: Operator, twin: Operator) -> Choice:
+    """`twin` differs only in which inputs are constant. If it alone was tuned, its schedule serves both."""
+    choice = job.child(op).choice
+    if choice.untuned and twin != op and not (other := job.child(twin).choice).untuned:
+        return other
+    return choice

@@ -1,0 +1,104 @@
+"""What runs in each contender's process: `load` sets up and checks a workload, and `time` takes one turn."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+from pipeline import codegen, lowering, runtime
+from pipeline.base.errors import KernelError
+from pipeline.base.target import Target
+from pipeline.bench.clock import settle, time_calls
+from pipeline.bench.counterparts import Array
+from pipeline.bench.peers import Form, Problem
+from pipeline.language import Operator
+from pipeline.measure.check import Checker
+from pipeline.schedule.steps import Steps
+
+# Of the largest expected value. Libraries approximate functions and sum naively, so this is no tight bound.
+_TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-3, "float64": 1e-9}
+_AUDITION, _AUDITIONS, _HOPELESS = 0.02, 3, 1.6  # seconds a form; times each; times the fastest
+
+
+class Ours:
+    def load(self, op: Operator, target: Target, steps: Steps, seed: int) -> list[Array]:
+        """Returns the inputs, and the outputs that the kernel made of them once it had passed the check."""
+        module, checker = codegen.build(lowering.lower(op, steps, target), target), Checker(op, seed)
+        if problem := checker.check(lambda *arrays: bound_call(module, op, arrays)()):
+            raise KernelError(f"the kernel is wrong: {problem}")
+        arrays = checker.timing_arrays()
+        self._run = bound_call(module, op, arrays)
+        self._run()
+        self._on_device = partial(_time_on_device, module, target, arrays) if target.gpu else None
+        settle()
+        return arrays
+
+    def time(self, seconds: float) -> float:
+        return self._on_device(seconds) if self._on_device else time_calls(self._run, seconds)
+
+
+def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[[], object]:
+    """The call as a user would make it: constant inputs are bound beforehand."""
+    constants = {
+        tensor.name: array for tensor, array in zip(op.inputs, arrays, strict=False) if tensor.constant
+    }
+    rest = [array for tensor, array in zip(op.arguments, arrays, strict=True) if tensor.name not in constants]
+    return partial(module.bind(**constants) if constants else module.entry_func, *rest)
+
+
+def _time_on_device(module: runtime.Module, target: Target, arrays: Sequence[Array], seconds: float) -> float:
+    assert target.gpu
+    device = runtime.device(target.kind, int(target.gpu.device) if target.gpu.device.isdigit() else 0)
+    return module.time_evaluator(module.entry_name, device, 1, 3, seconds * 1e3 / 3)(*arrays).median
+
+
+class Peer:
+    def __init__(self, module: str) -> None:
+        self._name = f"pipeline.bench.peers.{module}"
+
+    def warm_up(self) -> None:
+        import_module(self._name)
+
+    def load(self, problem: Problem) -> tuple[str | None, dict[str, str]]:
+        """Returns the fastest form that is right, if any is, and why each of those left out was."""
+        right: dict[str, Form] = {}
+        faults = {}
+        for name, make in import_module(self._name).forms(problem).items():
+            try:
+                form = make()
+                fault = disagreement(form.result(), problem.expected)
+            except Exception as error:  # libraries refuse a type or a shape with any error at all
+                fault = f"unsupported: {str(error).strip().partition(chr(10))[0][:160]}"
+            if fault:
+                faults[name] = fault
+            else:
+                right[name] = form
+        settle()
+        if not right:
+            return None, faults
+        fastest = _fastest(right)
+        self._form = right[fastest]
+        return fastest, faults
+
+    def time(self, seconds: float) -> float:
+        return time_calls(self._form.run, seconds)
+
+
+def _fastest(forms: dict[str, Form]) -> str:
+    best = dict.fromkeys(forms, np.inf)
+    for number in range(_AUDITIONS if len(forms) > 1 else 0):
+        for name, form in forms.items():
+            if number < 2 or best[name] < _HOPELESS * min(best.values()):
+                best[name] = min(best[name], time_calls(form.run, _AUDITION))
+    return min(best, key=best.__getitem__)
+
+
+def disagreement(output: Array, expected: Array) -> str | None:
+    """How another implementation's output differs from a checked one, if it does."""
+    if output.size != expected.size:
+        return f"wrong: it has {output.size:,} elements, not {expected.size:,}"
+    got, wanted = (array.astype(np.float64).reshape(-1) for array in (output, expected))
+    margin = _TOLERANCES.get(expected.dtype.name, 0) * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    wrong = np.count_nonzero(~np.isclose(got, wanted, rtol=0, atol=margin, equal_nan=True))
+    return f"wrong: {wrong:,} of {wanted.size:,} elements differ" if wrong else None

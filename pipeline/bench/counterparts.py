@@ -1,0 +1,215 @@
+"""Which library call does an operator's work. An operator is known by its structure, never by its name."""
+
+import math
+import string
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.base.errors import UserError
+from pipeline.base.expr import Binary, Cast, Expr, Load, Var
+from pipeline.base.files import data_folder, read_yaml
+from pipeline.language import Operator, parameters, parse_operator, structural_hash
+from pipeline.models.layers import Activation, Conv, Layer, LayerNorm, MatMul, Pool, Slide, Softmax, guesses
+from pipeline.models.layers.text import Values
+
+Array = NDArray[Any]
+Order = tuple[int, ...]
+
+_RELU = Activation("relu")
+
+
+@dataclass(frozen=True)
+class Plain:
+    """A call that its arguments describe in full."""
+
+    name: Literal["add", "attention", "embedding", "norm", "transpose"]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A sum of products of two tensors, in the subscripts of `einsum`."""
+
+    a: str
+    b: str
+    out: str
+
+    def __str__(self) -> str:
+        return f"{self.a},{self.b}->{self.out}"
+
+    def matmul_orders(self) -> tuple[Order, Order, Order] | None:
+        """The transpositions of the three tensors that make it a batch of matrix products, if any do."""
+        batch = [index for index in self.out if index in self.a and index in self.b]
+        i, j = ([index for index in self.out if index not in other] for other in (self.b, self.a))
+        k = [index for index in self.a if index not in self.out]
+        if not len(i) == len(j) == len(k) == 1 or sorted(self.b) != sorted(batch + k + j):
+            return None
+        if sorted(self.a) != sorted(batch + i + k):
+            return None
+        wanted = (self.a, i + k), (self.b, k + j), (self.out, i + j)
+        a, b, out = (tuple(map(given.index, batch + matrix)) for given, matrix in wanted)
+        return a, b, out
+
+
+Call = Layer | Plain | Contraction
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """`orders` holds, by argument, the transposition from the kernel's layout to the call's."""
+
+    call: Call
+    orders: Mapping[int, Order] = field(default_factory=dict)
+
+    def arrange(self, arrays: Sequence[Array]) -> list[Array]:
+        """The kernel's arguments as the call takes them."""
+        moved = [array.transpose(self.orders.get(n, range(array.ndim))) for n, array in enumerate(arrays)]
+        shapes = self.call.shapes if isinstance(self.call, Layer) else [array.shape for array in moved]
+        return [np.array(each.reshape(shape), order="C") for each, shape in zip(moved, shapes, strict=True)]
+
+    def weights(self, op: Operator) -> list[str]:
+        """The inputs that a network would hold constant: all but the first, of a layer that has weights."""
+        weighted = isinstance(self.call, Conv | LayerNorm) or (
+            isinstance(self.call, MatMul) and not self.call.batch
+        )
+        return [tensor.name for tensor in op.inputs[1:]] if weighted else []
+
+
+def find_counterpart(op: Operator) -> Counterpart | None:
+    return _contraction(op) or _shipped(op) or _written_by_a_layer(op)
+
+
+def _of(layer: Layer, orders: Mapping[int, Order] = {}) -> Counterpart:
+    inverses = {n: tuple(map(order.index, range(len(order)))) for n, order in layer.orders.items()}
+    return Counterpart(layer, {**inverses, **orders})
+
+
+def _slides(p: Values, sizes: str = "HW", kernels: str = "RS") -> tuple[Slide, ...]:
+    shared = p["stride"], p.get("dilation", 1), p["pad"], p["pad"]
+    return tuple(Slide(p[size], p[kernel], *shared) for size, kernel in zip(sizes, kernels, strict=True))
+
+
+def _conv(p: Values, *axes: str, **options: Any) -> Counterpart:
+    return _of(Conv(p["N"], p["C"], p["K"], _slides(p, *axes), p.get("groups", 1), **options))
+
+
+def _capsule(p: Values) -> Counterpart:
+    """A capsule's rows join the batch, and its columns the channels."""
+    conv = Conv(p["N"] * p["D"], p["D"] * p["C"], p["D"] * p["K"], _slides(p))
+    return _of(conv, {0: (0, 3, 4, 5, 1, 2), 1: (3, 5, 2, 4, 0, 1), 2: (0, 3, 4, 5, 1, 2)})
+
+
+def _dense(p: Values, activation: str) -> Counterpart:
+    return _of(MatMul(p["M"], p["N"], p["K"], bias="j", activation=Activation(activation)))
+
+
+# The files of operators/, but for the plain contractions.
+_SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
+    "add": lambda p: Counterpart(Plain("add")),
+    "attention": lambda p: Counterpart(Plain("attention")),
+    "avg_pool2d": lambda p: _of(Pool(p["N"], p["C"], _slides(p), average=True, count_pad=True)),
+    "capsule_conv2d": _capsule,
+    "conv1d": lambda p: _conv(p, "L", "R"),
+    "conv2d": _conv,
+    "conv2d_bn_relu": lambda p: _conv(p, scale=True, bias=True, activation=_RELU),
+    "conv2d_nchw": lambda p: _conv(p, channels_last=False),
+    "conv3d": lambda p: _conv(p, "DHW", "TRS"),
+    "dense_gelu": lambda p: _dense(p, "gelu"),
+    "dense_relu": lambda p: _dense(p, "relu"),
+    "depthwise_conv2d": lambda p: _of(Conv(p["N"], p["C"], p["C"], _slides(p), p["C"]), {1: (2, 0, 1)}),
+    "embedding": lambda p: Counterpart(Plain("embedding")),
+    "frobenius_norm": lambda p: Counterpart(Plain("norm")),
+    "layer_norm": lambda p: _of(LayerNorm(p["M"], p["N"], p["eps"])),
+    "max_pool2d": lambda p: _of(Pool(p["N"], p["C"], _slides(p), average=False)),
+    "softmax": lambda p: _of(Softmax(p["M"], p["N"])),
+    "transpose": lambda p: Counterpart(Plain("transpose")),
+    "transposed_conv2d": lambda p: _conv(p, transposed=True),
+}
+
+
+@cache
+def _shipped_definition(name: str) -> dict[str, Any]:
+    return read_yaml(data_folder("operators") / f"{name}.yaml")
+
+
+def _shipped(op: Operator) -> Counterpart | None:
+    values = parameters(op)
+    for name, describe in _SHIPPED.items():
+        definition = _shipped_definition(name)
+        shape = {key: values.get(key, default) for key, default in definition["shape"].items()}
+        if len(definition["inputs"]) == len(op.inputs) and _defines(definition | {"shape": shape}, op):
+            return describe(shape)
+    return None
+
+
+def _written_by_a_layer(op: Operator) -> Counterpart | None:
+    sizes = [math.prod(tensor.shape) for tensor in op.arguments]
+    for layer in guesses(op):
+        with suppress(ArithmeticError, TypeError):  # the parameters mean something else in this operator
+            if list(map(math.prod, layer.shapes)) == sizes and _defines(layer.definition(), op):
+                return _of(layer)
+    return None
+
+
+def _defines(definition: Mapping[str, Any], op: Operator) -> bool:
+    try:
+        other = parse_operator(definition, op.name, dtype=op.definition.get("dtype"))
+    except UserError:  # the parameters do not suit that definition
+        return False
+    return _arithmetic(other) == _arithmetic(op)
+
+
+def _arithmetic(op: Operator) -> str:
+    """The structural hash, without what only concerns the data."""
+    inputs = tuple(replace(tensor, range=None, constant=False) for tensor in op.inputs)
+    return structural_hash(replace(op, inputs=inputs))
+
+
+def _contraction(op: Operator) -> Counterpart | None:
+    stage = op.stages[0]
+    if len(op.stages) > 1 or len(op.inputs) != 2 or stage.combiner != "sum":
+        return None
+    axes = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}
+    letters = dict(zip(axes, string.ascii_lowercase, strict=False))
+    factors = {factor.tensor: factor.indices for factor in _factors(stage.body)}
+    words = []
+    for tensor in op.inputs:
+        names = [index.name if isinstance(index, Var) else "" for index in factors.get(tensor.name, ())]
+        if not names or tuple(map(axes.get, names)) != tensor.shape:
+            return None
+        words.append("".join(letters[name] for name in names))
+    if set("".join(words)) != set(letters.values()):
+        return None
+    contraction = Contraction(words[0], words[1], "".join(letters[axis.name] for axis in stage.axes))
+    return Counterpart(_as_matmul(contraction, op) or contraction)
+
+
+def _factors(body: Expr) -> Iterator[Load]:
+    if isinstance(body, Binary) and body.op == "mul":
+        for factor in (body.a, body.b):
+            if isinstance(factor, Cast) and np.can_cast(
+                _numpy_name(factor.a.dtype), _numpy_name(factor.dtype)
+            ):
+                factor = factor.a
+            if isinstance(factor, Load):
+                yield factor
+
+
+def _numpy_name(dtype: str) -> str:
+    return {"bfloat16": "float16"}.get(dtype, dtype)  # either half widens to float32 without loss
+
+
+def _as_matmul(contraction: Contraction, op: Operator) -> MatMul | None:
+    """Where the batch leads in every tensor, and the result is not transposed."""
+    orders = contraction.matmul_orders()
+    kept = tuple(range(len(contraction.out)))
+    if not orders or orders[2] != kept or any(order[:-2] != kept[:-2] for order in orders):
+        return None
+    *batch, m, n = op.stages[0].shape
+    k = op.stages[0].reduce_axes[0].extent
+    return MatMul(m, n, k, tuple(batch), tuple(batch), orders[0] != kept, orders[1] != kept)

@@ -1,0 +1,180 @@
+"""Each call as ONNX nodes, in every spelling that may be ONNX Runtime's fastest."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from pipeline.bench.counterparts import Contraction, Plain
+from pipeline.bench.peers import Problem
+from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
+
+CONTRIB = "com.microsoft"
+
+_ACTIVATIONS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "relu": ("Relu", ()),
+    "gelu": ("Gelu", ()),
+    "sigmoid": ("Sigmoid", ()),
+    "tanh": ("Tanh", ()),
+    "hard_swish": ("HardSwish", ()),
+    "hard_sigmoid": ("HardSigmoid", ("alpha", "beta")),
+    "leaky_relu": ("LeakyRelu", ("alpha",)),
+    "elu": ("Elu", ("alpha",)),
+}
+
+
+class Nodes:
+    """A growing graph. Calling it adds a node and returns the name of that node's output."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        self._dtype = dtype
+
+    def __call__(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        name = f"node{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
+        return name
+
+    def constant(self, value: Any, dtype: Any = None) -> str:
+        name = f"constant{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.asarray(value, dtype or self._dtype), name))
+        return name
+
+    def reshape(self, x: str, *shape: int) -> str:
+        return self("Reshape", x, self.constant(shape, np.int64))
+
+
+Writer = Callable[..., str]  # of the Nodes and the inputs' names; returns the output's
+
+
+def writers(problem: Problem) -> dict[str, Writer]:
+    match call := problem.call:
+        case Conv():
+            scaled = {"Conv, BatchNormalization": partial(_conv_then_scale, call)} if call.scale else {}
+            return {"Conv": partial(_conv, call), **scaled}
+        case MatMul():
+            return _products(call, problem)
+        case Pool():
+            return {"Pool": partial(_pool, call)}
+        case Contraction():
+            product = {"MatMul": partial(_transposed_product, call)} if call.matmul_orders() else {}
+            return {**product, "Einsum": lambda add, a, b: add("Einsum", a, b, equation=str(call))}
+        case Softmax():
+            return {"Softmax": lambda add, x: add("Softmax", x, axis=1)}
+        case LayerNorm():
+            return {"LayerNormalization": partial(_layer_norm, call)}
+        case Plain("attention"):
+            return {
+                "MultiHeadAttention": lambda add, *qkv: add(
+                    "MultiHeadAttention", *qkv, num_heads=1, domain=CONTRIB
+                ),
+                "MatMul, Softmax": partial(_attention, problem.inputs[0].shape[-1] ** -0.5),
+            }
+        case Plain("norm"):
+            return {"ReduceL2": lambda add, x: add("ReduceL2", x, keepdims=0), "MatMul": _norm_by_product}
+        case Plain(name):
+            kind = {"add": "Add", "embedding": "Gather", "transpose": "Transpose"}[name]
+            return {kind: lambda add, *inputs: add(kind, *inputs)}
+
+
+def _activate(add: Nodes, z: str, activation: Activation | None) -> str:
+    match activation:
+        case None:
+            return z
+        case Activation("clip", bounds):
+            return add("Clip", z, *map(add.constant, bounds))
+        case Activation("silu"):
+            return add("Mul", z, add("Sigmoid", z))
+        case Activation("gelu_tanh"):
+            return add("FastGelu", z, domain=CONTRIB)
+    kind, keys = _ACTIVATIONS[activation.name]
+    return add(kind, z, **dict(zip(keys, activation.arguments, strict=True)))
+
+
+def _window(layer: Conv | Pool) -> dict[str, list[int]]:
+    slides = layer.slides
+    return {
+        "kernel_shape": [slide.kernel for slide in slides],
+        "strides": [slide.stride for slide in slides],
+        "dilations": [slide.dilation for slide in slides],
+        "pads": [slide.before for slide in slides] + [max(slide.after, 0) for slide in slides],
+    }
+
+
+def _convolve(layer: Conv, add: Nodes, *inputs: str) -> str:
+    if not layer.transposed:
+        return add("Conv", *inputs, group=layer.groups, **_window(layer))
+    extra = [max(-slide.after, 0) for slide in layer.slides]
+    return add("ConvTranspose", *inputs, group=layer.groups, output_padding=extra, **_window(layer))
+
+
+def _conv(layer: Conv, add: Nodes, x: str, weight: str, *rest: str) -> str:
+    if layer.scale:
+        weight = add("Mul", weight, add.reshape(rest[0], -1, *[1] * (len(layer.slides) + 1)))
+    return _activate(add, _convolve(layer, add, x, weight, *rest[layer.scale :]), layer.activation)
+
+
+def _conv_then_scale(layer: Conv, add: Nodes, x: str, weight: str, scale: str, shift: str) -> str:
+    mean, variance = add.constant(np.zeros(layer.filters)), add.constant(np.ones(layer.filters))
+    z = add("BatchNormalization", _convolve(layer, add, x, weight), scale, shift, mean, variance, epsilon=0.0)
+    return _activate(add, z, layer.activation)
+
+
+def _pool(layer: Pool, add: Nodes, x: str) -> str:
+    kind = "AveragePool" if layer.average else "MaxPool"
+    if layer.whole:
+        return add(f"Global{kind}", x)
+    counting = {"count_include_pad": int(layer.count_pad)} if layer.average else {}
+    return add(kind, x, ceil_mode=int(layer.ceil), **counting, **_window(layer))
+
+
+def _products(layer: MatMul, problem: Problem) -> dict[str, Writer]:
+    if problem.inputs[0].dtype.itemsize == 1 and problem.expected.dtype == np.int32:
+        return {"MatMulInteger": partial(_matmul, layer, "MatMulInteger")}
+    found: dict[str, Writer] = {"MatMul": partial(_matmul, layer, "MatMul")}
+    if not layer.batch and (layer.bias is not None or layer.trans_a or layer.trans_b):
+        found["Gemm"] = partial(_gemm, layer)
+    return found
+
+
+def _gemm(layer: MatMul, add: Nodes, *inputs: str) -> str:
+    flags = {"transA": int(layer.trans_a), "transB": int(layer.trans_b)}
+    return _activate(add, add("Gemm", *inputs, alpha=layer.alpha, beta=layer.beta, **flags), layer.activation)
+
+
+def _matmul(layer: MatMul, kind: str, add: Nodes, a: str, b: str, bias: str = "") -> str:
+    """ONNX Runtime folds the transpositions and the scale into the product."""
+    rank = len(layer.batch)
+    a, b = (
+        add("Transpose", x, perm=[*range(rank), rank + 1, rank]) if transposed else x
+        for x, transposed in ((a, layer.trans_a), (b, layer.trans_b))
+    )
+    z = add(kind, a, b)
+    z = z if layer.alpha == 1 else add("Mul", z, add.constant(layer.alpha))
+    bias = bias if layer.beta == 1 or not bias else add("Mul", bias, add.constant(layer.beta))
+    if layer.bias == "j" and layer.activation == Activation("gelu"):
+        return add("BiasGelu", z, bias, domain=CONTRIB)
+    return _activate(add, add("Add", z, bias) if bias else z, layer.activation)
+
+
+def _transposed_product(call: Contraction, add: Nodes, a: str, b: str) -> str:
+    orders = call.matmul_orders()
+    assert orders
+    product = add("MatMul", add("Transpose", a, perm=orders[0]), add("Transpose", b, perm=orders[1]))
+    return add("Transpose", product, perm=np.argsort(orders[2]).tolist())
+
+
+def _layer_norm(layer: LayerNorm, add: Nodes, x: str, *affine: str) -> str:
+    return add("LayerNormalization", x, *affine or [add.constant(np.ones(layer.n))], epsilon=layer.eps)
+
+
+def _attention(scale: float, add: Nodes, q: str, k: str, v: str) -> str:
+    scores = add("FusedMatMul", q, k, transB=1, alpha=scale, domain=CONTRIB)
+    return add("MatMul", add("Softmax", scores, axis=2), v)
+
+
+def _norm_by_product(add: Nodes, x: str) -> str:
+    return add("Sqrt", add("MatMul", add.reshape(x, -1), add.reshape(x, -1)))

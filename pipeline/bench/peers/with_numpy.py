@@ -1,0 +1,120 @@
+"""NumPy's forms. It has no convolution and no pooling; SciPy lends it `erf`."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipeline.bench.counterparts import Array, Contraction, Plain
+from pipeline.bench.peers import Form, Forms, Problem, aligned
+from pipeline.models.layers import LayerNorm, MatMul, Softmax
+from pipeline.runtime.ndarray import aligned_empty
+
+Fill = Callable[..., object]  # of the inputs, then the output
+
+
+def forms(problem: Problem) -> Forms:
+    return {name: partial(_form, problem, fill) for name, fill in _fills(problem).items()}
+
+
+def _form(problem: Problem, fill: Fill) -> Form:
+    out = aligned_empty(problem.expected.shape, problem.expected.dtype)
+    run = partial(fill, *map(aligned, problem.inputs), out)
+
+    def result() -> Array:
+        run()
+        return out
+
+    return Form(run, result)
+
+
+def _fills(problem: Problem) -> dict[str, Fill]:
+    match call := problem.call:
+        case MatMul() if not call.activation or call.activation.name in _ACTIVATIONS:
+            return {"matmul": partial(_dense, call, _product(problem), np.empty_like(problem.expected))}
+        case Contraction() if orders := call.matmul_orders():
+            product = _product(problem)
+            return {"matmul": lambda *arrays: product(*map(np.transpose, arrays, orders))}
+        case Contraction():
+            path = np.einsum_path(str(call), *problem.inputs)[0]
+            wide = problem.expected.dtype
+            return {
+                "einsum": lambda a, b, out: np.einsum(str(call), a, b, out=out, dtype=wide, optimize=path)
+            }
+        case Softmax():
+            return {"max, exp, sum": partial(_softmax, 1)}
+        case LayerNorm():
+            return {"mean, vecdot": partial(_layer_norm, call.eps)}
+        case Plain("attention"):
+            q, k, _ = problem.inputs
+            return {"matmul, softmax": partial(_attention, np.empty((*q.shape[:2], k.shape[1]), q.dtype))}
+        case Plain("add"):
+            return {"add": np.add}
+        case Plain("embedding"):
+            return {
+                "take": lambda table, ids, out: table.take(ids, 0, out),
+                "take, unchecked": lambda table, ids, out: table.take(ids, 0, out, "clip"),
+            }
+        case Plain("norm"):
+            return {"vdot": lambda x, out: np.sqrt(np.vdot(x, x), out=out)}
+        case Plain("transpose"):
+            return {"copyto": lambda x, out: np.copyto(out, x.T)}
+    return {}
+
+
+def _product(problem: Problem) -> Fill:
+    """BLAS has only two types. Going through one of them is far faster than NumPy's own loop for the rest."""
+    dtype = problem.inputs[0].dtype
+    if dtype.name in ("float32", "float64") or (dtype.kind in "iu" and dtype.itemsize > 1):
+        return np.matmul
+    wide = np.float64 if dtype.kind in "iu" else np.float32
+    return lambda a, b, out: np.copyto(out, a.astype(wide) @ b.astype(wide), "unsafe")
+
+
+def _dense(layer: MatMul, product: Fill, spare: Array, a: Array, b: Array, *rest: Array) -> None:
+    out = rest[-1]
+    product(a.mT if layer.trans_a else a, b.mT if layer.trans_b else b, out)
+    if layer.alpha != 1:
+        out *= layer.alpha
+    if layer.bias is not None:
+        out += rest[0] if layer.beta == 1 else layer.beta * rest[0]
+    if layer.activation:
+        _ACTIVATIONS[layer.activation.name](out, spare, *layer.activation.arguments)
+
+
+def _gelu(z: Array, spare: Array) -> None:
+    from scipy.special import erf
+
+    erf(np.multiply(z, math.sqrt(0.5), out=spare), out=spare)
+    spare += 1
+    z *= spare
+    z *= 0.5
+
+
+_ACTIVATIONS: dict[str, Callable[..., Any]] = {
+    "relu": lambda z, spare: np.maximum(z, 0, out=z),
+    "tanh": lambda z, spare: np.tanh(z, out=z),
+    "clip": lambda z, spare, low, high: np.clip(z, low, high, out=z),
+    "gelu": _gelu,
+}
+
+
+def _softmax(axis: int, x: Array, out: Array) -> None:
+    np.exp(np.subtract(x, x.max(axis, keepdims=True), out=out), out=out)
+    out *= 1 / out.sum(axis, keepdims=True)
+
+
+def _layer_norm(eps: float, x: Array, *rest: Array) -> None:
+    *affine, out = rest
+    np.subtract(x, x.mean(1, keepdims=True), out=out)
+    out *= 1 / np.sqrt(np.vecdot(out, out) / x.shape[1] + eps)[:, None]
+    for apply, weights in zip((np.multiply, np.add), affine, strict=False):
+        apply(out, weights, out=out)
+
+
+def _attention(scores: Array, q: Array, k: Array, v: Array, out: Array) -> None:
+    np.matmul(q * q.shape[-1] ** -0.5, k.mT, out=scores)
+    _softmax(2, scores, scores)
+    np.matmul(scores, v, out=out)

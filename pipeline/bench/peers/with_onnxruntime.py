@@ -1,0 +1,101 @@
+"""ONNX Runtime's forms: a session for each spelling, with every array bound beforehand."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from pipeline.bench.counterparts import Array
+from pipeline.bench.peers import Form, Forms, Problem, aligned
+from pipeline.bench.peers.onnx_graphs import CONTRIB, Nodes, Writer, writers
+from pipeline.models.layers import Conv, Pool
+from pipeline.runtime.ndarray import aligned_empty
+
+_BLOCKED = "com.microsoft.nchwc"  # the domain of its own layout, in which channels come in blocks
+_OPSETS = {"": 21, CONTRIB: 1, _BLOCKED: 1}
+_IR_VERSION = 10
+
+
+def forms(problem: Problem) -> Forms:
+    found: Forms = {}
+    for name, write in writers(problem).items():
+        found[name] = partial(_plain, problem, write)
+        if isinstance(problem.call, Pool) or (isinstance(problem.call, Conv) and problem.weights_constant):
+            found[f"{name}, blocked layout"] = partial(_blocked, problem, write)
+    return found
+
+
+def _graph(problem: Problem, write: Writer) -> tuple[Any, dict[str, Array]]:
+    """The model, and the inputs that are not its initialisers."""
+    arrays = {f"input{number}": array for number, array in enumerate(problem.inputs)}
+    add = Nodes(problem.inputs[0].dtype)
+    output = write(add, *arrays)
+    for name, constant in zip(list(arrays), problem.constant, strict=True):
+        if constant and len(arrays) > 1:  # with no input left, the whole graph would be folded away
+            add.initializers.append(numpy_helper.from_array(arrays.pop(name), name))
+    return _model(add.nodes, arrays, output, add.initializers), arrays
+
+
+def _model(nodes: Sequence[Any], feeds: Mapping[str, Array], output: str, initializers: Iterable[Any]) -> Any:
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in feeds.items()
+    ]
+    graph = helper.make_graph(
+        nodes, "peer", inputs, [helper.make_empty_tensor_value_info(output)], initializers
+    )
+    opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+
+def _session(model: Any, threads: int, optimised: str = "") -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.optimized_model_filepath, options.log_severity_level = optimised, 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _bound(model: Any, feeds: Mapping[str, Array], threads: int) -> Form:
+    session = _session(model, threads)
+    [sample] = session.run(None, feeds)
+    out, binding = aligned_empty(np.shape(sample), sample.dtype), session.io_binding()
+    held = {name: aligned(array) for name, array in feeds.items()}
+    for name, array in held.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output(model.graph.output[0].name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+
+    def result(held: object = held) -> Array:  # the binding does not keep its arrays alive
+        session.run_with_iobinding(binding)
+        return out
+
+    return Form(partial(session.run_with_iobinding, binding), result)
+
+
+def _plain(problem: Problem, write: Writer) -> Form:
+    return _bound(*_graph(problem, write), problem.threads)
+
+
+def _blocked(problem: Problem, write: Writer) -> Form:
+    """The optimised graph without its changes of layout, which a network pays once and not at each layer."""
+    model, feeds = _graph(problem, write)
+    with tempfile.TemporaryDirectory() as folder:
+        _session(model, 1, path := str(Path(folder, "optimised.onnx")))
+        graph = onnx.load(path).graph
+    *nodes, last = graph.node
+    if last.op_type != "ReorderOutput":
+        raise NotImplementedError("it has no blocked form of this layer")
+    if nodes[0].op_type == "ReorderInput":
+        first = nodes.pop(0)
+        feeds = {first.output[0]: _run_node(first, feeds)}
+    inner = _bound(_model(nodes, feeds, last.input[0], graph.initializer), feeds, problem.threads)
+    return Form(inner.run, lambda: _run_node(last, {last.input[0]: inner.result()}))
+
+
+def _run_node(node: Any, feeds: Mapping[str, Array]) -> Array:
+    return np.asarray(_session(_model([node], feeds, node.output[0], []), 1).run(None, feeds)[0])

@@ -1,0 +1,52 @@
+"""What a contest measured, and the figures that follow from it."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Times:
+    """One contender's seconds a call, by round."""
+
+    rounds: tuple[float, ...]
+    form: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.rounds)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Our speed over a peer's: of the medians, and the least and greatest of single rounds."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, ours: Times, peer: Times) -> "Ratio":
+        ratios = [theirs / mine for mine, theirs in zip(ours.rounds, peer.rounds, strict=True)]
+        return cls(peer.seconds / ours.seconds, min(ratios), max(ratios))
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f} ({self.low:.2f}-{self.high:.2f})"
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`left_out` holds, by library and form, why that form was not timed."""
+
+    ours: Times
+    peers: Mapping[str, Times] = field(default_factory=dict)
+    left_out: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def fastest(self) -> str | None:
+        """Among the peers."""
+        return min(self.peers, key=lambda name: self.peers[name].seconds, default=None)
+
+    @property
+    def ratio(self) -> Ratio | None:
+        return Ratio.of(self.ours, self.peers[self.fastest]) if self.fastest else None

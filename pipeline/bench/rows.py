@@ -1,0 +1,112 @@
+"""A benchmark's rows, and the figures over all of them."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import loads
+from pipeline.base.target import Target
+from pipeline.bench import machine
+from pipeline.bench.results import Contest, Ratio
+from pipeline.language import Operator, flops
+
+
+@dataclass(frozen=True)
+class Roof:
+    """The share of the machine's peak that a kernel reaches, for the limit that it is nearer to."""
+
+    share: float
+    limit: str  # "FMA" or "bandwidth"
+
+    @classmethod
+    def of(cls, op: Operator, target: Target, seconds: float) -> "Roof":
+        nbytes = _bytes_touched(op)
+        width = 2 if any(stage.dtype == "float64" for stage in op.stages) else 1
+        nanoseconds = {
+            "FMA": flops(op) * width / machine.fma_peak(target),
+            "bandwidth": nbytes / machine.bandwidth(target, nbytes),
+        }
+        limit = max(nanoseconds, key=nanoseconds.__getitem__)
+        return cls(nanoseconds[limit] / 1e9 / seconds, limit)
+
+    def __str__(self) -> str:
+        return f"{self.share:.0%} {self.limit}"
+
+
+def _bytes_touched(op: Operator) -> int:
+    """Each argument once; but of a gather's table, no more than is read."""
+    touched = {tensor.name: math.prod(tensor.shape) for tensor in op.arguments}
+    for tensor in op.inputs:
+        reads = sum(s.iterations for s in op.stages for load in loads(s.body) if load.tensor == tensor.name)
+        touched[tensor.name] = min(touched[tensor.name], reads)
+    return sum(touched[tensor.name] * itemsize(tensor.dtype) for tensor in op.arguments)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One workload's contest, or the error that prevented it. `bound` is the one with constant weights."""
+
+    op: Operator
+    count: int
+    schedule: str  # where it came from
+    tuned: bool
+    contest: Contest | None = None
+    error: str | None = None
+    roof: Roof | None = None
+    bound: "Row | None" = None
+
+    def as_data(self) -> dict[str, Any]:
+        op, contest = self.op, self.contest
+        data = {
+            "name": op.name,
+            "shape": op.definition.get("shape", {}),
+            "dtype": op.definition.get("dtype"),
+            "constants": [tensor.name for tensor in op.inputs if tensor.constant],
+            "count": self.count,
+            "schedule": self.schedule,
+            "tuned": self.tuned,
+            "error": self.error,
+        }
+        if not contest:
+            return data
+        peers = {
+            name: {"seconds": times.seconds, **asdict(times), "ratio": asdict(Ratio.of(contest.ours, times))}
+            for name, times in contest.peers.items()
+        }
+        return data | {
+            "seconds": contest.ours.seconds,
+            "rounds": contest.ours.rounds,
+            "gflops": flops(op) / contest.ours.seconds / 1e9,
+            "peak": self.roof and asdict(self.roof),
+            "peers": peers,
+            "fastest": contest.fastest,
+            "ratio": contest.ratio and asdict(contest.ratio),
+            "left_out": contest.left_out,
+            "constant_weights": self.bound and self.bound.as_data(),
+        }
+
+
+def geometric_mean(rows: Sequence[Row]) -> float | None:
+    """Of the ratios to each row's fastest library, over the rows that have one."""
+    ratios = [row.contest.ratio.value for row in rows if row.contest and row.contest.ratio]
+    return statistics.geometric_mean(ratios) if ratios else None
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sums of count times seconds, over the rows that a library ran."""
+
+    rows: int
+    ours: float
+    theirs: float
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], library: str) -> "Total":
+        shared = [(row.count, row.contest) for row in rows if row.contest and library in row.contest.peers]
+        ours = sum(count * contest.ours.seconds for count, contest in shared)
+        return cls(
+            len(shared), ours, sum(count * contest.peers[library].seconds for count, contest in shared)
+        )

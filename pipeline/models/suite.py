@@ -1,0 +1,121 @@
+"""A suite: named workloads, each with the number of times that it runs."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.base import limits
+from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.files import as_int, check_keys, data_folder, dump_yaml, find_data, read_document
+from pipeline.language import Operator, load_operator, parse_operator, structural_hash
+
+_KEYS = ("name", "op", "shape", "dtype", "constants", "count")
+_NAME_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The operator bears the entry's name, which is also its kernel's in a library."""
+
+    op: Operator
+    count: int = 1
+    merged: tuple[str, ...] = ()  # the names of the equal workloads that it stands for
+
+    @property
+    def name(self) -> str:
+        return self.op.name
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    entries: tuple[Entry, ...]
+    doc: str = ""
+
+
+def load_suite(name_or_path: str | Path) -> Suite:
+    """A shipped suite or a user's file, with equal workloads merged."""
+    path = find_data("conf/suite", name_or_path)
+    document = read_document(path)
+    check_keys(document.data, ("doc",), ("workloads",), str(path))
+    items = document.data["workloads"]
+    if not isinstance(items, list) or not items:
+        raise ConfigError(
+            f"{path}, workloads: expected a list, with lines such as '- {{op: gemm, count: 2}}'."
+        )
+    if len(items) > limits.WORKLOADS:
+        raise ConfigError(f"{path}, workloads: this is past the limit of {limits.WORKLOADS:,} workloads.")
+    entries, given = [], dict[str, str]()
+    for number, item in enumerate(items):
+        line = document.lines.get(("workloads", number))
+        where = f"{path}, {f'line {line}, ' if line else ''}workload {number + 1}"
+        entries.append(entry := _read_entry(item, path.parent, where))
+        if isinstance(item, Mapping) and item.get("name") is not None:
+            shash = structural_hash(entry.op)
+            if given.setdefault(entry.name, shash) != shash:
+                raise ConfigError(f"{where}: another workload has the name '{entry.name}'. Rename one.")
+    return Suite(path.stem, merge(entries, given), str(document.data.get("doc") or ""))
+
+
+def merge(entries: Iterable[Entry], reserved: Mapping[str, str] = {}) -> tuple[Entry, ...]:
+    """One entry for each workload, in order, under distinct names. `reserved` maps names to their hashes."""
+    merged: dict[str, Entry] = {}
+    taken = dict(reserved)
+    for entry in entries:
+        shash = structural_hash(entry.op)
+        if first := merged.get(shash):
+            others = dict.fromkeys(name for name in (*first.merged, entry.name) if name != first.name)
+            merged[shash] = Entry(first.op, first.count + entry.count, tuple(others))
+            continue
+        name, number = entry.name, 1
+        while taken.setdefault(name, shash) != shash:
+            number += 1
+            name = f"{entry.name}_{number}"
+        merged[shash] = replace(entry, op=replace(entry.op, name=name))
+    return tuple(merged.values())
+
+
+def format_suite(suite: Suite) -> str:
+    """A file that stands alone, since each operator is written out in it."""
+    workloads = [
+        {"name": entry.name, "count": entry.count, "op": dict(entry.op.definition)} for entry in suite.entries
+    ]
+    return dump_yaml({"doc": suite.doc, "workloads": workloads})
+
+
+def _read_entry(item: Any, folder: Path, where: str) -> Entry:
+    item = {"op": item} if isinstance(item, str) else item
+    check_keys(item, _KEYS, ("op",), where)
+    count = as_int(item.get("count", 1), f"{where}, count")
+    if not 0 < count <= limits.COUNT:
+        raise ConfigError(f"{where}, count: expected a number from 1 to {limits.COUNT:,}, not {count}.")
+    if isinstance(item.get("name"), dict | list):
+        raise ConfigError(f"{where}, name: expected a word, such as conv1.")
+    name = None if item.get("name") is None else _identifier(str(item["name"]))
+    try:
+        op = _read_operator(item, folder, name or "op")
+    except UserError as error:
+        raise ConfigError(f"{where}: {re.sub(r'^op[.](?=shape|dtype|constants)', '', str(error))}") from None
+    return Entry(replace(op, name=name or _identifier(op.name)), count)
+
+
+def _read_operator(item: Mapping[str, Any], folder: Path, name: str) -> Operator:
+    op, changes = item["op"], {key: item.get(key) for key in ("shape", "dtype", "constants")}
+    if isinstance(op, Mapping):
+        return parse_operator(op, name, **changes)
+    if not isinstance(op, str) or not op.strip():
+        raise ConfigError("op: expected the name of an operator, the path of its file, or its definition.")
+    shipped = op in {path.stem for path in data_folder("operators").glob("*.yaml")}
+    beside = folder / Path(op.replace("\\", "/")).expanduser()
+    is_path = beside.name != op or beside.suffix or op in {path.stem for path in folder.glob("*.y*ml")}
+    return load_operator(beside if is_path and not shipped else op, **changes)
+
+
+def _identifier(name: str) -> str:
+    """A name that serves unchanged as a folder's and as a C function's."""
+    plain = re.sub(r"[^a-zA-Z0-9]+", "_", re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)))
+    plain = plain.strip("_")[:_NAME_LENGTH]
+    return plain if plain[:1].isalpha() else f"layer_{plain or name.encode(errors='replace').hex()[:16]}"

@@ -1,0 +1,48 @@
+"""Turns, ratios and the contenders' processes."""
+
+from contextlib import closing
+
+import psutil
+import pytest
+
+from pipeline.base.errors import KernelError
+from pipeline.bench import arena, contenders
+from pipeline.bench.clock import take_turns
+from pipeline.bench.peers import NUMPY
+from pipeline.bench.results import Contest, Ratio, Times
+from pipeline.bench.rows import Row, Total, geometric_mean
+from pipeline.codegen.host import host_target
+from tests.support.formulas import small_operator
+
+
+def test_contenders_take_turns_in_a_rotating_order():
+    turns = []
+    timers = {name: lambda seconds, name=name: turns.append((name, seconds)) or len(turns) for name in "abc"}
+    assert take_turns(timers, 4.5, 3) == {"a": (1, 6, 8), "b": (2, 4, 9), "c": (3, 5, 7)}
+    assert {seconds for _, seconds in turns} == {0.5}
+
+
+def test_figures_compare_with_each_rows_fastest_library():
+    op = small_operator("gemm")
+    first = Contest(Times((1, 2, 1)), {"slow": Times((9, 9, 9)), "fast": Times((4, 4, 5))})
+    second = Contest(Times((2,)), {"slow": Times((2,))})
+    assert (first.fastest, first.ratio) == ("fast", Ratio(4, 2, 5))
+    rows = [Row(op, count, "", True, contest) for count, contest in ((1, first), (3, second), (5, None))]
+    assert geometric_mean(rows) == pytest.approx(2)
+    assert (Total.of(rows, "slow"), Total.of(rows, "fast")) == (Total(2, 7, 15), Total(1, 1, 4))
+
+
+def test_a_peer_has_equal_threads_and_no_handicap(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    with closing(arena._start_peer(NUMPY, 3)) as child:
+        child.call(60, "warm_up")
+        environment = psutil.Process(child.pid).environ()
+    assert environment["OPENBLAS_NUM_THREADS"] == environment["OMP_NUM_THREADS"] == "3"
+    assert not {"OPENBLAS_CORETYPE", "OMP_WAIT_POLICY"} & environment.keys()
+
+
+def test_a_wrong_kernel_of_ours_is_never_timed(monkeypatch):
+    monkeypatch.setattr(contenders, "bound_call", lambda *_: lambda: None)
+    with pytest.raises(KernelError, match="was not written"):
+        contenders.Ours().load(small_operator("add"), host_target(1), (), 0)

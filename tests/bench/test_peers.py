@@ -1,0 +1,109 @@
+"""Operators are known by their structure, and every form of every library does the operator's work."""
+
+from importlib import import_module
+
+import numpy as np
+import pytest
+
+from pipeline.base.dtypes import numpy_dtype
+from pipeline.base.files import data_folder
+from pipeline.bench import contenders
+from pipeline.bench.counterparts import Contraction, find_counterpart
+from pipeline.bench.peers import LIBRARIES, Form, Problem, with_numpy
+from pipeline.language import load_operator, parse_operator, reference
+from pipeline.models import load_suite
+from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Slide, Softmax
+from tests.support.formulas import sample_inputs, small_operator
+
+SLIDES = Slide(9, 3, 2, 1, 1, 0), Slide(8, 2, 1, 2, 0, 1)
+ACTIVATIONS = [Activation(name) for name in ("gelu_tanh", "sigmoid", "silu", "tanh", "hard_swish")]
+ACTIVATIONS += [Activation("leaky_relu", (0.2,)), Activation("elu", (0.7,)), Activation("clip", (0.0, 0.5))]
+LAYERS = [
+    Conv(1, 16, 32, SLIDES, bias=True, activation=Activation("relu")),
+    Conv(1, 4, 6, (Slide(5, 3, 2, 1, 1, 0), Slide(4, 3, 2, 1, 0, -1)), 2, transposed=True, bias=True),
+    Pool(1, 16, (Slide(8, 3, 2, 1, 1, 1),) * 2, average=True, ceil=True),
+    Pool(1, 16, (Slide(7, 7),) * 2, average=True),
+    MatMul(3, 5, 7, (2, 1), (2, 4), alpha=0.5),
+    MatMul(3, 5, 7, trans_a=True, beta=2.0, bias="i"),
+    MatMul(3, 5, 7, bias="j", activation=Activation("hard_sigmoid", (0.2, 0.5))),
+    *(MatMul(3, 5, 7, bias="j", activation=activation) for activation in ACTIVATIONS),
+    Softmax(3, 5, 7),
+    LayerNorm(3, 5, 1e-3, gamma=False, beta=False),
+]
+
+
+def operator(inputs, compute):
+    return parse_operator({"inputs": inputs, "compute": compute, "outputs": ["Y"]}, "gemm")
+
+
+OPERATORS = [small_operator(path.stem) for path in sorted(data_folder("operators").glob("*.yaml"))]
+OPERATORS += [parse_operator(layer.definition(), f"layer_{layer.name}") for layer in LAYERS]
+OPERATORS += [
+    small_operator("conv2d", C=4, K=6, groups=2, dilation=2),
+    operator(
+        {"A": [3, 4, 5], "B": [5, 4]},
+        "Y[i:3] = sum(A[i, j, k] * B[k, j] for j in range(4) for k in range(5))",
+    ),
+]
+
+
+def problem_of(op, constant=False):
+    inputs, counterpart = sample_inputs(op), find_counterpart(op)
+    expected = np.asarray(reference(op, inputs)[0]).astype(numpy_dtype(op.arguments[-1].dtype))
+    *inputs, expected = counterpart.arrange([*inputs, expected])
+    weights = counterpart.weights(op) if constant else []
+    return Problem(counterpart.call, inputs, expected, tuple(t.name in weights for t in op.inputs), 1)
+
+
+@pytest.mark.parametrize("library", LIBRARIES, ids=lambda library: library.module)
+@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+def test_every_form_that_runs_is_right(op, library):
+    if not library.installed:
+        pytest.skip(f"{library.name} is not installed")
+    for constant in (False, True):
+        problem, right = problem_of(op, constant), []
+        forms = import_module(f"pipeline.bench.peers.{library.module}").forms(problem)
+        for name, make in forms.items():
+            try:
+                result = make().result()
+            except (RuntimeError, AttributeError):  # a fused form that this build of the library lacks
+                continue
+            assert contenders.disagreement(result, problem.expected) is None, name
+            right.append(name)
+        assert right or (library.name == "NumPy" and not forms)
+
+
+@pytest.mark.parametrize("suite", ["core", "resnet50", "bert_base"])
+def test_every_row_of_a_shipped_suite_has_a_counterpart(suite):
+    assert all(find_counterpart(entry.op) for entry in load_suite(suite).entries)
+
+
+def test_an_operator_is_known_by_its_structure():
+    softmax = load_operator("softmax", shape={"M": 4, "N": 6})
+    text = softmax.definition["compute"]
+    renamed = parse_operator({**softmax.definition, "compute": text.replace("Exp", "E")}, "mine")
+    impostor = parse_operator({**softmax.definition, "compute": text.replace("/ Sum", "* Sum")}, "softmax")
+    assert find_counterpart(renamed).call == Softmax(4, 6) and find_counterpart(impostor) is None
+
+    matrices = {"A": [3, 4], "B": [4, 4]}
+    product = "Y[i:3, j:4] = sum({} for k in range({}))".format
+    assert find_counterpart(operator(matrices, product("B[j, k] * A[i, k]", 4))).call == MatMul(
+        3, 4, 4, trans_b=True
+    )
+    assert find_counterpart(
+        operator(matrices, "Y[j:4, i:3] = sum(A[i, k] * B[k, j] for k in range(4))")
+    ).call == (Contraction("bc", "ca", "ab"))
+    for body, extent in (("A[i, k] + B[k, j]", 4), ("A[i, k] * B[k, j]", 3), ("A[i, 3 - k] * B[k, j]", 4)):
+        assert find_counterpart(operator(matrices, product(body, extent))) is None
+
+
+def test_a_wrong_or_failing_form_is_left_out(monkeypatch):
+    problem = problem_of(small_operator("gemm"))
+    right = with_numpy.forms(problem)
+    spoiled = problem.expected.copy()
+    spoiled[3, 4] += 0.1
+    bad = {"wrong": lambda: Form(lambda: None, lambda: spoiled), "failing": lambda: 1 / 0}
+    monkeypatch.setattr(with_numpy, "forms", lambda problem: bad | right)
+    form, faults = contenders.Peer("with_numpy").load(problem)
+    assert form == "matmul"
+    assert faults == {"wrong": "wrong: 1 of 247 elements differ", "failing": "unsupported: division by zero"}

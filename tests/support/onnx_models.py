@@ -1,0 +1,72 @@
+"""Small ONNX models, and ONNX Runtime as the judge of what is extracted from any model."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper, parser
+
+from pipeline.models.layers import Conv
+
+
+def save_model(path, signature, body, weights=None, opset=21, **options):
+    """`signature` holds the inputs and `body` the nodes, in ONNX's text form. The output is `y`.
+
+    A weight is an array, or the shape of a random one, which is positive if it is called "pos".
+    """
+    text = f'<ir_version: 10, opset_import: ["": {opset}]> net ({signature}) => (y) {{ {body} }}'
+    model, rng = parser.parse_model(text), np.random.default_rng(0)
+    for name, value in (weights or {}).items():
+        if isinstance(value, tuple):
+            value = rng.uniform(0.5 if name.startswith("pos") else -1, 1, value).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    onnx.save(model, path, **options)
+    return path
+
+
+def random_feeds(path, graph):
+    """Integers are 0 or 1, which suits token numbers and masks alike."""
+    rng, feeds = np.random.default_rng(1), {}
+    for value in onnx.load(path, load_external_data=False).graph.input:
+        if value.name not in graph.constants:
+            shape, dtype = graph.shape(value.name), graph.dtype(value.name)
+            feeds[value.name] = (
+                rng.uniform(-2, 2, shape) if "float" in dtype else rng.integers(0, 2, shape)
+            ).astype(dtype)
+    return feeds
+
+
+def tensor_values(path, imported):
+    """What ONNX Runtime, with no optimisation, computes for each tensor that a layer reads or writes."""
+    model, values = onnx.load(path), random_feeds(path, imported.graph)
+    wanted = {name for match in imported.matches for node in match.nodes for name in node.inputs if name}
+    wanted = sorted((wanted | {match.output for match in imported.matches}) - set(values))
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    wanted = [name for name in wanted if name not in stored]
+    del model.graph.output[:]
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return values | stored | dict(zip(wanted, session.run(wanted, values), strict=True))
+
+
+def kernel_arguments(match, op, values):
+    """The kernel's inputs and then its expected output, made of the model's tensors as the docs say."""
+    layer, arrays = match.layer, [values[name] for name in (*match.inputs, match.output)]
+    for node in match.nodes:
+        if node.kind == "BatchNormalization":
+            assert isinstance(layer, Conv) and not layer.transposed
+            gamma, beta, mean, variance = (values[name] for name in node.inputs[1:])
+            scale = gamma / np.sqrt(variance + np.float32(node.attributes.get("epsilon", 1e-5)))
+            bias = 0 if match.inputs[2] == node.inputs[2] else arrays[2].reshape(-1)
+            arrays[1:3] = (arrays[1].T * scale).T, (bias - mean) * scale + beta
+    arrays = [array.reshape(shape) for array, shape in zip(arrays, layer.shapes, strict=True)]
+    arrays = [array.transpose(layer.orders.get(n, range(array.ndim))) for n, array in enumerate(arrays)]
+    return [
+        np.ascontiguousarray(array).reshape(t.shape) for array, t in zip(arrays, op.arguments, strict=True)
+    ]
+
+
+def relative_error(output, expected):
+    return np.abs(np.asarray(output, np.float64) - expected).max() / max(np.abs(expected).max(), 1e-30)
