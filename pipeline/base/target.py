@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pipeline.base.dtypes import itemsize
 
+WAY_BYTES = 4096  # on every CPU, addresses this far apart compete for few cache sets
+
 
 @dataclass(frozen=True)
 class Cpu:

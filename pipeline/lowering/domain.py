@@ -142,8 +142,8 @@ def _divide_early(
 ) -> Expr:
     """Simplify over each axis's first split, whose parts are added to `values`.
 
-    `k // 48` is `hi` after a split of `k` by 48 into `hi, lo`. If `lo` is then split by 32 and rounded up to 64,
-    only the guard knows that.
+    `k // 48` is `hi` after a split of `k` by 48 into `hi, lo`. If `lo` is then split by 32 and rounded up
+    to 64, only the guard knows that.
     """
     first: dict[str, Index] = {}
     ranges: dict[affine.Term, affine.Interval] = {}

@@ -92,7 +92,7 @@ class _Splitter:
         return 0
 
     def _tile_transposition(self, loop: For, width: int, ranges: Ranges) -> For:
-        """Put an unrolled run of the loop directly round the vector loop: the emitter turns it by shuffles."""
+        """Put an unrolled run of the loop right round the vector loop: the emitter turns it by shuffles."""
         (vectors,) = loop.body
         assert isinstance(vectors, For)
         if vectors.kind == VECTORIZE:

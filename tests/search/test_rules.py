@@ -105,8 +105,9 @@ def test_the_analytic_model_knows_what_matters(target):
     op = load_operator("gemm")
 
     def seconds(rows, vectors, *more):
+        width = vectors * target.cpu.lanes("float32")
         schedule = steps(
-            f"tile: {{stage: C, loops: [j, i], factors: [{vectors * target.cpu.lanes('float32')}, {rows}], into: [j0, i0, j1, i1]}}",
+            f"tile: {{stage: C, loops: [j, i], factors: [{width}, {rows}], into: [j0, i0, j1, i1]}}",
             "reorder: {stage: C, loops: [k, i1, j1]}",
             "cache_write: {stage: C, at: i0}",
             "unroll: {stage: C, loop: i1}",

@@ -1,5 +1,5 @@
-"""A CPU's cycles for each store of a loop nest: the larger of what its instructions and its cache misses take,
-and part of the smaller, over the threads that share it.
+"""A CPU's cycles for each store of a loop nest: the larger of what its instructions and its cache misses
+take, and part of the smaller, over the threads that share it.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import astuple, dataclass
 from pipeline.base import affine
 from pipeline.base.dtypes import HALVES, itemsize
 from pipeline.base.expr import Constraint, Expr, conjuncts, loads
-from pipeline.base.target import Cpu, Target
+from pipeline.base.target import WAY_BYTES, Cpu, Target
 from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, Buffer, For, If, PrimFunc, Store
 from pipeline.lowering.rewrite import as_indices
@@ -19,8 +19,7 @@ from pipeline.search.rules.view import cost
 _HERTZ = 3e9
 _PER_CYCLE = 2  # vector loads, and as many arithmetic instructions
 _LATENCY = 4
-_BYTES_PER_CYCLE = (40, 16, 6)  # into L1, L2 and L3, for one thread
-_WAY_BYTES = 4096  # addresses this far apart compete for one cache set
+_BYTES_PER_CYCLE = (48, 24, 8)  # into L1, L2 and L3, for one thread
 _LOOP_CYCLES, _REGION_CYCLES, _TASK_CYCLES = 3, 2500, 40
 
 
@@ -110,7 +109,8 @@ def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer
     accesses = []
     for name, indices in dict.fromkeys(places):
         buffer = buffers[name]
-        size, strides = itemsize(buffer.dtype), {}
+        size = itemsize(buffer.dtype)
+        strides: dict[str, int] = {}
         for term, weight in affine.flatten(indices, buffer.strides).terms:
             for var in (term,) if isinstance(term, str) else term.variables:
                 # Of a fused loop's parts, the one that changes fastest has the least weight.
@@ -211,7 +211,7 @@ def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tupl
             levels.append(levels[-1])
             continue
         moving = sorted([*moving, (access.strides[loop.var], loop.extent)])
-        run, runs, spacing = size, 1, _WAY_BYTES
+        run, runs, spacing = size, 1, WAY_BYTES
         for stride, extent in moving:
             if stride <= max(run + 1, line):
                 run += stride * (extent - 1)

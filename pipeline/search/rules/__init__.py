@@ -1,5 +1,5 @@
-"""A space made of rules. A rule is a function of a `Draft` and literal arguments: it looks at the structure of
-the stages that are left, asks for knobs, and adds steps. To add one, write it and list it in `RULES`.
+"""A space made of rules. A rule is a function of a `Draft` and literal arguments: it looks at the
+structure of the stages that are left, asks for knobs, and adds steps. To add one, list it in `RULES`.
 """
 
 import functools

@@ -34,7 +34,8 @@ def fuse_rows(draft: Draft) -> None:
 def _choose_group(draft: Draft, consumer: str, grouped: set[str]) -> tuple[tuple[str, ...], dict[str, int]]:
     """The consumer, the stages to compute inside it, and the extents of the axes that cut them all."""
     stage = draft.plans[consumer].stage
-    group, rows = (consumer,), {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
+    group: tuple[str, ...] = (consumer,)
+    rows = {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
     for name in draft.unscheduled():
         if name in grouped or name == consumer:
             continue
@@ -121,7 +122,8 @@ def _boxes(draft: Draft, group: tuple[str, ...], blocks: Box) -> dict[str, Box]:
             box = {axis: placed[axis][1] if axis in placed else 1 for axis in own}
         boxes[name] = box
         sizes = {**box, **{axis.name: axis.extent for axis in stage.reduce_axes}}
-        ranges = {**outer, **{axis: (0, size - 1) for axis, size in sizes.items()}}
+        ranges = dict(outer)
+        ranges.update((axis, (0, size - 1)) for axis, size in sizes.items())
         point: dict[str, Index] = {
             axis: affine.add(origins.get(axis, affine.ZERO), affine.variable(axis), size > 1)
             for axis, size in sizes.items()
