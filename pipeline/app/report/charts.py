@@ -107,10 +107,13 @@ def _roofline(axes: Axes, report: Report) -> str:
     _label_log_axis(axes.xaxis, "flops a byte of arguments", "{:g}".format)
     _label_log_axis(axes.yaxis, "GFLOP/s", "{:g}".format)
     share = rate / min(peaks.gflops, intensity * peaks.gbytes_per_second)
+    excuse = " Data that stays in cache can pass it."
+    if rate > peaks.gflops:
+        excuse = " Narrow integers can pass it; otherwise the machine was busy while the roof was measured."
     return (
         f"The winner is at {share:.0%} of the roof, measured here as {format_number(peaks.gflops)} GFLOP/s "
         f"of float32 FMAs and {format_number(peaks.gbytes_per_second)} GB/s from memory."
-        + " Data that stays in cache can pass it."
+        + excuse
         * (share > 1)
     )
 
