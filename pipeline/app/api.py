@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pipeline import codegen, lowering
+from pipeline.app import suites
 from pipeline.app.compose import compose
 from pipeline.app.console import LibraryConsole
 from pipeline.app.job import Job
@@ -14,6 +15,7 @@ from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 
 if TYPE_CHECKING:
+    from pipeline.app.suite_tuning import SuiteResult
     from pipeline.app.tuning import TuneResult
 
 
@@ -21,7 +23,7 @@ class OverrideTypeError(ConfigError, TypeError):
     """An override is no string."""
 
 
-def tune(*overrides: str) -> "TuneResult":
+def tune(*overrides: str) -> "TuneResult | SuiteResult":
     """Search for the fastest schedule. On Ctrl-C the best so far is written, and the interrupt goes on."""
     from pipeline.app.modes import tune
 
@@ -34,6 +36,8 @@ def tune(*overrides: str) -> "TuneResult":
 def build(*overrides: str) -> Module:
     """The kernel of the schedule that `schedule=` names. It never searches, and warns if it is untuned."""
     with _job(overrides) as job:
+        if job.config.many:
+            return suites.build(job, suites.read(job))
         return codegen.build(job.func, job.target)
 
 

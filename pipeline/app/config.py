@@ -139,7 +139,7 @@ class Config:
                 "Edit the suite's file" if self.suite else "Set a symbolic dimension by onnx.dims.NAME=SIZE"
             )
             raise ConfigError(f"The keys under op. change one operator, not a {key}. {mend}.")
-        if self.mode in ("show", "features", "replay"):
+        if self.mode in ("features", "replay"):
             mend = "Leave it out, and name a file of the run's schedules folder: schedule=PATH"
             raise ConfigError(f"mode={self.mode} takes one workload, not {key}=. {mend}.")
         if self.schedule not in ("best", "naive"):

@@ -27,6 +27,10 @@ class Console:
         else:
             self._out.print(content)
 
+    def print_fields(self, fields: dict[str, str]) -> None:
+        for label, text in fields.items():
+            self.print(f"  {label:<10} {text}")
+
     def warn(self, text: str) -> None:
         self._err.print(f"warning: {text}", style="yellow", soft_wrap=True)
 

@@ -187,6 +187,8 @@ class Job:
     def settings_data(self) -> dict[str, Any]:
         """The config as plain data, with the operator's own values filled in."""
         config = self.config
+        if self._parent:
+            config = replace(config, suite=None, model=None, onnx=replace(config.onnx, dims={}))
         if self._parent or self.has_operator:
             op = self.operator
             shape, dtype = dict(op.definition.get("shape", {})), op.definition.get("dtype")

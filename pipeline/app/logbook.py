@@ -26,7 +26,8 @@ class Logbook(search.Observer):
 
     def on_trial(self, trial: Trial) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(_line(trial)) + "\n")
+            wall = round(time.monotonic() - self.job.started, 3)
+            file.write(json.dumps(_line(trial) | {"wall_seconds": wall}) + "\n")
         self._round.append(trial)
         if seconds := trial.measurement.seconds:
             self._best = min(self._best, seconds)

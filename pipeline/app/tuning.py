@@ -5,13 +5,15 @@ and sends the rest to MLflow, after which nothing may be timed until the tracker
 """
 
 import json
+import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import codegen, lowering, search
 from pipeline.app import describe
-from pipeline.app.console import ShowProgress
+from pipeline.app.config import MlflowSettings, hide_passwords
+from pipeline.app.console import ShowProgress, format_path
 from pipeline.app.job import Job
 from pipeline.app.logbook import Logbook
 from pipeline.app.report import Peaks, Report, render_report
@@ -59,6 +61,12 @@ class TuningRun:
     @property
     def seconds(self) -> float | None:
         return self.outcome.winner.measurement.seconds if self.outcome.winner else None
+
+    @property
+    def timed_here(self) -> bool:
+        """Whether the winner was timed on this machine's CPU, in a run that was not cut short."""
+        local = self.job.target.cpu and self.job.config.runner.name == "local"
+        return bool(local and self.seconds and self.outcome.stop not in _STATUSES)
 
     def keep(self, outcome: Outcome, runner: Runner) -> None:
         job, self.outcome = self.job, outcome
@@ -123,6 +131,19 @@ class TuningRun:
     def _write(self, name: str, text: str) -> None:
         write_atomic(self.job.run_dir / name, text)
         self._texts[name] = text
+
+
+def ui_command(job: Job) -> str:
+    """What opens the runs: a server's address, or the command for a local store."""
+    tracking, words = job.config.tracking, ["python", "-m", "pipeline", "mode=ui"]
+    assert isinstance(tracking, MlflowSettings)
+    if tracking.served:
+        return hide_passwords(str(tracking.uri))
+    if tracking.uri:
+        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
+    elif (folder := format_path(job.config.output_dir)) != "outputs":
+        words.append(f"output_dir={folder}")
+    return shlex.join(words)
 
 
 def _tags(job: Job) -> dict[str, str]:

@@ -1,9 +1,15 @@
 """One clock for every contender, and the turns that they take."""
 
+import itertools
 import math
+import os
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+import psutil
 
 Timer = Callable[[float], float]  # from the seconds that it may take to the seconds of one call
 
@@ -34,6 +40,40 @@ def settle() -> None:
         time.sleep(_GLANCE)
         if time.process_time() - used < _GLANCE / 10:
             return
+
+
+def cores_to_fill(threads: int) -> list[int]:
+    """This process's cores, if that many threads need them all and the system lets threads be pinned."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return cores if 1 < len(cores) <= threads else []
+
+
+@contextmanager
+def threads_apart(threads: int) -> Iterator[None]:
+    """Pin this thread to one core, and the process's other threads to the rest in turn.
+
+    Linux may wake a library's idle thread on its caller's core and leave it there for longer than a turn. The
+    two then spin against each other, and the library looks many times slower than it is.
+    """
+    cores, caller = cores_to_fill(threads), threading.get_native_id()
+    others = (
+        sorted(thread.id for thread in psutil.Process().threads() if thread.id != caller) if cores else []
+    )
+    places = dict(
+        zip([caller, *others], itertools.chain(cores[:1], itertools.cycle(cores[1:])), strict=False)
+    )
+    for thread, core in places.items():
+        _pin(thread, [core])
+    try:
+        yield
+    finally:
+        for thread in places:
+            _pin(thread, cores)
+
+
+def _pin(thread: int, cores: list[int]) -> None:
+    with suppress(OSError):  # it has ended, or the system forbids this
+        os.sched_setaffinity(thread, cores)
 
 
 def take_turns(timers: Mapping[str, Timer], seconds: float, rounds: int) -> dict[str, tuple[float, ...]]:

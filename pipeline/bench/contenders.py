@@ -9,7 +9,7 @@ import numpy as np
 from pipeline import codegen, lowering, runtime
 from pipeline.base.errors import KernelError
 from pipeline.base.target import Target
-from pipeline.bench.clock import settle, time_calls
+from pipeline.bench.clock import settle, threads_apart, time_calls
 from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Problem
 from pipeline.language import Operator
@@ -77,12 +77,14 @@ class Peer:
         settle()
         if not right:
             return None, faults
-        fastest = _fastest(right)
-        self._form = right[fastest]
+        with threads_apart(problem.threads):
+            fastest = _fastest(right)
+        self._form, self._threads = right[fastest], problem.threads
         return fastest, faults
 
     def time(self, seconds: float) -> float:
-        return time_calls(self._form.run, seconds)
+        with threads_apart(self._threads):
+            return time_calls(self._form.run, seconds)
 
 
 def _fastest(forms: dict[str, Form]) -> str:

@@ -1,20 +1,26 @@
 """What this machine's CPU can do at best, measured: multiply-adds from registers, and reads from memory."""
 
 import ctypes
+import math
+import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from pipeline.base.target import Cpu, Target
+from pipeline.bench.clock import cores_to_fill
 from pipeline.codegen import llvm
+from pipeline.codegen.host import usable_cores
 from pipeline.runtime.ndarray import aligned_empty
 
 _CHAINS = 12  # independent accumulators: more than the latency of every FMA pipe, fewer than the registers
-_SECONDS, _TRIES = 0.01, 4
+_SECONDS, _SAMPLE, _PATIENCE = 0.06, 0.001, 60  # seconds
+_LEAST_SAMPLES = 5
 _LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 28
 
 Loop = Callable[[int, int, int], None]  # the data's address, the steps of a pass, the passes
@@ -49,22 +55,35 @@ def bandwidth(target: Target, nbytes: int) -> float:
 
 
 def _steps_a_second(target: Target, reads: bool, steps: int) -> float:
-    """The best of a few tries, since noise only ever slows one."""
+    """All threads run at once, each on a core of its own, and each times itself."""
     assert target.cpu
     loop, _ = _loop(target.cpu, target.chip, reads)
-    shape = (target.threads, steps if reads else 1, _CHAINS, target.cpu.lanes("float32"))
-    data = aligned_empty(shape, np.dtype(np.float32))
-    data.fill(0.5)
-    addresses, passes, rates = [part.ctypes.data for part in data], 1, list[float]()
+    shape = (steps if reads else 1, _CHAINS, target.cpu.lanes("float32"))
+    cores = cores_to_fill(target.threads)
+    ready = threading.Barrier(target.threads)
+
+    def measure(thread: int) -> float:
+        if cores:  # left alone, the system may run them in turns on one core
+            os.sched_setaffinity(0, {cores[thread % len(cores)]})
+        data = aligned_empty(shape, np.dtype(np.float32))
+        data.fill(0.5)
+        ready.wait(_PATIENCE)
+        return steps * _passes_a_second(partial(loop, data.ctypes.data, steps))
+
     with ThreadPoolExecutor(target.threads) as pool:
-        while len(rates) < _TRIES:
-            start = time.perf_counter()
-            list(pool.map(loop, addresses, [steps] * target.threads, [passes] * target.threads))
-            if (elapsed := time.perf_counter() - start) >= _SECONDS:
-                rates.append(target.threads * steps * passes / elapsed)
-            else:
-                passes = int(passes * 1.5 * _SECONDS / elapsed) + 1
-    return max(rates)
+        rates = list(pool.map(measure, range(target.threads)))
+    return sum(rates) * min(usable_cores() / target.threads, 1)
+
+
+def _passes_a_second(run: Callable[[int], None]) -> float:
+    """Nearly the best of many short samples, since noise only slows one."""
+    end, passes, rates = time.perf_counter() + _SECONDS, 1, list[float]()
+    while (start := time.perf_counter()) < end or len(rates) < _LEAST_SAMPLES:
+        run(passes)
+        elapsed = time.perf_counter() - start
+        rates.append(passes / elapsed)
+        passes = math.ceil(passes * _SAMPLE / elapsed)
+    return float(np.quantile(rates, 0.9))
 
 
 @cache

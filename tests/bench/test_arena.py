@@ -1,5 +1,7 @@
 """Turns, ratios and the contenders' processes."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
@@ -7,7 +9,7 @@ import pytest
 
 from pipeline.base.errors import KernelError
 from pipeline.bench import arena, contenders
-from pipeline.bench.clock import take_turns
+from pipeline.bench.clock import cores_to_fill, take_turns, threads_apart
 from pipeline.bench.peers import NUMPY
 from pipeline.bench.results import Contest, Ratio, Times
 from pipeline.bench.rows import Row, Total, geometric_mean
@@ -20,6 +22,20 @@ def test_contenders_take_turns_in_a_rotating_order():
     timers = {name: lambda seconds, name=name: turns.append((name, seconds)) or len(turns) for name in "abc"}
     assert take_turns(timers, 4.5, 3) == {"a": (1, 6, 8), "b": (2, 4, 9), "c": (3, 5, 7)}
     assert {seconds for _, seconds in turns} == {0.5}
+
+
+def test_threads_are_kept_apart_for_a_turn_only():
+    if not (cores := cores_to_fill(1 << 20)):
+        pytest.skip("it needs two cores, and threads that can be pinned")
+    with ThreadPoolExecutor(1) as pool:
+
+        def masks():
+            return os.sched_getaffinity(0), pool.submit(os.sched_getaffinity, 0).result()
+
+        before = masks()
+        with threads_apart(len(cores)):
+            ours, theirs = masks()
+        assert len(ours) == len(theirs) == 1 and ours != theirs and masks() == before
 
 
 def test_figures_compare_with_each_rows_fastest_library():

@@ -1,13 +1,19 @@
 """`mode=export`: a library and a C header that need nothing of the tuner."""
 
 from pipeline import codegen
-from pipeline.app import describe
-from pipeline.app.console import format_path
+from pipeline.app import describe, suites
+from pipeline.app.console import format_path, plural
 from pipeline.app.job import Job, make_folder
 from pipeline.runtime import Module
 
 
 def run(job: Job) -> None:
+    if job.config.many:
+        suite = suites.read(job)
+        job.console.print(f"Exporting {suite.name}, {plural(len(suite.entries), 'kernel')}, for {job.target}")
+        write_library(job, suites.build(job, suite), suite.name)
+        job.console.print_fields({"Suite": format_path(suites.write(job, suite))})
+        return
     module = codegen.build(job.func, job.target)
     job.console.print(
         f"Exporting {describe.operator_text(job.operator)} for {job.target}: {job.choice.origin}"

@@ -1,14 +1,28 @@
 """`mode=show`: the steps, the loop nest and the generated code. The same schedule gives the same text."""
 
 from pipeline import codegen
-from pipeline.app import describe
+from pipeline.app import describe, suites
+from pipeline.app.console import format_path, table
 from pipeline.app.job import Job
 from pipeline.schedule import format_step
 
 
 def run(job: Job) -> None:
+    if job.config.many:
+        _list_workloads(job)
+        return
     source = codegen.build(job.func, job.target).get_source()
     steps = "".join(f"\n  - {format_step(step)}" for step in job.steps)
     job.console.print(f"# {describe.operator_text(job.operator)} on {job.target}\nsteps:{steps or ' []'}")
     job.console.print(f"\n# Loop nest\n{job.func}")
     job.console.print(f"\n# Generated code\n{source.rstrip()}")
+
+
+def _list_workloads(job: Job) -> None:
+    suite, grid = suites.read(job), table("Layer", "Count", "Constant", "Shape")
+    for entry in suite.entries:
+        constants = ", ".join(tensor.name for tensor in entry.op.inputs if tensor.constant)
+        grid.add_row(entry.name, f"{entry.count:,}", constants, describe.shape_text(entry.op))
+    job.console.print(grid)
+    if job.config.model:
+        job.console.print_fields({"Suite": format_path(suites.write(job, suite))})

@@ -1,24 +1,25 @@
 """`mode=tune`: search for one workload's fastest schedule, and say what was found."""
 
-import shlex
 import time
 
-from pipeline import search
+from pipeline import bench, search
 from pipeline.app import describe
-from pipeline.app.config import MlflowSettings, hide_passwords
 from pipeline.app.console import format_path
 from pipeline.app.job import Job
+from pipeline.app.suite_tuning import SuiteResult, tune_suite
 from pipeline.app.tracking import Tracker
-from pipeline.app.tuning import TuneResult, TuningRun
+from pipeline.app.tuning import TuneResult, TuningRun, ui_command
 from pipeline.base.errors import ConfigError
 
 
-def run(job: Job) -> TuneResult:
+def run(job: Job) -> TuneResult | SuiteResult:
     config, console = job.config, job.console
     if config.schedule != "best":
         raise ConfigError(
             f"schedule={config.schedule}: tuning finds its own. To time this one, add mode=replay."
         )
+    if config.many:
+        return tune_suite(job)
     op = job.operator
     with Tracker(config, console) as tracker:
         with job.runner() as runner:
@@ -28,10 +29,10 @@ def run(job: Job) -> TuneResult:
                 tuning = TuningRun(job, tracker, show)
                 outcome = search.tune(tuning.task, job.target, config.search_settings, job.database, runner)
                 tuning.keep(outcome, runner)
-        _print_lines(job, _findings(tuning))
-        tuning.publish()
+        console.print_fields(_findings(tuning))
+        tuning.publish(*_compare(tuning))
     tuning.write_result()
-    _print_lines(job, _places(tuning))
+    console.print_fields(_places(tuning))
     if outcome.stop == "interrupted":
         raise KeyboardInterrupt
     if outcome.error:
@@ -40,9 +41,16 @@ def run(job: Job) -> TuneResult:
     return tuning.result
 
 
-def _print_lines(job: Job, lines: dict[str, str]) -> None:
-    for label, text in lines.items():
-        job.console.print(f"  {label:<10} {text}")
+def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
+    """This machine's peaks for the report, and the winner's ratio to NumPy, which is printed."""
+    job = tuning.job
+    if not (tuning.timed_here and tuning.result):
+        return None, None
+    wanted, module = "numpy" in job.config.bench.peers, tuning.result.module
+    ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
+    if ratio:
+        job.console.print_fields({"NumPy": f"the winner runs at {ratio:.2f} times its speed"})
+    return bench.peaks(job.target) if job.config.report else None, ratio
 
 
 def _findings(tuning: TuningRun) -> dict[str, str]:
@@ -76,16 +84,3 @@ def _places(tuning: TuningRun) -> dict[str, str]:
     if tuning.tracked.id:
         lines["MLflow UI"] = ui_command(job)
     return lines
-
-
-def ui_command(job: Job) -> str:
-    """What opens the runs: a server's address, or the command for a local store."""
-    tracking, words = job.config.tracking, ["python", "-m", "pipeline", "mode=ui"]
-    assert isinstance(tracking, MlflowSettings)
-    if tracking.served:
-        return hide_passwords(str(tracking.uri))
-    if tracking.uri:
-        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
-    elif (folder := format_path(job.config.output_dir)) != "outputs":
-        words.append(f"output_dir={folder}")
-    return shlex.join(words)

@@ -73,7 +73,7 @@ class Conv:
             "X": self._image("N", "C", [axis.size for axis in names]),
             "F": self._filter(*channels, [axis.kernel for axis in names]),
         }
-        lines, body = self._phases() if self.transposed else self._windows()
+        lines, body = self._transposed() if self.transposed else self._forward()
         for wanted, tensor, sign in ((self.scale, "Scale", "*"), (self.bias, "Bias", "+")):
             if wanted:
                 inputs[tensor], body = ("K",), f"{body} {sign} {tensor}[k]"
@@ -100,55 +100,35 @@ class Conv:
             return (*taps, channel, filter_)
         return (channel, filter_, *taps) if self.transposed else (filter_, channel, *taps)
 
-    def _padded(self, extents: Sequence[str], offsets: Sequence[str]) -> str:
+    def _sum(self, pixel: str, channel: str, filter_: str, guards: Sequence[str] = ()) -> str:
+        """Of the pixel times the weight at this channel and filter."""
         names = names_of(self.slides)
-        pixels = [f"{axis.pixel} - {offset}" for axis, offset in zip(names, offsets, strict=True)]
-        inside = " and ".join(
-            f"0 <= {pixel} < {axis.size}" for axis, pixel in zip(names, pixels, strict=True)
-        )
-        spatial = [(axis.pixel, extent) for axis, extent in zip(names, extents, strict=True)]
-        body = f"(\n    {load('X', self._image('n', 'c', pixels))}\n    if {inside} else 0)"
-        return stage("Padded", self._image(("n", "N"), ("c", "C"), spatial), body)
-
-    def _sum(self, pixel: str, weight: str, taps: list[tuple[str, str]], guards: Sequence[str] = ()) -> str:
-        channel = [("c", "Cg")] * (not self._depthwise)
-        axes = taps + channel if self.channels_last else channel + taps
+        taps, channels = [(a.tap, a.kernel) for a in names], [("c", "Cg")] * (not self._depthwise)
+        weight = load("F", self._filter(channel, filter_, [a.tap for a in names]))
+        axes = taps + channels if self.channels_last else channels + taps
         return reduction("sum", f"{pixel} * {weight}", axes, guards)
 
-    def _windows(self) -> tuple[list[str], str]:
+    def _forward(self) -> tuple[list[str], str]:
         """The statements before the output's, and the output's sum."""
         names, source = names_of(self.slides), "X"
         lines = [f"{a.length} = ({a.padded_size} - {a.span}) // {a.stride} + 1" for a in names]
         if any(slide.padded for slide in self.slides):
             source = "Padded"
-            lines.append(self._padded([axis.padded_size for axis in names], [axis.before for axis in names]))
-        pixel = load(source, self._image("n", self._channel, [axis.position for axis in names]))
-        weight = load("F", self._filter("0" if self._depthwise else "c", "k", [axis.tap for axis in names]))
-        return lines, self._sum(pixel, weight, [(axis.tap, axis.kernel) for axis in names])
+            inner = load("X", self._image("n", "c", [f"{a.pixel} - {a.before}" for a in names]))
+            inside = " and ".join(a.inside(a.pixel) for a in names)
+            axes = self._image(("n", "N"), ("c", "C"), [(a.pixel, a.padded_size) for a in names])
+            lines.append(stage(source, axes, f"(\n    {inner}\n    if {inside} else 0)"))
+        pixel = load(source, self._image("n", self._channel, [a.position for a in names]))
+        return lines, self._sum(pixel, "0" if self._depthwise else "c", "k")
 
-    def _phases(self) -> tuple[list[str], str]:
-        """As `_windows`. Only every stride-th tap meets a pixel, so each phase is a dense sum."""
-        names, lines, guards = names_of(self.slides), [], []
-        for a, slide in zip(names, self.slides, strict=True):
-            lines += [
-                f"{a.length} = ({a.size} - 1)*{a.stride} + {a.span} - {a.before} - {a.after}",
-                f"taps_{a.pixel} = ({a.span} + {a.stride} - 1) // {a.stride}",
-                f"steps_{a.pixel} = ({a.length} + {a.before} - 1) // {a.stride} + 1",
-            ]
-            guards += [f"{a.tap}*{a.stride} + a{a.pixel} < {a.span}"] * bool(slide.span % slide.stride)
-            guards += [f"({a.tap}*{a.stride} + a{a.pixel}) % {a.dilation} == 0"] * (slide.dilation > 1)
-        halos = [f"(taps_{a.pixel} - 1)" for a in names]
-        lines.append(self._padded([f"steps_{a.pixel} + taps_{a.pixel} - 1" for a in names], halos))
-        pixels = [f"{a.pixel} - {a.tap} + taps_{a.pixel} - 1" for a in names]
-        taps = [f"({a.tap}*{a.stride} + a{a.pixel}) // {a.dilation}" for a in names]
+    def _transposed(self) -> tuple[list[str], str]:
+        """As `_forward`. A tap counts only where it meets a pixel."""
+        lines, pixels, guards = [], [], []
+        for a in names_of(self.slides):
+            place = f"{a.out} + {a.before} - {a.tap}*{a.dilation}"
+            lines.append(f"{a.length} = ({a.size} - 1)*{a.stride} + {a.span} - {a.before} - {a.after}")
+            pixels.append(f"({place}) // {a.stride}")
+            guards.append(f"({place}) % {a.stride} == 0 and 0 <= {place} < {a.size}*{a.stride}")
         in_group = "k" if self.groups == 1 else "0" if self._depthwise else "k % Kg"
-        total = self._sum(
-            load("Padded", self._image("n", self._channel, pixels)),
-            load("F", self._filter(self._channel, in_group, taps)),
-            [(a.tap, f"taps_{a.pixel}") for a in names],
-            guards,
-        )
-        spatial = [(f"a{a.pixel}", a.stride) for a in names] + [(a.pixel, f"steps_{a.pixel}") for a in names]
-        lines.append(stage("Phase", self._image(("n", "N"), ("k", "K"), spatial), total))
-        places = [f"({a.out} + {a.before}) {sign} {a.stride}" for sign in ("%", "//") for a in names]
-        return lines, load("Phase", self._image("n", "k", places))
+        pixel = load("X", self._image("n", self._channel, pixels))
+        return lines, self._sum(pixel, self._channel, in_group, guards)

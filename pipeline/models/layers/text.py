@@ -19,7 +19,7 @@ def stage(tensor: str, axes: Iterable[tuple[str, str]], body: str) -> str:
 
 def reduction(combiner: str, term: str, axes: Iterable[tuple[str, str]], guards: Sequence[str] = ()) -> str:
     lines = [term, " ".join(f"for {index} in range({extent})" for index, extent in axes)]
-    lines += [f"if {' and '.join(guards)}"] if guards else []
+    lines += [f"{'and' if number else 'if'} {guard}" for number, guard in enumerate(guards)]
     return f"{combiner}(" + "".join(f"\n    {line}" for line in lines) + ")"
 
 
