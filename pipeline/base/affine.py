@@ -13,6 +13,7 @@ Ranges = Mapping[Term, Interval]
 
 ZERO = Index((), 0)
 _UNBOUNDED = (-(1 << 63), (1 << 63) - 1)
+_EXACT = 1 << 62  # the difference of two smaller values cannot wrap
 
 
 def constant(value: int) -> Index:
@@ -113,6 +114,11 @@ def stride(index: Index, name: str) -> int | None:
 
 def reads_data(index: Index) -> bool:
     return any(not isinstance(term, str) and term.reads_data for term, _ in index.terms)
+
+
+def may_wrap(index: Index, ranges: Ranges) -> bool:
+    low, high = bounds(index, ranges)
+    return low <= -_EXACT or high >= _EXACT
 
 
 def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import TRUE, Expr, Index, walk
+from pipeline.language.operator import Stage
 from pipeline.lowering.ir import Block, For
 from pipeline.lowering.simplify import Simplifier, below, within
 from pipeline.schedule.state import StagePlan
@@ -133,12 +134,12 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
     if (guards[False] or guards[True]) and any(
         getattr(node, "op", "") in ("floordiv", "mod") for node in walk(body)
     ):
-        body = _divide_early(body, {name: pieces_of[name] for name in pieces_of if name in axes}, axes)
+        body = _divide_early(stage, {name: pieces_of[name] for name in pieces_of if name in axes}, axes)
     return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges)
 
 
 def _divide_early(
-    body: Expr, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
+    stage: Stage, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
 ) -> Expr:
     """Simplify over each axis's first split, whose parts are added to `values`.
 
@@ -146,7 +147,9 @@ def _divide_early(
     to 64, only the guard knows that.
     """
     first: dict[str, Index] = {}
-    ranges: dict[affine.Term, affine.Interval] = {}
+    ranges: dict[affine.Term, affine.Interval] = {
+        axis.name: (0, axis.extent - 1) for axis in stage.axes + stage.reduce_axes
+    }
     for axis, pieces in pieces_of.items():
         names = [f"{axis}'{place}" for place in range(len(pieces))]
         for name, (value, extent) in zip(names, pieces, strict=True):
@@ -154,7 +157,7 @@ def _divide_early(
         first[axis] = affine.flatten(
             map(affine.variable, names), affine.dense_strides([n for _, n in pieces])
         )
-    return Simplifier(first, ranges)(body)
+    return Simplifier(first, ranges)(stage.body)
 
 
 def _extend(relation: Split | Fuse, extents: dict[str, int]) -> tuple[list[int], list[int]]:

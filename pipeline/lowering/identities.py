@@ -33,7 +33,9 @@ def _strip(value: Expr, combiner: str, tests: list[Expr]) -> Expr:
                     tests.append(test)
                     return _strip(kept, combiner, tests)
         case Binary("mul", a, b) if combiner == "sum":
-            return Binary("mul", _strip(a, combiner, tests), _strip(b, combiner, tests), value.dtype)
+            # A factor that can fault is evaluated even beside a zero.
+            a, b = (x if can_fault(other) else _strip(x, combiner, tests) for x, other in ((a, b), (b, a)))
+            return Binary("mul", a, b, value.dtype)
         case Cast(a) if combiner == "sum" and a.dtype != "bool":
             return Cast(_strip(a, combiner, tests), value.dtype)
     return value

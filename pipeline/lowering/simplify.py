@@ -79,15 +79,18 @@ class Simplifier:
         # What is read from a tensor may wrap, and so is not rearranged.
         if x is None or y is None or affine.reads_data(x) or affine.reads_data(y):
             return _settle(Binary(op, a, b, dtype))
+        if op in ("add", "sub"):
+            return _as_value(affine.add(x, y, 1 if op == "add" else -1))
+        if op == "mul" and not (x.terms and y.terms):
+            return _as_value(affine.scale(x, y.offset) if x.terms else affine.scale(y, x.offset))
+        # The rules above hold modulo 2**64. Those below do not, and an inlined stage's values may be large.
+        if affine.may_wrap(x, self.ranges) or affine.may_wrap(y, self.ranges):
+            return _settle(Binary(op, a, b, dtype))
         if op in COMPARISONS:
             test = constraint(
                 affine.shift(affine.add(y, x, -1), -(op == "lt")), self.ranges, op in ("eq", "ne")
             )
             return negate(test) if op == "ne" else test
-        if op in ("add", "sub"):
-            return _as_value(affine.add(x, y, 1 if op == "add" else -1))
-        if op == "mul" and not (x.terms and y.terms):
-            return _as_value(affine.scale(x, y.offset) if x.terms else affine.scale(y, x.offset))
         if op in ("floordiv", "mod") and not y.terms and y.offset > 0:
             return _as_value(affine.divide(x, y.offset, self.ranges)[op == "mod"])
         if op in ("min", "max"):

@@ -76,7 +76,8 @@ class Builder:
         if value is None:
             value = scope.cache[instruction, version] = Value(f"%v{next(self._numbers)}", dtype, width, depth)
             scope.lines.append(f"  {value.text} = {instruction}")
-        return value
+        # LLVM's types have no sign, so one instruction may serve two element types.
+        return value if value.dtype == dtype else value._replace(dtype=dtype)
 
     def here(self, instruction: str, dtype: str, width: int = 1) -> Value:
         """An instruction that must run at this very point."""

@@ -111,15 +111,17 @@ class Memory:
             text = f"load {type_}, {pointer}, align {align}"
         else:
             function = "llvm.masked.load" if pointer.width == 1 else "llvm.masked.gather"
-            text = f"call {type_} @{function}({_aligned(pointer, align)}, {self.ops.widen(mask, width)}, {type_} zeroinitializer)"
+            lanes = self.ops.widen(mask, width)
+            text = f"call {type_} @{function}({_aligned(pointer, align)}, {lanes}, {type_} zeroinitializer)"
         scopes, depth = self.builder.scopes, self.builder.depth
-        needed, key = max(pointer.depth, mask.depth), (text, self._stores[name])
+        version = name, self._stores[name]  # buffers whose lives do not overlap share addresses
+        needed = max(pointer.depth, mask.depth)
         while depth > needed and (writes := scopes[depth].writes) is not None and name not in writes:
             depth -= 1
-        if depth < self.builder.depth and key not in scopes[depth].cache:
+        if depth < self.builder.depth and (text, version) not in scopes[depth].cache:
             scopes[-1].hoisted += 1
             depth = depth if scopes[-1].hoisted <= _MOST_HOISTED else self.builder.depth
-        return self.builder.placed(text, dtype, width, depth, self._stores[name])
+        return self.builder.placed(text, dtype, width, depth, version)
 
 
 def _aligned(pointer: Value, align: int) -> str:

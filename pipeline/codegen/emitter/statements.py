@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary
+from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, variables, walk
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.expressions import Evaluator
@@ -50,7 +50,9 @@ class Emitter(Evaluator, ABC):
     def _loop(self, loop: For) -> None:
         if loop.kind == UNROLL or (loop.extent == 1 and not loop.limits):
             match loop.body:
-                case (For(_, loop.extent, "vectorize", (Store(),)),):
+                case (For(_, loop.extent, "vectorize", (Store(value=value),)),) if not _tests(
+                    value, loop.var
+                ):
                     self.square = loop.var
             for iteration in range(loop.extent):
                 self.unrolled[loop.var] = iteration
@@ -80,9 +82,10 @@ class Emitter(Evaluator, ABC):
             condition = self.value(stmt.condition, mask)
             if condition.width > 1:
                 for arm, lanes in ((stmt.body, condition), (stmt.orelse, ops.invert(condition))):
-                    spare = stmt.remainder and not self._reducing
                     if arm and (active := ops.both(mask, lanes)) != NEVER:
-                        self._masked(arm, active, kept if spare else ops.both(kept, lanes))
+                        spare = stmt.remainder and not self._reducing
+                        binding = self._for_all_lanes(stmt.condition) if spare else lanes
+                        self._masked(arm, active, ops.both(kept, binding))
                 continue
             for taken in condition.known or self.builder.branches(condition):
                 arm = stmt.body if taken else stmt.orelse
@@ -90,6 +93,12 @@ class Emitter(Evaluator, ABC):
                     self._masked(arm, mask, kept)
                 else:
                     self.block(arm)
+
+    def _for_all_lanes(self, guard: Expr) -> Value:
+        """The part of a guard that does not depend on the lane, such as the end of a reduction."""
+        return self.value(
+            conjunction([test for test in conjuncts(guard) if self.lane not in variables(test)])
+        )
 
     def _store(self, store: Store, mask: Value, kept: Value) -> None:
         ops, memory, combiner = self.ops, self.memory, store.combiner
@@ -122,3 +131,8 @@ class Emitter(Evaluator, ABC):
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
         return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))
+
+
+def _tests(value: Expr, var: str) -> bool:
+    """Whether a test of the variable may keep some of its iterations from a load."""
+    return any(isinstance(node, Constraint) and var in variables(node) for node in walk(value))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -101,12 +101,13 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
     tested = frozenset(
         name for node in walk(body) if isinstance(node, Constraint) for name in variables(node)
     )
+    gathered = {load.tensor for load in loads(body) if can_fault(load)}  # in an inlined stage too
     dtype = stage.body.dtype
     return View(
         stage,
         splits,
         dims,
-        tuple(reads.values()),
+        tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
         tested,
         cost(body) + 1,
         "float32" if dtype in HALVES else dtype,
