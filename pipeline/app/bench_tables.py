@@ -23,7 +23,6 @@ class Results:
 
     def show(self) -> None:
         grid = table(*self._headers())
-        grid.columns[0].overflow = "fold"
         for row in self.rows:
             grid.add_row(*self._cells(row))
         self.job.console.print(grid)

@@ -10,7 +10,7 @@ from pathlib import Path
 import rich.box
 import rich.console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Table
+from rich.table import Column, Table
 
 ShowProgress = Callable[[float, str], None]  # the share that is done, and a few words
 
@@ -72,7 +72,9 @@ def _rich_console(stderr: bool) -> rich.console.Console:
 
 
 def table(*headers: str, title: str | None = None) -> Table:
-    return Table(*headers, title=title, title_justify="left", box=rich.box.SIMPLE_HEAD, show_edge=False)
+    """On a narrow terminal a cell is folded, never cut short."""
+    columns = (Column(header, overflow="fold") for header in headers)
+    return Table(*columns, title=title, title_justify="left", box=rich.box.SIMPLE_HEAD, show_edge=False)
 
 
 def format_seconds(seconds: float) -> str:

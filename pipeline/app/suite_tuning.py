@@ -126,11 +126,11 @@ class _SuiteRun:
 
     def show(self) -> None:
         grid, figures = table("Layer", "Count", "Time", "GFLOP/s", "Share", "Trials"), self._figures()
-        grid.columns[0].overflow = "fold"
-        count = sum(entry.count for entry in self.suite.entries)
+        count = sum(entry.count for entry in self.suite.entries if entry.name not in self.errors)
+        label = "Total of the rest" if self.errors else "Total"
         for layer in (
             *self._layers(),
-            {"name": "Total", "count": count, "share": self.total and 1} | figures,
+            {"name": label, "count": count, "share": self.total and 1} | figures,
         ):
             grid.add_row(
                 layer["name"],

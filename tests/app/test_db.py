@@ -13,7 +13,7 @@ from tests.support.records import CPU, factors, gemm, record
 from tests.support.runs import audit, logged_trials
 
 GEMM = "op=gemm", "op.shape.M=12", "op.shape.N=20", "op.shape.K=18"
-QUICK = "tracking=none", "report=false", "cost_model=analytic", "runner.retime_seconds=0.05"
+QUICK = "tracking=none", "report=false", "bench.peers=[]", "cost_model=analytic", "runner.retime_seconds=0.05"
 
 
 @pytest.fixture

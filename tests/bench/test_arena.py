@@ -7,6 +7,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from pipeline import codegen, lowering
 from pipeline.base.errors import KernelError
 from pipeline.bench import arena, contenders
 from pipeline.bench.clock import cores_to_fill, take_turns, threads_apart
@@ -62,3 +63,14 @@ def test_a_wrong_kernel_of_ours_is_never_timed(monkeypatch):
     monkeypatch.setattr(contenders, "bound_call", lambda *_: lambda: None)
     with pytest.raises(KernelError, match="was not written"):
         contenders.Ours().load(small_operator("add"), host_target(1), (), 0)
+
+
+def test_the_ratio_to_numpy_needs_a_counterpart_that_agrees():
+    target, gemm = host_target(1), small_operator("gemm", M=11, N=11)
+
+    def ratio(op, built):
+        return arena.numpy_ratio(op, target, codegen.build(lowering.lower(built, (), target), target), 0)
+
+    assert ratio(gemm, gemm) > 0
+    assert ratio(gemm, small_operator("gemm_nt", M=11, N=11)) is None
+    assert ratio(small_operator("conv1d"), small_operator("conv1d")) is None
