@@ -31,7 +31,7 @@ class MatMul:
     def guesses(cls, values: Values, inputs: int) -> Iterator["MatMul"]:
         sizes, scalars = (
             (values["M"], values["N"], values["K"]),
-            (values.get("alpha", 1), values.get("beta", 1)),
+            (float(values.get("alpha", 1)), float(values.get("beta", 1))),
         )
         batch = [values[key] for key in values if key.startswith("batch")]
         for pairs in itertools.product(*(((size, size), (size, 1), (1, size)) for size in batch)):
