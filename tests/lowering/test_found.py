@@ -1,10 +1,14 @@
 """Cases that a close reading of the compiler found, and random schedules had not."""
 
+import re
+
 import numpy as np
 import pytest
 
+from pipeline.codegen.cpu import emit_kernel
+from pipeline.lowering import lower
 from pipeline.runtime.errors import KernelError
-from tests.support.kernels import assert_right, kernel, steps
+from tests.support.kernels import HOST, assert_right, kernel, steps
 from tests.support.written import written
 
 
@@ -60,3 +64,10 @@ def test_a_tensor_that_an_inlined_stage_gathers_is_not_packed():
 def test_one_instruction_serves_a_signed_and_an_unsigned_value():
     compute = "Y[i:8] = float32(Q[i] + Q[i]) + float32(uint8(Q[i]) + uint8(Q[i]))"
     assert_right(written(compute, Q=([8], "int8")))
+
+
+def test_a_guard_still_guards_once_its_axis_is_a_constant():
+    func = lower(written("Y[i:1] = X[i - 1] if i > 0.5 else 0", X=[4]), (), HOST)
+    text = emit_kernel(func, HOST).text
+    (pointer,) = re.findall(r"load float, ptr (%\w+)", text)
+    assert f"{pointer} = select" in text

@@ -22,6 +22,7 @@ from pipeline.base.expr import (
     Load,
     Select,
     Unary,
+    loads,
     operands,
 )
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
@@ -213,6 +214,6 @@ class Evaluator:
 
 def _tests_indices(condition: Expr) -> bool:
     """Whether the condition may be what keeps an access inside its tensor."""
-    if isinstance(condition, Index | Constraint):
+    if isinstance(condition, Index) or (condition.dtype == BOOL and not loads(condition)):
         return True
     return not isinstance(condition, Load) and any(map(_tests_indices, operands(condition)))
