@@ -1,8 +1,6 @@
 """Who reads what, once inlined stages are seen through."""
 
-from collections.abc import Iterator
-
-from pipeline.base.expr import Load, Var, loads
+from pipeline.base.expr import Var, loads
 from pipeline.language.operator import Stage
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Inline
@@ -30,7 +28,7 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
     else: the stage's axis for each of the producer's, or None for one of extent 1.
     """
     own = {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
-    accesses = set(_accesses(plans, stage, producer.name, {name: name for name in own}))
+    accesses = _accesses(plans, stage, producer.name)
     if stage.combiner or len(accesses) != 1:
         return None
     (access,) = accesses
@@ -42,18 +40,17 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
     return tuple(name if extent > 1 else None for name, extent in zip(access, producer.shape, strict=True))
 
 
-def _accesses(
-    plans: Plans, stage: Stage, tensor: str, axes: dict[str, str | None]
-) -> Iterator[tuple[str | None, ...]]:
-    """For each read of the tensor, the outermost stage's axis in each dimension, or None if it is no axis."""
-
-    def names(load: Load) -> tuple[str | None, ...]:
-        return tuple(axes.get(index.name) if isinstance(index, Var) else None for index in load.indices)
-
-    for name, access in {(load.tensor, names(load)) for load in loads(stage.body)}:
-        if name == tensor:
-            yield access
-        elif name in plans and isinstance(plans[name].placement, Inline):
-            inner = plans[name].stage
-            renamed = dict(zip((axis.name for axis in inner.axes), access, strict=True))
-            yield from _accesses(plans, inner, tensor, renamed)
+def _accesses(plans: Plans, stage: Stage, tensor: str) -> set[tuple[str | None, ...]]:
+    """For each read of the tensor, the stage's axis in each dimension, or None if the index is no axis."""
+    seen: set[tuple[str, tuple[str | None, ...]]] = set()
+    pending = [(stage, tuple(axis.name if axis.extent > 1 else None for axis in stage.axes))]
+    while pending:
+        reader, names = pending.pop()
+        axes = dict(zip((axis.name for axis in reader.axes), names, strict=True))
+        for load in loads(reader.body):
+            access = tuple(axes.get(index.name) if isinstance(index, Var) else None for index in load.indices)
+            plan = plans.get(load.tensor)
+            if (load.tensor, access) not in seen and plan and isinstance(plan.placement, Inline):
+                pending.append((plan.stage, access))
+            seen.add((load.tensor, access))
+    return {access for name, access in seen if name == tensor}
