@@ -22,6 +22,25 @@ from pipeline.schedule.state import BLOCK_AXES, THREAD_AXES
 from pipeline.search import load_space
 from tests.support import random_schedules
 
+TILED_GEMM = """
+- split: {stage: C, loop: i, factors: [2, 4, 4], into: [i0, iv, it, i1]}
+- split: {stage: C, loop: j, factors: [8, 4], into: [j0, jt, j1]}
+- split: {stage: C, loop: k, factors: [8], into: [k0, k1]}
+- reorder: {stage: C, loops: [i0, j0, iv, it, jt, k0, k1, i1, j1]}
+- bind: {stage: C, loop: i0, to: blockIdx.y}
+- bind: {stage: C, loop: j0, to: blockIdx.x}
+- bind: {stage: C, loop: iv, to: vthread}
+- bind: {stage: C, loop: it, to: threadIdx.y}
+- bind: {stage: C, loop: jt, to: threadIdx.x}
+- unroll: {stage: C, loop: i1}
+- vectorize: {stage: C, loop: j1}
+- cache_write: {stage: C, at: jt}
+- cache_read: {stage: C, tensor: A, at: k0, layout: [k1, iv, it, i1], scope: shared, pad: 4, vector: 4,
+               double_buffer: false}
+- cache_read: {stage: C, tensor: B, at: k0, layout: [k1, jt, j1], scope: shared, vector: 4,
+               double_buffer: false}
+"""
+
 needs_ptxas = pytest.mark.skipif(not find_ptxas(), reason="needs NVIDIA's ptxas")
 
 
@@ -30,9 +49,10 @@ def named(name):
     return pipeline.target(f"target={name}")
 
 
-def opencl():
+@functools.cache
+def opencl(device=None):
     try:
-        return named("opencl")
+        return pipeline.target("target=opencl", *([f"target.device={device}"] if device else []))
     except DeviceError as error:
         pytest.skip(str(error))
 
@@ -42,7 +62,7 @@ def steps_of(text):
 
 
 def problem(op, steps, target):
-    """What is wrong with the kernel: on the device if there is one, else in the host's run of the CUDA code."""
+    """What is wrong with the kernel, on the device or else in the host's run of the CUDA code."""
     func = lower(op, steps, target)
     return Checker(op, 0).check(emulate(func) if target.gpu.absent else codegen.build(func, target))
 

@@ -6,15 +6,16 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
+from importlib import resources
 from pathlib import Path
 
 from pipeline.base.dtypes import itemsize
-from pipeline.base.errors import ConfigError
 from pipeline.base.expr import Load
 from pipeline.codegen import llvm
 from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Place
 from pipeline.codegen.emitter.statements import Emitter
+from pipeline.codegen.gpu.detect import capability
 from pipeline.codegen.gpu.plan import index_type, may_fault
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
@@ -30,10 +31,20 @@ REGISTERS = {
 _ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # a driver compiles the PTX of one for any later chip
 _TOOLKIT = "/usr/local/cuda/bin"  # where NVIDIA's installers put it, without adding it to PATH
 _PTXAS_SECONDS = 8
+_ALIGNED = f"align {VECTOR_BYTES}"
 
 
 def emit_llvm(kernels: Mapping[str, Kernel]) -> str:
-    return "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
+    text = "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
+    for type_ in ("float", "double"):
+        exact = rf"call {type_} @fmod.{type_}({type_} \1, {type_} \2)"
+        text, uses = re.subn(rf"frem {type_} (\S+), (\S+)", exact, text)
+        text += native_text("remainder.ll").replace("$T", type_) if uses else ""
+    return text
+
+
+def native_text(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text()
 
 
 def shared_symbol(kernel: str, number: int) -> Value:
@@ -45,7 +56,7 @@ def compile_ptx(text: str, arch: str) -> str:
 
 
 def resource_notes(ptx: str, arch: str) -> dict[str, int]:
-    """The most registers of any kernel and the bytes that all spill, or nothing without a `ptxas` that can say."""
+    """The most registers of any kernel and the bytes that all spill, if there is a `ptxas` to say."""
     if not (ptxas := find_ptxas()):
         return {}
     with tempfile.TemporaryDirectory() as folder:
@@ -69,10 +80,7 @@ def find_ptxas() -> str | None:
 
 
 def _baseline(arch: str) -> str:
-    number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
-    if not number or int(number[1]) < _ARCHITECTURES[0]:
-        raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
-    return f"sm_{max(known for known in _ARCHITECTURES if known <= int(number[1]))}"
+    return f"sm_{max(known for known in _ARCHITECTURES if known <= capability(arch))}"
 
 
 class _CudaEmitter(Emitter):
@@ -92,7 +100,7 @@ class _CudaEmitter(Emitter):
         for number, buffer in enumerate(kernel.parameters):
             self.buffers[buffer.name] = buffer, Value(f"%arg{number}", GLOBAL)
             access = "" if buffer.name in written else " readonly"
-            parameters.append(f"{GLOBAL} noalias{access} align {VECTOR_BYTES} %arg{number}")
+            parameters.append(f"{GLOBAL} noalias{access} {_ALIGNED} %arg{number}")
         for axis, register in REGISTERS.items():
             if kernel.extents[axis] > 1:
                 own = self.builder.here(
@@ -106,14 +114,13 @@ class _CudaEmitter(Emitter):
             for taken in self.builder.branches(self.ops.compare("ne", bits, 0)):
                 if taken:
                     self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
-        shared = [
-            f"{self.shared[each.name].text} = internal addrspace(3) global {_array(each)} undef, align {VECTOR_BYTES}\n"
+        shared = "".join(
+            f"{self.shared[each.name].text} = internal addrspace(3) global {_array(each)} undef, {_ALIGNED}\n"
             for each in kernel.shared
-        ]
-        header = (
-            f'define ptx_kernel void @{self.name}({", ".join(parameters)}) "nvvm.maxntid"="{kernel.threads}"'
         )
-        return "".join(shared) + self.builder.finish(header, "ret void")
+        bound = f'"nvvm.maxntid"="{kernel.threads}"'
+        header = f"define ptx_kernel void @{self.name}({', '.join(parameters)}) {bound}"
+        return shared + self.builder.finish(header, "ret void")
 
     def allocate(self, buffer: Buffer) -> Value:
         if buffer.name in self.shared:
@@ -126,12 +133,9 @@ class _CudaEmitter(Emitter):
         assert isinstance(stmt, Barrier)
         self.builder.do(BARRIER)
         self.memory.forget(set(self.shared))
-        for scope in self.builder.scopes:  # no later load may be moved out of a loop, to before the barrier
-            if scope.writes is not None:
-                scope.writes.update(self.shared)
 
     def place(self, name: str, access: Load | Store, mask: Value) -> Place:
-        """With the alignment stated, NVPTX also joins the neighbouring scalar accesses of an unrolled tile."""
+        """With the alignment stated, NVPTX also joins an unrolled tile's neighbouring scalar accesses."""
         place = super().place(name, access, mask)
         if place.buffer.scope in PRIVATE:
             return place

@@ -1,5 +1,6 @@
 """From a file of `conf/target/` to the `Target` of a GPU, present or assumed."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ _MOST_GROUPS = (1 << 31) - 1
 
 @dataclass(frozen=True)
 class GpuSettings:
-    """With `detect`, the target is whatever device there is, and `chip` and `gpu` stand in if there is none."""
+    """With `detect` the target is whatever device there is; `chip` and `gpu` stand in if there is none."""
 
     kind: Literal["cuda", "opencl"]
     detect: bool
@@ -25,6 +26,16 @@ class GpuSettings:
     def __post_init__(self) -> None:
         if (self.chip is None) != (self.gpu is None) or not (self.detect or self.chip):
             raise ConfigError("target.chip and target.gpu go together. Start from a named one: target=h100.")
+        if self.gpu and self.kind == "cuda":
+            capability(self.gpu.arch)
+
+
+def capability(arch: str) -> int:
+    """90 for `sm_90`."""
+    number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
+    if not number or int(number[1]) < 50:
+        raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
+    return int(number[1])
 
 
 def gpu_target(settings: GpuSettings) -> Target:

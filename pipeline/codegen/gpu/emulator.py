@@ -8,7 +8,6 @@ import math
 import mmap
 import sys
 from collections.abc import Mapping
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ class HostRun:
 
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
         self._func, self._kernels, self._plan = func, kernels, plan
-        scheduler = resources.files(__package__).joinpath("fibers.ll").read_text()
+        scheduler = cuda.native_text("fibers.ll")
         entries = (_entries(launch, kernels[launch.kernel]) for launch in plan.setup + plan.launches)
         text = "\n".join([_for_host(cuda.emit_llvm(kernels)), scheduler, *entries])
         host = host_target()
@@ -63,8 +62,8 @@ class HostRun:
         meets = any(isinstance(stmt, Barrier) for stmt in statements(self._kernels[launch.kernel].body))
         scheduler, *fibers = self._contexts(threads if meets else 0)
         diverged = _LAUNCH(address("host_launch"))(
-            address(f"{launch.kernel}_thread"), address(f"{launch.kernel}_poison"), math.prod(launch.grid), threads,
-            scheduler.ctypes.data, fibers[0].ctypes.data if fibers else None, _FIBER_BYTES,
+            address(f"{launch.kernel}_thread"), address(f"{launch.kernel}_poison"), math.prod(launch.grid),
+            threads, scheduler.ctypes.data, fibers[0].ctypes.data if fibers else None, _FIBER_BYTES,
         )  # fmt: skip
         if diverged:
             raise KernelError(
@@ -97,17 +96,14 @@ def _for_host(text: str) -> str:
 
 def _entries(launch: Launch, kernel: Kernel) -> str:
     """A function that runs the current thread, and one that poisons the shared memory for a new block."""
-    name, numbers = launch.kernel, range(len(launch.buffers))
-    return "\n".join([
-        f"define void @{name}_thread() {{",
-        "  %all = load ptr, ptr @host_arguments",
-        *(f"  %at{n} = getelementptr ptr, ptr %all, i64 {n}\n  %arg{n} = load {cuda.GLOBAL}, ptr %at{n}" for n in numbers),
-        f"  call void @{name}({', '.join(f'{cuda.GLOBAL} %arg{n}' for n in numbers)})",
-        "  ret void\n}",
-        f"define void @{name}_poison() {{",
-        *(
-            f"  call void @llvm.memset(ptr addrspacecast ({cuda.shared_symbol(name, n)} to ptr), i8 -1, i64 {each.nbytes}, i1 false)"
-            for n, each in enumerate(kernel.shared)
-        ),
-        "  ret void\n}",
-    ])  # fmt: skip
+    name = launch.kernel
+    lines, arguments = [f"define void @{name}_thread() {{", "%all = load ptr, ptr @host_arguments"], []
+    for number in range(len(launch.buffers)):
+        lines.append(f"%at{number} = getelementptr ptr, ptr %all, i64 {number}")
+        lines.append(f"%arg{number} = load {cuda.GLOBAL}, ptr %at{number}")
+        arguments.append(f"{cuda.GLOBAL} %arg{number}")
+    lines += [f"call void @{name}({', '.join(arguments)})", "ret void }", f"define void @{name}_poison() {{"]
+    for number, buffer in enumerate(kernel.shared):
+        start = f"ptr addrspacecast ({cuda.shared_symbol(name, number)} to ptr)"
+        lines.append(f"call void @llvm.memset({start}, i8 -1, i64 {buffer.nbytes}, i1 false)")
+    return "\n".join([*lines, "ret void }"])

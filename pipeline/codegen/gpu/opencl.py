@@ -25,7 +25,8 @@ from pipeline.lowering.ir import (
     expressions,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_written, enter, substitute
+from pipeline.lowering.rewrite import buffers_written, enter
+from pipeline.lowering.simplify import Simplifier
 from pipeline.schedule.reduction import OPERATIONS
 
 _LONGEST_NAME = 40
@@ -125,23 +126,30 @@ class _Writer:
         place = self.text.bare(earlier, ranges)
         match value:
             case Binary("mul", a, b) if store.combiner == "sum" and is_float(value.dtype):
-                return f"{place} = fma({self.text.bare(a, ranges)}, {self.text.bare(b, ranges)}, {place});"
+                return f"{place} = mad({self.text.bare(a, ranges)}, {self.text.bare(b, ranges)}, {place});"
         if store.combiner:
             value = Binary(OPERATIONS[store.combiner], earlier, value, value.dtype)
         return f"{place} = {self.text.bare(value, ranges)};"
 
     def _copy(self, loop: For, ranges: Ranges) -> str:
-        """Only a cast pointer tells the compiler of the alignment, which a private array need not have."""
-        (store,) = substitute(loop.body, {loop.var: affine.ZERO}, ranges)
+        """A cast pointer tells the compiler of the alignment. A private array is taken lane by lane, so that
+        it can stay in registers: PoCL miscompiles one whose address is held across a barrier.
+        """
+        (store,) = loop.body
         assert isinstance(store, Store) and isinstance(store.value, Load)
         vector = f"{C_TYPES[store.value.dtype]}{loop.extent}"
 
-        def side(access: Load) -> tuple[str, str | None]:
-            scope, address = self.kernel.buffers[access.tensor].scope, f"&{self.text.bare(access, ranges)}"
+        def side(access: Load) -> tuple[list[str], str | None]:
+            at = (Simplifier({loop.var: affine.constant(lane)}, ranges) for lane in range(loop.extent))
+            lanes = [self.text.bare(lane(access), ranges) for lane in at]
+            scope = self.kernel.buffers[access.tensor].scope
             space = "__local" if scope == "shared" else "__global"
-            return address, None if scope in PRIVATE else f"*({space} {vector} *){address}"
+            return lanes, None if scope in PRIVATE else f"*({space} {vector} *)&{lanes[0]}"
 
-        source, in_memory = side(store.value)
-        value = in_memory or f"vload{loop.extent}(0, {source})"
-        destination, in_memory = side(Load(store.buffer, store.indices, store.value.dtype))
-        return f"{in_memory} = {value};" if in_memory else f"vstore{loop.extent}({value}, 0, {destination});"
+        lanes, whole = side(store.value)
+        value = whole or f"({vector})({', '.join(lanes)})"
+        lanes, whole = side(Load(store.buffer, store.indices, store.value.dtype))
+        if whole:
+            return f"{whole} = {value};"
+        spread = " ".join(f"{lane} = v.s{number:x};" for number, lane in enumerate(lanes))
+        return f"{{ const {vector} v = {value}; {spread} }}"

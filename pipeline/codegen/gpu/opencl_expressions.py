@@ -35,11 +35,12 @@ _HELPERS = {
         "$T", "$T a, $T b", "$T r = fmod(a, b);",
         "return b == 0 ? a / b : rint((a - r) / b) - (r != 0 && (r < 0) != (b < 0));",
     ),
-    "divisor": ("$T", "$T b, int *faults", f"if (b == 0) *faults |= {DIVISION_FAULT};", "return b == 0 ? 1 : b;"),
+    "divisor": ("$T", "$T b, int *faults", "if (b) return b;", f"*faults |= {DIVISION_FAULT};", "return 1;"),
     "checked": (
         "$T", "$T index, $T extent, int *faults", "if (0 <= index && index < extent) return index;",
         f"*faults |= {GATHER_FAULT};", "return 0;",
     ),
+    "number": ("$T", "$T x", "return isnan(x) ? 0 : x;"),  # some drivers saturate a NaN
     "from_float16": ("$T", "ushort bits", "return vload_half(0, (const half *)&bits);"),
     "to_float16": ("ushort", "$T x", "ushort bits;", "vstore_half_rte(x, 0, (half *)&bits);", "return bits;"),
     "from_bfloat16": ("$T", "ushort bits", "return as_float((uint)bits << 16);"),
@@ -141,7 +142,9 @@ class Expressions:
         if dtype == BOOL:
             return f"{self._operand(a)} != 0", True
         if is_float(a.dtype) and not is_float(dtype):
-            return self._call(f"convert_{C_TYPES[dtype]}_sat", a)
+            return self._call(
+                f"convert_{C_TYPES[dtype]}_sat", self._call(self._helper("number", a.dtype), a)[0]
+            )
         return f"({C_TYPES[dtype]}){self._operand(a)}", False
 
     def _unary(self, expr: Unary) -> tuple[str, bool]:

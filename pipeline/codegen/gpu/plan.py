@@ -2,7 +2,7 @@
 
 from pipeline.base.affine import Ranges, bounds, variable
 from pipeline.base.dtypes import INDEX
-from pipeline.base.expr import Index, walk
+from pipeline.base.expr import Index, Load, walk
 from pipeline.codegen.modules import entry_name
 from pipeline.lowering.gpu import Kernel, split_kernels
 from pipeline.lowering.ir import For, PrimFunc, Store, expressions, statements
@@ -53,7 +53,7 @@ def index_type(kernel: Kernel) -> str:
         return abs(index.offset) + sum(reach)
 
     for stmt, ranges in scoped(kernel.body, kernel.ranges):
-        accesses = [*loads_in(stmt), *([stmt] if isinstance(stmt, Store) else [])]
+        accesses: list[Load | Store] = [*loads_in(stmt), *([stmt] if isinstance(stmt, Store) else [])]
         roots = [*expressions(stmt), *map(kernel.flat, accesses)]
         sizes = [magnitude(node, ranges) for root in roots for node in walk(root) if isinstance(node, Index)]
         if max([*sizes, stmt.extent if isinstance(stmt, For) else 0]) >= _NARROW:

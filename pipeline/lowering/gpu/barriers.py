@@ -2,6 +2,8 @@
 
 Threads hand data over only between the statements of a block that allocates a shared buffer, or that swaps
 the halves of a double one. Within any other statement, an element is written by the one thread that reads it.
+A loop that hands over ends in a barrier: at its start one would do as well, but PoCL miscompiles a thread's
+test that stands between the last barrier and the loop's own.
 """
 
 from dataclasses import dataclass, replace
@@ -28,22 +30,23 @@ class _Touched:
 def place_barriers(kernel: Kernel) -> Block:
     shared = frozenset(buffer.name for buffer in kernel.shared)
 
-    def visit(block: Block, pending: _Touched) -> tuple[Block, _Touched]:
+    def visit(block: Block) -> Block:
         result: list[Stmt] = []
+        pending = _Touched()
         for stmt in block:
             touched = _Touched(shared & buffers_read((stmt,)), shared & buffers_written((stmt,)))
-            if isinstance(stmt, For) and _hands_over(stmt, touched):
-                body, pending = visit(stmt.body, pending | touched if stmt.extent > 1 else pending)
-                result.append(replace(stmt, body=body))
-                continue
             if pending.races(touched):
                 result.append(Barrier())
                 pending = _Touched()
-            result.append(stmt)
-            pending |= touched
-        return tuple(result), pending
+            if isinstance(stmt, For) and _hands_over(stmt, touched):
+                result.append(replace(stmt, body=(*visit(stmt.body), Barrier())))
+                pending = _Touched()
+            else:
+                result.append(stmt)
+                pending |= touched
+        return tuple(result)
 
-    return visit(kernel.body, _Touched())[0] if shared else kernel.body
+    return visit(kernel.body) if shared else kernel.body
 
 
 def _hands_over(loop: For, touched: _Touched) -> bool:

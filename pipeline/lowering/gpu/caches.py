@@ -35,7 +35,7 @@ _MOST_UNROLLED = 16  # fetches of one thread
 
 @dataclass(frozen=True)
 class Cache:
-    """`load` reads it. `first` and `last` begin and end each iteration of the loop, `ahead` stands before it."""
+    """`load` reads it. `first` and `last` begin and end each iteration; `ahead` stands before the loop."""
 
     load: Load
     first: Block
@@ -105,7 +105,7 @@ def _shared(
 
 
 def _rows(dims: list[Level], domain: Domain, pad: int) -> tuple[tuple[int, ...], tuple[Index, ...]]:
-    """The buffer's shape and the consumer's indices. Neighbours that are parts of one axis are one dimension."""
+    """The shape and the consumer's indices. Neighbours that are parts of one axis make one dimension."""
     axes = [variables(index) for index in domain.axes.values()]
     runs: list[list[Level]] = [[]]
     for level in dims:
@@ -139,7 +139,8 @@ class _Fill:
         self.turns = Level("", f"{name}#turn", turns, UNROLL if turns <= _MOST_UNROLLED else SERIAL, False)
         self.lanes = Level("", f"{name}#lane", step.vector, VECTORIZE, False)
         own = (self.turns, self.lanes)
-        self._ranges = {**domain.ranges, **{level.var: (0, level.extent - 1) for level in own}}
+        self._ranges = dict(domain.ranges)
+        self._ranges.update((level.var, (0, level.extent - 1)) for level in own)
         bound = blocks + [level for level in threads if level in inside]
         self._loops = [replace(level, reduces=False) for level in (*bound, *own) if level.extent > 1]
         position, _ = linear((level.index, level.extent) for level in (self.turns, *threads, self.lanes))

@@ -34,8 +34,9 @@ def hardware(axis: str) -> str:
 
 @dataclass(frozen=True)
 class Kernel:
-    """Once the passes have run, `body` is what each thread runs. It has no bound loop and reads the `hardware`
-    variables, no barrier stands under a test, and a vector loop is a plain copy of adjacent, aligned elements.
+    """Once the passes have run, `body` is what each thread runs. It has no bound loop and reads the
+    `hardware` variables, no barrier stands under a test, and a vector loop is a plain copy of adjacent,
+    aligned elements.
     """
 
     parameters: tuple[Buffer, ...]

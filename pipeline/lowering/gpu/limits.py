@@ -72,9 +72,10 @@ def check_limits(func: PrimFunc, target: Target) -> None:
         for what, used, limit, mend in _demands(kernel, target.gpu):
             if used > limit:
                 stored = buffers_written(kernel.body)
-                name = [buffer.name for buffer in kernel.parameters if buffer.name in stored][0]
+                name = next(buffer.name for buffer in kernel.parameters if buffer.name in stored)
                 raise ScheduleError(
-                    f"The kernel of '{name}' needs {used} {what}, over the limit of {limit} on {target.chip}. {mend}"
+                    f"The kernel of '{name}' needs {used} {what}, "
+                    f"over the limit of {limit} on {target.chip}. {mend}"
                 )
 
 

@@ -62,7 +62,7 @@ def combine_across_threads(kernel: Kernel, reductions: Mapping[str, Reduction]) 
 
 
 def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
-    """Each thread posts its part. The first few of a team combine a column of those, and all combine theirs."""
+    """Each thread posts its part. A few of each team combine a column of those, and all combine theirs."""
     (member, size), (team, teams) = (
         linear(
             (kernel.index(a), kernel.extents[a]) for a in THREAD_AXES[::-1] if (a in reduction.axes) == across
@@ -99,4 +99,5 @@ def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
         body += branch(present(member, columns), fold(board, column, columns))
         board, second = post("columns", columns)
         body += second
-    return nest(elements, (*body, *fold(board, affine.ZERO, 1))) if size > 1 else ()
+    several = [level for level in elements if level.extent > 1]
+    return nest(several, (*body, *fold(board, affine.ZERO, 1))) if size > 1 else ()

@@ -8,6 +8,7 @@ thread loop inside its scope: then it must be shared.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import TRUE, Index
 from pipeline.lowering.gpu.copies import replicate
@@ -51,7 +52,7 @@ def _thread_loops(block: Block) -> Iterator[For]:
 
 
 def assign_threads(kernel: Kernel) -> Block:
-    """Replace each bound loop by its body. The tests for idle threads go on the stores, never on a barrier."""
+    """Replace each bound loop by its body. Tests for idle threads go on the stores, never on a barrier."""
 
     def visit(block: Block, ranges: Ranges, values: Mapping[str, Index], extents: Mapping[str, int]) -> Block:
         result: list[Stmt] = []
@@ -60,6 +61,8 @@ def assign_threads(kernel: Kernel) -> Block:
                 case For() if stmt.kind in AXES:
                     bound = {**values, stmt.var: kernel.index(stmt.kind)}
                     result += visit(stmt.body, ranges, bound, {**extents, stmt.kind: stmt.extent})
+                case For(extent=1):
+                    result += visit(stmt.body, ranges, {**values, stmt.var: affine.ZERO}, extents)
                 case For():
                     result.append(replace(stmt, body=visit(stmt.body, enter(ranges, stmt), values, extents)))
                 case If():

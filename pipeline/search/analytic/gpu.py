@@ -113,7 +113,7 @@ class _Counter:
         return self.work
 
     def _access(self, access: Load, loops: tuple[For, ...], shared: bool) -> None:
-        """An unrolled loop that does not move the access repeats none of it, and one that walks it makes vectors."""
+        """An unrolled loop repeats no access that it leaves still, and widens one that it walks."""
         flat, size = self.kernel.flat(access), itemsize(access.dtype)
         moving = variables(flat)
         width = 1
@@ -144,7 +144,7 @@ def _statements(block: Block, loops: tuple[For, ...]) -> Iterator[tuple[Store | 
 
 
 def _evaluate(index: Index, lanes: Mapping[str, Lanes]) -> Lanes:
-    """The index in each lane of the first warp, in the first iteration. What is not affine counts as a sum."""
+    """The index in each lane of the first warp, at the start. What is not affine counts as a sum."""
     total = np.full(1, index.offset)
     for term, weight in index.terms:
         if parts := affine.division(term):

@@ -1,5 +1,5 @@
-"""GPU rules for stages with little reuse, whose speed is that of memory: neighbouring threads take neighbouring
-elements, a vector each.
+"""GPU rules for stages with little reuse, whose speed is that of memory: neighbouring threads take
+neighbouring elements, a vector each.
 """
 
 import math
@@ -68,13 +68,21 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
     gpu = gpu_of(draft)
     for name in draft.unscheduled():
         stage = draft.plans[name].stage
-        outputs = math.prod(stage.shape)
-        most = min(stage.iterations // outputs // least_terms, 4 * gpu.multiprocessors)
+        outputs, terms = math.prod(stage.shape), math.prod(axis.extent for axis in stage.reduce_axes)
+        most = min(terms // least_terms, 4 * gpu.multiprocessors)
         if most < 2 or outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor:
             continue
         axis = max(stage.reduce_axes, key=lambda axis: min(axis.extent, most))
         counts = powers_to(min(most, axis.extent))
-        count = draft.choose_near(f"{name}.parts", counts, min(2 * gpu.multiprocessors / outputs, most / 16))
+        view = draft.view(name)
+        reused = all(stage.iterations * itemsize(view.dtype) > 4 * read.nbytes for read in view.reads)
+        if not reused and _runs_along(view, [dim for dim in view.dims if dim.reduces]):  # a block to each sum
+            ideal = min(2 * gpu.multiprocessors / outputs, terms / least_terms / 16)
+        else:
+            ideal = (
+                min(gpu.multiprocessors * gpu.threads_per_multiprocessor / outputs, terms / least_terms) / 2
+            )
+        count = draft.choose_near(f"{name}.parts", counts, ideal)
         if count > 1:
             factor = -(-axis.extent // count)
             factor += -factor % 4 * (factor > 4)  # parts start where a vector does
@@ -112,8 +120,8 @@ def transpose_in_shared(draft: Draft, side: int) -> None:
 
 
 def map_threads(draft: Draft, threads: int, most_unrolled: int) -> None:
-    """Give each element of the stages that are left to a thread, or to a team that shares its reduction. A block
-    has `threads` by default.
+    """Give each element of the stages that are left to a thread, or to a team that shares its reduction.
+    A block has `threads` by default.
     """
     for name in draft.unscheduled():
         view = draft.view(name)

@@ -40,6 +40,9 @@ def as_product(view: View) -> Product | None:
     spatial = [dim for dim in view.dims if not dim.reduces]
     reads = [read for read in view.reads if any(dim.name in read.strides for dim in sums)]
     moved = {dim: {place for place, read in enumerate(reads) if dim.name in read.strides} for dim in spatial}
+    # The phase of a stride decides which terms exist. As a batch it is the same for all of a block.
+    phases = {split.into[1] for split in view.splits} & view.tested
+    moved |= {dim: set() for dim in spatial if dim.name in phases}
     last = next((moved[dim] for dim in reversed(spatial) if moved[dim]), set())
     columns = tuple(dim for dim in spatial if moved[dim] and moved[dim] == last)
     rows = tuple(dim for dim in spatial if moved[dim] and moved[dim].isdisjoint(last))
@@ -56,8 +59,8 @@ def as_product(view: View) -> Product | None:
 
 
 def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depths: list[int]) -> None:
-    """The lists are the choices, along each side, of a thread's accumulators and a block's threads, and of the
-    terms that a shared tile holds.
+    """The lists are the choices, along each side, of a thread's accumulators and a block's threads, and of
+    the terms that a shared tile holds.
     """
     for name in draft.unscheduled():
         view = draft.view(name)
@@ -120,7 +123,7 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
     doubled = terms > depth and draft.choose(f"{name}.double_buffer", [False, True], True)
     for tensor in product.operands:
         read = next(read for read in view.reads if read.tensor == tensor)
-        # A tile is stored with the terms outermost, so one that is fetched along them is written across banks.
+        # A tile has the terms outermost, so one that is fetched along them is written down its columns.
         turned = any(read.strides.get(loop) == 1 for loop in sums)
         pad = draft.choose(f"{name}.{tensor}.pad", [0, lanes], lanes) if turned else 0
         dense = math.gcd(
