@@ -33,9 +33,14 @@ class KernelError(TilewrightError, RuntimeError):
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name: the nearest known one, or all of them."""
-    names = list(known)
+    """A sentence to append to a message about an unknown name: the nearest known one, or all of them.
+
+    A loose likeness gets both, since it may be chance: 'gpu' is nearer to 'cpu' than to 'cuda'.
+    """
+    names, typed = list(known), str(word).lower()
     folded = {name.lower(): name for name in names}
-    if close := difflib.get_close_matches(str(word).lower(), folded, n=1):
-        return f" Did you mean '{folded[close[0]]}'?"
-    return f" Choose from: {', '.join(names)}." if names else ""
+    choices = f" Choose from: {', '.join(names)}." if names else ""
+    if not (close := difflib.get_close_matches(typed, folded, n=1)):
+        return choices
+    loose = difflib.SequenceMatcher(None, close[0], typed).ratio() < 0.8
+    return f" Did you mean '{folded[close[0]]}'?" + (choices if loose and 1 < len(names) <= 30 else "")

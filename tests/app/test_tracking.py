@@ -1,5 +1,6 @@
 """The tracker on real stores, and on servers that fail."""
 
+import signal
 import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -8,9 +9,11 @@ from contextlib import closing
 import pytest
 
 from pipeline.app.compose import compose
+from pipeline.app.config import MlflowSettings
 from pipeline.app.console import LibraryConsole
 from pipeline.app.overrides import expand
 from pipeline.app.tracking import Tracker
+from pipeline.app.tracking.tracker import _start_sidecar
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -65,3 +68,14 @@ def test_a_silent_server_costs_one_warning(monkeypatch):
     [warning] = warned
     assert "does not answer" in str(warning.message) and "secret" not in str(warning.message)
     assert run.id is None
+
+
+def test_the_sidecar_ends_with_its_parent_even_while_mlflow_loads(folder, monkeypatch):
+    (folder / "mlflow.py").write_text("import time\ntime.sleep(600)")
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    with _start_sidecar(MlflowSettings("mlflow", None, "tests", 1, 1)) as sidecar:
+        try:
+            sidecar.stdin.close()  # which is all that it sees of its parent's death
+            assert sidecar.wait(30) == -signal.SIGALRM
+        finally:
+            sidecar.kill()

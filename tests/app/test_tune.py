@@ -155,3 +155,10 @@ def test_waiting_for_mlflow_costs_no_budget(folder, monkeypatch):
     monkeypatch.setattr(Tracker, "tick", lambda self, elapsed: hours.append(elapsed))
     result = pipeline.tune(*GEMM, *BARE, "budget.trials=3", "budget.seconds=1000", "runner.builders=1")
     assert len(lines(result.run_dir)) == 3
+
+
+def test_a_space_with_no_valid_point_is_one_message_with_no_report(folder):
+    (folder / "space.yaml").write_text("knobs: {a: [1, 2]}\nrequire: [a > 2]\nsteps: []")
+    done = command(*GEMM, "space=space.yaml")
+    assert (done.status, done.out.count("\n"), done.err.count("\n")) == (2, 1, 1) and "a > 2" in done.err
+    assert not [*folder.rglob("report.html"), *folder.rglob("mlflow.db")]

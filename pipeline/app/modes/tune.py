@@ -29,6 +29,8 @@ def run(job: Job) -> TuneResult | SuiteResult:
                 tuning = TuningRun(job, tracker, show)
                 outcome = search.tune(tuning.task, job.target, config.search_settings, job.database, runner)
                 tuning.keep(outcome, runner)
+        if outcome.error and not (outcome.trials or outcome.winner):
+            raise outcome.error  # there is nothing to report or to log
         console.print_fields(_findings(tuning))
         tuning.publish(*_compare(tuning))
     tuning.write_result()

@@ -9,10 +9,7 @@ import os
 import pickle
 import re
 import secrets
-import select
-import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -174,16 +171,7 @@ def _perform(store: Store, batch: list[tuple[Any, ...]]) -> str | None:
     return failure
 
 
-def _end_soon_after_parent() -> None:
-    """Even in the middle of a batch, which the store survives."""
-    hangup = select.poll()
-    hangup.register(sys.stdin, select.POLLHUP)
-    hangup.poll()
-    signal.alarm(1)
-
-
 def serve() -> None:
-    threading.Thread(target=_end_soon_after_parent, daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # MLflow prints links
     messages = _messages()

@@ -198,8 +198,9 @@ class TrackedRun:
 
 
 def _start_sidecar(settings: MlflowSettings) -> subprocess.Popen[bytes]:
+    here = Path(__file__).parent
     return subprocess.Popen(
-        [sys.executable, "-P", str(Path(__file__).with_name("sidecar.py"))],
+        [sys.executable, "-P", here / "tether.py", here / "sidecar.py"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
