@@ -77,19 +77,24 @@ def test_a_build_and_a_kernel_that_never_end():
         assert runner.measure(OP, TARGET, ()).status == "ok"
 
 
-def test_many_builds_leave_memory_and_descriptors_level():
+def test_many_builds_leave_memory_descriptors_and_temporary_files_level(tmp_path, monkeypatch):
+    """`tests.benchmarks.hard_cases` makes 2,000."""
+
     def usage():
         children = [psutil.Process(child.pid) for child in (runner._bench, runner._builders[0])]
         return sum(p.num_fds() for p in (*children, psutil.Process())), sum(
             p.memory_info().rss for p in children
         )
 
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", None)
     with LocalRunner(runner_settings(builders=1, **QUICK)) as runner:
         list(runner.measure_many(OP, TARGET, [()] * 10))
         pid, (descriptors, memory) = runner._bench.pid, usage()
         assert {result.status for _, result in runner.measure_many(OP, TARGET, [()] * 50)} == {"ok"}
         assert (runner._bench.pid, usage()[0]) == (pid, descriptors)
         assert usage()[1] - memory < 16 << 20
+        assert not list(tmp_path.iterdir())
     assert not psutil.pid_exists(pid)
 
 

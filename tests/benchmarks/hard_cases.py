@@ -1,0 +1,92 @@
+"""The hard cases that take minutes or need a quiet machine. Each fails with status 1 if it does not hold.
+
+python -m tests.benchmarks.hard_cases builds [--count 2000]    memory, descriptors and files level off
+python -m tests.benchmarks.hard_cases remainder [--seconds 20] GEMM 509 is nearly as fast as GEMM 512
+python -m tests.benchmarks.hard_cases export [--seconds 20]    an exported kernel takes the reported time
+"""
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import psutil
+
+import pipeline
+from pipeline.codegen.host import host_target
+from pipeline.language import load_operator
+from pipeline.measure import LocalRunner
+from tests.benchmarks.call_overhead import exported_seconds, native_seconds
+from tests.support.kernels import steps
+from tests.support.recorded import runner_settings
+
+READINGS = 10
+TOLERANCE = 0.15
+
+
+def usage(folder):
+    """MiB, descriptors and temporary files of this process and its workers."""
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    memory = sum(process.memory_info().rss for process in family) >> 20
+    return memory, sum(process.num_fds() for process in family), len(list(folder.rglob("*")))
+
+
+def builds(options, folder):
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+    op, target = load_operator("gemm", shape=dict.fromkeys("MNK", 32)), host_target()
+    share, readings = options.count // READINGS, []
+    schedules = [
+        steps(f"tile: {{stage: C, loops: [i, j], factors: [{1 + n % 31}, {1 + n % 29}], into: [a, b, c, d]}}")
+        for n in range(share)
+    ]
+    with LocalRunner(runner_settings(repeats=1, min_repeat_ms=0.01)) as runner:
+        for number in range(1, READINGS + 1):
+            if {result.status for _, result in runner.measure_many(op, target, schedules)} != {"ok"}:
+                return False
+            readings.append(usage(folder))
+            print("{} builds: {} MiB, {} descriptors, {} files".format(number * share, *readings[-1]))
+    half, last = readings[READINGS // 2 - 1], readings[-1]
+    return last[0] - half[0] < 32 and last[1:] == half[1:]
+
+
+def tuned(side, options, folder):
+    shape = (f"op.shape.{name}={side}" for name in "MNK")
+    quiet = "tracking=none", "report=false", f"output_dir={folder}"
+    return pipeline.tune("op=gemm", *shape, f"budget.seconds={options.seconds}", *quiet)
+
+
+def remainder(options, folder):
+    modules = {side: tuned(side, options, folder).module for side in (509, 512)}
+    turns = [[2e-9 * side**3 / native_seconds(each, 20) for side, each in modules.items()] for _ in range(9)]
+    odd, even = map(statistics.median, zip(*turns, strict=True))
+    print(f"GFLOP/s, in turns: {odd:.0f} at 509 a side, {even:.0f} at 512")
+    return odd > (1 - TOLERANCE) * even
+
+
+def export(options, folder):
+    result = tuned(512, options, folder)
+    result.module.export_library(folder / "kernel.so")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        seconds = fresh.submit(exported_seconds, folder / "kernel.so", 200).result()
+    print(f"Microseconds: {result.record.seconds * 1e6:.1f} reported, {seconds * 1e6:.1f} in a fresh process")
+    return abs(seconds / result.record.seconds - 1) < TOLERANCE
+
+
+def main():
+    cases = {case.__name__: case for case in (builds, remainder, export)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("case", choices=cases)
+    parser.add_argument("--count", type=int, default=2000, help="builds of a 32-cube GEMM")
+    parser.add_argument("--seconds", type=float, default=20, help="of search for each kernel")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if not cases[options.case](options, Path(folder)):
+            sys.exit("Failed.")
+
+
+if __name__ == "__main__":
+    main()
