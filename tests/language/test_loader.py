@@ -64,7 +64,7 @@ def test_an_error_points_at_its_place(load):
     with pytest.raises(UserError) as caught:
         load(GEMM.replace("A", "Ä").replace("B[k, j]", "B[k, jj]"))
     assert str(caught.value).splitlines() == [
-        "my op.yml, line 8: Unknown name 'jj'. Did you mean 'j'?",
+        "my op.yml, line 8: Unknown name 'jj'. Did you mean 'j'? Choose from: i, j, k, M, N, K.",
         "    C[i:M, j:N] = sum(Ä[i, k] * B[k, jj] for k in range(K))",
         "                                     ^^",
     ]
