@@ -101,7 +101,9 @@ class _Writer:
                     yield self._copy(stmt, ranges)
                 case For():
                     var = self.names("loop", stmt.var)
-                    yield from ["#pragma unroll"] * (stmt.kind == UNROLL)
+                    # Copies of a barrier gain nothing, and PoCL's compile time explodes with their number.
+                    if stmt.kind == UNROLL and Barrier() not in stmt.body:
+                        yield "#pragma unroll"
                     yield f"for ({self.index_type} {var} = 0; {var} < {stmt.extent}; {var}++) {{"
                     yield from self._nested(stmt.body, enter(ranges, stmt))
                     yield "}"

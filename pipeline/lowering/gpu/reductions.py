@@ -11,7 +11,7 @@ from pipeline.base import affine
 from pipeline.base.expr import Expr, Index, Load
 from pipeline.lowering.domain import Level, nest
 from pipeline.lowering.gpu.kernel import Kernel, linear
-from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, For, If, Stmt, Store
+from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, For, If, Store
 from pipeline.lowering.rewrite import branch, buffers_written, map_blocks
 from pipeline.lowering.simplify import below
 from pipeline.schedule.reduction import identity
@@ -73,24 +73,24 @@ def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
         Level("", f"{total.name}#{dim}", extent, UNROLL, False) for dim, extent in enumerate(total.shape)
     ]
     own = tuple(level.index for level in elements)
-    mine = Load(total.name, own, total.dtype)
-
-    def post(suffix: str, count: int) -> tuple[Buffer, list[Stmt]]:
-        board = Buffer(f"{total.name}.{suffix}", (teams, count), total.dtype, "shared")
-        return board, [
-            Allocate(board),
-            *branch(present(member, count), (Store(board.name, (team, member), mine),)),
-        ]
+    several = [level for level in elements if level.extent > 1]
 
     def present(place: Index, count: int, *loops: Level) -> Expr:
         return below(place, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in loops}})
 
+    def post(suffix: str, count: int) -> tuple[Buffer, Block]:
+        board = Buffer(f"{total.name}.{suffix}", (*total.shape, teams, count), total.dtype, "shared")
+        store = Store(board.name, (*own, team, member), Load(total.name, own, total.dtype))
+        return board, (Allocate(board), *branch(present(member, count), nest(several, (store,))))
+
     def fold(board: Buffer, first: Index, stride: int) -> Block:
-        loop = Level("", f"{total.name}#part", -(-board.shape[1] // stride), UNROLL, True)
+        loop = Level("", f"{total.name}#part", -(-board.shape[-1] // stride), UNROLL, True)
         place = affine.add(first, loop.index, stride)
-        update = Store(total.name, own, Load(board.name, (team, place), total.dtype), reduction.combiner)
         start = Store(total.name, own, identity(reduction.combiner, total.dtype), initial=True)
-        return (start, *nest([loop], branch(present(place, board.shape[1], loop), (update,))))
+        update = Store(
+            total.name, own, Load(board.name, (*own, team, place), total.dtype), reduction.combiner
+        )
+        return nest(several, (start, *nest([loop], branch(present(place, board.shape[-1], loop), (update,)))))
 
     board, body = post("parts", size)
     if size > _DIRECT:
@@ -99,5 +99,4 @@ def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
         body += branch(present(member, columns), fold(board, column, columns))
         board, second = post("columns", columns)
         body += second
-    several = [level for level in elements if level.extent > 1]
-    return nest(several, (*body, *fold(board, affine.ZERO, 1))) if size > 1 else ()
+    return body + fold(board, affine.ZERO, 1) if size > 1 else ()

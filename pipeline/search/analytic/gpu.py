@@ -26,6 +26,8 @@ _LAUNCH, _LATENCY, _BARRIER = 3e-6, 3e-7, 2e-8  # seconds
 _SCHEDULERS = 4  # warps that a multiprocessor issues at once; shared memory serves one in that time
 _MOST_BLOCKS = 32  # on one multiprocessor
 _OTHER_REGISTERS = 40  # of a thread, for operands and addresses
+_NARROWEST_WARP = 32  # of a GPU
+_SWAP = 16  # instructions for each register
 _SECTOR, _BANKS = 32, 32
 _CACHE_SPEED = 1.5  # of L2, as a multiple of memory's
 _UNHIDDEN = 0.2  # of the time on the resources that are not the bottleneck
@@ -56,6 +58,10 @@ def _kernel(kernel: Kernel, gpu: Gpu) -> Estimate:
     work = _Counter(kernel, gpu).count()
     blocks, warps = math.prod(kernel.grid), -(-kernel.threads // gpu.warp)
     registers = private_words(kernel.body) * 5 // 4 + _OTHER_REGISTERS
+    if (
+        gpu.warp < _NARROWEST_WARP
+    ):  # a CPU, whose threads take turns and put their registers away at each barrier
+        work.instructions += work.barriers * registers * _SWAP
     allowed = min(gpu.registers_per_thread, gpu.registers_per_multiprocessor // kernel.threads)
     assigned = -(-blocks // gpu.multiprocessors)
     resident = min(

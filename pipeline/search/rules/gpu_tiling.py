@@ -23,6 +23,7 @@ from pipeline.search.rules.gpu_threads import cut, gpu_of, merge, powers_to, siz
 from pipeline.search.rules.view import Dim, View
 
 _LEAST_SIDE = 3
+_MOST_THREADS = 256  # of a block, by default
 
 
 @dataclass(frozen=True)
@@ -75,18 +76,13 @@ def _choose_tile(
 ) -> list[int]:
     """A thread's rows and columns, then the block's threads along each."""
     gpu, sides = gpu_of(draft), (size_of(product.rows), size_of(product.columns))
-    choices = [
-        [size for size in sizes if size < 2 * side] or sizes[:1]
-        for sizes in (per_thread, threads)
-        for side in sides
-    ]
+    choices = [_fitting(sizes, side) for sizes in (per_thread, threads) for side in sides]
 
     def slowness(tile: tuple[int, ...]) -> float:
         """One multiprocessor's multiplications, and its loads from shared and global memory at their cost."""
         height, width, y, x = tile
-        if height * width * itemsize(view.dtype) > gpu.registers_per_thread + 1 or y * x > min(
-            256, gpu.threads_per_block
-        ):
+        words = height * width * itemsize(view.dtype) / 4
+        if words > gpu.registers_per_thread / 3 or y * x > min(_MOST_THREADS, gpu.threads_per_block):
             return math.inf
         blocks = size_of(product.batches) * -(-sides[0] // (height * y)) * -(-sides[1] // (width * x))
         turns = -(-blocks // gpu.multiprocessors)
@@ -113,7 +109,8 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
     row_block, row_run, y, row_lane = row = side(rows, "row", height, y_count)
     column_block, column_run, x, column_lane = column = side(columns, "col", width, x_count)
     terms = size_of(product.sums)
-    depth = draft.choose_near(f"{name}.depth", [size for size in depths if size < 2 * terms] or depths[:1], 8)
+    ideal = gpu_of(draft).shared_bytes / 8 / ((height * y_count + width * x_count) * itemsize(view.dtype))
+    depth = draft.choose_near(f"{name}.depth", _fitting(depths, terms), max(ideal, 8))
     turn, step = cut(draft, name, sums, "sum", "turn", step=depth)
     blocks, unrolled = [*batches, row_block, column_block], (step, row_run, column_run, row_lane)
     draft.add(Reorder(name, (*blocks, y, x, turn, *unrolled, column_lane)))
@@ -134,6 +131,10 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
         draft.add(
             CacheRead(name, tensor, turn, (step, *row[1:], *column[1:]), "shared", pad, vector, doubled)
         )
+
+
+def _fitting(sizes: list[int], extent: int) -> list[int]:
+    return [size for size in sizes if size < 2 * extent] or sizes[:1]
 
 
 def _widest(draft: Draft, tensor: str) -> int:
