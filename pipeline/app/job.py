@@ -18,7 +18,7 @@ from pipeline.app.config import hide_passwords
 from pipeline.app.console import Console
 from pipeline.app.targets import adopt_target, make_target, runnable_target
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
-from pipeline.base.files import dump_yaml, write_atomic
+from pipeline.base.files import dump_yaml, find_data, write_atomic
 from pipeline.base.target import Target
 from pipeline.database import Database, MemoryDatabase, ScheduleFolder, SQLiteDatabase, Workload
 from pipeline.database.schedule_file import ScheduleFile, read_schedule_file
@@ -134,6 +134,7 @@ class Job:
 
     def choose(self, name: str) -> Choice:
         """The schedule `best`, `naive`, or the one at a path."""
+        find_data(DATA_FOLDERS["space"], self.find("space", self.config.space))  # even if it is not needed
         if name == "naive":
             return Choice((), {}, name)
         if name != "best":

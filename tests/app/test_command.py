@@ -85,6 +85,7 @@ def test_export_writes_a_library_that_runs(folder):
         ([*GEMM, f"target={FOREIGN}"], "target=cpu"),
         ([*GEMM, "target=haswell", "target.cpu.vector_bytes=3"], "vector_bytes"),
         ([*GEMM, "space=atuo"], "Did you mean 'auto'?"),
+        ([*GEMM, "space=atuo", "mode=show", "schedule=naive"], "Did you mean 'auto'?"),
         ([*GEMM, "output_dir=bad.yaml/runs"], "output_dir"),
         ([*GEMM, "mode=show", "schedules=bad.yaml"], "schedules"),
         ([*GEMM, "mode=show", "schedule=niave"], "Did you mean 'naive'?"),

@@ -34,8 +34,9 @@ def test_a_schedule_file(run):
     assert expected <= lines("schedule=run/best.yaml")
 
 
-def test_a_trial_of_an_earlier_run(run):
-    assert {"width 5", "j1 serial 5 4 4320 5 1 1 0"} <= lines("schedule=run", "trial=0")
+@pytest.mark.parametrize("path", ["run", "run/best.yaml", "run/trials.jsonl"])
+def test_a_trial_of_an_earlier_run(run, path):
+    assert {"width 5", "j1 serial 5 4 4320 5 1 1 0"} <= lines(f"schedule={path}", "trial=0")
 
 
 def test_a_trial_of_a_run_that_left_no_winner(run):

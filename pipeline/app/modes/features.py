@@ -11,6 +11,7 @@ from pipeline.app.console import table
 from pipeline.app.job import Choice, Job
 from pipeline.base.errors import ConfigError, UserError
 from pipeline.database.exchange import numbered_lines, parse_line
+from pipeline.database.schedule_file import read_schedule_file
 from pipeline.features.per_loop import LOOP_KINDS, Row
 from pipeline.features.per_store import written_buffers
 from pipeline.lowering.ir import PrimFunc
@@ -60,10 +61,10 @@ def _trial(job: Job, number: int) -> Choice:
             else "it is empty"
         )
         raise ConfigError(f"trial={number}: {path} has no such trial; {known}.")
-    if not path.with_name("best.yaml").exists():
-        if not job.config.op.name:
-            raise ConfigError(f"The run in {path.parent} left no best.yaml. Give its op= and target= too.")
-        job.schedule_file = None
+    best = path.with_name("best.yaml")
+    if not (best.exists() or job.config.op.name):
+        raise ConfigError(f"The run in {path.parent} left no best.yaml. Give its op= and target= too.")
+    job.schedule_file = read_schedule_file(best) if best.exists() else None
     origin = f"trial {number}"
     return Choice(steps_from_data(found.get("steps"), f"{path}, {origin}"), found["knobs"], origin)
 
