@@ -193,8 +193,8 @@ def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges) -> Blo
 
 def _chain(base: Index, segments: list[Interval], copies: list[Block]) -> Block:
     chain = copies[-1]
-    for (_, high), copy in zip(segments[-2::-1], copies[-2::-1], strict=True):
-        if copy != chain:
+    for (_, high), copy, following in reversed(list(zip(segments, copies, copies[1:], strict=False))):
+        if copy != following:
             chain = branch(Constraint(affine.shift(affine.scale(base, -1), high)), copy, chain)
     return chain
 

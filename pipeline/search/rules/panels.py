@@ -11,7 +11,7 @@ from pipeline.search.rules.registers import RegisterTile, reuse
 from pipeline.search.rules.view import Dim, Read
 
 _MOST_PACKED_BYTES = 1 << 28
-_PASSES_TO_PACK = 16  # over an operand by register tiles; with fewer, the copy costs more than it saves
+_PASSES_TO_PACK = 20  # over an operand by register tiles; with fewer, the copy costs more than it saves
 
 
 class Operands:
@@ -24,7 +24,10 @@ class Operands:
         reads = layout.view.reads
         shared = [read for read in reads if tile.vector.name in read.strides and reuse(layout, read) > 1]
         self.panel = panel = min(shared, key=lambda read: read.nbytes, default=None)
-        self.columns = [dim for dim in layout.spatial if panel and dim.name in panel.strides]
+        # Each phase of a stride, as in a transposed convolution, meets a part of the panel of its own.
+        self._phases = [dim for dim in layout.spatial if panel and dim.name in layout.view.phases]
+        moving = [dim for dim in layout.spatial if panel and dim.name in panel.strides]
+        self.columns = list(dict.fromkeys(self._phases + moving))
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
         self.panel_is_largest = bool(panel and all(read.nbytes <= panel.nbytes for read in reads))
         self._packed = [read for read in {read.tensor: read for read in reads}.values() if self._choose(read)]
@@ -68,7 +71,7 @@ class Operands:
         if len(twins) > 2 or not all(twin.cacheable for twin in twins) or nbytes > _MOST_PACKED_BYTES:
             return False
         strided = any(twin.strides.get(tile.vector.name, 0) not in (0, 1) for twin in twins)
-        passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving)
+        passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving + self._phases)
         if not any(dim.reduces for dim in moving) or not (passes > 1 or strided or read.constant):
             return False
         dense = tile.vector.reduces or self._step(read) == tile.extent(tile.vector)

@@ -57,6 +57,7 @@ class View:
     dims: tuple[Dim, ...]
     reads: tuple[Read, ...]
     tested: frozenset[str]  # the dims in conditions
+    phases: frozenset[str]  # those of them in a test of a remainder
     cost: int  # of one point, in simple instructions
     dtype: str  # that sets the number of lanes
 
@@ -98,9 +99,12 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         return value
 
     body = expand(plans, stage, axes, _ranges(dims), record)
-    tested = frozenset(
-        name for node in walk(body) if isinstance(node, Constraint) for name in variables(node)
-    )
+    tests = [node for node in walk(body) if isinstance(node, Constraint)]
+    tested = frozenset(name for test in tests for name in variables(test))
+    remainders = [
+        test for test in tests if test.equality and any(affine.division(t) for t, _ in test.index.terms)
+    ]
+    phases = frozenset(name for test in remainders for name in variables(test) if name.endswith(".lo"))
     gathered = {load.tensor for load in loads(body) if can_fault(load)}  # in an inlined stage too
     dtype = stage.body.dtype
     return View(
@@ -109,6 +113,7 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         dims,
         tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
         tested,
+        phases,
         cost(body) + 1,
         "float32" if dtype in HALVES else dtype,
     )
