@@ -36,7 +36,8 @@ def _verdict(job: Job, measurement: Measurement) -> str:
     if measurement.error:
         return measurement.status
     speed = describe.speed_text(job.operator, measurement.seconds) if measurement.seconds else "untimed"
-    return f"{speed}; ok, agrees with the reference"
+    shape = measurement.notes.get("checked_shape")
+    return f"{speed}; ok, agrees with the reference{f' on a smaller shape, {shape}' if shape else ''}"
 
 
 def _changes(first: Choice, second: Choice) -> str:
