@@ -4,7 +4,20 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from pipeline.base.dtypes import INDEX
-from pipeline.base.expr import Atom, Binary, Checked, Const, Expr, Index, Select, Unary, Var, loads, variables
+from pipeline.base.expr import (
+    Atom,
+    Binary,
+    Checked,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    Var,
+    variables,
+    walk,
+)
 from pipeline.base.notation import format_expr
 
 Term = str | Atom
@@ -26,7 +39,12 @@ def variable(term: Term) -> Index:
 
 def opaque(expr: Expr) -> Index:
     """An integer expression that has no affine form, as one term."""
-    return variable(Atom(format_expr(expr), expr, frozenset(variables(expr)), bool(loads(expr))))
+    key, has_load = format_expr(expr), False
+    for node in walk(expr):
+        has_load |= isinstance(node, Load)
+        if isinstance(node, Const) and node.dtype != INDEX:  # the text does not show a constant's type
+            key += f" {node.dtype}"
+    return variable(Atom(key, expr, frozenset(variables(expr)), has_load))
 
 
 def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:

@@ -9,6 +9,7 @@ No arithmetic is done in a half-precision type. Indices are `int64`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -22,6 +23,15 @@ MATH_FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf")
 class Const:
     value: int | float
     dtype: str
+
+    def __eq__(self, other: object) -> bool:
+        """Unlike Python's numbers, 0.0 and -0.0 differ: one cannot stand for the other."""
+        return (
+            isinstance(other, Const)
+            and self.value == other.value
+            and self.dtype == other.dtype
+            and (self.value != 0 or math.copysign(1, self.value) == math.copysign(1, other.value))
+        )
 
 
 @dataclass(frozen=True, slots=True)

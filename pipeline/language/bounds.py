@@ -1,7 +1,8 @@
 """Proves a stage safe: every access inside its tensor, no division by a zero index, no index overflow.
 
 A claim is tried by intervals, then by inequalities under its guards, and last by going through every value
-of the few axes involved, which is exact and finds the range to report. Conditions on data prove nothing.
+of the few axes involved, which is exact and finds the range to report. Conditions on data prove nothing,
+and nor do those on a function that the kernel only approximates.
 """
 
 import math
@@ -25,6 +26,7 @@ from pipeline.base.expr import (
     conjunction,
     conjuncts,
     loads,
+    map_operands,
     operands,
     variables,
     walk,
@@ -35,6 +37,7 @@ from pipeline.language.reference.pointwise import Evaluator, tiles
 
 _MOST_WORK = 1 << 29  # points times operations, for going through the points one by one
 _TILE_POINTS = 1 << 18
+_APPROXIMATED = ("exp", "log", "tanh", "erf", "pow")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,15 @@ def without_data(condition: Expr, holds: bool) -> Expr:
         case Binary("and" | "or" as op, a, b):
             joined = "and" if (op == "and") == holds else "or"
             return Binary(joined, without_data(a, holds), without_data(b, holds), BOOL)
-    return TRUE if loads(condition) else condition if holds else Unary("not", condition, BOOL)
+    if any(isinstance(node, Load) or getattr(node, "op", "") in _APPROXIMATED for node in walk(condition)):
+        return TRUE
+    return condition if holds else Unary("not", condition, BOOL)
+
+
+def _as_computed(expr: Expr) -> Expr:
+    """Round each float32 operation as a kernel does. The evaluator by itself keeps float64's digits."""
+    expr = map_operands(expr, _as_computed)
+    return Cast(expr, expr.dtype) if isinstance(expr, Binary | Unary) and expr.dtype == "float32" else expr
 
 
 def related_conditions(conditions: list[Expr], names: set[str]) -> tuple[list[Expr], set[str]]:
@@ -157,11 +168,10 @@ class _Prover:
             return affine.bounds(value, self.ranges)
         ends: list[int] = []
         happens = False
+        computed = [_as_computed(expr) for expr in (conjunction(related), value, bad)]
         for tile in tiles(extents, [names], _TILE_POINTS):
             evaluator = Evaluator({}, tile, bounded=False)
-            live, values, hits = np.broadcast_arrays(
-                *map(evaluator.unchecked, (conjunction(related), value, bad))
-            )
+            live, values, hits = np.broadcast_arrays(*map(evaluator.unchecked, computed))
             if live.any():
                 ends += [int(values[live].min()), int(values[live].max())]
                 happens |= bool(hits[live].any())

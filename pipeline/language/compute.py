@@ -270,10 +270,10 @@ class StageReader(Reader):
         dtype, weak = type_of(value)
         if dtype == BOOL:
             return as_expr(value, "uint8"), (BOOL, True)
-        if is_float(self.default):
-            takes_default = weak and (is_float(dtype) or (fill and isinstance(value, int)))
+        if fill and isinstance(value, int):
+            takes_default = arithmetic.cast_number(value, self.default) == value
         else:
-            takes_default = fill and isinstance(value, int) and arithmetic.fits(value, self.default)
+            takes_default = weak and is_float(dtype) and is_float(self.default)
         dtype = self.default if takes_default else dtype
         return as_expr(value, computed_in(dtype)), (dtype, weak)
 

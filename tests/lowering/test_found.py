@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from pipeline.base.errors import OperatorError
 from pipeline.codegen.cpu import emit_kernel
 from pipeline.lowering import lower
 from pipeline.runtime.errors import KernelError
@@ -71,3 +72,46 @@ def test_a_guard_still_guards_once_its_axis_is_a_constant():
     text = emit_kernel(func, HOST).text
     (pointer,) = re.findall(r"load float, ptr (%\w+)", text)
     assert f"{pointer} = select" in text
+
+
+def test_copies_of_a_tile_that_differ_in_the_sign_of_a_zero():
+    op = written("Y[i:4] = X[i] / (0.0 if i < 2 else -0.0)", X=[4])
+    assert kernel(op, ())(np.ones(4, np.float32)).tolist() == [np.inf, np.inf, -np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("guard", ["float32(i) + 1e8 <= 1e8", "exp(i) < 2"])
+def test_a_guard_proves_only_what_the_kernel_computes(guard):
+    with pytest.raises(OperatorError, match="can leave 'X'"):
+        written(f"Y[i:8] = X[i] if {guard} else 0", X=[1])
+
+
+def test_indices_that_differ_only_in_the_type_of_their_constants():
+    op = written("Y[i:2] = X[i] + (int64(int32(i > 0) * 100 * 2) - int64(int8(i > 0) * 100 * 2))", X=[2])
+    assert kernel(op)(np.zeros(2, np.float32)).tolist() == [0, 256]
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("float16", 100_000), ("float32", 2**24 + 1)])
+def test_a_constant_stage_keeps_an_integer_that_the_default_type_cannot_hold(dtype, number):
+    op = written(f"C[i:2] = {number}\nY[i:2] = Q[i] + C[i]", ["C", "Y"], dtype, Q=([2], "int64"))
+    assert [output.tolist() for output in kernel(op)(np.zeros(2, np.int64))] == [[number] * 2] * 2
+
+
+@pytest.mark.parametrize(("sign", "function"), [("%", np.mod), ("//", np.floor_divide)])
+def test_a_zero_of_float_division_has_the_sign_that_python_gives(sign, function):
+    a, b = np.array([[-4, 4, -0.0, 0, -1, 1, -5, 5], [2, -2, 2, -2, -2, 2, 2, -2]], np.float32)
+    op = written(f"Y[i:8] = A[i] {sign} B[i]", A=[8], B=[8])
+    assert kernel(op)(a, b).tobytes() == function(a, b).tobytes()
+
+
+def test_a_float64_is_rounded_to_float16_once():
+    near_ties = [
+        sign * (1 + tie * 2**-11 + off)
+        for sign in (1, -1)
+        for tie in (1, 3)
+        for off in (2**-30, 0, -(2**-30))
+    ]
+    x = np.array([*near_ties, 65520 - 2**-20, 1e300, 1e-300, -np.inf, np.nan])
+    with np.errstate(over="ignore"):
+        expected = x.astype(np.float16)
+    op = written(f"Y[i:{len(x)}] = float16(X[i])", X=([len(x)], "float64"))
+    np.testing.assert_array_equal(kernel(op)(x), expected)

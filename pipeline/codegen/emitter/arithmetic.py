@@ -1,4 +1,4 @@
-"""Operations on scalars and vectors, with the language's meaning. A scalar is widened where it meets a vector.
+"""Operations on scalars and vectors, with the language's meaning. A scalar widens where it meets a vector.
 
 Nothing is reassociated or contracted here: only `fma` fuses.
 """
@@ -164,10 +164,13 @@ class Arithmetic:
         signs_differ = self.instruction("xor", self.compare("lt", remainder, 0), self.compare("lt", b, 0))
         off = self.both(self.compare("ne", remainder, 0), signs_differ)
         if op == "mod":
-            return self.select(off, self.binary("add", remainder, b), remainder)
+            return self.call(
+                "llvm.copysign", self.select(off, self.binary("add", remainder, b), remainder), b
+            )
         whole = self.call("llvm.rint", self.binary("div", self.binary("sub", a, remainder), b))
-        quotient = self.binary("sub", whole, self.cast(off, a.dtype))
-        return self.select(self.compare("eq", b, 0), self.binary("div", a, b), quotient)
+        ratio = self.binary("div", a, b)
+        quotient = self.call("llvm.copysign", self.binary("sub", whole, self.cast(off, a.dtype)), ratio)
+        return self.select(self.compare("eq", b, 0), ratio, quotient)
 
     def fold_lanes(self, op: str, a: Value) -> Value:
         while a.width > 1:
@@ -181,6 +184,8 @@ class Arithmetic:
             return a
         if source in HALVES:
             return self.cast(self._from_half(a), dtype)
+        if (source, dtype) == ("float64", "float16"):
+            return self._to_half(self._round_to_odd(a), dtype)
         if dtype in HALVES:
             return self._to_half(self.cast(a, "float32"), dtype)
         if dtype == BOOL:
@@ -196,6 +201,15 @@ class Arithmetic:
         if BITS.get(source) == BITS[dtype]:
             return a._replace(dtype=dtype, known=None)
         return self.convert("trunc" if not grows else "sext" if is_signed(source) else "zext", a, dtype)
+
+    def _round_to_odd(self, a: Value) -> Value:
+        """A float32 that rounds to the same half as the float64 does, which the nearest one may not."""
+        nearest = self.cast(a, "float32")
+        size, rounded = self.absolute(a), self.absolute(self.cast(nearest, a.dtype))
+        grew = self.cast(self.compare("lt", size, rounded), "uint32")
+        inexact = self.cast(self.compare("ne", size, rounded), "uint32")
+        truncated = self.binary("sub", self.convert("bitcast", nearest, "uint32"), grew)
+        return self.convert("bitcast", self.instruction("or", truncated, inexact), "float32")
 
     def _from_half(self, a: Value) -> Value:
         if a.dtype == "float16":
