@@ -1,12 +1,13 @@
 """The command line: flags, sweeps and exit statuses."""
 
 import argparse
-import errno
 import io
 import os
+import signal
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +17,7 @@ from omegaconf import OmegaConf
 
 from pipeline.app.compose import DATA_FOLDERS, compose, group_options
 from pipeline.app.console import Console
+from pipeline.app.folders import DISK_FULL
 from pipeline.app.job import Job
 from pipeline.app.overrides import expand
 from pipeline.base.errors import ConfigError, TilewrightError, UserError, suggestion
@@ -34,7 +36,23 @@ def run_command(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
     console = Console()
-    return _guarded(lambda: _dispatch(arguments, console), console)
+    with _sigterm_as_ctrl_c():
+        return _guarded(lambda: _dispatch(arguments, console), console)
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Only the first counts: `timeout` sends one to the process and another to its group."""
+
+    def interrupt(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _guarded(action: Callable[[], int], console: Console) -> int:
@@ -50,10 +68,9 @@ def _guarded(action: Callable[[], int], console: Console) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except OSError as error:
-        mend = " Free some space, or choose another output_dir." * (
-            error.errno in (errno.ENOSPC, errno.EDQUOT)
-        )
-        console.error(f"{f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.{mend}")
+        place = f"{error.filename}: " if error.filename else ""
+        mend = " Free some space, or choose another output_dir." if error.errno in DISK_FULL else ""
+        console.error(f"{place}{error.strerror or error}.{mend}")
         return FAILED
 
 
@@ -106,7 +123,9 @@ def _run_sweep(jobs: list[Job], console: Console) -> int:
     worst = DONE
     for number, job in enumerate(jobs):
         values = " ".join(f"{each.key}={each.value}" for each in job.request.overrides if each.key in swept)
-        console.print(f"{chr(10) * bool(number)}[{number + 1}/{len(jobs)}] {values}")
+        if number:
+            console.print()
+        console.print(f"[{number + 1}/{len(jobs)}] {values}")
         fresh = Job(job.request, console, sweep=True)  # so that its clock starts now
         worst = max(worst, _guarded(partial(_run, fresh), console))
         if worst == INTERRUPTED:

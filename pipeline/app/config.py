@@ -10,6 +10,8 @@ from pipeline.base.errors import ConfigError
 from pipeline.measure.runner import RunnerSettings, require_positive
 from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, Settings
 
+NAMED_SCHEDULES = ("best", "naive")
+
 
 @dataclass(frozen=True)
 class OperatorSettings:
@@ -17,6 +19,11 @@ class OperatorSettings:
     shape: dict[str, Any]
     dtype: str | None
     constants: tuple[str, ...] | None
+
+    @property
+    def changed(self) -> bool:
+        """Whether anything overrides the operator's file."""
+        return bool(self.shape or self.dtype or self.constants is not None)
 
 
 @dataclass(frozen=True)
@@ -134,15 +141,13 @@ class Config:
     def _check_many(self, key: str) -> None:
         if sum(map(bool, (self.op.name, self.suite, self.model))) > 1:
             raise ConfigError("op=, suite= and model= each say what to work on. Give one of them.")
-        if self.op.shape or self.op.dtype or self.op.constants is not None:
-            mend = (
-                "Edit the suite's file" if self.suite else "Set a symbolic dimension by onnx.dims.NAME=SIZE"
-            )
+        if self.op.changed:
+            mend = "Edit the suite's file" if self.suite else "Set a dimension by onnx.dims.NAME=SIZE"
             raise ConfigError(f"The keys under op. change one operator, not a {key}. {mend}.")
         if self.mode in ("features", "replay"):
             mend = "Leave it out, and name a file of the run's schedules folder: schedule=PATH"
             raise ConfigError(f"mode={self.mode} takes one workload, not {key}=. {mend}.")
-        if self.schedule not in ("best", "naive"):
+        if self.schedule not in NAMED_SCHEDULES:
             raise ConfigError(
                 f"schedule= names one workload's file. For a {key}, name a folder: schedules=DIR."
             )

@@ -1,8 +1,6 @@
 """What a mode is given: the config, and the things that it names, each found on first use."""
 
-import errno
 import itertools
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +12,9 @@ from typing import Any
 from pipeline import lowering, measure, search
 from pipeline.app import describe
 from pipeline.app.compose import DATA_FOLDERS, Request
-from pipeline.app.config import hide_passwords
+from pipeline.app.config import NAMED_SCHEDULES, hide_passwords
 from pipeline.app.console import Console
+from pipeline.app.folders import folder_name, make_folder, make_run_folder
 from pipeline.app.targets import adopt_target, make_target, runnable_target
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
 from pipeline.base.files import dump_yaml, find_data, write_atomic
@@ -27,8 +26,6 @@ from pipeline.language.operator import Operator
 from pipeline.lowering.ir import PrimFunc
 from pipeline.schedule.steps import Steps
 from pipeline.search.space import Knobs, Space
-
-_NAMED_SCHEDULES = ("best", "naive")
 
 
 @dataclass(frozen=True)
@@ -60,17 +57,13 @@ class Job:
     def child(self, operator: Operator) -> "Job":
         """This job for one workload of a suite: the same target and database, and a folder inside its own."""
         child = Job(self.request, self.console)
-        child._parent, child.operator, child.target, child.database = (
-            self,
-            operator,
-            self.target,
-            self.database,
-        )
+        child._parent, child.operator = self, operator
+        child.target, child.database = self.target, self.database
         return child
 
     @cached_property
     def schedule_file(self) -> ScheduleFile | None:
-        return None if self.config.schedule in _NAMED_SCHEDULES else _read_schedule(self.config.schedule)
+        return None if self.config.schedule in NAMED_SCHEDULES else _read_schedule(self.config.schedule)
 
     @property
     def has_operator(self) -> bool:
@@ -144,10 +137,8 @@ class Job:
             except ScheduleError as error:
                 raise ScheduleError(f"{name}: {error}") from None
             return Choice(steps, {}, name)
-        for origin, store in (
-            ("the schedules folder", self.schedule_folder),
-            ("the database", self.database),
-        ):
+        stores = {"the schedules folder": self.schedule_folder, "the database": self.database}
+        for origin, store in stores.items():
             if store is not None and (record := store.query_tuning_record(self.workload, self.target)):
                 return Choice(record.trace, record.knobs, f"the best in {origin}")
         knobs, steps = search.first_pick(self.space, self.operator, self.target)
@@ -179,11 +170,11 @@ class Job:
             self.target = runner.detect(partial(runnable_target, self._target_maker()))
             yield runner
 
-    def announce(self, verb: str) -> None:
+    def announce(self, verb: str, subject: str = "") -> None:
         """The first lines: why there is no device, if there is none, and what is being worked on."""
         if absence := describe.absence(self.target):
             self.console.print(absence)
-        self.console.print(f"{verb} {describe.operator_text(self.operator)} on {self.target}")
+        self.console.print(f"{verb} {subject or describe.operator_text(self.operator)} on {self.target}")
 
     def settings_data(self) -> dict[str, Any]:
         """The config as plain data, with the operator's own values filled in."""
@@ -210,45 +201,15 @@ class Job:
 
     def _make_run_dir(self) -> Path:
         if self._parent:
-            return make_folder(self._parent.run_dir / self._label(), "output_dir", new=True)
-        hydra, key = self.request.hydra, "hydra.sweep.dir" if self.sweep else "hydra.run.dir"
-        path = Path(hydra.sweep.dir if self.sweep else hydra.run.dir).expanduser()
-        if self.request.gives(key):
-            return make_folder(path / str(hydra.sweep.subdir) if self.sweep else path, key)
-        return make_folder(Path(f"{path}_{self._label()}"), "output_dir", new=True)
-
-    def _label(self) -> str:
-        many = None if self._parent else self.config.suite or self.config.model
-        name = Path(many).stem if many else self.operator.name if self._parent or self.has_operator else "run"
-        return re.sub(r"[^\w.-]+", "_", name)[:40].lstrip(".")
-
-
-def make_folder(path: Path, key: str, new: bool = False) -> Path:
-    """If it must be `new` and the name is taken, even by a run that starts at once, it gets a number."""
-    try:
-        (path.parent if new else path).mkdir(parents=True, exist_ok=True)
-        return _claim(path) if new else path
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        reason = "a file is in the way" if error.errno in (errno.EEXIST, errno.ENOTDIR) else error.strerror
-        raise ConfigError(f"{key}: cannot make the folder {path}: {reason}. Choose another place.") from None
-
-
-def _claim(path: Path) -> Path:
-    candidate, number = path, 1
-    while True:
-        try:
-            candidate.mkdir()
-            return candidate
-        except FileExistsError:
-            number += 1
-            candidate = Path(f"{path}-{number}")
+            return make_folder(self._parent.run_dir / folder_name(self.operator.name), "output_dir", new=True)
+        if many := self.config.suite or self.config.model:
+            return make_run_folder(self.request, self.sweep, Path(many).stem)
+        return make_run_folder(self.request, self.sweep, self.operator.name if self.has_operator else "run")
 
 
 def _read_schedule(name: str) -> ScheduleFile:
     """The file, or the `best.yaml` of a run's folder."""
     path = Path(name).expanduser()
     if not path.exists() and not path.suffix and path.name == name:
-        raise ConfigError(f"'{name}' is no schedule, and no file.{suggestion(name, _NAMED_SCHEDULES)}")
+        raise ConfigError(f"'{name}' is no schedule, and no file.{suggestion(name, NAMED_SCHEDULES)}")
     return read_schedule_file(path / "best.yaml" if path.is_dir() else path)

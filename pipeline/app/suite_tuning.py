@@ -12,8 +12,8 @@ from pipeline import bench, search
 from pipeline.app import describe, suites
 from pipeline.app.console import ShowProgress, format_number, format_path, format_seconds, plural, table
 from pipeline.app.job import Job
-from pipeline.app.tracking import TrackedRun, Tracker
-from pipeline.app.tuning import TuningRun, ui_command
+from pipeline.app.tracking import TrackedRun, Tracker, ui_command
+from pipeline.app.tuning import TuningRun
 from pipeline.base.errors import TilewrightError, UserError
 from pipeline.base.files import write_atomic
 from pipeline.database import ScheduleFolder, TuningRecord
@@ -36,11 +36,7 @@ def tune_suite(job: Job) -> SuiteResult:
     suite = suites.read(job)
     with Tracker(job.config, job.console) as tracker:
         with job.runner() as runner, job.console.progress() as show:
-            if absence := describe.absence(job.target):
-                job.console.print(absence)
-            job.console.print(
-                f"Tuning {suite.name}, {plural(len(suite.entries), 'workload')}, on {job.target}"
-            )
+            job.announce("Tuning", f"{suite.name}, {plural(len(suite.entries), 'workload')},")
             tuning = _SuiteRun(job, suite, tracker, show)
             tuning.search(runner)
         tuning.show()
@@ -88,7 +84,7 @@ class _SuiteRun:
 
     @property
     def interrupted(self) -> bool:
-        return any(run.outcome.stop == "interrupted" for run in self.runs.values())
+        return any(run.interrupted for run in self.runs.values())
 
     @property
     def total(self) -> float | None:
@@ -125,25 +121,16 @@ class _SuiteRun:
         }
 
     def show(self) -> None:
-        grid, figures = table("Layer", "Count", "Time", "GFLOP/s", "Share", "Trials"), self._figures()
-        count = sum(entry.count for entry in self.suite.entries if entry.name not in self.errors)
-        label = "Total of the rest" if self.errors else "Total"
-        for layer in (
-            *self._layers(),
-            {"name": label, "count": count, "share": self.total and 1} | figures,
-        ):
-            grid.add_row(
-                layer["name"],
-                f"{layer['count']:,}",
-                format_seconds(layer["seconds"])
-                if layer["seconds"]
-                else "failed"
-                if layer.get("error")
-                else "-",
-                format_number(layer["gflops"]) if layer["gflops"] else "-",
-                f"{layer['share']:.1%}" if layer["share"] else "-",
-                f"{layer['trials']:,}",
-            )
+        layers, grid = self._layers(), table("Layer", "Count", "Time", "GFLOP/s", "Share", "Trials")
+        counted = [layer for layer in layers if (layer["seconds"] if self.total else not layer["error"])]
+        total = {
+            "name": "Total" if len(counted) == len(layers) else "Total of the rest",
+            "count": sum(layer["count"] for layer in counted),
+            "share": self.total and 1,
+            "error": None,
+        }
+        for layer in (*layers, total | self._figures()):
+            grid.add_row(*_cells(layer))
         self.job.console.print(grid)
         for entry in self.suite.entries:
             if entry.merged:
@@ -180,23 +167,29 @@ class _SuiteRun:
         places = {"Suite": self._file, "Schedules": job.run_dir / "schedules", "Runs": job.run_dir}
         lines = {label: format_path(path) for label, path in places.items() if path.exists()}
         lines |= {"Shared": format_path(job.config.schedules)} if job.config.schedules else {}
-        job.console.print_fields(lines | ({"MLflow UI": ui_command(job)} if self.tracked.id else {}))
+        job.console.print_fields(lines | ({"MLflow UI": ui_command(job.config)} if self.tracked.id else {}))
 
     def finish(self) -> SuiteResult:
         if self.interrupted:
             raise KeyboardInterrupt
         if self.errors:
-            kind = (
-                UserError
-                if all(isinstance(each, UserError) for each in self.errors.values())
-                else TilewrightError
-            )
+            by_user = all(isinstance(error, UserError) for error in self.errors.values())
             reasons = "".join(f"\n  {name}: {error}" for name, error in self.errors.items())
-            raise kind(
-                f"{len(self.errors)} of {plural(len(self.suite.entries), 'workload')} failed:{reasons}"
-            )
+            text = f"{len(self.errors)} of {plural(len(self.suite.entries), 'workload')} failed:{reasons}"
+            raise UserError(text) if by_user else TilewrightError(text)
         results = {name: run.result for name, run in self.runs.items() if run.result}
         library = suites.join([result.module for result in results.values()])
-        return SuiteResult(
-            library, {name: result.record for name, result in results.items()}, self.job.run_dir
-        )
+        records = {name: result.record for name, result in results.items()}
+        return SuiteResult(library, records, self.job.run_dir)
+
+
+def _cells(layer: Mapping[str, Any]) -> list[str]:
+    no_time = "failed" if layer["error"] else "-"
+    return [
+        layer["name"],
+        f"{layer['count']:,}",
+        format_seconds(layer["seconds"]) if layer["seconds"] else no_time,
+        format_number(layer["gflops"]) if layer["gflops"] else "-",
+        f"{layer['share']:.1%}" if layer["share"] else "-",
+        f"{layer['trials']:,}",
+    ]

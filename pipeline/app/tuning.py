@@ -5,20 +5,19 @@ and sends the rest to MLflow, after which nothing may be timed until the tracker
 """
 
 import json
-import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import codegen, lowering, search
 from pipeline.app import describe
-from pipeline.app.config import MlflowSettings, hide_passwords
-from pipeline.app.console import ShowProgress, format_path
+from pipeline.app.console import ShowProgress
 from pipeline.app.job import Job
 from pipeline.app.logbook import Logbook
-from pipeline.app.report import Peaks, Report, render_report
+from pipeline.app.report import Report, render_report
 from pipeline.app.tracking import TrackedRun, Tracker
 from pipeline.base.files import dump_yaml, write_atomic
+from pipeline.bench import Peaks
 from pipeline.database import TuningRecord
 from pipeline.database.record import COMPILER_VERSION
 from pipeline.database.schedule_file import format_schedule_file
@@ -28,6 +27,7 @@ from pipeline.schedule.steps import Steps
 from pipeline.search import Outcome
 
 _STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
+_REPORT, _LOOP_NEST = "report.html", "loop_nest.txt"
 
 
 @dataclass(frozen=True)
@@ -63,23 +63,36 @@ class TuningRun:
         return self.outcome.winner.measurement.seconds if self.outcome.winner else None
 
     @property
+    def interrupted(self) -> bool:
+        return self.outcome.stop == "interrupted"
+
+    @property
+    def report_path(self) -> Path | None:
+        """None if no report is drawn: whoever interrupts a run does not wait for one."""
+        return self.job.run_dir / _REPORT if self.job.config.report and not self.interrupted else None
+
+    @property
     def timed_here(self) -> bool:
         """Whether the winner was timed on this machine's CPU, in a run that was not cut short."""
         local = self.job.target.cpu and self.job.config.runner.name == "local"
         return bool(local and self.seconds and self.outcome.stop not in _STATUSES)
 
     def keep(self, outcome: Outcome, runner: Runner) -> None:
+        """After an interrupt the winner's schedule is written, but its kernel is not built."""
         job, self.outcome = self.job, outcome
+        for name in (_REPORT, _LOOP_NEST, *describe.source_names(job.target)):
+            (job.run_dir / name).unlink(missing_ok=True)  # an earlier run's, in a folder that the user named
         self.write_result()
         if not outcome.winner:
             return
         record = outcome.winner.record
         self._write("best.yaml", format_schedule_file(record))
+        if self.interrupted:
+            return
         func = lowering.lower(job.operator, outcome.winner.steps, job.target)
         self.result = TuneResult(codegen.build(func, job.target), record, job.run_dir)
-        for name, text in (
-            {"loop_nest.txt": f"{func}\n"} | describe.sources(self.result.module, job.target)
-        ).items():
+        self._write(_LOOP_NEST, f"{func}\n")
+        for name, text in describe.sources(self.result.module, job.target).items():
             self._write(name, text)
 
         def race(schedules: list[Steps]) -> list[float | None]:
@@ -91,20 +104,13 @@ class TuningRun:
     def publish(self, peaks: Peaks | None = None, numpy_ratio: float | None = None) -> None:
         job, outcome, tracked = self.job, self.outcome, self.tracked
         self._logbook.close(outcome.trials)
-        rate = describe.gflops(job.operator, self.seconds)
-        tracked.log_metrics(
-            {
-                "seconds": self.seconds,
-                "gflops": rate,
-                "trials": len(outcome.trials),
-                "numpy_ratio": numpy_ratio,
-            }
-        )
+        speed = {"seconds": self.seconds, "gflops": describe.gflops(job.operator, self.seconds)}
+        tracked.log_metrics(speed | {"trials": len(outcome.trials), "numpy_ratio": numpy_ratio})
         tracked.set_tag("stop", outcome.stop)
         tracked.tracker.send()  # MLflow works while the report is drawn
-        if job.config.report:
+        if self.report_path:
             report = Report(job.operator, job.target, outcome, dict(self._texts), peaks, numpy_ratio)
-            self._write("report.html", render_report(report, dump_yaml(job.settings_data())))
+            self._write(_REPORT, render_report(report, dump_yaml(job.settings_data())))
         for name in ("trials.jsonl", *self._texts):
             tracked.log_artifact(job.run_dir / name)
         tracked.end("FAILED" if outcome.error else _STATUSES.get(outcome.stop, "FINISHED"))
@@ -131,19 +137,6 @@ class TuningRun:
     def _write(self, name: str, text: str) -> None:
         write_atomic(self.job.run_dir / name, text)
         self._texts[name] = text
-
-
-def ui_command(job: Job) -> str:
-    """What opens the runs: a server's address, or the command for a local store."""
-    tracking, words = job.config.tracking, ["python", "-m", "pipeline", "mode=ui"]
-    assert isinstance(tracking, MlflowSettings)
-    if tracking.served:
-        return hide_passwords(str(tracking.uri))
-    if tracking.uri:
-        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
-    elif (folder := format_path(job.config.output_dir)) != "outputs":
-        words.append(f"output_dir={folder}")
-    return shlex.join(words)
 
 
 def _tags(job: Job) -> dict[str, str]:

@@ -23,7 +23,7 @@ class Roof:
 
     @classmethod
     def of(cls, op: Operator, target: Target, seconds: float) -> "Roof":
-        nbytes = _bytes_touched(op)
+        nbytes = bytes_touched(op)
         width = 2 if any(stage.dtype == "float64" for stage in op.stages) else 1
         nanoseconds = {
             "FMA": flops(op) * width / machine.fma_peak(target),
@@ -36,7 +36,7 @@ class Roof:
         return f"{self.share:.0%} {self.limit}"
 
 
-def _bytes_touched(op: Operator) -> int:
+def bytes_touched(op: Operator) -> int:
     """Each argument once; but of a gather's table, no more than is read."""
     touched = {tensor.name: math.prod(tensor.shape) for tensor in op.arguments}
     for tensor in op.inputs:
@@ -107,6 +107,5 @@ class Total:
     def of(cls, rows: Sequence[Row], library: str) -> "Total":
         shared = [(row.count, row.contest) for row in rows if row.contest and library in row.contest.peers]
         ours = sum(count * contest.ours.seconds for count, contest in shared)
-        return cls(
-            len(shared), ours, sum(count * contest.peers[library].seconds for count, contest in shared)
-        )
+        theirs = sum(count * contest.peers[library].seconds for count, contest in shared)
+        return cls(len(shared), ours, theirs)

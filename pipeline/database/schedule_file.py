@@ -48,8 +48,12 @@ def format_schedule_file(record: TuningRecord) -> str:
         "seconds": record.seconds and float(f"{record.seconds:.6g}"),
         "compiler": record.version,
     }
-    steps = "".join(f"\n  - {format_step(step)}" for step in record.trace)
-    return f"{dump_yaml(header)}steps:{steps or ' []'}\n"
+    return f"{dump_yaml(header)}{format_steps(record.trace)}\n"
+
+
+def format_steps(steps: Steps) -> str:
+    """The `steps` key of a schedule file, a step a line."""
+    return "steps:" + ("".join(f"\n  - {format_step(step)}" for step in steps) or " []")
 
 
 def read_schedule_file(path: str | Path) -> ScheduleFile:

@@ -12,7 +12,7 @@ import pytest
 from hydra.core.global_hydra import GlobalHydra
 
 import pipeline
-from pipeline.app.job import make_folder
+from pipeline.app.folders import make_folder
 from pipeline.database import MemoryDatabase
 from tests.support.command import ROOT
 

@@ -62,6 +62,7 @@ def test_export_and_merge(database, folder):
         (["db.action=export", "output_dir=elsewhere"], "elsewhere/tuning.db"),
         (["db.action=prun"], "Did you mean 'prune'"),
         (["db.action=prune", "db.keep=0"], "db.keep"),
+        (["db.action=prune", "db.keep=1", "op.shape.M=13"], "No operator is named"),
         (["database=none"], "database=none"),
     ],
 )
@@ -76,6 +77,13 @@ def test_prune_keeps_the_best_of_each_workload(database):
     assert factors(database.get_top_k(gemm(), CPU, 9)) == [4, 3, 2]
     command("mode=db", "db.action=prune", "db.keep=1")
     assert factors(database.get_all_tuning_records()) == [4, 6]
+
+
+def test_prune_for_a_suite_leaves_other_workloads_alone(database, folder):
+    for size, left in ((13, 5), (12, 2)):
+        (folder / "mine.yaml").write_text(f"workloads: [{{op: gemm, shape: {{M: {size}, N: 20, K: 18}}}}]")
+        command("mode=db", "db.action=prune", "db.keep=1", "suite=mine.yaml")
+        assert len(database) == left
 
 
 def test_validate_refreshes_what_is_right_and_retires_what_is_not(database):

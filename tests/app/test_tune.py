@@ -41,10 +41,8 @@ def tuned(tmp_path_factory):
 
 def test_a_run_tells_and_keeps_its_outcome(tuned, monkeypatch):
     out, run_dir, result = tuned
-    assert (
-        all(word in out for word in ("GFLOP/s", "best.yaml", "mode=ui 'output_dir=größe"))
-        and "\x1b" not in out
-    )
+    assert all(word in out for word in ("GFLOP/s", "best.yaml", "mode=ui 'output_dir=größe"))
+    assert "\x1b" not in out
 
     assert (result["op"], result["target"], result["timed"], result["trials"]) == (NAME, "cpu", True, 10)
     assert result["gflops"] == pytest.approx(2 * 24 * 40 * 32 / result["seconds"] / 1e9)
@@ -102,14 +100,18 @@ def check_mlflow(client, result):
     assert [spans.count(phase) for phase in ("propose", "build", "check", "measure")] == [10] * 4
 
 
-def test_ctrl_c_keeps_the_trials_and_writes_the_best_so_far(folder):
-    process = start(*GEMM, *BARE, "budget.seconds=300", "hydra.run.dir=run")
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM], ids=["ctrl_c", "sigterm"])
+def test_an_interrupt_keeps_the_trials_and_writes_the_best_so_far_but_no_report(folder, sent):
+    (report := folder / "run/report.html").parent.mkdir()
+    report.write_text("an earlier run's")
+    process = start(*GEMM, *BARE, "report=true", "budget.seconds=300", "hydra.run.dir=run")
     log = folder / "run/trials.jsonl"
     while process.poll() is None and not (log.exists() and log.read_text().count("\n") >= 2):
         time.sleep(0.02)
-    process.send_signal(signal.SIGINT)
-    _, err = process.communicate()
+    process.send_signal(sent)
+    out, err = process.communicate()
     assert process.returncode == 130 and "Traceback" not in err
+    assert "best.yaml" in out and "report.html" not in out and not report.exists()
     result = json.loads((folder / "run/result.json").read_text())
     assert result["stop"] == "interrupted" and result["trials"] == len(lines(folder / "run")) >= 2
     assert len(SQLiteDatabase(folder / "outputs/tuning.db")) >= result["trials"]

@@ -1,9 +1,10 @@
 """`mode=db`: list, export, merge, validate or prune the tuning database."""
 
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from pipeline.app import describe
+from pipeline.app import describe, suites
 from pipeline.app.console import format_path, plural, table
 from pipeline.app.job import Job
 from pipeline.app.validation import validate_records
@@ -29,9 +30,8 @@ def _list(job: Job, database: SQLiteDatabase) -> None:
         stores[folder.path] = folder.get_all_tuning_records()
     for path, records in stores.items():
         entries = survey(_chosen(job, records))
-        job.console.print(
-            f"{format_path(path)}: {plural(sum(len(entry.records) for entry in entries), 'record')}"
-        )
+        count = sum(len(entry.records) for entry in entries)
+        job.console.print(f"{format_path(path)}: {plural(count, 'record')}")
         if entries:
             listing = table("workload", "hash", "target", "records", "failed", "best")
             for row in sorted(map(_row, entries)):
@@ -87,18 +87,17 @@ def _read(path: Path) -> tuple[list[TuningRecord], list[str]]:
 
 
 def _validate(job: Job, database: SQLiteDatabase) -> None:
-    best = [
-        record
-        for entry in survey(_chosen(job, database.get_all_tuning_records()))
-        for record in entry.best(1)
-    ]
+    entries = survey(_chosen(job, database.get_all_tuning_records()))
+    best = [record for entry in entries for record in entry.best(1)]
     files = _chosen(job, job.schedule_folder.get_all_tuning_records()) if job.schedule_folder else []
     validate_records(job, best, files)
 
 
 def _prune(job: Job, database: SQLiteDatabase) -> None:
+    covers = _scope(job)
+
     def worth_keeping(records: list[TuningRecord]) -> list[TuningRecord]:
-        others = [record for record in records if not _covers(job, record.workload)]
+        others = [record for record in records if not covers(record.workload)]
         return others + [record for entry in survey(records) for record in entry.best(job.config.db.keep)]
 
     removed = database.keep_only(worth_keeping)
@@ -108,11 +107,17 @@ def _prune(job: Job, database: SQLiteDatabase) -> None:
 
 
 def _chosen(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
-    return [record for record in records if _covers(job, record.workload)]
+    covers = _scope(job)
+    return [record for record in records if covers(record.workload)]
 
 
-def _covers(job: Job, workload: Workload) -> bool:
-    """`op=` narrows an action to that operator, and `op.shape` or `op.dtype` to that one workload."""
-    if not job.has_operator or workload == job.workload:
-        return True
-    return workload.operator.name == job.operator.name and not (job.config.op.shape or job.config.op.dtype)
+def _scope(job: Job) -> Callable[[Workload], bool]:
+    """Which workloads an action is for: a suite's, an operator's of any shape, one alone, or all."""
+    if job.config.many:
+        listed = {Workload(entry.op) for entry in suites.read(job).entries}
+        return lambda workload: workload in listed
+    if job.config.op.changed:
+        return lambda workload: workload == job.workload
+    if job.has_operator:
+        return lambda workload: workload == job.workload or workload.operator.name == job.operator.name
+    return lambda workload: True

@@ -7,6 +7,7 @@ from typing import Any
 from rich.table import Table
 
 from pipeline import features
+from pipeline.app.config import NAMED_SCHEDULES
 from pipeline.app.console import table
 from pipeline.app.job import Choice, Job
 from pipeline.base.errors import ConfigError, UserError
@@ -50,16 +51,13 @@ def _trials(path: Path) -> Iterator[dict[str, Any]]:
 
 def _trial(job: Job, number: int) -> Choice:
     path = _log(job)
-    if job.config.schedule in ("best", "naive") or not path.is_file():
+    if job.config.schedule in NAMED_SCHEDULES or not path.is_file():
         raise ConfigError(f"trial={number} needs the folder of an earlier run: add schedule=outputs/RUN.")
     trials = list(_trials(path))
     found = next((trial for trial in trials if trial.get("trial") == number), None)
     if found is None:
-        known = (
-            f"its trials are {trials[0].get('trial')} to {trials[-1].get('trial')}"
-            if trials
-            else "it is empty"
-        )
+        numbers = [trial.get("trial") for trial in trials]
+        known = f"its trials are {numbers[0]} to {numbers[-1]}" if trials else "it is empty"
         raise ConfigError(f"trial={number}: {path} has no such trial; {known}.")
     best = path.with_name("best.yaml")
     if not (best.exists() or job.config.op.name):

@@ -4,7 +4,7 @@ from pipeline import codegen
 from pipeline.app import describe, suites
 from pipeline.app.console import format_path, table
 from pipeline.app.job import Job
-from pipeline.schedule import format_step
+from pipeline.database.schedule_file import format_steps
 
 
 def run(job: Job) -> None:
@@ -12,8 +12,7 @@ def run(job: Job) -> None:
         _list_workloads(job)
         return
     source = codegen.build(job.func, job.target).get_source()
-    steps = "".join(f"\n  - {format_step(step)}" for step in job.steps)
-    job.console.print(f"# {describe.operator_text(job.operator)} on {job.target}\nsteps:{steps or ' []'}")
+    job.console.print(f"# {describe.operator_text(job.operator)} on {job.target}\n{format_steps(job.steps)}")
     job.console.print(f"\n# Loop nest\n{job.func}")
     job.console.print(f"\n# Generated code\n{source.rstrip()}")
 

@@ -7,8 +7,8 @@ from pipeline.app import describe
 from pipeline.app.console import format_path
 from pipeline.app.job import Job
 from pipeline.app.suite_tuning import SuiteResult, tune_suite
-from pipeline.app.tracking import Tracker
-from pipeline.app.tuning import TuneResult, TuningRun, ui_command
+from pipeline.app.tracking import Tracker, ui_command
+from pipeline.app.tuning import TuneResult, TuningRun
 from pipeline.base.errors import ConfigError
 
 
@@ -35,7 +35,7 @@ def run(job: Job) -> TuneResult | SuiteResult:
         tuning.publish(*_compare(tuning))
     tuning.write_result()
     console.print_fields(_places(tuning))
-    if outcome.stop == "interrupted":
+    if tuning.interrupted:
         raise KeyboardInterrupt
     if outcome.error:
         raise outcome.error
@@ -59,9 +59,8 @@ def _findings(tuning: TuningRun) -> dict[str, str]:
     job, outcome = tuning.job, tuning.outcome
     lines = {"Search": f"{time.monotonic() - job.started:.0f} s, {describe.search_text(outcome)}"}
     if tuning.seconds:
-        lines["Winner"] = describe.speed_text(job.operator, tuning.seconds) + " (not re-timed)" * (
-            not outcome.finalists
-        )
+        caveat = "" if outcome.finalists else " (not re-timed)"
+        lines["Winner"] = describe.speed_text(job.operator, tuning.seconds) + caveat
     elif outcome.winner:
         lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
         notes = (trial.measurement.notes for trial in outcome.trials if trial.steps == outcome.winner.steps)
@@ -72,17 +71,17 @@ def _findings(tuning: TuningRun) -> dict[str, str]:
 
 def _places(tuning: TuningRun) -> dict[str, str]:
     job, lines = tuning.job, {}
-    if tuning.result:
+    if tuning.outcome.winner:
         lines["Schedule"] = format_path(job.run_dir / "best.yaml")
-        if job.target.gpu:
+        if job.target.gpu and tuning.result:
             lines["Code"] = format_path(job.run_dir / describe.source_names(job.target)[0])
         if job.config.schedules:
             kept = f"{format_path(job.config.schedules)} keeps what it had"
             lines["Shared"] = format_path(tuning.shared) if tuning.shared else kept
     else:
         lines["Trials"] = format_path(job.run_dir / "trials.jsonl")
-    if job.config.report:
-        lines["Report"] = format_path(job.run_dir / "report.html")
+    if tuning.report_path:
+        lines["Report"] = format_path(tuning.report_path)
     if tuning.tracked.id:
-        lines["MLflow UI"] = ui_command(job)
+        lines["MLflow UI"] = ui_command(job.config)
     return lines

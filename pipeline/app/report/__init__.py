@@ -1,5 +1,5 @@
 """A run's report: one HTML file that needs no other file and no network."""
 
-from pipeline.app.report.page import Peaks, Report, render_report
+from pipeline.app.report.page import Report, render_report
 
-__all__ = ["Peaks", "Report", "render_report"]
+__all__ = ["Report", "render_report"]

@@ -3,7 +3,6 @@
 import base64
 import io
 import itertools
-import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from pipeline.app import describe
 from pipeline.app.console import format_number, format_seconds
 from pipeline.app.report.importance import knob_importances
 from pipeline.app.report.page import Report
-from pipeline.base.dtypes import itemsize
+from pipeline.bench.rows import bytes_touched
 from pipeline.language import flops
 
 _INK, _DOT, _ACCENT, _RULE = "#39424e", "#8fb0d6", "#d9590b", "#e4e7eb"
@@ -93,12 +92,11 @@ def _roofline(axes: Axes, report: Report) -> str:
         raise _NoPicture("There is no timed arithmetic to place.")
     if not peaks:
         raise _NoPicture("The peaks of the machine were not measured in this run.")
-    intensity = flops(op) / sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in op.arguments)
+    intensity = flops(op) / bytes_touched(op)
     ridge = peaks.gflops / peaks.gbytes_per_second
     left, right = min(intensity, ridge) / 8, max(intensity, ridge) * 8
-    axes.loglog(
-        [left, ridge, right], [left * peaks.gbytes_per_second, peaks.gflops, peaks.gflops], color=_INK
-    )
+    roof = [left * peaks.gbytes_per_second, peaks.gflops, peaks.gflops]
+    axes.loglog([left, ridge, right], roof, color=_INK)
     axes.scatter([intensity], [rate], s=50, color=_ACCENT, zorder=3)
     axes.annotate(
         "winner", (intensity, rate), (6, -12), textcoords="offset points", color=_ACCENT, fontsize=8.5
@@ -107,14 +105,12 @@ def _roofline(axes: Axes, report: Report) -> str:
     _label_log_axis(axes.xaxis, "flops a byte of arguments", "{:g}".format)
     _label_log_axis(axes.yaxis, "GFLOP/s", "{:g}".format)
     share = rate / min(peaks.gflops, intensity * peaks.gbytes_per_second)
-    excuse = " Data that stays in cache can pass it."
+    excuse = " Data that stays in cache can pass it." if share > 1 else ""
     if rate > peaks.gflops:
         excuse = " Narrow integers can pass it; otherwise the machine was busy while the roof was measured."
     return (
         f"The winner is at {share:.0%} of the roof, measured here as {format_number(peaks.gflops)} GFLOP/s "
-        f"of float32 FMAs and {format_number(peaks.gbytes_per_second)} GB/s from memory."
-        + excuse
-        * (share > 1)
+        f"of float32 FMAs and {format_number(peaks.gbytes_per_second)} GB/s from memory.{excuse}"
     )
 
 

@@ -4,25 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from pipeline import search
 from pipeline.app import describe
 from pipeline.app.console import format_number, format_seconds
 from pipeline.base.target import Target
+from pipeline.bench import Peaks
 from pipeline.language.operator import Operator
 from pipeline.search import Outcome, Trial
 
 _CODE_LINES = 5000  # of one file; the run's folder has the whole of it
-
-
-class Peaks(Protocol):
-    """What this machine was measured to do at best."""
-
-    @property
-    def gflops(self) -> float: ...
-    @property
-    def gbytes_per_second(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -83,9 +74,8 @@ def _figures(report: Report) -> list[tuple[str, str]]:
 def _failures(outcome: Outcome) -> list[tuple[str, int, str]]:
     """Each status with its count and its first message."""
     first = {trial.measurement.status: trial.measurement.error for trial in reversed(outcome.trials)}
-    return [
-        (status, n, f"{first[status]:.300}") for status, n in describe.failures(outcome.trials).most_common()
-    ]
+    counts = describe.failures(outcome.trials).most_common()
+    return [(status, count, f"{first[status]:.300}") for status, count in counts]
 
 
 def _clip(text: str, name: str) -> str:

@@ -4,6 +4,6 @@ That process works only while the tuner waits for it, so it never disturbs a tim
 program's MLflow state and environment alone, and a store that fails or hangs costs one warning.
 """
 
-from pipeline.app.tracking.tracker import Span, TrackedRun, Tracker, mlflow_environment, store_uri
+from pipeline.app.tracking.tracker import Span, TrackedRun, Tracker, mlflow_environment, store_uri, ui_command
 
-__all__ = ["Span", "TrackedRun", "Tracker", "mlflow_environment", "store_uri"]
+__all__ = ["Span", "TrackedRun", "Tracker", "mlflow_environment", "store_uri", "ui_command"]

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.app.config import Config, MlflowSettings, hide_passwords
-from pipeline.app.console import Console
+from pipeline.app.console import Console, format_path
 
 _PATIENCE = 120  # seconds for one batch. A server that is silent fails sooner, by tracking.timeout.
 _Answer = tuple[dict[int, str], str | None]  # the runs' ids, and what failed
@@ -35,6 +36,19 @@ class Span:
 def store_uri(config: Config) -> str:
     given = config.tracking.uri if isinstance(config.tracking, MlflowSettings) else None
     return given or f"sqlite:///{config.output_dir.absolute() / 'mlflow.db'}"
+
+
+def ui_command(config: Config) -> str:
+    """What opens the runs: a server's address, or the command for a local store."""
+    tracking, words = config.tracking, ["python", "-m", "pipeline", "mode=ui"]
+    assert isinstance(tracking, MlflowSettings)
+    if tracking.served:
+        return hide_passwords(str(tracking.uri))
+    if tracking.uri:
+        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
+    elif (folder := format_path(config.output_dir)) != "outputs":
+        words.append(f"output_dir={folder}")
+    return shlex.join(words)
 
 
 def mlflow_environment(**defaults: str) -> dict[str, str]:
@@ -114,11 +128,10 @@ class Tracker:
         while self._answers:
             try:
                 ids, failure = self._answers[0].result(_PATIENCE)
-            except (OSError, EOFError) as error:
-                ids, failure = (
-                    {},
-                    "it gave no answer" if isinstance(error, TimeoutError) else "its process ended",
-                )
+            except TimeoutError:
+                ids, failure = {}, "it gave no answer"
+            except (OSError, EOFError):
+                ids, failure = {}, "its process ended"
             del self._answers[0]
             self.ids |= ids
             if failure:
