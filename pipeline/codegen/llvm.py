@@ -9,6 +9,9 @@ from llvmlite import binding
 # A target machine keeps state between compilations, and a module is built in several calls.
 _LOCK = threading.RLock()
 _DEFINITION = re.compile(r"^(define .*) \{$", re.MULTILINE)
+# llvmlite's memory manager reserves nothing for the table of library calls that follows an object's writable
+# data, and aborts if that table crosses into another page. It does add the data's alignment, as slack.
+_SPARE_PAGE = "\n@tw_spare_page = global i8 0, align 4096\n"
 
 
 @functools.cache
@@ -63,6 +66,10 @@ class Compiler:
                 if value.name in hidden:
                     value.linkage = "internal"
             return bytes(self._machine.emit_object(module))
+
+    def loadable(self, text: str) -> bytes:
+        """An object file for `LoadedObject`, whatever the size of its data."""
+        return self.object(text + _SPARE_PAGE)
 
     def _link(self, texts: tuple[str, ...], context: binding.ContextRef) -> binding.ModuleRef:
         module = self._optimized(texts[0], context)

@@ -32,9 +32,10 @@ def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[s
 
 
 def entry_name(func: PrimFunc) -> str:
-    """The function's name as a C identifier."""
-    plain = unicodedata.normalize("NFKD", func.name).encode("ascii", "ignore").decode()
-    name = re.sub(r"\W", "_", plain) or "kernel"
+    """The function's name as a C identifier: `Größe 2` gives `Grosse_2`."""
+    decomposed = unicodedata.normalize("NFKD", func.name)
+    folded = "".join(each if each.isascii() else each.casefold() for each in decomposed)
+    name = re.sub(r"\W", "_", folded.encode("ascii", "ignore").decode()) or "kernel"
     return f"_{name}" if name[0].isdigit() else name
 
 

@@ -31,7 +31,7 @@ def load_kernel(program: Program) -> Kernel:
     """Compiles a CPU program into this process, if this machine can run it."""
     assert program.cpu
     compiler = _compiler(program.cpu.triple)
-    return _refusal(program) or _CompiledKernel(program, compiler.object(_kernel_text(program, "this", {})))
+    return _refusal(program) or _CompiledKernel(program, compiler.loadable(_kernel_text(program, "this", {})))
 
 
 class _CompiledKernel(NativeKernel):
@@ -124,7 +124,7 @@ def _attributes(code: CpuCode) -> dict[str, str]:
 @functools.cache
 def _process_support() -> Support:
     text = _support_text(host_triple(), jit_on_glibc=hasattr(ctypes.CDLL(None), "__register_atfork"))
-    loaded = llvm.LoadedObject(_compiler(host_triple()).object(text))
+    loaded = llvm.LoadedObject(_compiler(host_triple()).loadable(text))
     loaded.publish("tw_support")
     loaded.publish("tw_parallel")
     support = Support(loaded.address("tw_support"), owner=loaded)

@@ -15,6 +15,7 @@ from pipeline.runtime import ExportError, load_module
 from pipeline.testing import generate_input_data
 from tests.support import cross
 from tests.support.native import elementwise
+from tests.support.process import run_python
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
 FOREIGN = cross.AARCH64 if platform.machine() == "x86_64" else cross.AVX2
@@ -101,6 +102,21 @@ def test_builds_release_their_code_and_workspace():
     assert after.vms - before.vms < 8 << 20
 
 
+def test_an_object_loads_wherever_its_data_ends_in_a_page():
+    """A failure aborts the process."""
+    run_python("""
+        from pipeline.codegen import host, llvm
+
+        names = ("exp", "log", "tanh", "erf", "floor", "sin", "cos", "tan")
+        text = "".join(f"declare double @{name}(double)\\n" for name in names)
+        calls = "".join(f"  call double @{name}(double %x) nobuiltin\\n" for name in names)
+        text += f"define void @f(double %x) {{\\n{calls}  ret void\\n}}\\n"
+        for size in range(3840, 4160, 8):
+            data = f"@data = global [{size} x i8] zeroinitializer"
+            assert llvm.LoadedObject(llvm.compiler(host.host_triple()).loadable(text + data)).address("f")
+    """)
+
+
 def test_bad_ir_raises_and_the_compiler_goes_on():
     compiler = llvm.compiler(host.host_triple())
     for text in ("define nonsense", "define i32 @f() {\n %a = add i32 %a, 1\n ret i32 %a\n}"):
@@ -109,7 +125,7 @@ def test_bad_ir_raises_and_the_compiler_goes_on():
     assert "f:" in compiler.assembly("define void @f() { ret void }")
 
 
-@pytest.mark.parametrize(("name", "entry"), [("größe 2-d", "groe_2_d"), ("3x3", "_3x3"), ("卷积", "kernel")])
+@pytest.mark.parametrize(("name", "entry"), [("Maß ä-d", "Mass_a_d"), ("3x3", "_3x3"), ("卷积", "kernel")])
 def test_entry_names_are_c_identifiers(name, entry):
     assert elementwise(name=name, target=FOREIGN).entry_name == entry
 

@@ -16,6 +16,7 @@ declare i32 @memcmp(ptr, ptr, i64)
 @plain = private constant {{ "%s" | c_string }}
 @fault.gather = private constant {{ "a gather's index is out of range" | c_string }}
 @fault.division = private constant {{ "an integer was divided by zero" | c_string }}
+@fault.both = private constant {{ "a gather's index is out of range and an integer was divided by zero" | c_string }}
 @fault.memory = private constant {{ "there is no memory for the kernel's workspace" | c_string }}
 
 define i32 @tw_call(ptr %kernel, ptr %constants, ptr %tensors, i32 %count, ptr %message) {
@@ -74,13 +75,17 @@ define internal void @explain(i32 %status, ptr %message) {
 entry:
   switch i32 %status, label %write [ i32 0, label %done
                                      i32 2, label %division
+                                     i32 3, label %both
                                      i32 6, label %memory ]
 division:
+  br label %write
+both:
   br label %write
 memory:
   br label %write
 write:
-  %text = phi ptr [ @fault.gather, %entry ], [ @fault.division, %division ], [ @fault.memory, %memory ]
+  %text = phi ptr [ @fault.gather, %entry ], [ @fault.division, %division ], [ @fault.both, %both ],
+                  [ @fault.memory, %memory ]
   %room = call i64 @room(ptr %message)
   call i32 (ptr, i64, ptr, ...) @snprintf(ptr %message, i64 %room, ptr @plain, ptr %text)
   br label %done
