@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.runtime.devices import CPU, Device
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
-from pipeline.runtime.ndarray import NDArray, empty, share
+from pipeline.runtime.ndarray import NDArray, share
 from pipeline.runtime.program import Argument
 
 _GPU_ALIGNMENT = 16  # kernels load 128 bits at a time
@@ -120,10 +120,6 @@ def staged(array: NDArray, device: Device) -> NDArray:
     else:
         usable = device.kind == "opencl" or array.address % _GPU_ALIGNMENT == 0
     return array if usable and array.device == device else array.copyto(device)
-
-
-def new_output(argument: Argument, device: Device) -> NDArray:
-    return empty(argument.shape, argument.datatype, device)
 
 
 def returned_like(output: NDArray, model: Any) -> Any:

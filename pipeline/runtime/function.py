@@ -8,7 +8,7 @@ from pipeline.base.errors import suggestion
 from pipeline.runtime import arguments
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
-from pipeline.runtime.ndarray import NDArray, aligned_empty
+from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
 from pipeline.runtime.program import Argument, Kernel, Program
 
 
@@ -117,20 +117,16 @@ class KernelFunction(PackedFunc):
         """An array for each of the program's arguments, ready for the kernel."""
         device = self._device(given, wanted)
         arrays = {**self._bound, **{each.name: arguments.staged(array, device) for each, array in given}}
-        return [
-            arrays.get(each.name) or arguments.new_output(each, device) for each in self._program.arguments
-        ]
+        every = self._program.arguments
+        return [arrays.get(each.name) or empty(each.shape, each.datatype, device) for each in every]
 
     def _device(self, given: list[tuple[Argument, NDArray]], wanted: Device | None = None) -> Device:
-        held = [
-            (each, self._bound[each.name]) for each in self._program.arguments if each.name in self._bound
-        ]
-        found = arguments.common_device(self._program.kind, held + given)
-        if wanted and (wanted.kind != self._program.kind or found not in (None, wanted)):
-            raise ArgumentError(
-                f"'{self.name}' runs on {found or self._program.kind}, not on the device {wanted}."
-            )
-        gpu = found or (wanted if self._program.kind != "cpu" else None)
+        kind, bound = self._program.kind, self._bound
+        held = [(each, bound[each.name]) for each in self._program.arguments if each.name in bound]
+        found = arguments.common_device(kind, held + given)
+        if wanted and (wanted.kind != kind or found not in (None, wanted)):
+            raise ArgumentError(f"'{self.name}' runs on {found or kind}, not on the device {wanted}.")
+        gpu = found or (wanted if kind != "cpu" else None)
         return gpu or self._kernel.default_device()
 
     def _stream_handle(self, stream: Any) -> int:
@@ -138,4 +134,7 @@ class KernelFunction(PackedFunc):
             return 0
         if self._program.kind != "cuda":
             raise ArgumentError(f"'{self.name}' runs on {self._program.kind}, and only CUDA has a stream.")
-        return int(getattr(stream, "cuda_stream", stream))
+        handle = getattr(stream, "cuda_stream", stream)
+        if isinstance(handle, str | float) or not hasattr(handle, "__int__") or int(handle) < 0:
+            raise ArgumentTypeError(f"A stream is a torch.cuda.Stream or a CUDA handle, not {stream!r:.60}.")
+        return int(handle)

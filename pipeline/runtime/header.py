@@ -36,10 +36,9 @@ def _declarations(symbol: str, program: Program) -> str:
     table, pointers, tensors = [], [], []
     extents: list[int] = []
     for position, argument in enumerate(program.arguments):
-        name, dtype = f"arg{position}_{_plain(argument.name)}", argument.datatype
-        table.append(
-            f" *   {position}  {_plain(argument.name)}  {dtype}{list(argument.shape)}  {argument.role}"
-        )
+        plain, dtype = _plain(argument.name), argument.datatype
+        name = f"arg{position}_{plain}"
+        table.append(f" *   {position}  {plain}  {dtype}{list(argument.shape)}  {argument.role}")
         pointers.append(f"{_pointer_type(argument)}{name}")
         layout = f"{len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
         tensors.append(f"    {{(void *){name}, {{kDLCPU, 0}}, {layout}, NULL, 0}},")

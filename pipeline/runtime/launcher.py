@@ -73,9 +73,8 @@ class GpuKernel:
     def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> Buffers:
         with self._lock:
             gpu = self._on(device)
-            kept = {
-                each.name: gpu.driver.allocate(each.nbytes) for each in gpu.plan.temporaries if each.constant
-            }
+            constant = (each for each in gpu.plan.temporaries if each.constant)
+            kept = {each.name: gpu.driver.allocate(each.nbytes) for each in constant}
             gpu.driver.launch(gpu.code, gpu.begin(gpu.plan.setup, arrays, kept), 0)
             gpu.finish()
             return kept

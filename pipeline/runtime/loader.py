@@ -36,7 +36,7 @@ def load_module(path: str | os.PathLike[str]) -> Module:
     support = None
     modules = []
     for symbol in manifest["symbols"]:
-        program = Program.from_json(_read_json(library, f"{symbol}_description"), str(path))
+        program = _program(library, symbol, str(path))
         if program.cpu and support is None:
             support = _support(library, symbol)
             support.share_pool()
@@ -56,9 +56,7 @@ class SystemLibrary:
         symbol = f"{PREFIX}{name}"
         for library in _loaded_libraries():
             if library.address(f"{symbol}_description"):
-                program = Program.from_json(
-                    _read_json(library, f"{symbol}_description"), f"The linked '{name}'"
-                )
+                program = _program(library, symbol, f"The linked '{name}'")
                 support = _support(library, symbol) if program.cpu else None
                 return _module(program, library, symbol, support).entry_func
         raise UnknownNameError(f"No kernel '{name}' is linked into this process.")
@@ -110,9 +108,7 @@ def _read_code(path: Path) -> bytes:
         code = path.read_bytes()
         if path.suffix == ".tar":
             with tarfile.open(fileobj=io.BytesIO(code)) as archive:
-                members = [
-                    each for each in archive if each.isfile() and Path(each.name) == Path(ARCHIVED_OBJECT)
-                ]
+                members = [m for m in archive if m.isfile() and Path(m.name) == Path(ARCHIVED_OBJECT)]
                 member = archive.extractfile(members[0]) if members else None
                 code = member.read() if member else b""
     except OSError as error:
@@ -132,9 +128,8 @@ def _loaded_libraries() -> Iterator[_Library]:
     yield _Library(None)
     with contextlib.suppress(FileNotFoundError):
         lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
-        for path in dict.fromkeys(
-            line[line.index("/") :] for line in lines if " r-xp " in line and "/" in line
-        ):
+        paths = (line[line.index("/") :] for line in lines if " r-xp " in line and "/" in line)
+        for path in dict.fromkeys(paths):
             with contextlib.suppress(OSError):  # deleted since, or no library
                 yield _Library(path, os.RTLD_NOLOAD)
 
@@ -147,6 +142,10 @@ def _address(library: _Library, symbol: str) -> int:
 
 def _read_json(library: _Library, symbol: str) -> Any:
     return json.loads(ctypes.string_at(_address(library, symbol)))
+
+
+def _program(library: _Library, symbol: str, where: str) -> Program:
+    return Program.from_json(_read_json(library, f"{symbol}_description"), where)
 
 
 def _support(library: _Library, symbol: str) -> Support:

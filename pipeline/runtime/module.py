@@ -130,6 +130,5 @@ class Module:
         return Module, (self._program, self._kernel, self._compiler([self])), state
 
     def __repr__(self) -> str:
-        return (
-            f"<Module {self.type_key} {self.entry_name}({', '.join(each.name for each in self.arguments)})>"
-        )
+        names = ", ".join(each.name for each in self.arguments)
+        return f"<Module {self.type_key} {self.entry_name}({names})>"

@@ -108,9 +108,8 @@ class NativeKernel:
 
     def time(self, arrays: Sequence[NDArray], constants: _Constants | None, number: int) -> float:
         nanoseconds = c_int64()
-        status = self._support.table.time_runs(
-            self._address, _pointers(arrays), constants, number, nanoseconds
-        )
+        pointers = _pointers(arrays)
+        status = self._support.table.time_runs(self._address, pointers, constants, number, nanoseconds)
         check_status(status, self._program.name)
         return nanoseconds.value / 1e9
 

@@ -82,9 +82,7 @@ class NDArray:
         if isinstance(target, Device):
             target = empty(self.shape, self.dtype, target)
         if not isinstance(target, NDArray):
-            raise ArgumentTypeError(
-                f"The target must be an NDArray or a device, not {type(target).__name__}."
-            )
+            raise ArgumentTypeError(f"Can copy to an NDArray or a device, not to {type(target).__name__}.")
         if (target.shape, target.dtype) != (self.shape, self.dtype):
             raise ArgumentError(f"Cannot copy {self!r} into {target!r}.")
         if not (self.memory and target.memory and self.device == target.device):
@@ -169,14 +167,12 @@ def share(source: Any, stream: int) -> NDArray:
     if isinstance(source, np.ndarray) and source.dtype.isnative:  # its own capsules cannot hold bfloat16
         return NDArray.viewing(np.asarray(source).view(), DataType(source.dtype))
     tensor = dlpack.Borrowed(source, stream)
-    if tensor.device != CPU and not tensor.dense:
+    if tensor.device == CPU:
+        return NDArray(tensor.view(), tensor.shape, tensor.dtype, CPU, tensor.writable)
+    if not tensor.dense:
         raise ArgumentError(f"A tensor on {tensor.device} must be contiguous.")
-    data = (
-        tensor.view()
-        if tensor.device == CPU
-        else tensor.device.driver.adopt(tensor.handle, tensor.offset, tensor)
-    )
-    return NDArray(data, tensor.shape, tensor.dtype, tensor.device, tensor.writable)
+    memory = tensor.device.driver.adopt(tensor.handle, tensor.offset, tensor)
+    return NDArray(memory, tensor.shape, tensor.dtype, tensor.device, tensor.writable)
 
 
 def _is_foreign(source: object) -> bool:

@@ -17,13 +17,11 @@ def register_func(
 ) -> Any:
     """Names a module, a kernel or any callable, and returns it. Also a decorator, named or bare."""
     if not isinstance(name, str):
-        return register_func(name.entry_name if isinstance(name, Module) else name.__name__, name, override)
+        return register_func(_own_name(name), name, override)
     if function is None:
         return functools.partial(register_func, name, override=override)
     if not callable(function):
-        raise ArgumentTypeError(
-            f"Cannot register a {type(function).__name__} as '{name}': it is not callable."
-        )
+        raise ArgumentTypeError(f"Cannot register '{name}': a {type(function).__name__} is not callable.")
     if name in _FUNCTIONS and not override:
         raise ArgumentError(f"'{name}' is already registered. Pass override=True to replace it.")
     entry = function.entry_func if isinstance(function, Module) else function
@@ -35,3 +33,11 @@ def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None
     if name not in _FUNCTIONS and not allow_missing:
         raise UnknownNameError(f"No function is registered as '{name}'.{suggestion(name, _FUNCTIONS)}")
     return _FUNCTIONS.get(name)
+
+
+def _own_name(function: object) -> str:
+    entry = function.entry_func if isinstance(function, Module) else function
+    name = entry.name if isinstance(entry, PackedFunc) else getattr(entry, "__name__", None)
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"A {type(function).__name__} has no name: give one before it.")
+    return name

@@ -41,8 +41,8 @@ def time_evaluator(
     function: KernelFunction, device: Device, number: int, repeat: int, min_repeat_ms: float
 ) -> Callable[..., ProfileResult]:
     for name, count in (("number", number), ("repeat", repeat)):
-        if not isinstance(count, Integral) or count < 1:
-            raise ArgumentError(f"{name} must be a whole number from 1, not {count!r}.")
+        if not isinstance(count, Integral) or not 1 <= int(count) < 2**63:  # native code counts in 64 bits
+            raise ArgumentError(f"{name} must be a whole number from 1, below 2^63, not {count!r}.")
     if not 0 <= min_repeat_ms < math.inf:
         raise ArgumentError(f"min_repeat_ms must be finite and not negative, not {min_repeat_ms!r}.")
 

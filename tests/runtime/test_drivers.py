@@ -166,6 +166,20 @@ if FAKE:
             gather(X, INDEX, W, tail)
             assert_array_equal(whole.numpy(), [0, *Y])
 
+        def test_an_unaligned_input_is_copied_after_the_streams_pending_work(self):
+            gather = gather_by_square("cuda", "//", fault=None)
+            *arrays, y = (runtime.array(each, runtime.cuda()) for each in (X, INDEX, W, X))
+            whole = runtime.array(np.r_[X[:1], X], runtime.cuda())
+            tail = NDArray(Memory(whole.address + 4), (8,), whole.dtype, whole.device)
+            gather(*arrays, y, stream=77)
+            gather(tail, *arrays[1:], y, stream=77)  # the fake refuses a copy while launches are unfinished
+            assert_array_equal(y.numpy(), Y)
+
+        @pytest.mark.parametrize("stream", ["7", 1.5, -1, object()])
+        def test_a_stream_is_a_handle(self, gather, stream):
+            with pytest.raises(runtime.ArgumentTypeError, match="A stream is"):
+                gather(X, INDEX, W, stream=stream)
+
         @pytest.mark.parametrize("function", CHECKED_CALLS)
         def test_a_failure_is_named_and_leaks_nothing(self, function):
             gc.collect()

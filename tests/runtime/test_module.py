@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import pytest
@@ -41,6 +42,9 @@ def test_global_functions(add, a, b, monkeypatch):
 
     runtime.register_func(double)
     runtime.register_func("demo.add", add)
+    assert runtime.register_func(add.entry_func) is runtime.get_global_func("add")
+    with pytest.raises(TypeError, match="has no name"):
+        runtime.register_func(functools.partial(double))
     assert runtime.get_global_func("demo.double")(4) == runtime.get_global_func("double")(4) == 8
     assert_array_equal(runtime.get_global_func("demo.add")(a, b), a + b)
     with pytest.raises(ValueError, match="override=True"):

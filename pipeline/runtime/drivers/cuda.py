@@ -90,6 +90,7 @@ class CudaDriver:
         self._transfer("cuMemcpyDtoH", host.ctypes.data, memory.handle, host.nbytes)
 
     def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
+        self.synchronize()  # the default stream does not wait for a non-blocking one, such as PyTorch's
         self._transfer("cuMemcpyDtoD", destination.handle, source.handle, nbytes)
 
     def load(self, source: str, kernels: set[str]) -> _Code:
