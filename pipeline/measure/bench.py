@@ -75,9 +75,7 @@ class Bench:
         subject = next((s for s in self._subjects if s.op == op and s.target == target), None)
         if subject is None:
             start, memory = time.perf_counter(), self._memory()
-            while (
-                len(self._subjects) >= _KEPT_WORKLOADS or sum(s.nbytes for s in self._subjects) > _KEPT_BYTES
-            ):
+            while self._is_full():
                 del self._subjects[0]
             checker = Emulator(op, target, self._seed) if is_untimed(target) else Checker(op, self._seed)
             subject = _Subject(op, target, checker, time.perf_counter() - start)
@@ -139,16 +137,18 @@ class Bench:
         """Bytes of memory that no reference accounts for, the interpreter's own included."""
         return self._memory() - self._baseline
 
+    def _is_full(self) -> bool:
+        return len(self._subjects) >= _KEPT_WORKLOADS or sum(s.nbytes for s in self._subjects) > _KEPT_BYTES
+
     def _run(self, module: runtime.Module, repeat: int) -> list[float]:
         subject = self._subjects[-1]
-        timer = module.time_evaluator(
-            module.entry_name, _device(subject.target), 1, repeat, self._settings.min_repeat_ms
-        )
+        device = _device(subject.target)
+        timer = module.time_evaluator(module.entry_name, device, 1, repeat, self._settings.min_repeat_ms)
         return list(timer(*subject.arrays).results)
 
     def _memory(self) -> int:
         return self._process.memory_info().rss
 
 
-def _device(target: Target) -> Any:
+def _device(target: Target) -> runtime.Device:
     return runtime.device(target.kind, open_driver(target.kind, target.gpu.device).index if target.gpu else 0)

@@ -59,9 +59,7 @@ class _Expected:
         low, high = str(self.lower[first]), str(self.upper[first])
         wanted = low if low == high else f"between {low} and {high}"
         found = "was not written" if bits[first] == poisoned else f"is {values[first]!s}, not {wanted}"
-        return (
-            f"{name}[{place}] {found} ({right.size - np.count_nonzero(right):,} of {right.size:,} are wrong)"
-        )
+        return f"{name}[{place}] {found} ({np.count_nonzero(~right):,} of {right.size:,} are wrong)"
 
 
 @dataclass(frozen=True)

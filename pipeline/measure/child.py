@@ -16,6 +16,7 @@ import time
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import IO, Any
 
 from pipeline.base.errors import UserError
@@ -91,7 +92,7 @@ class Child:
         except (EOFError, OSError):
             raise ChildError(self._cause_of_death()) from None
         self._awaiting = False
-        if error:
+        if error is not None:
             raise ChildError(error, by_user=by_user)
         return result
 
@@ -114,17 +115,15 @@ class Child:
             self._process.wait(5)
         code = self._process.returncode or 0
         size = os.fstat(self._output.fileno()).st_size
-        words = os.pread(self._output.fileno(), _LAST_WORDS, max(size - _LAST_WORDS, 0)).decode(
-            errors="replace"
-        )
+        words = os.pread(self._output.fileno(), _LAST_WORDS, max(size - _LAST_WORDS, 0))
         self.close()
         how = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
-        return f"the worker died: {how}. {words}".strip()
+        return f"the worker died: {how}. {words.decode(errors='replace')}".strip()
 
 
 def _import_path() -> list[str]:
     """The parent's, without the working folder, whose files must not stand in for a library."""
-    here = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    here = str(Path(__file__).absolute().parents[2])
     path = [entry for entry in sys.path if entry and entry != os.getcwd()]
     return path if here in path else [here, *path]
 

@@ -5,23 +5,22 @@ for each seat, and a lock file on the machine keeps other runs out meanwhile.
 """
 
 import logging
-import re
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import distributed
 
-from pipeline.base.errors import ConfigError, TilewrightError
+from pipeline.base.errors import TilewrightError
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.measure import remote
 from pipeline.measure.runner import CRASH, Measurement, Runner, RunnerError, RunnerSettings
+from pipeline.measure.scheduler import connect
 from pipeline.schedule.steps import Steps
 
 _ATTEMPTS = 3  # workers that may be lost under one call, before the call is blamed
@@ -46,7 +45,7 @@ class DaskRunner(Runner):
         self._met: set[str] = set()
         self._wanted: remote.Identity | None = None
         with ExitStack() as stack:
-            self._client = _connect(settings, stack)
+            self._client = connect(settings, stack)
             self._stack = stack.pop_all()
 
     @property
@@ -121,18 +120,16 @@ class DaskRunner(Runner):
     def _land(
         self, call: _Call, future: distributed.Future, waiting: deque[_Call], ended: list[tuple[int, Any]]
     ) -> None:
+        patience = self._settings.connect_timeout if future.done() else 0.01
         try:
-            ended.append(
-                (call.index, future.result(self._settings.connect_timeout if future.done() else 0.01))
-            )
+            ended.append((call.index, future.result(patience)))
         except (distributed.KilledWorker, CancelledError, TimeoutError):
             future.cancel()
             if call.attempt < _ATTEMPTS:
                 waiting.appendleft(_Call(call.index, call.arguments, call.attempt + 1))
             else:
-                ended.append(
-                    (call.index, Measurement(CRASH, error=f"{_ATTEMPTS} Dask workers were lost under it"))
-                )
+                crash = Measurement(CRASH, error=f"{_ATTEMPTS} Dask workers were lost under it")
+                ended.append((call.index, crash))
 
     def _submit(self, address: str, function: Callable[[], Any]) -> distributed.Future:
         return self._client.submit(function, workers=[address], allow_other_workers=False, pure=False)
@@ -140,19 +137,15 @@ class DaskRunner(Runner):
     def _workers(self) -> list[str]:
         if self._client.status != "running":
             raise ConnectionError("the connection was closed")
-        cores = self._client.sync(
-            self._client.scheduler.ncores, callback_timeout=self._settings.connect_timeout
-        )
-        return sorted(cores)
+        timeout = self._settings.connect_timeout
+        return sorted(self._client.sync(self._client.scheduler.ncores, callback_timeout=timeout))
 
     def _await_members(self) -> None:
         """Drop the workers that have left, vet those that have come, and wait while there is none."""
         deadline = time.monotonic() + self._settings.connect_timeout
         while True:
             present = self._workers()
-            self._members = {
-                address: member for address, member in self._members.items() if address in present
-            }
+            self._members = {address: each for address, each in self._members.items() if address in present}
             self._met &= set(present)
             if newcomers := [address for address in present if address not in self._met]:
                 self._vet(newcomers)
@@ -168,21 +161,16 @@ class DaskRunner(Runner):
     def _vet(self, addresses: list[str]) -> None:
         answers = self._client.run(remote.identify, self._make_target, workers=addresses, on_error="return")
         self._met.update(addresses)
-        found = {
-            address: answer
-            for address, answer in sorted(answers.items())
-            if isinstance(answer, remote.Identity)
-        }
-        peers = [identity for identity in found.values() if identity.version == remote.version()]
+        found = [answer for _, answer in sorted(answers.items()) if isinstance(answer, remote.Identity)]
+        peers = [identity for identity in found if identity.version == remote.version()]
         if self._wanted is None and peers:
             votes = Counter(identity.machine for identity in peers)
             self._wanted = max(peers, key=lambda identity: (not identity.machine[1], votes[identity.machine]))
         refusals = []
         for address, answer in sorted(answers.items()):
             if reason := self._objection(answer):
-                name = (
-                    f"'{answer.name}' ({address})" if address in found and answer.name != address else address
-                )
+                named = isinstance(answer, remote.Identity) and answer.name != address
+                name = f"'{answer.name}' ({address})" if named else address
                 refusals.append(f"The Dask worker {name} is refused: {reason}.")
             else:
                 self._members[address] = answer
@@ -201,9 +189,8 @@ class DaskRunner(Runner):
             return f"it has {answer.version}, and this machine has {remote.version()}"
         assert self._wanted
         if answer.machine != self._wanted.machine:
-            return (
-                f"it has {answer.describe(self._wanted)}, and the run is for {self._wanted.describe(answer)}"
-            )
+            theirs, ours = answer.describe(self._wanted), self._wanted.describe(answer)
+            return f"it has {theirs}, and the run is for {ours}"
         return None
 
     @contextmanager
@@ -217,48 +204,3 @@ class DaskRunner(Runner):
             if self._client.status == "running":
                 raise
             raise RunnerError(f"The Dask scheduler at {self._where} was lost: {error}") from None
-
-
-def _connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
-    address, security = settings.address, _security(settings)
-    if address and not re.fullmatch(r"(\w+://)?[^/\s]+:\d{1,5}/?", address):
-        raise ConfigError(f"runner.address={address}: write it as tcp://HOST:PORT or tls://HOST:PORT.")
-    if not address:
-        # Threads, since Dask's processes would need a `__main__` guard. Kernels run in a child all the same.
-        cluster = distributed.LocalCluster(
-            host="127.0.0.1", protocol="tcp", processes=False, n_workers=1, threads_per_worker=1,
-            dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )  # fmt: skip
-        address = stack.enter_context(cluster).scheduler_address
-    try:
-        client = distributed.Client(
-            address, timeout=settings.connect_timeout, security=security, set_as_default=False
-        )
-    except (ValueError, TypeError) as error:
-        mend = "Write it as tcp://HOST:PORT"
-        if address.startswith("tls:"):
-            mend = "Give runner.tls_ca_file, runner.tls_cert and runner.tls_key"
-        raise ConfigError(f"runner.address={address}: {error}. {mend}.") from None
-    except (OSError, RuntimeError) as error:
-        raise RunnerError(
-            f"The Dask scheduler at {address} cannot be reached: {error}. Check runner.address, and that "
-            "`dask scheduler` runs there."
-        ) from None
-    stack.callback(client.close, 2)
-    return client
-
-
-def _security(settings: RunnerSettings) -> distributed.Security | None:
-    """None leaves it to Dask's own configuration."""
-    files = {"tls_ca_file": settings.tls_ca_file, "tls_cert": settings.tls_cert, "tls_key": settings.tls_key}
-    for key, path in files.items():
-        if path and not Path(path).is_file():
-            raise ConfigError(f"runner.{key}: there is no file {path}.")
-    if not any(files.values()):
-        return None
-    if not (settings.address or "").startswith("tls://") or not (settings.tls_ca_file and settings.tls_cert):
-        raise ConfigError("TLS needs runner.address=tls://HOST:PORT, runner.tls_ca_file and runner.tls_cert.")
-    return distributed.Security(
-        tls_ca_file=settings.tls_ca_file, tls_client_cert=settings.tls_cert, tls_client_key=settings.tls_key
-    )

@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-
 from pipeline.base.dtypes import is_float, itemsize, numpy_dtype
 from pipeline.language.reference.values import Array
+from pipeline.runtime.ndarray import aligned_empty
 
 _ZONE_BYTES = 1 << 14
-_ALIGNMENT = 64
 _QUIET_NANS = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0 << 16, "float64": 0x7FF8 << 48}
 _PATTERNS = (0xA5, 0x5A, 0x93, 0x6C)
 
@@ -25,11 +23,8 @@ def bits_of(array: Array) -> Array:
 
 class GuardedArray:
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
-        size = math.prod(shape) * itemsize(dtype) + 2 * _ZONE_BYTES
-        raw = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -raw.ctypes.data % _ALIGNMENT
-        whole = raw[start : start + size].view(numpy_dtype(dtype))
         zone = _ZONE_BYTES // itemsize(dtype)
+        whole = aligned_empty((math.prod(shape) + 2 * zone,), numpy_dtype(dtype))
         self.array = whole[zone:-zone].reshape(shape)
         self._zones = {"before": bits_of(whole[:zone]), "after": bits_of(whole[-zone:])}
         self._poison = 0

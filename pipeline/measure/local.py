@@ -1,6 +1,5 @@
 """The runner for this machine: it compiles on several cores, then checks and times one kernel at a time."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.base.errors import OperatorError
 from pipeline.base.target import Target
+from pipeline.codegen.host import usable_cores
 from pipeline.language.operator import Operator
 from pipeline.measure.child import Child, ChildError
 from pipeline.measure.runner import (
@@ -45,8 +45,7 @@ class LocalRunner(Runner):
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings = settings
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._builders = [Child(self.builder) for _ in range(min(settings.builders, cores))]
+        self._builders = [Child(self.builder) for _ in range(min(settings.builders, usable_cores()))]
         self._bench = Child(self.bench, settings, seed)
         self._first_size: dict[Child, tuple[int | None, int]] = {}
         self._bench.start()
@@ -115,11 +114,8 @@ class LocalRunner(Runner):
         try:
             built: Built = builder.receive(self._settings.build_timeout)
         except ChildError as error:
-            status, durations = (
-                TIMEOUT if error.timed_out else BUILD_ERROR,
-                {"build": time.perf_counter() - start},
-            )
-            hint = " (runner.build_timeout)" * error.timed_out
+            status, hint = (TIMEOUT, " (runner.build_timeout)") if error.timed_out else (BUILD_ERROR, "")
+            durations = {"build": time.perf_counter() - start}
             return Measurement(status, error=f"build: {error}{hint}", durations=durations)
         self._replace_if_grown(builder)
         return built
@@ -181,10 +177,8 @@ class LocalRunner(Runner):
             answer = self._bench.call(limit, *call)
         except ChildError as error:
             self._bench.close()  # a GPU's context does not survive a fault
-            hint = " (runner.run_timeout)" * error.timed_out
-            result = replace(
-                result, status=TIMEOUT if error.timed_out else CRASH, error=f"{phase}: {error}{hint}"
-            )
+            status, hint = (TIMEOUT, " (runner.run_timeout)") if error.timed_out else (CRASH, "")
+            result = replace(result, status=status, error=f"{phase}: {error}{hint}")
         spent = result.durations.get(phase, 0) + time.perf_counter() - start
         return replace(result, durations={**result.durations, phase: spent}), answer
 
