@@ -78,13 +78,8 @@ class Footprints:
             iterations *= loop.extent
             if len(boxes := self._boxes[id(loop)][use.buffer.name]) > 1:
                 elements = min(boxes) // itemsize(use.buffer.dtype)
-                distance = self._touched(loop)
-                return (
-                    "kSerialMultipleReadWrite",
-                    elements / loop.extent,
-                    distance / loop.extent,
-                    len(boxes) - 1,
-                )
+                distances = elements / loop.extent, self._touched(loop) / loop.extent
+                return "kSerialMultipleReadWrite", *distances, len(boxes) - 1
         return "kNoReuse", 0, 0, 0
 
     def _touched(self, loop: For) -> int:

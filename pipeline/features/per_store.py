@@ -55,9 +55,8 @@ def features_from_primfunc(
     if not cache_line_bytes > 0:
         raise UserError(f"cache_line_bytes must be positive, but is {cache_line_bytes}.")
     rows = store_rows(find_sites(func), cache_line_bytes, _buffer_count(max_n_bufs))
-    table = np.array(list(rows.values()), np.float64).reshape(
-        -1, len(get_per_store_feature_names(max_n_bufs))
-    )
+    columns = len(get_per_store_feature_names(max_n_bufs))
+    table = np.array(list(rows.values()), np.float64).reshape(-1, columns)
     return signed_logs(table) if log_scale else table
 
 
@@ -96,12 +95,8 @@ def store_rows(sites: list[Site], line_bytes: int, buffers: int) -> dict[str, li
             *memory,
             *[0] * (buffers * len(BUFFER_FEATURES) - len(memory)),
             *_intensity_curve(site, loops, footprints.bytes_by_level(site)),
-            *(
-                buffer.nbytes,
-                buffer.size * site.allocations,
-                site.allocations,
-                site.iterations / site.allocations,
-            ),
+            *(buffer.nbytes, buffer.size * site.allocations),
+            *(site.allocations, site.iterations / site.allocations),
             *(site.iterations, len(loops), 0),
         ]
     return rows

@@ -63,9 +63,8 @@ def find_sites(func: PrimFunc) -> list[Site]:
                 allocations[stmt.buffer.name] = iterations
             elif isinstance(stmt, Store):
                 accesses, operations = _examine(stmt, func.buffers)
-                sites.append(
-                    Site(stmt, loops, accesses, operations, iterations, allocations.get(stmt.buffer, 1))
-                )
+                allocated = allocations.get(stmt.buffer, 1)
+                sites.append(Site(stmt, loops, accesses, operations, iterations, allocated))
 
     visit(func.body, (), 1)
     return sites

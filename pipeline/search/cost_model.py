@@ -148,9 +148,8 @@ _MODELS = {"boosted": BoostedModel, "analytic": AnalyticModel, "none": CostModel
 
 def make_model(settings: CostModelSettings, target: Target, seed: int) -> CostModel:
     if settings.name not in _MODELS:
-        raise ConfigError(
-            f"cost_model.name: unknown model '{settings.name}'.{suggestion(settings.name, _MODELS)}"
-        )
+        hint = suggestion(settings.name, _MODELS)
+        raise ConfigError(f"cost_model.name: unknown model '{settings.name}'.{hint}")
     return _MODELS[settings.name](settings, target, seed)
 
 

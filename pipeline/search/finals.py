@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pipeline.base.target import Target
 from pipeline.database import Database, TuningRecord, Workload
 from pipeline.database.record import FAILURES
-from pipeline.measure.runner import Measurement, Runner
+from pipeline.measure.runner import UNTIMED, Measurement, Runner
 from pipeline.schedule.steps import Steps
 from pipeline.search.analytic import estimate
 from pipeline.search.outcome import Finalist
@@ -59,16 +59,15 @@ class Finals:
 
     def pick_untimed(self) -> Finalist | None:
         """The checked schedule that the analytic model ranks best, an earlier run's pick included."""
-        earlier = [
-            (estimate(func, self._target).seconds, r) for r, func in lowered(self._incumbent(), self._target)
-        ]
+        incumbent = lowered(self._incumbent(), self._target)
+        earlier = [(estimate(func, self._target).seconds, record) for record, func in incumbent]
         measured = [record for _, record in earlier if record.seconds]
         if not earlier and not self._entries:
             return None
         _, record = min(earlier + self._entries, key=lambda entry: entry[0])
         if measured:  # on such a device elsewhere, which a guess does not outrank
             record = measured[0]
-        untimed = Measurement("untimed")
+        untimed = Measurement(UNTIMED)
         [record] = self._database.commit_retiming([self.record(record.trace, record.knobs, untimed)])
         return Finalist(record.trace, record.knobs, untimed, record)
 

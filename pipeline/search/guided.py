@@ -98,9 +98,7 @@ class GuidedSampler(PlanningSampler):
     def _descend(self) -> Point | None:
         best = self._elite[0][1]
         if self._around[0] is not best:
-            moves = [
-                (name, point) for name in best.free for point in self.points.neighbours(best, name, reach=2)
-            ]
+            moves = [(name, to) for name in best.free for to in self.points.neighbours(best, name, reach=2)]
             self._around = (best, moves)
         moves = [move for move in self._around[1] if self.points.is_open(move[1])]
         self._rng.shuffle(moves)
@@ -121,11 +119,8 @@ class GuidedSampler(PlanningSampler):
         """Add the first `breadth` new, valid points to the pool."""
         added: list[Point] = []
         for point in points:
-            if (
-                point.path not in self._pool
-                and self.points.is_open(point)
-                and (func := self.points.lower(point))
-            ):
+            is_new = point.path not in self._pool and self.points.is_open(point)
+            if is_new and (func := self.points.lower(point)):
                 self._pool[point.path] = point, self._describe(func)
                 added.append(point)
                 if len(added) == self._settings.breadth:

@@ -30,9 +30,8 @@ class Formula:
         self.names = _names(self.text)
         for name in self.names:
             if name not in known:
-                raise ConfigError(
-                    f"{where}: unknown name '{name}' in '{self.text}'.{suggestion(name, known)}"
-                )
+                hint = suggestion(name, known)
+                raise ConfigError(f"{where}: unknown name '{name}' in '{self.text}'.{hint}")
         self._check_syntax()
 
     def __call__(self, values: Values) -> Number:
@@ -42,7 +41,7 @@ class Formula:
             raise Refused(f"{self.where}: {error}") from None
 
     def _check_syntax(self) -> None:
-        """A fault that does not depend on the values shows under both of two unrelated sets of them."""
+        """A fault that does not depend on the values shows under each of three unrelated sets of them."""
         failures = []
         for first, stride in ((1, 0), (7, 4), (1009, -13)):
             try:
@@ -92,9 +91,7 @@ def _powers_of_two(low: int, high: int) -> Sequence[int]:
 
 
 def _divisors(number: int, high: int = MAX_DIVIDEND) -> Sequence[int]:
-    small = [
-        d for d in range(1, min(isqrt(max(number, 0)), high, isqrt(MAX_DIVIDEND)) + 1) if number % d == 0
-    ]
+    small = [d for d in range(1, min(isqrt(max(number, 0)), high) + 1) if number % d == 0]
     return sorted(d for d in {*small, *(number // d for d in small)} if d <= high)
 
 

@@ -68,14 +68,10 @@ class _Meter:
     """The budget, and what all the tuners have used of it."""
 
     def __init__(self, tuners: list[Tuner], settings: Settings, untimed: bool, started: float) -> None:
-        seconds = min(
-            settings.budget.seconds or math.inf, settings.search.untimed_seconds if untimed else math.inf
-        )
-        self._tuners, self._trials, self._deadline = (
-            tuners,
-            settings.budget.trials or sys.maxsize,
-            started + seconds,
-        )
+        longest = settings.search.untimed_seconds if untimed else math.inf
+        self._tuners = tuners
+        self._trials = settings.budget.trials or sys.maxsize
+        self._deadline = started + min(settings.budget.seconds or math.inf, longest)
 
     def allowance(self) -> int:
         """How many more trials may start. However short the time, the first may."""
@@ -136,16 +132,12 @@ def _outcome(
         error = _failure(tuner, finalists or [])
     stop = stop or ("error" if error else tuner.stop)
     assert stop
-    return Outcome(
-        winner, tuple(finalists or ()), tuple(tuner.trials), dict(tuner.points.refused), stop, error
-    )
+    refused = dict(tuner.points.refused)
+    return Outcome(winner, tuple(finalists or ()), tuple(tuner.trials), refused, stop, error)
 
 
 def _failure(tuner: Tuner, finalists: list[Finalist]) -> SearchError:
-    results = [
-        *(trial.measurement for trial in tuner.trials),
-        *(finalist.measurement for finalist in finalists),
-    ]
+    results = [trial.measurement for trial in tuner.trials] + [each.measurement for each in finalists]
     failures = [result for result in results if result.failed]
     if not failures:
         return SearchError(

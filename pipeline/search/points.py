@@ -154,9 +154,8 @@ class Points:
         return None
 
     def empty_error(self) -> ConfigError:
-        reasons = "; ".join(
-            f"{why.rstrip('.')} ({count:,} of them)" for why, count in self.refused.most_common(3)
-        )
+        commonest = self.refused.most_common(3)
+        reasons = "; ".join(f"{why.rstrip('.')} ({count:,} of them)" for why, count in commonest)
         source = getattr(self.space, "source", "space")
         return ConfigError(
             f"{source}: no valid point for {self.op.name} on {self.target}. Points were refused for this:"

@@ -94,11 +94,9 @@ class Study:
     def recall(self, point: Point, seconds: float) -> None:
         """Add a trial of an earlier run."""
         distributions = {_parameter(knob): _distribution(knob) for knob in point.asked}
-        self.study.add_trial(
-            optuna.create_trial(
-                params=_parameters(point), distributions=distributions, value=math.log(seconds)
-            )
-        )
+        params = _parameters(point)
+        trial = optuna.create_trial(params=params, distributions=distributions, value=math.log(seconds))
+        self.study.add_trial(trial)
         self._learn(point, seconds)
 
     def _learn(self, point: Point, seconds: float | None) -> None:

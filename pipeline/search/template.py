@@ -68,9 +68,8 @@ class TemplateSpace:
             condition = Formula(text, self._numbers, f"{self._place('require', index)}: require")
             last = next((name for name in reversed(self._knobs) if name in condition.names), None)
             self._conditions.setdefault(last, []).append(condition)
-        self._steps = [
-            self._read_step(step, index) for index, step in enumerate(self._section("steps", list))
-        ]
+        steps = self._section("steps", list)
+        self._steps = [self._read_step(step, index) for index, step in enumerate(steps)]
         self._check_steps()
 
     def derive(self, choose: Choose) -> Steps:
@@ -110,12 +109,10 @@ class TemplateSpace:
         where = self._place("steps", index)
         match list(step.items()) if isinstance(step, dict) else None:
             case [(kind, dict(given))]:
-                fields = {
-                    key: self._read_field(key, value, f"{where}: {kind}") for key, value in given.items()
-                }
-                when = (
-                    Formula(fields.pop("when"), self._numbers, f"{where}: when") if "when" in given else None
-                )
+                fields = {key: self._read_field(key, each, f"{where}: {kind}") for key, each in given.items()}
+                if "when" not in fields:
+                    return kind, fields, None
+                when = Formula(fields.pop("when"), self._numbers, f"{where}: when")
                 return kind, fields, when
         raise ConfigError(f"{where}: write a step as '- unroll: {{stage: C, loop: k1, when: ku > 1}}'.")
 

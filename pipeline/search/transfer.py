@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 
 from pipeline.base.errors import ScheduleError
 from pipeline.base.target import Target
@@ -29,9 +30,8 @@ def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[T
 def teach(model: CostModel, database: Database, own: Collection[Workload]) -> None:
     """Show the model other workloads' records. Each tuner shows it its own workload's."""
     if model.learns and model.settings.experience:
-        others = [
-            r for r in database.experience(model.target, model.settings.experience) if r.workload not in own
-        ]
+        records = database.experience(model.target, model.settings.experience)
+        others = [record for record in records if record.workload not in own]
         for record, func in lowered(others, model.target):
             row = model.describe(func, flops(record.workload.operator))
             model.observe(record.workload.shash, row, record.seconds)
@@ -40,10 +40,9 @@ def teach(model: CostModel, database: Database, own: Collection[Workload]) -> No
 def borrowed_knobs(database: Database, workload: Workload, target: Target) -> list[Knobs]:
     """The winners of this workload on other targets, then of the most similar workloads on this one."""
     best: dict[Workload, TuningRecord] = {}
+    structure = _structure(workload.operator)
     for record in database.experience(target, _RECORDS_TO_SURVEY):
-        if record.workload != workload and _structure(record.workload.operator) == _structure(
-            workload.operator
-        ):
+        if record.workload != workload and _structure(record.workload.operator) == structure:
             best.setdefault(record.workload, record)
     similar = sorted(best.values(), key=lambda record: _distance(record.workload.operator, workload.operator))
     records = database.hints(workload, target, _HINTS) + similar[:_NEIGHBOURS]
@@ -60,7 +59,6 @@ def _structure(op: Operator) -> tuple[int, ...]:
 
 
 def _distance(a: Operator, b: Operator) -> float:
-    pairs = (
-        zip(*parts, strict=True) for parts in zip(_heaviest_extents(a), _heaviest_extents(b), strict=True)
-    )
-    return sum(abs(math.log(x / y)) for pair in pairs for x, y in pair) + abs(len(a.stages) - len(b.stages))
+    """Between operators of one structure."""
+    pairs = zip(chain(*_heaviest_extents(a)), chain(*_heaviest_extents(b)), strict=True)
+    return sum(abs(math.log(x / y)) for x, y in pairs) + abs(len(a.stages) - len(b.stages))

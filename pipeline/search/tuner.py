@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import optuna
 
@@ -105,27 +105,17 @@ class Tuner:
         shared.model.refit()
 
     def _make_sampler(self) -> optuna.samplers.BaseSampler:
-        search, model, seed = (
-            self._shared.settings.search,
-            self._shared.model,
-            self._shared.settings.seed % 2**32,
-        )
+        search, seed = self._shared.settings.search, self._shared.settings.seed % 2**32
+        predict = partial(self._shared.model.predict, self.workload.shash)
         samplers: Mapping[str, Callable[[], optuna.samplers.BaseSampler]] = {
-            "guided": lambda: GuidedSampler(
-                self.points,
-                search,
-                self._describe,
-                lambda rows: model.predict(self.workload.shash, rows),
-                seed,
-            ),
+            "guided": lambda: GuidedSampler(self.points, search, self._describe, predict, seed),
             "tpe": lambda: optuna.samplers.TPESampler(seed=seed),
             "random": lambda: optuna.samplers.RandomSampler(seed=seed),
             "grid": lambda: GridSampler(self.points),
         }
         if search.name not in samplers:
-            raise ConfigError(
-                f"search.name: unknown search '{search.name}'.{suggestion(search.name, samplers)}"
-            )
+            hint = suggestion(search.name, samplers)
+            raise ConfigError(f"search.name: unknown search '{search.name}'.{hint}")
         return samplers[search.name]()
 
     def _describe(self, func: PrimFunc) -> Row:
@@ -152,12 +142,10 @@ class Tuner:
             self.points.remember(func)
             if self._shared.model.learns and record.status != UNTIMED:
                 self._shared.model.observe(self.workload.shash, self._describe(func), record.seconds)
-            if (
-                record.seconds
-                and record.knobs
-                and not (point := self.points.draw(near(record.knobs))).refusal
-            ):
-                self._study.recall(point, record.seconds)
+            if record.seconds and record.knobs:
+                point = self.points.draw(near(record.knobs))
+                if not point.refusal:
+                    self._study.recall(point, record.seconds)
 
     def _propose(self, count: int) -> list[_Proposal]:
         proposals: list[_Proposal] = []
@@ -171,9 +159,8 @@ class Tuner:
                 break
             row = self._describe(func)
             scores = self._shared.model.predict(self.workload.shash, [row])
-            proposals.append(
-                _Proposal(point, row, None if scores is None else scores.item(), (start, time.time()))
-            )
+            predicted = None if scores is None else scores.item()
+            proposals.append(_Proposal(point, row, predicted, (start, time.time())))
         return proposals
 
     def _run(self, proposals: list[_Proposal]) -> None:
@@ -188,16 +175,8 @@ class Tuner:
         record = self.finals.record(point.steps, point.knobs, measurement)
         spans = {"propose": proposal.span, **_spans(measurement.durations, sent, time.time())}
         elapsed = time.monotonic() - shared.started
-        trial = Trial(
-            len(self.trials),
-            point.knobs,
-            point.steps,
-            measurement,
-            proposal.predicted,
-            proposal.row,
-            spans,
-            elapsed,
-        )
+        number, predicted = len(self.trials), proposal.predicted
+        trial = Trial(number, point.knobs, point.steps, measurement, predicted, proposal.row, spans, elapsed)
         pace = measurement.pace if measurement.pace and 0 < measurement.pace < math.inf else None
         cost = math.exp(-analytic_score(proposal.row)) if measurement.status == UNTIMED else pace
         shared.database.commit_tuning_record(record)

@@ -7,13 +7,13 @@ import pytest
 
 from pipeline import search
 from pipeline.base.errors import ConfigError
-from pipeline.base.target import Gpu, Target
 from pipeline.database import MemoryDatabase, TuningRecord, Workload
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, RunnerError
 from pipeline.search import points
 from pipeline.search.analytic import estimate
-from tests.support.recorded import ZEN3, RecordedRunner, gemm, ok, task, timings, tune
+from tests.support.recorded import AVX2, RecordedRunner, gemm, ok, task, timings, tune
+from tests.support.records import CUDA
 
 SEARCHES = ["guided", "tpe", "random", "grid"]
 SPLIT = "steps:\n  - tile: {stage: C, loops: [i, j], factors: [a, b], into: [i0, j0, i1, j1]}\n"
@@ -80,7 +80,7 @@ def test_a_space_without_knobs_is_one_trial(written):
 @pytest.mark.parametrize("name", SEARCHES)
 @pytest.mark.parametrize("budget", [1, 2])
 def test_the_untuned_pick_is_the_first_trial_and_a_finalist(name, budget):
-    knobs, steps = search.first_pick(task().space, gemm(), ZEN3)
+    knobs, steps = search.first_pick(task().space, gemm(), AVX2)
     outcome = tune(name, trials=budget)
     assert len(outcome.trials) == budget
     assert (outcome.trials[0].knobs, outcome.trials[0].steps) == (knobs, steps)
@@ -123,7 +123,7 @@ def test_the_retiming_decides_and_not_the_luckiest_trial():
     outcome = tune("grid", trials=6, runner=runner, database=database)
     assert outcome.trials[3].steps in runner.compared[0]
     assert outcome.winner.measurement.seconds == min(timings(gemm())[steps] for steps in runner.measured)
-    assert database.query_tuning_record(Workload(gemm()), ZEN3).trace == outcome.winner.steps
+    assert database.query_tuning_record(Workload(gemm()), AVX2).trace == outcome.winner.steps
 
 
 def test_a_rival_from_elsewhere_can_win():
@@ -156,7 +156,7 @@ def test_a_space_that_the_database_covers_still_has_a_winner(written):
 
 
 def test_another_targets_best_is_a_hint_that_is_measured_again():
-    database, other = MemoryDatabase(), replace(ZEN3, threads=64)
+    database, other = MemoryDatabase(), replace(AVX2, threads=64)
     favourite = tune("grid", trials=4).trials[3].steps
     elsewhere = RecordedRunner(lambda op, steps, _: ok(1e-9 if steps == favourite else 1.0))
     tune("grid", trials=4, database=database, target=other, runner=elsewhere)
@@ -167,7 +167,7 @@ def test_another_targets_best_is_a_hint_that_is_measured_again():
 
 def test_a_hint_from_outside_the_space_is_measured_again():
     database, best = MemoryDatabase(), min(timings(gemm()), key=timings(gemm()).get)
-    database.commit_tuning_record(TuningRecord(best, gemm(), [1e-9], replace(ZEN3, threads=64)))
+    database.commit_tuning_record(TuningRecord(best, gemm(), [1e-9], replace(AVX2, threads=64)))
     winner = tune("grid", trials=1, database=database).winner
     assert (winner.steps, winner.measurement.seconds) == (best, timings(gemm())[best])
 
@@ -216,20 +216,7 @@ def test_the_observer_sees_each_trial_after_the_database_does():
 
 
 def test_with_no_device_the_analytic_model_picks_among_the_checked(tmp_path):
-    limits = (
-        32,
-        1024,
-        2048,
-        (1024, 1024, 64),
-        (2**31 - 1, 65535, 65535),
-        49152,
-        233472,
-        255,
-        65536,
-        6e4,
-        3e3,
-    )
-    target = Target("cuda", "H100", gpu=Gpu("sm_90", 132, *limits, absent="no driver"))
+    target = replace(CUDA, gpu=replace(CUDA.gpu, absent="no driver"))
     axes = {"i0": "blockIdx.y", "j0": "blockIdx.x", "i1": "threadIdx.y", "j1": "threadIdx.x"}
     binds = "".join(f"  - bind: {{stage: C, loop: {loop}, to: {axis}}}\n" for loop, axis in axes.items())
     (tmp_path / "space.yaml").write_text("knobs: {a: [1, 4, 16], b: [1, 32]}\n" + SPLIT + binds)

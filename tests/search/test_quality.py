@@ -16,8 +16,8 @@ from pipeline.search.analytic import Estimate
 from pipeline.search.cost_model import make_model
 from pipeline.search.transfer import teach
 from tests.support.recorded import (
+    AVX2,
     SHAPES,
-    ZEN3,
     RecordedRunner,
     gemm,
     ok,
@@ -55,9 +55,9 @@ def test_guided_finds_its_way_with_no_model(blind):
 @pytest.mark.parametrize("family", ["per_store", "itervar"])
 def test_the_boosted_model_learns_to_rank_on_the_scale_of_seconds(family):
     config = search.CostModelSettings(**vars(settings(model="boosted").cost_model) | {"features": family})
-    model, table = make_model(config, ZEN3, 0), list(timings(gemm()).items())
+    model, table = make_model(config, AVX2, 0), list(timings(gemm()).items())
     sample = [table[index] for index in np.random.default_rng(0).permutation(len(table))[:300]]
-    rows = [model.describe(lower(gemm(), steps, ZEN3), flops(gemm())) for steps, _ in sample]
+    rows = [model.describe(lower(gemm(), steps, AVX2), flops(gemm())) for steps, _ in sample]
     seconds = [time for _, time in sample]
     for row, time in zip(rows[:100], seconds, strict=False):
         model.observe("w", row, time)
@@ -80,12 +80,12 @@ def test_one_shape_teaches_another():
 
 
 def test_the_model_starts_from_the_records_of_other_shapes():
-    database, model = MemoryDatabase(), make_model(settings(model="boosted").cost_model, ZEN3, 0)
+    database, model = MemoryDatabase(), make_model(settings(model="boosted").cost_model, AVX2, 0)
     for size in ("small", "medium"):
         for steps, time in list(timings(gemm(size)).items())[::7]:
-            database.commit_tuning_record(TuningRecord(steps, gemm(size), [time], ZEN3))
+            database.commit_tuning_record(TuningRecord(steps, gemm(size), [time], AVX2))
     schedules, seconds = zip(*list(timings(gemm()).items())[::5], strict=True)
-    rows = [model.describe(lower(gemm(), steps, ZEN3), flops(gemm())) for steps in schedules]
+    rows = [model.describe(lower(gemm(), steps, AVX2), flops(gemm())) for steps in schedules]
     before = search.pairwise_accuracy(model.predict("new", rows), seconds)
     teach(model, database, ())
     model.refit()
@@ -110,9 +110,9 @@ def test_predicted_is_filled_under_every_search(name):
 
 
 def test_one_layout_for_every_operator():
-    model = make_model(settings(model="boosted").cost_model, ZEN3, 0)
+    model = make_model(settings(model="boosted").cost_model, AVX2, 0)
     operators = [load_operator(name) for name in ("gemm", "conv3d", "softmax")]
-    rows = np.stack([model.describe(lower(op, (), ZEN3), flops(op)) for op in operators])
+    rows = np.stack([model.describe(lower(op, (), AVX2), flops(op)) for op in operators])
     assert np.isfinite(rows).all() and len(np.unique(rows, axis=0)) == 3
 
 
@@ -127,7 +127,7 @@ def test_pairwise_accuracy_leaves_out_close_pairs_and_failures():
 
 def suite(weights, runner=None, **options):
     tasks = [task(size, weight=weight) for size, weight in zip(SHAPES, weights, strict=True)]
-    return search.tune_suite(tasks, ZEN3, settings(**options), MemoryDatabase(), runner or RecordedRunner())
+    return search.tune_suite(tasks, AVX2, settings(**options), MemoryDatabase(), runner or RecordedRunner())
 
 
 def test_the_allocation_beats_round_robin(blind, monkeypatch):
@@ -163,4 +163,4 @@ def test_one_failing_workload_does_not_stop_the_rest():
 def test_a_workload_that_the_budget_never_reached_gets_its_untuned_pick():
     outcomes = suite((1, 1, 1), trials=1)
     assert [len(outcome.trials) for outcome in outcomes] == [1, 0, 0]
-    assert outcomes[2].winner.steps == search.first_pick(task().space, gemm(), ZEN3)[1]
+    assert outcomes[2].winner.steps == search.first_pick(task().space, gemm(), AVX2)[1]

@@ -6,7 +6,7 @@ from pipeline.language import load_operator
 from pipeline.schedule.steps import Reorder, Split, Unroll
 from pipeline.search.points import Points
 from pipeline.search.policies import near
-from tests.support.recorded import ZEN3, gemm, task, timings
+from tests.support.recorded import AVX2, gemm, task, timings
 
 SPLIT = "steps:\n  - split: {stage: C, loop: i, factors: [a], into: [i0, i1]}\n"
 
@@ -15,7 +15,7 @@ SPLIT = "steps:\n  - split: {stage: C, loop: i, factors: [a], into: [i0, i1]}\n"
 def draw(tmp_path):
     def point(text, **knobs):
         (tmp_path / "mine.yaml").write_text(text)
-        return Points(task(space=tmp_path / "mine.yaml").space, gemm(), ZEN3).draw(near(knobs))
+        return Points(task(space=tmp_path / "mine.yaml").space, gemm(), AVX2).draw(near(knobs))
 
     return point
 
@@ -93,13 +93,13 @@ def test_errors_name_the_file_and_the_place(draw, text, words):
 
 
 def test_the_analytic_model_improves_on_poor_defaults():
-    table, points = timings(gemm()), Points(task().space, gemm(), ZEN3)
-    _, steps = search.first_pick(task().space, gemm(), ZEN3)
+    table, points = timings(gemm()), Points(task().space, gemm(), AVX2)
+    _, steps = search.first_pick(task().space, gemm(), AVX2)
     assert 0.7 * table[steps] < min(table.values()) < 0.3 * table[points.draw(near({})).steps]
 
 
 @pytest.mark.parametrize("shape", [(1024, 1024, 1024), (509, 509, 509), (1, 1000, 512), (1, 1, 1)])
 def test_the_shipped_template_has_one_untuned_pick_for_any_shape(shape):
     op = load_operator("gemm", shape=dict(zip("MNK", shape, strict=True)))
-    first, again = (search.first_pick(search.load_space("gemm", op, ZEN3), op, ZEN3) for _ in range(2))
+    first, again = (search.first_pick(search.load_space("gemm", op, AVX2), op, AVX2) for _ in range(2))
     assert first == again and first[1]

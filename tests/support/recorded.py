@@ -1,4 +1,7 @@
-"""Searches on recorded timings: every point of one space, timed for three GEMMs on one thread of a Zen 3."""
+"""Searches on recorded timings: every point of one space, for three GEMMs.
+
+The kernels are AVX2 code, built for the target `AVX2` and timed on one thread of a Zen 5.
+"""
 
 import itertools
 import json
@@ -16,7 +19,7 @@ from pipeline.testing import generate_input_data
 
 FOLDER = Path(__file__).parents[1] / "search" / "recorded"
 SHAPES = {"small": (24, 96, 64), "medium": (96, 384, 128), "large": (144, 768, 256)}
-ZEN3 = Target(
+AVX2 = Target(
     "cpu", "znver3", 1, Cpu("x86_64-unknown-linux-gnu", "+avx,+avx2,+fma", 32, 16, 2**15, 2**19, 2**25, 64)
 )
 
@@ -43,7 +46,7 @@ def gemm(size="large"):
 
 
 def task(size="large", space=FOLDER / "space.yaml", **fields):
-    return search.Task(gemm(size), search.load_space(str(space), gemm(size), ZEN3), **fields)
+    return search.Task(gemm(size), search.load_space(str(space), gemm(size), AVX2), **fields)
 
 
 def grid(size):
@@ -91,7 +94,7 @@ class RecordedRunner(Runner):
         return (self.plant and self.plant(op, steps, len(self.measured))) or ok(timings(op)[steps])
 
 
-def tune(name="guided", *, on=None, database=None, runner=None, target=ZEN3, **options):
+def tune(name="guided", *, on=None, database=None, runner=None, target=AVX2, **options):
     database = MemoryDatabase() if database is None else database
     return search.tune(on or task(), target, settings(name, **options), database, runner or RecordedRunner())
 
@@ -105,7 +108,7 @@ def record(size):
     """The least of many samples, spread over many passes, which a busy machine disturbs least."""
     op = gemm(size)
     arrays = [runtime.array(generate_input_data(tensor.shape, tensor.dtype)) for tensor in op.arguments]
-    modules = [codegen.build(lower(op, steps, ZEN3), ZEN3) for steps in grid(size)]
+    modules = [codegen.build(lower(op, steps, AVX2), AVX2) for steps in grid(size)]
     timers = [module.time_evaluator(module.entry_name, runtime.cpu(), 1, 1, 0.1) for module in modules]
     passes = [[min(timer(*arrays).results) for timer in timers] for _ in range(12)]
     return [float(f"{min(times) * 1e6:.3g}") for times in zip(*passes, strict=True)]

@@ -103,9 +103,8 @@ class Evaluator:
         indices = [self.evaluate(index, guards) for index in load.indices]
         places = [index.value for index in indices]
         pairs = list(zip(places, tensor.value.shape, strict=True))
-        if all(map(_is_linear, load.indices)) and all(
-            p.min() >= 0 and p.max() < extent for p, extent in pairs
-        ):
+        linear = all(map(_is_linear, load.indices))
+        if linear and all(place.min() >= 0 and place.max() < extent for place, extent in pairs):
             return tensor.map(lambda array: self._view(array, places))
         clipped = tuple(np.clip(place, 0, extent - 1) for place, extent in pairs)
         found = tensor.map(lambda array: array[clipped])

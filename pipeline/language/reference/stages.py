@@ -74,9 +74,8 @@ class _StageRun:
         found = contraction(self.stage)
         if found and self.enveloped:
             axes = variables(self.stage.body)
-            if any(
-                variables(side) == axes and not isinstance(side, Load) for side in (found.left, found.right)
-            ):
+            computed = (side for side in (found.left, found.right) if not isinstance(side, Load))
+            if any(variables(side) == axes for side in computed):
                 return None
         return found
 
@@ -84,11 +83,8 @@ class _StageRun:
         spatial = [axis.name for axis in self.stage.axes]
         if sides:
             summed = {axis.name for axis in self.stage.reduce_axes}
-            boxes = tiles(
-                self.extents,
-                [spatial, *(variables(side) | summed for side in (sides.left, sides.right))],
-                _MATRIX_POINTS,
-            )
+            matrices = [variables(side) | summed for side in (sides.left, sides.right)]
+            boxes = tiles(self.extents, [spatial, *matrices], _MATRIX_POINTS)
         else:
             boxes = tiles(self.extents, [self.extents], _ENVELOPE_POINTS if self.enveloped else _POINTS)
         for ranges, group in groupby(boxes, key=lambda tile: [tile[name] for name in spatial]):
@@ -132,9 +128,8 @@ class _StageRun:
         if len(values) == 1 or math.prod(map(len, tile.values())) <= _POINTS:
             return self.sum(tile, None)
         middle = len(values) // 2
-        return self.sum_slowly({**tile, name: values[:middle]}) + self.sum_slowly(
-            {**tile, name: values[middle:]}
-        )
+        first, second = ({**tile, name: half} for half in (values[:middle], values[middle:]))
+        return self.sum_slowly(first) + self.sum_slowly(second)
 
     def extreme(self, combiner: str, tile: Tile) -> Bounded:
         function = np.max if combiner == "max" else np.min

@@ -180,9 +180,8 @@ def _integer_product(a: Array, b: Array, dtype: str) -> Array:
 def _limbs(values: Array, count: int) -> list[Array]:
     if max(int(values.max()), -int(values.min())) < 1 << _LIMB_BITS:
         return [values.astype(np.float64)]
-    return [
-        ((values >> _LIMB_BITS * limb) & (1 << _LIMB_BITS) - 1).astype(np.float64) for limb in range(count)
-    ]
+    mask = (1 << _LIMB_BITS) - 1
+    return [((values >> _LIMB_BITS * limb) & mask).astype(np.float64) for limb in range(count)]
 
 
 class _Layout:
