@@ -78,9 +78,8 @@ class Results:
             constant = f"; with constant weights {bound:.2f}" if bound else ""
             lines += [f"Geometric mean: {mean:.2f}{constant}."] * (len(self.rows) > 1)
         if self._counted or self.job.config.model:
-            lines += [
-                _total(name, total) for name in self.libraries if (total := Total.of(self.rows, name)).rows
-            ]
+            totals = {name: Total.of(self.rows, name) for name in self.libraries}
+            lines += [_total(name, total) for name, total in totals.items() if total.rows]
         if self.peaks:
             rates = format_number(self.peaks.gflops), format_number(self.peaks.gbytes_per_second)
             lines.append("Measured peaks: {} GFLOP/s in float32, {} GB/s from memory.".format(*rates))
@@ -104,9 +103,9 @@ class Results:
 
 
 def _ours(row: Row) -> str:
-    return (
-        format_seconds(row.contest.ours.seconds) + " untuned" * (not row.tuned) if row.contest else "failed"
-    )
+    if not row.contest:
+        return "failed"
+    return format_seconds(row.contest.ours.seconds) + ("" if row.tuned else " untuned")
 
 
 def _ratio(row: Row) -> str:

@@ -54,9 +54,8 @@ def _target_here(job: Job, record: TuningRecord) -> Target | None:
         return None
     if record.target.gpu:
         return adopt_target(record.target, job.config.target)
-    return (
-        record.target if replace(job.target, threads=record.target.threads).key == record.target.key else None
-    )
+    same_chip = replace(job.target, threads=record.target.threads).key == record.target.key
+    return record.target if same_chip else None
 
 
 def _measure(job: Job, runner: Runner, record: TuningRecord, target: Target) -> Measurement:
@@ -85,7 +84,6 @@ def _verdict(record: TuningRecord, result: Measurement) -> str:
     if result.error:
         return f"{result.status}: {result.error}"
     now = format_seconds(result.seconds) if result.seconds else "untimed"
-    before = (
-        f" (recorded: {format_seconds(record.seconds)}{', stale' * record.stale})" if record.seconds else ""
-    )
-    return f"ok, {now}{before}"
+    if not record.seconds:
+        return f"ok, {now}"
+    return f"ok, {now} (recorded: {format_seconds(record.seconds)}{', stale' * record.stale})"

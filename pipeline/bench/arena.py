@@ -41,9 +41,8 @@ def _start_peer(library: Library, threads: int) -> Child:
 
 def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], threads: int) -> Problem:
     *inputs, expected = counterpart.arrange(arrays)
-    return Problem(
-        counterpart.call, inputs, expected, tuple(tensor.constant for tensor in op.inputs), threads
-    )
+    constant = tuple(tensor.constant for tensor in op.inputs)
+    return Problem(counterpart.call, inputs, expected, constant, threads)
 
 
 class Arena:
@@ -70,9 +69,8 @@ class Arena:
         timers = {name: partial(child.call, _PATIENCE, "time") for name, child in children.items()}
         times = take_turns({**timers, **guests}, seconds, rounds)
         ours = Times(times.pop(OURS))
-        return Contest(
-            ours, {name: Times(each, forms.get(name, "")) for name, each in times.items()}, left_out
-        )
+        peers = {name: Times(each, forms.get(name, "")) for name, each in times.items()}
+        return Contest(ours, peers, left_out)
 
     def _load_peers(self) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
         forms, left_out = dict[str, str](), dict[str, dict[str, str]]()

@@ -56,12 +56,10 @@ def threads_apart(threads: int) -> Iterator[None]:
     two then spin against each other, and the library looks many times slower than it is.
     """
     cores, caller = cores_to_fill(threads), threading.get_native_id()
-    others = (
-        sorted(thread.id for thread in psutil.Process().threads() if thread.id != caller) if cores else []
-    )
-    places = dict(
-        zip([caller, *others], itertools.chain(cores[:1], itertools.cycle(cores[1:])), strict=False)
-    )
+    ids = sorted(thread.id for thread in psutil.Process().threads()) if cores else []
+    others = [thread for thread in ids if thread != caller]
+    turns = itertools.chain(cores[:1], itertools.cycle(cores[1:]))
+    places = dict(zip([caller, *others], turns, strict=False))
     for thread, core in places.items():
         _pin(thread, [core])
     try:

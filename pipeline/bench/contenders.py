@@ -40,9 +40,8 @@ class Ours:
 
 def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[[], object]:
     """The call as a user would make it: constant inputs are bound beforehand."""
-    constants = {
-        tensor.name: array for tensor, array in zip(op.inputs, arrays, strict=False) if tensor.constant
-    }
+    inputs = zip(op.inputs, arrays, strict=False)
+    constants = {tensor.name: array for tensor, array in inputs if tensor.constant}
     rest = [array for tensor, array in zip(op.arguments, arrays, strict=True) if tensor.name not in constants]
     return partial(module.bind(**constants) if constants else module.entry_func, *rest)
 

@@ -74,9 +74,8 @@ class Counterpart:
 
     def weights(self, op: Operator) -> list[str]:
         """The inputs that a network would hold constant: all but the first, of a layer that has weights."""
-        weighted = isinstance(self.call, Conv | LayerNorm) or (
-            isinstance(self.call, MatMul) and not self.call.batch
-        )
+        call = self.call
+        weighted = isinstance(call, Conv | LayerNorm) or (isinstance(call, MatMul) and not call.batch)
         return [tensor.name for tensor in op.inputs[1:]] if weighted else []
 
 
@@ -192,16 +191,16 @@ def _contraction(op: Operator) -> Counterpart | None:
 def _factors(body: Expr) -> Iterator[Load]:
     if isinstance(body, Binary) and body.op == "mul":
         for factor in (body.a, body.b):
-            if isinstance(factor, Cast) and np.can_cast(
-                _numpy_name(factor.a.dtype), _numpy_name(factor.dtype)
-            ):
+            if isinstance(factor, Cast) and _widens(factor):
                 factor = factor.a
             if isinstance(factor, Load):
                 yield factor
 
 
-def _numpy_name(dtype: str) -> str:
-    return {"bfloat16": "float16"}.get(dtype, dtype)  # either half widens to float32 without loss
+def _widens(cast: Cast) -> bool:
+    """bfloat16 counts as float16: either half widens to float32 without loss."""
+    source, result = ("float16" if dtype == "bfloat16" else dtype for dtype in (cast.a.dtype, cast.dtype))
+    return np.can_cast(source, result)
 
 
 def _as_matmul(contraction: Contraction, op: Operator) -> MatMul | None:

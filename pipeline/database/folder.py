@@ -65,9 +65,8 @@ class ScheduleFolder(Database):
         return path
 
     def get_all_tuning_records(self) -> list[TuningRecord]:
-        return [
-            _as_record(file, Workload(file.operator)) for file in _readable(self._files()) if file.operator
-        ]
+        files = _readable(self._files())
+        return [_as_record(file, Workload(file.operator)) for file in files if file.operator]
 
     def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
         _, held = self._locate(as_workload(workload), as_target(target))
@@ -104,9 +103,8 @@ def _readable(paths: Iterable[Path]) -> Iterator[ScheduleFile]:
 
 
 def _is_for(file: ScheduleFile, workload: Workload, target: Target) -> bool:
-    return (file.target or target).key == target.key and (
-        not file.operator or Workload(file.operator) == workload
-    )
+    same_workload = not file.operator or Workload(file.operator) == workload
+    return same_workload and (file.target or target).key == target.key
 
 
 def _as_record(file: ScheduleFile, workload: Workload, target: Target | None = None) -> TuningRecord:
@@ -125,9 +123,8 @@ def _write(path: Path, record: TuningRecord) -> None:
 
 def _label(target: Target) -> str:
     threads = f"-{target.threads}t" if target.cpu else ""
-    return (
-        f"{target.kind}-{_slug(target.chip)}{threads}-{hashlib.sha256(target.key.encode()).hexdigest()[:6]}"
-    )
+    digest = hashlib.sha256(target.key.encode()).hexdigest()[:6]
+    return f"{target.kind}-{_slug(target.chip)}{threads}-{digest}"
 
 
 def _slug(text: str) -> str:

@@ -54,9 +54,8 @@ class Series(ABC):
 
     def untimed_pick(self) -> TuningRecord | None:
         """What the latest run without a device chose."""
-        return max(
-            (record for record in self.retimings() if record.status == "untimed"), key=_moment, default=None
-        )
+        picks = (record for record in self.retimings() if record.status == "untimed")
+        return max(picks, key=_moment, default=None)
 
 
 def rank_versions(versions: Iterable[Series]) -> Iterator[TuningRecord]:

@@ -136,9 +136,8 @@ class SQLiteDatabase(Database):
 
 def _insert_workload(sqlite: sqlite3.Connection, workload: Workload) -> None:
     if not sqlite.execute("SELECT 1 FROM workloads WHERE shash = ?", (workload.shash,)).fetchone():
-        sqlite.execute(
-            "INSERT INTO workloads VALUES (?, ?)", (workload.shash, json.dumps(workload.as_json()))
-        )
+        text = json.dumps(workload.as_json())
+        sqlite.execute("INSERT INTO workloads VALUES (?, ?)", (workload.shash, text))
 
 
 def _insert_record(sqlite: sqlite3.Connection, record: TuningRecord) -> None:

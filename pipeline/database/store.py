@@ -93,9 +93,8 @@ class Database(ABC):
         if k < 0:
             raise ValueError(f"k must not be negative, but is {k}.")
         workload = as_workload(workload)
-        return [
-            record.to(workload) for record in islice(rank_versions(self._series_for(workload, target)), k)
-        ]
+        ranked = rank_versions(self._series_for(workload, target))
+        return [record.to(workload) for record in islice(ranked, k)]
 
     def query_tuning_record(self, workload: Workload, target: Target) -> TuningRecord | None:
         """The best record. Where the device is absent and nothing was timed, a run's untimed pick."""

@@ -58,9 +58,8 @@ class Workload:
         return hash(self.shash)
 
     def __str__(self) -> str:
-        shape = ", ".join(
-            f"{name}={value}" for name, value in self.operator.definition.get("shape", {}).items()
-        )
+        values = self.operator.definition.get("shape", {})
+        shape = ", ".join(f"{name}={value}" for name, value in values.items())
         return f"{self.operator.name}({shape})"
 
     def __repr__(self) -> str:
@@ -87,9 +86,8 @@ def operator_from_data(data: Any, where: str) -> Operator:
     if not isinstance(order, list):
         raise ConfigError(f"{where}: input_order must be a list of the inputs' names, not {order!r:.60}.")
     if isinstance(inputs := definition.get("inputs"), dict):
-        definition["inputs"] = {
-            key: inputs[key] for key in order if isinstance(key, str) and key in inputs
-        } | inputs
+        ordered = {key: inputs[key] for key in order if isinstance(key, str) and key in inputs}
+        definition["inputs"] = ordered | inputs
     try:
         return parse_operator(definition, name)
     except UserError as error:

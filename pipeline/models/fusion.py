@@ -47,9 +47,8 @@ def _scale(graph: Graph, match: Match) -> Match | None:
     node, factor = found[0], graph.scalar(found[1])
     if not factor or not math.isfinite(factor) or (node.kind == "Div" and node.inputs[0] != match.output):
         return None
-    return match.extended(
-        replace(layer, alpha=layer.alpha * factor ** (-1 if node.kind == "Div" else 1)), node
-    )
+    alpha = layer.alpha * factor ** (-1 if node.kind == "Div" else 1)
+    return match.extended(replace(layer, alpha=alpha), node)
 
 
 def _bias(graph: Graph, match: Match) -> Match | None:
@@ -57,12 +56,9 @@ def _bias(graph: Graph, match: Match) -> Match | None:
         return None
     layer, (node, bias) = match.layer, found
     shape, output = graph.shape(bias), graph.shape(match.output)
-    if (
-        isinstance(layer, Conv)
-        and not layer.bias
-        and is_row(shape, (layer.filters, *[1] * len(layer.slides)))
-    ):
-        return match.extended(replace(layer, bias=True), node, operand=bias)
+    if isinstance(layer, Conv):
+        fits = not layer.bias and is_row(shape, (layer.filters, *[1] * len(layer.slides)))
+        return match.extended(replace(layer, bias=True), node, operand=bias) if fits else None
     if not isinstance(layer, MatMul) or layer.bias is not None or output[-1:] != (layer.n,):
         return None
     fits = is_row(shape, (layer.n,)) or math.prod(shape) == 1 or output == (layer.m, layer.n)
@@ -72,11 +68,9 @@ def _bias(graph: Graph, match: Match) -> Match | None:
 def _batch_norm(graph: Graph, match: Match) -> Match | None:
     """Its statistics fold into constant weights and a bias, so the kernel does nothing more for it."""
     layer, node = match.layer, graph.sole_reader(match.output, "BatchNormalization")
-    if (
-        not (isinstance(layer, Conv) and node)
-        or node.attributes.get("training_mode")
-        or any(node.outputs[1:])
-    ):
+    if not (isinstance(layer, Conv) and node):
+        return None
+    if node.attributes.get("training_mode") or any(node.outputs[1:]):
         return None
     if not {*match.inputs[1:], *node.inputs[1:]} <= graph.constants:
         return None
@@ -96,11 +90,8 @@ def _named_activation(graph: Graph, tensor: str) -> tuple[Activation, list[Node]
     name, defaults = _ACTIVATIONS[node.kind]
     arguments = []
     for position, (key, default) in enumerate(defaults.items(), 1):
-        value = (
-            graph.scalar(node.input(position))
-            if node.input(position)
-            else shortest(node.attributes.get(key, default))
-        )
+        given = node.input(position)
+        value = graph.scalar(given) if given else shortest(node.attributes.get(key, default))
         if value is None:
             return None
         arguments.append(value)

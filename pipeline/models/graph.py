@@ -51,9 +51,8 @@ class Node:
         attributes = {
             name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()
         }
-        return cls(
-            kind, proto.name or proto.output[0], tuple(proto.input), tuple(proto.output), attributes, proto
-        )
+        name = proto.name or proto.output[0]
+        return cls(kind, name, tuple(proto.input), tuple(proto.output), attributes, proto)
 
     @property
     def output(self) -> str:
@@ -118,16 +117,16 @@ class Graph:
     def sole_reader(self, name: str, *kinds: str) -> Node | None:
         """The node of one of these kinds, if nothing else needs the tensor."""
         readers = self.readers[name]
-        return (
-            readers[0]
-            if len(readers) == 1 and readers[0].kind in kinds and name not in self.outputs
-            else None
-        )
+        sole = len(readers) == 1 and name not in self.outputs
+        return readers[0] if sole and readers[0].kind in kinds else None
 
     def is_closed(self, nodes: list[Node]) -> bool:
         """Whether the last node's output is the only one that the rest of the graph needs."""
         inner = [name for node in nodes for name in node.outputs if name and name != nodes[-1].output]
         return all(name not in self.outputs and set(self.readers[name]) <= set(nodes) for name in inner)
+
+    def _is_static(self, name: str) -> bool:
+        return _static_shape(self._types.get(name)) is not None
 
     def _store(self, tensor: Any) -> None:
         self._types[tensor.name] = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
@@ -139,10 +138,9 @@ class Graph:
         """The file's order, unless a tool has left that unsorted."""
         places = {name: place for place, node in enumerate(nodes) for name in node.outputs}
         sparse = {tensor.values.name for tensor in self._model.graph.sparse_initializer}
+        made = {*places, *self._types, *sparse}
         for node in nodes:
-            if missing := [
-                n for n in node.inputs if n and n not in places and n not in self._types and n not in sparse
-            ]:
+            if missing := [name for name in node.inputs if name and name not in made]:
                 raise InconsistentError(f"the node '{node.name}' reads '{missing[0]}', which nothing makes")
         needs = {place: {places[n] for n in node.reads() if n in places} for place, node in enumerate(nodes)}
         if all(need < place for place, before in needs.items() for need in before):
@@ -151,7 +149,7 @@ class Graph:
 
     def _visit(self, node: Node) -> None:
         self._infer(node)
-        measures = node.kind in _OF_SHAPE and _static_shape(self._types.get(node.inputs[0])) is not None
+        measures = node.kind in _OF_SHAPE and self._is_static(node.inputs[0])
         if measures or (set(node.reads()) <= self.constants and not node.kind.startswith(_NEVER_FOLDED)):
             self.constants.update(node.outputs)
             self.folded += 1
@@ -173,10 +171,9 @@ class Graph:
             [],
             [numpy_helper.from_array(self._values[name], name) for name in known],
         )
-        model = helper.make_model(
-            graph, opset_imports=[helper.make_opsetid(*each) for each in self._opsets.items()]
-        )
-        strict = all(_static_shape(self._types.get(name)) is not None for name in node.inputs if name)
+        opsets = [helper.make_opsetid(*each) for each in self._opsets.items()]
+        model = helper.make_model(graph, opset_imports=opsets)
+        strict = all(self._is_static(name) for name in node.inputs if name)
         strict &= node.proto.domain in _STANDARD and self.opset <= onnx.defs.onnx_opset_version()
         try:
             inferred = shape_inference.infer_shapes(model, strict_mode=strict).graph.value_info
@@ -184,10 +181,7 @@ class Graph:
             raise InconsistentError(f"the node '{node.name}' does not fit its inputs: {error}") from None
         self._types |= {value.name: value.type for value in inferred}
         for name in node.outputs:
-            if (
-                _static_shape(self._types.get(name)) is None
-                and _static_shape(self._declared.get(name)) is not None
-            ):
+            if not self._is_static(name) and _static_shape(self._declared.get(name)) is not None:
                 self._types[name] = self._declared[name]
 
     def _evaluate(self, node: Node, measures: bool) -> None:
@@ -209,10 +203,8 @@ class Graph:
                 results = ReferenceEvaluator(graph, self._opsets).run(None, feeds)
             for name, value in zip(node.outputs, map(np.asarray, results), strict=True):
                 element = helper.np_dtype_to_tensor_dtype(value.dtype)
-                self._values[name], self._types[name] = (
-                    value,
-                    helper.make_tensor_type_proto(element, value.shape),
-                )
+                self._values[name] = value
+                self._types[name] = helper.make_tensor_type_proto(element, value.shape)
         except Exception:  # the evaluator lacks this node. What needs its value is reported as not static.
             return
 

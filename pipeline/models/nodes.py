@@ -37,15 +37,9 @@ def _slides(node: Node, sizes: Shape, kernel: Shape) -> list[Slide]:
     if not 0 < rank <= MAX_RANK:
         raise UncoveredError(f"it has {rank} spatial axes")
     pads = get("pads", [0] * 2 * rank) if get("auto_pad", "NOTSET") in ("NOTSET", "") else [0] * 2 * rank
-    columns = (
-        sizes,
-        kernel,
-        get("strides", [1] * rank),
-        get("dilations", [1] * rank),
-        pads[:rank],
-        pads[rank:],
-    )
-    return [Slide(*values) for values in zip(*columns, strict=True)]
+    strides, dilations = get("strides", [1] * rank), get("dilations", [1] * rank)
+    axes = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    return [Slide(*values) for values in axes]
 
 
 def _spread(slide: Slide, total: int, node: Node) -> Slide:
@@ -89,9 +83,8 @@ def _conv_transpose(graph: Graph, node: Node) -> Match:
             slide = _spread(slide, max(uncropped - slide.size * slide.stride, 0), node)
         slides.append(replace(slide, after=slide.after - extra))
     groups, bias = get("group", 1), bool(node.input(2))
-    return _match(
-        Conv(batch, channels, per_group * groups, tuple(slides), groups, transposed=True, bias=bias), node
-    )
+    layer = Conv(batch, channels, per_group * groups, tuple(slides), groups, transposed=True, bias=bias)
+    return _match(layer, node)
 
 
 def _pool(average: bool, graph: Graph, node: Node) -> Match:
@@ -100,9 +93,8 @@ def _pool(average: bool, graph: Graph, node: Node) -> Match:
     batch, channels, *sizes = graph.shape(node.inputs[0])
     get = node.attributes.get
     slides = _windows(node, tuple(sizes), tuple(get("kernel_shape", sizes)))
-    return _match(
-        Pool(batch, channels, slides, average, bool(get("ceil_mode")), bool(get("count_include_pad"))), node
-    )
+    layer = Pool(batch, channels, slides, average, bool(get("ceil_mode")), bool(get("count_include_pad")))
+    return _match(layer, node)
 
 
 def reduced_axes(graph: Graph, node: Node) -> list[int]:
@@ -165,9 +157,8 @@ def _layer_norm(graph: Graph, node: Node) -> Match:
     if not all(is_row(graph.shape(name), shape[axis:]) for name in node.inputs[1:] if name):
         raise UncoveredError("its scale or its bias is broadcast")
     eps = shortest(node.attributes.get("epsilon", 1e-5))
-    return _match(
-        LayerNorm(math.prod(shape[:axis]), math.prod(shape[axis:]), eps, beta=bool(node.input(2))), node
-    )
+    layer = LayerNorm(math.prod(shape[:axis]), math.prod(shape[axis:]), eps, beta=bool(node.input(2)))
+    return _match(layer, node)
 
 
 def is_row(shape: Shape, row: Shape) -> bool:

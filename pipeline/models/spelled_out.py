@@ -91,11 +91,9 @@ def _normalisation(graph: Graph, mean: Node) -> tuple[list[Node], float]:
         return found[0]
 
     def is_square(node: Node) -> bool:
-        return (
-            graph.scalar(node.input(1)) == 2
-            if node.kind == "Pow"
-            else node.kind == "Mul" and len(set(node.inputs)) == 1
-        )
+        if node.kind == "Pow":
+            return graph.scalar(node.input(1)) == 2
+        return node.kind == "Mul" and len(set(node.inputs)) == 1
 
     differences = [node for node in graph.readers[mean.output] if node.kind == "Sub" and node.inputs[0] == x]
     squares = [reader for node in differences for reader in graph.readers[node.output] if is_square(reader)]

@@ -49,13 +49,9 @@ def _changes(first: Choice, second: Choice) -> str:
 def _recorded(job: Job) -> str | None:
     """The file's own figure, where it is for this workload and target."""
     file = job.schedule_file
-    if (
-        file
-        and file.seconds
-        and file.operator == job.operator
-        and file.target
-        and file.target.key == job.target.key
-    ):
-        stale = f" (stale: compiler {file.version} made it)" if file.stale else ""
-        return f"The file records {format_seconds(file.seconds)}{stale}."
-    return None
+    if not (file and file.seconds and file.target):
+        return None
+    if file.operator != job.operator or file.target.key != job.target.key:
+        return None
+    stale = f" (stale: compiler {file.version} made it)" if file.stale else ""
+    return f"The file records {format_seconds(file.seconds)}{stale}."

@@ -67,10 +67,9 @@ def writers(problem: Problem) -> dict[str, Writer]:
         case LayerNorm():
             return {"LayerNormalization": partial(_layer_norm, call)}
         case Plain("attention"):
+            fused = {"num_heads": 1, "domain": CONTRIB}
             return {
-                "MultiHeadAttention": lambda add, *qkv: add(
-                    "MultiHeadAttention", *qkv, num_heads=1, domain=CONTRIB
-                ),
+                "MultiHeadAttention": lambda add, *qkv: add("MultiHeadAttention", *qkv, **fused),
                 "MatMul, Softmax": partial(_attention, problem.inputs[0].shape[-1] ** -0.5),
             }
         case Plain("norm"):

@@ -129,9 +129,8 @@ def _products(layer: MatMul, constant: bool, inputs: list[Tensor], out: Tensor) 
 
     def plain() -> Tensor:
         if bias is not None and not layer.batch:
-            return _activate(
-                torch.addmm(bias, a, b, beta=layer.beta, alpha=layer.alpha, out=out), layer.activation
-            )
+            torch.addmm(bias, a, b, beta=layer.beta, alpha=layer.alpha, out=out)
+            return _activate(out, layer.activation)
         torch.matmul(a, b, out=out)
         if layer.alpha != 1:
             out.mul_(layer.alpha)

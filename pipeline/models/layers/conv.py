@@ -79,9 +79,8 @@ class Conv:
                 inputs[tensor], body = ("K",), f"{body} {sign} {tensor}[k]"
         axes = self._image(("n", "N"), ("k", "K"), [(axis.out, axis.length) for axis in names])
         lines = ["Cg = C // groups", "Kg = K // groups", *lines, *output_stages(axes, body, self.activation)]
-        return define(
-            f"{self.name}, channels {'last' if self.channels_last else 'first'}.", shape, inputs, lines
-        )
+        layout = "last" if self.channels_last else "first"
+        return define(f"{self.name}, channels {layout}.", shape, inputs, lines)
 
     @property
     def _depthwise(self) -> bool:

@@ -29,10 +29,8 @@ class MatMul:
 
     @classmethod
     def guesses(cls, values: Values, inputs: int) -> Iterator["MatMul"]:
-        sizes, scalars = (
-            (values["M"], values["N"], values["K"]),
-            (float(values.get("alpha", 1)), float(values.get("beta", 1))),
-        )
+        sizes = values["M"], values["N"], values["K"]
+        scalars = float(values.get("alpha", 1)), float(values.get("beta", 1))
         batch = [values[key] for key in values if key.startswith("batch")]
         for pairs in itertools.product(*(((size, size), (size, 1), (1, size)) for size in batch)):
             a_batch, b_batch = tuple(a for a, _ in pairs), tuple(b for _, b in pairs)
