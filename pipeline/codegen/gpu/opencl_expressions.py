@@ -30,10 +30,13 @@ _HELPERS = {
     "floordiv": (
         "$T", "$T a, $T b", "if (b == -1) return -($U)a;", "return a / b - (a % b != 0 && (a ^ b) < 0);",
     ),
-    "fmod": ("$T", "$T a, $T b", "$T r = fmod(a, b);", "return r != 0 && (r < 0) != (b < 0) ? r + b : r;"),
+    "fmod": (
+        "$T", "$T a, $T b", "$T r = fmod(a, b);",
+        "return copysign(r != 0 && (r < 0) != (b < 0) ? r + b : r, b);",
+    ),
     "ffloordiv": (
         "$T", "$T a, $T b", "$T r = fmod(a, b);",
-        "return b == 0 ? a / b : rint((a - r) / b) - (r != 0 && (r < 0) != (b < 0));",
+        "return b == 0 ? a / b : copysign(rint((a - r) / b) - (r != 0 && (r < 0) != (b < 0)), a / b);",
     ),
     "divisor": ("$T", "$T b, int *faults", "if (b) return b;", f"*faults |= {DIVISION_FAULT};", "return 1;"),
     "checked": (
@@ -108,6 +111,9 @@ class Expressions:
         raise AssertionError(f"{expr} is not in normal form.")
 
     def _sum(self, index: Index) -> str:
+        if affine.may_wrap(index, self._ranges):  # which only an unsigned sum may do in C
+            parts = (f"{self._term(term)} * {_word(weight)}" for term, weight in index.terms)
+            return f"(long)({' + '.join([*parts, _word(index.offset)])})"
         text = ""
         for term, weight in sorted(index.terms, key=lambda item: (item[1] < 0, -abs(item[1]))):
             text += f" {'-+'[weight > 0]} {self._term(term)}{f' * {abs(weight)}' if abs(weight) != 1 else ''}"
@@ -136,8 +142,9 @@ class Expressions:
         if a.dtype in HALVES:
             return self._cast(Cast(a, "float32"), dtype)
         if dtype in HALVES:
+            source = a.dtype if (a.dtype, dtype) == ("float64", "float16") else "float32"
             return self._call(
-                self._helper(f"to_{dtype}", "float32"), a if a.dtype == "float32" else Cast(a, "float32")
+                self._helper(f"to_{dtype}", source), a if a.dtype == source else Cast(a, source)
             )
         if dtype == BOOL:
             return f"{self._operand(a)} != 0", True
@@ -183,6 +190,10 @@ class Expressions:
 
 def _unsigned(dtype: str) -> str:
     return "ulong" if BITS[dtype] == 64 else "uint"
+
+
+def _word(value: int) -> str:
+    return _literal(Const(value, "uint64"))
 
 
 def _literal(const: Const) -> str:

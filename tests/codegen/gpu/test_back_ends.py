@@ -16,7 +16,7 @@ from pipeline.lowering.gpu import split_kernels
 from pipeline.measure.guard_zones import GuardedArray
 from pipeline.search import first_pick, load_space
 from tests.support.formulas import SMALL_SHAPES, sample_inputs, small_operator
-from tests.support.gpus import assemble, host, named, needs_ptxas, opencl, problem, valid_point
+from tests.support.gpus import assemble, host, named, needs_ptxas, opencl, problem, steps_of, valid_point
 from tests.support.random_operators import random_operator
 from tests.support.written import written
 
@@ -103,6 +103,27 @@ def test_arithmetic_at_its_edges(target):
     for found, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_array_equal(found, wanted)
     np.testing.assert_array_equal(rounded.astype(np.float32), x.astype(rounded.dtype).astype(np.float32))
+
+
+@both
+def test_a_zero_of_float_division_has_the_sign_that_python_gives(target):
+    a, b = np.float32([[-4, 4, -0.0, 0, -1, 1, -5, 5], [2, -2, 2, -2, -2, 2, 2, -2]])
+    op = written("Q[i:8] = A[i] // B[i]\nR[i:8] = A[i] % B[i]", ["Q", "R"], A=[8], B=[8])
+    assert np.array(run(op, target(), a, b)).tobytes() == np.array(np.divmod(a, b)).tobytes()
+
+
+@both
+def test_a_float64_is_rounded_to_float16_once(target):
+    x = np.array([1 + 2**-11 + 2**-30, -1 - 3 * 2**-11 + 2**-30, 1 + 2**-11, 65520 - 2**-20, np.nan])
+    op = written("Y[i:5] = float16(X[i])", X=([5], "float64"))
+    np.testing.assert_array_equal(*run(op, target(), x), x.astype(np.float16))
+
+
+@both
+@pytest.mark.parametrize("use", ["H[i] * 2246822519000 % 1000", "(H[i] * 2246822519 < 0)"])
+def test_an_inlined_stage_of_indices_wraps(use, target):
+    op = written(f"H[i:32] = i * 2654435761\nY[i:32] = X[i] + {use}", X=([32], "int64"))
+    assert problem(op, steps_of("- inline: {stage: H}"), target()) is None
 
 
 @both
