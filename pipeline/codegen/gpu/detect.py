@@ -10,6 +10,7 @@ from pipeline.runtime.drivers import open_driver
 
 _REGISTERS, _REGISTER_FILE = 255, 1 << 16  # OpenCL does not report them; these are common to recent GPUs
 _MOST_GROUPS = (1 << 31) - 1
+_STATIC_SHARED = 48 << 10  # bytes
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class GpuSettings:
             raise ConfigError("target.chip and target.gpu go together. Start from a named one: target=h100.")
         if self.gpu and self.kind == "cuda":
             capability(self.gpu.arch)
+            if self.gpu.shared_bytes > _STATIC_SHARED:
+                raise ConfigError(
+                    f"target.gpu.shared_bytes must be at most {_STATIC_SHARED}: on any chip, "
+                    "a driver loads no kernel that declares more."
+                )
 
 
 def capability(arch: str) -> int:
@@ -56,8 +62,8 @@ def locate(target: Target, device: str = "", required: bool = False) -> Target:
     """The target on this machine's device of that chip, or marked absent."""
     try:
         driver = open_driver(target.kind, device or target.chip)
-        if target.chip.lower() not in driver.name.lower():
-            raise DeviceError(f"Device '{device}' is {driver.name}, not {target.chip}.")
+        if not re.search(rf"(?<!\w){re.escape(target.chip)}(?!\w)", driver.name, re.IGNORECASE):
+            raise DeviceError(f"Device {driver.index} is {driver.name}, not {target.chip}.")
     except DeviceError as error:
         if required:
             raise

@@ -42,6 +42,12 @@ def test_a_named_chip_is_present_only_as_that_chip(monkeypatch):
     assert "not H100" in pipeline.target("target=h100", "target.device=0").gpu.absent
 
 
+def test_a_chip_is_not_one_whose_name_only_starts_alike(monkeypatch):
+    monkeypatch.setattr(detect, "open_driver", Ampere)
+    monkeypatch.setattr(Ampere, "name", "NVIDIA RTX A1000")
+    assert "not A100" in pipeline.target("target=a100").gpu.absent
+
+
 def test_with_no_device_an_h100_is_assumed_unless_one_is_required(monkeypatch):
     monkeypatch.setattr(detect, "open_driver", nothing)
     target = pipeline.target("target=cuda")
@@ -56,7 +62,10 @@ def test_an_opencl_device_is_described():
     assert "Oclgrind" not in target.chip and target.gpu.arch.startswith("OpenCL C")
 
 
-@pytest.mark.parametrize("override", ["target.gpu.arch=hopper", "target.gpu.warp=0", "target.chip=null"])
+@pytest.mark.parametrize(
+    "override",
+    ["target.gpu.arch=hopper", "target.gpu.warp=0", "target.chip=null", "target.gpu.shared_bytes=232448"],
+)
 def test_a_bad_description_is_refused(override):
     with pytest.raises(ConfigError, match=override.split("=")[0]):
         pipeline.target("target=h100", override)
