@@ -108,7 +108,7 @@ class Transcendental:
         return result
 
     def log(self, x: Value) -> Value:
-        """`n ln(2) + 2 atanh(f / (2 + f))`, where `x = 2^n (1 + f)` and `1 + f` is within a factor √2 of 1."""
+        """`n ln(2) + 2 atanh(f / (2 + f))`, where `x = 2^n (1 + f)` and `1 / 2 <= (1 + f)^2 < 2`."""
         ops, form, dtype = self.ops, _PRECISIONS[x.dtype], x.dtype
         subnormal = ops.compare("lt", x, 2.0 ** (1 - form.exponent_bias))
         normal = ops.select(subnormal, ops.binary("mul", x, 2.0**form.fraction_bits), x)
