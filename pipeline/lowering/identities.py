@@ -5,6 +5,8 @@
 So a literal zero of padding adds nothing, even beside an infinite weight.
 """
 
+from dataclasses import replace
+
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads
 from pipeline.lowering.ir import Block, Stmt, Store
 from pipeline.lowering.rewrite import branch, can_fault, map_blocks
@@ -18,7 +20,7 @@ def skip_identities(block: Block) -> Block:
         if isinstance(stmt, Store) and stmt.combiner:
             tests: list[Expr] = []
             value = _strip(stmt.value, stmt.combiner, tests)
-            result += branch(conjunction(tests), (Store(stmt.buffer, stmt.indices, value, stmt.combiner),))
+            result += branch(conjunction(tests), (replace(stmt, value=value),))
         else:
             result.append(map_blocks(stmt, skip_identities))
     return tuple(result)

@@ -83,6 +83,7 @@ class Store:
     value: Expr
     combiner: str | None = None
     initial: bool = False  # starts a reduction
+    prefetch: tuple[tuple[str, int], ...] = ()  # a hint: tensors, and how many elements past their loads
 
 
 @dataclass(frozen=True, slots=True)

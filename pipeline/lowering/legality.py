@@ -31,6 +31,8 @@ def check_steps_fit_target(plans: Plans, target: Target) -> None:
                 raise illegal(
                     loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {mend}."
                 )
+        if target.gpu and plan.prefetches:
+            raise illegal(plan.prefetches[0], "it is for CPUs. Use a cache_read with `double_buffer`.")
         for cache in plan.read_caches:
             if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
                 raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")

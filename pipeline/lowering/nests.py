@@ -96,6 +96,8 @@ class _Builder:
         update = Store(slot.buffer, slot.indices, value, stage.combiner)
         if destination.finish and not stage.combiner:
             update = destination.finish(value)
+        if plan.prefetches:
+            update = replace(update, prefetch=tuple((step.tensor, step.distance) for step in plan.prefetches))
         body = guarded(domain.spatial_guards + domain.reduce_guards, update)
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):

@@ -30,7 +30,8 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
             case If():
                 yield from _branches(stmt, depth, "if")
             case Store():
-                yield indent + _assignment(stmt)
+                hints = "".join(f"  # prefetch {name} {distance:+}" for name, distance in stmt.prefetch)
+                yield indent + _assignment(stmt) + hints
             case Allocate(buffer):
                 yield f"{indent}{buffer.scope} {_declare(buffer)}"
             case Barrier():

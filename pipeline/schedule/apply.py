@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pipeline.base.errors import suggestion
+from pipeline.base.limits import TENSOR_BYTES
 from pipeline.language.operator import Operator
 from pipeline.schedule import loops
 from pipeline.schedule.data import illegal
@@ -20,6 +21,7 @@ from pipeline.schedule.steps import (
     FuseEpilogue,
     Inline,
     Parallel,
+    Prefetch,
     Reorder,
     Split,
     SplitReduction,
@@ -92,6 +94,8 @@ def _transform(plan: StagePlan, step: Step) -> StagePlan:
             return replace(plan, write_cache=step)
         case CacheRead() if all(cache.tensor != step.tensor for cache in plan.read_caches):
             return replace(plan, read_caches=(*plan.read_caches, step))
+        case Prefetch() if all(other.tensor != step.tensor for other in plan.prefetches):
+            return replace(plan, prefetches=(*plan.prefetches, step))
     raise Illegal(f"'{plan.stage.name}' has such a step already.")
 
 
@@ -114,6 +118,10 @@ def _check(operator: Operator, plans: Plans, step: Step) -> None:
             _check_cache_write(plan, step)
         case CacheRead():
             _check_cache_read(plans, plan, step)
+        case Prefetch():
+            _check_reads(plans, step)
+            if abs(step.distance) > TENSOR_BYTES:
+                raise Illegal("the distance is more than any tensor holds.")
 
 
 def _loops_inside(plan: StagePlan, at: str | None) -> tuple[Loop, ...]:
@@ -157,10 +165,14 @@ def _check_cache_write(plan: StagePlan, step: CacheWrite) -> None:
         raise Illegal(f"'{stray[0]}' is no reduction loop inside the cache.")
 
 
-def _check_cache_read(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
+def _check_reads(plans: Plans, step: CacheRead | Prefetch) -> None:
     read = sorted(tensors_read(plans, step.stage))
     if step.tensor not in read:
         raise Illegal(f"'{step.stage}' does not read '{step.tensor}'.{suggestion(step.tensor, read)}")
+
+
+def _check_cache_read(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
+    _check_reads(plans, step)
     inside = [loop.name for loop in _loops_inside(plan, step.at)]
     if step.scope not in ("local", "shared"):
         raise Illegal("`scope` is local or shared.")

@@ -4,7 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pipeline.language.operator import Stage
-from pipeline.schedule.steps import CacheRead, CacheWrite, ComputeAt, Fuse, FuseEpilogue, Inline, Split, Step
+from pipeline.schedule.steps import (
+    CacheRead,
+    CacheWrite,
+    ComputeAt,
+    Fuse,
+    FuseEpilogue,
+    Inline,
+    Prefetch,
+    Split,
+    Step,
+)
 
 SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -29,6 +39,7 @@ class StagePlan:
     placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: whole, before its consumers
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
+    prefetches: tuple[Prefetch, ...] = ()
 
     @property
     def has_loops(self) -> bool:

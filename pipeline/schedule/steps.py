@@ -136,6 +136,15 @@ class CacheRead:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """Each vector the stage loads from the tensor also prefetches the one `distance` elements on."""
+
+    stage: TensorName
+    tensor: TensorName
+    distance: int
+
+
+@dataclass(frozen=True)
 class SplitReduction:
     """A new stage `STAGE.partial` reduces each run of `factor` iterations; its first loop, `into`, counts the
     runs. The stage itself is left to combine them, in a loop of that same name.
@@ -149,6 +158,6 @@ class SplitReduction:
 
 Step = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Bind
-    | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | SplitReduction
+    | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction
 )  # fmt: skip
 Steps = tuple[Step, ...]

@@ -77,6 +77,7 @@ SPLIT = "split: {stage: C, loop: i, factors: [4], into: [i0, i1]}"
         ("gemm", ["cache_read: {stage: C, tensor: A, scope: shared}"], "for GPUs"),
         ("gemm", ["cache_write: {stage: C, at: i, partial: [j]}"], "no reduction loop inside"),
         ("gemm", [SPLIT, "split_reduction: {stage: C, loop: k, factor: 2, into: p}"], "Put it first"),
+        ("gemm", ["prefetch: {stage: C, tensor: D, distance: 64}"], "does not read"),
         ("add", ["inline: {stage: C}"], "stored whole"),
         ("embedding", ["cache_read: {stage: Y, tensor: Table}"], "gather"),
         ("softmax", ["compute_at: {stage: Exp, consumer: Sum, loop: i}"], "also read outside"),

@@ -12,7 +12,7 @@ from pipeline.search import load_space
 from pipeline.search.analytic import estimate
 from pipeline.search.rules import RuleSpace
 from tests.support.cross import AVX2, AVX512
-from tests.support.kernels import HOST, assert_right, auto_steps, steps
+from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import random_point
 from tests.support.written import written
 
@@ -29,6 +29,14 @@ def _parallel_loops(op):
 @pytest.mark.parametrize("name", ["softmax", "layer_norm", "attention", "dense_gelu", "frobenius_norm"])
 def test_a_chain_of_stages_is_one_parallel_region(name):
     assert len(_parallel_loops(load_operator(name))) == 1
+
+
+def test_the_busiest_stage_of_a_row_prefetches_the_next_rows():
+    op = load_operator("softmax", shape={"M": 300, "N": 2000})
+    schedule = auto_steps(op, AVX2, **{"Y.rows": 2})
+    assert _of_kind(schedule, s.Prefetch) == [s.Prefetch("Exp", "X", 4000)]
+    assert "prefetcht0" in kernel(op, schedule, AVX2).get_source("asm")
+    assert_right(op, schedule)
 
 
 def test_small_work_stays_on_one_thread():

@@ -85,6 +85,8 @@ def _placement(name, plans, rng, names):
         if rng.random() < 0.3:
             layout = tuple(rng.sample(loops[-2:], rng.randrange(len(loops[-2:]) + 1)))
             yield s.CacheRead(name, tensor, rng.choice([None, *loops]), layout, pad=rng.choice([0, 0, 1]))
+        elif rng.random() < 0.2:
+            yield s.Prefetch(name, tensor, rng.choice([-64, 16, 1 << 30]))
     hosts = [other for other, plan in plans().items() if plan.has_loops and plan.loops and other != name]
     direct = [other for other in readers(plans(), name) if other in hosts]
     for consumer in (direct + hosts)[:3] if rng.random() < 0.7 else ():

@@ -82,6 +82,12 @@ class Memory:
                 if taken:
                     self.store(place, value, ALWAYS)
 
+    def prefetch(self, place: Place, elements: int) -> None:
+        """It never faults, wherever it points."""
+        self.builder.do(
+            f"call void @llvm.prefetch({self._moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
+        )
+
     def _moved(self, place: Place, elements: int) -> Place:
         pointer = self.advance(place.pointer, place.buffer.dtype, constant(elements, INDEX))
         return Place(place.buffer, place.base, pointer)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, variables, walk
+from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, loads, variables, walk
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.expressions import Evaluator
 from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, If, Stmt, Store
-from pipeline.lowering.rewrite import buffers_written
+from pipeline.lowering.rewrite import buffers_written, can_fault
 from pipeline.schedule.reduction import OPERATIONS, identity
 
 
@@ -103,6 +103,11 @@ class Emitter(Evaluator, ABC):
     def _store(self, store: Store, mask: Value, kept: Value) -> None:
         ops, memory, combiner = self.ops, self.memory, store.combiner
         place = self.place(store.buffer, store, mask)
+        for tensor, distance in store.prefetch:
+            # A gather's address may be worked out only under the conditions round it.
+            load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fault(x)), None)
+            if load and (source := self.place(tensor, load, mask)).stride == 1:
+                memory.prefetch(source, distance)
         if place.stride == 0 and self.width > 1:
             value = self.value(store.value, mask)
             if combiner:

@@ -8,13 +8,17 @@ from pipeline.base import affine
 from pipeline.base.affine import Interval, Term
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Index, loads
+from pipeline.base.target import Cpu
 from pipeline.lowering.inlining import expand
 from pipeline.lowering.regions import Accesses, covering_region
 from pipeline.lowering.rewrite import as_indices
 from pipeline.schedule.dataflow import elementwise_axes, readers
-from pipeline.schedule.steps import ComputeAt, Reorder, Split
+from pipeline.schedule.steps import ComputeAt, Prefetch, Reorder, Split
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.layout import choose_threads, fuse_tasks, leading_blocks
+from pipeline.search.rules.view import View
+
+_BUSY = 8  # instructions an element, beside which a prefetch costs nothing
 
 Box = Mapping[str, int]  # extents by axis
 
@@ -72,12 +76,7 @@ def _cut_into_tasks(draft: Draft, group: tuple[str, ...], rows: dict[str, int]) 
     total = math.prod(rows.values())
     ways = {size: blocks for size, blocks in leading_blocks(rows).items() if size < total}
     # A stage that reuses its operands wants tall tiles. The others want their rows to stay in L1.
-    reuses = any(
-        view.stage.iterations * itemsize(view.dtype) > 4 * read.nbytes
-        for view in views
-        if view.stage.combiner
-        for read in view.reads
-    )
+    reuses = any(view.stage.combiner and _reuses(view) for view in views)
     stored = sum(math.prod(draft.result(name).shape) * itemsize(draft.result(name).dtype) for name in group)
     ideal = min(total * (cpu.l2_bytes / 4 if reuses else cpu.l1_bytes / 2) / stored, total / (2 * threads))
     blocks = ways[draft.choose_near(f"{consumer}.rows", sorted(ways), ideal)]
@@ -93,7 +92,30 @@ def _cut_into_tasks(draft: Draft, group: tuple[str, ...], rows: dict[str, int]) 
     draft.add(Reorder(consumer, (*outer, *(axis.name for axis in stage.axes))))
     loop = draft.row_loops[consumer] = fuse_tasks(draft, consumer, outer, "all.rows", threads > 1)[-1]
     draft.add(*(ComputeAt(name, consumer, loop) for name in group[1:]))
+    if not reuses:
+        _prefetch_next_rows(draft, views, cpu)
     return True
+
+
+def _reuses(view: View) -> bool:
+    largest = max((read.nbytes for read in view.reads), default=0)
+    return view.stage.iterations * itemsize(view.dtype) > 4 * largest
+
+
+def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
+    """The first stage of a task would wait for memory, so the busiest fetches the next task's rows."""
+    made = {draft.result(view.stage.name).name for view in views}
+    streams = [(view, read) for view in views for read in view.reads if read.nbytes > cpu.l2_bytes]
+    streams = [(view, read) for view, read in streams if read.sources == {read.tensor} - made]
+    if not streams:
+        return
+    view, read = max(streams, key=lambda stream: (stream[0].cost, stream[1].nbytes))
+    name, box = view.stage.name, draft.boxes[view.stage.name]
+    cut = [axis.name for axis in view.stage.axes if box[axis.name] < axis.extent]
+    distance = (read.strides.get(cut[-1]) or 0) * box[cut[-1]] if cut else 0
+    likely = view.cost >= _BUSY or read.nbytes >= cpu.l3_bytes / 4
+    if distance and draft.choose(f"{name}.prefetch", [False, True], likely):
+        draft.add(Prefetch(name, read.tensor, distance))
 
 
 def _boxes(draft: Draft, group: tuple[str, ...], blocks: Box) -> dict[str, Box]:
