@@ -130,3 +130,19 @@ def test_a_transposition_uses_shuffles(shape, target):
     op = small_operator("transpose", **shape)
     assert "shufflevector" in kernel(op, target=target).get_source("ll")
     assert_right(op, target=target)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("columns", [2, 5, 16, 19])
+def test_a_tile_across_the_rows_of_its_output_is_stored_by_rows(columns, target):
+    op = small_operator("gemm", M=21, N=2 * columns + 2, K=3)
+    schedule = steps(
+        f"split: {{stage: C, loop: j, factors: [{columns}], into: [j0, j1]}}",
+        "reorder: {stage: C, loops: [j0, k, j1, i]}",
+        "cache_write: {stage: C, at: j0}",
+        "unroll: {stage: C, loop: j1}",
+        "vectorize: {stage: C, loop: i}",
+    )
+    lone = columns % target.cpu.lanes("float32") == 1
+    assert ("scatter" in kernel(op, schedule, target).get_source("ll")) == lone
+    assert_right(op, schedule, target)

@@ -97,12 +97,13 @@ class Evaluator:
     def place(self, name: str, access: Load | Store, mask: Value) -> Place:
         buffer, base = self.buffers[name]
         parts = self._parts(self.flat(name, access), mask)
-        pointer = base
-        for offset in (*parts.uniform, constant(parts.offset, INDEX)):
-            pointer = self.memory.advance(pointer, buffer.dtype, offset)
+        anchor = base
+        for offset in parts.uniform:
+            anchor = self.memory.advance(anchor, buffer.dtype, offset)
+        pointer = self.memory.advance(anchor, buffer.dtype, constant(parts.offset, INDEX))
         if parts.varying:
             return Place(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
-        return Place(buffer, base, pointer, parts.stride)
+        return Place(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
 
     def flat(self, name: str, access: Load | Store) -> Index:
         if id(access) not in self._flattened:

@@ -21,6 +21,8 @@ class Place(NamedTuple):
     stride: int | None = 0
     offsets: Value | None = None
     align: int = 0  # in bytes, where it is known to exceed an element's
+    anchor: Value | None = None  # `pointer` is a constant `displacement` of elements from it
+    displacement: int = 0
 
 
 class Memory:
@@ -54,9 +56,13 @@ class Memory:
     def load_square(self, place: Place, width: int) -> list[Value]:
         """The strided vectors at `place` and at the next `width - 1` elements: dense loads, transposed."""
         assert place.stride
-        rows = [self._read(self._moved(place, row * place.stride), width) for row in range(width)]
-        for size in (1 << bit for bit in range(width.bit_length() - 1)):
-            for top in (row for row in range(width) if not row & size):
+        return self.transposed([self._read(self.moved(place, n * place.stride), width) for n in range(width)])
+
+    def transposed(self, vectors: list[Value]) -> list[Value]:
+        """Each square that a power of two of vectors make side by side, turned about its diagonal."""
+        rows, width = list(vectors), vectors[0].width
+        for size in (1 << bit for bit in range(len(rows).bit_length() - 1)):
+            for top in (row for row in range(len(rows)) if not row & size):
                 a, b = rows[top], rows[top + size]
                 for row, start in ((top, 0), (top + size, size)):
                     lanes = [start + (width + lane - size if lane & size else lane) for lane in range(width)]
@@ -85,10 +91,10 @@ class Memory:
     def prefetch(self, place: Place, elements: int) -> None:
         """It never faults, wherever it points."""
         self.builder.do(
-            f"call void @llvm.prefetch({self._moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
+            f"call void @llvm.prefetch({self.moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
         )
 
-    def _moved(self, place: Place, elements: int) -> Place:
+    def moved(self, place: Place, elements: int) -> Place:
         pointer = self.advance(place.pointer, place.buffer.dtype, constant(elements, INDEX))
         return Place(place.buffer, place.base, pointer)
 
@@ -107,7 +113,7 @@ class Memory:
         span = width << (abs(stride) - 1).bit_length()
         # Elements between two wanted ones lie inside the buffer too.
         cover = constants([bool(wanted) and min(wanted) <= lane <= max(wanted) for lane in range(span)], BOOL)
-        dense = self._read(self._moved(place, first), span, cover)
+        dense = self._read(self.moved(place, first), span, cover)
         return self.ops.shuffle(dense, dense, lanes)
 
     def _read(self, place: Place, width: int, mask: Value = ALWAYS) -> Value:

@@ -8,14 +8,28 @@ from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, loads, variables, walk
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
+from pipeline.codegen.emitter.columns import Columns
 from pipeline.codegen.emitter.expressions import Evaluator
-from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, If, Stmt, Store
-from pipeline.lowering.rewrite import buffers_written, can_fault
+from pipeline.lowering.ir import (
+    SERIAL,
+    UNROLL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    Store,
+    statements,
+)
+from pipeline.lowering.rewrite import buffers_read, buffers_written, can_fault
 from pipeline.schedule.reduction import OPERATIONS, identity
 
 
 class Emitter(Evaluator, ABC):
     _reducing = False  # whether the vector loop is a reduction's
+    _columns: Columns | None = None
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> Value:
@@ -54,9 +68,10 @@ class Emitter(Evaluator, ABC):
                     value, loop.var
                 ):
                     self.square = loop.var
-            for iteration in range(loop.extent):
-                self.unrolled[loop.var] = iteration
-                self.block(loop.body)
+            with self._holding_columns(loop):
+                for iteration in range(loop.extent):
+                    self.unrolled[loop.var] = iteration
+                    self.block(loop.body)
             self.square = ""
         elif loop.kind == VECTORIZE:
             self.lane, self.width, self._reducing = loop.var, loop.extent, loop.reduces
@@ -68,6 +83,16 @@ class Emitter(Evaluator, ABC):
                 count = self.ops.binary("min", count, self.value(limit))
             with self.builder.loop(count, buffers_written(loop.body)) as self.counters[loop.var]:
                 self.block(loop.body)
+
+    @contextmanager
+    def _holding_columns(self, loop: For) -> Iterator[None]:
+        if self._columns or not _only_writes(loop):
+            yield
+            return
+        self._columns = Columns(self.memory)
+        yield
+        self._columns.flush()
+        self._columns = None
 
     def _masked(self, block: Block, mask: Value, kept: Value) -> None:
         """Run the `mask` lanes. An accumulator must stay as it is only outside `kept`: what its lanes past
@@ -129,7 +154,9 @@ class Emitter(Evaluator, ABC):
             value = self.value(store.value, mask)
         if in_registers and kept != ALWAYS:
             value = ops.select(kept, value, memory.load(place, self.width, ALWAYS))
-        memory.store(place, ops.widen(value, self.width), ALWAYS if in_registers else mask)
+        value = ops.widen(value, self.width)
+        if in_registers or not (self._columns and self._columns.hold(place, value, mask)):
+            memory.store(place, value, ALWAYS if in_registers else mask)
 
     def _combined(self, earlier: Value, store: Store, mask: Value) -> Value:
         match store:
@@ -141,3 +168,14 @@ class Emitter(Evaluator, ABC):
 def _tests(value: Expr, var: str) -> bool:
     """Whether a test of the variable may keep some of its iterations from a load."""
     return any(isinstance(node, Constraint) and var in variables(node) for node in walk(value))
+
+
+def _only_writes(loop: For) -> bool:
+    """Whether it holds just one plain store, to a buffer that it does not read, and no loop that runs."""
+    inner = list(statements(loop.body))
+    leaves = [stmt for stmt in inner if not isinstance(stmt, For | If)]
+    match leaves:
+        case [Store(buffer, combiner=None)]:
+            flat = all(stmt.kind in (UNROLL, VECTORIZE) for stmt in inner if isinstance(stmt, For))
+            return flat and buffer not in buffers_read(loop.body)
+    return False

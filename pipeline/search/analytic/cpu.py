@@ -137,7 +137,8 @@ def _instructions(
     ]
     loading = 0.0
     for access, count in zip(accesses, distinct, strict=True):
-        stride = access.strides.get(vector.var, 0) / itemsize(access.buffer.dtype) if vector else 0
+        size = itemsize(access.buffer.dtype)
+        stride = access.strides.get(vector.var, 0) / size if vector else 0
         each = (
             1
             if stride <= 1
@@ -145,12 +146,8 @@ def _instructions(
             if stride in (2, 3, 4)
             else 3 * min(lanes, vector.extent if vector else 1)
         )
-        if (
-            each > lanes
-            and len(loops) > 1
-            and access.strides.get(loops[-2].var) == itemsize(access.buffer.dtype)
-        ):
-            each = 8 if access is not accesses[0] else each  # transposed by shuffles
+        if each > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == size:
+            each = max(8, each / loops[-2].extent)  # turned by shuffles
         stays = depth > 0 and loops[depth - 1].var not in access.strides and count <= cpu.registers
         if access is accesses[0]:
             each *= 3 if store.combiner else 2

@@ -5,12 +5,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pipeline.base.target import Cpu
+from pipeline.base.dtypes import itemsize
+from pipeline.base.target import WAY_BYTES, Cpu
 from pipeline.search.rules.layout import Layout
 from pipeline.search.rules.view import Dim, Read
 
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _PER_CYCLE = 2  # vector loads, and as many multiply-adds
+_L2_BYTES_PER_CYCLE = 28
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
 
 
@@ -97,35 +99,65 @@ def _imbalance(layout: Layout, tile: RegisterTile, threads: int) -> float:
     return -(-tiles // threads) * threads / tiles
 
 
+def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
+    """How many of the tile's rows of an operand compete for one set of the L1 cache."""
+    lines = 1.0
+    for dim in tile.rows:
+        if stride := read.strides.get(dim.name):
+            lines *= max(1, tile.counts[dim.name] * math.gcd(stride * size, WAY_BYTES) / WAY_BYTES)
+    return lines
+
+
 def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
-    """For the whole stage, with its operands in L1, and those that lie the wrong way packed first."""
-    view, vector, lanes = layout.view, tile.vector, tile.lanes
+    """For the whole stage: its tiles, packing the operands that lie the wrong way, and storing the result."""
+    total = _tile_cycles(layout, tile, cpu) * _handicap(layout, tile, cpu)
+    for read in layout.view.reads:
+        if read.strides.get(tile.vector.name, 0) not in (0, 1):
+            elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
+            total += elements * (0.5 if read.cacheable else reuse(layout, read))
+    outputs = math.prod(dim.extent for dim in layout.spatial)
+    if tile.vector.reduces:
+        return total + outputs * (3 + tile.counts[tile.vector.name] / _PER_CYCLE)
+    # One store holds the part of the tile that lies along the last axis. It costs more if it must be turned.
+    return total + outputs * (1 if tile.vector == layout.spatial[-1] else 12) / tile.extent(
+        layout.spatial[-1]
+    )
+
+
+def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
+    """A step of a tile waits for its arithmetic, its loads, its accumulators, or a panel too large for L1."""
+    view, vector = layout.view, tile.vector
     tiled = (vector, *tile.rows)
-    repeats = math.prod(dim.extent for dim in layout.dims if dim not in tiled)
     shapes = []  # along each tiled dim: the full tiles and the last one, as (how many, registers)
     for dim in tiled:
-        full, rest = divmod(-(-dim.extent // lanes) if dim == vector else dim.extent, tile.counts[dim.name])
+        full, rest = divmod(
+            -(-dim.extent // tile.lanes) if dim == vector else dim.extent, tile.counts[dim.name]
+        )
         shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
+    terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
+    panels = sum(vector.name in read.strides and reuse(layout, read) > 1 for read in view.reads)
     total = 0.0
     for parts in itertools.product(*shapes):
         counts = {dim.name: count for dim, (_, count) in zip(tiled, parts, strict=True)}
         loads = sum(math.prod(n for name, n in counts.items() if name in read.strides) for read in view.reads)
         arithmetic = math.prod(counts.values()) * max(1, view.cost - 1)
-        step = max(arithmetic / _PER_CYCLE, loads / _PER_CYCLE, _LATENCY) + 0.1 * loads + 0.25
-        total += repeats * math.prod(number for number, _ in parts) * step
-    total *= (1.01 ** sum(len(shape) > 1 for shape in shapes)) * (
-        1.2 if _registers(tile) > cpu.registers else 1
-    )
-    total *= 1.03 ** sum(tile.counts[dim.name] > 1 for dim in tile.rows[:-1] if dim.name in view.tested)
-    if len(tile.rows) > 1 and tile.counts[tile.rows[-1].name] < tile.rows[-1].extent:
-        total *= tile.counts[tile.rows[0].name] ** 0.01  # rows that lie side by side share lines and pages
+        fed = panels * counts[vector.name] * cpu.vector_bytes
+        feeding = fed / _L2_BYTES_PER_CYCLE if fed * terms > cpu.l1_bytes else 0
+        step = max(arithmetic / _PER_CYCLE, loads / _PER_CYCLE, feeding, _LATENCY) + 0.1 * loads + 0.25
+        total += math.prod(number for number, _ in parts) * step
+    copies = 1.01 ** sum(len(shape) > 1 for shape in shapes)  # of the code, for the last tiles
+    return total * copies * math.prod(dim.extent for dim in layout.dims if dim not in tiled)
+
+
+def _handicap(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
+    view = layout.view
+    factor = 1.2 if _registers(tile) > cpu.registers else 1.0
+    if len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
+        factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge
+        factor *= outer**0.01 if tile.tiles(tile.rows[1]) > 1 else 1  # rows side by side share pages
     for read in view.reads:
-        if vector.name in read.strides:  # many streams of vectors at once defeat the caches
-            total *= math.prod(tile.counts[dim.name] for dim in tile.rows if dim.name in read.strides) ** 0.2
-        if read.strides.get(vector.name, 0) not in (0, 1):
-            elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
-            total += elements * (0.4 if read.cacheable else reuse(layout, read))
-    outputs = math.prod(dim.extent for dim in layout.spatial)
-    if vector.reduces:
-        return total + outputs * (3 + tile.counts[vector.name] / _PER_CYCLE)
-    return total + outputs * (1 / lanes if vector == layout.spatial[-1] else 2)
+        if tile.vector.name in read.strides:  # many streams of vectors at once defeat the caches
+            factor *= math.prod(tile.counts[dim.name] for dim in tile.rows if dim.name in read.strides) ** 0.2
+        if _lines_in_one_set(read, tile, itemsize(view.dtype)) >= cpu.l1_bytes // WAY_BYTES:
+            factor *= 1.4
+    return factor

@@ -115,11 +115,16 @@ class _Tiler:
         """Cut first along what moves the largest operand, so that each thread reads its own part of it."""
         tile, threads, operands, panel = self.tile, self.threads, self.operands, self.operands.panel
         small = not panel or (panel.nbytes <= self.cpu.l2_bytes / 4 and not operands.panel_is_largest)
+        unevenness = 1.0  # the largest task's work over the mean
         wanted = 1 if threads == 1 else 8 * threads if small else threads
         for dim in self.layout.spatial if small else operands.columns + operands.rows:
             tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
-            enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0)
-            count = 1 if enough else -(-max(wanted, 4 * threads if dim in operands.rows else 1) // tasks)
+            enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and unevenness < 1.1)
+            count = (
+                1
+                if enough or threads == 1
+                else -(-max(wanted, 4 * threads if dim in operands.rows else 1) // tasks)
+            )
             if dim in operands.columns and not small:
                 fitting = max(1, self.cpu.l2_bytes // 2 // (depth * tile.extent(dim) * self.size))
                 count = max(count, -(-tiles // fitting)) if dim == operands.columns[-1] else tiles
@@ -127,6 +132,7 @@ class _Tiler:
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
             block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, -(-tiles // count))
             self.tasks[dim.name] = -(-tiles // block)
+            unevenness *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
             self.layout.cut(dim, block, tile.extent(dim))
 
     def _choose_order(self, knob: str, columns_first: bool, level: int) -> tuple[list[str], list[str]]:
