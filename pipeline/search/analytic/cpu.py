@@ -160,6 +160,10 @@ def _instructions(
     if store.combiner and depth and loops[depth - 1].var not in accesses[0].strides:
         stalls = max(0, _LATENCY * updates / accumulators - arithmetic)
         held = min((count for count in distinct[1:] if count < updates), default=0) * accumulators // updates
+        for access, count in zip(accesses[1:], distinct[1:], strict=True):
+            steps = [access.strides[var] for var in tile if var in access.strides]
+            if len(set(steps)) < len(steps):  # a sliding window: what one tap loads is held for the next
+                held += count * accumulators // updates
         stalls += 2 * max(0, accumulators + held + 1 - cpu.registers) * updates / accumulators
     if vector and vector.var not in accesses[0].strides:
         stalls += 4 * updates  # folding the lanes

@@ -106,9 +106,8 @@ class _Tiler:
             whole = {**whole, name: extent}
             ways[total * extent] = whole
         sizes = sorted(ways)
-        # A very short loop is mostly overhead.
-        worthwhile = sizes[1:] if whole and sizes[1:2] <= [4] else sizes
-        default = next((size for size in worthwhile if size * updates >= _LEAST_UPDATES), sizes[-1])
+        least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop is more overhead than a long one
+        default = next((size for size in sizes if size * updates >= least), sizes[-1])
         return ways[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _cut_spatial(self, depth: int) -> None:
