@@ -46,6 +46,15 @@ def test_powers(exponent):
         _assert_within(module(x), x.astype(np.float64) ** exponent, 2)
 
 
+@pytest.mark.parametrize("exponent", [1.5, -0.75])
+def test_powers_of_doubles(exponent):
+    x = _arguments("float64")
+    x = x[~(np.abs(x) < 1e-307) | (x == 0)]  # the correction needs 1 / x
+    module = kernel(written(f"Y[i:{x.size}] = X[i] ** {exponent}", dtype="float64", X=[x.size]))
+    with np.errstate(all="ignore"):
+        _assert_within(module(x), x**exponent, 5)
+
+
 @pytest.mark.parametrize("target", WIDTHS)
 @pytest.mark.parametrize("name", ["max", "min"])
 def test_nan_propagates(name, target):

@@ -150,7 +150,14 @@ class Transcendental:
         """`exp(exponent * log|x|)` in float64, which hides the logarithm's magnified error from a float32."""
         ops = self.ops
         size = ops.cast(ops.absolute(x), "float64")
-        result = ops.cast(self.exp(ops.binary("mul", self.log(size), exponent)), x.dtype)
+        logarithm = self.log(size)
+        product = ops.binary("mul", logarithm, exponent)
+        result = ops.cast(self.exp(product), x.dtype)
+        if x.dtype == "float64":  # nothing is wider, so add back what the two roundings lost
+            missed = ops.fma(size, self.exp(ops.negate(logarithm)), -1.0)
+            lost = ops.fma(missed, exponent, ops.fma(logarithm, exponent, ops.negate(product)))
+            mended = ops.fma(result, lost, result)
+            result = ops.select(ops.compare("lt", ops.absolute(mended), math.inf), mended, result)
         if not float(exponent).is_integer():
             undefined = ops.both(ops.compare("lt", x, 0.0), ops.compare("ne", x, -math.inf))
             return ops.select(undefined, constant(math.nan, x.dtype), result)
