@@ -4,6 +4,8 @@ import sys
 
 
 def main() -> int:
+    # XGBoost would spend over a second importing scikit-learn, which it can do without.
+    sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     try:
         from pipeline.app.cli import run_command
 

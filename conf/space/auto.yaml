@@ -7,7 +7,7 @@ rules:
   - fuse_epilogues: {cheap: 8}
   # CPUs
   - fuse_rows
-  - tile_reductions: {most_unrolled: 256}
+  - tile_reductions: {most_unrolled: 128}
   - vectorize_elementwise: {task_elements: 16384}
   # GPUs
   - fuse_rows_in_blocks: {threads: 256}

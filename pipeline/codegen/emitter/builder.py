@@ -5,6 +5,7 @@ all its operands, and is emitted once there. That is all the code motion and reu
 need, and lets LLVM run with very few passes.
 """
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ _SCALARS = {name: f"i{bits}" for name, bits in BITS.items()}  # halves travel as
 _SCALARS |= {"float32": "float", "float64": "double", "bool": "i1"}
 
 
+@functools.cache
 def llvm_type(dtype: str, width: int = 1) -> str:
     """Anything that is no element type, such as "ptr", stands for itself."""
     scalar = _SCALARS.get(dtype, dtype)
