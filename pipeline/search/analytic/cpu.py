@@ -132,39 +132,24 @@ def _instructions(
     vector = loops[-1] if loops and loops[-1].kind == VECTORIZE else None
     tile = {loop.var: -(-loop.extent // lanes) if loop is vector else loop.extent for loop in loops[depth:]}
     updates, trips = math.prod(tile.values()), math.prod(loop.extent for loop in loops[:depth])
-    distinct = [
-        math.prod(count for var, count in tile.items() if var in access.strides) for access in accesses
-    ]
+    distinct = [_distinct(access, tile) for access in accesses]
     loading = 0.0
     for access, count in zip(accesses, distinct, strict=True):
-        size = itemsize(access.buffer.dtype)
-        stride = access.strides.get(vector.var, 0) / size if vector else 0
-        each = (
-            1
-            if stride <= 1
-            else stride + 1
-            if stride in (2, 3, 4)
-            else 3 * min(lanes, vector.extent if vector else 1)
-        )
-        if each > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == size:
-            each = max(8, each / loops[-2].extent)  # turned by shuffles
-        stays = depth > 0 and loops[depth - 1].var not in access.strides and count <= cpu.registers
+        each, stays = _access_cost(access, loops, lanes), access.buffer.scope == "register"
         if access is accesses[0]:
             each *= 3 if store.combiner else 2
-            stays = access.buffer.scope == "register" and count <= cpu.registers
-        loading += (
-            0 if stays or (access.buffer.scope == "register" and count <= cpu.registers) else count * each
-        )
+        else:
+            stays |= depth > 0 and loops[depth - 1].var not in access.strides
+        loading += 0 if stays and count <= cpu.registers else count * each
     accumulators, stalls = distinct[0], 0.0
     arithmetic = updates * max(cost(store.value), 1 if store.combiner else 0) / _PER_CYCLE
     if store.combiner and depth and loops[depth - 1].var not in accesses[0].strides:
         stalls = max(0, _LATENCY * updates / accumulators - arithmetic)
         held = min((count for count in distinct[1:] if count < updates), default=0) * accumulators // updates
-        for access, count in zip(accesses[1:], distinct[1:], strict=True):
-            steps = [access.strides[var] for var in tile if var in access.strides]
-            if len(set(steps)) < len(steps):  # a sliding window: what one tap loads is held for the next
-                held += count * accumulators // updates
         stalls += 2 * max(0, accumulators + held + 1 - cpu.registers) * updates / accumulators
+        for access, count in zip(accesses[1:], distinct[1:], strict=True):
+            if count < math.prod(n for var, n in tile.items() if var in access.strides):
+                stalls += 2 * max(0, accumulators + held + count - cpu.registers)  # a window is held too
     if vector and vector.var not in accesses[0].strides:
         stalls += 4 * updates  # folding the lanes
     entries = trips / loops[depth - 1].extent if depth else 0
@@ -174,6 +159,28 @@ def _instructions(
         trips * (stalls + 0.25) + entries * _LOOP_CYCLES,
         accumulators,
     )
+
+
+def _access_cost(access: _Access, loops: tuple[For, ...], lanes: int) -> float:
+    """Of one vector, in dense loads."""
+    if not loops or loops[-1].kind != VECTORIZE:
+        return 1
+    size = itemsize(access.buffer.dtype)
+    stride = access.strides.get(loops[-1].var, 0) / size
+    if stride <= 1 or stride in (2, 3, 4):
+        return 1 if stride <= 1 else stride + 1
+    gather = 3 * min(lanes, loops[-1].extent)
+    turned = gather > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == size  # by shuffles
+    return max(8, gather / loops[-2].extent) if turned else gather
+
+
+def _distinct(access: _Access, tile: Mapping[str, int]) -> int:
+    """The vectors that one tile loads. Loops with one stride slide a window, and so share most of theirs."""
+    spans: dict[int, int] = {}
+    for var, count in tile.items():
+        if var in access.strides:
+            spans[access.strides[var]] = spans.get(access.strides[var], 1) + count - 1
+    return math.prod(spans.values())
 
 
 def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float) -> list[float]:

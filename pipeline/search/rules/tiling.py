@@ -128,11 +128,26 @@ class _Tiler:
                 fitting = max(1, self.cpu.l2_bytes // 2 // (depth * tile.extent(dim) * self.size))
                 count = max(count, -(-tiles // fitting)) if dim == operands.columns[-1] else tiles
                 count += -count % threads if tasks % threads else 0
+            if small and operands.rows and dim == operands.rows[-1]:
+                count = max(count, -(-tiles // self._strip_tiles(dim)))
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
             block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, -(-tiles // count))
             self.tasks[dim.name] = -(-tiles // block)
             unevenness *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
             self.layout.cut(dim, block, tile.extent(dim))
+
+    def _strip_tiles(self, dim: Dim) -> int:
+        """How many tiles wide a strip may be, if the rows under a sliding window are to stay in L1."""
+        read = max(self.view.reads, key=lambda read: read.nbytes, default=None)
+        step = abs(read.strides.get(dim.name) or 0) if read else 0
+        beyond = [
+            d for d in self.layout.reducing if read and (read.strides.get(d.name) or 0) >= step * dim.extent
+        ]
+        crowded = self.operands.panel and self.operands.panel.nbytes > self.cpu.l1_bytes / 4
+        if not step or not beyond or crowded:
+            return dim.extent
+        lines = math.prod(other.extent for other in beyond) + 1  # and the output's
+        return max(1, self.cpu.l1_bytes // 2 // (lines * step * self.tile.extent(dim) * self.size))
 
     def _choose_order(self, knob: str, columns_first: bool, level: int) -> tuple[list[str], list[str]]:
         rows, columns = (
