@@ -41,10 +41,8 @@ def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
     offsets, constants_bytes = {}, 0
     for stmt in func.setup:
         if isinstance(stmt, Allocate):
-            offsets[stmt.buffer], constants_bytes = (
-                constants_bytes,
-                constants_bytes + _round(stmt.buffer.nbytes, _LINE),
-            )
+            offsets[stmt.buffer] = constants_bytes
+            constants_bytes += _round(stmt.buffer.nbytes, _LINE)
     setup = tuple(stmt for stmt in func.setup if not isinstance(stmt, Allocate))
     functions = ["declare i32 @tw_parallel(ptr, ptr, i64, i32)\n"]
     for name, block in (("tw_setup", setup), ("tw_kernel", func.body)):
@@ -76,10 +74,10 @@ def _workspace(block: Block, threads: int) -> int:
                 used += _round(buffer.nbytes, _LINE)
             case If():
                 inner = max(_workspace(stmt.body, threads), _workspace(stmt.orelse, threads))
+            case For() if stmt.kind == PARALLEL:
+                inner = _thread_bytes(stmt) * threads
             case For():
-                inner = (
-                    _thread_bytes(stmt) * threads if stmt.kind == PARALLEL else _workspace(stmt.body, threads)
-                )
+                inner = _workspace(stmt.body, threads)
         peak = max(peak, used + inner)
     return peak
 

@@ -104,18 +104,14 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
 
     values = {level.name: (level.index, level.reduces) for level in levels}
     guards: dict[bool, list[Expr]] = {False: [], True: []}
-    pieces_of: dict[
-        str, list[tuple[Index, int]]
-    ] = {}  # for a loop that was split: its parts and their extents
+    pieces_of: dict[str, list[tuple[Index, int]]] = {}  # of a split loop: each part and its extent
     for relation, before, after in reversed(history):
         if isinstance(relation, Split):
             pieces = [values.pop(name) for name in relation.into]
-            strides = affine.dense_strides(after)
-            value, reduces = affine.flatten((part for part, _ in pieces), strides), pieces[0][1]
+            indices, reduces = [index for index, _ in pieces], pieces[0][1]
+            value = affine.flatten(indices, affine.dense_strides(after))
             values[relation.loop] = value, reduces
-            pieces_of[relation.loop] = [
-                (part, extent) for (part, _), extent in zip(pieces, after, strict=True)
-            ]
+            pieces_of[relation.loop] = list(zip(indices, after, strict=True))
             if (exists := below(value, before[0], ranges)) != TRUE:
                 guards[reduces].append(exists)
         else:

@@ -30,7 +30,7 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
-from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, For, If, Stmt, Store
+from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, For, If, Stmt, expressions
 from pipeline.lowering.rewrite import (
     branch,
     can_fault,
@@ -98,10 +98,8 @@ def _cut(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> B
             if segments and size <= max(budget, once):
                 share = budget * once // max(size, 1)
                 chain = _chain(base, segments, [_cut(copy, ranges, share, done | {base}) for copy in copies])
-                head, tail = (
-                    _cut(part, ranges, budget, done) for part in (block[: places[0]], block[places[-1] + 1 :])
-                )
-                return head + allocations + chain + tail
+                head = _cut(block[: places[0]], ranges, budget, done)
+                return head + allocations + chain + _cut(block[places[-1] + 1 :], ranges, budget, done)
     return _descend(block, ranges, budget, done)
 
 
@@ -115,14 +113,9 @@ def _tests(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Test]:
     if isinstance(stmt, If):
         for inner in stmt.body + stmt.orelse:
             yield from _tests(inner, outer, ranges)
-    expr = (
-        stmt.value
-        if isinstance(stmt, Store)
-        else stmt.condition
-        if isinstance(stmt, If) and not stmt.orelse
-        else None
-    )
-    for node in walk(expr) if expr else ():
+    # A test with two arms stands where it belongs: branching on it sooner would copy all that is between.
+    tested = () if isinstance(stmt, If) and stmt.orelse else expressions(stmt)[-1:]
+    for node in (node for expr in tested for node in walk(expr)):
         if isinstance(node, Constraint) and variables(node) <= ranges.keys():
             moving, fixed = affine.partition(node.index, {str(name) for name in ranges if name not in outer})
             if fixed.terms and not can_fault(fixed):
@@ -210,12 +203,11 @@ def _tighten(loop: For, ranges: Ranges) -> Block:
         return (loop,)
     last, _ = affine.divide(affine.add(index, affine.variable(loop.var), step), step, ranges)
     count = affine.shift(last, 1)
+    steady: Block = ()
     if count.terms:
-        steady: Block = (replace(loop, body=body, limits=(*loop.limits, count)),)
-    else:
-        steady = (
-            (replace(loop, body=body, extent=min(loop.extent, count.offset)),) if count.offset > 0 else ()
-        )
+        steady = (replace(loop, body=body, limits=(*loop.limits, count)),)
+    elif count.offset > 0:
+        steady = (replace(loop, body=body, extent=min(loop.extent, count.offset)),)
     if not orelse:
         return steady
     # Keep a reduction's hot loop free of branches: its one last iteration follows it.

@@ -55,9 +55,7 @@ class Evaluator:
         self.counters: dict[str, Value] = {}  # of the loops that run
         self.unrolled: dict[str, int] = {}  # of the loops that are written out
         self.ranges: dict[Term, Interval] = {}
-        self.index_type = (
-            INDEX  # of the counters and of sums of indices; a back end may prove that less will do
-        )
+        self.index_type = INDEX  # of counters and index sums; a back end may prove that less will do
         self.lane, self.width = "", 1  # the vector loop
         self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
         self.faults = builder.alloca("i32", 4)  # the kernel's result

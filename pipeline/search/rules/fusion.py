@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 from pipeline.base.expr import Expr, height, loads
 from pipeline.base.limits import EXPRESSION_DEPTH
@@ -22,7 +23,7 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
     depths: Counter[str] = Counter()
     for stage in reversed(draft.operator.stages):
         name = stage.name
-        own_cost, depth, read = draft.constant_analysis(name, lambda: _survey(stage.body))  # noqa: B023
+        own_cost, depth, read = draft.constant_analysis(name, partial(_survey, stage.body))
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
         if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
@@ -65,7 +66,7 @@ def fuse_epilogues(draft: Draft, cheap: int) -> None:
     `cheap` instructions makes much code, and so is a knob.
     """
     for name in draft.unscheduled():
-        producer = draft.remember(("epilogue", name), lambda: _epilogue_of(draft, name))  # noqa: B023
+        producer = draft.remember(("epilogue", name), partial(_epilogue_of, draft, name))
         if producer and (
             draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)
         ):

@@ -1,6 +1,7 @@
 """The GPU rule that gives each row of a chain of row-wise stages to one block, in one kernel."""
 
 import math
+from functools import partial
 
 from pipeline.base.dtypes import itemsize
 from pipeline.schedule.steps import Bind, ComputeAt, Reorder, Vectorize
@@ -17,7 +18,7 @@ def fuse_rows_in_blocks(draft: Draft, threads: int) -> None:
         if name in draft.scheduled or stage.combiner or len(stage.axes) < 2:
             continue
         taken = frozenset(draft.scheduled)
-        group = draft.remember(("block rows", name, taken), lambda: _row_wise(draft, name))  # noqa: B023
+        group = draft.remember(("block rows", name, taken), partial(_row_wise, draft, name))
         reduces = any(draft.plans[member].stage.combiner for member in group)
         if reduces and draft.choose(f"{name}.fuse", [False, True], True):
             _fuse(draft, group, threads)

@@ -14,6 +14,7 @@ wide loads from shared memory fall on different banks.
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from pipeline.base.dtypes import itemsize
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
@@ -65,7 +66,7 @@ def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depth
     """
     for name in draft.unscheduled():
         view = draft.view(name)
-        if product := draft.remember(("product", name), lambda: as_product(view)):  # noqa: B023
+        if product := draft.remember(("product", name), partial(as_product, view)):
             draft.add(*view.splits)
             _tile(draft, view, product, _choose_tile(draft, view, product, per_thread, threads), depths)
             draft.scheduled.add(name)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Interval, Term
@@ -44,7 +45,7 @@ def _choose_group(draft: Draft, consumer: str, grouped: set[str]) -> tuple[tuple
         if name in grouped or name == consumer:
             continue
         larger = (*group, name)
-        cutting = draft.remember(("rows", larger), lambda: axes_that_cut(draft, larger))  # noqa: B023
+        cutting = draft.remember(("rows", larger), partial(axes_that_cut, draft, larger))
         kept = {axis: extent for axis, extent in rows.items() if axis in cutting}
         if math.prod(kept.values()) < max(2, draft.target.threads):
             continue

@@ -119,11 +119,8 @@ class _Tiler:
         for dim in self.layout.spatial if small else operands.columns + operands.rows:
             tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
             enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and unevenness < 1.1)
-            count = (
-                1
-                if enough or threads == 1
-                else -(-max(wanted, 4 * threads if dim in operands.rows else 1) // tasks)
-            )
+            goal = max(wanted, 4 * threads if dim in operands.rows else 1)
+            count = 1 if enough or threads == 1 else -(-goal // tasks)
             if dim in operands.columns and not small:
                 fitting = max(1, self.cpu.l2_bytes // 2 // (depth * tile.extent(dim) * self.size))
                 count = max(count, -(-tiles // fitting)) if dim == operands.columns[-1] else tiles
