@@ -22,6 +22,7 @@ from pipeline.schedule.steps import Steps
 _KEPT_WORKLOADS, _KEPT_BYTES = 32, 48 << 20  # of arguments; a checker holds several times that
 _FAR, _CLOSE = 3.0, 1.3  # times the best
 _TRUST = 0.1
+_LEAP = 1.1
 _LONG_CALL = 0.05  # seconds
 
 
@@ -37,11 +38,15 @@ class _Gauge:
     last: float = 0.0
     drift: float = 1.0
 
-    def read(self, samples: list[float]) -> None:
-        """Only a slowness that two readings in a row show counts: a burst says nothing of its neighbours."""
+    def read(self, samples: list[float]) -> float:
+        """Returns how much the machine has sped up, if that is more than luck, and otherwise 1.
+
+        Only a slowness that two readings in a row show counts: a burst says nothing of its neighbours.
+        """
         now = min(samples)
-        self.fastest = min(self.fastest, now)
+        leap, self.fastest = self.fastest / now, min(self.fastest, now)
         self.drift, self.last = max(min(now, self.last) / self.fastest, 1), now
+        return leap if leap > _LEAP else 1
 
 
 @dataclass
@@ -54,6 +59,9 @@ class _Subject:
     setup_seconds: float
     arrays: list[Any] = field(default_factory=list)  # to time on
     gauge: _Gauge | None = None
+    # Paces stay on the scale of the first ones, however slow the machine was then. None where the scale is
+    # not ours to set: a best time from elsewhere came first.
+    scale: float | None = None
 
     @property
     def nbytes(self) -> int:
@@ -109,14 +117,20 @@ class Bench:
 
     def time(self, slot: int, best: float | None) -> tuple[list[float], float]:
         """Samples of the kernel that was just checked, as many as it deserves, and the machine's drift."""
-        subject, (module, glance), best = self._subjects[-1], self._slots[slot], best or math.inf
+        subject, (module, glance) = self._subjects[-1], self._slots[slot]
+        if best is None:
+            subject.scale, subject.gauge = 1.0, None
+        best = (best or math.inf) / (subject.scale or 1)
         if glance > _LONG_CALL and subject.target.cpu:
             packs = any(tensor.constant for tensor in subject.op.inputs)  # a plain call also packs those
-            return [glance] if glance > _FAR * best and not packs else self._run(module, 1), 1.0
+            samples = [glance] if glance > _FAR * best and not packs else self._run(module, 1)
+            return samples, 1 / (subject.scale or 1)
         samples = self._run(module, min(2, self._settings.repeats))
         gauge = subject.gauge
         if gauge and min(samples) < _FAR * best * gauge.drift:
-            gauge.read(self._run(gauge.module, 2))
+            leap = gauge.read(self._run(gauge.module, 2))
+            if subject.scale:
+                subject.scale, best = subject.scale * leap, best / leap
         more = self._settings.repeats - len(samples)
         if more and min(samples) < _CLOSE * best * (gauge.drift if gauge else 1):
             samples += self._run(module, more)
@@ -126,7 +140,7 @@ class Bench:
             pace = proven * (pace / proven) ** _TRUST
         if gauge is None or pace < gauge.fastest / 2:  # a slow gauge is a waste of time
             subject.gauge = _Gauge(module, pace)
-        return samples, min(samples) / pace
+        return samples, min(samples) / pace / (subject.scale or 1)
 
     def sample(self, slot: int) -> float:
         """One turn of a finalist."""

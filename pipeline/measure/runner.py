@@ -70,7 +70,7 @@ class Measurement:
     error: str | None = None
     durations: Mapping[str, float] = field(default_factory=dict)  # of "build", "check" and "measure"
     notes: Mapping[str, int | float | str] = field(default_factory=dict)
-    drift: float = 1.0  # how much slower than at best the machine ran a known kernel just then
+    drift: float = 1.0  # how much slower than usual the machine ran a known kernel just then
 
     @property
     def pace(self) -> float | None:

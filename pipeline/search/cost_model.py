@@ -24,6 +24,8 @@ Scores = NDArray[np.float64]
 _FAMILIES = {"per_store": (per_store_vector, PER_STORE_NAMES), "itervar": (itervar_vector, ITERVAR_NAMES)}
 _LEAST_TO_LEARN = 8  # measurements
 _MOST_TO_LEARN = 1000  # of one workload: the latest
+# Pulls the slope towards 1. A guided search's candidates are so alike that their noise would erase it.
+_FAITH = 10
 
 
 class CostModel:
@@ -115,14 +117,15 @@ class BoostedModel(CostModel):
             return values - _group_means(values, weights, group)[group]
 
         analytic = centred(rows[:, -1].astype(np.float64))
-        slope = ((weights * analytic * centred(scores)).sum() + 0.1) / ((weights * analytic**2).sum() + 0.1)
+        together, spread = (weights * analytic * centred(scores)).sum(), (weights * analytic**2).sum()
+        slope = (together + _FAITH) / (spread + _FAITH)
         self._slope = float(np.clip(slope, 0.1, 1.5))
         wanted = scores - self._slope * analytic
         # Columns that never vary cost time and teach nothing. The last is kept so that there is one.
         self._columns = np.append(np.flatnonzero(np.ptp(rows[:, :-1], axis=0)), -1)
         parameters = {
             "max_depth": self.settings.depth, "eta": self.settings.learning_rate, "base_score": 0,
-            "max_bin": 32, "colsample_bytree": 0.4, "subsample": 0.8, "min_child_weight": 1,
+            "max_bin": 32, "colsample_bytree": 0.4, "subsample": 0.8, "min_child_weight": 2, "lambda": 20,
             "seed": self.seed % (1 << 31), "nthread": 1,  # idle OpenMP threads would spin during a timing
         }  # fmt: skip
         self._booster = xgboost.train(

@@ -3,14 +3,18 @@
 python -m tests.benchmarks.hard_cases builds [--count 2000]    memory, descriptors and files level off
 python -m tests.benchmarks.hard_cases remainder [--seconds 20] GEMM 509 is nearly as fast as GEMM 512
 python -m tests.benchmarks.hard_cases export [--seconds 20]    an exported kernel takes the reported time
+python -m tests.benchmarks.hard_cases growth [--trials 40]     tuning grows no faster than the kernel's run
 """
 
 import argparse
+import contextlib
+import json
 import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -21,6 +25,7 @@ from pipeline.codegen.host import host_target
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner
 from tests.benchmarks.call_overhead import exported_seconds, native_seconds
+from tests.support.command import start
 from tests.support.kernels import steps
 from tests.support.recorded import runner_settings
 
@@ -28,9 +33,9 @@ READINGS = 10
 TOLERANCE = 0.15
 
 
-def usage(folder):
-    """MiB, descriptors and temporary files of this process and its workers."""
-    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+def usage(folder, pid=None):
+    """MiB, descriptors and temporary files of a process and its workers."""
+    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
     memory = sum(process.memory_info().rss for process in family) >> 20
     return memory, sum(process.num_fds() for process in family), len(list(folder.rglob("*")))
 
@@ -76,12 +81,34 @@ def export(options, folder):
     return abs(seconds / result.record.seconds - 1) < TOLERANCE
 
 
+def watched_run(side, options, folder):
+    """The kernel's seconds, the command's, and the peak MiB of all of its processes."""
+    shape = (f"op.shape.{name}={side}" for name in "MNK")
+    budget = f"budget.trials={options.trials}", "budget.seconds=null"
+    began, peak = time.perf_counter(), 0
+    process = start("op=gemm", *shape, *budget, f"output_dir={folder / str(side)}")
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, usage(folder, process.pid)[0])
+        time.sleep(0.25)
+    (result,) = (folder / str(side)).rglob("result.json")
+    return json.loads(result.read_text())["seconds"], time.perf_counter() - began, peak
+
+
+def growth(options, folder):
+    small, large = (watched_run(side, options, folder) for side in (1024, 2206))  # ten times the flops
+    for name, before, after in zip(("Kernel, s", "Tuning, s", "Memory, MiB"), small, large, strict=True):
+        print(f"{name}: {before:.4g} to {after:.4g}, {after / before:.2f} times")
+    return max(large[1] / small[1], large[2] / small[2]) <= large[0] / small[0]
+
+
 def main():
-    cases = {case.__name__: case for case in (builds, remainder, export)}
+    cases = {case.__name__: case for case in (builds, remainder, export, growth)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=cases)
     parser.add_argument("--count", type=int, default=2000, help="builds of a 32-cube GEMM")
     parser.add_argument("--seconds", type=float, default=20, help="of search for each kernel")
+    parser.add_argument("--trials", type=int, default=40, help="for each size of GEMM")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if not cases[options.case](options, Path(folder)):

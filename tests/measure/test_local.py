@@ -160,6 +160,22 @@ def test_a_better_kernel_is_recognised_while_the_machine_is_slow(bench):
     assert samples == pytest.approx([1.35e-3] * 5) and 0.98e-3 < min(samples) / drift < 1e-3
 
 
+def test_a_worse_kernel_is_recognised_when_the_machine_speeds_up(bench):
+    bench.slowness = 0.5
+    for cost in (1.2e-3, 0.9e-3):
+        samples, drift = bench.measure(cost, 1e-3)
+        assert min(samples) == pytest.approx(cost / 2) and min(samples) / drift == pytest.approx(cost)
+
+
+def test_paces_keep_to_the_scale_of_an_earlier_run():
+    bench = ScriptedBench(runner_settings(), 0)
+    bench.prepare(OP, TARGET)
+    bench.slowness = 2
+    bench.measure(1.2e-3, 1e-3)
+    bench.slowness = 1
+    assert bench.measure(1.1e-3, 1e-3)[1] == 1
+
+
 def test_the_bench_keeps_a_bounded_number_of_references(bench, monkeypatch):
     monkeypatch.setattr("pipeline.measure.bench._KEPT_WORKLOADS", 3)
     for rows in range(1, 6):

@@ -143,13 +143,14 @@ def _instructions(
         loading += 0 if stays and count <= cpu.registers else count * each
     accumulators, stalls = distinct[0], 0.0
     arithmetic = updates * max(cost(store.value), 1 if store.combiner else 0) / _PER_CYCLE
-    if store.combiner and depth and loops[depth - 1].var not in accesses[0].strides:
+    # Tiles whose reduction is all written out overlap one another, and LLVM orders them so as not to spill.
+    if store.combiner and depth and loops[depth - 1].reduces:
         stalls = max(0, _LATENCY * updates / accumulators - arithmetic)
         held = min((count for count in distinct[1:] if count < updates), default=0) * accumulators // updates
         stalls += 2 * max(0, accumulators + held + 1 - cpu.registers) * updates / accumulators
         for access, count in zip(accesses[1:], distinct[1:], strict=True):
             if count < math.prod(n for var, n in tile.items() if var in access.strides):
-                stalls += 2 * max(0, accumulators + held + count - cpu.registers)  # a window is held too
+                stalls += 4 * max(0, accumulators + held + count - cpu.registers)  # a window is held too
     if vector and vector.var not in accesses[0].strides:
         stalls += 4 * updates  # folding the lanes
     entries = trips / loops[depth - 1].extent if depth else 0
@@ -169,7 +170,7 @@ def _access_cost(access: _Access, loops: tuple[For, ...], lanes: int) -> float:
     stride = access.strides.get(loops[-1].var, 0) / size
     if stride <= 1 or stride in (2, 3, 4):
         return 1 if stride <= 1 else stride + 1
-    gather = 3 * min(lanes, loops[-1].extent)
+    gather = 5 * min(lanes, loops[-1].extent)
     turned = gather > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == size  # by shuffles
     return max(8, gather / loops[-2].extent) if turned else gather
 
@@ -219,12 +220,13 @@ def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tupl
             levels.append(levels[-1])
             continue
         moving = sorted([*moving, (access.strides[loop.var], loop.extent)])
-        run, runs, spacing = size, 1, WAY_BYTES
+        run, runs, spacing, reach = size, 1.0, WAY_BYTES, 0
         for stride, extent in moving:
             if stride <= max(run + 1, line):
                 run += stride * (extent - 1)
-            else:
-                runs, spacing = runs * extent, math.gcd(spacing, stride)
+            else:  # a step that falls short of the runs so far slides over them
+                runs *= 1 + (extent - 1) * (min(1, stride / reach) if reach else 1)
+                spacing, reach = math.gcd(spacing, stride), max(reach, stride) + stride * (extent - 1)
         touched = max(line, min(runs * max(run, line), access.buffer.nbytes))
         levels.append((touched, max(touched, min(runs * spacing, access.buffer.nbytes))))
     return levels[::-1]
