@@ -112,7 +112,8 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
             value = affine.flatten(indices, affine.dense_strides(after))
             values[relation.loop] = value, reduces
             pieces_of[relation.loop] = list(zip(indices, after, strict=True))
-            if (exists := below(value, before[0], ranges)) != TRUE:
+            # A split that divides needs no guard: where its parts are rounded up, they have their own.
+            if math.prod(after) > before[0] and (exists := below(value, before[0], ranges)) != TRUE:
                 guards[reduces].append(exists)
         else:
             value, reduces = values.pop(relation.into)

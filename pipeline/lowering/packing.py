@@ -16,6 +16,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
 _SHORT = 8  # a loop of at most this many vectors or elements is unrolled
+_INTERLEAVED = 4  # so few rows are read as vectors, which the emitter interleaves
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,12 @@ def _copy_order(dims: list[Level], source: Index, shared: bool) -> list[Level]:
 
     *outer, last = (replace(level, kind=SERIAL, reduces=False) for level in dims)
     outer.sort(key=distance, reverse=True)
-    if outer and outer[-1].extent <= _SHORT and distance(last) != 1:
-        outer[-1] = replace(outer[-1], kind=UNROLL)
+    if outer and distance(last) != 1:
+        dense = outer[-1]
+        if distance(dense) == 1 and last.extent <= _INTERLEAVED < dense.extent:
+            outer[-1], last = replace(last, kind=UNROLL), dense
+        elif dense.extent <= _SHORT:
+            outer[-1] = replace(dense, kind=UNROLL)
     if shared and outer:
         widest = next(
             (level for level in outer if level.extent >= _SHORT), max(outer, key=lambda x: x.extent)

@@ -30,7 +30,18 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
-from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, For, If, Stmt, expressions
+from pipeline.lowering.ir import (
+    SERIAL,
+    UNROLL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    For,
+    If,
+    Stmt,
+    expressions,
+    statements,
+)
 from pipeline.lowering.rewrite import (
     branch,
     can_fault,
@@ -199,7 +210,8 @@ def _tighten(loop: For, ranges: Ranges) -> Block:
             step = -(affine.stride(index, loop.var) or 0)
         case _:
             return (loop,)
-    if step <= 0 or can_fault(index) or (orelse and not loop.reduces):
+    innermost = not any(isinstance(stmt, For) and stmt.kind == SERIAL for stmt in statements(body))
+    if step <= 0 or can_fault(index) or (orelse and not (loop.reduces or innermost)):
         return (loop,)
     last, _ = affine.divide(affine.add(index, affine.variable(loop.var), step), step, ranges)
     count = affine.shift(last, 1)
@@ -210,7 +222,7 @@ def _tighten(loop: For, ranges: Ranges) -> Block:
         steady = (replace(loop, body=body, extent=min(loop.extent, count.offset)),)
     if not orelse:
         return steady
-    # Keep a reduction's hot loop free of branches: its one last iteration follows it.
+    # Keep a hot loop free of branches, which no load is hoisted out of: its one last iteration follows it.
     if count.terms or count.offset != loop.extent - 1:
         return (loop,)
     return steady + substitute(orelse, {loop.var: count}, ranges)

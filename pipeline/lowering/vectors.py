@@ -2,6 +2,9 @@
 
 Afterwards a vector loop's extent is a power of two that fits a register, and the last dimension of an
 accumulator is a whole number of such vectors, so that it can be loaded and stored without a mask.
+
+A function such as `exp` is one long chain of instructions, of which a core overlaps few. A long loop over one
+gets vectors of several registers, which LLVM splits into chains that run side by side.
 """
 
 from collections.abc import Mapping
@@ -10,7 +13,7 @@ from dataclasses import dataclass, replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import TRUE
+from pipeline.base.expr import TRUE, Index, Load, Unary, variables, walk
 from pipeline.base.target import Cpu
 from pipeline.lowering.ir import (
     SERIAL,
@@ -29,6 +32,8 @@ from pipeline.lowering.simplify import below
 
 _UNROLLED_VECTORS = 4  # a longer run of vectors is a loop, unless it is an accumulator's
 _MOST_REGISTERS = 64
+_CHAINS = ("exp", "log", "tanh", "erf")
+_CHAIN_REGISTERS = 8  # that one vector of a function needs, its constants included
 
 
 def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Block:
@@ -72,12 +77,27 @@ class _Splitter:
 
     def _split(self, loop: For, ranges: Ranges) -> For:
         width, in_registers = self._width(loop)
+        wide = width * max(1, self.cpu.registers // _CHAIN_REGISTERS)
+        if not in_registers and (loop.extent % wide == 0 or loop.extent > 4 * wide) and self._is_chain(loop):
+            width = wide
         if width == loop.extent:
             return loop
         count = -(-loop.extent // width)
         unrolled = count <= (_MOST_REGISTERS if in_registers else _UNROLLED_VECTORS)
         outer, inner = _strip_mine(loop, width, ranges)
         return replace(outer, kind=UNROLL if unrolled else SERIAL, body=(inner,))
+
+    def _is_chain(self, loop: For) -> bool:
+        """Whether it applies a function to what lies densely along it."""
+        stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
+        calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary))
+        steps = (affine.stride(self._flat(load), loop.var) for store in stores for load in loads_in(store))
+        return any(call.op in _CHAINS and loop.var in variables(call) for call in calls) and all(
+            step in (0, 1) for step in steps
+        )
+
+    def _flat(self, load: Load) -> Index:
+        return affine.flatten(as_indices(load.indices), self.buffers[load.tensor].strides)
 
     def _transposes(self, loop: For) -> int:
         """The vector width, if this loop walks along the rows that the vector loop inside it cuts across."""
@@ -86,7 +106,7 @@ class _Splitter:
             return 0
         width, in_registers = self._width(inner)
         for load in (load for stmt in statements(inner.body) for load in loads_in(stmt)):
-            flat = affine.flatten(as_indices(load.indices), self.buffers[load.tensor].strides)
+            flat = self._flat(load)
             if affine.stride(flat, loop.var) == 1 and (affine.stride(flat, inner.var) or 0) >= width:
                 return 0 if in_registers or not 4 <= width <= min(loop.extent, 16) else width
         return 0

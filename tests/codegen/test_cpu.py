@@ -146,3 +146,21 @@ def test_a_tile_across_the_rows_of_its_output_is_stored_by_rows(columns, target)
     lone = columns % target.cpu.lanes("float32") == 1
     assert ("scatter" in kernel(op, schedule, target).get_source("ll")) == lone
     assert_right(op, schedule, target)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("planes", [2, 3, 4])
+def test_planes_are_interleaved_without_a_scatter(planes, target):
+    op = written(f"Y[h:5, w:53, c:{planes}] = X[c, h, w]", dtype="uint8", X=[planes, 5, 53])
+    assert "scatter" not in kernel(op, target=target).get_source("ll")
+    assert_right(op, target=target)
+
+
+@pytest.mark.parametrize("target", WIDTHS)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("columns", [128, 333])
+def test_a_function_of_a_long_row_runs_in_several_registers(columns, dtype, target):
+    op = written(f"Y[i:3, j:{columns}] = tanh(X[i, j]) * exp(S[i])", dtype=dtype, X=[3, columns], S=[3])
+    lanes = target.cpu.lanes("float64" if dtype == "float64" else "float32") * target.cpu.registers // 8
+    assert f"fdiv <{lanes} x " in kernel(op, target=target).get_source("ll")
+    assert_right(op, target=target)

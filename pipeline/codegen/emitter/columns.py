@@ -14,6 +14,7 @@ from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.memory import Memory, Place
 
 _Column = tuple[Place, Value]
+_MOST_INTERLEAVED = 4
 
 
 class Columns:
@@ -40,6 +41,9 @@ class Columns:
         if len(run) == 1:
             memory.store(place, first, mask)
             return
+        if place.stride == len(run) <= _MOST_INTERLEAVED:
+            self._interleave(run, mask)
+            return
         size = 1 << (len(run) - 1).bit_length()
         turned = memory.transposed([value for _, value in run] + [first] * (size - len(run)))
         used = constants([column < len(run) for column in range(size)], BOOL)
@@ -48,6 +52,20 @@ class Columns:
                 rows, start = turned[lane % size], lane - lane % size
                 row = memory.moved(place, lane * (place.stride or 0))._replace(stride=1)
                 memory.store(row, memory.ops.shuffle(rows, rows, range(start, start + size)), used)
+
+    def _interleave(self, run: list[_Column], mask: Value) -> None:
+        """Columns that leave no gap between the rows fill whole vectors."""
+        memory, ops, (place, first) = self._memory, self._memory.ops, run[0]
+        count, width = len(run), first.width
+        halves = [value for _, value in run] + [first] * (-count % 2)
+        if count > 2:
+            halves = [ops.shuffle(a, b, range(2 * width)) for a, b in (halves[:2], halves[2:])]
+        active = ops.widen(mask, width).known or ()
+        for start in range(0, count * width, width):
+            spots = [divmod(start + lane, count) for lane in range(width)]
+            value = ops.shuffle(halves[0], halves[1], [column * width + row for row, column in spots])
+            used = constants([active[row] for row, _ in spots], BOOL)
+            memory.store(memory.moved(place, start)._replace(stride=1), value, used)
 
 
 def _runs(columns: dict[int, _Column]) -> Iterator[list[_Column]]:

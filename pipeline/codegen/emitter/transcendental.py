@@ -95,10 +95,8 @@ class Transcendental:
         n = ops.binary("sub", shifted, rounder)
         r = ops.fma(n, -form.ln2[1], ops.fma(n, -form.ln2[0], x))
         result = self._polynomial(r, (1.0, 1.0, *form.exp))
-        if self.avx512 and x.width * BITS[x.dtype] == 512:
-            function = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == 'float32' else 'd'}.512"
-            text = f"call {x.type} @{function}({result}, {n}, {result}, i{x.width} -1, i32 4)"
-            return ops.builder.pure(text, x.dtype, x.width, result, n)
+        if self.avx512 and x.width * BITS[x.dtype] >= 512:
+            return self._scale(result, n)
         origin = ops.convert("bitcast", constant(rounder, x.dtype), form.integer)
         whole = ops.binary("sub", ops.convert("bitcast", shifted, form.integer), origin)
         half = ops.instruction("ashr", whole, 1)  # two factors, since 2^n itself may be out of range
@@ -106,6 +104,17 @@ class Transcendental:
             bits = ops.instruction("shl", ops.binary("add", exponent, form.exponent_bias), form.fraction_bits)
             result = ops.binary("mul", result, ops.convert("bitcast", bits, x.dtype))
         return result
+
+    def _scale(self, x: Value, n: Value) -> Value:
+        """`x * 2^n`, in one instruction for each register."""
+        ops, half = self.ops, x.width // 2
+        if x.width * BITS[x.dtype] > 512:
+            halves = range(half), range(half, x.width)
+            low, high = (self._scale(ops.shuffle(x, x, lanes), ops.shuffle(n, n, lanes)) for lanes in halves)
+            return ops.shuffle(low, high, range(x.width))
+        function = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype == 'float32' else 'd'}.512"
+        text = f"call {x.type} @{function}({x}, {n}, {x}, i{x.width} -1, i32 4)"
+        return ops.builder.pure(text, x.dtype, x.width, x, n)
 
     def log(self, x: Value) -> Value:
         """`n ln(2) + 2 atanh(f / (2 + f))`, where `x = 2^n (1 + f)` and `1 / 2 <= (1 + f)^2 < 2`."""

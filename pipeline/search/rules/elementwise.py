@@ -2,7 +2,7 @@
 
 import math
 
-from pipeline.schedule.steps import Fuse, Vectorize
+from pipeline.schedule.steps import Fuse, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.layout import Layout, block_sizes, choose_threads, leading_blocks
 from pipeline.search.rules.view import Dim
@@ -30,10 +30,14 @@ def _lay_out(layout: Layout, task_elements: int) -> None:
     vector = dims[-1]
     if vector.extent * 4 <= lanes and (longer := [dim for dim in dims if dim.extent > vector.extent][-1:]):
         by_name = {dim.name: dim for dim in (vector, *longer)}
-        vector = by_name[draft.choose(f"{name}.vector", list(by_name))]
+        vector = by_name[draft.choose(f"{name}.vector", list(by_name), longer[0].name)]
     crossing = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
     across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in crossing)][-1:]
-    order = [*(dim for dim in dims if dim != vector and dim not in across), *across, vector]
+    # Short dims behind the vector's are written out round it, so that their stores join into whole vectors.
+    short = dims[dims.index(vector) + 1 :]
+    if across or math.prod(dim.extent for dim in short) > lanes:
+        short = []
+    order = [*(dim for dim in dims if dim not in (vector, *across, *short)), *across, vector]
     units = {dim.name: lanes if dim in (*across, vector) else 1 for dim in order}
     counts = {dim.name: -(-dim.extent // units[dim.name]) for dim in order}
     blocks = counts
@@ -48,9 +52,12 @@ def _lay_out(layout: Layout, task_elements: int) -> None:
         ideal = min(task_elements / lanes, math.prod(counts.values()) / threads)
         blocks = ways[draft.choose_near(f"{name}.block", sorted(ways), ideal)]
     for dim in order:
-        layout.cut(dim, blocks[dim.name] * units[dim.name])
-    layout.arrange(layout.loops(order, 0), layout.loops(order, 1), threads > 1)
-    draft.add(*(Vectorize(name, loop) for loop in layout.loops([vector], 1)))
+        block, unit = blocks[dim.name], units[dim.name]
+        layout.cut(dim, *((block, unit) if short else (block * unit,)))
+    unrolled, inner = [dim.name for dim in short], layout.loops([vector], 2)
+    layout.arrange(layout.loops(order, 0), [*layout.loops(order, 1), *unrolled, *inner], threads > 1)
+    draft.add(*(Unroll(name, loop) for loop in unrolled))
+    draft.add(*(Vectorize(name, loop) for loop in inner or layout.loops([vector], 1)))
 
 
 def _join_short_rows(layout: Layout, lanes: int) -> None:
