@@ -7,16 +7,33 @@
 becomes a task for `tw_parallel`, which the module supplies.
 """
 
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
-from pipeline.base.dtypes import INDEX
+from pipeline.base.dtypes import INDEX, is_signed
 from pipeline.base.errors import ScheduleError
+from pipeline.base.expr import Load, loads
 from pipeline.base.target import Target
 from pipeline.codegen.emitter.arithmetic import constant
 from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
+from pipeline.codegen.emitter.dots import Dots, Words
+from pipeline.codegen.emitter.memory import Place
 from pipeline.codegen.emitter.statements import Emitter
 from pipeline.lowering import specialize
-from pipeline.lowering.ir import PARALLEL, Allocate, Block, Buffer, For, If, PrimFunc, Stmt, statements
+from pipeline.lowering.dots import holds_one_dot, is_dot
+from pipeline.lowering.ir import (
+    PARALLEL,
+    SERIAL,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    PrimFunc,
+    Stmt,
+    Store,
+    statements,
+)
 from pipeline.lowering.rewrite import buffers_read, buffers_written
 
 _STACK_BYTES = 4096  # a larger accumulator lives in the workspace
@@ -35,7 +52,7 @@ class KernelIR:
 def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
     assert target.cpu
     halves = any(buffer.dtype == "float16" for buffer in func.arguments)
-    if halves and target.cpu.triple.startswith("x86") and "+f16c" not in target.cpu.features:
+    if halves and target.cpu.triple.startswith("x86") and not target.cpu.has("f16c"):
         raise ScheduleError(f"float16 needs the F16C instructions, which {target.chip} lacks. Use bfloat16.")
     func = specialize(func, target)
     offsets, constants_bytes = {}, 0
@@ -90,7 +107,8 @@ def _thread_bytes(loop: For) -> int:
 class _CpuEmitter(Emitter):
     def __init__(self, target: Target, functions: list[str]) -> None:
         assert target.cpu
-        super().__init__(Builder(), "+avx512f" in target.cpu.features)
+        super().__init__(Builder(), target.cpu.has("avx512f"))
+        self.dots = Dots(self.memory, target.cpu)
         self.target = target
         self.functions = functions
         self.workspace = Value("%workspace", "ptr")
@@ -123,10 +141,25 @@ class _CpuEmitter(Emitter):
         offset, self.used = self.used, self.used + _round(buffer.nbytes, _LINE)
         return self.bytes_on(self.workspace, offset)
 
+    def loop(self, loop: For) -> None:
+        with self.dots.settling() if loop.kind == SERIAL and holds_one_dot(loop) else nullcontext():
+            super().loop(loop)
+
+    def combined(self, place: Place, earlier: Value, store: Store, mask: Value) -> Value:
+        if not is_dot(store.value):
+            return super().combined(place, earlier, store, mask)
+        return self.dots.add(place, earlier, *(self._words(load, mask) for load in loads(store.value)))
+
+    def _words(self, load: Load, mask: Value) -> Words:
+        place = self.place(load.tensor, load, mask)
+        words = replace(place.buffer, dtype="int32")
+        place = place._replace(buffer=words, stride=1 if place.stride else 0, align=1)
+        return Words(self.memory.load(place, self.width, mask), is_signed(load.dtype))
+
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, For) and stmt.kind == PARALLEL
         if self.target.threads == 1 or stmt.extent == 1:
-            self.block((For(stmt.var, stmt.extent, "serial", stmt.body),))
+            self.block((For(stmt.var, stmt.extent, SERIAL, stmt.body),))
             return
         written = buffers_written(stmt.body)
         private = {inner.buffer.name for inner in statements(stmt.body) if isinstance(inner, Allocate)}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering.constants import hoist_constants
+from pipeline.lowering.dots import group_products
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
@@ -47,7 +48,8 @@ def specialize(func: PrimFunc, target: Target) -> PrimFunc:
         assert target.cpu
         block = skip_identities(block)
         block = split_vectors(block, func.buffers, target.cpu)
-        return partition_loops(block)
+        block = partition_loops(block)
+        return group_products(block, func.buffers, target.cpu)
 
     special = replace(func, setup=run(func.setup), body=run(func.body))
     verify(special)

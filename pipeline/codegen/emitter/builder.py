@@ -85,8 +85,9 @@ class Builder:
         """An instruction that must run at this very point."""
         return self.placed(instruction, dtype, width, self.depth, next(self._numbers))
 
-    def do(self, instruction: str) -> None:
-        self.scopes[-1].lines.append(f"  {instruction}")
+    def do(self, instruction: str, depth: int = -1) -> None:
+        """An effect: here, or in an outer scope, just before the loop or branch that is open."""
+        self.scopes[depth].lines.append(f"  {instruction}")
 
     @contextmanager
     def loop(self, count: Value, writes: set[str]) -> Iterator[Value]:

@@ -10,6 +10,7 @@ from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
 from pipeline.codegen.emitter.expressions import Evaluator
+from pipeline.codegen.emitter.memory import Place
 from pipeline.lowering.ir import (
     SERIAL,
     UNROLL,
@@ -49,7 +50,7 @@ class Emitter(Evaluator, ABC):
                     self.memory.forget({buffer.name})
                 case For() if stmt.kind in (SERIAL, UNROLL, VECTORIZE):
                     with self.within(stmt):
-                        self._loop(stmt)
+                        self.loop(stmt)
                 case _:
                     self.special(stmt)
 
@@ -61,7 +62,7 @@ class Emitter(Evaluator, ABC):
         self.counters.pop(loop.var, None)
         self.unrolled.pop(loop.var, None)
 
-    def _loop(self, loop: For) -> None:
+    def loop(self, loop: For) -> None:
         if loop.kind == UNROLL or (loop.extent == 1 and not loop.limits):
             match loop.body:
                 case (For(_, loop.extent, "vectorize", (Store(value=value),)),) if not _tests(
@@ -147,9 +148,8 @@ class Emitter(Evaluator, ABC):
             return
         in_registers = place.buffer.scope == "register"
         if combiner:
-            value = self._combined(
-                memory.load(place, self.width, ALWAYS if in_registers else mask), store, mask
-            )
+            earlier = memory.load(place, self.width, ALWAYS if in_registers else mask)
+            value = self.combined(place, earlier, store, mask)
         else:
             value = self.value(store.value, mask)
         if in_registers and kept != ALWAYS:
@@ -158,7 +158,7 @@ class Emitter(Evaluator, ABC):
         if in_registers or not (self._columns and self._columns.hold(place, value, mask)):
             memory.store(place, value, ALWAYS if in_registers else mask)
 
-    def _combined(self, earlier: Value, store: Store, mask: Value) -> Value:
+    def combined(self, place: Place, earlier: Value, store: Store, mask: Value) -> Value:
         match store:
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)

@@ -10,6 +10,7 @@ from pipeline.base import affine
 from pipeline.base.dtypes import HALVES, itemsize
 from pipeline.base.expr import Constraint, Expr, conjuncts, loads
 from pipeline.base.target import WAY_BYTES, Cpu, Target
+from pipeline.lowering.dots import WORD, group_products, is_dot
 from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, Buffer, For, If, PrimFunc, Store
 from pipeline.lowering.rewrite import as_indices
@@ -43,13 +44,15 @@ class _Totals:
 @dataclass(frozen=True)
 class _Access:
     buffer: Buffer
+    size: int  # the bytes of one lane
     strides: dict[str, int]  # in bytes, by the loops that move it
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
     assert target.cpu
     totals, busiest, regions = _Totals(), 0.0, set()
-    for store, loops, share in _stores(skip_identities(func.body), (), 1.0, target.cpu):
+    body = group_products(skip_identities(func.body), func.buffers, target.cpu)
+    for store, loops, share in _stores(body, (), 1.0, target.cpu):
         parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
         speedup = parallel.extent / -(-parallel.extent // target.threads) if parallel else 1
         if parallel and id(parallel) not in regions:
@@ -117,7 +120,7 @@ def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer
                 strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (
                     not isinstance(term, str)
                 )
-        accesses.append(_Access(buffer, strides))
+        accesses.append(_Access(buffer, WORD if is_dot(store.value) else size, strides))
     return accesses
 
 
@@ -166,7 +169,7 @@ def _access_cost(access: _Access, loops: tuple[For, ...], lanes: int) -> float:
     """Of one vector, in dense loads."""
     if not loops or loops[-1].kind != VECTORIZE:
         return 1
-    size = itemsize(access.buffer.dtype)
+    size = access.size
     stride = access.strides.get(loops[-1].var, 0) / size
     if stride <= 1 or stride in (2, 3, 4):
         return 1 if stride <= 1 else stride + 1
@@ -212,7 +215,7 @@ def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: 
 
 def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tuple[float, float]]:
     """For the loops from each depth inward: the bytes of the lines touched, and the cache that they crowd."""
-    size = itemsize(access.buffer.dtype)
+    size = access.size
     levels: list[tuple[float, float]] = [(line, line)]
     moving: list[tuple[int, int]] = []
     for loop in reversed(loops):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pipeline.lowering.domain import split_extents
 from pipeline.schedule.steps import Fuse, Parallel, Reorder, Split
 from pipeline.search.rules.draft import Draft
-from pipeline.search.rules.view import Dim
+from pipeline.search.rules.view import Dim, View
 
 # In simple vector instructions: below the first a second thread cannot pay for its hand-off, above the
 # second it always does.
@@ -55,8 +55,8 @@ def fuse_tasks(draft: Draft, stage: str, loops: Sequence[str], into: str, parall
 class Layout:
     """One stage's loops. Each dim is cut into levels, numbered from the outermost."""
 
-    def __init__(self, draft: Draft, name: str) -> None:
-        self.draft, self.name, self.view = draft, name, draft.view(name)
+    def __init__(self, draft: Draft, name: str, view: View | None = None) -> None:
+        self.draft, self.name, self.view = draft, name, view or draft.view(name)
         self.dims = [
             replace(dim, extent=extent) for dim, extent in zip(self.view.dims, self._extents(), strict=True)
         ]

@@ -55,7 +55,8 @@ class Operands:
             place = draft.choose(f"{name}.{read.tensor}.pack_at", choices, default)
             # An operand that is broadcast keeps its rows as they lie: packing it is then a plain copy.
             along = self._tile.vector.name not in read.strides and self._step(read) == 1
-            draft.add(CacheRead(name, read.tensor, places[place], tuple(reduction) if along else ()))
+            last = [*(reduction if along else ()), *([layout.view.word] if layout.view.word else ())]
+            draft.add(CacheRead(name, read.tensor, places[place], tuple(last)))
 
     def _moving(self, read: Read) -> list[Dim]:
         return [dim for dim in self._layout.spatial + self._layout.reducing if dim.name in read.strides]
@@ -70,6 +71,8 @@ class Operands:
         nbytes = math.prod(dim.extent for dim in moving) * itemsize(layout.view.dtype)
         if len(twins) > 2 or not all(twin.cacheable for twin in twins) or nbytes > _MOST_PACKED_BYTES:
             return False
+        if any(twin.loose for twin in twins):
+            return True
         strided = any(twin.strides.get(tile.vector.name, 0) not in (0, 1) for twin in twins)
         passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving + self._phases)
         if not any(dim.reduces for dim in moving) or not (passes > 1 or strided or read.constant):

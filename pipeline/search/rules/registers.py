@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.target import WAY_BYTES, Cpu
@@ -13,6 +13,7 @@ from pipeline.search.rules.view import Dim, Read
 _LATENCY = 4  # cycles until an accumulator can be added to again
 _PER_CYCLE = 2  # vector loads, and as many multiply-adds
 _L2_BYTES_PER_CYCLE = 28
+_REGISTERS_FOR_DOTS = 4  # that mend the signs or the width of their operands
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
 
 
@@ -33,6 +34,8 @@ class RegisterTile:
 def choose_tile(layout: Layout, cpu: Cpu, threads: int) -> RegisterTile:
     """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
     draft, name = layout.draft, layout.name
+    if layout.view.word:
+        cpu = replace(cpu, registers=cpu.registers - _REGISTERS_FOR_DOTS)
     ranked = draft.remember(("tiles", name, threads, *layout.dims), lambda: _rank_tiles(layout, cpu, threads))
     vector = draft.choose(f"{name}.vector", list(ranked))
     tiles = ranked[vector]

@@ -18,6 +18,7 @@ from pipeline.search.rules.layout import Layout, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
 from pipeline.search.rules.registers import choose_tile
 from pipeline.search.rules.view import Dim
+from pipeline.search.rules.words import in_words
 
 _SHORTEST_BLOCK = 8  # of a reduction
 _LEAST_UPDATES = 8  # in one iteration of the innermost loop, to hide its own cost
@@ -30,7 +31,10 @@ def tile_reductions(draft: Draft, most_unrolled: int) -> None:
     assert draft.target.cpu
     for name in draft.unscheduled():
         if draft.plans[name].stage.combiner:
-            layout = Layout(draft, name)
+            words = in_words(draft.view(name)) if draft.target.cpu.has_dots else None
+            layout = Layout(
+                draft, name, words if words and draft.choose(f"{name}.dot", [True, False]) else None
+            )
             if layout.spatial or layout.reducing:
                 _Tiler(layout, draft.target.cpu, most_unrolled).add_steps()
 
@@ -59,7 +63,8 @@ class _Tiler:
         copies = layout.loops([tile.vector], 3) if tile.vector.reduces else []
         rows = layout.loops(tile.rows, 2)
         lanes = layout.loops([tile.vector], 4 if tile.vector.reduces else 2)
-        inside = [*blocks, *outer, *inner, *reduction, *copies, *rows, *lanes]
+        word = [self.view.word] if self.view.word else []
+        inside = [*blocks, *outer, *inner, *reduction, *copies, *rows, *word, *lanes]
         tasks = layout.arrange([*first, *second], inside, self.threads > 1)
         top: list[str | None] = [draft.row_loops.get(name), *tasks, *blocks]
         draft.add(CacheWrite(name, [*top, *outer, *inner][-1], tuple(copies)))
@@ -67,7 +72,7 @@ class _Tiler:
         if top[-1] and (name not in draft.boxes or name in draft.row_loops):
             places["whole"] = None
         self.operands.pack(places, self.tasks, reduction)
-        draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows)))
+        draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows, *word)))
         draft.add(*(Vectorize(name, loop) for loop in lanes))
 
     def _cut_reduction(self) -> tuple[int, list[Dim]]:

@@ -48,6 +48,7 @@ class Read:
     cacheable: bool
     constant: bool
     sources: frozenset[str]  # the tensors that are really loaded
+    loose: bool = False  # in a view of words: its bytes make words only once they are packed
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class View:
     phases: frozenset[str]  # those of them in a test of a remainder
     cost: int  # of one point, in simple instructions
     dtype: str  # that sets the number of lanes
+    word: str = ""  # in a view of words: the loop over one's bytes, which is no dim
 
     def is_affine(self, dim: Dim) -> bool:
         return all(read.strides.get(dim.name, 0) is not None for read in self.reads)
