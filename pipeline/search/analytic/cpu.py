@@ -46,6 +46,7 @@ class _Access:
     buffer: Buffer
     size: int  # the bytes of one lane
     strides: dict[str, int]  # in bytes, by the loops that move it
+    parts: dict[str, list[tuple[int, int]]]  # of those that are fused: each part's stride and extent
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
@@ -61,7 +62,7 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
             totals.threading += entries * (_REGION_CYCLES + _TASK_CYCLES * parallel.extent / speedup)
         accesses = _accesses(store, loops, func.buffers)
         arithmetic, loading, stalls, accumulators = _instructions(store, loops, accesses, target.cpu)
-        misses = _misses(loops, accesses, target.cpu, speedup)
+        misses = [cycles / share for cycles in _misses(loops, accesses, target.cpu, speedup, share)]
         weight = share / speedup
         core, memory = max(arithmetic, loading) + 0.2 * min(arithmetic, loading) + stalls, sum(misses)
         cycles = weight * (max(core, memory) + 0.3 * min(core, memory))
@@ -87,7 +88,7 @@ def _stores(
             taken = math.prod(_chance(test, loops, cpu) for test in conjuncts(stmt.condition))
             yield from _stores(stmt.body, loops, share * taken, cpu)
             yield from _stores(stmt.orelse, loops, share * (1 - taken), cpu)
-        elif isinstance(stmt, Store):
+        elif isinstance(stmt, Store) and share > 0:
             yield stmt, loops, share
 
 
@@ -110,17 +111,22 @@ def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer
         *((load.tensor, as_indices(load.indices)) for load in loads(store.value)),
     ]
     accesses = []
+    ranges: affine.Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
     for name, indices in dict.fromkeys(places):
         buffer = buffers[name]
         size = itemsize(buffer.dtype)
         strides: dict[str, int] = {}
+        parts: dict[str, list[tuple[int, int]]] = {}
         for term, weight in affine.flatten(indices, buffer.strides).terms:
             for var in (term,) if isinstance(term, str) else term.variables:
                 # Of a fused loop's parts, the one that changes fastest has the least weight.
                 strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (
                     not isinstance(term, str)
                 )
-        accesses.append(_Access(buffer, WORD if is_dot(store.value) else size, strides))
+                if not isinstance(term, str) and affine.division(term) and term.variables == {var} <= ranges.keys():
+                    low, high = affine.bounds(affine.variable(term), ranges)
+                    parts.setdefault(var, []).append((abs(weight) * size, high - low + 1))
+        accesses.append(_Access(buffer, WORD if is_dot(store.value) else size, strides, parts))
     return accesses
 
 
@@ -187,7 +193,7 @@ def _distinct(access: _Access, tile: Mapping[str, int]) -> int:
     return math.prod(spans.values())
 
 
-def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float) -> list[float]:
+def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float, share: float) -> list[float]:
     """Cycles of filling each cache. A loop that does not move an access fetches it again, unless all that one
     of its iterations touches fits.
     """
@@ -206,6 +212,7 @@ def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: 
                 overflow = min(1.0, max(0.0, occupied[depth + 1] / capacity - 0.6) / 0.8)
                 growth = levels[depth][0] / levels[depth + 1][0]
                 fetched *= growth + (loops[depth].extent - growth) * overflow
+            fetched = max(share * fetched, levels[0][0])  # a footprint has no rounded-up part to skip
             # What is touched first is there already if it was just made, or stays from the call before.
             kept = access.buffer.nbytes if access.buffer.scope == "local" else resident
             traffic += fetched - levels[0][0] * (1 - min(1.0, max(0.0, kept / capacity - 0.6) / 0.8))
@@ -222,7 +229,7 @@ def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tupl
         if not access.strides.get(loop.var):
             levels.append(levels[-1])
             continue
-        moving = sorted([*moving, (access.strides[loop.var], loop.extent)])
+        moving = sorted(moving + access.parts.get(loop.var, [(access.strides[loop.var], loop.extent)]))
         run, runs, spacing, reach = size, 1.0, WAY_BYTES, 0
         for stride, extent in moving:
             if stride <= max(run + 1, line):
