@@ -1,6 +1,6 @@
 """How few trials the guided search needs, how well its model ranks, and how fast both go.
 
-    python -m tests.benchmarks.search                                  # everything: about 20 minutes
+    python -m tests.benchmarks.search                                  # everything: about 25 minutes
     python -m tests.benchmarks.search --parts trials --workloads gemm --seeds 0
 
 Every search starts from an empty database. Kernels that are compared are timed again together, in turns.
@@ -84,7 +84,9 @@ class Benchmark:
         yield "speed of guided over tpe at equal wall time", 1, by_tpe / ours
 
     def ranking(self):
+        """A trial's own time is a glimpse, so the candidates are also timed again, in turns."""
         drawn = self.random_200().trials
+        again = dict(zip((t.steps for t in drawn), self.seconds(*(t.steps for t in drawn)), strict=True))
         for name, seen in (
             ("guided", self.guided_40().trials + self.guided_100().trials),
             ("random", drawn[::2]),
@@ -92,8 +94,12 @@ class Benchmark:
             model, known = self.model(seen), {trial.steps for trial in seen}
             unseen = [trial for trial in drawn if trial.steps not in known]
             predicted = model.predict("", [trial.features for trial in unseen]) if unseen else []
-            accuracy = search.pairwise_accuracy(predicted, [trial.measurement.seconds for trial in unseen])
-            yield f"accuracy on unmeasured random candidates after 100 {name} trials", 0.8, accuracy
+            for truth, seconds in (
+                ("timed once", [trial.measurement.seconds for trial in unseen]),
+                ("timed in turns", [again[trial.steps] for trial in unseen]),
+            ):
+                figure = f"accuracy after 100 {name} trials, on other random candidates {truth}"
+                yield figure, 0.8, search.pairwise_accuracy(predicted, seconds)
 
     def untuned(self):
         untuned, tuned = self.seconds(self.guided_40().trials[0].steps, self.guided_100().winner.steps)

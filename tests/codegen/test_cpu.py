@@ -164,3 +164,9 @@ def test_a_function_of_a_long_row_runs_in_several_registers(columns, dtype, targ
     lanes = target.cpu.lanes("float64" if dtype == "float64" else "float32") * target.cpu.registers // 8
     assert f"fdiv <{lanes} x " in kernel(op, target=target).get_source("ll")
     assert_right(op, target=target)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512])
+def test_a_maximum_that_propagates_nan_keeps_its_instruction(target):
+    op = written("Y[j:64] = max(X[i, j] for i in range(9))", X=[9, 64])
+    assert "vmaxps" in kernel(op, target=target).get_source("asm")

@@ -126,6 +126,8 @@ class Arithmetic:
         chosen = self.select(self.compare("lt", *((a, b) if op == "max" else (b, a))), b, a)
         if b.known and b.known[0] == b.known[0]:
             return chosen
+        # Unless it is frozen, LLVM merges the two selections, and the instruction is lost.
+        chosen = self.builder.pure(f"freeze {chosen}", chosen.dtype, chosen.width, chosen)
         return self.select(self.instruction("fcmp uno", b, b, BOOL), b, chosen)
 
     def fma(self, a: Value, b: Value | float, c: Value | float) -> Value:
