@@ -7,20 +7,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 
 from pipeline.base import affine
-from pipeline.base.dtypes import HALVES, itemsize
-from pipeline.base.expr import Constraint, Expr, conjuncts, loads
-from pipeline.base.target import WAY_BYTES, Cpu, Target
-from pipeline.lowering.dots import WORD, group_products, is_dot
+from pipeline.base.dtypes import HALVES
+from pipeline.base.expr import Constraint, Expr, conjuncts
+from pipeline.base.target import Cpu, Target
+from pipeline.lowering.dots import group_products
 from pipeline.lowering.identities import skip_identities
-from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, Buffer, For, If, PrimFunc, Store
-from pipeline.lowering.rewrite import as_indices
+from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, For, If, PrimFunc, Store
+from pipeline.search.analytic.caches import Access, find_accesses, miss_cycles
 from pipeline.search.analytic.estimate import Estimate
 from pipeline.search.rules.view import cost
 
 _HERTZ = 3e9
 _PER_CYCLE = 2  # vector loads, and as many arithmetic instructions
 _LATENCY = 4
-_BYTES_PER_CYCLE = (48, 24, 8)  # into L1, L2 and L3, for one thread
 _LOOP_CYCLES, _REGION_CYCLES, _TASK_CYCLES = 3, 2500, 40
 
 
@@ -41,14 +40,6 @@ class _Totals:
     balance: float = 0
 
 
-@dataclass(frozen=True)
-class _Access:
-    buffer: Buffer
-    size: int  # the bytes of one lane
-    strides: dict[str, int]  # in bytes, by the loops that move it
-    parts: dict[str, list[tuple[int, int]]]  # of those that are fused: each part's stride and extent
-
-
 def estimate(func: PrimFunc, target: Target) -> Estimate:
     assert target.cpu
     totals, busiest, regions = _Totals(), 0.0, set()
@@ -60,9 +51,9 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
             regions.add(id(parallel))
             entries = math.prod(loop.extent for loop in loops[: loops.index(parallel)])
             totals.threading += entries * (_REGION_CYCLES + _TASK_CYCLES * parallel.extent / speedup)
-        accesses = _accesses(store, loops, func.buffers)
+        accesses = find_accesses(store, loops, func.buffers)
         arithmetic, loading, stalls, accumulators = _instructions(store, loops, accesses, target.cpu)
-        misses = [cycles / share for cycles in _misses(loops, accesses, target.cpu, speedup, share)]
+        misses = [cycles / share for cycles in miss_cycles(loops, accesses, target.cpu, speedup, share)]
         weight = share / speedup
         core, memory = max(arithmetic, loading) + 0.2 * min(arithmetic, loading) + stalls, sum(misses)
         cycles = weight * (max(core, memory) + 0.3 * min(core, memory))
@@ -104,34 +95,8 @@ def _chance(test: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
     return 1 - 0.9 * spare / (high - low + 1)  # and a small last tile is less efficient
 
 
-def _accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[_Access]:
-    """The store's own access first."""
-    places = [
-        (store.buffer, store.indices),
-        *((load.tensor, as_indices(load.indices)) for load in loads(store.value)),
-    ]
-    accesses = []
-    ranges: affine.Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
-    for name, indices in dict.fromkeys(places):
-        buffer = buffers[name]
-        size = itemsize(buffer.dtype)
-        strides: dict[str, int] = {}
-        parts: dict[str, list[tuple[int, int]]] = {}
-        for term, weight in affine.flatten(indices, buffer.strides).terms:
-            for var in (term,) if isinstance(term, str) else term.variables:
-                # Of a fused loop's parts, the one that changes fastest has the least weight.
-                strides[var] = min(strides.get(var, 1 << 62), abs(weight) * size) + (
-                    not isinstance(term, str)
-                )
-                if not isinstance(term, str) and affine.division(term) and term.variables == {var} <= ranges.keys():
-                    low, high = affine.bounds(affine.variable(term), ranges)
-                    parts.setdefault(var, []).append((abs(weight) * size, high - low + 1))
-        accesses.append(_Access(buffer, WORD if is_dot(store.value) else size, strides, parts))
-    return accesses
-
-
 def _instructions(
-    store: Store, loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu
+    store: Store, loops: tuple[For, ...], accesses: list[Access], cpu: Cpu
 ) -> tuple[float, float, float, int]:
     """Cycles of arithmetic, of loads and stores, and of waiting; and the vectors that one tile updates."""
     depth = max(
@@ -171,7 +136,7 @@ def _instructions(
     )
 
 
-def _access_cost(access: _Access, loops: tuple[For, ...], lanes: int) -> float:
+def _access_cost(access: Access, loops: tuple[For, ...], lanes: int) -> float:
     """Of one vector, in dense loads."""
     if not loops or loops[-1].kind != VECTORIZE:
         return 1
@@ -184,59 +149,10 @@ def _access_cost(access: _Access, loops: tuple[For, ...], lanes: int) -> float:
     return max(8, gather / loops[-2].extent) if turned else gather
 
 
-def _distinct(access: _Access, tile: Mapping[str, int]) -> int:
+def _distinct(access: Access, tile: Mapping[str, int]) -> int:
     """The vectors that one tile loads. Loops with one stride slide a window, and so share most of theirs."""
     spans: dict[int, int] = {}
     for var, count in tile.items():
         if var in access.strides:
             spans[access.strides[var]] = spans.get(access.strides[var], 1) + count - 1
     return math.prod(spans.values())
-
-
-def _misses(loops: tuple[For, ...], accesses: list[_Access], cpu: Cpu, threads: float, share: float) -> list[float]:
-    """Cycles of filling each cache. A loop that does not move an access fetches it again, unless all that one
-    of its iterations touches fits.
-    """
-    stored = [access for access in accesses if access.buffer.scope != "register"]
-    prints = [_footprints(access, loops, cpu.line_bytes) for access in stored]
-    occupied = [sum(crowding for _, crowding in level) for level in zip(*prints, strict=True)]
-    cycles = []
-    for capacity, rate in zip((cpu.l1_bytes, cpu.l2_bytes, cpu.l3_bytes), _BYTES_PER_CYCLE, strict=True):
-        traffic = 0.0
-        resident = sum(
-            access.buffer.nbytes / (1 if access.buffer.scope == "local" else threads) for access in stored
-        )
-        for access, levels in zip(stored, prints, strict=True):
-            fetched = float(levels[-1][0])
-            for depth in reversed(range(len(loops))):
-                overflow = min(1.0, max(0.0, occupied[depth + 1] / capacity - 0.6) / 0.8)
-                growth = levels[depth][0] / levels[depth + 1][0]
-                fetched *= growth + (loops[depth].extent - growth) * overflow
-            fetched = max(share * fetched, levels[0][0])  # a footprint has no rounded-up part to skip
-            # What is touched first is there already if it was just made, or stays from the call before.
-            kept = access.buffer.nbytes if access.buffer.scope == "local" else resident
-            traffic += fetched - levels[0][0] * (1 - min(1.0, max(0.0, kept / capacity - 0.6) / 0.8))
-        cycles.append(traffic / rate)
-    return cycles
-
-
-def _footprints(access: _Access, loops: tuple[For, ...], line: int) -> list[tuple[float, float]]:
-    """For the loops from each depth inward: the bytes of the lines touched, and the cache that they crowd."""
-    size = access.size
-    levels: list[tuple[float, float]] = [(line, line)]
-    moving: list[tuple[int, int]] = []
-    for loop in reversed(loops):
-        if not access.strides.get(loop.var):
-            levels.append(levels[-1])
-            continue
-        moving = sorted(moving + access.parts.get(loop.var, [(access.strides[loop.var], loop.extent)]))
-        run, runs, spacing, reach = size, 1.0, WAY_BYTES, 0
-        for stride, extent in moving:
-            if stride <= max(run + 1, line):
-                run += stride * (extent - 1)
-            else:  # a step that falls short of the runs so far slides over them
-                runs *= 1 + (extent - 1) * (min(1, stride / reach) if reach else 1)
-                spacing, reach = math.gcd(spacing, stride), max(reach, stride) + stride * (extent - 1)
-        touched = max(line, min(runs * max(run, line), access.buffer.nbytes))
-        levels.append((touched, max(touched, min(runs * spacing, access.buffer.nbytes))))
-    return levels[::-1]
