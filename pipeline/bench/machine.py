@@ -25,6 +25,8 @@ _LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 28
 
 Loop = Callable[[int, int, int], None]  # the data's address, the steps of a pass, the passes
 
+_best_gflops: dict[Target, float] = {}
+
 
 @dataclass(frozen=True)
 class Peaks:
@@ -38,11 +40,13 @@ def peaks(target: Target) -> Peaks:
     return Peaks(fma_peak(target), bandwidth(target, max(4 * target.cpu.l3_bytes, _MOST_BYTES // 4)))
 
 
-@cache
 def fma_peak(target: Target) -> float:
-    """GFLOP/s in float32, on the target's threads."""
+    """GFLOP/s in float32, on the target's threads: the best of all calls, since one may meet a slow spell."""
     assert target.cpu
-    return _steps_a_second(target, reads=False, steps=1000) * _CHAINS * target.cpu.lanes("float32") * 2 / 1e9
+    vectors = _steps_a_second(target, reads=False, steps=1000) * _CHAINS
+    gflops = vectors * target.cpu.lanes("float32") * 2 / 1e9
+    _best_gflops[target] = max(gflops, _best_gflops.get(target, 0))
+    return _best_gflops[target]
 
 
 @cache

@@ -1,6 +1,7 @@
 """Tune five workloads with TVM MetaSchedule, and serve timings of the winners to a benchmark harness.
 
-Runs in its own environment, with apache-tvm (0.27), apache-tvm-ffi (0.1.14.post1) and xgboost.
+Runs in its own environment, with apache-tvm (0.27), apache-tvm-ffi (0.1.14.post1), xgboost, cloudpickle,
+psutil and scipy.
 
     tvm_peer.py tune FOLDER [--trials 256] [--only NAME]
     tvm_peer.py serve FOLDER NAME ARRAYS.npz

@@ -50,8 +50,8 @@ def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, in_words
 def miss_cycles(
     loops: tuple[For, ...], accesses: list[Access], cpu: Cpu, threads: float, share: float
 ) -> list[float]:
-    """Cycles of filling each cache. A loop that does not move an access fetches it again, unless all that one
-    of its iterations touches fits.
+    """Cycles of filling each cache, for a store that runs in this share of its loops' iterations. A loop that
+    does not move an access fetches it again, unless all that one of its iterations touches fits.
     """
     stored = [access for access in accesses if access.buffer.scope != "register"]
     prints = [_footprints(access, loops, cpu.line_bytes) for access in stored]
