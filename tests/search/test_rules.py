@@ -128,3 +128,12 @@ def test_the_analytic_model_knows_what_matters(target):
     good = seconds(6, 2, packed)
     assert seconds(6, 2, packed, "parallel: {stage: C, loop: j0}") < 0.6 * good
     assert good < min(seconds(1, 1, packed), seconds(16, 4, packed), seconds(6, 2))
+
+
+def test_a_short_sliding_window_is_written_out_and_a_long_one_is_not():
+    def unrolled(**shape):
+        schedule = auto_steps(load_operator("depthwise_conv2d", shape=shape), AVX512)
+        return {step.loop for step in _of_kind(schedule, s.Unroll)}
+
+    assert {"r", "s"} <= unrolled(H=40, W=40, C=80)
+    assert "r" not in unrolled(H=40, W=40, C=80, R=11, S=11)

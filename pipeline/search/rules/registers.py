@@ -14,6 +14,7 @@ _LATENCY = 4  # cycles until an accumulator can be added to again
 _PER_CYCLE = 2  # vector loads, and as many multiply-adds
 _L2_BYTES_PER_CYCLE = 28
 _REGISTERS_FOR_DOTS = 4  # that mend the signs or the width of their operands
+_MOST_SLIDING = 100  # updates
 _COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
 
 
@@ -97,6 +98,22 @@ def reuse(layout: Layout, read: Read) -> int:
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
+def slides(layout: Layout, tile: RegisterTile) -> bool:
+    """Whether its whole reduction is worth writing out, so that neighbouring rows share a window's loads."""
+    updates = math.prod(tile.counts.values()) * math.prod(dim.extent for dim in layout.reducing)
+    return updates <= _MOST_SLIDING and any(_fresh(layout, tile, read) < 1 for read in layout.view.reads)
+
+
+def _fresh(layout: Layout, tile: RegisterTile, read: Read) -> float:
+    """The share of a written-out tile's loads of the operand that differ."""
+    share = 1.0
+    for row, tap in itertools.product(tile.rows, () if tile.vector.reduces else layout.reducing):
+        step, unit, count = read.strides.get(row.name), read.strides.get(tap.name), tile.counts[row.name]
+        if step and unit and step % unit == 0 and 0 < step // unit < tap.extent:
+            share *= ((count - 1) * step // unit + tap.extent) / (count * tap.extent)
+    return share
+
+
 def _imbalance(layout: Layout, tile: RegisterTile, threads: int) -> float:
     tiles = math.prod(map(tile.tiles, layout.spatial))
     return -(-tiles // threads) * threads / tiles
@@ -139,10 +156,14 @@ def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
         shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
     terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
     panels = sum(vector.name in read.strides and reuse(layout, read) > 1 for read in view.reads)
+    fresh = [_fresh(layout, tile, read) if slides(layout, tile) else 1 for read in view.reads]
     total = 0.0
     for parts in itertools.product(*shapes):
         counts = {dim.name: count for dim, (_, count) in zip(tiled, parts, strict=True)}
-        loads = sum(math.prod(n for name, n in counts.items() if name in read.strides) for read in view.reads)
+        loads = sum(
+            share * math.prod(n for name, n in counts.items() if name in read.strides)
+            for read, share in zip(view.reads, fresh, strict=True)
+        )
         arithmetic = math.prod(counts.values()) * max(1, view.cost - 1)
         fed = panels * counts[vector.name] * cpu.vector_bytes
         feeding = fed / _L2_BYTES_PER_CYCLE if fed * terms > cpu.l1_bytes else 0
@@ -153,14 +174,17 @@ def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
 
 
 def _handicap(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
-    view = layout.view
+    view, sliding = layout.view, slides(layout, tile)
     factor = 1.2 if _registers(tile) > cpu.registers else 1.0
-    if len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
+    if not sliding and len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
         factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge
         factor *= outer**0.01 if tile.tiles(tile.rows[1]) > 1 else 1  # rows side by side share pages
     for read in view.reads:
-        if tile.vector.name in read.strides:  # many streams of vectors at once defeat the caches
+        if tile.vector.name in read.strides and not sliding:  # many streams at once defeat the caches
             factor *= math.prod(tile.counts[dim.name] for dim in tile.rows if dim.name in read.strides) ** 0.2
-        if _lines_in_one_set(read, tile, itemsize(view.dtype)) >= cpu.l1_bytes // WAY_BYTES:
+        lines = _lines_in_one_set(read, tile, itemsize(view.dtype))
+        if sliding and lines > 1:
+            lines *= math.prod(dim.extent for dim in layout.reducing) * _fresh(layout, tile, read)
+        if lines >= cpu.l1_bytes // WAY_BYTES:
             factor *= 1.4
     return factor

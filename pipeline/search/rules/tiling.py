@@ -16,7 +16,7 @@ from pipeline.schedule.steps import CacheWrite, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.layout import Layout, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
-from pipeline.search.rules.registers import choose_tile
+from pipeline.search.rules.registers import choose_tile, slides
 from pipeline.search.rules.view import Dim
 from pipeline.search.rules.words import in_words
 
@@ -113,6 +113,7 @@ class _Tiler:
         sizes = sorted(ways)
         least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop is more overhead than a long one
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
+        default = sizes[-1] if slides(self.layout, self.tile) else default
         return ways[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _cut_spatial(self, depth: int) -> None:
