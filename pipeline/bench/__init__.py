@@ -5,6 +5,6 @@ call, and `arena` times them all in turns. The compiler knows nothing of this pa
 """
 
 from pipeline.bench.arena import Arena, numpy_ratio
-from pipeline.bench.machine import Peaks, peaks
+from pipeline.bench.machine import Peaks, fma_peak, peaks
 
-__all__ = ["Arena", "Peaks", "numpy_ratio", "peaks"]
+__all__ = ["Arena", "Peaks", "fma_peak", "numpy_ratio", "peaks"]

@@ -48,6 +48,8 @@ def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
     job = tuning.job
     if not (tuning.timed_here and tuning.result):
         return None, None
+    if job.config.report:
+        bench.fma_peak(job.target)  # an early reading, in case the later one meets a slow spell
     wanted, module = "numpy" in job.config.bench.peers, tuning.result.module
     ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
     if ratio:
