@@ -88,7 +88,11 @@ class Connection:
             raise ConfigError(f"{self.path} is a folder, not a tuning database. Name a file.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         sqlite = sqlite3.connect(
-            self._address(), _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._address(),
+            timeout=_PATIENCE_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
         )
         try:
             if not self._is_ours(sqlite):
