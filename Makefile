@@ -8,8 +8,10 @@ BIN = $(VENV)/bin
 run: $(VENV)/.installed
 	$(BIN)/python -m pipeline $(ARGS)
 
+# The tests start hundreds of processes, so bytecode is kept even where the environment turns that off.
+# It is written as modules are first imported, which is quicker than pip compiling every dependency whole.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 -q
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 -q
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -30,5 +32,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
