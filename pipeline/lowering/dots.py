@@ -18,7 +18,7 @@ from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Binary, Cast, Expr, Load, conjuncts, variables
 from pipeline.base.target import Cpu
 from pipeline.lowering.ir import UNROLL, VECTORIZE, Block, Buffer, For, If, Stmt, Store, statements
-from pipeline.lowering.rewrite import as_indices, can_fault, enter, map_blocks, substitute
+from pipeline.lowering.rewrite import can_fault, enter, flat_index, map_blocks, substitute
 
 WORD = 4
 
@@ -67,7 +67,7 @@ def _walks_words(loop: For, buffers: Mapping[str, Buffer]) -> bool:
         case [For(lane, width, kind), Store(_, indices, value, "sum")] if kind == VECTORIZE and width >= WORD:
             moving = {name for index in indices for name in variables(index)}
             factors = byte_factors(value) if lane in moving and loop.var not in moving else None
-            flats = [affine.flatten(as_indices(x.indices), buffers[x.tensor].strides) for x in factors or ()]
+            flats = [flat_index(load, buffers[load.tensor]) for load in factors or ()]
             steps = {(affine.stride(flat, loop.var), affine.stride(flat, lane)) for flat in flats}
             return bool(steps) and steps <= {(1, 0), (1, WORD)}
     return False

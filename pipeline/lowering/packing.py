@@ -16,7 +16,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
 _SHORT = 8  # a loop of at most this many vectors or elements is unrolled
-_INTERLEAVED = 4  # so few rows are read as vectors, which the emitter interleaves
+MOST_INTERLEAVED = 4  # so few rows are read as vectors, which the emitter interleaves
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _copy_order(dims: list[Level], source: Index, shared: bool) -> list[Level]:
     outer.sort(key=distance, reverse=True)
     if outer and distance(last) != 1:
         dense = outer[-1]
-        if distance(dense) == 1 and last.extent <= _INTERLEAVED < dense.extent:
+        if distance(dense) == 1 and last.extent <= MOST_INTERLEAVED < dense.extent:
             outer[-1], last = replace(last, kind=UNROLL), dense
         elif dense.extent <= _SHORT:
             outer[-1] = replace(dense, kind=UNROLL)

@@ -7,7 +7,18 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary, Checked, Const, Expr, Index, Load, conjunction, loads, walk
-from pipeline.lowering.ir import UNROLL, Allocate, Block, For, If, Stmt, Store, expressions, statements
+from pipeline.lowering.ir import (
+    UNROLL,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    Store,
+    expressions,
+    statements,
+)
 from pipeline.lowering.simplify import Simplifier, negate
 
 
@@ -128,3 +139,8 @@ def as_indices(indices: tuple[Expr, ...]) -> tuple[Index, ...]:
     narrowed = tuple(index for index in indices if isinstance(index, Index))
     assert len(narrowed) == len(indices)
     return narrowed
+
+
+def flat_index(access: Load | Store, buffer: Buffer) -> Index:
+    """Where the access falls, in elements from the start of its buffer."""
+    return affine.flatten(as_indices(access.indices), buffer.strides)

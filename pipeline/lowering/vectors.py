@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import TRUE, Index, Load, Unary, variables, walk
+from pipeline.base.expr import TRUE, Unary, variables, walk
 from pipeline.base.target import Cpu
 from pipeline.lowering.ir import (
     SERIAL,
@@ -27,7 +27,7 @@ from pipeline.lowering.ir import (
     Store,
     statements,
 )
-from pipeline.lowering.rewrite import as_indices, enter, guarded, loads_in, map_blocks, substitute
+from pipeline.lowering.rewrite import enter, flat_index, guarded, loads_in, map_blocks, substitute
 from pipeline.lowering.simplify import below
 
 _UNROLLED_VECTORS = 4  # a longer run of vectors is a loop, unless it is an accumulator's
@@ -91,13 +91,10 @@ class _Splitter:
         """Whether it applies a function to what lies densely along it."""
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
         calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary))
-        steps = (affine.stride(self._flat(load), loop.var) for store in stores for load in loads_in(store))
+        flats = (flat_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
         return any(call.op in _CHAINS and loop.var in variables(call) for call in calls) and all(
-            step in (0, 1) for step in steps
+            affine.stride(flat, loop.var) in (0, 1) for flat in flats
         )
-
-    def _flat(self, load: Load) -> Index:
-        return affine.flatten(as_indices(load.indices), self.buffers[load.tensor].strides)
 
     def _transposes(self, loop: For) -> int:
         """The vector width, if this loop walks along the rows that the vector loop inside it cuts across."""
@@ -106,7 +103,7 @@ class _Splitter:
             return 0
         width, in_registers = self._width(inner)
         for load in (load for stmt in statements(inner.body) for load in loads_in(stmt)):
-            flat = self._flat(load)
+            flat = flat_index(load, self.buffers[load.tensor])
             if affine.stride(flat, loop.var) == 1 and (affine.stride(flat, inner.var) or 0) >= width:
                 return 0 if in_registers or not 4 <= width <= min(loop.extent, 16) else width
         return 0

@@ -12,9 +12,9 @@ from pipeline.base.dtypes import BOOL
 from pipeline.codegen.emitter.arithmetic import constants
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.memory import Memory, Place
+from pipeline.lowering.packing import MOST_INTERLEAVED
 
 _Column = tuple[Place, Value]
-_MOST_INTERLEAVED = 4
 
 
 class Columns:
@@ -41,7 +41,7 @@ class Columns:
         if len(run) == 1:
             memory.store(place, first, mask)
             return
-        if place.stride == len(run) <= _MOST_INTERLEAVED:
+        if place.stride == len(run) <= MOST_INTERLEAVED:
             self._interleave(run, mask)
             return
         size = 1 << (len(run) - 1).bit_length()

@@ -30,7 +30,7 @@ from pipeline.codegen.emitter.builder import Builder, Value
 from pipeline.codegen.emitter.memory import Memory, Place
 from pipeline.codegen.emitter.transcendental import Transcendental
 from pipeline.lowering.ir import Buffer, Store
-from pipeline.lowering.rewrite import as_indices, can_fault
+from pipeline.lowering.rewrite import can_fault, flat_index
 from pipeline.lowering.simplify import Simplifier
 
 GATHER_FAULT, DIVISION_FAULT = 1, 2
@@ -105,7 +105,7 @@ class Evaluator:
 
     def flat(self, name: str, access: Load | Store) -> Index:
         if id(access) not in self._flattened:
-            index = affine.flatten(as_indices(access.indices), self.buffers[name][0].strides)
+            index = flat_index(access, self.buffers[name][0])
             self._flattened[id(access)] = access, index  # holding the access keeps its id its own
         return self._flattened[id(access)][1]
 

@@ -20,7 +20,7 @@ from pipeline.lowering.ir import (
     Store,
     statements,
 )
-from pipeline.lowering.rewrite import as_indices, buffers_read, buffers_written
+from pipeline.lowering.rewrite import buffers_read, buffers_written, flat_index
 
 AXES = (*BLOCK_AXES, *THREAD_AXES)
 PRIVATE = ("local", "register")
@@ -77,7 +77,7 @@ class Kernel:
 
     def flat(self, access: Load | Store) -> Index:
         buffer = self.buffers[access.tensor if isinstance(access, Load) else access.buffer]
-        return affine.flatten(as_indices(access.indices), buffer.strides)
+        return flat_index(access, buffer)
 
     def as_function(self) -> PrimFunc:
         """The kernel inside loops over its blocks and threads, to be printed or verified."""
