@@ -65,15 +65,20 @@ def miss_cycles(
         for access, levels in zip(stored, prints, strict=True):
             fetched = float(levels[-1][0])
             for depth in reversed(range(len(loops))):
-                overflow = min(1.0, max(0.0, occupied[depth + 1] / capacity - 0.6) / 0.8)
+                overflow = _overflow(occupied[depth + 1], capacity)
                 growth = levels[depth][0] / levels[depth + 1][0]
                 fetched *= growth + (loops[depth].extent - growth) * overflow
             fetched = max(share * fetched, levels[0][0])  # a footprint has no rounded-up part to skip
             # What is touched first is there already if it was just made, or stays from the call before.
             kept = access.buffer.nbytes if access.buffer.scope == "local" else resident
-            traffic += fetched - levels[0][0] * (1 - min(1.0, max(0.0, kept / capacity - 0.6) / 0.8))
+            traffic += fetched - levels[0][0] * (1 - _overflow(kept, capacity))
         cycles.append(traffic / rate)
     return cycles
+
+
+def _overflow(nbytes: float, capacity: int) -> float:
+    """The share of that much data that a cache loses: some before it is full, and all only well after."""
+    return min(1.0, max(0.0, nbytes / capacity - 0.6) / 0.8)
 
 
 def _footprints(access: Access, loops: tuple[For, ...], line: int) -> list[tuple[float, float]]:

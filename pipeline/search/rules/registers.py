@@ -130,7 +130,8 @@ def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
 
 def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
     """For the whole stage: its tiles, packing the operands that lie the wrong way, and storing the result."""
-    total = _tile_cycles(layout, tile, cpu) * _handicap(layout, tile, cpu)
+    sliding = slides(layout, tile)
+    total = _tile_cycles(layout, tile, cpu, sliding) * _handicap(layout, tile, cpu, sliding)
     for read in layout.view.reads:
         if read.strides.get(tile.vector.name, 0) not in (0, 1):
             elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
@@ -144,7 +145,7 @@ def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
     )
 
 
-def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
+def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
     """A step of a tile waits for its arithmetic, its loads, its accumulators, or a panel too large for L1."""
     view, vector = layout.view, tile.vector
     tiled = (vector, *tile.rows)
@@ -156,7 +157,7 @@ def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
         shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
     terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
     panels = sum(vector.name in read.strides and reuse(layout, read) > 1 for read in view.reads)
-    fresh = [_fresh(layout, tile, read) if slides(layout, tile) else 1 for read in view.reads]
+    fresh = [_fresh(layout, tile, read) if sliding else 1 for read in view.reads]
     total = 0.0
     for parts in itertools.product(*shapes):
         counts = {dim.name: count for dim, (_, count) in zip(tiled, parts, strict=True)}
@@ -173,8 +174,8 @@ def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
     return total * copies * math.prod(dim.extent for dim in layout.dims if dim not in tiled)
 
 
-def _handicap(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
-    view, sliding = layout.view, slides(layout, tile)
+def _handicap(layout: Layout, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
+    view = layout.view
     factor = 1.2 if _registers(tile) > cpu.registers else 1.0
     if not sliding and len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
         factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge
