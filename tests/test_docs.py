@@ -11,9 +11,9 @@ import shlex
 
 import pytest
 
-from pipeline.app import compose
-from pipeline.app.config import Config
-from pipeline.app.typed import key_types
+from pipeline.app.config import compose
+from pipeline.app.config.schema import Config
+from pipeline.app.config.typed import key_types
 from tests.support.command import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

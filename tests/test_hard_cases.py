@@ -14,9 +14,9 @@ from pipeline.base.files import data_folder, read_yaml
 from pipeline.database import MemoryDatabase
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.models.suite import load_suite
-from pipeline.search.space import Refused
+from pipeline.search.space.interface import Refused
 from tests.support.command import command
 from tests.support.cross import AVX2, AVX512
 from tests.support.formulas import small_operator

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from pipeline import codegen, lowering
 from pipeline.app import suites
-from pipeline.app.compose import compose
-from pipeline.app.console import LibraryConsole
+from pipeline.app.config.compose import compose
+from pipeline.app.config.overrides import expand
 from pipeline.app.job import Job
-from pipeline.app.overrides import expand
+from pipeline.app.terminal.console import LibraryConsole
 from pipeline.base.errors import ConfigError
 from pipeline.base.target import Target
 from pipeline.database import Workload
@@ -15,8 +15,8 @@ from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 
 if TYPE_CHECKING:
-    from pipeline.app.suite_tuning import SuiteResult
-    from pipeline.app.tuning import TuneResult
+    from pipeline.app.tuning.single import TuneResult
+    from pipeline.app.tuning.suite import SuiteResult
 
 
 class OverrideTypeError(ConfigError, TypeError):

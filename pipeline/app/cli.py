@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 from omegaconf import OmegaConf
 
-from pipeline.app.compose import DATA_FOLDERS, compose, group_options
-from pipeline.app.console import Console
+from pipeline.app.config.compose import DATA_FOLDERS, compose, group_options
+from pipeline.app.config.overrides import expand
 from pipeline.app.folders import DISK_FULL
 from pipeline.app.job import Job
-from pipeline.app.overrides import expand
+from pipeline.app.terminal.console import Console
 from pipeline.base.errors import ConfigError, TilewrightError, UserError, suggestion
 from pipeline.base.files import data_folder, dump_yaml
 

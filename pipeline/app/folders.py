@@ -4,7 +4,7 @@ import errno
 import re
 from pathlib import Path
 
-from pipeline.app.compose import Request
+from pipeline.app.config.compose import Request
 from pipeline.base.errors import ConfigError
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import lowering, measure, search
-from pipeline.app import describe
-from pipeline.app.compose import DATA_FOLDERS, Request
-from pipeline.app.config import NAMED_SCHEDULES, hide_passwords
-from pipeline.app.console import Console
+from pipeline.app.config.compose import DATA_FOLDERS, Request
+from pipeline.app.config.schema import NAMED_SCHEDULES, hide_passwords
+from pipeline.app.config.targets import adopt_target, make_target, runnable_target
 from pipeline.app.folders import folder_name, make_folder, make_run_folder
-from pipeline.app.targets import adopt_target, make_target, runnable_target
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import Console
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
 from pipeline.base.files import dump_yaml, find_data, write_atomic
 from pipeline.base.target import Target
@@ -25,7 +25,7 @@ from pipeline.language import load_operator, parse_operator
 from pipeline.language.operator import Operator
 from pipeline.lowering.ir import PrimFunc
 from pipeline.schedule.steps import Steps
-from pipeline.search.space import Knobs, Space
+from pipeline.search.space.interface import Knobs, Space
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline import codegen, lowering
-from pipeline.app.console import plural
 from pipeline.app.job import Job
+from pipeline.app.terminal.console import plural
 from pipeline.base.errors import ConfigError
 from pipeline.base.files import write_atomic
 from pipeline.models import Suite, format_suite, load_suite

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline import codegen, runtime, testing
-from pipeline.app import describe
-from pipeline.app.console import format_seconds, plural
+from pipeline.app.config.targets import adopt_target
 from pipeline.app.job import Job
-from pipeline.app.targets import adopt_target
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_seconds, plural
 from pipeline.base.errors import ScheduleError, TilewrightError
 from pipeline.base.target import Target
 from pipeline.database import TuningRecord
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, Runner
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.measure.runner import BUILD_ERROR, OK, UNTIMED, WRONG
 
 

@@ -12,10 +12,10 @@ from pipeline.base.target import Target
 from pipeline.bench.clock import Timer, settle, take_turns, time_calls
 from pipeline.bench.contenders import bound_call
 from pipeline.bench.counterparts import Array, Counterpart, find_counterpart
-from pipeline.bench.peers import NUMPY, Library, Problem
+from pipeline.bench.peers import NUMPY, PeerLibrary, Problem
 from pipeline.bench.results import Contest, Times
 from pipeline.language import Operator
-from pipeline.measure.check_data import random_values
+from pipeline.measure.check.data import random_values
 from pipeline.measure.child import Child, ChildError
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime import Module
@@ -30,7 +30,7 @@ _PATIENCE = 600.0  # seconds for one answer
 _QUICK_PATIENCE, _QUICK_SECONDS, _QUICK_ROUNDS = 20.0, 0.5, 3
 
 
-def _start_peer(library: Library, threads: int) -> Child:
+def _start_peer(library: PeerLibrary, threads: int) -> Child:
     """Its threads wait as they do by default, by spinning, which is their fastest way."""
     environment = {name: value for name, value in os.environ.items() if name not in _HANDICAPS}
     environment |= dict.fromkeys(_THREAD_COUNTS, str(threads))
@@ -48,7 +48,7 @@ def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], th
 class Arena:
     """`enter` a kernel, then hold its `contest`. Its failure is a ChildError; a peer's is only noted."""
 
-    def __init__(self, target: Target, libraries: Sequence[Library], seed: int) -> None:
+    def __init__(self, target: Target, libraries: Sequence[PeerLibrary], seed: int) -> None:
         self._target, self._seed = target, seed
         self._ours = Child("pipeline.bench.contenders:Ours")
         self._peers = {library.name: _start_peer(library, target.threads) for library in libraries}

@@ -13,7 +13,7 @@ from pipeline.bench.clock import settle, threads_apart, time_calls
 from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Problem
 from pipeline.language import Operator
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.schedule.steps import Steps
 
 # Of the largest expected value. Libraries approximate functions and sum naively, so this is no tight bound.

@@ -15,7 +15,17 @@ from pipeline.base.errors import UserError
 from pipeline.base.expr import Binary, Cast, Expr, Load, Var
 from pipeline.base.files import data_folder, read_yaml
 from pipeline.language import Operator, parameters, parse_operator, structural_hash
-from pipeline.models.layers import Activation, Conv, Layer, LayerNorm, MatMul, Pool, Slide, Softmax, guesses
+from pipeline.models.layers import (
+    Activation,
+    Conv,
+    Layer,
+    LayerNorm,
+    MatMul,
+    Pool,
+    Softmax,
+    WindowAxis,
+    guesses,
+)
 from pipeline.models.layers.text import Values
 
 Array = NDArray[Any]
@@ -32,7 +42,7 @@ class Plain:
 
 
 @dataclass(frozen=True)
-class Contraction:
+class Einsum:
     """A sum of products of two tensors, in the subscripts of `einsum`."""
 
     a: str
@@ -56,7 +66,7 @@ class Contraction:
         return a, b, out
 
 
-Call = Layer | Plain | Contraction
+Call = Layer | Plain | Einsum
 
 
 @dataclass(frozen=True)
@@ -88,9 +98,9 @@ def _of(layer: Layer, orders: Mapping[int, Order] = {}) -> Counterpart:
     return Counterpart(layer, {**inverses, **orders})
 
 
-def _slides(p: Values, sizes: str = "HW", kernels: str = "RS") -> tuple[Slide, ...]:
+def _slides(p: Values, sizes: str = "HW", kernels: str = "RS") -> tuple[WindowAxis, ...]:
     shared = p["stride"], p.get("dilation", 1), p["pad"], p["pad"]
-    return tuple(Slide(p[size], p[kernel], *shared) for size, kernel in zip(sizes, kernels, strict=True))
+    return tuple(WindowAxis(p[size], p[kernel], *shared) for size, kernel in zip(sizes, kernels, strict=True))
 
 
 def _conv(p: Values, *axes: str, **options: Any) -> Counterpart:
@@ -184,7 +194,7 @@ def _contraction(op: Operator) -> Counterpart | None:
         words.append("".join(letters[name] for name in names))
     if set("".join(words)) != set(letters.values()):
         return None
-    contraction = Contraction(words[0], words[1], "".join(letters[axis.name] for axis in stage.axes))
+    contraction = Einsum(words[0], words[1], "".join(letters[axis.name] for axis in stage.axes))
     return Counterpart(_as_matmul(contraction, op) or contraction)
 
 
@@ -203,7 +213,7 @@ def _widens(cast: Cast) -> bool:
     return np.can_cast(source, result)
 
 
-def _as_matmul(contraction: Contraction, op: Operator) -> MatMul | None:
+def _as_matmul(contraction: Einsum, op: Operator) -> MatMul | None:
     """Where the batch leads in every tensor, and the result is not transposed."""
     orders = contraction.matmul_orders()
     kept = tuple(range(len(contraction.out)))

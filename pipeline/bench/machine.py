@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.base.target import Cpu, Target
 from pipeline.bench.clock import cores_to_fill
 from pipeline.codegen import llvm
-from pipeline.codegen.host import usable_cores
+from pipeline.codegen.hardware.host import usable_cores
 from pipeline.runtime.ndarray import aligned_empty
 
 _CHAINS = 12  # independent accumulators: more than the latency of every FMA pipe, fewer than the registers

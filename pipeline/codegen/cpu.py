@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 from pipeline.base.dtypes import INDEX, is_signed
 from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import Load, loads
+from pipeline.base.integers import round_up
 from pipeline.base.target import Target
 from pipeline.codegen.emitter.arithmetic import constant
-from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
+from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.dots import Dots, Words
-from pipeline.codegen.emitter.memory import Place
+from pipeline.codegen.emitter.memory import Address
 from pipeline.codegen.emitter.statements import Emitter
 from pipeline.lowering import specialize
-from pipeline.lowering.dots import holds_one_dot, is_dot
 from pipeline.lowering.ir import (
     PARALLEL,
     SERIAL,
@@ -34,7 +34,8 @@ from pipeline.lowering.ir import (
     Store,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_read, buffers_written
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written
+from pipeline.lowering.passes.dots import holds_one_dot, is_dot
 
 _STACK_BYTES = 4096  # a larger accumulator lives in the workspace
 _SMALL_BYTES = 64  # and so does any other buffer above this size
@@ -59,7 +60,7 @@ def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
     for stmt in func.setup:
         if isinstance(stmt, Allocate):
             offsets[stmt.buffer] = constants_bytes
-            constants_bytes += _round(stmt.buffer.nbytes, _LINE)
+            constants_bytes += round_up(stmt.buffer.nbytes, _LINE)
     setup = tuple(stmt for stmt in func.setup if not isinstance(stmt, Allocate))
     functions = ["declare i32 @tw_parallel(ptr, ptr, i64, i32)\n"]
     for name, block in (("tw_setup", setup), ("tw_kernel", func.body)):
@@ -73,10 +74,6 @@ def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
     return KernelIR("\n".join(functions), workspace_bytes, constants_bytes)
 
 
-def _round(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
-
-
 def _on_stack(buffer: Buffer) -> bool:
     return buffer.nbytes <= (_STACK_BYTES if buffer.scope == "register" else _SMALL_BYTES)
 
@@ -88,7 +85,7 @@ def _workspace(block: Block, threads: int) -> int:
         inner = 0
         match stmt:
             case Allocate(buffer) if not _on_stack(buffer):
-                used += _round(buffer.nbytes, _LINE)
+                used += round_up(buffer.nbytes, _LINE)
             case If():
                 inner = max(_workspace(stmt.body, threads), _workspace(stmt.orelse, threads))
             case For() if stmt.kind == PARALLEL:
@@ -101,13 +98,13 @@ def _workspace(block: Block, threads: int) -> int:
 
 def _thread_bytes(loop: For) -> int:
     size = _workspace(loop.body, 1)
-    return size and _round(size, _PAGE) + _PAGE
+    return size and round_up(size, _PAGE) + _PAGE
 
 
 class _CpuEmitter(Emitter):
     def __init__(self, target: Target, functions: list[str]) -> None:
         assert target.cpu
-        super().__init__(Builder(), target.cpu.has("avx512f"))
+        super().__init__(IRBuilder(), target.cpu.has("avx512f"))
         self.dots = Dots(self.memory, target.cpu)
         self.target = target
         self.functions = functions
@@ -138,14 +135,14 @@ class _CpuEmitter(Emitter):
                     f"[{buffer.size} x {llvm_type(buffer.dtype)}]", _LINE
                 )
             return self.stack[buffer]
-        offset, self.used = self.used, self.used + _round(buffer.nbytes, _LINE)
+        offset, self.used = self.used, self.used + round_up(buffer.nbytes, _LINE)
         return self.bytes_on(self.workspace, offset)
 
     def loop(self, loop: For) -> None:
         with self.dots.settling() if loop.kind == SERIAL and holds_one_dot(loop) else nullcontext():
             super().loop(loop)
 
-    def combined(self, place: Place, earlier: Value, store: Store, mask: Value) -> Value:
+    def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
         if not is_dot(store.value):
             return super().combined(place, earlier, store, mask)
         return self.dots.add(place, earlier, *(self._words(load, mask) for load in loads(store.value)))

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from pipeline.base.target import Target
-from pipeline.codegen.support import Toolchain, load_kernel
+from pipeline.codegen.support import LlvmToolchain, load_kernel
 from pipeline.lowering.ir import Buffer, PrimFunc
 from pipeline.runtime.launcher import GpuKernel
 from pipeline.runtime.module import Module
@@ -18,7 +18,7 @@ def cpu_module(
     assert target.cpu
     code = CpuCode(target.cpu.triple, target.chip, target.cpu.features, workspace_bytes, constants_bytes)
     program = Program(entry_name(func), "cpu", _arguments(func), {"ll": text}, cpu=code)
-    return Module(program, load_kernel(program), Toolchain())
+    return Module(program, load_kernel(program), LlvmToolchain())
 
 
 def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[str, str]) -> Module:
@@ -28,7 +28,7 @@ def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[s
     """
     assert target.gpu
     program = Program(entry_name(func), target.kind, _arguments(func), sources, plan=plan)
-    return Module(program, GpuKernel(program, target.gpu.device), Toolchain())
+    return Module(program, GpuKernel(program, target.gpu.device), LlvmToolchain())
 
 
 def entry_name(func: PrimFunc) -> str:

@@ -10,11 +10,13 @@ from typing import Any
 
 import jinja2
 
-from pipeline.codegen import isa, llvm
-from pipeline.codegen.host import host_triple, why_not_runnable
+from pipeline.base.integers import round_up
+from pipeline.codegen import llvm
+from pipeline.codegen.hardware import isa
+from pipeline.codegen.hardware.host import host_triple, why_not_runnable
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.native import NativeKernel, Support
-from pipeline.runtime.program import CpuCode, Kernel, Program, Unavailable
+from pipeline.runtime.program import CpuCode, Executable, Program, Unavailable
 
 _JOINTS = ("tw_support", "tw_call", "tw_bind", "tw_stop_workers", "tw_free_workspaces")
 _FIRST_USE = threading.Lock()
@@ -27,7 +29,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["c_string"] = lambda text: f"[{len(text.encode()) + 1} x i8] c{llvm.quote(text + chr(0))}"
 
 
-def load_kernel(program: Program) -> Kernel:
+def load_kernel(program: Program) -> Executable:
     """Compiles a CPU program into this process, if this machine can run it."""
     assert program.cpu
     compiler = _compiler(program.cpu.triple)
@@ -48,7 +50,7 @@ class _CompiledKernel(NativeKernel):
         return _unpickle, (self._program, self._code)
 
 
-def _unpickle(program: Program, code: bytes) -> Kernel:
+def _unpickle(program: Program, code: bytes) -> Executable:
     return _refusal(program) or _CompiledKernel(program, code)
 
 
@@ -59,7 +61,7 @@ def _refusal(program: Program) -> Unavailable | None:
     return None
 
 
-class Toolchain:
+class LlvmToolchain:
     """What a built module asks of the compiler later on."""
 
     def assembly(self, program: Program) -> str:
@@ -110,7 +112,7 @@ def _kernel_text(program: Program, symbol: str, probes: dict[str, isa.Probe]) ->
         symbol=symbol,
         arguments=program.arguments,
         features=probes,
-        workspace_bytes=-(-code.workspace_bytes // 64) * 64,
+        workspace_bytes=round_up(code.workspace_bytes, 64),
         constants_bytes=code.constants_bytes,
     )
     return f"{llvm.with_attributes(program.sources['ll'], _attributes(code))}\n{description}"

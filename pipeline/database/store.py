@@ -11,6 +11,7 @@ from itertools import chain, islice, zip_longest
 from typing import Self
 
 from pipeline.base.errors import TilewrightError
+from pipeline.base.integers import ceil_div
 from pipeline.base.target import Target
 from pipeline.database.record import TuningRecord, as_target
 from pipeline.database.series import Series, group_records, rank_versions
@@ -144,7 +145,7 @@ class Database(ABC):
     def experience(self, target: Target, limit: int) -> list[TuningRecord]:
         """Timed records on this target, the latest workloads first: each one's best, then its last trials."""
         chosen = [series for series in self._series() if series.target_key == target.key and not series.stale]
-        chosen = chosen[: -(-limit // _RECORDS_TO_LEARN_FROM)]
+        chosen = chosen[: ceil_div(limit, _RECORDS_TO_LEARN_FROM)]
         records: list[TuningRecord] = []
         for left, series in zip(range(len(chosen), 0, -1), chosen, strict=True):
             share = (limit - len(records)) // left

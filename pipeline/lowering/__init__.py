@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
-from pipeline.lowering.constants import hoist_constants
-from pipeline.lowering.dots import group_products
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
-from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
-from pipeline.lowering.legality import check_nest, check_steps_fit_target
-from pipeline.lowering.nests import build_nests
-from pipeline.lowering.partition import partition_loops
-from pipeline.lowering.vectors import split_vectors
-from pipeline.lowering.verify import verify
+from pipeline.lowering.ir.verify import verify
+from pipeline.lowering.nest.builder import build_nests
+from pipeline.lowering.nest.legality import check_nest, check_steps_fit_target
+from pipeline.lowering.passes.constants import hoist_constants
+from pipeline.lowering.passes.dots import group_products
+from pipeline.lowering.passes.identities import skip_identities
+from pipeline.lowering.passes.partition import partition_loops
+from pipeline.lowering.passes.vectors import split_vectors
 from pipeline.schedule import Step, apply_steps
 
 __all__ = ["PrimFunc", "lower", "specialize"]

@@ -17,7 +17,7 @@ def open_runner(settings: RunnerSettings, seed: int) -> Runner:
         hint = suggestion(settings.name, ("local", "dask"))
         raise ConfigError(f"runner.name: unknown runner '{settings.name}'.{hint}")
     try:
-        from pipeline.measure.cluster import DaskRunner
+        from pipeline.measure.cluster.runner import DaskRunner
     except ModuleNotFoundError as error:
         raise ConfigError(f"runner=dask needs {error.name}: pip install 'tilewright[dask]'.") from None
     return DaskRunner(settings, seed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.base.errors import OperatorError
 from pipeline.base.target import Target
-from pipeline.codegen.host import usable_cores
+from pipeline.codegen.hardware.host import usable_cores
 from pipeline.language.operator import Operator
 from pipeline.measure.child import Child, ChildError
 from pipeline.measure.runner import (
@@ -41,7 +41,7 @@ class LocalRunner(Runner):
     """`builder` and `bench` name the classes that the child processes hold."""
 
     builder = "pipeline.measure.builder:Builder"
-    bench = "pipeline.measure.bench:Bench"
+    bench = "pipeline.measure.executor:Executor"
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings = settings

@@ -1,5 +1,5 @@
 """Many workloads at once: suite files, and the layers of an ONNX model."""
 
-from pipeline.models.suite import Entry, Suite, format_suite, load_suite
+from pipeline.models.suite import Suite, SuiteEntry, format_suite, load_suite
 
-__all__ = ["Entry", "Suite", "format_suite", "load_suite"]
+__all__ = ["Suite", "SuiteEntry", "format_suite", "load_suite"]

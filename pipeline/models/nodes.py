@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline.models.graph import Graph, Node, UncoveredError, shortest
-from pipeline.models.layers import Conv, Layer, LayerNorm, MatMul, Pool, Slide, Softmax
+from pipeline.models.layers import Conv, Layer, LayerNorm, MatMul, Pool, Softmax, WindowAxis
 from pipeline.models.layers.text import Shape
 from pipeline.models.layers.window import MAX_RANK
 
@@ -31,7 +31,7 @@ def _match(layer: Layer, node: Node) -> Match:
     return Match(layer, (node,), tuple(filter(None, node.inputs))[: len(layer.shapes) - 1])
 
 
-def _slides(node: Node, sizes: Shape, kernel: Shape) -> list[Slide]:
+def _slides(node: Node, sizes: Shape, kernel: Shape) -> list[WindowAxis]:
     """With the explicit pads only."""
     rank, get = len(sizes), node.attributes.get
     if not 0 < rank <= MAX_RANK:
@@ -39,10 +39,10 @@ def _slides(node: Node, sizes: Shape, kernel: Shape) -> list[Slide]:
     pads = get("pads", [0] * 2 * rank) if get("auto_pad", "NOTSET") in ("NOTSET", "") else [0] * 2 * rank
     strides, dilations = get("strides", [1] * rank), get("dilations", [1] * rank)
     axes = zip(sizes, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    return [Slide(*values) for values in axes]
+    return [WindowAxis(*values) for values in axes]
 
 
-def _spread(slide: Slide, total: int, node: Node) -> Slide:
+def _spread(slide: WindowAxis, total: int, node: Node) -> WindowAxis:
     """The odd one goes at the end for SAME_UPPER, and otherwise at the start."""
     before = total // 2 if node.attributes.get("auto_pad") == "SAME_UPPER" else total - total // 2
     return replace(slide, before=max(before, 0), after=total - max(before, 0))
@@ -52,7 +52,7 @@ def _is_same(node: Node) -> bool:
     return node.attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def _windows(node: Node, sizes: Shape, kernel: Shape) -> tuple[Slide, ...]:
+def _windows(node: Node, sizes: Shape, kernel: Shape) -> tuple[WindowAxis, ...]:
     slides = _slides(node, sizes, kernel)
     if _is_same(node):
         slides = [

@@ -16,7 +16,7 @@ from pipeline.models.layers import Conv, Layer, MatMul, Pool
 from pipeline.models.nodes import READERS, Match
 from pipeline.models.onnx_file import damaged, read_model
 from pipeline.models.spelled_out import spelled_layer_norm
-from pipeline.models.suite import Entry, Suite, merge
+from pipeline.models.suite import Suite, SuiteEntry, merge
 
 # These do no arithmetic.
 _MOVES = {
@@ -66,7 +66,7 @@ def import_model(path: Path, dims: Mapping[str, int], channels_last: bool) -> Im
         )
     sizes = "".join(f", {name}={size}" for name, size in dims.items())
     doc = f"The layers of {path.name}{sizes}. Not covered: {_listed(counts) or 'nothing'}."
-    suite = Suite(path.stem, merge(map(Entry, matches.values())), doc)
+    suite = Suite(path.stem, merge(map(SuiteEntry, matches.values())), doc)
     return Imported(suite, graph, matches, counts, _share(graph, list(matches), list(uncovered)))
 
 

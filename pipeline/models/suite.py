@@ -17,7 +17,7 @@ _NAME_LENGTH = 80
 
 
 @dataclass(frozen=True)
-class Entry:
+class SuiteEntry:
     """The operator bears the entry's name, which is also its kernel's in a library."""
 
     op: Operator
@@ -32,7 +32,7 @@ class Entry:
 @dataclass(frozen=True)
 class Suite:
     name: str
-    entries: tuple[Entry, ...]
+    entries: tuple[SuiteEntry, ...]
     doc: str = ""
 
 
@@ -60,15 +60,15 @@ def load_suite(name_or_path: str | Path) -> Suite:
     return Suite(path.stem, merge(entries, given), str(document.data.get("doc") or ""))
 
 
-def merge(entries: Iterable[Entry], reserved: Mapping[str, str] = {}) -> tuple[Entry, ...]:
+def merge(entries: Iterable[SuiteEntry], reserved: Mapping[str, str] = {}) -> tuple[SuiteEntry, ...]:
     """One entry for each workload, in order, under distinct names. `reserved` maps names to their hashes."""
-    merged: dict[str, Entry] = {}
+    merged: dict[str, SuiteEntry] = {}
     taken = dict(reserved)
     for entry in entries:
         shash = structural_hash(entry.op)
         if first := merged.get(shash):
             others = dict.fromkeys(name for name in (*first.merged, entry.name) if name != first.name)
-            merged[shash] = Entry(first.op, first.count + entry.count, tuple(others))
+            merged[shash] = SuiteEntry(first.op, first.count + entry.count, tuple(others))
             continue
         name, number = entry.name, 1
         while taken.setdefault(name, shash) != shash:
@@ -86,7 +86,7 @@ def format_suite(suite: Suite) -> str:
     return dump_yaml({"doc": suite.doc, "workloads": workloads})
 
 
-def _read_entry(item: Any, folder: Path, where: str) -> Entry:
+def _read_entry(item: Any, folder: Path, where: str) -> SuiteEntry:
     item = {"op": item} if isinstance(item, str) else item
     check_keys(item, _KEYS, ("op",), where)
     count = as_int(item.get("count", 1), f"{where}, count")
@@ -99,7 +99,7 @@ def _read_entry(item: Any, folder: Path, where: str) -> Entry:
         op = _read_operator(item, folder, name or "op")
     except UserError as error:
         raise ConfigError(f"{where}: {re.sub(r'^op[.](?=shape|dtype|constants)', '', str(error))}") from None
-    return Entry(replace(op, name=name or _identifier(op.name)), count)
+    return SuiteEntry(replace(op, name=name or _identifier(op.name)), count)
 
 
 def _read_operator(item: Mapping[str, Any], folder: Path, name: str) -> Operator:

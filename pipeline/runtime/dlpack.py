@@ -15,7 +15,7 @@ from numpy.typing import NDArray as HostArray
 
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.devices import CPU, DLPACK_TYPES, Device
-from pipeline.runtime.drivers import Memory
+from pipeline.runtime.drivers import DeviceMemory
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 
 _KINDS = {number: kind for kind, number in DLPACK_TYPES.items()} | {3: "cpu", 13: "cuda"}  # pinned, managed
@@ -120,7 +120,12 @@ def host_capsule(host: HostArray[Any], dtype: DataType, max_version: Any) -> Any
 
 
 def device_capsule(
-    memory: Memory, shape: tuple[int, ...], dtype: DataType, device: Device, writable: bool, max_version: Any
+    memory: DeviceMemory,
+    shape: tuple[int, ...],
+    dtype: DataType,
+    device: Device,
+    writable: bool,
+    max_version: Any,
 ) -> Any:
     """NumPy is shown a stand-in of the same shape, which repeats one byte and keeps the memory alive."""
     data = (ctypes.addressof(_STAND_IN), not writable)

@@ -9,7 +9,7 @@ from pipeline.runtime import arguments
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
 from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
-from pipeline.runtime.program import Argument, Kernel, Program
+from pipeline.runtime.program import Argument, Executable, Program
 
 
 class PackedFunc:
@@ -30,7 +30,11 @@ class KernelFunction(PackedFunc):
     """A kernel, perhaps with some inputs bound. `arguments` are the ones that a call still takes."""
 
     def __init__(
-        self, program: Program, kernel: Kernel, bound: Mapping[str, NDArray] = {}, constants: object = None
+        self,
+        program: Program,
+        kernel: Executable,
+        bound: Mapping[str, NDArray] = {},
+        constants: object = None,
     ) -> None:
         self.name = program.name
         self.arguments = tuple(each for each in program.arguments if each.name not in bound)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.runtime.devices import Device
-from pipeline.runtime.drivers import Launches, Memory, open_driver
+from pipeline.runtime.drivers import DeviceMemory, Launches, open_driver
 from pipeline.runtime.errors import check_status
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Launch, Program
 
-Buffers = dict[str, Memory]
+Buffers = dict[str, DeviceMemory]
 
 
 class _Resident:

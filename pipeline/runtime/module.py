@@ -12,7 +12,7 @@ from pipeline.runtime import devices, export, timer
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, ExportError, UnknownNameError
 from pipeline.runtime.function import KernelFunction
-from pipeline.runtime.program import Argument, Kernel, Program, Toolchain
+from pipeline.runtime.program import Argument, Executable, Program, Toolchain
 
 _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
@@ -20,7 +20,7 @@ _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 class Module:
     """Made by `pipeline.build`, `pipeline.tune` or `load_module`. Calling it calls its entry function."""
 
-    def __init__(self, program: Program, kernel: Kernel, toolchain: Toolchain | None = None) -> None:
+    def __init__(self, program: Program, kernel: Executable, toolchain: Toolchain | None = None) -> None:
         self.entry_name = program.name
         self.entry_func = KernelFunction(program, kernel)
         self.notes: dict[str, Any] = {}  # what the compiler has to report, such as registers and spills

@@ -16,7 +16,7 @@ from pipeline.base.errors import DeviceError
 from pipeline.runtime import devices, dlpack
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.devices import CPU, Device
-from pipeline.runtime.drivers import Memory
+from pipeline.runtime.drivers import DeviceMemory
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 
 _ALIGNMENT = 64
@@ -26,7 +26,7 @@ _ALIGNMENT = 64
 class NDArray:
     """Made by `empty`, `array` or `from_dlpack`. On a GPU it is always dense."""
 
-    data: HostArray[Any] | Memory
+    data: HostArray[Any] | DeviceMemory
     shape: tuple[int, ...]
     dtype: DataType
     device: Device = CPU
@@ -43,21 +43,21 @@ class NDArray:
     @property
     def address(self) -> int:
         """Of the first element; for OpenCL, the buffer's handle."""
-        return self.data.handle if isinstance(self.data, Memory) else self.data.ctypes.data
+        return self.data.handle if isinstance(self.data, DeviceMemory) else self.data.ctypes.data
 
     @property
     def host(self) -> HostArray[Any] | None:
         """The data itself, if it is on the CPU."""
-        return None if isinstance(self.data, Memory) else self.data
+        return None if isinstance(self.data, DeviceMemory) else self.data
 
     @property
-    def memory(self) -> Memory | None:
-        return self.data if isinstance(self.data, Memory) else None
+    def memory(self) -> DeviceMemory | None:
+        return self.data if isinstance(self.data, DeviceMemory) else None
 
     def numpy(self) -> HostArray[Any]:
         """A copy."""
         host = aligned_empty(self.dtype.storage_shape(self.shape), self.dtype.numpy)
-        if not isinstance(self.data, Memory):
+        if not isinstance(self.data, DeviceMemory):
             host[...] = self.data
         elif host.size:
             self.device.driver.read(host, self.data)
@@ -71,7 +71,7 @@ class NDArray:
         if host.shape != self.dtype.storage_shape(self.shape):
             raise ArgumentError(f"Cannot copy the shape {host.shape} into {self!r}.")
         self._check_writable()
-        if not isinstance(self.data, Memory):
+        if not isinstance(self.data, DeviceMemory):
             self.data[...] = host
         elif host.size:
             self.device.driver.write(self.data, np.ascontiguousarray(host))
@@ -111,7 +111,7 @@ class NDArray:
             source = self.copyto(CPU)
         else:
             raise BufferError(f"Cannot hand {self!r} over to the DLPack device {dl_device}.")
-        if isinstance(source.data, Memory):
+        if isinstance(source.data, DeviceMemory):
             return dlpack.device_capsule(
                 source.data, self.shape, self.dtype, self.device, source.writable, max_version
             )

@@ -118,7 +118,7 @@ def _records(record: type, rows: list[dict[str, Any]]) -> tuple[Any, ...]:
     )
 
 
-class Kernel(Protocol):
+class Executable(Protocol):
     """Runs a program on arrays that are checked, dense, aligned, and on one device of its kind.
 
     `constants` is what `prepare` gave, or None to prepare them within the call.

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
 from pipeline.base.expr import Binary, Const, Expr, Load, Select, Var, map_operands
+from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Axis, Stage
 from pipeline.schedule.loops import Illegal, check_new_names
 from pipeline.schedule.steps import SplitReduction
@@ -26,7 +27,7 @@ def split_reduction(stage: Stage, step: SplitReduction) -> tuple[Stage, Stage]:
         raise Illegal("the factor must be 1 or more.")
     check_new_names((step.into,), [other.name for other in stage.axes + stage.reduce_axes])
     factor, dtype = min(step.factor, axis.extent), stage.body.dtype
-    runs = Axis(step.into, -(-axis.extent // factor))
+    runs = Axis(step.into, ceil_div(axis.extent, factor))
     whole = Binary("add", Binary("mul", Var(runs.name), Const(factor, INDEX), INDEX), Var(axis.name), INDEX)
 
     def rewrite(expr: Expr) -> Expr:

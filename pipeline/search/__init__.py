@@ -1,11 +1,11 @@
 """Spaces, cost models, samplers and the tuning loop. Optuna and XGBoost are imported only when needed."""
 
-from pipeline.search.cost_model import feature_names, pairwise_accuracy
-from pipeline.search.loop import tune, tune_suite
-from pipeline.search.outcome import Finalist, Observer, Outcome, Round, SearchError, Task, Trial
+from pipeline.search.cost.models import feature_names, pairwise_accuracy
 from pipeline.search.pick import first_pick
 from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, Settings
-from pipeline.search.template import load_space
+from pipeline.search.space.template import load_space
+from pipeline.search.tuning.loop import tune, tune_suite
+from pipeline.search.tuning.outcome import Finalist, Observer, Outcome, Round, SearchError, Task, Trial
 
 __all__ = [
     "Budget", "CostModelSettings", "Finalist", "Observer", "Outcome", "Round", "SearchError",

@@ -5,10 +5,10 @@ import random
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.schedule.steps import Steps
-from pipeline.search.analytic import estimate
-from pipeline.search.points import Path, Point, Points
-from pipeline.search.policies import near
-from pipeline.search.space import Knobs, Space
+from pipeline.search.cost.analytic import estimate
+from pipeline.search.sampling.points import Path, Point, Points
+from pipeline.search.sampling.policies import near
+from pipeline.search.space.interface import Knobs, Space
 
 _ESTIMATES = 48
 _MARGIN = 0.97  # the model is rough, so the space's own guess stands unless another is clearly better

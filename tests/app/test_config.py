@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from pipeline import ConfigError
-from pipeline.app.compose import compose, group_options
-from pipeline.app.overrides import expand
+from pipeline.app.config.compose import compose, group_options
+from pipeline.app.config.overrides import expand
 from tests.support.command import command
 
 

@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from pipeline.app.compose import compose
-from pipeline.app.config import MlflowSettings
-from pipeline.app.console import LibraryConsole
-from pipeline.app.overrides import expand
+from pipeline.app.config.compose import compose
+from pipeline.app.config.overrides import expand
+from pipeline.app.config.schema import MlflowSettings
+from pipeline.app.terminal.console import LibraryConsole
 from pipeline.app.tracking import Tracker
 from pipeline.app.tracking.tracker import _start_sidecar
 

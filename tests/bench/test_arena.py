@@ -14,7 +14,7 @@ from pipeline.bench.clock import cores_to_fill, take_turns, threads_apart
 from pipeline.bench.peers import NUMPY
 from pipeline.bench.results import Contest, Ratio, Times
 from pipeline.bench.rows import Row, Total, geometric_mean
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from tests.support.formulas import small_operator
 
 

@@ -8,21 +8,23 @@ import pytest
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.files import data_folder
 from pipeline.bench import contenders
-from pipeline.bench.counterparts import Contraction, find_counterpart
+from pipeline.bench.counterparts import Einsum, find_counterpart
 from pipeline.bench.peers import LIBRARIES, Form, Problem, with_numpy
 from pipeline.language import load_operator, parse_operator, reference
 from pipeline.models import load_suite
-from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Slide, Softmax
+from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax, WindowAxis
 from tests.support.formulas import sample_inputs, small_operator
 
-SLIDES = Slide(9, 3, 2, 1, 1, 0), Slide(8, 2, 1, 2, 0, 1)
+SLIDES = WindowAxis(9, 3, 2, 1, 1, 0), WindowAxis(8, 2, 1, 2, 0, 1)
 ACTIVATIONS = [Activation(name) for name in ("gelu_tanh", "sigmoid", "silu", "tanh", "hard_swish")]
 ACTIVATIONS += [Activation("leaky_relu", (0.2,)), Activation("elu", (0.7,)), Activation("clip", (0.0, 0.5))]
 LAYERS = [
     Conv(1, 16, 32, SLIDES, bias=True, activation=Activation("relu")),
-    Conv(1, 4, 6, (Slide(5, 3, 2, 1, 1, 0), Slide(4, 3, 2, 1, 0, -1)), 2, transposed=True, bias=True),
-    Pool(1, 16, (Slide(8, 3, 2, 1, 1, 1),) * 2, average=True, ceil=True),
-    Pool(1, 16, (Slide(7, 7),) * 2, average=True),
+    Conv(
+        1, 4, 6, (WindowAxis(5, 3, 2, 1, 1, 0), WindowAxis(4, 3, 2, 1, 0, -1)), 2, transposed=True, bias=True
+    ),
+    Pool(1, 16, (WindowAxis(8, 3, 2, 1, 1, 1),) * 2, average=True, ceil=True),
+    Pool(1, 16, (WindowAxis(7, 7),) * 2, average=True),
     MatMul(3, 5, 7, (2, 1), (2, 4), alpha=0.5),
     MatMul(3, 5, 7, trans_a=True, beta=2.0, bias="i"),
     MatMul(3, 5, 7, bias="j", activation=Activation("hard_sigmoid", (0.2, 0.5))),
@@ -92,7 +94,7 @@ def test_an_operator_is_known_by_its_structure():
     )
     assert find_counterpart(
         operator(matrices, "Y[j:4, i:3] = sum(A[i, k] * B[k, j] for k in range(4))")
-    ).call == (Contraction("bc", "ca", "ab"))
+    ).call == (Einsum("bc", "ca", "ab"))
     for body, extent in (("A[i, k] + B[k, j]", 4), ("A[i, k] * B[k, j]", 3), ("A[i, 3 - k] * B[k, j]", 4)):
         assert find_counterpart(operator(matrices, product(body, extent))) is None
 

@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 import pipeline
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner
 from tests.benchmarks.call_overhead import exported_seconds, native_seconds

@@ -15,12 +15,12 @@ from dataclasses import replace
 from statistics import geometric_mean
 
 from pipeline import measure, search
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.database import MemoryDatabase
 from pipeline.language import flops, load_operator
-from pipeline.search.cost_model import make_model
-from pipeline.search.points import Points
-from pipeline.search.policies import scattered
+from pipeline.search.cost.models import make_model
+from pipeline.search.sampling.points import Points
+from pipeline.search.sampling.policies import scattered
 from tests.support.recorded import runner_settings, settings
 
 WORKLOADS = {

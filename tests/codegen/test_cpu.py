@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.base.errors import KernelError
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.search import load_space
 from tests.support.cross import AARCH64, AVX2, AVX512, run_on_aarch64
 from tests.support.formulas import formula, sample_inputs, small_operator

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.search import load_space
 from tests.support.cross import AARCH64, AVX2, AVX512, run_on_aarch64
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel

@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 
 import pipeline
 from pipeline.base.errors import ConfigError, DeviceError
-from pipeline.codegen import host, isa, llvm
+from pipeline.codegen import llvm
+from pipeline.codegen.hardware import host, isa
 from pipeline.runtime import ExportError, load_module
 from pipeline.testing import generate_input_data
 from tests.support import cross
@@ -105,7 +106,8 @@ def test_builds_release_their_code_and_workspace():
 def test_an_object_loads_wherever_its_data_ends_in_a_page():
     """A failure aborts the process."""
     run_python("""
-        from pipeline.codegen import host, llvm
+        from pipeline.codegen.hardware import host
+        from pipeline.codegen import llvm
 
         names = ("exp", "log", "tanh", "erf", "floor", "sin", "cos", "tan")
         text = "".join(f"declare double @{name}(double)\\n" for name in names)

@@ -11,7 +11,7 @@ from pipeline.base.expr import Binary, Select, Unary, loads, walk
 from pipeline.base.notation import format_expr
 from pipeline.language import evaluate, reference
 from pipeline.language.reference import envelope
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from tests.support.python_kernel import EmptyReduction, python_kernel
 from tests.support.random_operators import random_operator
 from tests.support.written import written

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.search import load_space
 from tests.support.formulas import SMALL_SHAPES, small_operator
 from tests.support.kernels import WIDTHS, assert_right, kernel, steps

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from pipeline.base.dtypes import BITS, numpy_dtype
 from pipeline.base.errors import KernelError, OperatorError
 from pipeline.language import load_operator
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from tests.support.formulas import SMALL_SHAPES, formula, small_operator
 from tests.support.written import written
 

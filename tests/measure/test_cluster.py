@@ -16,7 +16,7 @@ import pytest
 
 from pipeline import search
 from pipeline.base.errors import ConfigError
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.database import MemoryDatabase
 from pipeline.measure import RunnerError, open_runner
 from tests.support.recorded import FOLDER, gemm, runner_settings, settings

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner
 from pipeline.schedule.steps import Unroll
@@ -99,7 +99,7 @@ def test_many_builds_leave_memory_descriptors_and_temporary_files_level(tmp_path
 
 
 UNGUARDED = """
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.language import load_operator
 from tests.support.planted import PlantedRunner, fault
 from tests.support.recorded import runner_settings
@@ -177,7 +177,7 @@ def test_paces_keep_to_the_scale_of_an_earlier_run():
 
 
 def test_the_bench_keeps_a_bounded_number_of_references(bench, monkeypatch):
-    monkeypatch.setattr("pipeline.measure.bench._KEPT_WORKLOADS", 3)
+    monkeypatch.setattr("pipeline.measure.executor._KEPT_WORKLOADS", 3)
     for rows in range(1, 6):
         bench.prepare(load_operator("gemm", shape={"M": rows, "N": 2, "K": 2}), TARGET)
     assert [subject.op.stages[0].shape[0] for subject in bench._subjects] == [3, 4, 5]

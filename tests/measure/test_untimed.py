@@ -1,5 +1,5 @@
 from pipeline.language import load_operator, parameters
-from pipeline.measure import untimed
+from pipeline.measure.check import emulated as untimed
 from tests.support.gpus import TILED_GEMM, host, steps_of
 
 

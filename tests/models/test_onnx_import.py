@@ -7,7 +7,7 @@ import pytest
 from pipeline import codegen, lowering, search
 from pipeline.base.errors import ConfigError
 from pipeline.bench.counterparts import find_counterpart
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.language import reference
 from pipeline.models import format_suite, load_suite
 from pipeline.models.onnx_import import import_model

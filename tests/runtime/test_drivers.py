@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from pipeline import runtime
 from pipeline.runtime import DeviceError, KernelError, NDArray
-from pipeline.runtime.drivers import Memory, open_driver, opencl
+from pipeline.runtime.drivers import DeviceMemory, open_driver, opencl
 from pipeline.testing import create_calculator
 from tests.support.cross import need
 from tests.support.native import gather_by_square
@@ -162,7 +162,7 @@ if FAKE:
 
         def test_an_unaligned_slice_works(self, gather):
             whole = runtime.array(np.zeros(9, "f4"), runtime.cuda())
-            tail = NDArray(Memory(whole.address + 4), (8,), whole.dtype, whole.device)
+            tail = NDArray(DeviceMemory(whole.address + 4), (8,), whole.dtype, whole.device)
             gather(X, INDEX, W, tail)
             assert_array_equal(whole.numpy(), [0, *Y])
 
@@ -170,7 +170,7 @@ if FAKE:
             gather = gather_by_square("cuda", "//", fault=None)
             *arrays, y = (runtime.array(each, runtime.cuda()) for each in (X, INDEX, W, X))
             whole = runtime.array(np.r_[X[:1], X], runtime.cuda())
-            tail = NDArray(Memory(whole.address + 4), (8,), whole.dtype, whole.device)
+            tail = NDArray(DeviceMemory(whole.address + 4), (8,), whole.dtype, whole.device)
             gather(*arrays, y, stream=77)
             gather(tail, *arrays[1:], y, stream=77)  # the fake refuses a copy while launches are unfinished
             assert_array_equal(y.numpy(), Y)

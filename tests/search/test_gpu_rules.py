@@ -6,7 +6,7 @@ from pipeline.language import load_operator
 from pipeline.lowering import lower
 from pipeline.lowering.gpu import split_kernels
 from pipeline.search import load_space
-from pipeline.search.analytic import estimate
+from pipeline.search.cost.analytic import estimate
 from tests.support.formulas import SMALL_SHAPES
 from tests.support.gpus import host, problem, steps_of
 from tests.support.random_schedules import default_point

@@ -10,8 +10,8 @@ from pipeline.base.errors import ConfigError
 from pipeline.database import MemoryDatabase, TuningRecord, Workload
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, RunnerError
-from pipeline.search import points
-from pipeline.search.analytic import estimate
+from pipeline.search.cost.analytic import estimate
+from pipeline.search.sampling import points
 from tests.support.recorded import AVX2, RecordedRunner, gemm, ok, task, timings, tune
 from tests.support.records import CUDA
 

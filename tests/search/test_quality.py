@@ -11,10 +11,12 @@ from pipeline.database import MemoryDatabase, TuningRecord
 from pipeline.language import flops, load_operator
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, WorkloadError
-from pipeline.search import cost_model, loop, pick
-from pipeline.search.analytic import Estimate
-from pipeline.search.cost_model import make_model
-from pipeline.search.transfer import teach
+from pipeline.search import pick
+from pipeline.search.cost import models as cost_model
+from pipeline.search.cost.analytic import Estimate
+from pipeline.search.cost.models import make_model
+from pipeline.search.tuning import loop
+from pipeline.search.tuning.transfer import teach
 from tests.support.recorded import (
     AVX2,
     SHAPES,

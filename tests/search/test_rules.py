@@ -6,10 +6,10 @@ from pipeline.base.errors import ConfigError
 from pipeline.language import load_operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir import For, statements
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.schedule import steps as s
 from pipeline.search import load_space
-from pipeline.search.analytic import estimate
+from pipeline.search.cost.analytic import estimate
 from pipeline.search.rules import RuleSpace
 from tests.support.cross import AVX2, AVX512
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps

@@ -4,8 +4,8 @@ from pipeline import search
 from pipeline.base.errors import UserError
 from pipeline.language import load_operator
 from pipeline.schedule.steps import Reorder, Split, Unroll
-from pipeline.search.points import Points
-from pipeline.search.policies import near
+from pipeline.search.sampling.points import Points
+from pipeline.search.sampling.policies import near
 from tests.support.recorded import AVX2, gemm, task, timings
 
 SPLIT = "steps:\n  - split: {stage: C, loop: i, factors: [a], into: [i0, i1]}\n"

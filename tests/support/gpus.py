@@ -14,7 +14,7 @@ from pipeline.base.yaml_text import parse_yaml
 from pipeline.codegen.gpu import emulate
 from pipeline.codegen.gpu.cuda import find_ptxas
 from pipeline.lowering import lower
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.schedule import apply_steps, steps_from_data
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import tensors_read

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from pipeline.base.yaml_text import parse_yaml
 from pipeline.codegen import build
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.lowering import lower
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from pipeline.schedule import format_step, steps_from_data
 from pipeline.search import load_space
 from tests.support.random_schedules import default_point

@@ -4,7 +4,7 @@ import math
 from types import SimpleNamespace
 
 from pipeline.base.target import Target
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.codegen.modules import cpu_module, gpu_module
 from pipeline.lowering.ir import Buffer, PrimFunc
 from pipeline.runtime.program import Launch, LaunchPlan, Temporary

@@ -7,8 +7,8 @@ import time
 
 from pipeline.base.errors import DeviceError
 from pipeline.measure import LocalRunner
-from pipeline.measure.bench import Bench
 from pipeline.measure.builder import Builder
+from pipeline.measure.executor import Executor
 from pipeline.schedule.steps import Split
 
 _hoard = []
@@ -67,7 +67,7 @@ class Misbehaving:
         return self.module.time_evaluator(*arguments)
 
 
-class ScriptedBench(Bench):
+class ScriptedBench(Executor):
     """In-process, with a scripted clock: a call takes its kernel's cost times the machine's slowness."""
 
     slowness, calls = 1.0, 0

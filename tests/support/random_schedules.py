@@ -4,7 +4,7 @@ import itertools
 
 from pipeline.base.errors import ScheduleError
 from pipeline.lowering import lower
-from pipeline.lowering.rewrite import unrolled_size
+from pipeline.lowering.ir.traversal import unrolled_size
 from pipeline.schedule import apply_steps
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import readers, tensors_read

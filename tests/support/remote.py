@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 
 
 def chip_by_name():

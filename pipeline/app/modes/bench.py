@@ -4,22 +4,23 @@ from contextlib import closing
 from dataclasses import replace
 
 from pipeline import bench
-from pipeline.app import describe, suites
-from pipeline.app.bench_tables import Results
-from pipeline.app.console import format_path, plural
+from pipeline.app import suites
 from pipeline.app.job import Choice, Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.bench_tables import Results
+from pipeline.app.terminal.console import format_path, plural
 from pipeline.base.errors import ConfigError, DeviceError, TilewrightError, UserError
 from pipeline.bench.counterparts import find_counterpart
-from pipeline.bench.peers import LIBRARIES, Library
+from pipeline.bench.peers import LIBRARIES, PeerLibrary
 from pipeline.bench.rows import Roof, Row
-from pipeline.codegen.host import why_not_runnable
+from pipeline.codegen.hardware.host import why_not_runnable
 from pipeline.language import Operator, parse_operator
 from pipeline.measure.child import ChildError
-from pipeline.models import Entry
+from pipeline.models import SuiteEntry
 
 
 def run(job: Job) -> None:
-    entries = suites.read(job).entries if job.config.many else (Entry(job.operator),)
+    entries = suites.read(job).entries if job.config.many else (SuiteEntry(job.operator),)
     _require_device(job)
     if not job.config.many:
         job.choice  # noqa: B018  (a wrong schedule is refused before any process starts)
@@ -55,7 +56,7 @@ def _require_device(job: Job) -> None:
         raise DeviceError(f"Nothing can be timed on {target} here: {reason.rstrip('.')}.")
 
 
-def _libraries(job: Job) -> list[Library]:
+def _libraries(job: Job) -> list[PeerLibrary]:
     wanted = [library for library in LIBRARIES if library.needs[0] in job.config.bench.peers]
     if not job.target.cpu:
         job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")
@@ -67,7 +68,7 @@ def _libraries(job: Job) -> list[Library]:
     return [library for library in wanted if library.installed]
 
 
-def _row(job: Job, arena: bench.Arena, entry: Entry) -> Row:
+def _row(job: Job, arena: bench.Arena, entry: SuiteEntry) -> Row:
     op = entry.op
     counterpart = find_counterpart(op) if job.config.bench.constants else None
     weights = [tensor.name for tensor in op.inputs if tensor.constant]
@@ -75,11 +76,11 @@ def _row(job: Job, arena: bench.Arena, entry: Entry) -> Row:
     if not (job.config.bench.constants and weights):
         return _contest(job, arena, entry, op)
     plain, bound = (parse_operator(op.definition, op.name, constants=names) for names in ([], weights))
-    row = _contest(job, arena, Entry(plain, entry.count), bound)
-    return replace(row, bound=_contest(job, arena, Entry(bound, entry.count), plain))
+    row = _contest(job, arena, SuiteEntry(plain, entry.count), bound)
+    return replace(row, bound=_contest(job, arena, SuiteEntry(bound, entry.count), plain))
 
 
-def _contest(job: Job, arena: bench.Arena, entry: Entry, twin: Operator) -> Row:
+def _contest(job: Job, arena: bench.Arena, entry: SuiteEntry, twin: Operator) -> Row:
     op, settings, row = entry.op, job.config.bench, Row(entry.op, entry.count, "", tuned=True)
     try:
         choice = _choose(job, op, twin)

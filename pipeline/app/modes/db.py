@@ -4,9 +4,10 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from pipeline.app import describe, suites
-from pipeline.app.console import format_path, plural, table
+from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_path, plural, table
 from pipeline.app.validation import validate_records
 from pipeline.base.errors import ConfigError
 from pipeline.database import SQLiteDatabase, TuningRecord, Workload

@@ -1,10 +1,11 @@
 """`mode=export`: a library and a C header that need nothing of the tuner."""
 
 from pipeline import codegen
-from pipeline.app import describe, suites
-from pipeline.app.console import format_path, plural
+from pipeline.app import suites
 from pipeline.app.folders import make_folder
 from pipeline.app.job import Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_path, plural
 from pipeline.runtime import Module
 
 

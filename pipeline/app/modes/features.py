@@ -7,9 +7,9 @@ from typing import Any
 from rich.table import Table
 
 from pipeline import features
-from pipeline.app.config import NAMED_SCHEDULES
-from pipeline.app.console import table
+from pipeline.app.config.schema import NAMED_SCHEDULES
 from pipeline.app.job import Choice, Job
+from pipeline.app.terminal.console import table
 from pipeline.base.errors import ConfigError, UserError
 from pipeline.database.exchange import numbered_lines, parse_line
 from pipeline.database.schedule_file import read_schedule_file
@@ -17,7 +17,7 @@ from pipeline.features.per_loop import LOOP_KINDS, Row
 from pipeline.features.per_store import written_buffers
 from pipeline.lowering.ir import PrimFunc
 from pipeline.schedule import steps_from_data, steps_to_data
-from pipeline.search.space import Knobs
+from pipeline.search.space.interface import Knobs
 
 
 def run(job: Job) -> None:

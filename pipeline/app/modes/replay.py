@@ -2,9 +2,9 @@
 
 import difflib
 
-from pipeline.app import describe
-from pipeline.app.console import format_seconds
 from pipeline.app.job import Choice, Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_seconds
 from pipeline.base.errors import TilewrightError
 from pipeline.measure import Measurement
 from pipeline.schedule import format_step

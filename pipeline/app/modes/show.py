@@ -1,9 +1,10 @@
 """`mode=show`: the steps, the loop nest and the generated code. The same schedule gives the same text."""
 
 from pipeline import codegen
-from pipeline.app import describe, suites
-from pipeline.app.console import format_path, table
+from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_path, table
 from pipeline.database.schedule_file import format_steps
 
 

@@ -3,12 +3,12 @@
 import time
 
 from pipeline import bench, search
-from pipeline.app import describe
-from pipeline.app.console import format_path
 from pipeline.app.job import Job
-from pipeline.app.suite_tuning import SuiteResult, tune_suite
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_path
 from pipeline.app.tracking import Tracker, ui_command
-from pipeline.app.tuning import TuneResult, TuningRun
+from pipeline.app.tuning.single import TuneResult, TuningRun
+from pipeline.app.tuning.suite import SuiteResult, tune_suite
 from pipeline.base.errors import ConfigError
 
 

@@ -7,9 +7,9 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from pipeline.app.config import MlflowSettings, hide_passwords
-from pipeline.app.console import format_path
+from pipeline.app.config.schema import MlflowSettings, hide_passwords
 from pipeline.app.job import Job
+from pipeline.app.terminal.console import format_path
 from pipeline.app.tracking import mlflow_environment, store_uri
 from pipeline.base.errors import ConfigError
 

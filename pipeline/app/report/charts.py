@@ -12,10 +12,10 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
-from pipeline.app import describe
-from pipeline.app.console import format_number, format_seconds
 from pipeline.app.report.importance import knob_importances
 from pipeline.app.report.page import Report
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_number, format_seconds
 from pipeline.bench.rows import bytes_touched
 from pipeline.language import flops
 

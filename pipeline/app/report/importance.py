@@ -6,7 +6,7 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from pipeline.search import Trial
-from pipeline.search.samplers import new_study
+from pipeline.search.sampling.samplers import new_study
 
 _LEAST_TRIALS = 8
 

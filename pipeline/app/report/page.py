@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import search
-from pipeline.app import describe
-from pipeline.app.console import format_number, format_seconds
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import format_number, format_seconds
 from pipeline.base.target import Target
 from pipeline.bench import Peaks
 from pipeline.language.operator import Operator

@@ -1,7 +1,8 @@
 """The process that talks to MLflow. It runs as a script, and imports nothing of Tilewright.
 
-It reads the arguments of `Store`, then batches of calls on it, as pickles from stdin. It answers each batch
-with the runs' ids and what failed, if anything. When its parent is gone, it marks open runs as killed.
+It reads the arguments of `TrackingStore`, then batches of calls on it, as pickles from stdin. It answers
+each batch with the runs' ids and what failed, if anything. When its parent is gone, it marks open runs as
+killed.
 """
 
 import json
@@ -26,7 +27,7 @@ _TABLE_OF_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # else t
 _SILENT = "the server does not answer"
 
 
-class Store:
+class TrackingStore:
     """Runs are numbered by the parent, which does not wait for their ids."""
 
     def __init__(self, uri: str | None, experiment: str, folder: str) -> None:
@@ -158,7 +159,7 @@ def _reason(error: Exception) -> str:
     return _SILENT if re.match(r"API request to \S+ failed with (timeout )?exception", text) else text
 
 
-def _perform(store: Store, batch: list[tuple[Any, ...]]) -> str | None:
+def _perform(store: TrackingStore, batch: list[tuple[Any, ...]]) -> str | None:
     """The first failure. Later calls are still made, so that a refused artifact leaves no run open."""
     failure = None
     for name, *arguments in batch:
@@ -176,7 +177,7 @@ def serve() -> None:
     os.dup2(2, 1)  # MLflow prints links
     messages = _messages()
     try:
-        store = Store(*next(messages))
+        store = TrackingStore(*next(messages))
         with suppress(BrokenPipeError):
             for batch in messages:
                 failure = _perform(store, batch)

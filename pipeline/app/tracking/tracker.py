@@ -13,8 +13,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.app.config import Config, MlflowSettings, hide_passwords
-from pipeline.app.console import Console, format_path
+from pipeline.app.config.schema import Config, MlflowSettings, hide_passwords
+from pipeline.app.terminal.console import Console, format_path
 
 _PATIENCE = 120  # seconds for one batch. A server that is silent fails sooner, by tracking.timeout.
 _Answer = tuple[dict[int, str], str | None]  # the runs' ids, and what failed
@@ -213,7 +213,7 @@ class TrackedRun:
 def _start_sidecar(settings: MlflowSettings) -> subprocess.Popen[bytes]:
     here = Path(__file__).parent
     return subprocess.Popen(
-        [sys.executable, "-P", here / "tether.py", here / "sidecar.py"],
+        [sys.executable, "-P", here / "watchdog.py", here / "sidecar.py"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

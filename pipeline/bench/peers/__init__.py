@@ -10,7 +10,7 @@ from pipeline.runtime.ndarray import aligned_empty
 
 
 @dataclass(frozen=True)
-class Library:
+class PeerLibrary:
     name: str
     module: str  # of this package
     needs: tuple[str, ...]  # the first is the library itself
@@ -27,11 +27,11 @@ class Library:
             return "of unknown version"
 
 
-NUMPY = Library("NumPy", "with_numpy", ("numpy",))
+NUMPY = PeerLibrary("NumPy", "with_numpy", ("numpy",))
 LIBRARIES = (
     NUMPY,
-    Library("PyTorch", "with_torch", ("torch",)),
-    Library("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx")),
+    PeerLibrary("PyTorch", "with_torch", ("torch",)),
+    PeerLibrary("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx")),
 )
 
 

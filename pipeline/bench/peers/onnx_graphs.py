@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from pipeline.bench.counterparts import Contraction, Plain
+from pipeline.bench.counterparts import Einsum, Plain
 from pipeline.bench.peers import Problem
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
 
@@ -59,7 +59,7 @@ def writers(problem: Problem) -> dict[str, Writer]:
             return _products(call, problem)
         case Pool():
             return {"Pool": partial(_pool, call)}
-        case Contraction():
+        case Einsum():
             product = {"MatMul": partial(_transposed_product, call)} if call.matmul_orders() else {}
             return {**product, "Einsum": lambda add, a, b: add("Einsum", a, b, equation=str(call))}
         case Softmax():
@@ -159,7 +159,7 @@ def _matmul(layer: MatMul, kind: str, add: Nodes, a: str, b: str, bias: str = ""
     return _activate(add, add("Add", z, bias) if bias else z, layer.activation)
 
 
-def _transposed_product(call: Contraction, add: Nodes, a: str, b: str) -> str:
+def _transposed_product(call: Einsum, add: Nodes, a: str, b: str) -> str:
     orders = call.matmul_orders()
     assert orders
     product = add("MatMul", add("Transpose", a, perm=orders[0]), add("Transpose", b, perm=orders[1]))

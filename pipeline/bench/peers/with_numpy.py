@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.bench.counterparts import Array, Contraction, Plain
+from pipeline.bench.counterparts import Array, Einsum, Plain
 from pipeline.bench.peers import Form, Forms, Problem, aligned
 from pipeline.models.layers import LayerNorm, MatMul, Softmax
 from pipeline.runtime.ndarray import aligned_empty
@@ -34,10 +34,10 @@ def _fills(problem: Problem) -> dict[str, Fill]:
     match call := problem.call:
         case MatMul() if not call.activation or call.activation.name in _ACTIVATIONS:
             return {"matmul": partial(_dense, call, _product(problem), np.empty_like(problem.expected))}
-        case Contraction() if orders := call.matmul_orders():
+        case Einsum() if orders := call.matmul_orders():
             product = _product(problem)
             return {"matmul": lambda *arrays: product(*map(np.transpose, arrays, orders))}
-        case Contraction():
+        case Einsum():
             path = np.einsum_path(str(call), *problem.inputs)[0]
             wide = problem.expected.dtype
             return {

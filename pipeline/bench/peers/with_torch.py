@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pipeline.bench.counterparts import Array, Contraction, Plain
+from pipeline.bench.counterparts import Array, Einsum, Plain
 from pipeline.bench.peers import Form, Forms, Problem
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
 
@@ -71,12 +71,12 @@ def _given(run: Run) -> Run:
 def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[str, Run]:
     x = inputs[0]
     match call := problem.call:
-        case Contraction() if orders := call.matmul_orders():
+        case Einsum() if orders := call.matmul_orders():
             a, b = map(torch.permute, inputs, orders)
             back = [orders[2].index(axis) for axis in range(out.ndim)]
             product = out.permute(orders[2]).contiguous()
             return {"matmul": lambda: torch.matmul(a, b, out=product).permute(back).contiguous()}
-        case Contraction():
+        case Einsum():
             return {"einsum": lambda: torch.einsum(str(call), *inputs).contiguous()}
         case Softmax():
             return {"softmax": lambda: torch.softmax(x, 1, out=out)}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline.base.dtypes import BITS, BOOL, HALVES, is_float, is_signed, numpy_dtype
-from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
+from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 
 _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
@@ -43,7 +43,7 @@ ALWAYS, NEVER = constant(True, BOOL), constant(False, BOOL)
 
 
 class Arithmetic:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: IRBuilder) -> None:
         self.builder = builder
 
     def widen(self, a: Value, width: int) -> Value:

@@ -50,7 +50,7 @@ class Scope:
     hoisted: int = 0  # vector loads that were moved out of it
 
 
-class Builder:
+class IRBuilder:
     def __init__(self) -> None:
         self.scopes = [Scope()]
         self._allocas: list[str] = []

@@ -11,20 +11,20 @@ from collections.abc import Iterator
 from pipeline.base.dtypes import BOOL
 from pipeline.codegen.emitter.arithmetic import constants
 from pipeline.codegen.emitter.builder import Value
-from pipeline.codegen.emitter.memory import Memory, Place
-from pipeline.lowering.packing import MOST_INTERLEAVED
+from pipeline.codegen.emitter.memory import Address, MemoryEmitter
+from pipeline.lowering.nest.packing import MOST_INTERLEAVED
 
-_Column = tuple[Place, Value]
+_Column = tuple[Address, Value]
 
 
 class Columns:
     """For one store in unrolled loops, which must not read the buffer that it writes."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: MemoryEmitter) -> None:
         self._memory, self._depth = memory, memory.builder.depth
         self._held: dict[tuple[Value | None, Value], dict[int, _Column]] = defaultdict(dict)
 
-    def hold(self, place: Place, value: Value, mask: Value) -> bool:
+    def hold(self, place: Address, value: Value, mask: Value) -> bool:
         """Takes the store, if it is strided and runs whenever the loops do."""
         if abs(place.stride or 0) < 2 or not mask.known or self._memory.builder.depth != self._depth:
             return False

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeline.base.target import Cpu
 from pipeline.codegen.emitter.arithmetic import ALWAYS, constant
 from pipeline.codegen.emitter.builder import Value
-from pipeline.codegen.emitter.memory import Memory, Place
+from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 
 _TOP_BITS = 0x80808080
 _MULTIPLY_PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
@@ -24,11 +24,11 @@ class Words(NamedTuple):
 
 
 class Dots:
-    def __init__(self, memory: Memory, cpu: Cpu) -> None:
+    def __init__(self, memory: MemoryEmitter, cpu: Cpu) -> None:
         self._memory, self._ops, self._builder, self._cpu = memory, memory.ops, memory.builder, cpu
         self._outside = -1  # the depth round the loop that is `settling`
         self._excesses: dict[Words, Value] = {}  # where each is summed
-        self._owed: list[tuple[Place, Words]] = []
+        self._owed: list[tuple[Address, Words]] = []
 
     @contextmanager
     def settling(self) -> Iterator[None]:
@@ -41,7 +41,7 @@ class Dots:
             self._memory.store(place, self._ops.binary("sub", total, excess), ALWAYS)
         self._outside = -1
 
-    def add(self, place: Place, total: Value, a: Words, b: Words) -> Value:
+    def add(self, place: Address, total: Value, a: Words, b: Words) -> Value:
         ops, cpu, width = self._ops, self._cpu, total.width
         a, b = sorted((a, b), key=lambda words: words.value.width)
         stays = (
@@ -61,7 +61,7 @@ class Dots:
             total = ops.binary("sub", total, self._dot(ops.widen(constant(0, "int32"), width), bits, b))
         return self._dot(total, Words(ops.instruction("xor", a.value, bits.value), bits.signed), b)
 
-    def _owe(self, place: Place, bits: Words, words: Words) -> None:
+    def _owe(self, place: Address, bits: Words, words: Words) -> None:
         builder, type_ = self._builder, words.value.type
         if words not in self._excesses:
             slot = self._excesses[words] = builder.alloca(type_, 4 * words.value.width)

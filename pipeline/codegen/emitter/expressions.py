@@ -26,12 +26,12 @@ from pipeline.base.expr import (
     operands,
 )
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
-from pipeline.codegen.emitter.builder import Builder, Value
-from pipeline.codegen.emitter.memory import Memory, Place
+from pipeline.codegen.emitter.builder import IRBuilder, Value
+from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.codegen.emitter.transcendental import Transcendental
 from pipeline.lowering.ir import Buffer, Store
-from pipeline.lowering.rewrite import can_fault, flat_index
-from pipeline.lowering.simplify import Simplifier
+from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.traversal import can_fault, flat_index
 
 GATHER_FAULT, DIVISION_FAULT = 1, 2
 
@@ -45,11 +45,11 @@ class _Parts(NamedTuple):
     varying: list[Value]
 
 
-class Evaluator:
-    def __init__(self, builder: Builder, avx512: bool = False) -> None:
+class ExpressionEmitter:
+    def __init__(self, builder: IRBuilder, avx512: bool = False) -> None:
         self.builder = builder
         self.ops = Arithmetic(builder)
-        self.memory = Memory(self.ops)
+        self.memory = MemoryEmitter(self.ops)
         self.math = Transcendental(self.ops, avx512)
         self.buffers: dict[str, tuple[Buffer, Value]] = {}  # each with the pointer to its first element
         self.counters: dict[str, Value] = {}  # of the loops that run
@@ -92,7 +92,7 @@ class Evaluator:
                 return self._select(expr, mask)
         raise AssertionError(f"{expr} is not in normal form.")
 
-    def place(self, name: str, access: Load | Store, mask: Value) -> Place:
+    def place(self, name: str, access: Load | Store, mask: Value) -> Address:
         buffer, base = self.buffers[name]
         parts = self._parts(self.flat(name, access), mask)
         anchor = base
@@ -100,8 +100,8 @@ class Evaluator:
             anchor = self.memory.advance(anchor, buffer.dtype, offset)
         pointer = self.memory.advance(anchor, buffer.dtype, constant(parts.offset, INDEX))
         if parts.varying:
-            return Place(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
-        return Place(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
+            return Address(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
+        return Address(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
 
     def flat(self, name: str, access: Load | Store) -> Index:
         if id(access) not in self._flattened:

@@ -12,7 +12,7 @@ _WIDEST_STRIDE = 4  # up to here, a strided load is dense loads and a shuffle
 _MOST_HOISTED = 18  # vectors that are kept in registers across one loop
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """Lane `n` is `n * stride` elements from `pointer`, or with no stride, `offsets[n]`."""
 
     buffer: Buffer
@@ -25,7 +25,7 @@ class Place(NamedTuple):
     displacement: int = 0
 
 
-class Memory:
+class MemoryEmitter:
     def __init__(self, ops: Arithmetic) -> None:
         self.ops = ops
         self.builder = ops.builder
@@ -41,7 +41,7 @@ class Memory:
         text = f"getelementptr {llvm_type(dtype)}, {pointer}, {offset}"
         return self.builder.pure(text, pointer.dtype, offset.width, pointer, offset)
 
-    def load(self, place: Place, width: int, mask: Value) -> Value:
+    def load(self, place: Address, width: int, mask: Value) -> Value:
         ops, stride = self.ops, place.stride
         if stride == 0:
             return self._read(
@@ -53,7 +53,7 @@ class Memory:
             return self._read_strided(place, stride, ops.widen(mask, width))
         return self._read(self._scattered(place, width), width, mask)
 
-    def load_square(self, place: Place, width: int) -> list[Value]:
+    def load_square(self, place: Address, width: int) -> list[Value]:
         """The strided vectors at `place` and at the next `width - 1` elements: dense loads, transposed."""
         assert place.stride
         return self.transposed([self._read(self.moved(place, n * place.stride), width) for n in range(width)])
@@ -69,7 +69,7 @@ class Memory:
                     rows[row] = self.ops.shuffle(a, b, lanes)
         return rows
 
-    def store(self, place: Place, value: Value, mask: Value) -> None:
+    def store(self, place: Address, value: Value, mask: Value) -> None:
         self._stores[place.buffer.name] += 1
         align = place.align or itemsize(value.dtype)
         if value.width > 1 and place.stride != 1:
@@ -88,23 +88,23 @@ class Memory:
                 if taken:
                     self.store(place, value, ALWAYS)
 
-    def prefetch(self, place: Place, elements: int) -> None:
+    def prefetch(self, place: Address, elements: int) -> None:
         """It never faults, wherever it points."""
         self.builder.do(
             f"call void @llvm.prefetch({self.moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
         )
 
-    def moved(self, place: Place, elements: int) -> Place:
+    def moved(self, place: Address, elements: int) -> Address:
         pointer = self.advance(place.pointer, place.buffer.dtype, constant(elements, INDEX))
-        return Place(place.buffer, place.base, pointer)
+        return Address(place.buffer, place.base, pointer)
 
-    def _scattered(self, place: Place, width: int) -> Place:
+    def _scattered(self, place: Address, width: int) -> Address:
         """The same lanes, as a vector of pointers."""
         steps = [lane * (place.stride or 0) for lane in range(width)]
         offsets = place.offsets or constants(steps, "int32" if abs(steps[-1]) < 1 << 31 else INDEX)
-        return Place(place.buffer, place.base, self.advance(place.pointer, place.buffer.dtype, offsets))
+        return Address(place.buffer, place.base, self.advance(place.pointer, place.buffer.dtype, offsets))
 
-    def _read_strided(self, place: Place, stride: int, mask: Value) -> Value:
+    def _read_strided(self, place: Address, stride: int, mask: Value) -> Value:
         assert mask.known
         width = mask.width
         first = min(0, stride * (width - 1))
@@ -116,7 +116,7 @@ class Memory:
         dense = self._read(self.moved(place, first), span, cover)
         return self.ops.shuffle(dense, dense, lanes)
 
-    def _read(self, place: Place, width: int, mask: Value = ALWAYS) -> Value:
+    def _read(self, place: Address, width: int, mask: Value = ALWAYS) -> Value:
         name, dtype, pointer = place.buffer.name, place.buffer.dtype, place.pointer
         type_, align = llvm_type(dtype, width), place.align or itemsize(dtype)
         if mask == ALWAYS and pointer.width == 1:

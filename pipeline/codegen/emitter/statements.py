@@ -9,8 +9,8 @@ from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts,
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
-from pipeline.codegen.emitter.expressions import Evaluator
-from pipeline.codegen.emitter.memory import Place
+from pipeline.codegen.emitter.expressions import ExpressionEmitter
+from pipeline.codegen.emitter.memory import Address
 from pipeline.lowering.ir import (
     SERIAL,
     UNROLL,
@@ -24,11 +24,11 @@ from pipeline.lowering.ir import (
     Store,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_read, buffers_written, can_fault
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault
 from pipeline.schedule.reduction import OPERATIONS, identity
 
 
-class Emitter(Evaluator, ABC):
+class Emitter(ExpressionEmitter, ABC):
     _reducing = False  # whether the vector loop is a reduction's
     _columns: Columns | None = None
 
@@ -158,7 +158,7 @@ class Emitter(Evaluator, ABC):
         if in_registers or not (self._columns and self._columns.hold(place, value, mask)):
             memory.store(place, value, ALWAYS if in_registers else mask)
 
-    def combined(self, place: Place, earlier: Value, store: Store, mask: Value) -> Value:
+    def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
         match store:
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)

@@ -12,15 +12,15 @@ from pathlib import Path
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Load
 from pipeline.codegen import llvm
-from pipeline.codegen.emitter.builder import Builder, Value, llvm_type
-from pipeline.codegen.emitter.memory import Place
+from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
+from pipeline.codegen.emitter.memory import Address
 from pipeline.codegen.emitter.statements import Emitter
-from pipeline.codegen.gpu.detect import capability
 from pipeline.codegen.gpu.plan import index_type, may_fault
+from pipeline.codegen.hardware.gpu import capability
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
 from pipeline.lowering.ir import Barrier, Buffer, Stmt, Store
-from pipeline.lowering.rewrite import buffers_written
+from pipeline.lowering.ir.traversal import buffers_written
 
 GLOBAL = "ptr addrspace(1)"
 BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
@@ -85,7 +85,7 @@ def _baseline(arch: str) -> str:
 
 class _CudaEmitter(Emitter):
     def __init__(self, name: str, kernel: Kernel) -> None:
-        super().__init__(Builder())
+        super().__init__(IRBuilder())
         self.name, self.kernel = name, kernel
         self.index_type = index_type(kernel)
         self.ranges = dict(kernel.ranges)
@@ -134,7 +134,7 @@ class _CudaEmitter(Emitter):
         self.builder.do(BARRIER)
         self.memory.forget(set(self.shared))
 
-    def place(self, name: str, access: Load | Store, mask: Value) -> Place:
+    def place(self, name: str, access: Load | Store, mask: Value) -> Address:
         """With the alignment stated, NVPTX also joins an unrolled tile's neighbouring scalar accesses."""
         place = super().place(name, access, mask)
         if place.buffer.scope in PRIVATE:

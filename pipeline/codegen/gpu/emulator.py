@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pipeline.base.errors import KernelError
 from pipeline.codegen import llvm
 from pipeline.codegen.gpu import cuda
-from pipeline.codegen.host import host_target
+from pipeline.codegen.hardware.host import host_target
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
 from pipeline.lowering.ir import Barrier, PrimFunc, statements

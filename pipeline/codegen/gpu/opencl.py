@@ -25,8 +25,8 @@ from pipeline.lowering.ir import (
     expressions,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_written, enter
-from pipeline.lowering.simplify import Simplifier
+from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.traversal import buffers_written, enter
 from pipeline.schedule.reduction import OPERATIONS
 
 _LONGEST_NAME = 40

@@ -6,8 +6,8 @@ from pipeline.base.expr import Index, Load, walk
 from pipeline.codegen.modules import entry_name
 from pipeline.lowering.gpu import Kernel, split_kernels
 from pipeline.lowering.ir import For, PrimFunc, Store, expressions, statements
-from pipeline.lowering.rewrite import buffers_read, buffers_written, can_fault, loads_in, scoped
-from pipeline.lowering.verify import verify
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault, loads_in, scoped
+from pipeline.lowering.ir.verify import verify
 from pipeline.runtime.program import Launch, LaunchPlan, Temporary
 
 _FAULT = "#fault"  # no tensor can have this name

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 from pipeline.base.dtypes import is_float
 from pipeline.base.errors import KernelError
 from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Unary, Var, operands
+from pipeline.base.integers import ceil_div
 from pipeline.language.reference.rounding import Bounded, bound_cast, bound_choice, bound_operation
 from pipeline.language.reference.values import FUNCTIONS, Array, convert
 
@@ -24,7 +25,7 @@ def tiles(extents: Mapping[str, int], groups: Sequence[Collection[str]], points:
     for group in groups:
         while math.prod(sizes[name] for name in group) > points:
             longest = max((name for name in sizes if name in group), key=sizes.__getitem__)
-            sizes[longest] = -(-sizes[longest] // 2)
+            sizes[longest] = ceil_div(sizes[longest], 2)
     pieces = [
         [range(start, min(start + size, extents[name])) for start in range(0, extents[name], size)]
         for name, size in sizes.items()

@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.base.dtypes import BITS, is_float
 from pipeline.base.errors import KernelError
 from pipeline.base.expr import Binary, Const, Expr, Select, Unary, conjuncts, variables
+from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Stage
 from pipeline.language.reference.pointwise import Evaluator
 from pipeline.language.reference.rounding import UNIT, Bounded, magnitude, settle, underflow
@@ -166,7 +167,7 @@ def _norms(matrices: Array) -> Array:
 
 def _integer_product(a: Array, b: Array, dtype: str) -> Array:
     """Exact and wrapping. Limbs are small enough that float64 adds a tile's products without error."""
-    limbs = -(-BITS[dtype] // _LIMB_BITS)
+    limbs = ceil_div(BITS[dtype], _LIMB_BITS)
     a_limbs, b_limbs = _limbs(a, limbs), _limbs(b, limbs)
     parts = (
         (x @ y.mT).astype(np.int64) << _LIMB_BITS * (i + j)

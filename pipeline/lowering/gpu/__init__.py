@@ -12,8 +12,8 @@ from pipeline.lowering.gpu.reductions import combine_across_threads, thread_redu
 from pipeline.lowering.gpu.threads import assign_threads, share_stages
 from pipeline.lowering.gpu.vectors import stage_vectors
 from pipeline.lowering.gpu.vthreads import sink_vthreads
-from pipeline.lowering.identities import skip_identities
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
+from pipeline.lowering.passes.identities import skip_identities
 
 __all__ = ["Kernel", "split_kernels"]
 

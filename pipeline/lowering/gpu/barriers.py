@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pipeline.lowering.gpu.caches import DOUBLED
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Allocate, Barrier, Block, For, Stmt, statements
-from pipeline.lowering.rewrite import buffers_read, buffers_written
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written
 
 
 @dataclass(frozen=True)

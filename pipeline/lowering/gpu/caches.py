@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.expr import TRUE, Const, Expr, Index, Load, Select, conjunction, variables
-from pipeline.lowering.domain import Domain, Level, nest
+from pipeline.base.integers import ceil_div
 from pipeline.lowering.gpu.kernel import AXES, linear
 from pipeline.lowering.ir import (
     BLOCK_AXES,
@@ -22,9 +22,10 @@ from pipeline.lowering.ir import (
     Buffer,
     Store,
 )
-from pipeline.lowering.packing import Access
-from pipeline.lowering.rewrite import as_indices, branch, can_fault, guarded, substitute
-from pipeline.lowering.simplify import Simplifier, below, within
+from pipeline.lowering.ir.simplify import Simplifier, below, within
+from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, guarded, substitute
+from pipeline.lowering.nest.domain import Domain, NestLoop, nest
+from pipeline.lowering.nest.packing import CachedRead
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
@@ -43,7 +44,7 @@ class Cache:
     ahead: Block = ()
 
 
-def cache(step: CacheRead, access: Access, domain: Domain, name: str) -> Cache:
+def cache(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> Cache:
     if can_fault(access.load):
         raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
     depth, used = domain.depth(step.at), variables(access.load)
@@ -71,11 +72,11 @@ def cache(step: CacheRead, access: Access, domain: Domain, name: str) -> Cache:
 
 def _shared(
     step: CacheRead,
-    access: Access,
+    access: CachedRead,
     domain: Domain,
     name: str,
-    dims: list[Level],
-    blocks: list[Level],
+    dims: list[NestLoop],
+    blocks: list[NestLoop],
     value: Expr,
 ) -> Cache:
     shape, slot = _rows(dims, domain, step.pad)
@@ -104,10 +105,10 @@ def _shared(
     )
 
 
-def _rows(dims: list[Level], domain: Domain, pad: int) -> tuple[tuple[int, ...], tuple[Index, ...]]:
+def _rows(dims: list[NestLoop], domain: Domain, pad: int) -> tuple[tuple[int, ...], tuple[Index, ...]]:
     """The shape and the consumer's indices. Neighbours that are parts of one axis make one dimension."""
     axes = [variables(index) for index in domain.axes.values()]
-    runs: list[list[Level]] = [[]]
+    runs: list[list[NestLoop]] = [[]]
     for level in dims:
         if runs[-1] and not any({runs[-1][-1].var, level.var} <= names for names in axes):
             runs.append([])
@@ -117,7 +118,7 @@ def _rows(dims: list[Level], domain: Domain, pad: int) -> tuple[tuple[int, ...],
     return (*outer, row + pad), tuple(index for index, _ in merged)
 
 
-def _distance(access: Access, level: Level) -> int:
+def _distance(access: CachedRead, level: NestLoop) -> int:
     """How far the loop's first step moves the access in its tensor."""
     flat, _ = linear(zip(as_indices(access.load.indices), access.shape, strict=True))
     origin = dict.fromkeys(variables(flat), affine.ZERO)
@@ -129,15 +130,15 @@ class _Fill:
     """Deals the points of `dims` out to the block's threads, a vector to each in each turn."""
 
     def __init__(
-        self, step: CacheRead, dims: list[Level], blocks: list[Level], domain: Domain, name: str
+        self, step: CacheRead, dims: list[NestLoop], blocks: list[NestLoop], domain: Domain, name: str
     ) -> None:
         threads = [level for axis in THREAD_AXES[::-1] for level in domain.levels if level.kind == axis]
         inside = domain.levels[domain.depth(step.at) :]
         _, count = linear((level.index, level.extent) for level in dims)
         _, team = linear((level.index, level.extent) for level in threads)
-        turns = -(-count // (team * step.vector))
-        self.turns = Level("", f"{name}#turn", turns, UNROLL if turns <= _MOST_UNROLLED else SERIAL, False)
-        self.lanes = Level("", f"{name}#lane", step.vector, VECTORIZE, False)
+        turns = ceil_div(count, team * step.vector)
+        self.turns = NestLoop("", f"{name}#turn", turns, UNROLL if turns <= _MOST_UNROLLED else SERIAL, False)
+        self.lanes = NestLoop("", f"{name}#lane", step.vector, VECTORIZE, False)
         own = (self.turns, self.lanes)
         self._ranges = dict(domain.ranges)
         self._ranges.update((level.var, (0, level.extent - 1)) for level in own)

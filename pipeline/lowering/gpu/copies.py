@@ -7,7 +7,7 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Expr, Load
 from pipeline.lowering.ir import Allocate, Block, For, Stmt, Store
-from pipeline.lowering.rewrite import map_blocks, substitute
+from pipeline.lowering.ir.traversal import map_blocks, substitute
 
 
 def replicate(block: Block, names: Set[str], loop: For, ranges: Ranges) -> Block:

@@ -6,8 +6,8 @@ from pipeline.base.affine import Ranges
 from pipeline.base.expr import Load, conjunction, conjuncts, loads, variables
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Block, For, If, Stmt, Store
-from pipeline.lowering.rewrite import as_indices, branch, can_fault, enter, guarded, map_blocks
-from pipeline.lowering.simplify import within
+from pipeline.lowering.ir.simplify import within
+from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, enter, guarded, map_blocks
 
 
 def relax_guards(kernel: Kernel) -> Block:

@@ -20,7 +20,7 @@ from pipeline.lowering.ir import (
     Store,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_read, buffers_written, flat_index
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, flat_index
 
 AXES = (*BLOCK_AXES, *THREAD_AXES)
 PRIVATE = ("local", "register")

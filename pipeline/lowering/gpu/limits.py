@@ -2,12 +2,13 @@
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
+from pipeline.base.integers import round_up
 from pipeline.base.target import Gpu, Target
 from pipeline.lowering.gpu import split_kernels
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, Kernel
 from pipeline.lowering.ir import BLOCK_AXES, SERIAL, THREAD_AXES, Allocate, Block, For, If, PrimFunc
-from pipeline.lowering.legality import MOST_UNROLLED
-from pipeline.lowering.rewrite import buffers_written, unrolled_size
+from pipeline.lowering.ir.traversal import buffers_written, unrolled_size
+from pipeline.lowering.nest.legality import MOST_UNROLLED
 from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.state import Loop, Plans, StagePlan
@@ -102,7 +103,7 @@ def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
 
 
 def shared_bytes(kernel: Kernel) -> int:
-    return sum(-(-buffer.nbytes // VECTOR_BYTES) * VECTOR_BYTES for buffer in kernel.shared)
+    return sum(round_up(buffer.nbytes, VECTOR_BYTES) for buffer in kernel.shared)
 
 
 def private_words(block: Block) -> int:

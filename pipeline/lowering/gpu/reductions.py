@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from pipeline.base import affine
 from pipeline.base.expr import Expr, Index, Load
-from pipeline.lowering.domain import Level, nest
+from pipeline.base.integers import ceil_div
 from pipeline.lowering.gpu.kernel import Kernel, linear
 from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, For, If, Store
-from pipeline.lowering.rewrite import branch, buffers_written, map_blocks
-from pipeline.lowering.simplify import below
+from pipeline.lowering.ir.simplify import below
+from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks
+from pipeline.lowering.nest.domain import NestLoop, nest
 from pipeline.schedule.reduction import identity
 
 _DIRECT = 16  # up to this many values, each thread combines them all
@@ -70,12 +71,12 @@ def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
         for across in (True, False)
     )
     elements = [
-        Level("", f"{total.name}#{dim}", extent, UNROLL, False) for dim, extent in enumerate(total.shape)
+        NestLoop("", f"{total.name}#{dim}", extent, UNROLL, False) for dim, extent in enumerate(total.shape)
     ]
     own = tuple(level.index for level in elements)
     several = [level for level in elements if level.extent > 1]
 
-    def present(place: Index, count: int, *loops: Level) -> Expr:
+    def present(place: Index, count: int, *loops: NestLoop) -> Expr:
         return below(place, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in loops}})
 
     def post(suffix: str, count: int) -> tuple[Buffer, Block]:
@@ -84,7 +85,7 @@ def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
         return board, (Allocate(board), *branch(present(member, count), nest(several, (store,))))
 
     def fold(board: Buffer, first: Index, stride: int) -> Block:
-        loop = Level("", f"{total.name}#part", -(-board.shape[-1] // stride), UNROLL, True)
+        loop = NestLoop("", f"{total.name}#part", ceil_div(board.shape[-1], stride), UNROLL, True)
         place = affine.add(first, loop.index, stride)
         start = Store(total.name, own, identity(reduction.combiner, total.dtype), initial=True)
         update = Store(

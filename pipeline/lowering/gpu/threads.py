@@ -14,8 +14,8 @@ from pipeline.base.expr import TRUE, Index
 from pipeline.lowering.gpu.copies import replicate
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, Kernel
 from pipeline.lowering.ir import THREAD_AXES, Allocate, Block, For, If, Stmt, Store, statements
-from pipeline.lowering.rewrite import branch, buffers_read, buffers_written, enter, guarded, substitute
-from pipeline.lowering.simplify import Simplifier, below
+from pipeline.lowering.ir.simplify import Simplifier, below
+from pipeline.lowering.ir.traversal import branch, buffers_read, buffers_written, enter, guarded, substitute
 
 _SMALL = 8  # elements that each thread had better compute for itself than wait for
 

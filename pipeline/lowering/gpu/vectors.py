@@ -27,7 +27,8 @@ from pipeline.base.expr import (
 )
 from pipeline.lowering.gpu.kernel import PRIVATE, VECTOR_BYTES, Kernel
 from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, If, Stmt, Store
-from pipeline.lowering.rewrite import (
+from pipeline.lowering.ir.simplify import constraint
+from pipeline.lowering.ir.traversal import (
     branch,
     buffers_read,
     buffers_written,
@@ -36,7 +37,6 @@ from pipeline.lowering.rewrite import (
     map_blocks,
     substitute,
 )
-from pipeline.lowering.simplify import constraint
 
 _MOST_UNROLLED = 32  # vectors
 

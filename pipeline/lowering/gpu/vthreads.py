@@ -23,7 +23,7 @@ from pipeline.lowering.ir import (
     expressions,
     statements,
 )
-from pipeline.lowering.rewrite import buffers_read, buffers_written, enter, map_blocks
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, enter, map_blocks
 
 _MOST_UNROLLED = 32
 

@@ -9,9 +9,9 @@ from pipeline.models.layers.conv import Conv
 from pipeline.models.layers.matmul import MatMul
 from pipeline.models.layers.pool import Pool
 from pipeline.models.layers.rows import LayerNorm, Softmax
-from pipeline.models.layers.window import Slide
+from pipeline.models.layers.window import WindowAxis
 
-__all__ = ["Activation", "Conv", "Layer", "LayerNorm", "MatMul", "Pool", "Slide", "Softmax", "guesses"]
+__all__ = ["Activation", "Conv", "Layer", "LayerNorm", "MatMul", "Pool", "Softmax", "WindowAxis", "guesses"]
 
 Layer = Conv | MatMul | Pool | Softmax | LayerNorm
 

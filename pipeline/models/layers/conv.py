@@ -7,7 +7,14 @@ from typing import TypeVar
 
 from pipeline.models.layers.activation import Activation, name_with, output_stages, possible_activations
 from pipeline.models.layers.text import Definition, Shape, Values, define, load, reduction, stage
-from pipeline.models.layers.window import Slide, image, image_order, names_of, read_slides, slide_parameters
+from pipeline.models.layers.window import (
+    WindowAxis,
+    image,
+    image_order,
+    names_of,
+    read_slides,
+    slide_parameters,
+)
 
 T = TypeVar("T")
 
@@ -19,7 +26,7 @@ class Conv:
     batch: int
     channels: int
     filters: int
-    slides: tuple[Slide, ...]
+    slides: tuple[WindowAxis, ...]
     groups: int = 1
     transposed: bool = False
     scale: bool = False

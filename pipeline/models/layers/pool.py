@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pipeline.models.layers.text import Definition, Shape, Values, define, load, reduction, stage
-from pipeline.models.layers.window import Slide, image, image_order, names_of, read_slides, slide_parameters
+from pipeline.models.layers.window import (
+    WindowAxis,
+    image,
+    image_order,
+    names_of,
+    read_slides,
+    slide_parameters,
+)
 
 
 @dataclass(frozen=True)
@@ -14,7 +21,7 @@ class Pool:
 
     batch: int
     channels: int
-    slides: tuple[Slide, ...]
+    slides: tuple[WindowAxis, ...]
     average: bool
     ceil: bool = False
     count_pad: bool = False
@@ -72,7 +79,7 @@ class Pool:
             [*lines, stage("Y", image(last, ("n", "N"), ("c", "C"), outs), body)],
         )
 
-    def _overhangs(self, slide: Slide) -> bool:
+    def _overhangs(self, slide: WindowAxis) -> bool:
         """Whether there is one more window than fits. One that would start in the padding is left out."""
         spare = (slide.size + slide.before + slide.after - slide.span) % slide.stride
         return self.ceil and spare > 0 and slide.length * slide.stride < slide.size + slide.before

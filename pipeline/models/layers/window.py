@@ -12,7 +12,7 @@ MAX_RANK = 3
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowAxis:
     """One spatial axis. `before` and `after` pad the input, or crop a transposed convolution's output."""
 
     size: int
@@ -37,7 +37,7 @@ class Slide:
 
 
 @dataclass(frozen=True)
-class Names:
+class AxisNames:
     """What a definition calls one spatial axis. In lower case, the first three are indices."""
 
     size: str
@@ -74,7 +74,7 @@ class Names:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """The parameters that hold a `Slide`, in the order of its fields."""
+        """The parameters that hold a `WindowAxis`, in the order of its fields."""
         return self.size, self.kernel, self.stride, self.dilation, self.before, self.after
 
     @property
@@ -94,24 +94,24 @@ class Names:
         return f"{self.before} <= {position} < {self.size} + {self.before}"
 
 
-_NAMES = Names("D", "T", "O"), Names("H", "R", "P"), Names("W", "S", "Q")
+_NAMES = AxisNames("D", "T", "O"), AxisNames("H", "R", "P"), AxisNames("W", "S", "Q")
 
 
-def names_of(slides: Sequence[Slide]) -> tuple[Names, ...]:
+def names_of(slides: Sequence[WindowAxis]) -> tuple[AxisNames, ...]:
     return _NAMES[-len(slides) :]
 
 
-def slide_parameters(slides: Sequence[Slide]) -> dict[str, int]:
+def slide_parameters(slides: Sequence[WindowAxis]) -> dict[str, int]:
     pairs = zip(names_of(slides), slides, strict=True)
     return {
         key: value for names, slide in pairs for key, value in zip(names.keys, astuple(slide), strict=True)
     }
 
 
-def read_slides(values: Values) -> tuple[Slide, ...]:
+def read_slides(values: Values) -> tuple[WindowAxis, ...]:
     """The reverse of `slide_parameters`. Raises KeyError if there are none."""
     present = [names for names in _NAMES if names.stride in values] or _NAMES
-    return tuple(Slide(*(values[key] for key in names.keys)) for names in present)
+    return tuple(WindowAxis(*(values[key] for key in names.keys)) for names in present)
 
 
 def image(channels_last: bool, batch: T, channel: T, spatial: Sequence[T]) -> tuple[T, ...]:

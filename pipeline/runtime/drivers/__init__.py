@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False)
-class Memory:
+class DeviceMemory:
     """Device memory, which stays valid while this value lives."""
 
     handle: int  # as DLPack gives it: an address for CUDA, a cl_mem for OpenCL
@@ -23,7 +23,7 @@ class Memory:
     buffer: Any = None  # the driver's own object for it, if it has one
 
 
-Launches = Sequence[tuple["Launch", Sequence[Memory]]]
+Launches = Sequence[tuple["Launch", Sequence[DeviceMemory]]]
 
 
 class Driver(Protocol):
@@ -33,16 +33,16 @@ class Driver(Protocol):
     index: int
     source_format: str
 
-    def allocate(self, nbytes: int) -> Memory: ...
+    def allocate(self, nbytes: int) -> DeviceMemory: ...
 
-    def adopt(self, handle: int, offset: int, owner: object) -> Memory:
+    def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
         """Memory of another library's tensor."""
 
-    def write(self, memory: Memory, host: HostArray[Any]) -> None: ...
+    def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None: ...
 
-    def read(self, host: HostArray[Any], memory: Memory) -> None: ...
+    def read(self, host: HostArray[Any], memory: DeviceMemory) -> None: ...
 
-    def copy(self, destination: Memory, source: Memory, nbytes: int) -> None: ...
+    def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None: ...
 
     def load(self, source: str, kernels: set[str]) -> Any:
         """Compiles the source, into what `launch` and `time` take as `code`."""

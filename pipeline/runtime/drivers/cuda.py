@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError
-from pipeline.runtime.drivers import Launches, Memory, find_device
+from pipeline.runtime.drivers import DeviceMemory, Launches, find_device
 
 _LOG_BYTES = 8192
 
@@ -73,23 +73,23 @@ class CudaDriver:
         key = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(_call("cuDeviceGetAttribute", key, self._device))
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> DeviceMemory:
         with self._current():
             address = _call("cuMemAlloc", max(nbytes, 1))
-        memory = Memory(int(address))
+        memory = DeviceMemory(int(address))
         self._release_with(memory, "cuMemFree", address)
         return memory
 
-    def adopt(self, handle: int, offset: int, owner: object) -> Memory:
-        return Memory(handle + offset, owner)
+    def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
+        return DeviceMemory(handle + offset, owner)
 
-    def write(self, memory: Memory, host: HostArray[Any]) -> None:
+    def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None:
         self._transfer("cuMemcpyHtoD", memory.handle, host.ctypes.data, host.nbytes)
 
-    def read(self, host: HostArray[Any], memory: Memory) -> None:
+    def read(self, host: HostArray[Any], memory: DeviceMemory) -> None:
         self._transfer("cuMemcpyDtoH", host.ctypes.data, memory.handle, host.nbytes)
 
-    def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
+    def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None:
         self.synchronize()  # the default stream does not wait for a non-blocking one, such as PyTorch's
         self._transfer("cuMemcpyDtoD", destination.handle, source.handle, nbytes)
 

@@ -9,7 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError
-from pipeline.runtime.drivers import Launches, Memory, find_device
+from pipeline.runtime.drivers import DeviceMemory, Launches, find_device
 from pipeline.runtime.drivers.pocl import name_unknown_processor
 from pipeline.runtime.errors import ArgumentError
 
@@ -50,27 +50,27 @@ class OpenClDriver:
         self.device = _devices()[index]
         self.name = str(self.device.name).strip()
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int) -> DeviceMemory:
         with self._reporting():
             buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
-        return Memory(buffer.int_ptr, buffer=buffer)
+        return DeviceMemory(buffer.int_ptr, buffer=buffer)
 
-    def adopt(self, handle: int, offset: int, owner: object) -> Memory:
+    def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
         with self._reporting():
             buffer = cl.Buffer.from_int_ptr(handle)
             if offset or buffer.context != self._queue.context:
                 raise ArgumentError("An OpenCL tensor must be a whole buffer in Tilewright's own context.")
-        return Memory(handle, owner, buffer)
+        return DeviceMemory(handle, owner, buffer)
 
-    def write(self, memory: Memory, host: HostArray[Any]) -> None:
+    def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None:
         with self._reporting():
             cl.enqueue_copy(self._queue, memory.buffer, host.reshape(-1).view("uint8"), is_blocking=True)
 
-    def read(self, host: HostArray[Any], memory: Memory) -> None:
+    def read(self, host: HostArray[Any], memory: DeviceMemory) -> None:
         with self._reporting():
             cl.enqueue_copy(self._queue, host.reshape(-1).view("uint8"), memory.buffer, is_blocking=True)
 
-    def copy(self, destination: Memory, source: Memory, nbytes: int) -> None:
+    def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None:
         with self._reporting():
             cl.enqueue_copy(self._queue, destination.buffer, source.buffer, byte_count=nbytes).wait()
 

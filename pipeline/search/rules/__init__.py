@@ -20,7 +20,7 @@ from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, 
 from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.tiling import tile_reductions
-from pipeline.search.space import Choose
+from pipeline.search.space.interface import Choose
 
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # Each rule with the kinds of target that it is for. On the others it is passed over.

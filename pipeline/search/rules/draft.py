@@ -10,7 +10,7 @@ from pipeline.schedule.apply import apply_step
 from pipeline.schedule.state import Plans, naive_plan
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction, Step
 from pipeline.search.rules.view import View, make_view
-from pipeline.search.space import Choose, V
+from pipeline.search.space.interface import Choose, V
 
 T = TypeVar("T")
 

@@ -2,9 +2,10 @@
 
 import math
 
+from pipeline.base.integers import ceil_div
 from pipeline.schedule.steps import Fuse, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
-from pipeline.search.rules.layout import Layout, block_sizes, choose_threads, leading_blocks
+from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads, leading_blocks
 from pipeline.search.rules.view import Dim
 
 
@@ -14,12 +15,12 @@ def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
     """
     for name in draft.unscheduled():
         if not draft.plans[name].stage.combiner:
-            layout = Layout(draft, name)
+            layout = LoopOrder(draft, name)
             if layout.spatial:
                 _lay_out(layout, task_elements)
 
 
-def _lay_out(layout: Layout, task_elements: int) -> None:
+def _lay_out(layout: LoopOrder, task_elements: int) -> None:
     draft, name, view, cpu = layout.draft, layout.name, layout.view, layout.draft.target.cpu
     assert cpu
     lanes = cpu.lanes(view.dtype)
@@ -39,7 +40,7 @@ def _lay_out(layout: Layout, task_elements: int) -> None:
         short = []
     order = [*(dim for dim in dims if dim not in (vector, *across, *short)), *across, vector]
     units = {dim.name: lanes if dim in (*across, vector) else 1 for dim in order}
-    counts = {dim.name: -(-dim.extent // units[dim.name]) for dim in order}
+    counts = {dim.name: ceil_div(dim.extent, units[dim.name]) for dim in order}
     blocks = counts
     if across:
         blocks = dict.fromkeys(counts, 1)
@@ -60,7 +61,7 @@ def _lay_out(layout: Layout, task_elements: int) -> None:
     draft.add(*(Vectorize(name, loop) for loop in inner or layout.loops([vector], 1)))
 
 
-def _join_short_rows(layout: Layout, lanes: int) -> None:
+def _join_short_rows(layout: LoopOrder, lanes: int) -> None:
     """Fuse the last axes while the rows end in part of a vector and every operand runs on across them."""
     view, dims = layout.view, layout.dims
     last = dims[-1]

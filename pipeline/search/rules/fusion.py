@@ -5,6 +5,7 @@ from collections import Counter
 from functools import partial
 
 from pipeline.base.expr import Expr, height, loads
+from pipeline.base.integers import ceil_div
 from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
@@ -58,7 +59,7 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
         counts = [1, *(count for count in (threads, 2 * threads, 8 * threads) if count <= axis.extent)]
         count = draft.choose(f"{name}.parts", counts, threads if outputs < 4 * threads else 1)
         if count > 1:
-            draft.add(SplitReduction(name, axis.name, -(-axis.extent // count), f"{axis.name}.part"))
+            draft.add(SplitReduction(name, axis.name, ceil_div(axis.extent, count), f"{axis.name}.part"))
 
 
 def fuse_epilogues(draft: Draft, cheap: int) -> None:

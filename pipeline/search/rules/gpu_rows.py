@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.integers import ceil_div
 from pipeline.schedule.steps import Bind, ComputeAt, Reorder, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_threads import choose_lanes, cut, gpu_of, merge, powers_to
@@ -38,7 +39,7 @@ def _row_wise(draft: Draft, consumer: str) -> tuple[str, ...]:
         if name == consumer or not axes or not axes <= axes_that_cut(draft, (*group, name)):
             continue
         result, reduces = draft.result(name), draft.plans[name].stage.combiner
-        size = -(-math.prod(result.shape) // rows)
+        size = ceil_div(math.prod(result.shape), rows)
         nbytes = size * itemsize(result.dtype)
         if nbytes <= room and not (reduces and (size > 1 or as_product(draft.view(name)))):
             group, room = (*group, name), room - nbytes
@@ -49,7 +50,7 @@ def _fuse(draft: Draft, group: tuple[str, ...], threads: int) -> None:
     consumer, gpu = group[0], gpu_of(draft)
     *leading, last = draft.plans[consumer].stage.axes
     lanes = choose_lanes(draft, draft.view(consumer), last.extent)
-    counts = powers_to(min(-(-last.extent // lanes), gpu.threads_per_block), gpu.warp)
+    counts = powers_to(min(ceil_div(last.extent, lanes), gpu.threads_per_block), gpu.warp)
     count = draft.choose_near(f"{consumer}.team", counts, min(threads, last.extent / lanes / 2))
     block = merge(draft, consumer, [axis.name for axis in leading], "all.block")
     draft.add(Bind(consumer, block, "blockIdx.x"))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.integers import ceil_div
 from pipeline.base.target import Gpu
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
 from pipeline.schedule.steps import (
@@ -84,7 +85,7 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
             )
         count = draft.choose_near(f"{name}.parts", counts, ideal)
         if count > 1:
-            factor = -(-axis.extent // count)
+            factor = ceil_div(axis.extent, count)
             factor += -factor % 4 * (factor > 4)  # parts start where a vector does
             draft.add(SplitReduction(name, axis.name, factor, f"{axis.name}.part"))
 
@@ -109,7 +110,7 @@ def transpose_in_shared(draft: Draft, side: int) -> None:
         tensor, along = crossing[0]
         draft.add(*view.splits)
         rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // 4)
-        y_block, turn, y = cut(draft, name, [along], "y", "block", turn=-(-side // rows), thread=rows)
+        y_block, turn, y = cut(draft, name, [along], "y", "block", turn=ceil_div(side, rows), thread=rows)
         x_block, x = cut(draft, name, [last], "x", "block", thread=side)
         blocks = [*(dim.name for dim in view.dims if dim.name not in (along, last)), y_block, x_block]
         draft.add(Reorder(name, (*blocks, y, x, turn)))
@@ -140,7 +141,7 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
     lanes = choose_lanes(
         draft, view, (reducing if along or not spatial else spatial)[-1].extent, along or plenty >= 2
     )
-    teams = powers_to(min(-(-terms // (lanes if along else 4)), gpu.threads_per_block))
+    teams = powers_to(min(ceil_div(terms, lanes if along else 4), gpu.threads_per_block))
     ideal = (
         min(terms / lanes / 2, threads)
         if along
@@ -152,7 +153,9 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
     vector: list[str] = []
     if spatial:
         width = 1 if along else lanes
-        counts = powers_to(min(-(-outputs // width), max(gpu.threads_per_block // team, 1)), gpu.warp // team)
+        counts = powers_to(
+            min(ceil_div(outputs, width), max(gpu.threads_per_block // team, 1)), gpu.warp // team
+        )
         count = draft.choose_near(
             f"{name}.threads", counts, min(threads / team, outputs / width / gpu.multiprocessors)
         )

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.integers import ceil_div
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
 from pipeline.schedule.steps import Bind, CacheRead, CacheWrite, Reorder, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
@@ -85,8 +86,8 @@ def _choose_tile(
         words = height * width * itemsize(view.dtype) / 4
         if words > gpu.registers_per_thread / 3 or y * x > min(_MOST_THREADS, gpu.threads_per_block):
             return math.inf
-        blocks = size_of(product.batches) * -(-sides[0] // (height * y)) * -(-sides[1] // (width * x))
-        turns = -(-blocks // gpu.multiprocessors)
+        blocks = size_of(product.batches) * ceil_div(sides[0], height * y) * ceil_div(sides[1], width * x)
+        turns = ceil_div(blocks, gpu.multiprocessors)
         busy = max(turns * max(y * x, gpu.warp), 4 * gpu.warp)
         return busy * (height * width + 4 * (height + width)) + 16 * turns * (height * y + width * x)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pipeline.base.dtypes import itemsize
 from pipeline.base.target import WAY_BYTES
 from pipeline.schedule.steps import CacheRead
-from pipeline.search.rules.layout import Layout
+from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.registers import RegisterTile, reuse
 from pipeline.search.rules.view import Dim, Read
 
@@ -19,7 +19,7 @@ class Operands:
     that move it are the *columns*, and the others the *rows*.
     """
 
-    def __init__(self, layout: Layout, tile: RegisterTile) -> None:
+    def __init__(self, layout: LoopOrder, tile: RegisterTile) -> None:
         self._layout, self._tile = layout, tile
         reads = layout.view.reads
         shared = [read for read in reads if tile.vector.name in read.strides and reuse(layout, read) > 1]

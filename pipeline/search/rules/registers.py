@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.integers import ceil_div
 from pipeline.base.target import WAY_BYTES, Cpu
-from pipeline.search.rules.layout import Layout
+from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.view import Dim, Read
 
 _LATENCY = 4  # cycles until an accumulator can be added to again
@@ -29,10 +30,10 @@ class RegisterTile:
         return self.counts.get(dim.name, 1) * (self.lanes if dim == self.vector else 1)
 
     def tiles(self, dim: Dim) -> int:
-        return -(-dim.extent // self.extent(dim))
+        return ceil_div(dim.extent, self.extent(dim))
 
 
-def choose_tile(layout: Layout, cpu: Cpu, threads: int) -> RegisterTile:
+def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
     """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
     draft, name = layout.draft, layout.name
     if layout.view.word:
@@ -49,7 +50,7 @@ def choose_tile(layout: Layout, cpu: Cpu, threads: int) -> RegisterTile:
     return tiles[0]
 
 
-def _rank_tiles(layout: Layout, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
+def _rank_tiles(layout: LoopOrder, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
     """By vector dim, and best first, leaving out the dims that are hopeless."""
     dims = layout.spatial + layout.reducing
     scored = {}
@@ -68,13 +69,13 @@ def _rank_tiles(layout: Layout, cpu: Cpu, threads: int) -> dict[str, list[Regist
     }
 
 
-def _tiles(layout: Layout, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
+def _tiles(layout: LoopOrder, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
     lanes = cpu.lanes(layout.view.dtype)
     others = [dim for dim in layout.spatial if dim != vector and layout.view.is_affine(dim)]
     streamed = [read for read in layout.view.reads if vector.name in read.strides]
     sharing = [dim for dim in others if any(dim.name not in read.strides for read in streamed)]
     rows = tuple(sharing[-2:] or others[-1:])
-    limits = {vector.name: -(-vector.extent // lanes)} | {dim.name: dim.extent for dim in rows[::-1]}
+    limits = {vector.name: ceil_div(vector.extent, lanes)} | {dim.name: dim.extent for dim in rows[::-1]}
     options = [
         [count for count in sorted({*_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)]
         for limit in limits.values()
@@ -93,18 +94,18 @@ def _registers(tile: RegisterTile) -> int:
     return accumulators + (held if accumulators > vectors else 0) + 1
 
 
-def reuse(layout: Layout, read: Read) -> int:
+def reuse(layout: LoopOrder, read: Read) -> int:
     """How many times the stage reads each element, by the spatial dims that do not move it."""
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
-def slides(layout: Layout, tile: RegisterTile) -> bool:
+def slides(layout: LoopOrder, tile: RegisterTile) -> bool:
     """Whether its whole reduction is worth writing out, so that neighbouring rows share a window's loads."""
     updates = math.prod(tile.counts.values()) * math.prod(dim.extent for dim in layout.reducing)
     return updates <= _MOST_SLIDING and any(_fresh(layout, tile, read) < 1 for read in layout.view.reads)
 
 
-def _fresh(layout: Layout, tile: RegisterTile, read: Read) -> float:
+def _fresh(layout: LoopOrder, tile: RegisterTile, read: Read) -> float:
     """The share of a written-out tile's loads of the operand that differ."""
     share = 1.0
     for row, tap in itertools.product(tile.rows, () if tile.vector.reduces else layout.reducing):
@@ -114,9 +115,9 @@ def _fresh(layout: Layout, tile: RegisterTile, read: Read) -> float:
     return share
 
 
-def _imbalance(layout: Layout, tile: RegisterTile, threads: int) -> float:
+def _imbalance(layout: LoopOrder, tile: RegisterTile, threads: int) -> float:
     tiles = math.prod(map(tile.tiles, layout.spatial))
-    return -(-tiles // threads) * threads / tiles
+    return ceil_div(tiles, threads) * threads / tiles
 
 
 def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
@@ -128,7 +129,7 @@ def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
     return lines
 
 
-def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
+def _cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
     """For the whole stage: its tiles, packing the operands that lie the wrong way, and storing the result."""
     sliding = slides(layout, tile)
     total = _tile_cycles(layout, tile, cpu, sliding) * _handicap(layout, tile, cpu, sliding)
@@ -145,14 +146,14 @@ def _cycles(layout: Layout, tile: RegisterTile, cpu: Cpu) -> float:
     )
 
 
-def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
+def _tile_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
     """A step of a tile waits for its arithmetic, its loads, its accumulators, or a panel too large for L1."""
     view, vector = layout.view, tile.vector
     tiled = (vector, *tile.rows)
     shapes = []  # along each tiled dim: the full tiles and the last one, as (how many, registers)
     for dim in tiled:
         full, rest = divmod(
-            -(-dim.extent // tile.lanes) if dim == vector else dim.extent, tile.counts[dim.name]
+            ceil_div(dim.extent, tile.lanes) if dim == vector else dim.extent, tile.counts[dim.name]
         )
         shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
     terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
@@ -174,7 +175,7 @@ def _tile_cycles(layout: Layout, tile: RegisterTile, cpu: Cpu, sliding: bool) ->
     return total * copies * math.prod(dim.extent for dim in layout.dims if dim not in tiled)
 
 
-def _handicap(layout: Layout, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
+def _handicap(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
     view = layout.view
     factor = 1.2 if _registers(tile) > cpu.registers else 1.0
     if not sliding and len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:

@@ -10,13 +10,13 @@ from pipeline.base.affine import Interval, Term
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Index, loads
 from pipeline.base.target import Cpu
-from pipeline.lowering.inlining import expand
-from pipeline.lowering.regions import Accesses, covering_region
-from pipeline.lowering.rewrite import as_indices
+from pipeline.lowering.ir.traversal import as_indices
+from pipeline.lowering.nest.inlining import expand
+from pipeline.lowering.nest.regions import Accesses, covering_region
 from pipeline.schedule.dataflow import elementwise_axes, readers
 from pipeline.schedule.steps import ComputeAt, Prefetch, Reorder, Split
 from pipeline.search.rules.draft import Draft
-from pipeline.search.rules.layout import choose_threads, fuse_tasks, leading_blocks
+from pipeline.search.rules.loop_order import choose_threads, fuse_tasks, leading_blocks
 from pipeline.search.rules.view import View
 
 _BUSY = 8  # instructions an element, beside which a prefetch costs nothing

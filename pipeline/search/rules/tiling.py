@@ -11,10 +11,11 @@ it would run once:
 import math
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
 from pipeline.schedule.steps import CacheWrite, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
-from pipeline.search.rules.layout import Layout, block_sizes, choose_threads
+from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
 from pipeline.search.rules.registers import choose_tile, slides
 from pipeline.search.rules.view import Dim
@@ -32,7 +33,7 @@ def tile_reductions(draft: Draft, most_unrolled: int) -> None:
     for name in draft.unscheduled():
         if draft.plans[name].stage.combiner:
             words = in_words(draft.view(name)) if draft.target.cpu.has_dots else None
-            layout = Layout(
+            layout = LoopOrder(
                 draft, name, words if words and draft.choose(f"{name}.dot", [True, False]) else None
             )
             if layout.spatial or layout.reducing:
@@ -40,7 +41,7 @@ def tile_reductions(draft: Draft, most_unrolled: int) -> None:
 
 
 class _Tiler:
-    def __init__(self, layout: Layout, cpu: Cpu, most_unrolled: int) -> None:
+    def __init__(self, layout: LoopOrder, cpu: Cpu, most_unrolled: int) -> None:
         self.layout, self.cpu, self.most_unrolled = layout, cpu, most_unrolled
         self.draft, self.name, self.view = layout.draft, layout.name, layout.view
         work = layout.work(cpu.lanes(self.view.dtype))
@@ -93,7 +94,7 @@ class _Tiler:
         for dim in layout.reducing:
             factor = factors.get(dim.name, 1)
             inner = (tile.counts[dim.name], tile.lanes) if dim == tile.vector else ()
-            layout.cut(dim, -(-blocks[dim.name] // factor), factor, *inner)
+            layout.cut(dim, ceil_div(blocks[dim.name], factor), factor, *inner)
         return terms, [dim for dim in layout.reducing if dim.name in factors]
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
@@ -126,16 +127,16 @@ class _Tiler:
             tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
             enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and unevenness < 1.1)
             goal = max(wanted, 4 * threads if dim in operands.rows else 1)
-            count = 1 if enough or threads == 1 else -(-goal // tasks)
+            count = 1 if enough or threads == 1 else ceil_div(goal, tasks)
             if dim in operands.columns and not small:
                 fitting = max(1, self.cpu.l2_bytes // 2 // (depth * tile.extent(dim) * self.size))
-                count = max(count, -(-tiles // fitting)) if dim == operands.columns[-1] else tiles
+                count = max(count, ceil_div(tiles, fitting)) if dim == operands.columns[-1] else tiles
                 count += -count % threads if tasks % threads else 0
             if small and operands.rows and dim == operands.rows[-1]:
-                count = max(count, -(-tiles // self._strip_tiles(dim)))
+                count = max(count, ceil_div(tiles, self._strip_tiles(dim)))
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
-            block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, -(-tiles // count))
-            self.tasks[dim.name] = -(-tiles // block)
+            block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, ceil_div(tiles, count))
+            self.tasks[dim.name] = ceil_div(tiles, block)
             unevenness *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
             self.layout.cut(dim, block, tile.extent(dim))
 

@@ -20,9 +20,10 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
+from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Operator, Stage
-from pipeline.lowering.inlining import expand
-from pipeline.lowering.rewrite import as_indices, can_fault
+from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.nest.inlining import expand
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Split
 
@@ -150,7 +151,7 @@ def _cut(
         period, reduces = periods.get(axis.name, 1), axis in stage.reduce_axes
         if 1 < period < axis.extent:
             high, low = f"{axis.name}.hi", f"{axis.name}.lo"
-            dims += [Dim(high, -(-axis.extent // period), reduces), Dim(low, period, reduces)]
+            dims += [Dim(high, ceil_div(axis.extent, period), reduces), Dim(low, period, reduces)]
             axes[axis.name] = affine.add(affine.variable(low), affine.variable(high), period)
             splits.append(Split(stage.name, axis.name, (period,), (high, low)))
         else:

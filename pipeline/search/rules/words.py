@@ -3,7 +3,8 @@
 import math
 from dataclasses import replace
 
-from pipeline.lowering.dots import WORD, byte_factors
+from pipeline.base.integers import ceil_div
+from pipeline.lowering.passes.dots import WORD, byte_factors
 from pipeline.schedule.steps import Split
 from pipeline.search.rules.view import Dim, Read, View
 
@@ -18,7 +19,7 @@ def in_words(view: View) -> View | None:
     dims = [dim for dim in dims if dim.name not in view.tested and view.is_affine(dim)]
     for dim in dims[::-1]:
         if all(_has_words(read, dim) or _pays_to_pack(view, read, dim) for read in view.reads):
-            words = replace(dim, name=f"{dim.name}.hi", extent=-(-dim.extent // WORD))
+            words = replace(dim, name=f"{dim.name}.hi", extent=ceil_div(dim.extent, WORD))
             return replace(
                 view,
                 splits=(
@@ -50,4 +51,6 @@ def _in_words(read: Read, dim: Dim, words: Dim) -> Read:
     strides = {words.name if name == dim.name else name: stride for name, stride in read.strides.items()}
     if not _has_words(read, dim):
         return replace(read, strides=strides, loose=True)
-    return replace(read, strides={name: stride and -(-stride // WORD) for name, stride in strides.items()})
+    return replace(
+        read, strides={name: stride and ceil_div(stride, WORD) for name, stride in strides.items()}
+    )

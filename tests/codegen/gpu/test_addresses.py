@@ -7,11 +7,11 @@ import re
 import pytest
 
 from pipeline.base.dtypes import itemsize
-from pipeline.codegen.emitter.memory import Memory
+from pipeline.codegen.emitter.memory import MemoryEmitter
 from pipeline.codegen.gpu import cuda, emulate
 from pipeline.language import load_operator
 from pipeline.lowering import lower
-from pipeline.measure.check import Checker
+from pipeline.measure.check.checker import Checker
 from tests.support.formulas import small_operator
 from tests.support.gpus import TILED_GEMM, host, random_schedule, steps_of, valid_point
 from tests.support.written import written
@@ -88,7 +88,7 @@ def test_wide_accesses_round_a_double_buffer(pad, strays):
 
 def test_a_load_that_ignores_its_guard_is_caught(strays, monkeypatch):
     assert not strays(PADDED, ())
-    monkeypatch.setattr(Memory, "load", lambda self, place, width, mask: self._read(place, width))
+    monkeypatch.setattr(MemoryEmitter, "load", lambda self, place, width, mask: self._read(place, width))
     assert strays(PADDED, ())
 
 

@@ -13,7 +13,7 @@ from pipeline.codegen.gpu.plan import index_type, plan_launches
 from pipeline.language import load_operator, reference
 from pipeline.lowering import lower
 from pipeline.lowering.gpu import split_kernels
-from pipeline.measure.guard_zones import GuardedArray
+from pipeline.measure.check.guard_zones import GuardedArray
 from pipeline.search import first_pick, load_space
 from tests.support.formulas import SMALL_SHAPES, sample_inputs, small_operator
 from tests.support.gpus import assemble, host, named, needs_ptxas, opencl, problem, steps_of, valid_point

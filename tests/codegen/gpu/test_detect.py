@@ -2,7 +2,7 @@ import pytest
 
 import pipeline
 from pipeline.base.errors import ConfigError, DeviceError
-from pipeline.codegen.gpu import detect
+from pipeline.codegen.hardware import gpu as detect
 from pipeline.runtime.drivers import find_device
 from tests.support.gpus import opencl
 

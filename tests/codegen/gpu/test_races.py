@@ -10,7 +10,7 @@ from pipeline.codegen.gpu import plan
 from pipeline.language import load_operator
 from pipeline.lowering.gpu import split_kernels
 from pipeline.lowering.ir import Barrier, If
-from pipeline.lowering.rewrite import map_blocks
+from pipeline.lowering.ir.traversal import map_blocks
 from tests.support.formulas import small_operator
 from tests.support.gpus import TILED_GEMM, host, opencl, problem, steps_of, valid_point
 

@@ -1,0 +1,122 @@
+"""Hydra stops here: overrides and conf/ in, a frozen `Config` out.
+
+The loader is used without Hydra's launcher, which would take over the process's logging and global Hydra
+instance. So a call from a notebook, a thread or another Hydra app composes exactly as the command does.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pipeline.app.config.overrides import Override
+from pipeline.app.config.schema import Config
+from pipeline.app.config.typed import structure
+from pipeline.base.errors import ConfigError, suggestion
+from pipeline.base.files import data_folder
+
+# Folders of data files. Tilewright's own reader opens them, never Hydra, so that they resolve nothing.
+DATA_FOLDERS = {"op": "operators", "space": "conf/space", "suite": "conf/suite"}
+
+_lock = threading.Lock()  # Hydra's singletons and OmegaConf's grammar cache are made on first use
+
+
+@dataclass(frozen=True)
+class Request:
+    """One job's settings, and how they were asked for."""
+
+    config: Config
+    overrides: tuple[Override, ...]
+    config_dir: Path | None
+    hydra: DictConfig  # Hydra's own node, resolved as it is read
+
+    def gives(self, key: str) -> bool:
+        return any(override.key == key for override in self.overrides)
+
+
+def compose(overrides: Sequence[Override], config_dir: Path | None = None, number: int = 0) -> Request:
+    """A file in `config_dir` replaces the shipped one of that name. `number` is the job's, in a sweep."""
+    try:
+        with _lock:
+            tree = _load(overrides, config_dir)
+            tree.hydra.job.num = tree.hydra.job.id = number
+            settings = OmegaConf.masked_copy(tree, [str(key) for key in tree if key != "hydra"])
+            data = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+            OmegaConf.resolve(tree.hydra.run)
+            OmegaConf.resolve(tree.hydra.sweep)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
+        raise ConfigError(_explain(error)) from None
+    return Request(structure(Config, data), tuple(overrides), config_dir, tree.hydra)
+
+
+def group_options(config_dir: Path | None) -> dict[str, list[str]]:
+    """The config groups, and the files of each."""
+    groups: dict[str, set[str]] = {}
+    for folder in _folders(config_dir):
+        for path in folder.glob("*/*.yaml"):
+            if path.parent.name not in (*DATA_FOLDERS, "hydra"):
+                groups.setdefault(path.parent.name, set()).add(path.stem)
+    return {group: sorted(groups[group]) for group in sorted(groups)}
+
+
+def _folders(config_dir: Path | None) -> list[Path]:
+    if config_dir and not config_dir.is_dir():
+        raise ConfigError(f"--config-dir {config_dir}: no such folder.")
+    return [*([config_dir.resolve()] if config_dir else []), data_folder("conf")]
+
+
+def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
+    """Hydra picks the groups' files. The other overrides are set afterwards, so none of them needs a `+`."""
+    if not OmegaConf.has_resolver("now"):
+        OmegaConf.register_new_resolver("now", lambda form: datetime.now().strftime(form), use_cache=True)
+    groups = group_options(config_dir)
+    picks = [_pick(override, groups) for override in overrides]
+    tree = _loader(config_dir).load_configuration("config", [pick for pick in picks if pick], RunMode.RUN)
+    for override, pick in zip(overrides, picks, strict=True):
+        if not pick:
+            OmegaConf.update(tree, override.key, override.value, force_add=True)
+    return tree
+
+
+def _pick(override: Override, groups: dict[str, list[str]]) -> str | None:
+    """The override as Hydra should see it, if it is one for Hydra."""
+    key, value = override.key, override.value
+    if key in ("hydra/launcher", "hydra/sweeper") and value != "basic":
+        raise ConfigError(f"{key}: a sweep runs its jobs in turn. To use many machines, set runner=dask.")
+    if key.startswith(("hydra.", "hydra/")):
+        return override.text
+    if key not in groups:
+        return None
+    if value not in groups[key]:
+        raise ConfigError(f"{key}: unknown value '{value}'.{suggestion(value, groups[key])}")
+    return override.text if key in Config.__annotations__ else f"+{override.text}"
+
+
+def _loader(config_dir: Path | None) -> ConfigLoaderImpl:
+    Plugins.instance()  # registers the readers of file:// and pkg://
+    path = ConfigSearchPathImpl()
+    path.append("hydra", "pkg://hydra.conf")
+    for folder in _folders(config_dir):
+        path.append("main", f"file://{folder}")
+    path.append("schema", "structured://")
+    return ConfigLoaderImpl(path)
+
+
+def _explain(error: BaseException) -> str:
+    """The library's message on one line, without its dump of internal state."""
+    while not str(error) and error.__cause__:
+        error = error.__cause__
+    text = str(error).split("\n    full_key:")[0].split("\n\nConfig search path")[0].split("\nTo append")[0]
+    key = cast(Any, error).full_key if isinstance(error, OmegaConfBaseException) else None
+    return (f"{key}: " if key else "") + " ".join(text.split())

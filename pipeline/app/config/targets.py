@@ -1,0 +1,66 @@
+"""From a file of `conf/target/`, or a schedule file's record of one, to a `Target`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pipeline.base.errors import ConfigError
+from pipeline.base.target import Cpu, Target
+from pipeline.codegen.hardware.gpu import GpuSettings, gpu_target, locate
+from pipeline.codegen.hardware.host import host_target, why_not_runnable
+from pipeline.database.targets import target_from_data, target_to_data
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class CpuSettings:
+    """This machine, unless `chip` and `cpu` describe another."""
+
+    kind: Literal["cpu"]
+    threads: int | None
+    chip: str | None
+    cpu: Cpu | None
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not 0 < self.threads <= MAX_THREADS:
+            raise ConfigError(f"target.threads must be from 1 to {MAX_THREADS}, not {self.threads}.")
+        if (self.chip is None) != (self.cpu is None):
+            raise ConfigError(
+                "target.chip and target.cpu go together. Start from a named one: target=haswell."
+            )
+        if self.cpu and (self.cpu.vector_bytes not in (16, 32, 64) or self.cpu.registers < 8):
+            raise ConfigError("target.cpu: vector_bytes must be 16, 32 or 64, and registers 8 or more.")
+
+
+TargetSettings = CpuSettings | GpuSettings
+
+
+def make_target(settings: TargetSettings) -> Target:
+    if isinstance(settings, GpuSettings):
+        if settings.chip:
+            target_from_data(target_to_data(Target(settings.kind, settings.chip, gpu=settings.gpu)), "target")
+        return gpu_target(settings)
+    host = host_target(settings.threads)
+    if not settings.chip:
+        return host
+    named = replace(host, chip=settings.chip, cpu=settings.cpu)
+    return target_from_data(target_to_data(named), "target")  # checked as a schedule file's would be
+
+
+def adopt_target(target: Target, settings: TargetSettings) -> Target:
+    """A schedule file's target as this machine finds it, with the threads that the settings ask for."""
+    if isinstance(settings, GpuSettings):
+        return locate(target, settings.device, settings.require_device) if target.gpu else target
+    return locate(target) if target.gpu else replace(target, threads=settings.threads or target.threads)
+
+
+def runnable_target(make: Callable[[], Target]) -> Target:
+    """The target that `make` gives, unless it is a CPU whose code this machine cannot run."""
+    target = make()
+    if target.cpu and (reason := why_not_runnable(target.cpu.triple, target.cpu.features)):
+        raise ConfigError(
+            f"target: a kernel for {target.chip} cannot be timed here: {reason}. "
+            "Use target=cpu for this machine, or mode=show or mode=export for that one."
+        )
+    return target

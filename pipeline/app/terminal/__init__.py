@@ -1,0 +1,1 @@
+"""The text that the command prints: progress, descriptions and tables."""

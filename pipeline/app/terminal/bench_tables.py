@@ -1,0 +1,123 @@
+"""A benchmark's results on the terminal, in Markdown and as JSON."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from pipeline.app.job import Job
+from pipeline.app.terminal.console import format_number, format_seconds, plural, table
+from pipeline.base.files import write_atomic
+from pipeline.bench.counterparts import find_counterpart
+from pipeline.bench.machine import Peaks
+from pipeline.bench.rows import Row, Total, geometric_mean
+from pipeline.language import flops
+
+
+@dataclass(frozen=True)
+class Results:
+    job: Job
+    rows: Sequence[Row]
+    libraries: Mapping[str, str]  # their versions, by name
+    peaks: Peaks | None
+
+    def show(self) -> None:
+        grid = table(*self._headers())
+        for row in self.rows:
+            grid.add_row(*self._cells(row))
+        self.job.console.print(grid)
+        self.job.console.print("\n".join(self._summary()))
+
+    def write(self) -> None:
+        headers = self._headers()
+        grid = [headers, ["---"] * len(headers), *map(self._cells, self.rows)]
+        lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in grid]
+        lines += ["", f"- On {self.job.target}.", *(f"- {_escaped(line)}" for line in self._summary())]
+        write_atomic(self.job.run_dir / "bench.md", "\n".join(lines) + "\n")
+        data = {
+            "target": str(self.job.target),
+            "threads": self.job.target.threads,
+            "libraries": self.libraries,
+            "peaks": self.peaks and asdict(self.peaks),
+            "geometric_mean": geometric_mean(self.rows),
+            "geometric_mean_constant_weights": geometric_mean(self._bound),
+            "totals": {name: asdict(Total.of(self.rows, name)) for name in self.libraries},
+            "rows": [row.as_data() for row in self.rows],
+        }
+        write_atomic(self.job.run_dir / "bench.json", json.dumps(data, indent=2) + "\n")
+
+    @property
+    def _bound(self) -> list[Row]:
+        return [row.bound for row in self.rows if row.bound]
+
+    @property
+    def _counted(self) -> bool:
+        return any(row.count > 1 for row in self.rows)
+
+    def _headers(self) -> list[str]:
+        headers = ["Workload", *["Count"] * self._counted, "Ours", "GFLOP/s", "Of peak", *self.libraries]
+        return [*headers, "Ratio", *["Constant weights", "Ratio"] * bool(self._bound)]
+
+    def _cells(self, row: Row) -> list[str]:
+        constant = any(tensor.constant for tensor in row.op.inputs)
+        cells = [row.op.name + " (c)" * constant, *[str(row.count)] * self._counted, _ours(row)]
+        rate = flops(row.op) / row.contest.ours.seconds / 1e9 if row.contest else 0
+        cells += [format_number(rate) if rate else "-", str(row.roof or "-")]
+        peers = row.contest.peers if row.contest else {}
+        cells += [format_seconds(peers[name].seconds) if name in peers else "-" for name in self.libraries]
+        cells.append(_ratio(row))
+        if self._bound:
+            cells += [_ours(row.bound), _ratio(row.bound)] if row.bound else ["-", "-"]
+        return cells
+
+    def _summary(self) -> list[str]:
+        lines = []
+        if mean := geometric_mean(self.rows):
+            lines.append("Ratio: our speed over the fastest library's, with its range over the rounds.")
+            bound = geometric_mean(self._bound)
+            constant = f"; with constant weights {bound:.2f}" if bound else ""
+            lines += [f"Geometric mean: {mean:.2f}{constant}."] * (len(self.rows) > 1)
+        if self._counted or self.job.config.model:
+            totals = {name: Total.of(self.rows, name) for name in self.libraries}
+            lines += [_total(name, total) for name, total in totals.items() if total.rows]
+        if self.peaks:
+            rates = format_number(self.peaks.gflops), format_number(self.peaks.gbytes_per_second)
+            lines.append("Measured peaks: {} GFLOP/s in float32, {} GB/s from memory.".format(*rates))
+        if any(tensor.constant for row in self.rows for tensor in row.op.inputs):
+            lines.append("(c): its constant inputs are packed beforehand, by us and by the libraries.")
+        if untuned := sum(not row.tuned for row in self.rows):
+            lines.append(f"Untuned: {plural(untuned, 'row')}. Run the same command with mode=tune first.")
+        return lines + [note for row in (*self.rows, *self._bound) for note in self._notes(row)]
+
+    def _notes(self, row: Row) -> list[str]:
+        if not row.contest:
+            return [f"{row.op.name}: {row.error}"]
+        if self.libraries and not find_counterpart(row.op):
+            return [f"{row.op.name}: no library is known to have this operator."]
+        return [
+            f"{row.op.name}: {library} ({form}) is left out, {fault}"
+            for library, faults in row.contest.left_out.items()
+            for form, fault in faults.items()
+            if library not in row.contest.peers or not fault.startswith("unsupported")
+        ]
+
+
+def _ours(row: Row) -> str:
+    if not row.contest:
+        return "failed"
+    return format_seconds(row.contest.ours.seconds) + ("" if row.tuned else " untuned")
+
+
+def _ratio(row: Row) -> str:
+    return str((row.contest and row.contest.ratio) or "-")
+
+
+def _total(library: str, total: Total) -> str:
+    return (
+        f"Weighted total of {plural(total.rows, 'row')}: {format_seconds(total.ours)}, against "
+        f"{format_seconds(total.theirs)} for {library}: {total.theirs / total.ours:.2f} times its speed."
+    )
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|<>`*\[\]]", r"\\\g<0>", " ".join(text.split()))

@@ -1,0 +1,75 @@
+"""Operators, targets and kernels in words, the same on the terminal, in MLflow and in the report."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pipeline.app.terminal.console import format_number, format_seconds, plural
+from pipeline.base.target import Target
+from pipeline.language import flops
+from pipeline.language.operator import Operator
+from pipeline.runtime import Module
+from pipeline.search import Outcome, Trial
+
+_SOURCES = {
+    "cpu": {"kernel.s": "asm", "kernel.ll": "ll"},
+    "cuda": {"kernel.ptx": "ptx"},
+    "opencl": {"kernel.cl": "cl"},
+}
+_STOPS = {
+    "trials": "budget.trials was reached",
+    "seconds": "the time was up",
+    "patience": "nothing improved within budget.patience",
+    "exhausted": "the space is used up",
+    "interrupted": "interrupted",
+    "error": "it could not go on",
+}
+
+
+def shape_text(op: Operator) -> str:
+    return " ".join(f"{name}={value}" for name, value in op.definition.get("shape", {}).items())
+
+
+def operator_text(op: Operator) -> str:
+    """As in `gemm M=64 N=64 K=64 float32`."""
+    dtypes = dict.fromkeys(tensor.dtype for tensor in op.inputs or op.arguments)
+    return " ".join(filter(None, (op.name, shape_text(op), "/".join(dtypes))))
+
+
+def absence(target: Target) -> str | None:
+    """Why nothing can be timed, where that is so."""
+    if not (target.gpu and target.gpu.absent):
+        return None
+    return (
+        f"No {target.kind.upper()} device: {target.gpu.absent.rstrip('.')}.\n"
+        f"Assuming an {target.chip}. Kernels are built, and checked by running their code on this host, "
+        "but none is timed."
+    )
+
+
+def gflops(op: Operator, seconds: float | None) -> float | None:
+    return flops(op) / seconds / 1e9 if seconds else None
+
+
+def speed_text(op: Operator, seconds: float) -> str:
+    """The time, with the GFLOP/s unless the operator only moves data."""
+    rate = gflops(op, seconds)
+    return format_seconds(seconds) + (f", {format_number(rate)} GFLOP/s" if rate else "")
+
+
+def failures(trials: Sequence[Trial]) -> Counter[str]:
+    return Counter(trial.measurement.status for trial in trials if trial.measurement.error)
+
+
+def search_text(outcome: Outcome) -> str:
+    """As in `40 trials (2 timeout); the time was up`."""
+    failed = ", ".join(f"{count} {status}" for status, count in failures(outcome.trials).most_common())
+    return f"{plural(len(outcome.trials), 'trial')}{f' ({failed})' if failed else ''}; {_STOPS[outcome.stop]}"
+
+
+def source_names(target: Target) -> list[str]:
+    return list(_SOURCES[target.kind])
+
+
+def sources(module: Module, target: Target) -> dict[str, str]:
+    """The generated code by file name, the most readable first."""
+    return {name: module.get_source(form) for name, form in _SOURCES[target.kind].items()}

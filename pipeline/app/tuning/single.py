@@ -1,0 +1,153 @@
+"""One workload's tuning run, from its folder and its MLflow run to its winner's files.
+
+A run has two endings. `keep` writes what must not be lost, and may time kernels. `publish` makes the report
+and sends the rest to MLflow, after which nothing may be timed until the tracker has been flushed.
+"""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline import codegen, lowering, search
+from pipeline.app.job import Job
+from pipeline.app.report import Report, render_report
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import ShowProgress
+from pipeline.app.tracking import TrackedRun, Tracker
+from pipeline.app.tuning.trial_log import Logbook
+from pipeline.base.files import dump_yaml, write_atomic
+from pipeline.bench import Peaks
+from pipeline.database import TuningRecord
+from pipeline.database.record import COMPILER_VERSION
+from pipeline.database.schedule_file import format_schedule_file
+from pipeline.measure import Runner
+from pipeline.runtime import Module
+from pipeline.schedule.steps import Steps
+from pipeline.search import Outcome
+
+_STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
+_REPORT, _LOOP_NEST = "report.html", "loop_nest.txt"
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    """The winner's kernel and record, and the run's folder."""
+
+    module: Module
+    record: TuningRecord
+    run_dir: Path
+
+
+class TuningRun:
+    """Give `task` to the search, and its outcome to `keep`; then `publish`, flush, and `write_result`."""
+
+    outcome: Outcome
+
+    def __init__(
+        self, job: Job, tracker: Tracker, show: ShowProgress, parent: TrackedRun | None = None
+    ) -> None:
+        self.job, space = job, job.space  # a wrong space is refused before any folder is made
+        if job.schedule_folder:  # and a damaged file there, before the search
+            job.schedule_folder.query_tuning_record(job.workload, job.target)
+        name = f"{describe.operator_text(job.operator)} on {job.target.kind}, {job.config.search.name}"
+        self.tracked = tracker.start_run(name, job.settings_data(), _tags(job), parent)
+        self._logbook = Logbook(job, self.tracked, show)
+        self.task = search.Task(job.operator, space, observer=self._logbook)
+        self.result: TuneResult | None = None
+        self.shared: Path | None = None  # the file in `schedules`, if this run wrote it
+        self._texts: dict[str, str] = {}
+
+    @property
+    def seconds(self) -> float | None:
+        return self.outcome.winner.measurement.seconds if self.outcome.winner else None
+
+    @property
+    def interrupted(self) -> bool:
+        return self.outcome.stop == "interrupted"
+
+    @property
+    def report_path(self) -> Path | None:
+        """None if no report is drawn: whoever interrupts a run does not wait for one."""
+        return self.job.run_dir / _REPORT if self.job.config.report and not self.interrupted else None
+
+    @property
+    def timed_here(self) -> bool:
+        """Whether the winner was timed on this machine's CPU, in a run that was not cut short."""
+        local = self.job.target.cpu and self.job.config.runner.name == "local"
+        return bool(local and self.seconds and self.outcome.stop not in _STATUSES)
+
+    def keep(self, outcome: Outcome, runner: Runner) -> None:
+        """After an interrupt the winner's schedule is written, but its kernel is not built."""
+        job, self.outcome = self.job, outcome
+        for name in (_REPORT, _LOOP_NEST, *describe.source_names(job.target)):
+            (job.run_dir / name).unlink(missing_ok=True)  # an earlier run's, in a folder that the user named
+        self.write_result()
+        if not outcome.winner:
+            return
+        record = outcome.winner.record
+        self._write("best.yaml", format_schedule_file(record))
+        if self.interrupted:
+            return
+        func = lowering.lower(job.operator, outcome.winner.steps, job.target)
+        self.result = TuneResult(codegen.build(func, job.target), record, job.run_dir)
+        self._write(_LOOP_NEST, f"{func}\n")
+        for name, text in describe.sources(self.result.module, job.target).items():
+            self._write(name, text)
+
+        def race(schedules: list[Steps]) -> list[float | None]:
+            return [each.seconds for each in runner.compare(job.operator, job.target, schedules)]
+
+        if job.schedule_folder and outcome.stop not in _STATUSES:
+            self.shared = job.schedule_folder.offer(record, race)
+
+    def publish(self, peaks: Peaks | None = None, numpy_ratio: float | None = None) -> None:
+        job, outcome, tracked = self.job, self.outcome, self.tracked
+        self._logbook.close(outcome.trials)
+        speed = {"seconds": self.seconds, "gflops": describe.gflops(job.operator, self.seconds)}
+        tracked.log_metrics(speed | {"trials": len(outcome.trials), "numpy_ratio": numpy_ratio})
+        tracked.set_tag("stop", outcome.stop)
+        tracked.tracker.send()  # MLflow works while the report is drawn
+        if self.report_path:
+            report = Report(job.operator, job.target, outcome, dict(self._texts), peaks, numpy_ratio)
+            self._write(_REPORT, render_report(report, dump_yaml(job.settings_data())))
+        for name in ("trials.jsonl", *self._texts):
+            tracked.log_artifact(job.run_dir / name)
+        tracked.end("FAILED" if outcome.error else _STATUSES.get(outcome.stop, "FINISHED"))
+
+    def write_result(self) -> None:
+        job = self.job
+        result = {
+            "op": job.operator.name,
+            "shape": job.operator.definition.get("shape", {}),
+            "target": job.target.kind,
+            "chip": job.target.chip,
+            "threads": job.target.threads,
+            "timed": not describe.absence(job.target),
+            "seconds": self.seconds,
+            "gflops": describe.gflops(job.operator, self.seconds),
+            "trials": len(self.outcome.trials),
+            "refused": dict(self.outcome.refused),
+            "stop": self.outcome.stop,
+            "wall_seconds": round(time.monotonic() - job.started, 3),
+            "mlflow_run_id": self.tracked.id,
+        }
+        write_atomic(job.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
+
+    def _write(self, name: str, text: str) -> None:
+        write_atomic(self.job.run_dir / name, text)
+        self._texts[name] = text
+
+
+def _tags(job: Job) -> dict[str, str]:
+    return {
+        "op": job.operator.name,
+        "shape": describe.shape_text(job.operator),
+        "target": str(job.target),
+        "search": job.config.search.name,
+        "workload": job.workload.shash,
+        "compiler": COMPILER_VERSION,
+        "run_dir": str(job.run_dir),
+        "mlflow.source.name": "pipeline",
+        "mlflow.source.type": "LOCAL",
+    }

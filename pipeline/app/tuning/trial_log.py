@@ -1,0 +1,114 @@
+"""A search as it goes: trials.jsonl, the progress bar, and MLflow's metrics, traces and table."""
+
+import json
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline import search
+from pipeline.app.job import Job
+from pipeline.app.terminal import describe
+from pipeline.app.terminal.console import ShowProgress, plural
+from pipeline.app.tracking import Span, TrackedRun
+from pipeline.schedule import format_step, steps_to_data
+from pipeline.search import Round, Trial
+
+
+class Logbook(search.Observer):
+    def __init__(self, job: Job, tracked: TrackedRun, show: ShowProgress) -> None:
+        self.job, self.tracked, self.show = job, tracked, show
+        self.path = job.run_dir / "trials.jsonl"
+        self.path.write_text("")
+        self._best = math.inf
+        self._round: list[Trial] = []
+        self._rounds = 0
+
+    def on_trial(self, trial: Trial) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            wall = round(time.monotonic() - self.job.started, 3)
+            file.write(json.dumps(_line(trial) | {"wall_seconds": wall}) + "\n")
+        self._round.append(trial)
+        if seconds := trial.measurement.seconds:
+            self._best = min(self._best, seconds)
+            best = {"best_seconds": self._best, "best_gflops": describe.gflops(self.job.operator, self._best)}
+            self.tracked.log_metrics({"trial_seconds": seconds} | best, trial.number)
+        self._show(trial)
+        start = time.monotonic()
+        self.tracked.tracker.tick(trial.elapsed)
+        self.overhead += time.monotonic() - start
+
+    def on_round(self, round_: Round) -> None:
+        self.tracked.log_metrics({"model_accuracy": round_.accuracy}, round_.number)
+        self._trace_round()
+
+    def on_finals(self, count: int) -> None:
+        self.show(1, f"re-timing {plural(count, 'finalist')}")
+
+    def close(self, trials: Sequence[Trial]) -> None:
+        """Log what waited for the end."""
+        self._trace_round()
+        if trials and self.tracked.tracker.enabled:
+            names = search.feature_names(self.job.config.cost_model, len(trials[0].features))
+            self.tracked.log_table("trials_table.json", [_row(trial, names) for trial in trials])
+
+    def _show(self, trial: Trial) -> None:
+        budget, count, spent = self.job.config.budget, trial.number + 1, trial.elapsed - self.overhead
+        done = max(count / (budget.trials or math.inf), spent / (budget.seconds or math.inf))
+        best = f", best {describe.speed_text(self.job.operator, self._best)}" if self._best < math.inf else ""
+        self.show(min(done, 1), f"{spent:.0f} s, {plural(count, 'trial')}{best}")
+
+    def _trace_round(self) -> None:
+        spans = tuple(_span(trial) for trial in self._round if trial.spans)
+        if spans and self.tracked.tracker.enabled:
+            inputs = {"operator": describe.operator_text(self.job.operator), "round": self._rounds}
+            outputs = {"trials": len(spans), "best_seconds": self._best if self._best < math.inf else None}
+            self.tracked.log_trace(_around(f"round {self._rounds}", spans, inputs, outputs))
+            self._rounds += 1
+        self._round = []
+
+
+def _line(trial: Trial) -> dict[str, Any]:
+    measurement = trial.measurement
+    return {
+        "trial": trial.number,
+        "status": measurement.status,
+        "seconds": measurement.seconds,
+        "predicted": trial.predicted,
+        "knobs": dict(trial.knobs),
+        "steps": steps_to_data(trial.steps),
+        "error": measurement.error,
+    } | ({"notes": dict(measurement.notes)} if measurement.notes else {})
+
+
+def _row(trial: Trial, feature_names: Sequence[str]) -> dict[str, Any]:
+    line = _line(trial)
+    return (
+        {key: line[key] for key in ("trial", "status", "seconds", "predicted")}
+        | {"steps": "\n".join(map(format_step, trial.steps)), "error": line["error"]}
+        | {f"{phase}_seconds": end - start for phase, (start, end) in trial.spans.items()}
+        | {f"knob.{name}": str(value) for name, value in trial.knobs.items()}
+        | {f"note.{name}": value for name, value in trial.measurement.notes.items()}
+        | {
+            f"feature.{name}": round(float(x), 4)
+            for name, x in zip(feature_names, trial.features, strict=False)
+        }
+    )
+
+
+def _span(trial: Trial) -> Span:
+    phases = tuple(Span(name, start, end) for name, (start, end) in trial.spans.items())
+    measurement = trial.measurement
+    outputs = {"status": measurement.status, "seconds": measurement.seconds, "predicted": trial.predicted}
+    return _around(f"trial {trial.number}", phases, dict(trial.knobs), outputs, measurement.error)
+
+
+def _around(
+    name: str,
+    parts: tuple[Span, ...],
+    inputs: dict[str, Any],
+    outputs: dict[str, Any],
+    error: str | None = None,
+) -> Span:
+    start, end = min(part.start for part in parts), max(part.end for part in parts)
+    return Span(name, start, end, inputs, outputs, error, parts)

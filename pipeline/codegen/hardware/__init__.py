@@ -1,0 +1,1 @@
+"""Detection of the CPU and the GPUs of this machine."""

@@ -1,0 +1,43 @@
+"""The loop-nest IR: its nodes, and the code that traverses, simplifies, prints and verifies it."""
+
+from pipeline.lowering.ir.function import PrimFunc
+from pipeline.lowering.ir.nodes import (
+    BLOCK_AXES,
+    PARALLEL,
+    SERIAL,
+    THREAD_AXES,
+    UNROLL,
+    VECTORIZE,
+    VTHREAD,
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    For,
+    If,
+    Stmt,
+    Store,
+    expressions,
+    statements,
+)
+
+__all__ = [
+    "BLOCK_AXES",
+    "PARALLEL",
+    "SERIAL",
+    "THREAD_AXES",
+    "UNROLL",
+    "VECTORIZE",
+    "VTHREAD",
+    "Allocate",
+    "Barrier",
+    "Block",
+    "Buffer",
+    "For",
+    "If",
+    "PrimFunc",
+    "Stmt",
+    "Store",
+    "expressions",
+    "statements",
+]

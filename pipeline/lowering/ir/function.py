@@ -1,0 +1,26 @@
+"""The function that lowering produces: arguments and a loop nest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline.lowering.ir.nodes import Allocate, Block, Buffer, statements
+from pipeline.lowering.ir.printer import format_function
+
+
+@dataclass(frozen=True)
+class PrimFunc:
+    """`setup` reads only constant inputs, so it may run once for many runs of `body`."""
+
+    name: str
+    arguments: tuple[Buffer, ...]
+    body: Block
+    setup: Block = ()
+    constants: tuple[str, ...] = ()  # the inputs that are marked constant
+
+    @cached_property
+    def buffers(self) -> dict[str, Buffer]:
+        allocated = (stmt.buffer for stmt in statements(self.setup + self.body) if isinstance(stmt, Allocate))
+        return {buffer.name: buffer for buffer in (*self.arguments, *allocated)}
+
+    def __str__(self) -> str:
+        return format_function(self.name, self.arguments, self.constants, self.setup, self.body)

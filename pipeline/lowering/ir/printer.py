@@ -1,0 +1,57 @@
+"""A PrimFunc as text that reads like Python."""
+
+from collections.abc import Iterator
+
+from pipeline.base.expr import Load
+from pipeline.base.notation import format_expr
+from pipeline.lowering.ir.nodes import SERIAL, Allocate, Barrier, Block, Buffer, For, If, Store
+
+
+def format_function(
+    name: str, arguments: tuple[Buffer, ...], constants: tuple[str, ...], setup: Block, body: Block
+) -> str:
+    lines = [f"def {name}({', '.join(map(_declare, arguments))}):"]
+    if setup:
+        lines += [f"    once({', '.join(constants)}):", *_lines(setup, 2)]
+    return "\n".join([*lines, *_lines(body, 1)])
+
+
+def _declare(buffer: Buffer) -> str:
+    return f"{buffer.name}: {buffer.dtype}[{', '.join(map(str, buffer.shape)) or '()'}]"
+
+
+def _lines(block: Block, depth: int) -> Iterator[str]:
+    indent = "    " * depth
+    for stmt in block:
+        match stmt:
+            case For():
+                ends = ", ".join([str(stmt.extent), *map(format_expr, stmt.limits)])
+                kind = "range" if stmt.kind == SERIAL else stmt.kind
+                yield f"{indent}for {stmt.var} in {kind}({f'min({ends})' if stmt.limits else ends}):"
+                yield from _lines(stmt.body, depth + 1)
+            case If():
+                yield from _branches(stmt, depth, "if")
+            case Store():
+                hints = "".join(f"  # prefetch {name} {distance:+}" for name, distance in stmt.prefetch)
+                yield indent + _assignment(stmt) + hints
+            case Allocate(buffer):
+                yield f"{indent}{buffer.scope} {_declare(buffer)}"
+            case Barrier():
+                yield f"{indent}barrier()"
+
+
+def _branches(stmt: If, depth: int, keyword: str) -> Iterator[str]:
+    yield f"{'    ' * depth}{keyword} {format_expr(stmt.condition)}:"
+    yield from _lines(stmt.body, depth + 1)
+    if len(stmt.orelse) == 1 and isinstance(stmt.orelse[0], If):
+        yield from _branches(stmt.orelse[0], depth, "elif")
+    elif stmt.orelse:
+        yield f"{'    ' * depth}else:"
+        yield from _lines(stmt.orelse, depth + 1)
+
+
+def _assignment(store: Store) -> str:
+    place, value = format_expr(Load(store.buffer, store.indices, "")), format_expr(store.value)
+    if store.combiner in ("max", "min"):
+        return f"{place} = {store.combiner}({place}, {value})"
+    return f"{place} {({'sum': '+=', 'prod': '*='}).get(store.combiner or '', '=')} {value}"

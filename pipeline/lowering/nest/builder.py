@@ -1,0 +1,179 @@
+"""Build the loop nest of an operator under a schedule.
+
+Each stage is built from the inside out. When the body of a loop is complete, the stages that are computed at
+that loop are put before it, consumers first, each over the region that the body is seen to read.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.expr import Cast, Expr, Load
+from pipeline.base.target import Target
+from pipeline.language.operator import Operator, Stage
+from pipeline.lowering.gpu.caches import cache
+from pipeline.lowering.ir import Allocate, Block, Buffer, Store
+from pipeline.lowering.ir.traversal import guarded, shifted, substitute
+from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
+from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
+from pipeline.lowering.nest.inlining import Intercept, expand
+from pipeline.lowering.nest.packing import CachedRead, pack
+from pipeline.lowering.nest.regions import region_read
+from pipeline.schedule.dataflow import elementwise_axes
+from pipeline.schedule.state import Plans, StagePlan
+from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """A stage with loops, and the stage whose values those loops store: its fused epilogue, or itself."""
+
+    plan: StagePlan
+    result: Stage
+    dims: tuple[int | None, ...]  # for each axis of the plan's stage, the result's; None for an extent of 1
+
+
+def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
+    builder = _NestBuilder(operator, plans, target)
+    body: Block = ()
+    for unit in builder.units:
+        if unit.plan.placement is None:
+            result = unit.result
+            if result.name not in operator.outputs:
+                body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
+            body += builder.stage(unit, whole(result.shape), {})
+    return body
+
+
+def _units(plans: Plans) -> list[_Unit]:
+    units: dict[str, _Unit] = {}
+    for name, plan in plans.items():
+        if plan.has_loops:
+            units[name] = _Unit(plan, plan.stage, tuple(range(len(plan.stage.axes))))
+        elif isinstance(plan.placement, FuseEpilogue):
+            producer = units.pop(plan.placement.producer).plan  # it moves here, after all that is read
+            own = [axis.name for axis in plan.stage.axes]
+            axes = elementwise_axes(plans, plan.stage, producer.stage) or ()
+            units[name] = _Unit(
+                producer, plan.stage, tuple(own.index(axis) if axis else None for axis in axes)
+            )
+    return list(units.values())
+
+
+class _NestBuilder:
+    def __init__(self, operator: Operator, plans: Plans, target: Target) -> None:
+        self.plans, self.target = plans, target
+        self.shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
+        self.shapes |= {name: plan.stage.shape for name, plan in plans.items()}
+        self.units = _units(plans)
+        self.attached: dict[tuple[str, str], list[_Unit]] = defaultdict(list)
+        for unit in reversed(self.units):
+            if isinstance(place := unit.plan.placement, ComputeAt):
+                self.attached[place.consumer, place.loop].append(unit)
+        self.packed: dict[str, int] = defaultdict(int)
+
+    def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
+        """The statements that store `region` of the unit's result in a buffer of that shape."""
+        plan, stage = unit.plan, unit.plan.stage
+        own = Region(
+            tuple(affine.ZERO if dim is None else region.origin[dim] for dim in unit.dims),
+            tuple(1 if dim is None else region.shape[dim] for dim in unit.dims),
+        )
+        domain = make_domain(plan, own, outer)
+        before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
+        after: dict[int, Block] = defaultdict(tuple)
+        caching = self._caching(plan, domain, before, after)
+        value = expand(self.plans, replace(stage, body=domain.body), domain.axes, domain.ranges, caching)
+        destination, allocations = self._destination(unit, domain, region, own)
+        slot = destination.running
+        if stage.combiner:
+            accumulation = accumulate(plan, domain, destination)
+            before[accumulation.depth] += accumulation.before
+            after[accumulation.depth] += accumulation.after
+            slot = accumulation.slot
+        update = Store(slot.buffer, slot.indices, value, stage.combiner)
+        if destination.finish and not stage.combiner:
+            update = destination.finish(value)
+        if plan.prefetches:
+            update = replace(update, prefetch=tuple((step.tensor, step.distance) for step in plan.prefetches))
+        body = guarded(domain.spatial_guards + domain.reduce_guards, update)
+        ranges = dict(domain.ranges)
+        for depth, level in reversed(list(enumerate(domain.levels, 1))):
+            body = before[depth] + body + after[depth]
+            for producer in self.attached.get((stage.name, level.name), ()):
+                body = self._attach(producer, body, ranges)
+            body = nest([level], body)
+            del ranges[level.var]
+        return allocations + before[0] + body + after[0]
+
+    def _attach(self, unit: _Unit, body: Block, ranges: Ranges) -> Block:
+        result = unit.result
+        region = region_read(body, result.name, result.shape, ranges)
+        if region is None:
+            return body
+
+        def rebase(load: Load) -> Expr:
+            mine = load.tensor == result.name
+            return Load(load.tensor, shifted(load.indices, region.origin), load.dtype) if mine else load
+
+        buffer = Buffer(result.name, region.shape, result.dtype, "local")
+        return (Allocate(buffer), *self.stage(unit, region, ranges), *substitute(body, {}, ranges, rebase))
+
+    def _destination(
+        self, unit: _Unit, domain: Domain, region: Region, own: Region
+    ) -> tuple[Destination, Block]:
+        stage, result = unit.plan.stage, unit.result
+        point = tuple(domain.axes[axis.name] for axis in stage.axes)
+        placed = dict(zip(unit.dims, point, strict=True))
+        indices = tuple(placed.get(dim, affine.ZERO) for dim in range(len(result.axes)))
+        slot = Slot(result.name, shifted(indices, region.origin))
+        if result is stage and stage.dtype == stage.body.dtype:
+            return Destination(slot, None), ()
+
+        def finish(value: Expr) -> Store:
+            if result is not stage:
+                axes = {axis.name: index for axis, index in zip(result.axes, indices, strict=True)}
+                total = value
+                value = expand(
+                    self.plans,
+                    result,
+                    axes,
+                    domain.ranges,
+                    lambda x, _: total if x.tensor == stage.name else None,
+                )
+            return Store(
+                slot.buffer, slot.indices, value if value.dtype == result.dtype else Cast(value, result.dtype)
+            )
+
+        if result.dtype == stage.body.dtype or not revisits(unit.plan, domain):
+            return Destination(slot, finish), ()
+        scope = "local" if unit.plan.placement else "global"
+        running = Buffer(f"{stage.name}.running", own.shape, stage.body.dtype, scope)
+        return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
+
+    def _caching(
+        self, plan: StagePlan, domain: Domain, before: dict[int, Block], after: dict[int, Block]
+    ) -> Intercept:
+        """Turns the loads that the stage caches into loads of the cache, and adds its fill to `before`."""
+        steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
+        known: dict[Load, Load] = {}
+
+        def intercept(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
+            if (step := steps.get(load.tensor)) and load not in known:
+                self.packed[load.tensor] += 1
+                count = self.packed[load.tensor]
+                access = CachedRead(load, self.shapes[load.tensor], uncached(load))
+                name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
+                if self.target.gpu:
+                    made = cache(step, access, domain, name)
+                    fill, known[load] = made.first, made.load
+                    before[depth - 1] += made.ahead
+                    after[depth] += made.last
+                else:
+                    fill, known[load] = pack(step, access, domain, name)
+                before[depth] += fill
+            return known.get(load) if step else None
+
+        return intercept

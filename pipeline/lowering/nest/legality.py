@@ -1,0 +1,75 @@
+"""The refusals that need the lowered nest or the target: what is placed where, and how large it grows."""
+
+from pipeline.base.errors import ScheduleError
+from pipeline.base.target import Target
+from pipeline.lowering.ir import (
+    BLOCK_AXES,
+    PARALLEL,
+    THREAD_AXES,
+    VTHREAD,
+    Allocate,
+    Block,
+    For,
+    If,
+    PrimFunc,
+)
+from pipeline.lowering.ir.traversal import loads_in, unrolled_size
+from pipeline.schedule.data import illegal
+from pipeline.schedule.state import Plans
+from pipeline.schedule.steps import ComputeAt, FuseEpilogue
+
+MOST_UNROLLED = 8192  # stores
+MOST_TEMPORARY_BYTES = 1 << 36
+
+
+def check_steps_fit_target(plans: Plans, target: Target) -> None:
+    foreign = (PARALLEL,) if target.gpu else (*BLOCK_AXES, *THREAD_AXES, VTHREAD)
+    for plan in plans.values():
+        for loop in plan.loops:
+            if loop.marked_by and loop.kind in foreign:
+                mend = "bind" if target.gpu else "parallel"
+                raise illegal(
+                    loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {mend}."
+                )
+        if target.gpu and plan.prefetches:
+            raise illegal(plan.prefetches[0], "it is for CPUs. Use a cache_read with `double_buffer`.")
+        for cache in plan.read_caches:
+            if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
+                raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")
+
+
+def check_nest(func: PrimFunc, plans: Plans) -> None:
+    if (size := unrolled_size(func.body)) > MOST_UNROLLED:
+        raise ScheduleError(
+            f"Unrolling makes {size} statements, over the limit of {MOST_UNROLLED}. Unroll less."
+        )
+    for buffer in func.buffers.values():
+        if buffer.scope not in ("input", "output") and buffer.nbytes > MOST_TEMPORARY_BYTES:
+            limit = f"the limit of {MOST_TEMPORARY_BYTES >> 30} GiB"
+            raise ScheduleError(f"The temporary '{buffer.name}' takes {buffer.nbytes} bytes, over {limit}.")
+    attached = {}
+    for name, plan in plans.items():
+        owner = plans[plan.placement.producer] if isinstance(plan.placement, FuseEpilogue) else plan
+        if isinstance(owner.placement, ComputeAt):
+            attached[name] = owner.placement
+    if attached:
+        _check_placements(func.body, attached, None)
+
+
+def _check_placements(block: Block, unavailable: dict[str, ComputeAt], parallel: For | None) -> None:
+    for stmt in block:
+        for load in loads_in(stmt):
+            if step := unavailable.get(load.tensor):
+                raise illegal(step, f"'{load.tensor}' is also read outside that loop. Choose an outer one.")
+        match stmt:
+            case Allocate(buffer):
+                unavailable = {name: step for name, step in unavailable.items() if name != buffer.name}
+            case If():
+                _check_placements(stmt.body + stmt.orelse, unavailable, parallel)
+            case For() if parallel and stmt.kind == PARALLEL:
+                raise ScheduleError(
+                    f"The parallel loop '{stmt.var}' is computed inside the parallel loop '{parallel.var}'. "
+                    "Remove one of the two `parallel` steps."
+                )
+            case For():
+                _check_placements(stmt.body, unavailable, stmt if stmt.kind == PARALLEL else parallel)

@@ -1,0 +1,133 @@
+"""Cut each vector loop into machine vectors.
+
+Afterwards a vector loop's extent is a power of two that fits a register, and the last dimension of an
+accumulator is a whole number of such vectors, so that it can be loaded and stored without a mask.
+
+A function such as `exp` is one long chain of instructions, of which a core overlaps few. A long loop over one
+gets vectors of several registers, which LLVM splits into chains that run side by side.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import HALVES
+from pipeline.base.expr import TRUE, Unary, variables, walk
+from pipeline.base.integers import ceil_div, round_up
+from pipeline.base.target import Cpu
+from pipeline.lowering.ir import (
+    SERIAL,
+    UNROLL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Stmt,
+    Store,
+    statements,
+)
+from pipeline.lowering.ir.simplify import below
+from pipeline.lowering.ir.traversal import enter, flat_index, guarded, loads_in, map_blocks, substitute
+
+_UNROLLED_VECTORS = 4  # a longer run of vectors is a loop, unless it is an accumulator's
+_MOST_REGISTERS = 64
+_CHAINS = ("exp", "log", "tanh", "erf")
+_CHAIN_REGISTERS = 8  # that one vector of a function needs, its constants included
+
+
+def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Block:
+    return _VectorSplitter(buffers, cpu).block(block, {})
+
+
+def vector_width(extent: int, dtype: str, cpu: Cpu) -> int:
+    return min(cpu.lanes("float32" if dtype in HALVES else dtype), 1 << (extent - 1).bit_length())
+
+
+@dataclass(frozen=True)
+class _VectorSplitter:
+    buffers: Mapping[str, Buffer]
+    cpu: Cpu
+
+    def block(self, block: Block, ranges: Ranges) -> Block:
+        return tuple(self._statement(stmt, ranges) for stmt in block)
+
+    def _statement(self, stmt: Stmt, ranges: Ranges) -> Stmt:
+        if isinstance(stmt, Allocate) and stmt.buffer.scope == "register" and stmt.buffer.shape:
+            *rows, last = stmt.buffer.shape
+            width = vector_width(last, stmt.buffer.dtype, self.cpu)
+            return Allocate(replace(stmt.buffer, shape=(*rows, round_up(last, width))))
+        if not isinstance(stmt, For):
+            return map_blocks(stmt, lambda block: self.block(block, ranges))
+        if stmt.kind == VECTORIZE:
+            return self._split(stmt, ranges)
+        body = self.block(stmt.body, enter(ranges, stmt))
+        if stmt.kind == SERIAL and (width := self._transposes(stmt)):
+            return self._tile_transposition(replace(stmt, body=body), width, ranges)
+        return replace(stmt, body=body)
+
+    def _width(self, loop: For) -> tuple[int, bool]:
+        """The lanes of the loop's vectors, and whether it touches an accumulator."""
+        stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
+        names = [name for store in stores for name in (store.buffer, *(x.tensor for x in loads_in(store)))]
+        touched = [self.buffers[name] for name in names]
+        registers = [buffer for buffer in touched if buffer.scope == "register"]
+        widths = (vector_width(loop.extent, buffer.dtype, self.cpu) for buffer in registers or touched)
+        return min(widths), bool(registers)
+
+    def _split(self, loop: For, ranges: Ranges) -> For:
+        width, in_registers = self._width(loop)
+        wide = width * max(1, self.cpu.registers // _CHAIN_REGISTERS)
+        if not in_registers and (loop.extent % wide == 0 or loop.extent > 4 * wide) and self._is_chain(loop):
+            width = wide
+        if width == loop.extent:
+            return loop
+        count = ceil_div(loop.extent, width)
+        unrolled = count <= (_MOST_REGISTERS if in_registers else _UNROLLED_VECTORS)
+        outer, inner = _strip_mine(loop, width, ranges)
+        return replace(outer, kind=UNROLL if unrolled else SERIAL, body=(inner,))
+
+    def _is_chain(self, loop: For) -> bool:
+        """Whether it applies a function to what lies densely along it."""
+        stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
+        calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary))
+        flats = (flat_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
+        return any(call.op in _CHAINS and loop.var in variables(call) for call in calls) and all(
+            affine.stride(flat, loop.var) in (0, 1) for flat in flats
+        )
+
+    def _transposes(self, loop: For) -> int:
+        """The vector width, if this loop walks along the rows that the vector loop inside it cuts across."""
+        inner = loop.body[0]
+        if len(loop.body) > 1 or not isinstance(inner, For) or inner.kind != VECTORIZE or loop.reduces:
+            return 0
+        width, in_registers = self._width(inner)
+        for load in (load for stmt in statements(inner.body) for load in loads_in(stmt)):
+            flat = flat_index(load, self.buffers[load.tensor])
+            if affine.stride(flat, loop.var) == 1 and (affine.stride(flat, inner.var) or 0) >= width:
+                return 0 if in_registers or not 4 <= width <= min(loop.extent, 16) else width
+        return 0
+
+    def _tile_transposition(self, loop: For, width: int, ranges: Ranges) -> For:
+        """Put an unrolled run of the loop right round the vector loop: the emitter turns it by shuffles."""
+        (vectors,) = loop.body
+        assert isinstance(vectors, For)
+        if vectors.kind == VECTORIZE:
+            vectors = For(f"{vectors.var}'", 1, SERIAL, (vectors,))
+        (lanes,) = vectors.body
+        assert isinstance(lanes, For)
+        outer, run = _strip_mine(replace(loop, body=lanes.body), width, enter(enter(ranges, vectors), lanes))
+        tile = replace(run, kind=UNROLL, body=(replace(lanes, body=run.body),))
+        return replace(outer, body=(replace(vectors, kind=SERIAL, body=(tile,)),))
+
+
+def _strip_mine(loop: For, width: int, ranges: Ranges) -> tuple[For, For]:
+    """An outer loop still without a body, and the loop cut to `width`. No schedule can name a loop `x'`."""
+    outer = For(f"{loop.var}'", ceil_div(loop.extent, width), SERIAL, (), loop.reduces)
+    inner = replace(loop, extent=width)
+    ranges = enter(enter(ranges, outer), inner)
+    value = affine.add(affine.variable(loop.var), affine.variable(outer.var), width * (outer.extent > 1))
+    exists = below(value, loop.extent, ranges)
+    body = substitute(loop.body, {loop.var: value}, ranges)
+    return outer, replace(inner, body=guarded([] if exists == TRUE else [exists], *body))

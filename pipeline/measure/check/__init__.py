@@ -1,0 +1,1 @@
+"""The check of a compiled kernel against the NumPy reference."""

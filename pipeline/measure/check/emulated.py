@@ -1,0 +1,70 @@
+"""Checking a GPU kernel where there is no device, by running its code on the host."""
+
+import math
+
+from pipeline.base.errors import ScheduleError, UserError
+from pipeline.base.target import Target
+from pipeline.codegen.gpu import emulate
+from pipeline.language import Operator, parse_operator
+from pipeline.lowering import lower
+from pipeline.measure.check.checker import Checker
+from pipeline.schedule.steps import Steps
+
+_MOST_POINTS, _MOST_ELEMENTS = 1 << 25, 1 << 21  # either alone takes the host about half a second
+
+
+class Emulator:
+    """The steps of a large operator are checked on a smaller shape of it."""
+
+    def __init__(self, op: Operator, target: Target, seed: int) -> None:
+        self._op, self._small, self._target, self._seed = op, emulated_operator(op), target, seed
+        self._checker = Checker(self._small, seed)
+
+    def check(self, steps: Steps) -> tuple[str | None, dict[str, str]]:
+        """What is wrong or None, and notes for the trial."""
+        try:
+            func = lower(self._small, steps, self._target)
+        except ScheduleError:  # the steps lean on the very extents
+            return Checker(self._op, self._seed).check(emulate(lower(self._op, steps, self._target))), {}
+        notes = {"checked_shape": shape_changes(self._op, self._small)} if self._small != self._op else {}
+        return self._checker.check(emulate(func)), notes
+
+
+def emulated_operator(op: Operator) -> Operator:
+    """The operator with its largest parameters halved until the host can run it quickly."""
+    while _load(op) > 1:
+        shape = op.definition.get("shape", {})
+        sizes = sorted(
+            (name for name, value in shape.items() if isinstance(value, int)), key=shape.get, reverse=True
+        )
+        smaller = next(filter(None, (_halved(op, name) for name in sizes)), None)
+        if smaller is None:
+            break
+        op = smaller
+    return op
+
+
+def shape_changes(op: Operator, small: Operator) -> str:
+    """As in `M=256 K=512`."""
+    before = op.definition.get("shape", {})
+    return " ".join(
+        f"{key}={value}" for key, value in small.definition.get("shape", {}).items() if value != before[key]
+    )
+
+
+def _load(op: Operator) -> float:
+    points = sum(stage.iterations for stage in op.stages)
+    elements = sum(math.prod(tensor.shape) for tensor in op.tensors.values())
+    return points / _MOST_POINTS + elements / _MOST_ELEMENTS
+
+
+def _halved(op: Operator, name: str) -> Operator | None:
+    """It keeps its remainder by 8, on which vectors depend."""
+    value = op.definition["shape"][name]
+    try:
+        smaller = parse_operator(
+            op.definition, op.name, shape={name: value // 16 * 8 + value % 8 if value >= 16 else value // 2}
+        )
+    except UserError:
+        return None
+    return smaller if _load(smaller) < _load(op) else None

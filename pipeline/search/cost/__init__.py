@@ -1,0 +1,1 @@
+"""Cost models, which predict the speed of a candidate without running it."""

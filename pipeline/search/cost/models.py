@@ -1,0 +1,183 @@
+"""Cost models. A score is minus the logarithm of the expected seconds, so higher is better on one scale.
+
+A candidate is described by one row: a family of features, the analytic model's terms, the analytic speed in
+operations a second, and last the analytic score. Its layout is the same for every operator.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.base.errors import ConfigError, suggestion
+from pipeline.base.target import Target
+from pipeline.features.layout import ITERVAR_NAMES, PER_STORE_NAMES, itervar_vector, per_store_vector
+from pipeline.lowering.ir import PrimFunc
+from pipeline.search.cost.analytic import estimate
+from pipeline.search.settings import CostModelSettings
+
+Row = NDArray[np.float32]
+Scores = NDArray[np.float64]
+
+_FAMILIES = {"per_store": (per_store_vector, PER_STORE_NAMES), "itervar": (itervar_vector, ITERVAR_NAMES)}
+_LEAST_TO_LEARN = 8  # measurements
+_MOST_TO_LEARN = 1000  # of one workload: the latest
+# Pulls the slope towards 1. A guided search's candidates are so alike that their noise would erase it.
+_FAITH = 10
+
+
+class CostModel:
+    """`none`: it describes candidates, for the run's feature table, and predicts nothing."""
+
+    learns = False
+
+    def __init__(self, settings: CostModelSettings, target: Target, seed: int) -> None:
+        if settings.features not in _FAMILIES:
+            hint = suggestion(settings.features, _FAMILIES)
+            raise ConfigError(f"cost_model.features: unknown family '{settings.features}'.{hint}")
+        self.settings, self.target, self.seed = settings, target, seed
+
+    def describe(self, func: PrimFunc, flops: int) -> Row:
+        guess = estimate(func, self.target)
+        score = -math.log(min(max(guess.seconds, 1e-12), 1e12))
+        analytic = (*guess.terms, score + math.log(flops + 1), score)
+        row = np.concatenate([_FAMILIES[self.settings.features][0](func), analytic])
+        return np.asarray(np.nan_to_num(row.clip(-1e30, 1e30)), np.float32)
+
+    def predict(self, workload: str, rows: Sequence[Row]) -> Scores | None:
+        return None
+
+    def observe(self, workload: str, row: Row, seconds: float | None) -> None:
+        """Note a measurement, or with None a failure, for the next `refit`."""
+
+    def refit(self) -> None:
+        """Learn from what has been observed."""
+
+
+class AnalyticModel(CostModel):
+    def predict(self, workload: str, rows: Sequence[Row]) -> Scores:
+        return np.array([analytic_score(row) for row in rows])
+
+
+class BoostedModel(CostModel):
+    """`slope * analytic score + trees + the workload's offset`.
+
+    The trees are trained to rank: the loss is the squared error of the difference in score over every pair
+    of one workload's candidates. That says nothing of a workload's level, which lets records of any operator
+    train one model, and unlike a logistic loss it keeps the scale. The offset then restores the level.
+    """
+
+    learns = True
+
+    def __init__(self, settings: CostModelSettings, target: Target, seed: int) -> None:
+        super().__init__(settings, target, seed)
+        self._seen: dict[str, list[tuple[Row, float]]] = {}  # a failure's score is NaN
+        self._unlearnt = 0
+        self._slope = 1.0
+        self._booster: Any = None
+        self._columns = np.arange(0)
+        self._offsets: dict[str, float] = {}
+
+    def predict(self, workload: str, rows: Sequence[Row]) -> Scores:
+        return self._rank(np.stack(rows)) + self._offsets.get(workload, 0.0)
+
+    def observe(self, workload: str, row: Row, seconds: float | None) -> None:
+        score = -math.log(seconds) if seconds and 0 < seconds < math.inf else math.nan
+        self._seen.setdefault(workload, []).append((row, score))
+        self._unlearnt += 1
+
+    def refit(self) -> None:
+        groups = {name: seen[-_MOST_TO_LEARN:] for name, seen in self._seen.items()}
+        groups = {name: seen for name, seen in groups.items() if any(not math.isnan(s) for _, s in seen)}
+        if not groups:
+            return
+        rows = np.stack([row for seen in groups.values() for row, _ in seen])
+        group = np.repeat(np.arange(len(groups)), [len(seen) for seen in groups.values()])
+        labelled = [_labels(np.array([score for _, score in seen])) for seen in groups.values()]
+        scores, weights = (np.concatenate(parts) for parts in zip(*labelled, strict=True))
+        # Refitting waits for the data to grow by a share, which keeps its cost in proportion.
+        if len(rows) - len(groups) >= _LEAST_TO_LEARN and self._unlearnt >= len(rows) // 32:
+            self._train(rows, scores, weights, group)
+            self._unlearnt = 0
+        offsets = _group_means(scores - self._rank(rows), weights, group)
+        self._offsets = dict(zip(groups, offsets.tolist(), strict=True))
+
+    def _rank(self, rows: Row) -> Scores:
+        scores = self._slope * rows[:, -1].astype(np.float64)
+        if self._booster is not None:
+            scores += self._booster.inplace_predict(rows[:, self._columns], predict_type="margin")
+        return scores
+
+    def _train(self, rows: Row, scores: Scores, weights: Scores, group: NDArray[np.int64]) -> None:
+        import xgboost  # takes seconds, so not before there is something to learn
+
+        def centred(values: Scores) -> Scores:
+            return values - _group_means(values, weights, group)[group]
+
+        analytic = centred(rows[:, -1].astype(np.float64))
+        together, spread = (weights * analytic * centred(scores)).sum(), (weights * analytic**2).sum()
+        slope = (together + _FAITH) / (spread + _FAITH)
+        self._slope = float(np.clip(slope, 0.1, 1.5))
+        wanted = scores - self._slope * analytic
+        # Columns that never vary cost time and teach nothing. The last is kept so that there is one.
+        self._columns = np.append(np.flatnonzero(np.ptp(rows[:, :-1], axis=0)), -1)
+        parameters = {
+            "max_depth": self.settings.depth, "eta": self.settings.learning_rate, "base_score": 0,
+            "max_bin": 32, "colsample_bytree": 0.4, "subsample": 0.8, "min_child_weight": 2, "lambda": 20,
+            "seed": self.seed % (1 << 31), "nthread": 1,  # idle OpenMP threads would spin during a timing
+        }  # fmt: skip
+        self._booster = xgboost.train(
+            parameters,
+            xgboost.DMatrix(rows[:, self._columns], nthread=1),
+            self.settings.trees,
+            obj=lambda margins, _: (weights * centred(margins - wanted), weights),
+        )
+
+
+def _labels(scores: Scores) -> tuple[Scores, Scores]:
+    """One workload's scores, with failures ranked among the slowest, and weights that favour the fast."""
+    scores = np.where(np.isnan(scores), np.nanmin(scores), scores)
+    return scores, np.maximum(np.exp((scores - scores.max()) / 2), 0.4)
+
+
+def _group_means(values: Scores, weights: Scores, group: NDArray[np.int64]) -> Scores:
+    return np.asarray(np.bincount(group, values * weights) / np.bincount(group, weights), np.float64)
+
+
+_MODELS = {"boosted": BoostedModel, "analytic": AnalyticModel, "none": CostModel}
+
+
+def make_model(settings: CostModelSettings, target: Target, seed: int) -> CostModel:
+    if settings.name not in _MODELS:
+        hint = suggestion(settings.name, _MODELS)
+        raise ConfigError(f"cost_model.name: unknown model '{settings.name}'.{hint}")
+    return _MODELS[settings.name](settings, target, seed)
+
+
+def feature_names(settings: CostModelSettings, count: int) -> list[str]:
+    """The names of a row's `count` columns."""
+    family = _FAMILIES[settings.features][1]
+    terms = (f"analytic.term{number}" for number in range(count - len(family) - 2))
+    return [*family, *terms, "analytic.speed", "analytic.score"]
+
+
+def analytic_score(row: Row) -> float:
+    return float(row[-1])
+
+
+def pairwise_accuracy(
+    predicted: Sequence[float | None], seconds: Sequence[float | None], since: int = 0
+) -> float | None:
+    """The share of pairs that the scores put in order, or None if there is no pair. A tie counts as half.
+
+    Pairs whose times are within 5% are left out, as are those that lie wholly before position `since`.
+    """
+    scores, times = np.array(predicted, np.float64), np.array(seconds, np.float64)
+    logs = np.log(np.where((times > 0) & (times < math.inf), times, math.nan))
+    later = np.arange(len(times))[since:, None]
+    lags, leads = logs[later] - logs, scores - scores[later]
+    counted = (later > np.arange(len(times))) & (abs(lags) > math.log(1.05)) & ~np.isnan(leads)
+    agreement = np.sign(leads[counted]) * np.sign(lags[counted])
+    return float(agreement.mean() + 1) / 2 if counted.any() else None

@@ -1,0 +1,1 @@
+"""The strategies that choose the next point of a space to measure."""

@@ -1,0 +1,143 @@
+"""The guided search. Scoring a candidate costs far less than trying it, so each trial is the best of several.
+
+Every trial is one of four moves:
+
+    start     knobs that won elsewhere, and the space's defaults
+    evolve    breed from the fastest points and the model's favourites; try the best-scored of the pool
+    descend   change one knob of the fastest point; a knob that brought nothing waits its turn
+    explore   the best-scored of a few points far from the rest, so that the model sees new ground
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from pipeline.lowering.ir import PrimFunc
+from pipeline.search.cost.models import Row, Scores
+from pipeline.search.sampling.points import Path, Point, Points
+from pipeline.search.sampling.policies import mutated, near, scattered
+from pipeline.search.sampling.samplers import PlanningSampler
+from pipeline.search.settings import SearchSettings
+from pipeline.search.space.interface import Knobs
+
+_POOL = 256  # scored and untried points that are kept
+_ELITE = 6
+_EVOLVE_FIRST = 12  # trials before descent begins; the two then take turns
+_DOUBT = 0.03  # the noise added to scores, since a difference this small means little
+_WEARINESS = 0.08  # taken from a score for each earlier try of the same change
+
+
+class GuidedSampler(PlanningSampler):
+    def __init__(
+        self,
+        points: Points,
+        settings: SearchSettings,
+        describe: Callable[[PrimFunc], Row],
+        predict: Callable[[Sequence[Row]], Scores | None],
+        seed: int,
+    ) -> None:
+        super().__init__(points)
+        self._settings, self._describe, self._predict = settings, describe, predict
+        self._rng = random.Random(seed)
+        self._starts: list[Knobs] = [{}]
+        self._pool: dict[Path, tuple[Point, Row]] = {}
+        self._elite: list[tuple[float, Point]] = []  # fastest first
+        self._tried = 0
+        self._moves: Counter[str] = Counter()  # descents by each knob since it last paid
+        self._moved: dict[Path, str] = {}
+        self._around: tuple[Point | None, list[tuple[str, Point]]] = (None, [])
+
+    def start_from(self, starts: Iterable[Knobs]) -> None:
+        """Try these next, each mapped to the nearest choices."""
+        self._starts[:0] = starts
+
+    def learn(self, point: Point, seconds: float | None) -> None:
+        self._tried += 1
+        moved = self._moved.pop(point.path, None)
+        if seconds is None:
+            return
+        if moved and self._elite and seconds < 0.98 * self._elite[0][0]:
+            self._moves[moved] = 0
+        self._elite = sorted([*self._elite, (seconds, point)], key=lambda entry: entry[0])[:_ELITE]
+
+    def plan(self) -> Point | None:
+        while self._starts:
+            point = self.points.draw(near(self._starts.pop(0)))
+            if self.points.is_open(point) and self.points.novel(point):
+                return point
+        if self._rng.random() < self._settings.explore * (2 if self._tried < _EVOLVE_FIRST else 1):
+            move = self._explore
+        elif self._elite and self._tried >= _EVOLVE_FIRST and self._rng.random() < 0.5:
+            move = self._descend
+        else:
+            move = self._evolve
+        return move() or self._evolve() or self.points.scan(self._rng.choice)
+
+    def _evolve(self) -> Point | None:
+        for _ in range(2 if self._tried < _EVOLVE_FIRST else 1):  # early trials settle where the rest go
+            favourites = self._ranked([point for point, _ in self._pool.values()])
+            self._pool = {point.path: self._pool[point.path] for point in favourites[:_POOL]}
+            self._score(self._child(favourites[:_ELITE]) for _ in range(4 * self._settings.breadth))
+        return self._take(self._ranked([point for point, _ in self._pool.values()]))
+
+    def _child(self, favourites: list[Point]) -> Point:
+        rng = self._rng
+        measured = [point for _, point in self._elite]
+        parents = measured if measured and (not favourites or rng.random() < 0.6) else favourites
+        if not parents or rng.random() < 0.2:
+            return self.points.draw(scattered(rng.uniform(0.2, 1), rng))
+        parent, mate = (parents[int(rng.random() ** 2 * len(parents))] for _ in range(2))
+        knobs = parent.departures if rng.random() < 0.7 else parent.knobs
+        changes = 1 + int(math.log2(1 / (1 - rng.random())))
+        if mate is not parent and rng.random() < 0.25:
+            knobs.update({name: value for name, value in mate.knobs.items() if rng.random() < 0.5})
+            changes -= 1
+        return self.points.draw(mutated(knobs, rng.sample(parent.free, min(changes, len(parent.free))), rng))
+
+    def _descend(self) -> Point | None:
+        best = self._elite[0][1]
+        if self._around[0] is not best:
+            moves = [(name, to) for name in best.free for to in self.points.neighbours(best, name, reach=2)]
+            self._around = (best, moves)
+        moves = [move for move in self._around[1] if self.points.is_open(move[1])]
+        self._rng.shuffle(moves)
+        self._score(point for _, point in sorted(moves, key=lambda move: self._moves[move[0]]))
+        names = {point.path: name for name, point in moves}
+        scored = [point for _, point in moves if point.path in self._pool]
+        chosen = self._take(self._ranked(scored, lambda point: _WEARINESS * self._moves[names[point.path]]))
+        if chosen:
+            self._moved[chosen.path] = names[chosen.path]
+            self._moves[names[chosen.path]] += 1
+        return chosen
+
+    def _explore(self) -> Point | None:
+        draws = (self.points.draw(scattered(0.7, self._rng)) for _ in range(4 * self._settings.breadth))
+        return self._take(self._ranked(self._score(draws)))
+
+    def _score(self, points: Iterable[Point]) -> list[Point]:
+        """Add the first `breadth` new, valid points to the pool."""
+        added: list[Point] = []
+        for point in points:
+            is_new = point.path not in self._pool and self.points.is_open(point)
+            if is_new and (func := self.points.lower(point)):
+                self._pool[point.path] = point, self._describe(func)
+                added.append(point)
+                if len(added) == self._settings.breadth:
+                    break
+        return added
+
+    def _ranked(self, points: list[Point], penalty: Callable[[Point], float] = lambda _: 0) -> list[Point]:
+        """Points of the pool, best first. With no model, the order is random."""
+        scores = self._predict([self._pool[point.path][1] for point in points]) if points else None
+        noisy = [
+            (0 if scores is None else scores[index]) + self._rng.gauss(0, _DOUBT) - penalty(point)
+            for index, point in enumerate(points)
+        ]
+        return [points[index] for index in sorted(range(len(points)), key=lambda index: -noisy[index])]
+
+    def _take(self, ranked: list[Point]) -> Point | None:
+        for point in ranked:
+            if self._pool.pop(point.path, None) and self.points.is_open(point) and self.points.novel(point):
+                return point
+        return None

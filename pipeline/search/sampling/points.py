@@ -1,0 +1,193 @@
+"""The points of a space, and the books on them: which are used up, and why others were refused.
+
+A space asks its questions one after another, so its points are the leaves of a tree. A leaf is *closed* once
+it is tried or refused, and a branch once all its children are. That makes drawing without repeats, the grid
+and "the space is used up" exact, without ever listing the space.
+"""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from pipeline.base.errors import ConfigError, ScheduleError
+from pipeline.base.target import Target
+from pipeline.database.names import Names
+from pipeline.language.operator import Operator
+from pipeline.lowering import lower
+from pipeline.lowering.ir import PrimFunc
+from pipeline.schedule.steps import Steps
+from pipeline.search.sampling.policies import Knob, Policy, near
+from pipeline.search.space.interface import Refused, Space, V, Value
+
+Path = tuple[int, ...]
+
+REPEATED = "repeated"
+KNOWN = "already in the database"
+SAME_CODE = "the same code as another point"
+
+# A scan gives up after this much fruitless effort, a few seconds' worth. Lowering costs most.
+_SCAN_EFFORT, _LOWERING_EFFORT = 30_000, 20
+_NUMBER = re.compile(r"\b\d[\d,.]*\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """The questions that a space asked, the positions of the answers, and what came of them."""
+
+    asked: tuple[Knob, ...]
+    path: Path
+    steps: Steps
+    refusal: str | None = None
+
+    def answers(self) -> Iterator[tuple[Knob, int]]:
+        return zip(self.asked, self.path, strict=True)
+
+    @property
+    def knobs(self) -> dict[str, Value]:
+        return {knob.name: knob.choices[position] for knob, position in self.answers()}
+
+    @property
+    def departures(self) -> dict[str, Value]:
+        """The knobs that are not at their defaults. The others follow when a change moves their default."""
+        return {knob.name: knob.choices[at] for knob, at in self.answers() if at != knob.default}
+
+    @property
+    def free(self) -> list[str]:
+        """The names of the knobs that have more than one choice."""
+        return [knob.name for knob in self.asked if len(knob.choices) > 1]
+
+
+class Points:
+    def __init__(self, space: Space, op: Operator, target: Target) -> None:
+        self.space, self.op, self.target = space, op, target
+        self.refused: Counter[str] = Counter()
+        self.is_known: Callable[[Steps], bool] = lambda steps: False
+        self._closed: defaultdict[Path, set[int]] = defaultdict(set)  # each branch's closed children
+        self._used_up = False
+        self._codes: set[bytes] = set()
+        self._names = Names(op)
+        self._tried: set[str] = set()  # fingerprints, which see through the names of loops
+        self._examples: dict[str, str] = {}
+
+    def draw(self, policy: Policy) -> Point:
+        asked: list[Knob] = []
+        path: list[int] = []
+
+        def choose(name: str, choices: Sequence[V], default: V | None = None) -> V:
+            if not choices:
+                raise Refused(f"the knob '{name}' has no values")
+            knob = Knob(name, tuple(choices), 0)
+            if default is not None:
+                knob = Knob(name, knob.choices, knob.nearest(default))
+            asked.append(knob)
+            path.append(policy(knob))
+            return cast(V, knob.choices[path[-1]])
+
+        try:
+            steps, refusal = self.space.derive(choose), None
+        except Refused as error:
+            steps, refusal = (), str(error)
+        except ScheduleError as error:
+            steps, refusal = (), self._example(str(error))
+        return Point(tuple(asked), tuple(path), steps, refusal)
+
+    def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
+        """The points with this one knob changed; for a number, by at most `reach` positions."""
+        knob, here = next(answer for answer in point.answers() if answer[0].name == name)
+        others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
+        others = [at for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
+        return [self.draw(near({**point.departures, name: knob.choices[at]})) for at in others]
+
+    def is_open(self, point: Point) -> bool:
+        if not point.path:
+            return not self._used_up
+        return point.path[-1] not in self._closed.get(point.path[:-1], ())
+
+    def lower(self, point: Point) -> PrimFunc | None:
+        """The loop nest of a valid point that is still open. Any other is tallied and closed."""
+        if not self.is_open(point):
+            self.refused[point.refusal or REPEATED] += 1
+            return None
+        reason = point.refusal or (KNOWN if self.is_known(point.steps) else None)
+        if reason is None:
+            try:
+                return lower(self.op, point.steps, self.target)
+            except ScheduleError as error:
+                reason = self._example(str(error))
+            except Exception as error:  # our own fault: it shows in the tally, and need not end the run
+                reason = self._example(f"a fault in the compiler ({type(error).__name__}: {error})")
+        self._refuse(point, reason)
+        return None
+
+    def novel(self, point: Point) -> PrimFunc | None:
+        """As `lower`, and also refuses a point whose code has been tried under other knobs."""
+        func = self.lower(point)
+        if func and (_digest(func) in self._codes or self._names.fingerprint(point.steps) in self._tried):
+            self._refuse(point, SAME_CODE)
+            return None
+        return func
+
+    def claim(self, point: Point) -> PrimFunc | None:
+        """As `novel`, for a point that will now be tried."""
+        if func := self.novel(point):
+            self._close(point)
+            self.remember(func)
+            self._tried.add(self._names.fingerprint(point.steps))
+        return func
+
+    def remember(self, func: PrimFunc) -> None:
+        self._codes.add(_digest(func))
+
+    def scan(self, pick: Callable[[list[int]], int]) -> Point | None:
+        """A novel point, or None if none can be found. `pick` selects among a knob's open positions."""
+        effort = 0
+        while not self._used_up and effort < _SCAN_EFFORT:
+            known = self.refused[KNOWN]
+            point = self.draw(self._among_open(pick))
+            if self.novel(point):
+                return point
+            if self.refused[KNOWN] == known:  # the database is finite, so passing its points is progress
+                effort += 1 if point.refusal else _LOWERING_EFFORT
+        return None
+
+    def empty_error(self) -> ConfigError:
+        commonest = self.refused.most_common(3)
+        reasons = "; ".join(f"{why.rstrip('.')} ({count:,} of them)" for why, count in commonest)
+        source = getattr(self.space, "source", "space")
+        return ConfigError(
+            f"{source}: no valid point for {self.op.name} on {self.target}. Points were refused for this:"
+            f" {reasons}. Mend that, or use space=auto."
+        )
+
+    def _among_open(self, pick: Callable[[list[int]], int]) -> Policy:
+        path: list[int] = []
+
+        def policy(knob: Knob) -> int:
+            closed = self._closed.get(tuple(path), ())
+            path.append(pick([position for position in range(len(knob.choices)) if position not in closed]))
+            return path[-1]
+
+        return policy
+
+    def _refuse(self, point: Point, reason: str) -> None:
+        self.refused[reason] += 1
+        self._close(point)
+
+    def _close(self, point: Point) -> None:
+        for depth in reversed(range(len(point.path))):
+            closed = self._closed[point.path[:depth]]
+            closed.add(point.path[depth])
+            if len(closed) < len(point.asked[depth].choices):
+                return
+        self._used_up = True
+
+    def _example(self, message: str) -> str:
+        """The first message that was like this one but for its numbers, so that the tally stays short."""
+        return self._examples.setdefault(_NUMBER.sub("", message), message)
+
+
+def _digest(func: PrimFunc) -> bytes:
+    return hashlib.blake2b(repr((func.setup, func.body)).encode(), digest_size=16).digest()

@@ -1,0 +1,64 @@
+"""Ways to answer a space's questions. A policy is given a knob and returns the position of its choice."""
+
+import math
+import random
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from pipeline.search.space.interface import Knobs, Value
+
+
+@dataclass(frozen=True, slots=True)
+class Knob:
+    name: str
+    choices: tuple[Value, ...]
+    default: int  # a position in `choices`
+
+    @property
+    def ordered(self) -> bool:
+        return all(_is_number(choice) for choice in self.choices)
+
+    def nearest(self, value: Value) -> int:
+        """The position of the value, else of the closest number by ratio, else of the default."""
+        if value in self.choices:
+            return self.choices.index(value)
+        if not (_is_number(value) and self.ordered):
+            return self.default
+        distances = [abs(_magnitude(choice) - _magnitude(value)) for choice in self.choices]
+        return distances.index(min(distances))
+
+
+Policy = Callable[[Knob], int]
+
+
+def near(knobs: Knobs) -> Policy:
+    """As close to these values as the choices allow, and the default for every other knob."""
+    return lambda knob: knob.nearest(knobs[knob.name]) if knob.name in knobs else knob.default
+
+
+def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
+    """As `near`, but each named knob moves, most often to a neighbouring choice."""
+    stay = near(knobs)
+
+    def policy(knob: Knob) -> int:
+        here = stay(knob)
+        others = [position for position in range(len(knob.choices)) if position != here]
+        if knob.name not in names or not others:
+            return here
+        return rng.choices(others, [1 / abs(position - here) for position in others])[0]
+
+    return policy
+
+
+def scattered(share: float, rng: random.Random) -> Policy:
+    """The defaults, but for about this share of the knobs, which are drawn uniformly."""
+    return lambda knob: rng.randrange(len(knob.choices)) if rng.random() < share else knob.default
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _magnitude(value: Value) -> float:
+    assert isinstance(value, int | float)
+    return math.asinh(value)  # a logarithm that takes zero and negatives too

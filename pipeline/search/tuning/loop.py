@@ -1,0 +1,150 @@
+"""The tuning loop: one budget, runner and cost model for one workload or many."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pipeline.base.errors import TilewrightError, UserError
+from pipeline.base.target import Target
+from pipeline.database import Database
+from pipeline.measure.runner import Runner, RunnerError, WorkloadError, is_untimed
+from pipeline.search.cost.models import make_model
+from pipeline.search.settings import Settings
+from pipeline.search.tuning.allocation import expected_saving
+from pipeline.search.tuning.outcome import Finalist, Outcome, SearchError, Task
+from pipeline.search.tuning.transfer import teach
+
+if TYPE_CHECKING:
+    from pipeline.search.tuning.tuner import Tuner
+
+
+def tune(task: Task, target: Target, settings: Settings, database: Database, runner: Runner) -> Outcome:
+    """Search, and re-time the finalists. Ctrl-C and a failed search are outcomes, not exceptions."""
+    return tune_suite([task], target, settings, database, runner)[0]
+
+
+def tune_suite(
+    tasks: Sequence[Task], target: Target, settings: Settings, database: Database, runner: Runner
+) -> list[Outcome]:
+    """As `tune`, with each round going to the task where it is expected to cut the weighted total most.
+
+    Equal workloads should have been merged. One that the budget never reached gets its untuned pick, checked.
+    """
+    from pipeline.search.tuning.tuner import Shared, Tuner  # and with it Optuna
+
+    started = time.monotonic()
+    model = make_model(settings.cost_model, target, settings.seed)
+    shared = Shared(target, settings, database, runner, model, started)
+    tuners = [Tuner(task, shared) for task in tasks]
+    meter = _Meter(tuners, settings, is_untimed(target), started)
+    finalists: dict[Tuner, list[Finalist]] = {}
+    stop, error = None, None
+    try:
+        for tuner in tuners:
+            _advance(tuner, meter)
+        if meter.allowance() and not is_untimed(target):
+            teach(model, database, {tuner.workload for tuner in tuners})
+        while meter.allowance() and (active := [tuner for tuner in tuners if not tuner.stop]):
+            _advance(max(active, key=lambda tuner: expected_saving(tuner.task.weight, tuner.progress)), meter)
+        for tuner in tuners:
+            tuner.stop = tuner.stop or meter.spent()
+        for tuner in tuners:
+            with _contained(tuner):
+                finalists[tuner] = _hold_finals(tuner, target, settings, runner)
+    except KeyboardInterrupt:
+        stop = "interrupted"
+    except RunnerError as lost:
+        stop, error = "error", lost
+    return [_outcome(tuner, finalists.get(tuner), target, stop, error) for tuner in tuners]
+
+
+class _Meter:
+    """The budget, and what all the tuners have used of it."""
+
+    def __init__(self, tuners: list[Tuner], settings: Settings, untimed: bool, started: float) -> None:
+        longest = settings.search.untimed_seconds if untimed else math.inf
+        self._tuners = tuners
+        self._trials = settings.budget.trials or sys.maxsize
+        self._deadline = started + min(settings.budget.seconds or math.inf, longest)
+
+    def allowance(self) -> int:
+        """How many more trials may start. However short the time, the first may."""
+        used = sum(len(tuner.trials) for tuner in self._tuners)
+        overhead = sum(tuner.task.observer.overhead for tuner in self._tuners)
+        return 0 if used and time.monotonic() - overhead >= self._deadline else self._trials - used
+
+    def spent(self) -> str:
+        return "trials" if sum(len(tuner.trials) for tuner in self._tuners) >= self._trials else "seconds"
+
+
+@contextmanager
+def _contained(tuner: Tuner) -> Iterator[None]:
+    """A fault of one workload ends its search alone."""
+    try:
+        yield
+    except (UserError, WorkloadError) as error:
+        tuner.stop, tuner.error = "error", error
+
+
+def _advance(tuner: Tuner, meter: _Meter) -> None:
+    if meter.allowance():
+        with _contained(tuner):
+            tuner.advance(meter.allowance)
+
+
+def _hold_finals(tuner: Tuner, target: Target, settings: Settings, runner: Runner) -> list[Finalist]:
+    if tuner.error:
+        return []
+    if is_untimed(target):
+        if not tuner.trials:
+            tuner.finals.check_untimed(tuner.untuned.steps, tuner.untuned.knobs, runner)
+        return []
+    seeded = [(tuner.untuned.steps, tuner.untuned.knobs), *((steps, {}) for steps in tuner.task.rivals)]
+    field = tuner.finals.field(settings.search.finalists, seeded)
+    if not field:
+        return []
+    tuner.task.observer.on_finals(len(field))
+    return tuner.finals.race(field, runner)
+
+
+def _outcome(
+    tuner: Tuner,
+    finalists: list[Finalist] | None,
+    target: Target,
+    stop: str | None,
+    error: TilewrightError | None,
+) -> Outcome:
+    """`stop` and `error` are the whole run's, if it was cut short. `finalists` is None if that came first."""
+    if is_untimed(target):
+        winner = tuner.finals.pick_untimed()
+    elif finalists is None:
+        winner = tuner.finals.best_so_far()
+    else:
+        winner = next((finalist for finalist in finalists if finalist.measurement.seconds), None)
+    error = tuner.error or error
+    if winner is None and error is None and stop is None:
+        error = _failure(tuner, finalists or [])
+    stop = stop or ("error" if error else tuner.stop)
+    assert stop
+    refused = dict(tuner.points.refused)
+    return Outcome(winner, tuple(finalists or ()), tuple(tuner.trials), refused, stop, error)
+
+
+def _failure(tuner: Tuner, finalists: list[Finalist]) -> SearchError:
+    results = [trial.measurement for trial in tuner.trials] + [each.measurement for each in finalists]
+    failures = [result for result in results if result.failed]
+    if not failures:
+        return SearchError(
+            f"No kernel for {tuner.workload} works: all failed in earlier runs, and are not tried again."
+            " Use database=none to see why."
+        )
+    counts = Counter(result.status for result in failures)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    reason = next(result.error for result in failures if result.status == counts.most_common(1)[0][0])
+    return SearchError(f"No kernel for {tuner.workload} works ({summary}). The reason: {reason}")

@@ -1,0 +1,86 @@
+"""What a search is asked for, and what it reports while it runs and when it ends."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.base.errors import TilewrightError
+from pipeline.database import TuningRecord
+from pipeline.language.operator import Operator
+from pipeline.measure.runner import Measurement
+from pipeline.schedule.steps import Steps
+from pipeline.search.space.interface import Knobs, Space
+
+
+class SearchError(TilewrightError, RuntimeError):
+    """The search found no kernel that works."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A candidate that counted against the budget."""
+
+    number: int  # from 0, within its workload and this run
+    knobs: Knobs
+    steps: Steps
+    measurement: Measurement
+    predicted: float | None  # minus the logarithm of the seconds that the cost model expected
+    features: NDArray[np.float32]
+    spans: Mapping[str, tuple[float, float]]  # "propose", "build", "check", "measure": Unix start and end
+    elapsed: float  # since the search began
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    trials: int  # so far
+    accuracy: float | None  # the share of pairs with one of this round's trials that `predicted` put in order
+
+
+class Observer:
+    """Override what is of interest. No kernel is being timed on this machine during a call."""
+
+    overhead = 0.0  # seconds spent in its calls that are not to count against the budget
+
+    def on_trial(self, trial: Trial) -> None:
+        """The trial has ended, and is in the database."""
+
+    def on_round(self, round_: Round) -> None:
+        """A few trials have ended, and the cost model is about to learn from them."""
+
+    def on_finals(self, count: int) -> None:
+        """The search is over, and this many finalists are about to be re-timed."""
+
+
+@dataclass(frozen=True)
+class Task:
+    op: Operator
+    space: Space
+    observer: Observer = field(default_factory=Observer)
+    weight: float = 1.0  # how often the workload runs in its suite
+    rivals: tuple[Steps, ...] = ()  # schedules from elsewhere that join the finalists
+
+
+@dataclass(frozen=True)
+class Finalist:
+    steps: Steps
+    knobs: Knobs
+    measurement: Measurement
+    record: TuningRecord
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Without a winner, there is an `error` or the search was interrupted.
+
+    `stop` is "trials", "seconds", "patience", "exhausted", "interrupted" or "error".
+    """
+
+    winner: Finalist | None
+    finalists: tuple[Finalist, ...]  # best first; empty if they were not re-timed
+    trials: tuple[Trial, ...]
+    refused: Mapping[str, int]  # points that cost no budget, by reason
+    stop: str
+    error: TilewrightError | None

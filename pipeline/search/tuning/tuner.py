@@ -1,0 +1,206 @@
+"""The search of one workload, a round at a time, so that a suite can interleave several."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import optuna
+
+from pipeline.base.errors import ConfigError, TilewrightError, suggestion
+from pipeline.base.target import Target
+from pipeline.database import Database, TuningRecord, Workload
+from pipeline.language import flops
+from pipeline.lowering.ir import PrimFunc
+from pipeline.measure.runner import UNTIMED, Measurement, Runner, is_untimed
+from pipeline.search.cost.models import CostModel, Row, analytic_score, pairwise_accuracy
+from pipeline.search.pick import pick_point
+from pipeline.search.sampling.guided import GuidedSampler
+from pipeline.search.sampling.points import Point, Points
+from pipeline.search.sampling.policies import near
+from pipeline.search.sampling.samplers import GridSampler, Study, UsedUp
+from pipeline.search.settings import Settings
+from pipeline.search.tuning.outcome import Round, Task, Trial
+from pipeline.search.tuning.retiming import Finals
+from pipeline.search.tuning.transfer import borrowed_knobs, lowered
+
+_HISTORY = 500  # records that are read at the start; the database is asked about any beyond
+_RECALLED = 100  # of those, the fastest and as many of the latest refill the study and the model
+_PROGRESS = 0.99  # a smaller gain does not renew `budget.patience`
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the workloads of one run have in common."""
+
+    target: Target
+    settings: Settings
+    database: Database
+    runner: Runner
+    model: CostModel
+    started: float  # by `time.monotonic`
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    point: Point
+    row: Row
+    predicted: float | None
+    span: tuple[float, float]
+
+
+class Tuner:
+    """`stop` is set once it will make no more trials. `progress` has the best time after each."""
+
+    def __init__(self, task: Task, shared: Shared) -> None:
+        self.task, self.workload, self._shared = task, Workload(task.op), shared
+        self.points = Points(task.space, task.op, shared.target)
+        self.finals = Finals(self.workload, shared.target, shared.database)
+        self.trials: list[Trial] = []
+        self.progress: list[float] = []
+        self.best = math.inf  # a pace, or where there is no device the analytic guess
+        self.stop: str | None = None
+        self.error: TilewrightError | None = None
+        self._flops = flops(task.op)
+        self._rounds = self._idle = 0
+        self._history: list[TuningRecord] = []
+        self._sampler = self._make_sampler()
+        self._study = Study(self._sampler, self.points, shared.settings.seed)
+
+    @cached_property
+    def untuned(self) -> Point:
+        return pick_point(self.task.space, self.task.op, self._shared.target)
+
+    def advance(self, allowance: Callable[[], int]) -> None:
+        """Run one round, as far as `allowance`, the trials that the budget still has, lets it.
+
+        The first round is a single trial, the untuned pick, and waits for no learning. Rounds then double
+        up to their full size, since early trials gain most and a suite must spread them.
+        """
+        shared, before = self._shared, len(self.trials)
+        self._begin_round()
+        size = max(min(shared.settings.search.round_trials, 2**self._rounds), shared.runner.width)
+        goal = before + (size if self._rounds else 1)
+        while not self.stop and (count := min(goal - len(self.trials), shared.runner.width, allowance())) > 0:
+            self._run(self._propose(count))
+        if len(self.trials) > before:
+            times = [trial.measurement.seconds for trial in self.trials]
+            accuracy = pairwise_accuracy([trial.predicted for trial in self.trials], times, before)
+            self.task.observer.on_round(Round(self._rounds, len(self.trials), accuracy))
+        self._rounds += 1
+
+    def _begin_round(self) -> None:
+        shared = self._shared
+        if self._rounds == 0:
+            shared.runner.prepare(self.task.op, shared.target)
+            shared.database.commit_workload(self.workload)
+            self._read_history()
+            return
+        if self._rounds == 1:
+            self._recall()
+        # In a suite the neighbours get better meanwhile, so they are consulted again, ever more rarely.
+        if isinstance(self._sampler, GuidedSampler) and self._rounds.bit_count() == 1:
+            self._sampler.start_from(borrowed_knobs(shared.database, self.workload, shared.target))
+        shared.model.refit()
+
+    def _make_sampler(self) -> optuna.samplers.BaseSampler:
+        search, seed = self._shared.settings.search, self._shared.settings.seed % 2**32
+        predict = partial(self._shared.model.predict, self.workload.shash)
+        samplers: Mapping[str, Callable[[], optuna.samplers.BaseSampler]] = {
+            "guided": lambda: GuidedSampler(self.points, search, self._describe, predict, seed),
+            "tpe": lambda: optuna.samplers.TPESampler(seed=seed),
+            "random": lambda: optuna.samplers.RandomSampler(seed=seed),
+            "grid": lambda: GridSampler(self.points),
+        }
+        if search.name not in samplers:
+            hint = suggestion(search.name, samplers)
+            raise ConfigError(f"search.name: unknown search '{search.name}'.{hint}")
+        return samplers[search.name]()
+
+    def _describe(self, func: PrimFunc) -> Row:
+        return self._shared.model.describe(func, self._flops)
+
+    def _read_history(self) -> None:
+        database, target = self._shared.database, self._shared.target
+        history = database.history(self.workload, target, _HISTORY)
+        self._history = [record for record in history if record.status != UNTIMED or is_untimed(target)]
+        tried = {record.fingerprint for record in self._history}
+        if len(self._history) >= _HISTORY:
+            self.points.is_known = lambda steps: database.knows(self.workload, target, steps)
+        elif tried:
+            self.points.is_known = lambda steps: self.workload.names.fingerprint(steps) in tried
+        for record in self._history:
+            self.finals.enter(record, record.seconds)
+            self.best = min(self.best, record.seconds or math.inf)
+
+    def _recall(self) -> None:
+        """Refill the study, the model and the book of generated code from earlier runs."""
+        fastest = sorted(self._history, key=lambda record: record.seconds or math.inf)[:_RECALLED]
+        records = {record.fingerprint: record for record in (*fastest, *self._history[-_RECALLED:])}
+        for record, func in lowered(records.values(), self._shared.target):
+            self.points.remember(func)
+            if self._shared.model.learns and record.status != UNTIMED:
+                self._shared.model.observe(self.workload.shash, self._describe(func), record.seconds)
+            if record.seconds and record.knobs:
+                point = self.points.draw(near(record.knobs))
+                if not point.refusal:
+                    self._study.recall(point, record.seconds)
+
+    def _propose(self, count: int) -> list[_Proposal]:
+        proposals: list[_Proposal] = []
+        while len(proposals) < count:
+            start = time.time()
+            try:
+                found = None if self._rounds else self._study.ask_for(self.untuned)
+                point, func = found or self._study.ask()
+            except UsedUp:
+                self.stop = "exhausted"
+                break
+            row = self._describe(func)
+            scores = self._shared.model.predict(self.workload.shash, [row])
+            predicted = None if scores is None else scores.item()
+            proposals.append(_Proposal(point, row, predicted, (start, time.time())))
+        return proposals
+
+    def _run(self, proposals: list[_Proposal]) -> None:
+        shared, start = self._shared, time.time()
+        best = self.best if self.best < math.inf and not is_untimed(shared.target) else None
+        schedules = [proposal.point.steps for proposal in proposals]
+        for index, measurement in shared.runner.measure_many(self.task.op, shared.target, schedules, best):
+            self._conclude(proposals[index], measurement, start)
+
+    def _conclude(self, proposal: _Proposal, measurement: Measurement, sent: float) -> None:
+        shared, point = self._shared, proposal.point
+        record = self.finals.record(point.steps, point.knobs, measurement)
+        spans = {"propose": proposal.span, **_spans(measurement.durations, sent, time.time())}
+        elapsed = time.monotonic() - shared.started
+        number, predicted = len(self.trials), proposal.predicted
+        trial = Trial(number, point.knobs, point.steps, measurement, predicted, proposal.row, spans, elapsed)
+        pace = measurement.pace if measurement.pace and 0 < measurement.pace < math.inf else None
+        cost = math.exp(-analytic_score(proposal.row)) if measurement.status == UNTIMED else pace
+        shared.database.commit_tuning_record(record)
+        self.trials.append(trial)
+        self.finals.enter(record, cost)
+        self.task.observer.on_trial(trial)
+        self._study.tell(point, cost)
+        if not is_untimed(shared.target):
+            shared.model.observe(self.workload.shash, proposal.row, pace)
+        self._note_progress(cost or math.inf)
+
+    def _note_progress(self, cost: float) -> None:
+        self._idle = 0 if cost < _PROGRESS * self.best else self._idle + 1
+        self.best = min(self.best, cost)
+        self.progress.append(self.best)
+        if self._idle >= (self._shared.settings.budget.patience or math.inf):
+            self.stop = self.stop or "patience"
+
+
+def _spans(durations: Mapping[str, float], sent: float, ended: float) -> dict[str, tuple[float, float]]:
+    """A build starts when it is sent, beside others; the check and the timing are what came last."""
+    spans = {}
+    for phase in ("measure", "check"):
+        if phase in durations:
+            spans[phase] = (ended - durations[phase], ended)
+            ended -= durations[phase]
+    return {"build": (sent, sent + durations.get("build", 0)), **dict(reversed(spans.items()))}
