@@ -28,6 +28,17 @@ class DeviceError(TilewrightError, RuntimeError):
     """A device is missing, or its driver reported a failure."""
 
 
+class DeviceUnavailableError(DeviceError):
+    """The machine is at fault, not the kernel: the device is missing, busy or full, or its driver is too old.
+
+    `reason` is the cause alone, for a caller that has already said that there is no device.
+    """
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or message
+
+
 class KernelError(TilewrightError, RuntimeError):
     """A kernel met a gather out of range or an integer division by zero."""
 

@@ -147,6 +147,19 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32", device: Device | s
     return NDArray(device.driver.allocate(math.prod(extents) * datatype.itemsize), extents, datatype, device)
 
 
+def device_view(whole: NDArray, offset: int, shape: tuple[int, ...], dtype: Any) -> NDArray:
+    """Return an array that shares the memory of a GPU array, starting `offset` bytes into it."""
+    assert whole.memory
+    driver, datatype = whole.device.driver, DataType(dtype)
+    nbytes = math.prod(shape) * datatype.itemsize
+    if offset % driver.view_alignment or not 0 <= offset <= whole.nbytes - nbytes:
+        raise ArgumentError(
+            f"A view of {nbytes} bytes at offset {offset} must lie within {whole!r}, "
+            f"and start at a multiple of {driver.view_alignment} bytes."
+        )
+    return NDArray(driver.view(whole.memory, offset, nbytes), shape, datatype, whole.device, whole.writable)
+
+
 def array(source: Any, device: Device | str = CPU) -> NDArray:
     """A copy, on the device, of an NDArray, a DLPack tensor, or anything that NumPy takes as an array."""
     if isinstance(source, NDArray) or _is_foreign(source):

@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 from pipeline import runtime
 from pipeline.runtime import DeviceError, KernelError, NDArray
 from pipeline.runtime.drivers import DeviceMemory, open_driver, opencl
+from pipeline.runtime.ndarray import device_view
 from pipeline.testing import create_calculator
 from tests.support.cross import need
 from tests.support.native import gather_by_square
@@ -79,6 +80,15 @@ class TestAnyDriver:
         assert_array_equal(result.numpy(), Y)
         with pytest.raises(ValueError, match=r"'Y'.*overlaps 'X'"):
             gather(x, INDEX, W, x)
+
+    def test_a_view_shares_part_of_an_allocation(self, gather, device):
+        offset = device.driver.view_alignment
+        whole = runtime.array(np.zeros(2 * offset + Y.nbytes, np.uint8), device)
+        gather(X, INDEX, W, device_view(whole, offset, Y.shape, "float32"))
+        assert_array_equal(whole.numpy(), np.pad(Y.view(np.uint8), offset))
+        for wrong in (4, 3 * offset):
+            with pytest.raises(ValueError, match="must lie within"):
+                device_view(whole, wrong, Y.shape, "float32")
 
     def test_a_cpu_kernel_refuses_them(self, add, device, a):
         with pytest.raises(ValueError, match=f"'B'.*on the device {device.kind}"):

@@ -32,11 +32,15 @@ class Driver(Protocol):
     name: str
     index: int
     source_format: str
+    view_alignment: int  # in bytes
 
     def allocate(self, nbytes: int) -> DeviceMemory: ...
 
     def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
         """Memory of another library's tensor."""
+
+    def view(self, memory: DeviceMemory, offset: int, nbytes: int) -> DeviceMemory:
+        """Return part of an allocation. The offset must be a multiple of `view_alignment`."""
 
     def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None: ...
 

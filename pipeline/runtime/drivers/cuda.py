@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray as HostArray
 
-from pipeline.base.errors import DeviceError
+from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.runtime.drivers import DeviceMemory, Launches, find_device
 
 _LOG_BYTES = 8192
+_MACHINE_ERRORS = {"CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_DEVICE_UNAVAILABLE"}
 
 
 @functools.cache
@@ -44,7 +45,8 @@ def _call(function: str, *arguments: object) -> Any:
     """Calls the driver, checks its return code, and gives the result that follows the code, if any."""
     status, *results = getattr(_api(), function)(*arguments)
     if status != _api().CUresult.CUDA_SUCCESS:
-        raise DeviceError(f"{function} failed with {status.name}.")
+        kind = DeviceUnavailableError if status.name in _MACHINE_ERRORS else DeviceError
+        raise kind(f"{function} failed with {status.name}.")
     return results[0] if results else None
 
 
@@ -62,6 +64,7 @@ class _Code:
 
 class CudaDriver:
     source_format = "ptx"
+    view_alignment = 256
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -83,6 +86,9 @@ class CudaDriver:
     def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
         return DeviceMemory(handle + offset, owner)
 
+    def view(self, memory: DeviceMemory, offset: int, nbytes: int) -> DeviceMemory:
+        return DeviceMemory(memory.handle + offset, memory)
+
     def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None:
         self._transfer("cuMemcpyHtoD", memory.handle, host.ctypes.data, host.nbytes)
 
@@ -101,7 +107,7 @@ class CudaDriver:
                 module = _call("cuModuleLoadDataEx", source.encode() + b"\0", 2, options, [log, len(log)])
             except DeviceError as error:
                 details = log.partition(b"\0")[0].decode(errors="replace")
-                raise DeviceError(f"{self.name} refused the PTX: {error} {details}".strip()) from None
+                raise type(error)(f"{self.name} refused the PTX: {error} {details}".strip()) from None
             code = _Code({})
             self._release_with(code, "cuModuleUnload", module)
             code.functions = {name: _call("cuModuleGetFunction", module, name.encode()) for name in kernels}

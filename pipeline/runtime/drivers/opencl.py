@@ -8,12 +8,21 @@ from typing import Any
 import pyopencl as cl
 from numpy.typing import NDArray as HostArray
 
-from pipeline.base.errors import DeviceError
+from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.runtime.drivers import DeviceMemory, Launches, find_device
 from pipeline.runtime.drivers.pocl import name_unknown_processor
 from pipeline.runtime.errors import ArgumentError
 
 _SIMULATOR = "Oclgrind"
+# These statuses describe the machine. Drivers return OUT_OF_RESOURCES for faulty kernels as well.
+_MACHINE_ERRORS = {
+    cl.status_code.DEVICE_NOT_FOUND,
+    cl.status_code.DEVICE_NOT_AVAILABLE,
+    cl.status_code.COMPILER_NOT_AVAILABLE,
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+}
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU: `pip install 'tilewright[pocl]'` on x86-64 "
     "Linux, or the system's package pocl-opencl-icd."
@@ -50,6 +59,10 @@ class OpenClDriver:
         self.device = _devices()[index]
         self.name = str(self.device.name).strip()
 
+    @property
+    def view_alignment(self) -> int:
+        return int(self.device.mem_base_addr_align) // 8  # OpenCL reports it in bits
+
     def allocate(self, nbytes: int) -> DeviceMemory:
         with self._reporting():
             buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
@@ -61,6 +74,11 @@ class OpenClDriver:
             if offset or buffer.context != self._queue.context:
                 raise ArgumentError("An OpenCL tensor must be a whole buffer in Tilewright's own context.")
         return DeviceMemory(handle, owner, buffer)
+
+    def view(self, memory: DeviceMemory, offset: int, nbytes: int) -> DeviceMemory:
+        with self._reporting():
+            buffer = memory.buffer.get_sub_region(offset, max(nbytes, 1))
+        return DeviceMemory(buffer.int_ptr, memory, buffer)
 
     def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None:
         with self._reporting():
@@ -121,7 +139,8 @@ class OpenClDriver:
         try:
             yield
         except cl.Error as error:
-            raise DeviceError(f"OpenCL on {self.name}: {error}") from error
+            kind = DeviceUnavailableError if error.code in _MACHINE_ERRORS else DeviceError
+            raise kind(f"OpenCL on {self.name}: {error}") from error
 
 
 _driver = functools.cache(OpenClDriver)
