@@ -8,7 +8,8 @@ from pipeline.language.expressions import evaluate
 from pipeline.language.loader import load_operator, parameters, parse_operator
 from pipeline.language.operator import Axis, Input, Operator, Stage
 from pipeline.language.reference import reference
-from pipeline.language.structure import canonical, structural_hash
+from pipeline.language.hashing import structural_hash
+from pipeline.language.structure import canonical
 from pipeline.language.work import flops
 
 __all__ = [

@@ -1,16 +1,14 @@
-"""What an operator is, apart from its names: its canonical form and its hash."""
+"""The structure of an operator apart from its names."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 
-from pipeline.base.expr import Expr, Load, Var, map_operands, walk
-from pipeline.base.notation import format_expr
+from pipeline.base.expr import Expr, Load, Var, map_operands
 from pipeline.language.operator import Axis, Operator, Stage
 
 
 def renamed(expr: Expr, tensors: Mapping[str, str], axes: Mapping[str, str]) -> Expr:
+    """Return the expression with new names for the tensors and axes that the two mappings list."""
     if isinstance(expr, Var):
         return Var(axes.get(expr.name, expr.name))
     expr = map_operands(expr, lambda operand: renamed(operand, tensors, axes))
@@ -18,7 +16,7 @@ def renamed(expr: Expr, tensors: Mapping[str, str], axes: Mapping[str, str]) -> 
 
 
 def canonical(op: Operator) -> Operator:
-    """Tensors become t0, t1, ... (inputs first) and each stage's axes a0, a1, ... It has no definition."""
+    """Rename the tensors to t0, t1, ... (inputs first) and each stage's axes to a0, a1, ..."""
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
     inputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in op.inputs)
     stages = tuple(_canonical_stage(stage, names) for stage in op.stages)
@@ -33,21 +31,3 @@ def _canonical_stage(stage: Stage, tensors: Mapping[str, str]) -> Stage:
     )
     body = renamed(stage.body, tensors, names)
     return Stage(tensors[stage.name], axes, body, stage.dtype, reduce_axes, stage.combiner)
-
-
-def structural_hash(op: Operator) -> str:
-    """Equal for operators that differ only in names, comments and layout, in any process."""
-    op = canonical(op)
-    stages = [
-        (
-            stage.shape,
-            [axis.extent for axis in stage.reduce_axes],
-            stage.combiner,
-            stage.dtype,
-            format_expr(stage.body),
-            [node.dtype for node in walk(stage.body)],
-        )
-        for stage in op.stages
-    ]
-    text = json.dumps([[astuple(tensor) for tensor in op.inputs], stages, op.outputs])
-    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,86 @@
+"""The hash under which a workload's records are stored.
+
+Users' databases and schedule files are keyed by this hash, so its input is a stored format (version 1) and
+must never change for an operator that a release could read. This module therefore lists each field by name
+and spells expressions itself, without the printer in `base.notation`, which is free to change. A new field
+may enter the hash only where it differs from its default. A new operation needs no change here, because it
+is spelt `name(a, b)`.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from pipeline.base.dtypes import BOOL, is_float
+from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Unary, Var, walk
+from pipeline.language.operator import Input, Operator, Stage
+from pipeline.language.structure import canonical
+
+# Python's precedence levels, loosest first.
+_SELECT, _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
+# Each infix operation has a symbol, its own level, and the least levels of its left and right operands.
+_INFIX = {
+    "or": ("or", _OR, _OR, _AND),
+    "and": ("and", _AND, _AND, _NOT),
+    "lt": ("<", _COMPARE, _SUM, _SUM),
+    "le": ("<=", _COMPARE, _SUM, _SUM),
+    "eq": ("==", _COMPARE, _SUM, _SUM),
+    "ne": ("!=", _COMPARE, _SUM, _SUM),
+    "add": ("+", _SUM, _SUM, _PRODUCT),
+    "sub": ("-", _SUM, _SUM, _PRODUCT),
+    "mul": ("*", _PRODUCT, _PRODUCT, _SIGN),
+    "div": ("/", _PRODUCT, _PRODUCT, _SIGN),
+    "floordiv": ("//", _PRODUCT, _PRODUCT, _SIGN),
+    "mod": ("%", _PRODUCT, _PRODUCT, _SIGN),
+    "pow": ("**", _POWER, _ATOM, _SIGN),
+}
+
+
+def structural_hash(op: Operator) -> str:
+    """Return a hash that is equal for operators which differ only in names, comments and formatting."""
+    op = canonical(op)
+    text = json.dumps([list(map(_input_key, op.inputs)), list(map(_stage_key, op.stages)), op.outputs])
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _input_key(tensor: Input) -> list[Any]:
+    return [tensor.name, tensor.shape, tensor.dtype, tensor.range, tensor.constant]
+
+
+def _stage_key(stage: Stage) -> list[Any]:
+    reduce_extents = [axis.extent for axis in stage.reduce_axes]
+    node_types = [node.dtype for node in walk(stage.body)]
+    return [stage.shape, reduce_extents, stage.combiner, stage.dtype, _spell(stage.body), node_types]
+
+
+def _spell(expr: Expr, least: int = _SELECT) -> str:
+    """Return the expression's text, in parentheses if its precedence level is below `least`."""
+    level = _ATOM
+    match expr:
+        case Const(value, dtype) if dtype == BOOL:
+            text = repr(bool(value))
+        case Const(value, dtype):
+            text = repr(float(value) if is_float(dtype) else value)
+            level = _SIGN if text.startswith("-") else _ATOM
+        case Var(name):
+            text = name
+        case Load(tensor, indices):
+            text = f"{tensor}[{', '.join(map(_spell, indices)) or '()'}]"
+        case Binary(op, a, b) if op in _INFIX:
+            symbol, level, left, right = _INFIX[op]
+            text = f"{_spell(a, left)} {symbol} {_spell(b, right)}"
+        case Binary(op, a, b):
+            text = f"{op}({_spell(a)}, {_spell(b)})"
+        case Unary("neg", a):
+            text, level = f"-{_spell(a, _POWER)}", _SIGN
+        case Unary("not", a):
+            text, level = f"not {_spell(a, _NOT)}", _NOT
+        case Unary(name, a) | Cast(a, name):
+            text = f"{name}({_spell(a)})"
+        case Checked(a, extent):
+            text = f"checked({_spell(a)}, {extent})"
+        case Select(condition, a, b):
+            text, level = f"{_spell(a, _OR)} if {_spell(condition, _OR)} else {_spell(b)}", _SELECT
+        case _:
+            raise AssertionError(f"An operator cannot hold a {type(expr).__name__}.")
+    return text if level >= least else f"({text})"
