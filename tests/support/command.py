@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -29,7 +30,10 @@ def command(*arguments):
 
 
 def start(*arguments, **options):
-    """Start it as a process with a process group of its own, as a shell would."""
+    """Start the command as a shell starts a foreground job: in its own process group, and open to Ctrl-C.
+
+    A shell makes its background jobs ignore SIGINT, and a child of such a test run would inherit that.
+    """
     return subprocess.Popen(
         [sys.executable, "-m", "pipeline", *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": str(ROOT)},
@@ -37,5 +41,6 @@ def start(*arguments, **options):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **options,
     )
