@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= +op=gemm
 BIN = $(VENV)/bin
+# On Linux, PyTorch's default build brings gigabytes of CUDA libraries, so only the CPU build is asked for.
+TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
 .PHONY: run test lint format
 
@@ -33,4 +35,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
+	@$(BIN)/pip show --quiet torch 2>/dev/null \
+		|| $(BIN)/pip install --quiet --disable-pip-version-check --no-compile '$(TORCH)' \
+		|| echo "pip found no $(TORCH), so the PyTorch tests will skip. Install PyTorch into $(VENV) to run them."
 	@touch $@ $(VENV)/.installed
