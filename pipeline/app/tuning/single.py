@@ -48,12 +48,14 @@ class TuningRun:
         self, job: Job, tracker: Tracker, show: ShowProgress, parent: TrackedRun | None = None
     ) -> None:
         self.job, space = job, job.space  # a wrong space is refused before any folder is made
-        if job.schedule_folder:  # and a damaged file there, before the search
-            job.schedule_folder.query_tuning_record(job.workload, job.target)
+        folder = job.schedule_folder  # a damaged file in it is also refused before the search
+        shared = folder.query_tuning_record(job.workload, job.target) if folder else None
         name = f"{describe.operator_text(job.operator)} on {job.target.kind}, {job.config.search.name}"
         self.tracked = tracker.start_run(name, job.settings_data(), _tags(job), parent)
         self._logbook = Logbook(job, self.tracked, show)
-        self.task = search.Task(job.operator, space, observer=self._logbook)
+        self.task = search.Task(
+            job.operator, space, observer=self._logbook, rivals=(shared.trace,) if shared else ()
+        )
         self.result: TuneResult | None = None
         self.shared: Path | None = None  # the file in `schedules`, if this run wrote it
         self._texts: dict[str, str] = {}
@@ -95,11 +97,14 @@ class TuningRun:
         for name, text in describe.sources(self.result.module, job.target).items():
             self._write(name, text)
 
-        def race(schedules: list[Steps]) -> list[float | None]:
+        def times_of(schedules: list[Steps]) -> list[float | None]:
+            retimed = {finalist.steps: finalist.measurement.seconds for finalist in outcome.finalists}
+            if all(steps in retimed for steps in schedules):
+                return [retimed[steps] for steps in schedules]
             return [each.seconds for each in runner.compare(job.operator, job.target, schedules)]
 
         if job.schedule_folder and outcome.stop not in _STATUSES:
-            self.shared = job.schedule_folder.offer(record, race)
+            self.shared = job.schedule_folder.offer(record, times_of)
 
     def publish(self, peaks: Peaks | None = None, numpy_ratio: float | None = None) -> None:
         job, outcome, tracked = self.job, self.outcome, self.tracked
