@@ -1,0 +1,16 @@
+# Derives a space for any operator from its structure and the target's data. Rules run in this order, and
+# each is passed over on the targets that it is not for.
+rules:
+  - inline: {cheap: 8, most_copies: 32}
+  - split_reductions: {least_terms: 32768}
+  - split_across_blocks: {least_terms: 256}
+  - fuse_epilogues: {cheap: 8}
+  # CPUs
+  - fuse_rows
+  - tile_reductions: {most_unrolled: 128}
+  - vectorize_elementwise: {task_elements: 16384}
+  # GPUs
+  - fuse_rows_in_blocks: {threads: 256}
+  - tile_products: {per_thread: [1, 2, 4, 8, 16], threads: [1, 2, 4, 8, 16, 32], depths: [4, 8, 16, 32]}
+  - transpose_in_shared: {side: 32}
+  - map_threads: {threads: 256, most_unrolled: 32}
