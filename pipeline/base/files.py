@@ -4,13 +4,13 @@ import codecs
 import math
 import os
 import unicodedata
-import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pipeline.base import limits
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.yaml_text import Document, dump_yaml, parse_yaml, plain_scalar
 
@@ -127,15 +127,3 @@ def find_data(folder: str, name_or_path: str | Path) -> Path:
 
 def _files(folder: Path, suffix: str) -> list[Path]:
     return sorted(folder.glob(f"*{suffix}")) if os.path.isdir(folder) else []
-
-
-def write_atomic(path: str | Path, text: str | bytes) -> None:
-    """Replace a file in one step, so that a reader, a kill or a full disk never finds half of it."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        temporary.write_bytes(text.encode() if isinstance(text, str) else text)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

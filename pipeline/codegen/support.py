@@ -15,8 +15,9 @@ from pipeline.codegen import llvm
 from pipeline.codegen.hardware import isa
 from pipeline.codegen.hardware.host import host_triple, why_not_runnable
 from pipeline.runtime.errors import ExportError
+from pipeline.runtime.executable import Executable, Unavailable
 from pipeline.runtime.native import NativeKernel, Support
-from pipeline.runtime.program import CpuCode, Executable, Program, Unavailable
+from pipeline.runtime.program import CpuCode, Program
 
 _JOINTS = ("tw_support", "tw_call", "tw_bind", "tw_stop_workers", "tw_free_workspaces")
 _FIRST_USE = threading.Lock()

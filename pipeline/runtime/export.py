@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from pipeline.base.atomic import write_atomic
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.header import format_header
 from pipeline.runtime.linker import link_shared
@@ -47,8 +48,6 @@ class Library:
 
 def write(path: Path, data: bytes) -> None:
     """Replaces the file in one step, so that a process which has the old one loaded is not disturbed."""
-    from pipeline.base.files import write_atomic  # which imports YAML, and loading needs only NumPy
-
     try:
         write_atomic(path, data)
     except OSError as error:

@@ -8,8 +8,9 @@ from pipeline.base.errors import suggestion
 from pipeline.runtime import arguments
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
+from pipeline.runtime.executable import Executable
 from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
-from pipeline.runtime.program import Argument, Executable, Program
+from pipeline.runtime.program import Argument, Program
 
 
 class PackedFunc:

@@ -11,8 +11,9 @@ from pipeline.base.errors import suggestion
 from pipeline.runtime import devices, export, timer
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, ExportError, UnknownNameError
+from pipeline.runtime.executable import Executable
 from pipeline.runtime.function import KernelFunction
-from pipeline.runtime.program import Argument, Executable, Program, Toolchain
+from pipeline.runtime.program import Argument, Program, Toolchain
 
 _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 

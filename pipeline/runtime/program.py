@@ -1,23 +1,18 @@
-"""A compiled operator as plain data, which is what an exported file stores, and what running one takes."""
+"""A compiled operator as plain data. An exported library stores these records."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import Any, Protocol
 
-from pipeline.base.errors import DeviceError
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.errors import LoadError
 
-if TYPE_CHECKING:
-    from pipeline.runtime.devices import Device
-    from pipeline.runtime.ndarray import NDArray
-
-FORMAT = 1  # of these records and of the native tables in codegen/native/
+FORMAT = 1  # The format version of these records and of the native tables in codegen/native/.
 
 
 @dataclass(frozen=True)
@@ -51,25 +46,29 @@ class CpuCode:
 
 @dataclass(frozen=True)
 class Temporary:
-    """A buffer in a GPU's global memory, at first uninitialised."""
+    """An uninitialised buffer in a GPU's global memory, which passes values between launches."""
 
     name: str
     nbytes: int
-    constant: bool = False  # filled by the setup launches, and kept for the others
+    constant: bool = False  # whether the setup launches fill it, so that it can be kept between calls
 
 
 @dataclass(frozen=True)
 class Launch:
-    kernel: str  # its name in the source
+    """One launch of a GPU kernel."""
+
+    kernel: str  # the kernel's name in the source code
     grid: tuple[int, int, int]  # in blocks
     block: tuple[int, int, int]
-    buffers: tuple[str, ...]  # its parameters: names of arguments, of temporaries, or the plan's `fault`
+    buffers: tuple[str, ...]  # for each parameter, the name of an argument, a temporary or the fault flag
 
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """`setup` reads only constant inputs. `fault` names one int32, zero at first, where kernels set bit 0
-    for a gather out of range and bit 1 for an integer division by zero.
+    """The launches that compute an operator on a GPU, in order.
+
+    The `setup` launches come first and read only constant inputs. `fault` names an int32 flag that starts at
+    zero. A kernel sets its bit 0 for a gather out of range, and its bit 1 for an integer division by zero.
     """
 
     launches: tuple[Launch, ...]
@@ -80,7 +79,7 @@ class LaunchPlan:
 
 @dataclass(frozen=True)
 class Program:
-    """`cpu` is set for the kind "cpu", `plan` for "cuda" and "opencl"."""
+    """A compiled operator. `cpu` is set for the kind "cpu", and `plan` for "cuda" and "opencl"."""
 
     name: str
     kind: str
@@ -118,46 +117,10 @@ def _records(record: type, rows: list[dict[str, Any]]) -> tuple[Any, ...]:
     )
 
 
-class Executable(Protocol):
-    """Runs a program on arrays that are checked, dense, aligned, and on one device of its kind.
-
-    `constants` is what `prepare` gave, or None to prepare them within the call.
-    """
-
-    def default_device(self) -> Device:
-        """Where to run when no argument says. Raises DeviceError if the program cannot run here."""
-
-    def shortcut(self, constants: Any) -> Callable[[tuple[Any, ...]], int] | None:
-        """A call on unchecked values that gives a native status, `errors.REFUSED` if it did not run."""
-
-    def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> Any:
-        """Does the work that depends only on the constant inputs. The other arrays may be None."""
-
-    def run(self, arrays: Sequence[NDArray], constants: Any, stream: int, wait: bool) -> None: ...
-
-    def time(self, arrays: Sequence[NDArray], constants: Any, number: int) -> float:
-        """The seconds that `number` runs take together."""
-
-
-@dataclass(frozen=True)
-class Unavailable:
-    """The kernel of a program that this machine cannot run."""
-
-    reason: str
-
-    def shortcut(self, constants: object) -> None:
-        return None
-
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise DeviceError(self.reason)
-
-    default_device = prepare = run = time = _refuse
-
-
 class Toolchain(Protocol):
-    """The compiler, as far as a module needs it. The runtime never imports one: `codegen` supplies it."""
+    """What a module needs from the compiler. `codegen` supplies it, since the runtime has no compiler."""
 
     def assembly(self, program: Program) -> str: ...
 
     def library(self, programs: Mapping[str, Program], manifest: str) -> bytes:
-        """One object file with each program under its symbol, and all that they need to run."""
+        """Return one object file that holds each program under its symbol, and their support code."""
