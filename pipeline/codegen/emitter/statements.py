@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import assert_never
 
 from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, loads, variables, walk
@@ -16,8 +17,10 @@ from pipeline.lowering.ir import (
     UNROLL,
     VECTORIZE,
     Allocate,
+    Barrier,
     Block,
     Buffer,
+    Call,
     For,
     If,
     Stmt,
@@ -40,10 +43,14 @@ class Emitter(ExpressionEmitter, ABC):
     def special(self, stmt: Stmt) -> None:
         """Emit a parallel or bound loop, or a barrier."""
 
+    def call(self, call: Call, mask: Value, kept: Value) -> None:
+        """Emit an instruction for the lanes in `mask`. A back end that has instructions overrides this."""
+        raise AssertionError(f"This back end has no instruction {call.function}.")
+
     def block(self, block: Block) -> None:
         for stmt in block:
             match stmt:
-                case Store() | If():
+                case Store() | If() | Call():
                     self._masked((stmt,), ALWAYS, ALWAYS)
                 case Allocate(buffer):
                     self.buffers[buffer.name] = buffer, self.allocate(buffer)
@@ -51,8 +58,10 @@ class Emitter(ExpressionEmitter, ABC):
                 case For() if stmt.kind in (SERIAL, UNROLL, VECTORIZE):
                     with self.within(stmt):
                         self.loop(stmt)
-                case _:
+                case For() | Barrier():
                     self.special(stmt)
+                case _:
+                    assert_never(stmt)
 
     @contextmanager
     def within(self, loop: For) -> Iterator[None]:
@@ -103,6 +112,9 @@ class Emitter(ExpressionEmitter, ABC):
         for stmt in block:
             if isinstance(stmt, Store):
                 self._store(stmt, mask, kept)
+                continue
+            if isinstance(stmt, Call):
+                self.call(stmt, mask, kept)
                 continue
             assert isinstance(stmt, If)
             condition = self.value(stmt.condition, mask)

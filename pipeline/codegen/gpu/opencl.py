@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from typing import assert_never
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -19,6 +20,7 @@ from pipeline.lowering.ir import (
     Barrier,
     Block,
     Buffer,
+    Call,
     For,
     If,
     Store,
@@ -114,10 +116,15 @@ class _Writer:
                     yield "}"
                 case Store():
                     yield self._store(stmt, ranges)
-                case Allocate(buffer) if buffer.scope in PRIVATE:
-                    yield f"{self._array(buffer)};"
+                case Allocate(buffer):
+                    if buffer.scope in PRIVATE:  # shared buffers are declared at the top of the kernel
+                        yield f"{self._array(buffer)};"
                 case Barrier():
                     yield "barrier(CLK_LOCAL_MEM_FENCE);"
+                case Call():
+                    raise AssertionError(f"OpenCL has no instruction {stmt.function}.")
+                case _:
+                    assert_never(stmt)
 
     def _nested(self, block: Block, ranges: Ranges) -> Iterator[str]:
         return (_INDENT + line for line in self._block(block, ranges))

@@ -1,5 +1,6 @@
 """The loop-nest IR: its nodes, and the code that traverses, simplifies, prints and verifies it."""
 
+from pipeline.lowering.ir.fields import blocks, expressions, statements, writes
 from pipeline.lowering.ir.function import PrimFunc
 from pipeline.lowering.ir.nodes import (
     BLOCK_AXES,
@@ -13,12 +14,12 @@ from pipeline.lowering.ir.nodes import (
     Barrier,
     Block,
     Buffer,
+    Call,
+    Element,
     For,
     If,
     Stmt,
     Store,
-    expressions,
-    statements,
 )
 
 __all__ = [
@@ -33,11 +34,15 @@ __all__ = [
     "Barrier",
     "Block",
     "Buffer",
+    "Call",
+    "Element",
     "For",
     "If",
     "PrimFunc",
     "Stmt",
     "Store",
+    "blocks",
     "expressions",
     "statements",
+    "writes",
 ]

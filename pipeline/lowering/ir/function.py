@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from pipeline.lowering.ir.nodes import Allocate, Block, Buffer, statements
+from pipeline.lowering.ir.fields import statements
+from pipeline.lowering.ir.nodes import Allocate, Block, Buffer
 from pipeline.lowering.ir.printer import format_function
 
 
 @dataclass(frozen=True)
 class PrimFunc:
-    """`setup` reads only constant inputs, so it may run once for many runs of `body`."""
+    """A lowered operator. `setup` reads only constant inputs, so one run of it serves many runs of `body`."""
 
     name: str
     arguments: tuple[Buffer, ...]

@@ -1,17 +1,19 @@
-"""The loop nest that feeds the printer, the features and every emitter.
+"""The nodes of the loop-nest IR, which the printer, the feature extractor and every emitter read.
 
     PrimFunc = arguments, setup: Block, body: Block
     Block    = tuple of Stmt
-    Stmt     = For | If | Store | Allocate | Barrier
+    Stmt     = For | If | Store | Call | Allocate | Barrier
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
 `Constraint`. Buffers are dense and row-major. A loop never shadows one that encloses it.
+
+To add a statement, add its class to `Stmt`. The traversals find its blocks and expressions from the types of
+its fields (see `fields.py`), and mypy points at each `match` that must handle it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pipeline.base.affine import dense_strides
@@ -28,9 +30,14 @@ from pipeline.schedule.state import VTHREAD as VTHREAD
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """Scopes: "input" and "output" are arguments; "global" is a whole temporary, seen by every thread;
-    "constant" is one that `setup` fills; "local" belongs to the thread that allocates it, "register" too
-    and is an accumulator; "shared" belongs to a GPU block.
+    """A dense, row-major array. `scope` says where it lives:
+
+    "input", "output"   an argument of the function
+    "global"            a temporary that every thread sees
+    "constant"          a temporary that `setup` fills
+    "local"             private to the thread that allocates it
+    "register"          a thread's accumulator
+    "shared"            private to a GPU block
     """
 
     name: str
@@ -53,7 +60,7 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """`var` counts from 0 to the least of `extent` and `limits`. Only a serial loop has limits."""
+    """The loop `for var in range(min(extent, *limits))`. Only a serial loop has limits."""
 
     var: str
     extent: int
@@ -65,7 +72,7 @@ class For:
 
 @dataclass(frozen=True, slots=True)
 class If:
-    """A `remainder` test only cuts a rounded-up tile down to the points that exist."""
+    """A branch. `remainder` marks a guard that only skips the points of a tile beyond the tensor's edge."""
 
     condition: Expr
     body: Block
@@ -81,45 +88,46 @@ class Store:
     indices: tuple[Index, ...]
     value: Expr
     combiner: str | None = None
-    initial: bool = False  # starts a reduction
-    prefetch: tuple[tuple[str, int], ...] = ()  # a hint: tensors, and how many elements past their loads
+    initial: bool = False  # whether it stores a reduction's starting value
+    prefetch: tuple[
+        tuple[str, int], ...
+    ] = ()  # tensors, and how many elements ahead of their loads to prefetch
 
 
 @dataclass(frozen=True, slots=True)
 class Allocate:
-    """The buffer lives, at first uninitialised, until the end of the enclosing block."""
+    """Allocate an uninitialised buffer that lives until the end of the enclosing block."""
 
     buffer: Buffer
 
 
 @dataclass(frozen=True, slots=True)
 class Barrier:
-    """All threads of a GPU block meet here, and see each other's stores to shared buffers."""
+    """Wait for all threads of a GPU block. Their earlier stores to shared buffers then become visible."""
 
 
-Stmt = For | If | Store | Allocate | Barrier
+@dataclass(frozen=True, slots=True)
+class Element:
+    """The element `buffer[indices]`, as the destination of a write."""
+
+    buffer: str
+    indices: tuple[Index, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """Run the instruction named `function`, which reads only `reads` and updates only `writes`.
+
+    `axes` gives the name and extent of each variable that the call binds. An operand consists of the values
+    that its expression takes over those variables, so `A[4 * k + r]` with the axis `("r", 4)` is four
+    elements. Inside a vector loop, one call serves all the lanes, as one `Store` does.
+    """
+
+    function: str
+    writes: tuple[Element, ...]
+    reads: tuple[Expr, ...]
+    axes: tuple[tuple[str, int], ...] = ()
+
+
+Stmt = For | If | Store | Call | Allocate | Barrier
 Block = tuple[Stmt, ...]
-
-
-def statements(block: Block) -> Iterator[Stmt]:
-    """Every statement, in program order."""
-    stack = list(block[::-1])
-    while stack:
-        stmt = stack.pop()
-        yield stmt
-        if isinstance(stmt, For):
-            stack.extend(stmt.body[::-1])
-        elif isinstance(stmt, If):
-            stack.extend((stmt.body + stmt.orelse)[::-1])
-
-
-def expressions(stmt: Stmt) -> tuple[Expr, ...]:
-    """The expressions of this statement alone."""
-    match stmt:
-        case Store():
-            return (*stmt.indices, stmt.value)
-        case If():
-            return (stmt.condition,)
-        case For():
-            return stmt.limits
-    return ()

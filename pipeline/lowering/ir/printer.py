@@ -1,10 +1,11 @@
-"""A PrimFunc as text that reads like Python."""
+"""Print a PrimFunc as text that reads like Python."""
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from pipeline.base.expr import Load
 from pipeline.base.notation import format_expr
-from pipeline.lowering.ir.nodes import SERIAL, Allocate, Barrier, Block, Buffer, For, If, Store
+from pipeline.lowering.ir.nodes import SERIAL, Allocate, Barrier, Block, Buffer, Call, For, If, Store
 
 
 def format_function(
@@ -34,10 +35,14 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
             case Store():
                 hints = "".join(f"  # prefetch {name} {distance:+}" for name, distance in stmt.prefetch)
                 yield indent + _assignment(stmt) + hints
+            case Call():
+                yield indent + _call(stmt)
             case Allocate(buffer):
                 yield f"{indent}{buffer.scope} {_declare(buffer)}"
             case Barrier():
                 yield f"{indent}barrier()"
+            case _:
+                assert_never(stmt)
 
 
 def _branches(stmt: If, depth: int, keyword: str) -> Iterator[str]:
@@ -48,6 +53,13 @@ def _branches(stmt: If, depth: int, keyword: str) -> Iterator[str]:
     elif stmt.orelse:
         yield f"{'    ' * depth}else:"
         yield from _lines(stmt.orelse, depth + 1)
+
+
+def _call(call: Call) -> str:
+    written = ", ".join(format_expr(Load(element.buffer, element.indices, "")) for element in call.writes)
+    axes = "".join(f" for {name} in range({extent})" for name, extent in call.axes)
+    text = f"{call.function}({', '.join(map(format_expr, call.reads))}{axes})"
+    return f"{written} <- {text}" if written else text
 
 
 def _assignment(store: Store) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -12,34 +13,43 @@ from pipeline.lowering.ir import (
     Allocate,
     Block,
     Buffer,
+    Call,
+    Element,
     For,
     If,
     Stmt,
     Store,
+    blocks,
     expressions,
     statements,
+    writes,
 )
+from pipeline.lowering.ir.fields import map_blocks as map_blocks
+from pipeline.lowering.ir.fields import map_operands
 from pipeline.lowering.ir.simplify import Simplifier, negate
 
 
 def enter(ranges: Ranges, loop: For) -> Ranges:
+    """Return the ranges of the variables inside the loop."""
     return {**ranges, loop.var: (0, loop.extent - 1)}
 
 
-def map_blocks(stmt: Stmt, change: Callable[[Block], Block]) -> Stmt:
-    """The statement with `change` applied to the blocks directly in it."""
-    if isinstance(stmt, For):
-        return replace(stmt, body=change(stmt.body))
-    if isinstance(stmt, If):
-        return If(stmt.condition, change(stmt.body), change(stmt.orelse), stmt.remainder)
-    return stmt
+def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
+    """Return `ranges` with the variables that the statement binds."""
+    if isinstance(stmt, Call):
+        return {**ranges, **{name: (0, extent - 1) for name, extent in stmt.axes}}
+    return enter(ranges, stmt) if isinstance(stmt, For) else ranges
 
 
 def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges], Expr]) -> Block:
-    """Change every expression, and drop the branches and loops that this leaves dead."""
+    """Apply `change` to every expression, and remove the branches and loops that become dead."""
 
-    def index(expr: Index) -> Index:
-        return Simplifier({}, ranges).index(change(expr, ranges))
+    def index(expr: Index, known: Ranges = ranges) -> Index:
+        return Simplifier({}, known).index(change(expr, known))
+
+    def any_statement(stmt: Stmt, known: Ranges) -> Stmt:
+        stmt = map_operands(stmt, lambda expr: change(expr, known), partial(index, known=known))
+        return map_blocks(stmt, lambda inner: map_expressions(inner, known, change))
 
     result: list[Stmt] = []
     for stmt in block:
@@ -54,17 +64,19 @@ def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges
                 if body := map_expressions(stmt.body, enter(ranges, stmt), change):
                     result.append(replace(stmt, body=body, limits=tuple(map(index, stmt.limits))))
             case _:
-                result.append(stmt)
+                result.append(any_statement(stmt, ranges_inside(ranges, stmt)))
     return tuple(result)
 
 
 def substitute(
     block: Block, values: Mapping[str, Index], ranges: Ranges, on_load: Callable[[Load], Expr] | None = None
 ) -> Block:
+    """Replace variables by `values`, and loads by what `on_load` returns, and simplify the result."""
     return map_expressions(block, ranges, lambda expr, known: Simplifier(values, known, on_load)(expr))
 
 
 def branch(condition: Expr, body: Block, orelse: Block = (), remainder: bool = False) -> Block:
+    """Build an `If`, folding away a constant condition or an empty first arm."""
     if isinstance(condition, Const):
         return body if condition.value else orelse
     if body:
@@ -73,18 +85,16 @@ def branch(condition: Expr, body: Block, orelse: Block = (), remainder: bool = F
 
 
 def guarded(guards: list[Expr], *body: Stmt) -> Block:
-    """The statements under the tests for a remainder."""
+    """Wrap the statements in guards that skip the points of a tile beyond the tensor's edge."""
     return branch(conjunction(guards), body, remainder=True)
 
 
 def scoped(block: Block, ranges: Ranges) -> Iterator[tuple[Stmt, Ranges]]:
-    """Every statement, with the ranges of the loops round it."""
+    """Yield every statement with the ranges of its enclosing loops."""
     for stmt in block:
         yield stmt, ranges
-        if isinstance(stmt, For):
-            yield from scoped(stmt.body, enter(ranges, stmt))
-        elif isinstance(stmt, If):
-            yield from scoped(stmt.body + stmt.orelse, ranges)
+        for inner in blocks(stmt):
+            yield from scoped(inner, ranges_inside(ranges, stmt))
 
 
 def loads_in(stmt: Stmt) -> list[Load]:
@@ -96,7 +106,7 @@ def buffers_read(block: Block) -> set[str]:
 
 
 def buffers_written(block: Block) -> set[str]:
-    return {stmt.buffer for stmt in statements(block) if isinstance(stmt, Store)}
+    return {element.buffer for stmt in statements(block) for element in writes(stmt)}
 
 
 def does_nothing(block: Block) -> bool:
@@ -104,20 +114,21 @@ def does_nothing(block: Block) -> bool:
 
 
 def unrolled_size(block: Block) -> int:
-    """How many stores the block has once it is unrolled."""
+    """Count the statements that write memory, once the block's unrolled loops are unrolled."""
     total = 0
     for stmt in block:
-        if isinstance(stmt, For):
-            total += unrolled_size(stmt.body) * (stmt.extent if stmt.kind == UNROLL else 1)
-        elif isinstance(stmt, If):
-            total += unrolled_size(stmt.body + stmt.orelse)
-        else:
-            total += isinstance(stmt, Store)
+        if isinstance(stmt, Store) or writes(stmt):
+            total += 1
+        copies = stmt.extent if isinstance(stmt, For) and stmt.kind == UNROLL else 1
+        total += copies * sum(map(unrolled_size, blocks(stmt)))
     return total
 
 
 def can_fault(expr: Expr) -> bool:
-    """Whether it holds a gather or an integer division by what may be zero, and so must stay guarded."""
+    """Return whether the expression contains a gather, or an integer division whose divisor may be zero.
+
+    Such an expression can fail at run time, so it must stay under its guards.
+    """
     for node in walk(expr):
         match node:
             case Checked():
@@ -129,18 +140,18 @@ def can_fault(expr: Expr) -> bool:
 
 
 def shifted(indices: tuple[Expr, ...], origin: tuple[Index, ...]) -> tuple[Index, ...]:
-    """Indices into a buffer that holds the part of a tensor which starts at `origin`."""
+    """Convert a tensor's indices to those of a buffer that holds the region starting at `origin`."""
     pairs = zip(as_indices(indices), origin, strict=True)
     return tuple(affine.add(index, start, -1) for index, start in pairs)
 
 
 def as_indices(indices: tuple[Expr, ...]) -> tuple[Index, ...]:
-    """A load's indices, which in normal form are all affine."""
+    """Narrow the type of a load's indices, which in normal form are all affine."""
     narrowed = tuple(index for index in indices if isinstance(index, Index))
     assert len(narrowed) == len(indices)
     return narrowed
 
 
-def flat_index(access: Load | Store, buffer: Buffer) -> Index:
-    """Where the access falls, in elements from the start of its buffer."""
+def flat_index(access: Load | Store | Element, buffer: Buffer) -> Index:
+    """Return the offset of the access from the start of its buffer, in elements."""
     return affine.flatten(as_indices(access.indices), buffer.strides)

@@ -1,6 +1,7 @@
-"""Check the invariants of a PrimFunc that emitters rely on. A failure here is the compiler's own fault."""
+"""Check the invariants of a PrimFunc that emitters rely on. A failure here is a bug in the compiler."""
 
 from collections.abc import Mapping
+from typing import assert_never
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Expr, Index, Load, Select, Var, variables, walk
@@ -9,14 +10,17 @@ from pipeline.lowering.ir import (
     SERIAL,
     VECTORIZE,
     Allocate,
+    Barrier,
     Block,
     Buffer,
+    Call,
     For,
     If,
     PrimFunc,
     Store,
     expressions,
     statements,
+    writes,
 )
 
 
@@ -32,26 +36,36 @@ def _require(holds: bool, message: str) -> None:
 def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> None:
     buffers = dict(outer)
     for stmt in block:
+        axes = dict(stmt.axes) if isinstance(stmt, Call) else {}
         for expr in expressions(stmt):
-            _expression(expr, buffers, loops)
+            _expression(expr, buffers, loops.union(axes))
+        for element in writes(stmt):
+            _require(element.buffer in buffers, f"{element.buffer} is used outside its scope")
+            written = buffers[element.buffer]
+            dtype = stmt.value.dtype if isinstance(stmt, Store) else written.dtype
+            _access(Load(element.buffer, element.indices, dtype), buffers)
+            _require(written.scope != "input", f"the input {written.name} is written")
         match stmt:
             case Allocate(buffer):
                 _require(buffer.name not in buffers, f"{buffer.name} is allocated twice")
                 buffers[buffer.name] = buffer
-            case Store():
-                _access(Load(stmt.buffer, stmt.indices, stmt.value.dtype), buffers)
-                _require(buffers[stmt.buffer].scope != "input", f"the input {stmt.buffer} is written")
+            case Store() | Barrier():
+                pass
+            case Call():
+                _require(loops.isdisjoint(axes), f"an axis of {stmt.function} shadows a loop")
             case If():
-                _require(stmt.condition.dtype == BOOL, "a condition is no bool")
+                _require(stmt.condition.dtype == BOOL, "a condition is not a bool")
                 _block(stmt.body, buffers, loops)
                 _block(stmt.orelse, buffers, loops)
             case For():
                 _require(stmt.var not in loops and stmt.extent > 0, f"{stmt.var} shadows a loop, or is empty")
                 _require(stmt.kind == SERIAL or not stmt.limits, f"{stmt.var} is {stmt.kind} and has limits")
                 if stmt.kind == VECTORIZE:
-                    flat = all(isinstance(inner, If | Store) for inner in statements(stmt.body))
-                    _require(flat, f"the vector loop {stmt.var} holds more than stores")
+                    flat = all(isinstance(inner, If | Store | Call) for inner in statements(stmt.body))
+                    _require(flat, f"the vector loop {stmt.var} holds more than stores and calls")
                 _block(stmt.body, buffers, loops | {stmt.var})
+            case _:
+                assert_never(stmt)
 
 
 def _expression(expr: Expr, buffers: Mapping[str, Buffer], loops: frozenset[str]) -> None:
