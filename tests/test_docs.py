@@ -13,7 +13,7 @@ import pytest
 
 from pipeline.app.config import compose
 from pipeline.app.config.schema import Config
-from pipeline.app.config.typed import key_types
+from pipeline.base.schema import key_types
 from tests.support.command import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,8 @@ import pytest
 
 import pipeline
 from pipeline import runtime, search
-from pipeline.base.files import data_folder, read_yaml
+from pipeline.base.documents import read_yaml
+from pipeline.base.files import data_folder
 from pipeline.database import MemoryDatabase
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner

@@ -21,7 +21,8 @@ from pipeline.app.folders import DISK_FULL
 from pipeline.app.job import Job
 from pipeline.app.terminal.console import Console
 from pipeline.base.errors import ConfigError, TilewrightError, UserError, suggestion
-from pipeline.base.files import data_folder, dump_yaml
+from pipeline.base.files import data_folder
+from pipeline.base.yaml_text import dump_yaml
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 

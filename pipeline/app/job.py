@@ -16,9 +16,11 @@ from pipeline.app.config.targets import adopt_target, make_target, runnable_targ
 from pipeline.app.folders import folder_name, make_folder, make_run_folder
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
-from pipeline.base.files import dump_yaml, find_data, write_atomic
+from pipeline.base.files import find_data
 from pipeline.base.target import Target
+from pipeline.base.yaml_text import dump_yaml
 from pipeline.database import Database, MemoryDatabase, ScheduleFolder, SQLiteDatabase, Workload
 from pipeline.database.schedule_file import ScheduleFile, read_schedule_file
 from pipeline.language import load_operator, parse_operator

@@ -7,8 +7,8 @@ from pathlib import Path
 from pipeline import codegen, lowering
 from pipeline.app.job import Job
 from pipeline.app.terminal.console import plural
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import write_atomic
 from pipeline.models import Suite, format_suite, load_suite
 from pipeline.runtime import Module
 

@@ -9,7 +9,7 @@ class TilewrightError(Exception):
 
 
 class UserError(TilewrightError, ValueError):
-    """The input is wrong. The message names the file, key or line, and the mend."""
+    """The input is wrong. The message names the file, key or line, and the fix."""
 
 
 class ConfigError(UserError):
@@ -43,10 +43,11 @@ class KernelError(TilewrightError, RuntimeError):
     """A kernel met a gather out of range or an integer division by zero."""
 
 
-def suggestion(word: object, known: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name: the nearest known one, or all of them.
+def suggestion(word: object, known: Iterable[str], prefix: str = "") -> str:
+    """Return a sentence to append to a message about an unknown name: the nearest known name, or all of them.
 
-    A loose likeness gets both, since it may be chance: 'gpu' is nearer to 'cpu' than to 'cuda'.
+    A weak match gets both, because it may be chance: 'gpu' is nearer to 'cpu' than to 'cuda'.
+    `prefix` is shown before the nearest name.
     """
     names, typed = list(known), str(word).lower()
     folded = {name.lower(): name for name in names}
@@ -54,4 +55,5 @@ def suggestion(word: object, known: Iterable[str]) -> str:
     if not (close := difflib.get_close_matches(typed, folded, n=1)):
         return choices
     loose = difflib.SequenceMatcher(None, close[0], typed).ratio() < 0.8
-    return f" Did you mean '{folded[close[0]]}'?" + (choices if loose and 1 < len(names) <= 30 else "")
+    nearest = f" Did you mean '{prefix}{folded[close[0]]}'?"
+    return nearest + choices if loose and 1 < len(names) <= 30 else nearest

@@ -1,4 +1,9 @@
-"""YAML text to plain data and back, by the scalar rules of YAML 1.2. Nothing is resolved or executed."""
+"""Converts YAML text to plain data and back, by the scalar rules of YAML 1.2. Nothing is executed.
+
+libyaml, through PyYAML, parses the text. This module builds the data from the parser's events, because the
+stock loaders cannot limit depth and alias expansion, or keep `[max(a, b)]` as one item. PyYAML's loader also
+follows YAML 1.1, where `no` is false, and ruamel.yaml's parser rejects a tab after a colon or a value.
+"""
 
 import copy
 import re
@@ -14,7 +19,7 @@ from pipeline.base.errors import ConfigError
 KeyPath = tuple[str | int, ...]
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?([0-9]+(_[0-9]+)*|0x[0-9a-fA-F]+|0o[0-7]+)")
 _LEADING_ZERO = re.compile(r"[-+]?0[0-9_]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -24,7 +29,7 @@ _LONGEST_NUMBER = 400
 
 @dataclass(frozen=True)
 class Document:
-    """`lines` holds, for each path of keys and list positions, the line (from 1) where its value starts."""
+    """`lines` maps each path of keys and list positions to the line (from 1) where its value starts."""
 
     data: Any
     lines: dict[KeyPath, int]
@@ -32,7 +37,7 @@ class Document:
 
 def parse_yaml(text: str, where: str) -> Document:
     try:
-        return _Builder(yaml.parse(text, _LOADER), where).document()
+        return _DocumentBuilder(yaml.parse(text, _LOADER), where).document()
     except yaml.MarkedYAMLError as error:
         raise ConfigError(_describe(error, text, where)) from None
     except yaml.reader.ReaderError as error:
@@ -41,9 +46,9 @@ def parse_yaml(text: str, where: str) -> Document:
 
 
 def plain_scalar(text: str) -> Any:
-    """What unquoted text stands for. Raises ValueError where that is ambiguous."""
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    """Return the value of unquoted text. Raise ValueError if the text is ambiguous."""
+    if text.lower() in _KEYWORDS:
+        return _KEYWORDS[text.lower()]
     if len(text) > _LONGEST_NUMBER:
         return text
     if _LEADING_ZERO.fullmatch(text):
@@ -73,12 +78,12 @@ def _is_plain(event: yaml.Event) -> bool:
     return isinstance(event, yaml.ScalarEvent) and not event.style and not event.tag
 
 
-def _is_open(text: str) -> bool:
+def _has_unclosed_call(text: str) -> bool:
     return text.count("(") > text.count(")")
 
 
-class _Builder:
-    """Builds from the parser's events, so that depth and aliases are bounded before they cost anything."""
+class _DocumentBuilder:
+    """Builds data from parser events, and checks the limits on depth and aliases before expanding them."""
 
     def __init__(self, events: Iterator[yaml.Event], where: str) -> None:
         self.events = events
@@ -106,7 +111,8 @@ class _Builder:
         assert isinstance(event, yaml.NodeEvent) and event.start_mark
         if len(path) > limits.YAML_DEPTH:
             raise self.error(event, f"nested deeper than the limit of {limits.YAML_DEPTH} levels")
-        self.lines[path] = event.start_mark.line + 1 + (getattr(event, "style", None) in ("|", ">"))
+        is_block_text = getattr(event, "style", None) in ("|", ">")  # which starts on the next line
+        self.lines[path] = event.start_mark.line + (2 if is_block_text else 1)
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
         if (tag := getattr(event, "tag", None)) not in (None, "tag:yaml.org,2002:str"):
@@ -143,13 +149,15 @@ class _Builder:
 
     def sequence(self, path: KeyPath, flow: bool) -> list[Any]:
         items: list[Any] = []
-        unfinished = False  # YAML cuts `[max(a, b)]` at the comma; it is joined again
+        unfinished = False  # YAML splits `[max(a, b)]` at the comma, so the parts are joined again
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
             if unfinished and isinstance(event, yaml.ScalarEvent) and len(items[-1]) < 1000:
                 items[-1] += f", {event.value}"
             else:
                 items.append(self.value(event, (*path, len(items))))
-            unfinished = flow and _is_plain(event) and isinstance(items[-1], str) and _is_open(items[-1])
+            unfinished = (
+                flow and _is_plain(event) and isinstance(items[-1], str) and _has_unclosed_call(items[-1])
+            )
         return items
 
     def mapping(self, path: KeyPath) -> dict[str, Any]:
@@ -171,7 +179,7 @@ class _Builder:
         return entries
 
     def check_lone_key(self, event: yaml.ScalarEvent) -> None:
-        """Explain the ways in which `{...}` makes a key out of what was meant as a value."""
+        """Reject a key without a value that is a common typing mistake, such as `{M:512}`."""
         key = event.value
         if key.count(")") > key.count("("):
             raise self.error(event, f"a comma cut the expression that ends in '{key}'. Put it in quotes")
@@ -194,7 +202,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        ambiguous = _LEADING_ZERO.fullmatch(text) or plain_scalar(text) != text or _is_open(text)
+        ambiguous = _LEADING_ZERO.fullmatch(text) or plain_scalar(text) != text or _has_unclosed_call(text)
         style = "|" if "\n" in text else "'" if ambiguous else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
@@ -203,7 +211,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump_yaml(data: Any) -> str:
-    """Text that `parse_yaml` reads back as equal data. Keys keep their order."""
+    """Return text that `parse_yaml` reads back as equal data. Keys keep their order."""
     top = _Dumper(None, default_flow_style=None, sort_keys=False).represent_data(data)  # type: ignore[arg-type]
     if isinstance(top, yaml.MappingNode):
         top.flow_style = False

@@ -11,9 +11,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.base.documents import read_yaml
 from pipeline.base.errors import UserError
 from pipeline.base.expr import Binary, Cast, Expr, Load, Var
-from pipeline.base.files import data_folder, read_yaml
+from pipeline.base.files import data_folder
 from pipeline.language import Operator, parameters, parse_operator, structural_hash
 from pipeline.models.layers import (
     Activation,

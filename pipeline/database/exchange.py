@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError, UserError
-from pipeline.base.files import check_keys, write_atomic
+from pipeline.base.values import check_keys
 from pipeline.database.record import TuningRecord
 from pipeline.database.schedule_file import check_format
 from pipeline.database.store import Database, StorageError

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError, UserError
-from pipeline.base.files import write_atomic
 from pipeline.base.target import Target
 from pipeline.database.record import TuningRecord, as_target
 from pipeline.database.schedule_file import ScheduleFile, format_schedule_file, read_schedule_file

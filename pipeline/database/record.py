@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pipeline.base.errors import ConfigError, suggestion
-from pipeline.base.files import check_keys
+from pipeline.base.schema import READER
 from pipeline.base.target import Target
 from pipeline.database.targets import target_from_data, target_to_data
 from pipeline.database.workload import Workload, as_workload
@@ -22,10 +22,28 @@ COMPILER_VERSION = "0.1.0"
 FAILURES = ("build_error", "crash", "timeout", "wrong")
 STATUSES = ("ok", "untimed", *FAILURES)
 
-_OPTIONAL_KEYS: dict[str, type | tuple[type, ...]] = {
-    "run_secs": list, "target": dict, "args_info": list, "status": str, "knobs": dict, "error": str,
-    "retimed_at": (int, float), "won": bool,
-}  # fmt: skip
+
+def _check_time(seconds: float) -> float:
+    if not abs(seconds) < 1e300:
+        raise ValueError(f"expected a time in seconds, not {seconds!r}")
+    return seconds
+
+
+@dataclass(frozen=True)
+class _RecordJson:
+    """The keys and types of `TuningRecord.as_json`. The trace and the target have their own readers."""
+
+    shash: str
+    trace: Any
+    version: str
+    run_secs: list[Annotated[float, _check_time]] | None = None
+    target: Any = None
+    args_info: list[Any] | None = None
+    status: str | None = None
+    knobs: dict[str, Any] | None = None
+    error: str | None = None
+    retimed_at: Annotated[float, _check_time] | None = None
+    won: bool | None = None
 
 
 class ArgInfo(NamedTuple):
@@ -162,9 +180,11 @@ class TuningRecord:
     def from_json(data: Any, workload: Workload) -> TuningRecord:
         """Replays the trace on the workload: an illegal step raises a ScheduleError that names it."""
         workload = as_workload(workload)
-        _check_json(data, workload)
-        target = None if data.get("target") is None else target_from_data(data["target"], "record: target")
-        record = restore_record(data, workload, target)
+        checked = READER.read(_RecordJson, data, "record")
+        if checked.shash != workload.shash:
+            raise ConfigError(f"record: it was made for workload {checked.shash}, not for {workload.shash}.")
+        target = None if checked.target is None else target_from_data(checked.target, "record: target")
+        record = restore_record(vars(checked), workload, target)
         if record.status not in FAILURES:  # an illegal step may be the very failure that is recorded
             apply_steps(workload.operator, record.trace)
         return record
@@ -197,15 +217,3 @@ def _as_steps(trace: Iterable[Step | Mapping[str, Any]]) -> Steps:
     if len(steps := tuple(item for item in items if isinstance(item, Step))) == len(items):
         return steps
     return steps_from_data([steps_to_data((i,))[0] if isinstance(i, Step) else i for i in items], "trace")
-
-
-def _check_json(data: Any, workload: Workload) -> None:
-    check_keys(data, _OPTIONAL_KEYS, ("shash", "trace", "version"), "record")
-    if data["shash"] != workload.shash:
-        raise ConfigError(f"record: it was made for workload {data['shash']}, not for {workload.shash}.")
-    for key, kind in {**_OPTIONAL_KEYS, "version": str}.items():
-        if not isinstance(data.get(key), kind) and (data.get(key) is not None or key == "version"):
-            raise ConfigError(f"record: '{key}' cannot be {data[key]!r:.60}.")
-    for number in (*(data.get("run_secs") or ()), data.get("retimed_at") or 0):
-        if isinstance(number, bool) or not isinstance(number, int | float) or not abs(number) < 1e300:
-            raise ConfigError(f"record: expected a time in seconds, not {number!r:.60}.")

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.base.documents import read_document
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import as_int, as_number, check_keys, dump_yaml, read_document
 from pipeline.base.target import Target
+from pipeline.base.values import as_int, as_number, check_keys
+from pipeline.base.yaml_text import dump_yaml
 from pipeline.database.record import COMPILER_VERSION, TuningRecord
 from pipeline.database.targets import target_from_data, target_to_data
 from pipeline.database.workload import Workload, operator_from_data, operator_to_data

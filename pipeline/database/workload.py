@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from pipeline.base.errors import ConfigError, UserError
-from pipeline.base.files import check_keys
+from pipeline.base.values import check_keys
 from pipeline.database.names import Names
 from pipeline.language import parse_operator, structural_hash
 from pipeline.language.operator import Operator

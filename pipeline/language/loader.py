@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.base import limits
+from pipeline.base.documents import read_document
 from pipeline.base.dtypes import BITS
 from pipeline.base.errors import OperatorError, suggestion
-from pipeline.base.files import as_number, check_keys, find_data, read_document
+from pipeline.base.files import find_data
+from pipeline.base.values import as_number, check_keys
 from pipeline.base.yaml_text import KeyPath
 from pipeline.language.compute import StageReader, check_size, read_constants
 from pipeline.language.data_ranges import check_range, infer_ranges

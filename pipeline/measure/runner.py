@@ -6,6 +6,7 @@ from typing import Protocol
 
 from pipeline.base.errors import ConfigError, TilewrightError
 from pipeline.base.target import Target
+from pipeline.base.values import require_positive
 from pipeline.language.operator import Operator
 from pipeline.schedule.steps import Steps
 
@@ -23,14 +24,6 @@ class WorkloadError(TilewrightError, RuntimeError):
 def is_untimed(target: Target) -> bool:
     """Whether there is no device, so that kernels are checked on the host and nothing is timed."""
     return bool(target.gpu and target.gpu.absent)
-
-
-def require_positive(group: str, settings: object, *names: str) -> None:
-    """Refuse a setting that is zero, negative or NaN. None passes."""
-    for name in names:
-        value = getattr(settings, name)
-        if value is not None and not value > 0:
-            raise ConfigError(f"{group}.{name} must be greater than 0, not {value}.")
 
 
 @dataclass(frozen=True)

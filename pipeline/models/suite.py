@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.base import limits
+from pipeline.base.documents import read_document
 from pipeline.base.errors import ConfigError, UserError
-from pipeline.base.files import as_int, check_keys, data_folder, dump_yaml, find_data, read_document
+from pipeline.base.files import data_folder, find_data
+from pipeline.base.values import as_int, check_keys
+from pipeline.base.yaml_text import dump_yaml
 from pipeline.language import Operator, load_operator, parse_operator, structural_hash
 
 _KEYS = ("name", "op", "shape", "dtype", "constants", "count")

@@ -1,4 +1,4 @@
-"""Steps to and from the plain data of YAML and JSON. The fields of each step's class are the format."""
+"""Converts steps to and from the plain data of YAML and JSON. Each step's dataclass defines its format."""
 
 import dataclasses
 import json
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
-from pipeline.base.files import as_int, check_keys
+from pipeline.base.schema import READER
 from pipeline.schedule.steps import Step, Steps
 
 KINDS: dict[str, type[Step]] = {
@@ -16,7 +16,6 @@ KINDS: dict[str, type[Step]] = {
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _FIELDS = {kind: dataclasses.fields(kind) for kind in _NAMES}
-_TYPES = {kind: typing.get_type_hints(kind) for kind in _NAMES}
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)$)[^\W\d][\w.]*")
 
 
@@ -34,7 +33,7 @@ def steps_to_data(steps: Iterable[Step]) -> list[dict[str, Any]]:
 
 
 def format_step(step: Step) -> str:
-    """One line of YAML, as in `unroll: {stage: C, loop: i1}`."""
+    """Return the step as one line of YAML, as in `unroll: {stage: C, loop: i1}`."""
     arguments = ", ".join(f"{key}: {_format_value(value)}" for key, value in _arguments(step).items())
     return f"{_NAMES[type(step)]}: {{{arguments}}}"
 
@@ -66,26 +65,4 @@ def _read_step(item: object, where: str) -> Step:
     ((name, arguments),) = item.items()
     if name not in KINDS:
         raise ScheduleError(f"{where}: there is no step '{name}'.{suggestion(name, KINDS)}")
-    kind, where = KINDS[name], f"{where} ({name})"
-    fields = [field.name for field in _FIELDS[kind]]
-    if not isinstance(arguments, Mapping):
-        raise ScheduleError(f"{where} takes a mapping with the keys {', '.join(fields)}.")
-    required = [field.name for field in _FIELDS[kind] if field.default is dataclasses.MISSING]
-    check_keys(arguments, fields, required, where)
-    return kind(
-        **{key: _read(value, _TYPES[kind][key], f"{where}: {key}") for key, value in arguments.items()}
-    )
-
-
-def _read(value: object, expected: Any, where: str) -> Any:
-    if typing.get_origin(expected) is tuple:
-        if not isinstance(value, list | tuple):
-            raise ScheduleError(f"{where} must be a list in square brackets, not {value!r}.")
-        return tuple(_read(item, typing.get_args(expected)[0], where) for item in value)
-    if expected is int:
-        return as_int(value, where)
-    if not isinstance(value, typing.get_args(expected) or expected):
-        raise ScheduleError(
-            f"{where} must be {'true or false' if expected is bool else 'a name'}, not {value!r}."
-        )
-    return value
+    return READER.read(KINDS[name], arguments, f"{where} ({name})")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.base.errors import ConfigError
-from pipeline.measure.runner import require_positive
+from pipeline.base.values import require_positive
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,12 @@ import math
 import pytest
 
 from pipeline.base import limits
+from pipeline.base.atomic import write_atomic
+from pipeline.base.documents import read_yaml
 from pipeline.base.errors import ConfigError
-from pipeline.base.files import as_int, as_number, check_keys, dump_yaml, find_data, read_yaml, write_atomic
+from pipeline.base.files import find_data
+from pipeline.base.values import as_int, as_number, check_keys
+from pipeline.base.yaml_text import dump_yaml
 
 TEXT = "doc: Größe\nshape: {M: 3}\ncompute: |\n  a\n  b\n"
 DATA = {"doc": "Größe", "shape": {"M": 3}, "compute": "a\nb\n"}

@@ -7,7 +7,8 @@ from contextlib import suppress
 import pytest
 
 from pipeline.base.errors import UserError
-from pipeline.base.files import data_folder, dump_yaml
+from pipeline.base.files import data_folder
+from pipeline.base.yaml_text import dump_yaml
 from pipeline.language import canonical, flops, load_operator, parameters, parse_operator, structural_hash
 from tests.support.written import written
 

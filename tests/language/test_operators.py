@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from pipeline.base.documents import read_yaml
 from pipeline.base.errors import OperatorError
-from pipeline.base.files import data_folder, find_data, read_yaml
+from pipeline.base.files import data_folder, find_data
 from pipeline.language import load_operator, reference
 from tests.support.formulas import formula, sample_inputs, small_operator
 from tests.support.written import written

@@ -40,7 +40,7 @@ def test_tile_puts_the_outer_loops_first():
         ([{"spilt": {}}], "Did you mean 'split'"),
         ([{"unroll": {"stage": "C", "lop": "i"}}], "Did you mean 'loop'"),
         ([{"unroll": {"stage": "C"}}], "loop"),
-        ([{"unroll": {"stage": "C", "loop": 3}}], "loop must be a name"),
+        ([{"unroll": {"stage": "C", "loop": 3}}], "loop: expected a name"),
         ([{"split": {"stage": "C", "loop": "i", "factors": 8, "into": ["a", "b"]}}], "square brackets"),
         ([{"split": {"stage": "C", "loop": "i", "factors": [2.5], "into": ["a", "b"]}}], "factors"),
     ],

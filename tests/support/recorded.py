@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 from pipeline import codegen, runtime, search
-from pipeline.base.files import data_folder, read_yaml
+from pipeline.base.documents import read_yaml
+from pipeline.base.files import data_folder
 from pipeline.base.target import Cpu, Target
 from pipeline.database import MemoryDatabase
 from pipeline.language import load_operator

@@ -1,9 +1,10 @@
-"""Hydra stops here: overrides and conf/ in, a frozen `Config` out.
+"""Composes a frozen `Config` from `conf/` and the overrides. The rest of the program does not see Hydra.
 
-The loader is used without Hydra's launcher, which would take over the process's logging and global Hydra
-instance. So a call from a notebook, a thread or another Hydra app composes exactly as the command does.
+Hydra's loader is used without its launcher, which would take over the process's logging and the global Hydra
+instance. A call from a notebook, a thread or another Hydra app therefore composes as the command does.
 """
 
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,19 +23,33 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.app.config.overrides import Override
 from pipeline.app.config.schema import Config
-from pipeline.app.config.typed import structure
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.files import data_folder
+from pipeline.base.schema import Reader
 
-# Folders of data files. Tilewright's own reader opens them, never Hydra, so that they resolve nothing.
+# Tilewright reads the data files in these folders itself, so that Hydra never resolves `${...}` in them.
 DATA_FOLDERS = {"op": "operators", "space": "conf/space", "suite": "conf/suite"}
 
 _lock = threading.Lock()  # Hydra's singletons and OmegaConf's grammar cache are made on first use
 
 
+def _parse_text(value: Any) -> str:
+    """Accept any scalar as text, since YAML and Hydra's grammar read a name such as `2024` as a number."""
+    if value is None or isinstance(value, dict | list) or "\0" in str(value):
+        raise ValueError(f"expected a name or a path, not {value!r}")
+    return str(value)
+
+
+def _parse_path(value: Any) -> Path:
+    return Path(os.path.expanduser(_parse_text(value)))
+
+
+_READER = Reader({str: _parse_text, Path: _parse_path}, wrap_scalars=True)
+
+
 @dataclass(frozen=True)
 class Request:
-    """One job's settings, and how they were asked for."""
+    """One job's settings, and the overrides that produced them."""
 
     config: Config
     overrides: tuple[Override, ...]
@@ -46,7 +61,7 @@ class Request:
 
 
 def compose(overrides: Sequence[Override], config_dir: Path | None = None, number: int = 0) -> Request:
-    """A file in `config_dir` replaces the shipped one of that name. `number` is the job's, in a sweep."""
+    """Compose job `number` of a sweep. A file in `config_dir` replaces the shipped file of that name."""
     try:
         with _lock:
             tree = _load(overrides, config_dir)
@@ -57,11 +72,11 @@ def compose(overrides: Sequence[Override], config_dir: Path | None = None, numbe
             OmegaConf.resolve(tree.hydra.sweep)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise ConfigError(_explain(error)) from None
-    return Request(structure(Config, data), tuple(overrides), config_dir, tree.hydra)
+    return Request(_READER.read(Config, data), tuple(overrides), config_dir, tree.hydra)
 
 
 def group_options(config_dir: Path | None) -> dict[str, list[str]]:
-    """The config groups, and the files of each."""
+    """Return the names of the options in each config group."""
     groups: dict[str, set[str]] = {}
     for folder in _folders(config_dir):
         for path in folder.glob("*/*.yaml"):
@@ -77,11 +92,11 @@ def _folders(config_dir: Path | None) -> list[Path]:
 
 
 def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
-    """Hydra picks the groups' files. The other overrides are set afterwards, so none of them needs a `+`."""
+    """Let Hydra select each group's file, then apply the other overrides, so that none needs a `+`."""
     if not OmegaConf.has_resolver("now"):
         OmegaConf.register_new_resolver("now", lambda form: datetime.now().strftime(form), use_cache=True)
     groups = group_options(config_dir)
-    picks = [_pick(override, groups) for override in overrides]
+    picks = [_hydra_override(override, groups) for override in overrides]
     tree = _loader(config_dir).load_configuration("config", [pick for pick in picks if pick], RunMode.RUN)
     for override, pick in zip(overrides, picks, strict=True):
         if not pick:
@@ -89,11 +104,11 @@ def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
     return tree
 
 
-def _pick(override: Override, groups: dict[str, list[str]]) -> str | None:
-    """The override as Hydra should see it, if it is one for Hydra."""
+def _hydra_override(override: Override, groups: dict[str, list[str]]) -> str | None:
+    """Return the override in Hydra's syntax if it selects a group's file or configures Hydra, else None."""
     key, value = override.key, override.value
     if key in ("hydra/launcher", "hydra/sweeper") and value != "basic":
-        raise ConfigError(f"{key}: a sweep runs its jobs in turn. To use many machines, set runner=dask.")
+        raise ConfigError(f"{key}: a sweep runs one job at a time. To use a cluster, set runner=dask.")
     if key.startswith(("hydra.", "hydra/")):
         return override.text
     if key not in groups:
@@ -114,7 +129,7 @@ def _loader(config_dir: Path | None) -> ConfigLoaderImpl:
 
 
 def _explain(error: BaseException) -> str:
-    """The library's message on one line, without its dump of internal state."""
+    """Return Hydra's or OmegaConf's message on one line, without its dump of internal state."""
     while not str(error) and error.__cause__:
         error = error.__cause__
     text = str(error).split("\n    full_key:")[0].split("\n\nConfig search path")[0].split("\nTo append")[0]

@@ -1,4 +1,4 @@
-"""`key=value` as people type it. Hydra's grammar reads the values, but names and paths need no quotes."""
+"""Parses `key=value` overrides. Values follow Hydra's grammar, except that names and paths need no quotes."""
 
 import itertools
 import os
@@ -13,8 +13,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from pipeline.app.config.schema import Config
-from pipeline.app.config.typed import key_types
 from pipeline.base.errors import ConfigError
+from pipeline.base.schema import key_types
 
 _TEXT_KEYS = {key for key, types in key_types(Config).items() if {str, Path} & set(types)}
 _TEXT_KEYS |= {"hydra.run.dir", "hydra.sweep.dir"}
@@ -29,13 +29,13 @@ class Override:
 
 
 def expand(arguments: Iterable[str], sweep: bool) -> list[tuple[Override, ...]]:
-    """The overrides of each job: one job, or in a sweep one for every combination of the listed values."""
+    """Return the overrides of each job. A sweep has a job for every combination of the listed values."""
     choices: dict[str, list[Override]] = {}
     for argument in arguments:
         options = list(_parse(argument, sweep))
         if not options:
             raise ConfigError(f"'{argument}' lists no values.")
-        choices.pop(options[0].key, None)  # the last mention of a key wins, in its place
+        choices.pop(options[0].key, None)  # the last mention of a key sets its value and its position
         choices[options[0].key] = options
     return list(itertools.product(*choices.values()))
 
@@ -49,7 +49,7 @@ def _parse(argument: str, sweep: bool) -> Iterator[Override]:
         example = "op=gemm" if equals else f"op={argument}"
         raise ConfigError(f"'{argument}' is not an override. Write KEY=VALUE, as in {example}.")
     if not text.strip():
-        raise ConfigError(f"'{argument}' has no value. Write {name}=VALUE, with no spaces round the sign.")
+        raise ConfigError(f"'{argument}' has no value. Write {name}=VALUE, with no spaces around the '='.")
     key = "op.name" if name == "op" else name
     if key in _TEXT_KEYS and not _HYDRA_SYNTAX.fullmatch(text):
         listed = (sweep or name == "op") and not os.path.exists(text)
@@ -58,7 +58,7 @@ def _parse(argument: str, sweep: bool) -> Iterator[Override]:
     if not parsed.is_sweep_override():
         yield Override(key, parsed.value(), f"{name}={parsed.get_value_element_as_str()}")
     elif not sweep:
-        raise ConfigError(f"'{argument}' lists several values. Add -m to the command to run each in turn.")
+        raise ConfigError(f"'{argument}' lists several values. Add -m to the command to run each of them.")
     elif not parsed.is_discrete_sweep() or parsed.value_type == grammar.ValueType.GLOB_CHOICE_SWEEP:
         raise ConfigError(f"'{argument}': a sweep takes a list, as in {name}=a,b, or range(start,stop,step).")
     else:

@@ -1,4 +1,4 @@
-"""The typed config. It has no defaults: those are in `conf/`, once."""
+"""The typed config. The defaults are in `conf/`, and are not repeated here."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pipeline.app.config.targets import TargetSettings
 from pipeline.base.errors import ConfigError
-from pipeline.measure.runner import RunnerSettings, require_positive
+from pipeline.base.values import require_positive
+from pipeline.measure.runner import RunnerSettings
 from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, Settings
 
 NAMED_SCHEDULES = ("best", "naive")
@@ -142,11 +143,11 @@ class Config:
         if sum(map(bool, (self.op.name, self.suite, self.model))) > 1:
             raise ConfigError("op=, suite= and model= each say what to work on. Give one of them.")
         if self.op.changed:
-            mend = "Edit the suite's file" if self.suite else "Set a dimension by onnx.dims.NAME=SIZE"
-            raise ConfigError(f"The keys under op. change one operator, not a {key}. {mend}.")
+            fix = "Edit the suite's file" if self.suite else "Set a dimension by onnx.dims.NAME=SIZE"
+            raise ConfigError(f"The keys under op. change one operator, not a {key}. {fix}.")
         if self.mode in ("features", "replay"):
-            mend = "Leave it out, and name a file of the run's schedules folder: schedule=PATH"
-            raise ConfigError(f"mode={self.mode} takes one workload, not {key}=. {mend}.")
+            fix = "Leave it out, and name a file of the run's schedules folder: schedule=PATH"
+            raise ConfigError(f"mode={self.mode} takes one workload, not {key}=. {fix}.")
         if self.schedule not in NAMED_SCHEDULES:
             raise ConfigError(
                 f"schedule= names one workload's file. For a {key}, name a folder: schedules=DIR."
@@ -161,7 +162,7 @@ class Config:
         return Settings(self.search, self.cost_model, self.budget, self.seed)
 
     def as_data(self) -> dict[str, Any]:
-        """Plain data, fit to be shown and logged."""
+        """Return the config as plain data with passwords hidden, for display and logging."""
         return asdict(self, dict_factory=lambda items: {key: _plain(value) for key, value in items})
 
 

@@ -1,4 +1,4 @@
-"""From a file of `conf/target/`, or a schedule file's record of one, to a `Target`."""
+"""Makes a `Target` from a file of `conf/target/`, or from the target stored in a schedule file."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,14 +8,14 @@ from pipeline.base.errors import ConfigError
 from pipeline.base.target import Cpu, Target
 from pipeline.codegen.hardware.gpu import GpuSettings, gpu_target, locate
 from pipeline.codegen.hardware.host import host_target, why_not_runnable
-from pipeline.database.targets import target_from_data, target_to_data
+from pipeline.database.targets import check_target
 
 MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
 class CpuSettings:
-    """This machine, unless `chip` and `cpu` describe another."""
+    """The target is this machine's CPU, unless `chip` and `cpu` describe another."""
 
     kind: Literal["cpu"]
     threads: int | None
@@ -39,24 +39,25 @@ TargetSettings = CpuSettings | GpuSettings
 def make_target(settings: TargetSettings) -> Target:
     if isinstance(settings, GpuSettings):
         if settings.chip:
-            target_from_data(target_to_data(Target(settings.kind, settings.chip, gpu=settings.gpu)), "target")
+            check_target(Target(settings.kind, settings.chip, gpu=settings.gpu), "target")
         return gpu_target(settings)
     host = host_target(settings.threads)
     if not settings.chip:
         return host
     named = replace(host, chip=settings.chip, cpu=settings.cpu)
-    return target_from_data(target_to_data(named), "target")  # checked as a schedule file's would be
+    check_target(named, "target")
+    return named
 
 
 def adopt_target(target: Target, settings: TargetSettings) -> Target:
-    """A schedule file's target as this machine finds it, with the threads that the settings ask for."""
+    """Return a schedule file's target with this machine's device, or the thread count of the settings."""
     if isinstance(settings, GpuSettings):
         return locate(target, settings.device, settings.require_device) if target.gpu else target
     return locate(target) if target.gpu else replace(target, threads=settings.threads or target.threads)
 
 
 def runnable_target(make: Callable[[], Target]) -> Target:
-    """The target that `make` gives, unless it is a CPU whose code this machine cannot run."""
+    """Return `make()`, or raise ConfigError if it is a CPU whose code this machine cannot run."""
     target = make()
     if target.cpu and (reason := why_not_runnable(target.cpu.triple, target.cpu.features)):
         raise ConfigError(

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from pipeline.app.job import Job
 from pipeline.app.terminal.console import format_number, format_seconds, plural, table
-from pipeline.base.files import write_atomic
+from pipeline.base.atomic import write_atomic
 from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.machine import Peaks
 from pipeline.bench.rows import Row, Total, geometric_mean

@@ -16,7 +16,8 @@ from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import ShowProgress
 from pipeline.app.tracking import TrackedRun, Tracker
 from pipeline.app.tuning.trial_log import Logbook
-from pipeline.base.files import dump_yaml, write_atomic
+from pipeline.base.atomic import write_atomic
+from pipeline.base.yaml_text import dump_yaml
 from pipeline.bench import Peaks
 from pipeline.database import TuningRecord
 from pipeline.database.record import COMPILER_VERSION

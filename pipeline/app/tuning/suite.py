@@ -22,8 +22,8 @@ from pipeline.app.terminal.console import (
 )
 from pipeline.app.tracking import TrackedRun, Tracker, ui_command
 from pipeline.app.tuning.single import TuningRun
+from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import TilewrightError, UserError
-from pipeline.base.files import write_atomic
 from pipeline.database import ScheduleFolder, TuningRecord
 from pipeline.language import flops
 from pipeline.measure import Runner

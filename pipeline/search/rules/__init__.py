@@ -1,15 +1,17 @@
-"""A space made of rules. A rule is a function of a `Draft` and literal arguments: it looks at the
-structure of the stages that are left, asks for knobs, and adds steps. To add one, list it in `RULES`.
+"""A schedule space made of rules.
+
+A rule is a function of a `Draft` and of the arguments in the space file. It inspects the stages that are not
+yet scheduled, asks for knob values, and adds steps. To add a rule, list it in `RULES`.
 """
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from pipeline.base.errors import ConfigError, suggestion
-from pipeline.base.files import as_int, check_keys
+from pipeline.base.schema import Reader
 from pipeline.base.target import Target
+from pipeline.base.values import parse_int
 from pipeline.language.operator import Operator
 from pipeline.schedule import Steps
 from pipeline.search.rules.draft import Draft
@@ -23,7 +25,7 @@ from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.space.interface import Choose
 
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
-# Each rule with the kinds of target that it is for. On the others it is passed over.
+# The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
     inline: _ANY,
     split_reductions: _CPU,
@@ -64,25 +66,18 @@ def _read(item: object, where: str) -> functools.partial[None]:
     known = {rule.__name__: rule for rule in RULES}
     if name not in known:
         raise ConfigError(f"{where}: there is no rule '{name}'.{suggestion(name, known)}")
-    arguments, where = {} if arguments is None else arguments, f"{where} ({name})"
-    parameters = dict(list(inspect.signature(known[name]).parameters.items())[1:])
-    check_keys(arguments, parameters, parameters, where)
-    values = {
-        key: _argument(arguments[key], parameters[key].annotation, f"{where}: {key}") for key in parameters
-    }
+    where = f"{where} ({name})"
+    values = _READER.read_arguments(known[name], {} if arguments is None else arguments, where)
+    for key, value in values.items():
+        if value == []:
+            raise ConfigError(f"{where}: {key}: the list is empty. Give at least one value.")
     return functools.partial(known[name], **values)
 
 
-def _argument(value: object, expected: object, where: str) -> int | list[int]:
-    """A rule's arguments are positive integers, or lists of them."""
-    if expected is not int:
-        if not isinstance(value, list) or not value:
-            raise ConfigError(f"{where} must be a list of numbers, not {value!r}.")
-        return [_positive(item, where) for item in value]
-    return _positive(value, where)
-
-
-def _positive(value: object, where: str) -> int:
-    if (number := as_int(value, where)) < 1:
-        raise ConfigError(f"{where} must be 1 or more, not {number}.")
+def _parse_positive(value: object) -> int:
+    if (number := parse_int(value)) < 1:
+        raise ValueError(f"expected 1 or more, not {number}")
     return number
+
+
+_READER = Reader({int: _parse_positive})

@@ -7,7 +7,7 @@ from math import isqrt
 from typing import Any
 
 from pipeline.base.errors import ConfigError, UserError, suggestion
-from pipeline.base.files import check_keys
+from pipeline.base.values import check_keys
 from pipeline.language import evaluate
 from pipeline.search.space.interface import Choose, Refused, Value
 

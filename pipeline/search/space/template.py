@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, get_args
 
+from pipeline.base.documents import read_document
 from pipeline.base.errors import ConfigError, ScheduleError, UserError
-from pipeline.base.files import check_keys, find_data, read_document
+from pipeline.base.files import find_data
 from pipeline.base.target import Target
+from pipeline.base.values import check_keys
 from pipeline.base.yaml_text import Document
 from pipeline.language import parameters
 from pipeline.language.operator import Operator
