@@ -1,4 +1,4 @@
-"""The SQLite file: its schema, how it is created and recognised, and its errors in plain words."""
+"""The SQLite file: its schema, how it is created and recognised, and the messages for its errors."""
 
 import os
 import sqlite3
@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from pipeline.database.store import StorageError
 
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"TlWr", "big")
-_PATIENCE_SECONDS = 60.0  # for another process's write
+_BUSY_TIMEOUT = 60.0  # seconds to wait for another process to finish writing
 _SYNC_SECONDS = 1.0
+_CANNOT_WRITE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 _SCHEMA = """
     CREATE TABLE workloads (shash TEXT PRIMARY KEY, json TEXT NOT NULL);
     CREATE TABLE targets (id INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
@@ -33,10 +34,10 @@ _SCHEMA = """
 
 
 class Connection:
-    """One connection that threads take turns on. It opens on first use, and only a write creates the file.
+    """One connection, shared by threads under a lock. It opens on first use; only a write creates the file.
 
-    A commit goes to the write-ahead log, which outlives a killed process. The log is forced to the disk
-    by the first commit that comes a second after the last time.
+    A commit goes to the write-ahead log, which survives a killed process. A commit also syncs the log to
+    the disk if the last sync was more than a second ago.
     """
 
     def __init__(self, path: Path) -> None:
@@ -48,8 +49,22 @@ class Connection:
 
     def query(self, sql: str, *values: object) -> list[Any]:
         with self._guard():
-            sqlite = self._open(create=False)
+            try:
+                sqlite = self._open(create=False)
+            except sqlite3.OperationalError as error:
+                if _error_code(error) not in _CANNOT_WRITE:
+                    raise
+                return self._query_on_full_disk(sql, values)
             return sqlite.execute(sql, values).fetchall() if sqlite else []
+
+    def _query_on_full_disk(self, sql: str, values: tuple[object, ...]) -> list[Any]:
+        """Read without the shared index of the write-ahead log, for which the disk has no room.
+
+        In exclusive locking mode SQLite keeps that index in memory. The lock lasts for this query only.
+        """
+        with closing(self._connect(immutable=not self._has_log())) as sqlite:
+            sqlite.execute("PRAGMA locking_mode = EXCLUSIVE")
+            return sqlite.execute(sql, values).fetchall() if self._is_ours(sqlite) else []
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -71,7 +86,7 @@ class Connection:
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
-        if self._process != os.getpid():  # neither a connection nor a lock may cross a fork
+        if self._process != os.getpid():  # a forked child must not reuse the connection or the lock
             self._process, self._lock, self._sqlite = os.getpid(), threading.RLock(), None
         with self._lock:
             try:
@@ -87,13 +102,8 @@ class Connection:
         if self.path.is_dir():
             raise ConfigError(f"{self.path} is a folder, not a tuning database. Name a file.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        sqlite = sqlite3.connect(
-            self._address(),
-            timeout=_PATIENCE_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-            uri=True,
-        )
+        read_only = self.path.exists() and not os.access(self.path.parent, os.W_OK)
+        sqlite = self._connect(immutable=read_only and not self._has_log())
         try:
             if not self._is_ours(sqlite):
                 if not create:
@@ -107,13 +117,21 @@ class Connection:
             if not self._sqlite:
                 sqlite.close()
 
-    def _address(self) -> str:
-        """In a folder that cannot be written there is no room for the log's index, nor any need for it."""
-        frozen = not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists()
-        return self.path.as_uri() + ("?immutable=1" if frozen and self.path.exists() else "")
+    def _connect(self, immutable: bool) -> sqlite3.Connection:
+        """Open the file. An immutable connection needs no other file, but ignores the write-ahead log."""
+        uri = self.path.as_uri() + ("?immutable=1" if immutable else "")
+        return sqlite3.connect(
+            uri, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+        )
+
+    def _has_log(self) -> bool:
+        return Path(f"{self.path}-wal").exists()
 
     def _is_ours(self, sqlite: sqlite3.Connection) -> bool:
-        """False for an empty file. Any other is refused, even one of a byte (to SQLite, empty)."""
+        """Return True for a tuning database and False for an empty file, and refuse anything else.
+
+        SQLite treats a file of one byte as empty, so the size is tested too.
+        """
         application, version, tables = sqlite.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -129,13 +147,13 @@ class Connection:
         return False
 
     def _create(self, sqlite: sqlite3.Connection) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while True:  # a change of journal mode does not wait for other creators
+        deadline = time.monotonic() + _BUSY_TIMEOUT
+        while True:  # SQLite does not apply its busy timeout to a change of journal mode
             try:
                 sqlite.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _error_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
         with sqlite:
@@ -153,16 +171,21 @@ def _not_a_database(path: Path) -> ConfigError:
     )
 
 
+def _error_code(error: Exception) -> int:
+    """Return SQLite's primary result code, which is the low byte of the extended one."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
 def _explain(error: Exception, path: Path) -> TilewrightError:
-    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+    match _error_code(error):
         case sqlite3.SQLITE_NOTADB:
             return _not_a_database(path)
         case sqlite3.SQLITE_CORRUPT:
             return ConfigError(f"{path} is a damaged database ({error}). Restore a copy, or move it away.")
         case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-            mend = "The disk is full or failing. Free some space; the records so far are kept."
+            advice = "The disk is full or failing. Free some space; the records so far are kept."
         case sqlite3.SQLITE_BUSY:
-            mend = "Another process has held it for a minute. Try again when that one ends."
+            advice = "Another process has kept it locked for a minute. Try again when that process ends."
         case _:
-            mend = "Check that its folder can be written and that the disk is not full."
-    return StorageError(f"Cannot use the tuning database {path}: {error}. {mend}")
+            advice = "Check that its folder can be written and that the disk is not full."
+    return StorageError(f"Cannot use the tuning database {path}: {error}. {advice}")

@@ -1,4 +1,4 @@
-"""A folder of schedule files, meant for git: one winner for each workload and target."""
+"""A folder of schedule files for version control, with one winner for each workload and target."""
 
 import hashlib
 import os
@@ -13,18 +13,19 @@ from pipeline.base.target import Target
 from pipeline.database.record import TuningRecord, as_target
 from pipeline.database.schedule_file import ScheduleFile, format_schedule_file, read_schedule_file
 from pipeline.database.store import Database, StorageError
+from pipeline.database.version import is_this_release
 from pipeline.database.workload import Workload, as_workload
 from pipeline.schedule.steps import Steps
 
-Race = Callable[[list[Steps]], Sequence[float | None]]
+TimeSchedules = Callable[[list[Steps]], Sequence[float | None]]
 
-_STABLE_NAME = re.compile(r".*-[0-9a-f]{12}-(cpu|cuda|opencl)-.*-[0-9a-f]{6}")
+_GENERATED_NAME = re.compile(r".*-[0-9a-f]{12}-(cpu|cuda|opencl)-.*-[0-9a-f]{6}")
 
 
 class ScheduleFolder(Database):
-    """Files are named `OPERATOR-HASH-TARGET.yaml`. A run's file under any other name counts too.
+    """Files are named `OPERATOR-HASH-TARGET.yaml`. A run's `best.yaml` is found under any other name too.
 
-    A file is its workload's best whether or not it holds a time, so that one may be edited by hand.
+    A file is its workload's best record even if it holds no time, so users can edit files by hand.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -39,16 +40,17 @@ class ScheduleFolder(Database):
         return as_workload(workload)
 
     def commit_tuning_record(self, record: TuningRecord) -> None:
-        """Keep the record if it is the faster by the stored times. `offer` times both afresh instead."""
+        """Write the record if its time beats the stored one. To time both schedules again, use `offer`."""
         if record.target and record.seconds is not None:
             path, held = self._locate(record.workload, record.target)
-            if not held or held.stale or (record.cost < held.cost and held.seconds is not None):
+            if not held or _replaces(record, held):
                 _write(path, record)
 
-    def offer(self, record: TuningRecord, race: Race) -> Path | None:
-        """Write a run's winner and return the path, unless the file there stays.
+    def offer(self, record: TuningRecord, race: TimeSchedules) -> Path | None:
+        """Write a run's winner and return the path. Return None if the existing file is at least as good.
 
-        `race` is given the file's steps and the winner's. It times them in turns, with None for a failure.
+        `race` receives the file's steps and the winner's, times them in alternation, and returns their
+        times, with None for a failure.
         """
         assert record.target
         path, held = self._locate(record.workload, record.target)
@@ -76,7 +78,7 @@ class ScheduleFolder(Database):
         return sorted(path for path in self.path.glob("*") if path.suffix.lower() in (".yaml", ".yml"))
 
     def _locate(self, workload: Workload, target: Target) -> tuple[Path, TuningRecord | None]:
-        """Where this workload's file is or belongs, and what it holds."""
+        """Return the path for this workload and target, and the record there if the file exists."""
         ending = f"-{workload.shash[:12]}-{_label(target)}"
         files = self._files()
         for path in files:
@@ -84,14 +86,20 @@ class ScheduleFolder(Database):
                 file = read_schedule_file(path)
                 if not _is_for(file, workload, target):
                     raise ConfigError(
-                        f"{path}: its name is that of {workload} on {target}, but it holds another operator "
+                        f"{path}: the file is named for {workload} on {target}, but holds another operator "
                         "or target. Rename or remove it."
                     )
                 return path, _as_record(file, workload, target)
-        for file in _readable(path for path in files if not _STABLE_NAME.fullmatch(path.stem)):
+        for file in _readable(path for path in files if not _GENERATED_NAME.fullmatch(path.stem)):
             if file.operator and file.target and _is_for(file, workload, target):
                 return file.path, _as_record(file, workload)
         return self.path / f"{_slug(workload.operator.name)}{ending}.yaml", None
+
+
+def _replaces(new: TuningRecord, held: TuningRecord) -> bool:
+    if not is_this_release(held.version) or (held.stale and held.fingerprint == new.fingerprint):
+        return True
+    return held.seconds is not None and new.cost < held.cost
 
 
 def _readable(paths: Iterable[Path]) -> Iterator[ScheduleFile]:

@@ -1,4 +1,4 @@
-"""A database that lasts as long as its process."""
+"""A database that keeps its records in memory."""
 
 from pipeline.database.record import TuningRecord
 from pipeline.database.store import Database
@@ -27,12 +27,12 @@ class MemoryDatabase(Database):
 
     def _supersede(self, retimed: list[TuningRecord]) -> None:
         for new in retimed:
-            earlier = [old for old in self._records if _gives_way(old, new)]
+            earlier = [old for old in self._records if _can_replace(new, old)]
             self.commit_tuning_record(new)
             if earlier:
                 self._records.remove(max(earlier, key=lambda old: old.retimed))
 
 
-def _gives_way(old: TuningRecord, new: TuningRecord) -> bool:
-    alike = (old.seconds is None) == (new.seconds is None)
-    return alike and old.series_key == new.series_key and old.fingerprint == new.fingerprint
+def _can_replace(new: TuningRecord, old: TuningRecord) -> bool:
+    both_timed_or_neither = (old.seconds is None) == (new.seconds is None)
+    return both_timed_or_neither and old.series_key == new.series_key and old.fingerprint == new.fingerprint

@@ -1,7 +1,8 @@
-"""Steps under canonical names, so that a record found through a renamed operator still builds.
+"""Canonical names for the tensors and loops in steps, so that a record also serves a renamed operator.
 
-The operator's tensor number 2 is `$2`, and a stage that a step derives from it `$2.partial`. A stage's axis
-number 0 is `$0`, and a loop named after that axis keeps its ending: `i1` is `$0:1`. Other loops stay.
+Tensor number 2 of the operator becomes `$2`, and a stage that a step derives from it becomes `$2.partial`.
+Axis number 0 of a stage becomes `$0`. A loop named after that axis keeps its suffix, so `i1` becomes `$0:1`.
+Other loops keep their names.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.schedule import steps_to_data
 from pipeline.schedule.steps import LoopName, Step, Steps, TensorName
 
-_NAMED_AFTER = re.compile(r"[0-9._].*")
+_LOOP_SUFFIX = re.compile(r"[0-9._].*")
 _CANONICAL_LOOP = re.compile(r"\$([0-9]{1,3})(?::(.+))?")
 
 
@@ -37,7 +38,7 @@ class Names:
         )
 
     def from_canonical(self, steps: Steps) -> Steps:
-        """Loops that differ get names that differ, from each other and from the stage's axes."""
+        """Return the steps in this operator's names. Underscores are added where two names would clash."""
         given: dict[str, dict[str, str]] = {}
 
         def name_loop(stage: str, loop: str) -> str:
@@ -57,7 +58,7 @@ class Names:
         return _rename(steps, lambda name: _replace_root(name, self._tensors), name_loop)
 
     def fingerprint(self, steps: Steps) -> str:
-        """Equal for steps that differ only in what tensors and loops are called."""
+        """Return a hash that is equal for steps that differ only in the names of tensors and loops."""
         seen: dict[tuple[str, str], str] = {}
 
         def number_loop(stage: str, loop: str) -> str:
@@ -75,7 +76,7 @@ class Names:
         axes = self._axes.get(stage.partition(".")[0], [])
         if loop in axes:
             return f"${axes.index(loop)}"
-        roots = [axis for axis in axes if loop.startswith(axis) and _NAMED_AFTER.fullmatch(loop, len(axis))]
+        roots = [axis for axis in axes if loop.startswith(axis) and _LOOP_SUFFIX.fullmatch(loop, len(axis))]
         if not roots:
             return loop
         root = max(roots, key=len)
@@ -83,7 +84,7 @@ class Names:
 
 
 def _replace_root(name: str, replacements: dict[str, str]) -> str:
-    """Replace the longest known name that this one is, or is derived from."""
+    """Replace the longest dotted prefix of `name` that is in `replacements`."""
     root = name
     while root and root not in replacements:
         root = root.rpartition(".")[0]
@@ -91,7 +92,7 @@ def _replace_root(name: str, replacements: dict[str, str]) -> str:
 
 
 def _rename(steps: Iterable[Step], tensor: Callable[[str], str], loop: Callable[[str, str], str]) -> Steps:
-    """`loop` is also given the stage that the loop belongs to, under its old name."""
+    """Rename all tensors and loops. `loop` receives the old names of the loop's stage and of the loop."""
     renamed = []
     for step in steps:
         owner = getattr(step, "consumer", step.stage)
@@ -108,7 +109,7 @@ def _rename(steps: Iterable[Step], tensor: Callable[[str], str], loop: Callable[
 
 @cache
 def _name_fields(kind: Any) -> list[tuple[str, bool]]:
-    """The fields that hold names, and whether those are tensors' names."""
+    """Return the fields of a step class that hold names, each with True for tensors and False for loops."""
     hints = get_type_hints(kind, include_extras=True)
     return [
         (field, name is TensorName)

@@ -12,13 +12,14 @@ from typing import Annotated, Any, NamedTuple
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.schema import READER
 from pipeline.base.target import Target
+from pipeline.database.knob_names import translate_knobs
 from pipeline.database.targets import target_from_data, target_to_data
+from pipeline.database.version import COMPILER_VERSION as COMPILER_VERSION
 from pipeline.database.workload import Workload, as_workload
 from pipeline.language.operator import Operator
 from pipeline.schedule import Schedule, apply_steps, steps_from_data, steps_to_data
 from pipeline.schedule.steps import Step, Steps
 
-COMPILER_VERSION = "0.1.0"
 FAILURES = ("build_error", "crash", "timeout", "wrong")
 STATUSES = ("ok", "untimed", *FAILURES)
 
@@ -153,7 +154,8 @@ class TuningRecord:
         if workload.operator is self.workload.operator:
             return self
         trace = workload.names.from_canonical(self.workload.names.to_canonical(self.trace))
-        return replace(self, trace=trace, workload=workload)
+        knobs = translate_knobs(self.knobs, self.workload.operator, workload.operator)
+        return replace(self, trace=trace, knobs=knobs, workload=workload)
 
     def as_measure_candidate(self) -> MeasureCandidate:
         schedule = apply_steps(self.workload.operator, self.trace)

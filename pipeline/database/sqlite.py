@@ -13,6 +13,7 @@ from typing import Any
 from pipeline.base.errors import ConfigError, UserError
 from pipeline.base.target import Target
 from pipeline.database.connection import Connection
+from pipeline.database.knob_names import translate_knobs
 from pipeline.database.record import TuningRecord, restore_record
 from pipeline.database.series import Series
 from pipeline.database.store import Database
@@ -20,11 +21,15 @@ from pipeline.database.targets import target_from_data
 from pipeline.database.workload import Workload, as_workload
 
 _IN_SERIES = "shash = ? AND target_key = ? AND version = ?"
-_KEPT_APART = ("shash", "target", "args_info")  # of a record's JSON: other tables hold them once
+_SHARED_KEYS = ("shash", "target", "args_info")  # keys of a record's JSON that other tables store once
 
 
 class SQLiteDatabase(Database):
-    """The file is created by the first commit. One that is newer, or no tuning database, is refused here."""
+    """The first commit creates the file. The constructor refuses a newer format, or any other kind of file.
+
+    A workload is stored once, under the names with which it was first committed. The knobs of all its
+    records are stored in those names, and are translated when a renamed operator commits or queries.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -40,9 +45,10 @@ class SQLiteDatabase(Database):
         return type(self), (self.path,)
 
     def close(self) -> None:
-        """Fold the write-ahead log into the file and let go of it. The next use opens it again."""
+        """Merge the write-ahead log into the file and close it. The next use opens it again."""
         self._file.close()
         self._targets.clear()
+        self._workloads.clear()
 
     def has_workload(self, workload: Workload) -> bool:
         return bool(self._file.query("SELECT 1 FROM workloads WHERE shash = ?", as_workload(workload).shash))
@@ -57,10 +63,10 @@ class SQLiteDatabase(Database):
         self.commit_tuning_records([record])
 
     def commit_tuning_records(self, records: Iterable[TuningRecord]) -> None:
-        """All of them or none."""
+        """Commit all the records in one transaction."""
         with self._file.transaction() as sqlite:
             for record in records:
-                _insert_record(sqlite, record)
+                self._insert_record(sqlite, record)
 
     def get_all_tuning_records(self) -> list[TuningRecord]:
         return list(self._numbered_records().values())
@@ -69,17 +75,36 @@ class SQLiteDatabase(Database):
         return sum(count for (count,) in self._file.query("SELECT count(*) FROM records"))
 
     def keep_only(self, choose: Callable[[list[TuningRecord]], Iterable[TuningRecord]]) -> int:
-        """Delete those of the present records that `choose` does not return. Returns their number."""
+        """Pass all the records to `choose`, delete those that it does not return, and return their number."""
         records = self._numbered_records()
         kept = {id(record) for record in choose(list(records.values()))}
-        doomed = [(number,) for number, record in records.items() if id(record) not in kept]
-        if doomed:
+        unwanted = [(number,) for number, record in records.items() if id(record) not in kept]
+        if unwanted:
             with self._file.transaction() as sqlite:
-                sqlite.executemany("DELETE FROM records WHERE id = ?", doomed)
+                sqlite.executemany("DELETE FROM records WHERE id = ?", unwanted)
                 sqlite.execute("DELETE FROM series WHERE id NOT IN (SELECT series FROM records)")
                 sqlite.execute("DELETE FROM workloads WHERE shash NOT IN (SELECT shash FROM series)")
+            self._workloads.clear()
             self._file.query("VACUUM")
-        return len(doomed)
+        return len(unwanted)
+
+    def _insert_record(self, sqlite: sqlite3.Connection, record: TuningRecord) -> None:
+        _insert_workload(sqlite, record.workload)
+        data = record.as_json()
+        if record.knobs:
+            stored = self._workload(record.workload.shash)
+            data["knobs"] = translate_knobs(record.knobs, record.workload.operator, stored.operator)
+        target = json.dumps(data["target"])
+        series = record.series_key
+        text = json.dumps({key: value for key, value in data.items() if key not in _SHARED_KEYS})
+        sqlite.execute("INSERT OR IGNORE INTO targets (json) VALUES (?)", (target,))
+        sqlite.execute("INSERT OR IGNORE INTO series (shash, target_key, version) VALUES (?, ?, ?)", series)
+        number = sqlite.execute(
+            f"INSERT INTO records VALUES (NULL, (SELECT id FROM series WHERE {_IN_SERIES}), "
+            "(SELECT id FROM targets WHERE json = ?), ?, ?, ?, ?)",
+            (*series, target, record.fingerprint, record.retimed, record.seconds and record.cost, text),
+        ).lastrowid
+        sqlite.execute(f"UPDATE series SET last_record = ? WHERE {_IN_SERIES}", (number, *series))
 
     def _supersede(self, retimed: list[TuningRecord]) -> None:
         earlier = (
@@ -90,7 +115,7 @@ class SQLiteDatabase(Database):
             for record in retimed:
                 values = *record.series_key, record.fingerprint, record.seconds is None
                 sqlite.execute(f"DELETE FROM records WHERE id = ({earlier})", values)
-                _insert_record(sqlite, record)
+                self._insert_record(sqlite, record)
 
     def _series(self, workload: Workload | None = None) -> list[Series]:
         select = "SELECT id, shash, target_key, version FROM series {} ORDER BY last_record DESC"
@@ -98,10 +123,7 @@ class SQLiteDatabase(Database):
             rows = self._file.query(select.format(""))
         else:
             rows = self._file.query(select.format("WHERE shash = ?"), workload.shash)
-        return [
-            _StoredSeries(key, version, self, number, workload or shash)
-            for number, shash, key, version in rows
-        ]
+        return [_StoredSeries(shash, key, version, self, number) for number, shash, key, version in rows]
 
     def _numbered_records(self) -> dict[int, TuningRecord]:
         rows = self._file.query(
@@ -109,12 +131,9 @@ class SQLiteDatabase(Database):
         )
         return {number: self._record(*row) for number, *row in rows}
 
-    def _record(self, workload: Workload | str, target: int, text: str) -> TuningRecord:
-        """A workload may be given by its hash."""
+    def _record(self, shash: str, target: int, text: str) -> TuningRecord:
         try:
-            if isinstance(workload, str):
-                workload = self._workload(workload)
-            return restore_record(json.loads(text), workload, self._target(target))
+            return restore_record(json.loads(text), self._workload(shash), self._target(target))
         except (UserError, ValueError, LookupError, TypeError) as error:
             raise ConfigError(
                 f"{self.path} holds a damaged record ({error}). Restore a copy of it."
@@ -140,27 +159,10 @@ def _insert_workload(sqlite: sqlite3.Connection, workload: Workload) -> None:
         sqlite.execute("INSERT INTO workloads VALUES (?, ?)", (workload.shash, text))
 
 
-def _insert_record(sqlite: sqlite3.Connection, record: TuningRecord) -> None:
-    _insert_workload(sqlite, record.workload)
-    data = record.as_json()
-    target = json.dumps(data["target"])
-    series = record.series_key
-    text = json.dumps({key: value for key, value in data.items() if key not in _KEPT_APART})
-    sqlite.execute("INSERT OR IGNORE INTO targets (json) VALUES (?)", (target,))
-    sqlite.execute("INSERT OR IGNORE INTO series (shash, target_key, version) VALUES (?, ?, ?)", series)
-    number = sqlite.execute(
-        f"INSERT INTO records VALUES (NULL, (SELECT id FROM series WHERE {_IN_SERIES}), "
-        "(SELECT id FROM targets WHERE json = ?), ?, ?, ?, ?)",
-        (*series, target, record.fingerprint, record.retimed, record.seconds and record.cost, text),
-    ).lastrowid
-    sqlite.execute(f"UPDATE series SET last_record = ? WHERE {_IN_SERIES}", (number, *series))
-
-
 @dataclass
 class _StoredSeries(Series):
     database: SQLiteDatabase
     number: int
-    workload: Workload | str  # a hash, until a record needs the operator
 
     def recent(self, limit: int | None) -> list[TuningRecord]:
         return list(self._select("ORDER BY id DESC LIMIT ?", -1 if limit is None else limit))[::-1]
@@ -170,7 +172,7 @@ class _StoredSeries(Series):
 
     def fastest_trials(self) -> Iterator[TuningRecord]:
         read = 0
-        while True:  # in growing pages, since most callers want only the first
+        while True:  # read pages of growing size, because most callers want only the first record
             page = "AND retimed = 0 AND cost NOT NULL ORDER BY cost, id LIMIT ? OFFSET ?"
             before = read
             for record in self._select(page, 2 * read + 8, read):
@@ -179,13 +181,12 @@ class _StoredSeries(Series):
             if read == before:
                 return
 
-    def holds(self, fingerprint: str) -> bool:
-        sql = "SELECT 1 FROM records WHERE series = ? AND fingerprint = ? LIMIT 1"
-        return bool(self.database._file.query(sql, self.number, fingerprint))
+    def records_of(self, fingerprint: str) -> Iterable[TuningRecord]:
+        return self._select("AND fingerprint = ?", fingerprint)
 
     def _select(self, clauses: str, *values: object) -> Iterator[TuningRecord]:
         sql = f"SELECT target, json, fingerprint FROM records WHERE series = ? {clauses}"
         for target, text, fingerprint in self.database._file.query(sql, self.number, *values):
-            record = self.database._record(self.workload, target, text)
+            record = self.database._record(self.shash, target, text)
             vars(record)["fingerprint"] = fingerprint  # fills the cached property
             yield record

@@ -1,4 +1,4 @@
-"""The database's interface, and every query in terms of four storage methods."""
+"""The `Database` base class, which implements every query on top of four storage methods."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from typing import Self
 from pipeline.base.errors import TilewrightError
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Target
-from pipeline.database.record import TuningRecord, as_target
-from pipeline.database.series import Series, group_records, rank_versions
+from pipeline.database.ranking import rank, untimed_pick
+from pipeline.database.record import FAILURES, TuningRecord, as_target
+from pipeline.database.series import Series, group_records
 from pipeline.database.workload import Workload, as_workload
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
 from pipeline.schedule import Schedule, apply_steps
 from pipeline.schedule.steps import Steps
 
-_RECORDS_TO_LEARN_FROM = 32  # of one workload, at least
+_RECORDS_PER_WORKLOAD = 32  # the fewest records of one workload that are useful to a cost model
 
 
 class StorageError(TilewrightError, OSError):
@@ -37,9 +38,9 @@ _scopes = _Scopes()
 
 
 class Database(ABC):
-    """A subclass implements the four abstract methods, and gets the rest.
+    """A store of tuning records. A subclass implements the four abstract methods and inherits the queries.
 
-    Queries answer in the names of the workload that they are asked with.
+    A query returns its records with the tensor and axis names of the workload that it was given.
     """
 
     @abstractmethod
@@ -47,14 +48,14 @@ class Database(ABC):
 
     @abstractmethod
     def commit_workload(self, workload: Workload) -> Workload:
-        """Keep the workload, unless an equal one is there, and return it."""
+        """Store the workload, unless an equal one is already stored, and return it."""
 
     @abstractmethod
     def commit_tuning_record(self, record: TuningRecord) -> None: ...
 
     @abstractmethod
     def get_all_tuning_records(self) -> list[TuningRecord]:
-        """In the order of their commits, failures included."""
+        """Return every record, failures included, in the order of the commits."""
 
     def __len__(self) -> int:
         return len(self.get_all_tuning_records())
@@ -71,17 +72,19 @@ class Database(ABC):
 
     @staticmethod
     def current() -> Database | None:
-        """The database of this thread's innermost `with` block."""
+        """Return the database of this thread's innermost `with` block."""
         return _scopes.stack[-1] if _scopes.stack else None
 
     def commit_retiming(self, records: Iterable[TuningRecord]) -> list[TuningRecord]:
-        """Commit records of one workload and target that were timed in turns, and return them as stored."""
+        """Commit records of one workload and target that were timed in alternation. Return them as stored."""
         records = list(records)
-        series = [s for r in records[:1] if r.target for s in self._series_for(r.workload, r.target)]
-        earlier = (record.retimed_at + 1e-3 for one in series for record in one.retimings())
-        moment = max([time.time(), *earlier])  # later than the others, even if the clock was set back
+        versions = [s for r in records[:1] if r.target for s in self._series_for(r.workload, r.target)]
+        earlier = (record.retimed_at + 1e-3 for series in versions for record in series.retimings())
+        now = max(
+            [time.time(), *earlier]
+        )  # later than every earlier re-timing, even if the clock was set back
         winner = min((r for r in records if r.seconds), key=lambda record: record.seconds or 0, default=None)
-        stamped = [replace(record, retimed_at=moment, won=record is winner) for record in records]
+        stamped = [replace(record, retimed_at=now, won=record is winner) for record in records]
         self._supersede(stamped)
         return stamped
 
@@ -90,19 +93,19 @@ class Database(ABC):
             self.commit_tuning_record(record)
 
     def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
-        """The best timed records on this target: the re-timing's winner first, and stale records last."""
+        """Return the `k` best timed records on this target. The winner of the last re-timing is first."""
         if k < 0:
             raise ValueError(f"k must not be negative, but is {k}.")
         workload = as_workload(workload)
-        ranked = rank_versions(self._series_for(workload, target))
+        ranked = rank(self._series_for(workload, target))
         return [record.to(workload) for record in islice(ranked, k)]
 
     def query_tuning_record(self, workload: Workload, target: Target) -> TuningRecord | None:
-        """The best record. Where the device is absent and nothing was timed, a run's untimed pick."""
+        """Return the best record. If the GPU is absent and nothing was timed, return the last run's pick."""
         workload = as_workload(workload)
         found: Iterable[TuningRecord | None] = self.get_top_k(workload, target, 1)
         if not found and target.gpu and target.gpu.absent:
-            found = (series.untimed_pick() for series in self._series_for(workload, target))
+            found = [untimed_pick(self._series_for(workload, target))]
         return next((record.to(workload) for record in found if record), None)
 
     def query_schedule(self, workload: Workload, target: Target) -> Schedule | None:
@@ -110,60 +113,79 @@ class Database(ABC):
         return apply_steps(record.workload.operator, record.trace) if record else None
 
     def query_ir_module(self, workload: Workload, target: Target) -> PrimFunc | None:
-        """The function that the best record lowers to."""
+        """Return the function that the best record lowers to."""
         record = self.query_tuning_record(workload, target)
         return lower(record.workload.operator, record.trace, target) if record else None
 
     def history(self, workload: Workload, target: Target, limit: int | None = None) -> list[TuningRecord]:
-        """What this compiler has tried, oldest first. A limit keeps that many of the last, and the best."""
-        records: list[TuningRecord] = []
-        for series in self._series_for(workload, target):
-            if not series.stale:
-                records = series.recent(limit)
-                if len(records) == limit:
-                    known = {record.fingerprint for record in records}
-                    best = islice(series.ranked(), _RECORDS_TO_LEARN_FROM)
-                    records = [record for record in best if record.fingerprint not in known] + records
+        """Return what this release has tried, oldest first. A limit keeps that many records, and the best."""
+        versions = [series for series in self._series_for(workload, target) if series.of_this_release]
+        records = _recent(versions, limit)
+        if len(records) == limit:
+            known = {record.fingerprint for record in records}
+            best = islice(rank(versions), _RECORDS_PER_WORKLOAD)
+            records = [record for record in best if record.fingerprint not in known] + records
         return [record.to(workload) for record in records]
 
     def knows(self, workload: Workload, target: Target, trace: Steps) -> bool:
-        """Whether this compiler has tried these steps."""
+        """Return whether this release has tried these steps."""
         fingerprint = workload.names.fingerprint(trace)
-        return any(s.holds(fingerprint) for s in self._series_for(workload, target) if not s.stale)
+        versions = (series for series in self._series_for(workload, target) if series.of_this_release)
+        return any(record for series in versions for record in series.records_of(fingerprint))
+
+    def has_checked(self, workload: Workload, target: Target, trace: Steps) -> bool:
+        """Return whether this very compiler built these steps, and the kernel never failed its check.
+
+        A check that ran on the host in place of a GPU counts only while the GPU is absent.
+        """
+        fingerprint = workload.names.fingerprint(trace)
+        fresh = (series for series in self._series_for(workload, target) if not series.stale)
+        statuses = {record.status for series in fresh for record in series.records_of(fingerprint)}
+        if not (target.gpu and target.gpu.absent):
+            statuses.discard("untimed")
+        return bool(statuses) and statuses.isdisjoint(FAILURES)
 
     def hints(self, workload: Workload, target: Target, limit: int) -> list[TuningRecord]:
-        """Schedules worth measuring: the best of other targets and versions, nearest target first."""
-        others = [
-            series for series in self._series(workload) if series.stale or series.target_key != target.key
-        ]
-        others.sort(key=lambda series: _differences(series.target_key, target.key))
+        """Return schedules worth measuring: the best of other targets and releases, nearest target first."""
+        others = _grouped(
+            series
+            for series in self._series(workload)
+            if series.target_key != target.key or not series.of_this_release
+        )
+        others.sort(key=lambda versions: _differences(versions[0].target_key, target.key))
         hints: dict[str, TuningRecord] = {}
-        for record in _in_turns(islice(series.ranked(), limit) for series in others[:limit]):
+        for record in _interleave(islice(rank(versions), limit) for versions in others[:limit]):
             hints.setdefault(record.fingerprint, record)
         return [record.to(workload) for record in islice(hints.values(), limit)]
 
     def experience(self, target: Target, limit: int) -> list[TuningRecord]:
-        """Timed records on this target, the latest workloads first: each one's best, then its last trials."""
-        chosen = [series for series in self._series() if series.target_key == target.key and not series.stale]
-        chosen = chosen[: ceil_div(limit, _RECORDS_TO_LEARN_FROM)]
+        """Return this release's timed records on a target, for a cost model to learn from.
+
+        The most recently tuned workloads come first. Each gives its best record and then its last trials.
+        """
+        workloads = _grouped(s for s in self._series() if s.target_key == target.key and s.of_this_release)
+        workloads = workloads[: ceil_div(limit, _RECORDS_PER_WORKLOAD)]
         records: list[TuningRecord] = []
-        for left, series in zip(range(len(chosen), 0, -1), chosen, strict=True):
-            share = (limit - len(records)) // left
+        for position, versions in enumerate(workloads):
+            share = (limit - len(records)) // (len(workloads) - position)
             distinct: dict[str, TuningRecord] = {}
-            for record in chain(islice(series.ranked(), 1), reversed(series.recent(share))):
+            for record in chain(islice(rank(versions), 1), reversed(_recent(versions, share))):
                 if record.seconds is not None:
                     distinct.setdefault(record.fingerprint, record)
             records += islice(distinct.values(), share)
         return records
 
     def _supersede(self, retimed: list[TuningRecord]) -> None:
-        """Commit the records. A store that can delete puts each in the place of one earlier record of its
-        schedule, a re-timed one first and only one that is timed if it is, so as to hold one record a trial.
+        """Commit re-timed records.
+
+        A store that can delete also removes one earlier record of the same schedule for each, so that it
+        holds one record per trial. It removes a re-timed record if there is one. A timed record replaces
+        only a timed one, and a record without a time replaces only another without.
         """
         self.commit_tuning_records(retimed)
 
     def _series(self, workload: Workload | None = None) -> list[Series]:
-        """The series of one workload or of all, the most recently used first. A store may index them."""
+        """Return the series of one workload or of all, latest first. A store with an index overrides this."""
         records = self.get_all_tuning_records()
         return group_records(record for record in records if workload is None or record.workload == workload)
 
@@ -172,9 +194,27 @@ class Database(ABC):
         return [series for series in self._series(workload) if series.target_key == key]
 
 
+def _grouped(all_series: Iterable[Series]) -> list[list[Series]]:
+    """Group the series that differ only in the compiler's version, keeping their order."""
+    groups: dict[tuple[str, str], list[Series]] = {}
+    for series in all_series:
+        groups.setdefault((series.shash, series.target_key), []).append(series)
+    return list(groups.values())
+
+
+def _recent(versions: list[Series], limit: int | None) -> list[TuningRecord]:
+    """Return the last `limit` records of these series, oldest first."""
+    records: list[TuningRecord] = []
+    for series in versions:
+        remaining = None if limit is None else limit - len(records)
+        records = series.recent(remaining) + records
+    return records
+
+
 def _differences(key: str, other: str) -> list[bool]:
+    """Compare two target keys part by part. The result sorts the most similar target first."""
     return [mine != theirs for mine, theirs in zip(key.split("/"), other.split("/"), strict=False)]
 
 
-def _in_turns(groups: Iterable[Iterable[TuningRecord]]) -> Iterator[TuningRecord]:
-    return (record for turn in zip_longest(*groups) for record in turn if record)
+def _interleave(groups: Iterable[Iterable[TuningRecord]]) -> Iterator[TuningRecord]:
+    return (record for row in zip_longest(*groups) for record in row if record)

@@ -1,12 +1,13 @@
-"""A whole database at a glance: its records by workload and target, and which are worth keeping."""
+"""Grouping the records of a database by workload and target, for listing, validating and pruning."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
 from pipeline.base.target import Target
+from pipeline.database.ranking import rank, untimed_pick
 from pipeline.database.record import TuningRecord
-from pipeline.database.series import group_records, rank_versions
+from pipeline.database.series import group_records
 from pipeline.database.workload import Workload
 
 
@@ -19,10 +20,10 @@ class Entry:
     records: list[TuningRecord]
 
     def best(self, count: int) -> list[TuningRecord]:
-        """The best timed records, or else the pick of the last run without a device."""
+        """Return the best timed records. If there are none, return the pick of the last run without a GPU."""
         versions = group_records(self.records)
-        picks = (pick for series in versions if (pick := series.untimed_pick()))
-        return list(islice(rank_versions(versions), count)) or list(islice(picks, 1))
+        pick = untimed_pick(versions)
+        return list(islice(rank(versions), count)) or ([pick] if pick else [])
 
 
 def survey(records: Iterable[TuningRecord]) -> list[Entry]:

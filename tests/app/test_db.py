@@ -1,5 +1,7 @@
 """`mode=db`, and the database as runs use it."""
 
+import resource
+import shutil
 import time
 from dataclasses import replace
 
@@ -139,3 +141,17 @@ def test_after_kills_nothing_is_lost_and_no_candidate_is_tried_twice(folder):
     assert before >= 7 and not lost
     assert command(*run, "budget.trials=4").status == 0
     assert audit(outputs) == (before + 4, 0, 0)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.parametrize("killed", [False, True])
+def test_list_works_on_a_full_disk(database, folder, killed):
+    """After a kill, the records are in the write-ahead log, and the log has no index."""
+    if not killed:
+        database.close()
+    shutil.copytree(folder / "outputs", folder / "full", ignore=shutil.ignore_patterns("*-shm"))
+    process = start("mode=db", "output_dir=full")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, 0))  # long before its imports are done
+    out, err = process.communicate()
+    assert (process.returncode, err) == (0, "") and "5 records" in out
+    assert len(SQLiteDatabase(folder / "full/tuning.db")) == 5

@@ -195,3 +195,9 @@ def test_damaged_lines_never_stop_a_merge(tmp_path):
     records, faults = read_records(path)
     database = SQLiteDatabase(tmp_path / "t.db")
     assert faults and merge_records(database, records) == len(database.get_all_tuning_records()) > 0
+
+
+def test_a_stale_file_is_not_replaced_by_a_slower_record(tmp_path):
+    folder = ScheduleFolder(tmp_path)
+    folder.commit_tuning_records([record(4, 1.0, version="0.1.0"), record(5, 2.0)])
+    assert factors(folder.get_all_tuning_records()) == [4]

@@ -1,15 +1,12 @@
 import json
 import math
-import tomllib
 
 import pytest
 
 from pipeline.base.errors import ScheduleError, UserError
 from pipeline.database import TuningRecord
-from pipeline.database.record import COMPILER_VERSION
 from pipeline.lowering import lower
 from pipeline.schedule import steps_to_data
-from tests.support.command import ROOT
 from tests.support.records import CPU, CUDA, gemm, record, split
 
 STEPS = [
@@ -20,10 +17,6 @@ STEPS = [
     {"cache_read": {"stage": "C.partial", "tensor": "B", "at": "j0", "layout": ["k", "x"]}},
     {"compute_at": {"stage": "C.partial", "consumer": "C", "loop": "y0"}},
 ]
-
-
-def test_the_compilers_version_is_the_projects():
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == COMPILER_VERSION
 
 
 @pytest.mark.parametrize("target", [CPU, CUDA, None])

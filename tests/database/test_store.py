@@ -187,3 +187,55 @@ def test_with_nests_and_is_per_thread():
         thread.join()
         assert Database.current() is outer
     assert seen == [None] and Database.current() is None
+
+
+RELEASED = "0.1.0"
+
+
+def store_a_released_run(db):
+    db.commit_tuning_records([record(5, 1.5, version=RELEASED), record(6, status="wrong", version=RELEASED)])
+    db.commit_retiming([record(2, 2.0, version=RELEASED), record(3, 2.1, version=RELEASED)])
+
+
+@pytest.mark.parametrize("version", [RELEASED, "0.1.0+0123456789ab", "0.0.1"])
+def test_a_stale_winner_stays_best_until_it_loses_a_retiming(db, version):
+    db.commit_retiming([record(2, 2.0, version=version), record(3, 2.1, version=version)])
+    db.commit_tuning_records([record(4, 1.0), record(2, 9.0), record(2, status="timeout")])
+    assert top(db) == [2, 3, 4] and db.query_tuning_record(gemm(), CPU).stale
+    assert factors(survey(db.get_all_tuning_records())[0].best(1)) == [2]
+    db.commit_retiming([record(2, 3.0), record(4, 2.9)])
+    assert top(db) == [4, 2, 3] and not db.query_tuning_record(gemm(), CPU).stale
+
+
+def test_a_stale_winner_that_is_now_wrong_is_retired(db):
+    store_a_released_run(db)
+    db.commit_tuning_record(record(2, status="wrong"))
+    assert top(db) == [3, 5]
+
+
+def test_stale_records_of_this_release_answer_every_query(db):
+    store_a_released_run(db)
+    db.commit_tuning_records([record(7, 8.0), record(8, status="crash")])
+    assert top(db) == [2, 3, 5, 7]
+    assert factors(db.history(gemm(), CPU)) == [5, 6, 2, 3, 7, 8]
+    assert [n for n in range(2, 9) if db.knows(gemm(), CPU, record(n).trace)] == [2, 3, 5, 6, 7, 8]
+    assert factors(db.experience(CPU, 9)) == [2, 7, 3, 5]
+
+
+def test_only_a_fresh_record_that_never_failed_counts_as_a_check(db):
+    store_a_released_run(db)
+    db.commit_tuning_records([record(4, 1.0), record(7, 1.0), record(7, status="wrong")])
+    db.commit_tuning_record(record(4, target=ABSENT_CUDA))
+    assert [n for n in range(2, 9) if db.has_checked(gemm(), CPU, record(n).trace)] == [4]
+    assert [db.has_checked(gemm(), gpu, record(4).trace) for gpu in (ABSENT_CUDA, CUDA)] == [True, False]
+
+
+def test_knobs_come_back_in_the_names_of_the_query(db):
+    knobs = {"C.i.rows": 6, "C.partial.B.pack": True, "C.vector": "j.lo", "C.order": "rows", "k": 4}
+    renamed = {"A.rows.rows": 6, "A.partial.C.pack": True, "A.vector": "i.lo", "A.order": "rows", "k": 4}
+    other = gemm(12, "B C A", "rows i j")
+    db.commit_tuning_record(record(4, 2.0, knobs=knobs))
+    assert db.query_tuning_record(other, CPU).knobs == renamed
+    if not isinstance(db, UsersDatabase):
+        db.commit_tuning_record(replace(record(5, 1.0).to(other), knobs=renamed))
+        assert [found.knobs for found in db.get_top_k(gemm(), CPU, 2)] == [knobs, knobs]

@@ -1,14 +1,15 @@
-"""What a search takes from the database: examples for the cost model, and knobs to start from."""
+"""Transfer learning: the database gives a search examples for its cost model, and knobs to start from."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
 
 from pipeline.base.errors import ScheduleError
+from pipeline.base.expr import loads
 from pipeline.base.target import Target
 from pipeline.database import Database, TuningRecord, Workload
+from pipeline.database.knob_names import translate_knobs
 from pipeline.language import flops
-from pipeline.language.operator import Operator
+from pipeline.language.operator import Operator, Stage
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.models import CostModel
@@ -19,7 +20,7 @@ _RECORDS_TO_SURVEY = 512
 
 
 def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[TuningRecord, PrimFunc]]:
-    """Each record with its loop nest, but for those whose steps this compiler refuses."""
+    """Yield each record with its loop nest, skipping records whose steps this compiler refuses."""
     for record in records:
         try:
             yield record, lower(record.workload.operator, record.trace, target)
@@ -28,7 +29,7 @@ def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[T
 
 
 def teach(model: CostModel, database: Database, own: Collection[Workload]) -> None:
-    """Show the model other workloads' records. Each tuner shows it its own workload's."""
+    """Give the model the records of workloads that are not in `own`. Each tuner adds its own records."""
     if model.learns and model.settings.experience:
         records = database.experience(model.target, model.settings.experience)
         others = [record for record in records if record.workload not in own]
@@ -38,27 +39,52 @@ def teach(model: CostModel, database: Database, own: Collection[Workload]) -> No
 
 
 def borrowed_knobs(database: Database, workload: Workload, target: Target) -> list[Knobs]:
-    """The winners of this workload on other targets, then of the most similar workloads on this one."""
+    """Return knobs to start a search from, in the names of this workload.
+
+    They are the winners of this workload on other targets, then of the most similar workloads on this target.
+    """
+    op = workload.operator
     best: dict[Workload, TuningRecord] = {}
-    structure = _structure(workload.operator)
     for record in database.experience(target, _RECORDS_TO_SURVEY):
-        if record.workload != workload and _structure(record.workload.operator) == structure:
+        if record.workload != workload and _axis_counts(record.workload.operator) == _axis_counts(op):
             best.setdefault(record.workload, record)
-    similar = sorted(best.values(), key=lambda record: _distance(record.workload.operator, workload.operator))
-    records = database.hints(workload, target, _HINTS) + similar[:_NEIGHBOURS]
-    return [record.knobs for record in records if record.knobs]
+    similar = sorted(best.values(), key=lambda record: _distance(record.workload.operator, op))
+    starts: list[Knobs] = [record.knobs for record in database.hints(workload, target, _HINTS)]
+    for record in similar[:_NEIGHBOURS]:
+        source = record.workload.operator
+        starts.append(translate_knobs(record.knobs, source, op, _corresponding_tensors(source, op)))
+    return [knobs for knobs in starts if knobs]
 
 
-def _heaviest_extents(op: Operator) -> tuple[list[int], list[int]]:
-    stage = max(op.stages, key=lambda stage: (bool(stage.reduce_axes), stage.iterations))
-    return list(stage.shape), [axis.extent for axis in stage.reduce_axes]
+def _corresponding_tensors(source: Operator, destination: Operator) -> dict[str, str]:
+    """Pair the tensors of two similar operators by their roles, since one may have a bias or an extra stage.
+
+    The heaviest stages are paired, then the stages at equal distances from them. The operands of the heaviest
+    stages are paired in the order in which they are read.
+    """
+    ours, theirs = _heaviest_stage(source), _heaviest_stage(destination)
+    shift = destination.stages.index(theirs) - source.stages.index(ours)
+    pairs = {
+        stage.name: destination.stages[position].name
+        for position, stage in enumerate(source.stages, shift)
+        if 0 <= position < len(destination.stages)
+    }
+    operands = (dict.fromkeys(load.tensor for load in loads(stage.body)) for stage in (ours, theirs))
+    return pairs | dict(zip(*operands, strict=False))
 
 
-def _structure(op: Operator) -> tuple[int, ...]:
-    return tuple(map(len, _heaviest_extents(op)))
+def _heaviest_stage(op: Operator) -> Stage:
+    """Return the reduction with the most iterations, or the largest stage if there is no reduction."""
+    return max(op.stages, key=lambda stage: (bool(stage.reduce_axes), stage.iterations))
+
+
+def _axis_counts(op: Operator) -> tuple[int, int]:
+    stage = _heaviest_stage(op)
+    return len(stage.axes), len(stage.reduce_axes)
 
 
 def _distance(a: Operator, b: Operator) -> float:
-    """Between operators of one structure."""
-    pairs = zip(chain(*_heaviest_extents(a)), chain(*_heaviest_extents(b)), strict=True)
-    return sum(abs(math.log(x / y)) for x, y in pairs) + abs(len(a.stages) - len(b.stages))
+    """Measure how much two operators with equal `_axis_counts` differ in extents and in number of stages."""
+    axes = ((*stage.axes, *stage.reduce_axes) for stage in map(_heaviest_stage, (a, b)))
+    ratios = (x.extent / y.extent for x, y in zip(*axes, strict=True))
+    return sum(abs(math.log(ratio)) for ratio in ratios) + abs(len(a.stages) - len(b.stages))
