@@ -134,16 +134,11 @@ class Database(ABC):
         return any(record for series in versions for record in series.records_of(fingerprint))
 
     def has_checked(self, workload: Workload, target: Target, trace: Steps) -> bool:
-        """Return whether this very compiler built these steps, and the kernel never failed its check.
-
-        A check that ran on the host in place of a GPU counts only while the GPU is absent.
-        """
+        """Return whether this compiler's kernel for these steps passed its check on the target itself."""
         fingerprint = workload.names.fingerprint(trace)
         fresh = (series for series in self._series_for(workload, target) if not series.stale)
         statuses = {record.status for series in fresh for record in series.records_of(fingerprint)}
-        if not (target.gpu and target.gpu.absent):
-            statuses.discard("untimed")
-        return bool(statuses) and statuses.isdisjoint(FAILURES)
+        return "ok" in statuses and statuses.isdisjoint(FAILURES)
 
     def hints(self, workload: Workload, target: Target, limit: int) -> list[TuningRecord]:
         """Return schedules worth measuring: the best of other targets and releases, nearest target first."""

@@ -1,5 +1,6 @@
 """`mode=db`, and the database as runs use it."""
 
+import json
 import resource
 import shutil
 import time
@@ -11,7 +12,7 @@ import pipeline
 from pipeline.app import validation
 from pipeline.database import MemoryDatabase, SQLiteDatabase, TuningRecord
 from tests.support.command import command, start
-from tests.support.records import CPU, factors, gemm, record
+from tests.support.records import CPU, factors, gemm, record, split
 from tests.support.runs import audit, logged_trials
 
 GEMM = "op=gemm", "op.shape.M=12", "op.shape.N=20", "op.shape.K=18"
@@ -155,3 +156,13 @@ def test_list_works_on_a_full_disk(database, folder, killed):
     out, err = process.communicate()
     assert (process.returncode, err) == (0, "") and "5 records" in out
     assert len(SQLiteDatabase(folder / "full/tuning.db")) == 5
+
+
+def test_a_run_repeats_no_stale_time_but_retries_a_stale_failure(folder):
+    (folder / "space.yaml").write_text(f"knobs: {{n: [2, 3, 4]}}\nsteps: {split('n')}")
+    stale = {"target": pipeline.target(), "version": "0.1.0"}
+    with MemoryDatabase() as database:
+        database.commit_tuning_records([record(2, 1.0, **stale), record(3, status="wrong", **stale)])
+        result = pipeline.tune(*GEMM, *QUICK, "space=space.yaml")
+    trials = map(json.loads, (result.run_dir / "trials.jsonl").read_text().splitlines())
+    assert sorted(trial["knobs"]["n"] for trial in trials) == [3, 4] and not result.record.stale

@@ -227,7 +227,7 @@ def test_only_a_fresh_record_that_never_failed_counts_as_a_check(db):
     db.commit_tuning_records([record(4, 1.0), record(7, 1.0), record(7, status="wrong")])
     db.commit_tuning_record(record(4, target=ABSENT_CUDA))
     assert [n for n in range(2, 9) if db.has_checked(gemm(), CPU, record(n).trace)] == [4]
-    assert [db.has_checked(gemm(), gpu, record(4).trace) for gpu in (ABSENT_CUDA, CUDA)] == [True, False]
+    assert not db.has_checked(gemm(), ABSENT_CUDA, record(4).trace)
 
 
 def test_knobs_come_back_in_the_names_of_the_query(db):

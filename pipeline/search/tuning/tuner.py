@@ -124,12 +124,18 @@ class Tuner:
     def _read_history(self) -> None:
         database, target = self._shared.database, self._shared.target
         history = database.history(self.workload, target, _HISTORY)
-        self._history = [record for record in history if record.status != UNTIMED or is_untimed(target)]
+        # The compiler has changed since a stale record failed, so its schedule deserves another try.
+        usable = [record for record in history if record.seconds or not record.stale]
+        self._history = [record for record in usable if record.status != UNTIMED or is_untimed(target)]
         tried = {record.fingerprint for record in self._history}
-        if len(self._history) >= _HISTORY:
-            self.points.is_known = lambda steps: database.knows(self.workload, target, steps)
+        retry = {record.fingerprint for record in history} - tried
+        fingerprint = self.workload.names.fingerprint
+        if len(history) >= _HISTORY:
+            self.points.is_known = lambda steps: (
+                fingerprint(steps) not in retry and database.knows(self.workload, target, steps)
+            )
         elif tried:
-            self.points.is_known = lambda steps: self.workload.names.fingerprint(steps) in tried
+            self.points.is_known = lambda steps: fingerprint(steps) in tried
         for record in self._history:
             self.finals.enter(record, record.seconds)
             self.best = min(self.best, record.seconds or math.inf)
