@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # On Linux, PyTorch's default build brings gigabytes of CUDA libraries, so only the CPU build is asked for.
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
-.PHONY: run test lint format
+.PHONY: native run test lint format
 
 run: $(VENV)/.installed
 	$(BIN)/python -m pipeline $(ARGS)
@@ -20,6 +20,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m pipeline.codegen.native.generate --check
+
+# Remakes the committed LLVM IR of the native runtime from its C source.
+native: $(VENV)/.installed-dev
+	$(BIN)/python -m pipeline.codegen.native.generate
 
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff format .

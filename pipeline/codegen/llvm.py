@@ -1,4 +1,4 @@
-"""The way into LLVM, for every back end: parse, optimise, emit, and load into this process."""
+"""The interface to LLVM for every back end: parse IR, optimise it, emit code, and load code."""
 
 import functools
 import re
@@ -6,11 +6,11 @@ import threading
 
 from llvmlite import binding
 
-# A target machine keeps state between compilations, and a module is built in several calls.
+# LLVM is used by one thread at a time, because a target machine keeps state between compilations.
 _LOCK = threading.RLock()
-_DEFINITION = re.compile(r"^(define .*) \{$", re.MULTILINE)
-# llvmlite's memory manager reserves nothing for the table of library calls that follows an object's writable
-# data, and aborts if that table crosses into another page. It does add the data's alignment, as slack.
+# llvmlite's memory manager reserves no room for the global offset table that follows an object's writable
+# data, and aborts if that table crosses into another page. The manager does reserve the data's alignment as
+# extra room, so one page-aligned byte gives the table a spare page.
 _SPARE_PAGE = "\n@tw_spare_page = global i8 0, align 4096\n"
 
 
@@ -27,28 +27,39 @@ def _new_machine(triple: str, chip: str = "", features: str = "") -> binding.Tar
 
 
 def with_attributes(text: str, attributes: dict[str, str]) -> str:
-    """The IR with these attributes on each function whose `define` takes one line."""
-    written = " ".join(f"{quote(key)}={quote(value)}" for key, value in attributes.items())
-    return _DEFINITION.sub(lambda match: f"{match[1]} nounwind {written} {{", text)
+    """Return the IR with these string attributes, and `nounwind`, on every function that it defines.
+
+    The text is edited because llvmlite cannot set string attributes on a parsed function. Each `define` must
+    be on one line that ends with the opening brace. A function that was skipped would silently be compiled
+    for the wrong processor, so any other form is an error.
+    """
+    suffix = " ".join(f"{quote(key)}={quote(value)}" for key, value in attributes.items())
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if line.lstrip().startswith("define "):
+            if not line.endswith(" {"):
+                raise ValueError(f"A function's first line must end with its opening brace: {line}")
+            lines[number] = f"{line.removesuffix(' {')} nounwind {suffix} {{"
+    return "\n".join(lines)
 
 
 def quote(text: str) -> str:
-    """Any text as a quoted string of LLVM IR."""
+    """Return the text as a quoted, escaped string of LLVM IR."""
     escaped = re.sub(rb'[^ -~]|["\\]', lambda match: b"\\%02X" % match[0][0], text.encode())
     return f'"{escaped.decode()}"'
 
 
 class _Passes(binding.ModulePassManager):  # type: ignore[misc]
-    """llvmlite's own class inherits an empty `_dispose` first, and so never frees its passes."""
+    """A pass manager that frees its passes. llvmlite's class inherits an empty `_dispose`, and leaks them."""
 
     _dispose = binding.NewPassManager._dispose
 
 
 class Compiler:
-    """Compiles IR text, which names no triple or data layout, for one chip. Get one from `compiler`.
+    """Compiles IR text for one chip. The function `compiler` returns a shared instance.
 
-    Several texts are optimised apart and then linked. Each compilation has a context of its own, so
-    that nothing of it stays in memory.
+    The IR must name no triple or data layout. Several texts are optimised separately and then linked. Each
+    compilation has its own LLVM context, so that its types and constants are freed afterwards.
     """
 
     def __init__(self, triple: str, chip: str, features: str) -> None:
@@ -60,16 +71,16 @@ class Compiler:
             return str(self._machine.emit_assembly(module))
 
     def object(self, *texts: str, hidden: tuple[str, ...] = ()) -> bytes:
-        """An object file, in which the `hidden` symbols only join the texts and are not exported."""
+        """Return an object file. The `hidden` symbols are resolved among the texts and are not exported."""
         with _LOCK, binding.create_context() as context, self._link(texts, context) as module:
             for value in (*module.functions, *module.global_variables) if hidden else ():
                 if value.name in hidden:
                     value.linkage = "internal"
             return bytes(self._machine.emit_object(module))
 
-    def loadable(self, text: str) -> bytes:
-        """An object file for `LoadedObject`, whatever the size of its data."""
-        return self.object(text + _SPARE_PAGE)
+    def loadable(self, text: str, *more_texts: str) -> bytes:
+        """Return an object file that `LoadedObject` can load, whatever the size of its data."""
+        return self.object(text + _SPARE_PAGE, *more_texts)
 
     def _link(self, texts: tuple[str, ...], context: binding.ContextRef) -> binding.ModuleRef:
         module = self._optimized(texts[0], context)
@@ -78,14 +89,14 @@ class Compiler:
         return module
 
     def _optimized(self, text: str, context: binding.ContextRef) -> binding.ModuleRef:
-        """Emitters write vectors and unrolled loops themselves, so a few clean-up passes are enough."""
+        """Parse the IR and run a few clean-up passes. The emitters do their own vectorising and unrolling."""
         module = binding.parse_assembly(self._header + text, context)
         try:
             module.verify()
         except RuntimeError:
-            module.close()  # before its context
+            module.close()  # A module must be freed before its context.
             raise
-        # A builder serves one run only: llvmlite leaves callbacks in it that point into that run's stack.
+        # A pass builder cannot be reused: llvmlite leaves callbacks in it that point into this run's stack.
         options = binding.create_pipeline_tuning_options()
         with _Passes() as passes, binding.create_pass_builder(self._machine, options) as builder:
             passes.add_always_inliner_pass()
@@ -102,7 +113,7 @@ def compiler(triple: str, chip: str = "", features: str = "") -> Compiler:
 
 
 class LoadedObject:
-    """An object file, linked into this process for as long as this value lives."""
+    """An object file that is linked into this process. Its code is unloaded when this instance is freed."""
 
     def __init__(self, code: bytes) -> None:
         with _LOCK:
@@ -116,5 +127,5 @@ class LoadedObject:
         return int(self._engine.get_global_value_address(symbol))
 
     def publish(self, symbol: str) -> None:
-        """Lets objects that are loaded later refer to the symbol. This value must then live for ever."""
+        """Let objects that are loaded later refer to the symbol. This instance must then never be freed."""
         binding.add_symbol(symbol, self.address(symbol))

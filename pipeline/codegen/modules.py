@@ -1,4 +1,4 @@
-"""Makes a runtime module of generated code."""
+"""Wraps generated code in a runtime Module."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ from pipeline.runtime.program import Argument, CpuCode, LaunchPlan, Program
 def cpu_module(
     func: PrimFunc, target: Target, text: str, workspace_bytes: int, constants_bytes: int
 ) -> Module:
-    """`text` is LLVM IR that defines @tw_kernel and @tw_setup."""
+    """Return a module for the LLVM IR in `text`, which must define @tw_kernel and @tw_setup."""
     assert target.cpu
     code = CpuCode(target.cpu.triple, target.chip, target.cpu.features, workspace_bytes, constants_bytes)
     program = Program(entry_name(func), "cpu", _arguments(func), {"ll": text}, cpu=code)
@@ -22,9 +22,9 @@ def cpu_module(
 
 
 def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[str, str]) -> Module:
-    """`sources` holds "ptx" or "cl", and any other form; the first is the one shown by default.
+    """Return a module for GPU code. No driver is opened until the module is first called.
 
-    No driver is touched before the first call.
+    `sources` maps formats to code, and must include "ptx" or "cl". `get_source` shows the first by default.
     """
     assert target.gpu
     program = Program(entry_name(func), target.kind, _arguments(func), sources, plan=plan)
@@ -32,7 +32,7 @@ def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[s
 
 
 def entry_name(func: PrimFunc) -> str:
-    """The function's name as a C identifier: `Größe 2` gives `Grosse_2`."""
+    """Return the function's name as a C identifier. For example, `Größe 2` becomes `Grosse_2`."""
     decomposed = unicodedata.normalize("NFKD", func.name)
     folded = "".join(each if each.isascii() else each.casefold() for each in decomposed)
     name = re.sub(r"\W", "_", folded.encode("ascii", "ignore").decode()) or "kernel"

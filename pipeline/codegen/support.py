@@ -1,135 +1,115 @@
-"""Joins kernels to their native support (the files in native/): in this process, or in one object file."""
+"""Links generated CPU kernels with the native runtime: in this process, or into one object file."""
 
 import ctypes
 import functools
 import json
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from pipeline.base.integers import round_up
-from pipeline.codegen import llvm
+from pipeline.codegen import llvm, native
 from pipeline.codegen.hardware import isa
 from pipeline.codegen.hardware.host import host_triple, why_not_runnable
+from pipeline.codegen.native import descriptors
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.executable import Executable, Unavailable
-from pipeline.runtime.native import NativeKernel, Support
-from pipeline.runtime.program import CpuCode, Program
+from pipeline.runtime.native import NativeKernel, NativeRuntime
+from pipeline.runtime.program import Program
 
-_JOINTS = ("tw_support", "tw_call", "tw_bind", "tw_stop_workers", "tw_free_workspaces")
-_FIRST_USE = threading.Lock()
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("native")),
-    undefined=jinja2.StrictUndefined,
-    keep_trailing_newline=True,
-    auto_reload=False,
-)
-_TEMPLATES.filters["c_string"] = lambda text: f"[{len(text.encode()) + 1} x i8] c{llvm.quote(text + chr(0))}"
+_RUNTIME_LOCK = threading.Lock()  # so that concurrent first builds compile only one runtime
+_JIT_SYMBOL = "jit"
+
+# glibc links pthread_atfork statically into each program, so code that is loaded later cannot find it by name.
+_GLIBC_ATFORK = """
+declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
+
+define i32 @pthread_atfork(ptr %before, ptr %parent, ptr %child) {
+  %error = call i32 @__register_atfork(ptr %before, ptr %parent, ptr %child, ptr null)
+  ret i32 %error
+}
+"""
 
 
-def load_kernel(program: Program) -> Executable:
-    """Compiles a CPU program into this process, if this machine can run it."""
+def load_kernel(program: Program, object_code: bytes | None = None) -> Executable:
+    """Load a CPU program into this process, and compile it unless its object code is given.
+
+    If this machine cannot run the program, the result raises DeviceError when it is called.
+    """
     assert program.cpu
     compiler = _compiler(program.cpu.triple)
-    return _refusal(program) or _CompiledKernel(program, compiler.loadable(_kernel_text(program, "this", {})))
-
-
-class _CompiledKernel(NativeKernel):
-    """Keeps its object file, so that it can be pickled."""
-
-    def __init__(self, program: Program, code: bytes) -> None:
-        with _FIRST_USE:
-            support = _process_support()
-        loaded = llvm.LoadedObject(code)
-        super().__init__(program, loaded.address("this_kernel"), support, owner=loaded)
-        self._code = code
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._program, self._code)
-
-
-def _unpickle(program: Program, code: bytes) -> Executable:
-    return _refusal(program) or _CompiledKernel(program, code)
-
-
-def _refusal(program: Program) -> Unavailable | None:
-    assert program.cpu
     if reason := why_not_runnable(program.cpu.triple, program.cpu.features):
         return Unavailable(f"Cannot run '{program.name}' here: {reason}. Export it, or use target=cpu.")
-    return None
+    return _JitKernel(program, object_code or compiler.loadable(_kernel_ir(program, _JIT_SYMBOL, probes={})))
+
+
+class _JitKernel(NativeKernel):
+    """A kernel that was built in this process. It is pickled with its object code, to save a compilation."""
+
+    def __init__(self, program: Program, object_code: bytes) -> None:
+        with _RUNTIME_LOCK:
+            runtime = _process_runtime()
+        loaded = llvm.LoadedObject(object_code)
+        super().__init__(program, loaded.address(f"{_JIT_SYMBOL}_kernel"), runtime, owner=loaded)
+        self._object_code = object_code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_kernel, (self._program, self._object_code)
 
 
 class LlvmToolchain:
-    """What a built module asks of the compiler later on."""
+    """The services of the compiler that a built module needs later: assembly listings and libraries."""
 
     def assembly(self, program: Program) -> str:
         assert program.cpu
-        return _compiler(program.cpu.triple).assembly(_kernel_text(program, program.name, probes={}))
+        return _compiler(program.cpu.triple).assembly(_kernel_ir(program, program.name, probes={}))
 
     def library(self, programs: Mapping[str, Program], manifest: str) -> bytes:
-        native = {symbol: program.cpu for symbol, program in programs.items() if program.cpu}
-        triples = {isa.platform_of(code.triple): code.triple for code in native.values()}
+        cpu_code = {symbol: program.cpu for symbol, program in programs.items() if program.cpu}
+        triples = {isa.platform_of(code.triple): code.triple for code in cpu_code.values()}
         if len(triples) > 1:
             raise ExportError(f"One library cannot hold code for {' and '.join(triples.values())}.")
         triple = next(iter(triples.values()), host_triple())
         descriptions = {symbol: json.dumps(program.as_json()) for symbol, program in programs.items()}
-        _, system = isa.platform_of(triple)
-        texts = [
-            _render("library.ll", system=system, manifest=manifest, descriptions=descriptions, native=native)
-        ]
-        if native:
-            texts.append(_support_text(triple, jit_on_glibc=False))
-        for symbol, code in native.items():
-            texts.append(_kernel_text(programs[symbol], symbol, isa.probes(triple, code.features)))
-        return _compiler(triple).object(*texts, hidden=_JOINTS)
+        texts = [descriptors.library_metadata(manifest, descriptions)]
+        if cpu_code:
+            _, system = isa.platform_of(triple)
+            texts += [descriptors.library_entry_points(list(cpu_code), system), *native.runtime_ir(triple)]
+        for symbol, code in cpu_code.items():
+            texts.append(_kernel_ir(programs[symbol], symbol, isa.probes(triple, code.features)))
+        return _compiler(triple).object(*texts, hidden=native.INTERNAL_SYMBOLS)
 
 
 def _compiler(triple: str) -> llvm.Compiler:
-    """Only a kernel's own functions get extensions, so the code that checks for them runs on any chip."""
-    return llvm.compiler(triple, _baseline(triple))
+    """Return a compiler for a processor with no extensions, so that the runtime runs on any processor."""
+    return llvm.compiler(triple, _baseline_chip(triple))
 
 
-def _baseline(triple: str) -> str:
-    return isa.BASELINE[isa.platform_of(triple)[0]]
+def _baseline_chip(triple: str) -> str:
+    architecture, _ = isa.platform_of(triple)
+    return isa.BASELINE[architecture]
 
 
-def _render(template: str, **values: object) -> str:
-    return _TEMPLATES.get_template(template).render(values)
-
-
-def _support_text(triple: str, *, jit_on_glibc: bool) -> str:
-    architecture, system = isa.platform_of(triple)
-    return _render("support.ll", architecture=architecture, system=system, jit_on_glibc=jit_on_glibc)
-
-
-def _kernel_text(program: Program, symbol: str, probes: dict[str, isa.Probe]) -> str:
+def _kernel_ir(program: Program, symbol: str, probes: Mapping[str, isa.Probe]) -> str:
+    """Return the program's functions, with their instruction-set extensions enabled, and its descriptor."""
     code = program.cpu
     assert code
-    description = _render(
-        "kernel.ll",
-        symbol=symbol,
-        arguments=program.arguments,
-        features=probes,
-        workspace_bytes=round_up(code.workspace_bytes, 64),
-        constants_bytes=code.constants_bytes,
-    )
-    return f"{llvm.with_attributes(program.sources['ll'], _attributes(code))}\n{description}"
-
-
-def _attributes(code: CpuCode) -> dict[str, str]:
-    """The chip only tunes the code: it may use the listed features and no others, so a check is complete."""
-    return {"target-cpu": _baseline(code.triple), "tune-cpu": code.chip, "target-features": code.features}
+    # The chip only guides instruction scheduling. The code may use no extension beyond the listed features,
+    # so testing for those features is enough to know that a processor can run the code.
+    chip = _baseline_chip(code.triple)
+    attributes = {"target-cpu": chip, "tune-cpu": code.chip, "target-features": code.features}
+    functions = llvm.with_attributes(program.sources["ll"], attributes)
+    return f"{functions}\n{descriptors.kernel_descriptor(program, symbol, probes)}"
 
 
 @functools.cache
-def _process_support() -> Support:
-    text = _support_text(host_triple(), jit_on_glibc=hasattr(ctypes.CDLL(None), "__register_atfork"))
-    loaded = llvm.LoadedObject(_compiler(host_triple()).loadable(text))
-    loaded.publish("tw_support")
+def _process_runtime() -> NativeRuntime:
+    """Compile the one copy of the runtime that serves all the kernels built in this process."""
+    texts = native.runtime_ir(host_triple())
+    if hasattr(ctypes.CDLL(None), "__register_atfork"):
+        texts.append(_GLIBC_ATFORK)
+    loaded = llvm.LoadedObject(_compiler(host_triple()).loadable(*texts))
+    loaded.publish("tw_python_table")
     loaded.publish("tw_parallel")
-    support = Support(loaded.address("tw_support"), owner=loaded)
-    support.share_pool()
-    return support
+    runtime = NativeRuntime(loaded.address("tw_python_table"), owner=loaded)
+    runtime.share_pool()
+    return runtime

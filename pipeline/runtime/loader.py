@@ -20,7 +20,7 @@ from pipeline.runtime.function import KernelFunction
 from pipeline.runtime.launcher import GpuKernel
 from pipeline.runtime.linker import link_shared
 from pipeline.runtime.module import Module
-from pipeline.runtime.native import NativeKernel, Support
+from pipeline.runtime.native import NativeKernel, NativeRuntime
 from pipeline.runtime.program import Program, check_format
 
 _MANIFEST = f"{PREFIX}manifest"
@@ -148,12 +148,12 @@ def _program(library: _Library, symbol: str, where: str) -> Program:
     return Program.from_json(_read_json(library, f"{symbol}_description"), where)
 
 
-def _support(library: _Library, symbol: str) -> Support:
+def _support(library: _Library, symbol: str) -> NativeRuntime:
     """A kernel's description starts with the address of its support table."""
-    return Support(ctypes.c_uint64.from_address(_address(library, f"{symbol}_kernel")).value, library)
+    return NativeRuntime(ctypes.c_uint64.from_address(_address(library, f"{symbol}_kernel")).value, library)
 
 
-def _module(program: Program, library: _Library, symbol: str, support: Support | None) -> Module:
+def _module(program: Program, library: _Library, symbol: str, support: NativeRuntime | None) -> Module:
     if program.cpu and support:
         return Module(program, NativeKernel(program, _address(library, f"{symbol}_kernel"), support))
     return Module(program, GpuKernel(program))

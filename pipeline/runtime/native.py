@@ -45,10 +45,10 @@ class _Caller(ctypes.Structure):
     )
 
 
-class Support:
+class NativeRuntime:
     """One copy of the native support, whose code `owner` keeps in memory."""
 
-    _lender: ClassVar[Callable[[], "Support | None"]] = staticmethod(lambda: None)
+    _lender: ClassVar[Callable[[], "NativeRuntime | None"]] = staticmethod(lambda: None)
 
     def __init__(self, address: int, owner: object) -> None:
         self.table = _Table.from_address(address)
@@ -56,23 +56,23 @@ class Support:
 
     def share_pool(self) -> None:
         """Keeps the process to one set of workers: the first copy's, kept loaded while others use it."""
-        if lender := Support._lender():
+        if lender := NativeRuntime._lender():
             self._owners.append(lender)
             self.table.pool_in_use[0] = lender.table.own_pool
         else:
-            Support._lender = weakref.ref(self)
+            NativeRuntime._lender = weakref.ref(self)
 
 
 class _Constants:
     """A block of prepared constants."""
 
-    def __init__(self, address: c_void_p, support: Support) -> None:
+    def __init__(self, address: c_void_p, support: NativeRuntime) -> None:
         self._as_parameter_ = address
         weakref.finalize(self, lambda: support.table.free(address)).atexit = False
 
 
 class NativeKernel:
-    def __init__(self, program: Program, address: int, support: Support, owner: object = None) -> None:
+    def __init__(self, program: Program, address: int, support: NativeRuntime, owner: object = None) -> None:
         """`address` is that of the kernel's description, which `owner` or the support keeps in memory."""
         self._program, self._address, self._support = program, address, support
         weakref.finalize(self, _release, address, support, owner).atexit = False
@@ -118,5 +118,5 @@ def _pointers(arrays: Sequence[NDArray | None]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(arrays))(*(array.address if array else None for array in arrays))
 
 
-def _release(address: int, support: Support, _owner_kept_until_now: object) -> None:
+def _release(address: int, support: NativeRuntime, _owner_kept_until_now: object) -> None:
     support.table.free_workspaces(address)

@@ -1,0 +1,90 @@
+// The records that the compiler emits for each kernel, and the types that the runtime's files share.
+// ../descriptors.py writes Parameter, Feature and Kernel as LLVM IR, and must agree with this file.
+// Pointers have 64 bits on every supported platform.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// These values are public: see runtime/header.h. The two faults are bits, and a kernel may return both.
+typedef enum {
+  STATUS_OK = 0,
+  STATUS_GATHER_OUT_OF_RANGE = 1,
+  STATUS_DIVISION_BY_ZERO = 2,
+  STATUS_BAD_ARGUMENT = 4,
+  STATUS_UNSUPPORTED_CPU = 5,
+  STATUS_OUT_OF_MEMORY = 6,
+} Status;
+
+// DLPack's DLDataType and DLTensor.
+typedef struct {
+  uint8_t code, bits;
+  uint16_t lanes;
+} ElementType;
+
+enum { DEVICE_CPU = 1, DEVICE_CUDA_HOST = 3 };
+
+typedef struct {
+  void *data;
+  int32_t device_type, device_index;
+  int32_t rank;
+  ElementType type;
+  const int64_t *shape;
+  const int64_t *strides;  // in elements; NULL means dense and row-major
+  uint64_t byte_offset;
+} Tensor;
+
+typedef enum { ROLE_INPUT, ROLE_CONSTANT, ROLE_OUTPUT } Role;
+
+// What a kernel expects of one argument.
+typedef struct {
+  const char *label;  // for messages, such as "'A' (float32[2, 3])"
+  const int64_t *shape;
+  int64_t bytes;
+  int32_t rank;
+  ElementType type;
+  Role role;
+} Parameter;
+
+// An instruction-set extension, and where the processor reports it. See Probe in hardware/isa.py.
+typedef struct {
+  const char *name;
+  uint32_t leaf, subleaf, word, bit;
+  uint32_t register_state;  // the bits of XCR0 that the operating system must have enabled
+} Feature;
+
+// A generated function. `arguments` holds the data pointers, in the order of the kernel's parameters.
+typedef Status (*KernelFunction)(void *const *arguments, void *workspace, void *constants);
+
+// The generated code of a kernel, and the memory that the code needs.
+typedef struct {
+  KernelFunction compute;
+  KernelFunction pack_constants;  // fills `constants` from the constant inputs
+  int64_t workspace_bytes;        // a multiple of 64
+  int64_t constants_bytes;
+} Code;
+
+enum { MAX_IDLE_WORKSPACES = 8 };
+
+typedef struct {
+  const struct PythonTable *python_table;  // must come first: runtime/loader.py reads it in every library
+  Code code;
+  int32_t parameter_count;
+  const Parameter *parameters;  // the inputs, then the outputs
+  // The extensions that the code needs, ending with a NULL name. Cleared once all have been found.
+  _Atomic(const Feature *) unchecked_features;
+  _Atomic(void *) idle_workspaces[MAX_IDLE_WORKSPACES];
+} Kernel;
+
+// One call whose arguments have been accepted. check.c makes it and run.c runs it, so whatever has to be
+// decided from the arguments is decided once and recorded here.
+typedef struct {
+  Kernel *kernel;
+  void **arguments;
+  void *constants;  // packed earlier by a bind, or NULL to pack them within the call
+} Call;
+
+static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }

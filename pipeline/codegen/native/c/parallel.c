@@ -1,0 +1,58 @@
+// Chooses the threads that run a parallel loop: OpenMP's, the runtime's own workers, or the caller alone.
+//
+// One loop at a time runs in parallel. A loop that finds the lock taken, because it is nested in another loop
+// or comes from a concurrent call, runs on its caller's thread and never waits.
+
+typedef Status (*ParallelFunction)(Task task, void *context, int64_t iterations, int32_t threads);
+
+static OWN_CACHE_LINE _Atomic bool pool_locked;
+static bool fork_handler_installed;
+
+static bool try_lock_pool(void) { return !atomic_exchange_explicit(&pool_locked, true, memory_order_acquire); }
+static void unlock_pool(void) { atomic_store_explicit(&pool_locked, false, memory_order_release); }
+
+// A forked child has only the thread that called fork. Another thread may have held the lock.
+static void reset_after_fork(void) {
+  forget_workers();
+  forget_openmp();
+  unlock_pool();
+}
+
+static Status run_serially(const Loop *loop) { return run_iterations(loop, 0, loop->iterations, 0); }
+
+static Status run_in_parallel(const Loop *loop, int threads) {
+  if (!fork_handler_installed) {
+    pthread_atfork(NULL, NULL, reset_after_fork);
+    fork_handler_installed = true;
+  }
+  if (openmp_is_usable()) {
+    if (openmp.in_parallel()) return run_serially(loop);  // the caller's team already occupies the cores
+    // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned for.
+    if (openmp.get_max_threads() >= threads) return run_on_openmp(loop, threads);
+  }
+  return run_on_workers(loop, threads);
+}
+
+static Status run_on_own_pool(Task task, void *context, int64_t iterations, int32_t max_threads) {
+  Loop loop = {task, context, iterations};
+  int64_t threads = min(min(max_threads, iterations), MAX_THREADS);
+  if (threads <= 1 || !try_lock_pool()) return run_serially(&loop);
+  Status faults = run_in_parallel(&loop, threads);
+  unlock_pool();
+  return faults;
+}
+
+// Each exported library has a copy of the runtime. Python points this variable at the first copy's function,
+// so that the process has one pool.
+static ParallelFunction pool_in_use = run_on_own_pool;
+
+// Runs `task` for each iteration on at most `threads` threads, and returns the union of the faults.
+// The symbol is weak, so that all the libraries that are linked into one C program also use one pool.
+__attribute__((weak)) Status tw_parallel(Task task, void *context, int64_t iterations, int32_t threads) {
+  return pool_in_use(task, context, iterations, threads);
+}
+
+// Called when a library is unloaded. The lock stays taken, so a later call during exit runs on its own thread.
+void tw_stop_workers(void) {
+  if (try_lock_pool()) join_workers();
+}

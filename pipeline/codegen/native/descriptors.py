@@ -1,0 +1,125 @@
+"""The LLVM IR that connects generated kernels to the runtime: their descriptions and their public symbols."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pipeline.base.integers import round_up
+from pipeline.codegen import llvm
+from pipeline.codegen.hardware.isa import Probe
+from pipeline.runtime.program import Argument, Program
+
+# These mirror the structures and the Role enumeration in c/kernel.h.
+_TYPES = """
+%ElementType = type { i8, i8, i16 }
+%Parameter = type { ptr, ptr, i64, i32, %ElementType, i32 }
+%Feature = type { ptr, i32, i32, i32, i32, i32 }
+%Code = type { ptr, ptr, i64, i64 }
+%Kernel = type { ptr, %Code, i32, ptr, ptr, [8 x ptr] }
+"""
+_ROLES = {"input": 0, "constant": 1, "output": 2}
+_CACHE_LINE_BYTES = 64
+
+
+def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]) -> str:
+    """Return IR that defines `SYMBOL_kernel`, the program's Kernel record. It must follow the program's IR.
+
+    `probes` are the instruction-set extensions that the runtime tests for before the first call.
+    """
+    assert program.cpu
+    lines = [_TYPES, "@tw_python_table = external constant i8"]
+
+    def private(constant: str) -> str:
+        name = f"@descriptor.{len(lines)}"
+        lines.append(f"{name} = private constant {constant}")
+        return f"ptr {name}"
+
+    def parameter(argument: Argument) -> str:
+        label = private(_string(argument.label))
+        shape = private(_array("i64", map(str, argument.shape)))
+        datatype = argument.datatype
+        element = f"%ElementType {{ i8 {datatype.type_code}, i8 {datatype.bits}, i16 {datatype.lanes} }}"
+        rank, role = len(argument.shape), _ROLES[argument.role]
+        return f"{{ {label}, {shape}, i64 {argument.nbytes}, i32 {rank}, {element}, i32 {role} }}"
+
+    def feature(name: str, probe: Probe) -> str:
+        return f"{{ {private(_string(name))}, {', '.join(f'i32 {field}' for field in probe)} }}"
+
+    parameters = private(_array("%Parameter", map(parameter, program.arguments)))
+    features = private(_array("%Feature", [*map(feature, probes, probes.values()), "zeroinitializer"]))
+    workspace_bytes = round_up(program.cpu.workspace_bytes, _CACHE_LINE_BYTES)
+    lines.append(f"""
+@{symbol}_kernel = global %Kernel {{
+  ptr @tw_python_table,
+  %Code {{ ptr @tw_kernel, ptr @tw_setup, i64 {workspace_bytes}, i64 {program.cpu.constants_bytes} }},
+  i32 {len(program.arguments)}, {parameters}, {features}, [8 x ptr] zeroinitializer
+}}, align {_CACHE_LINE_BYTES}
+""")
+    return "\n".join(lines)
+
+
+def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
+    """Return IR for the JSON texts that `load_module` reads: the manifest, and a description for each symbol."""
+    # The manifest is weak, so that several exported objects can be linked into one program.
+    lines = [f"@tilewright_manifest = weak constant {_string(manifest)}"]
+    lines += [f"@{symbol}_description = constant {_string(text)}" for symbol, text in descriptions.items()]
+    return "\n".join(lines)
+
+
+def library_entry_points(symbols: Sequence[str], system: str) -> str:
+    """Return IR for the C functions of these CPU kernels, and for the clean-up when a library is unloaded."""
+    releases = "\n".join(f"  call void @tw_free_workspaces(ptr @{symbol}_kernel)" for symbol in symbols)
+    return f"""
+declare i32 @tw_call(ptr, ptr, ptr, i32, ptr)
+declare i32 @tw_bind(ptr, ptr, ptr, i32, ptr)
+declare void @tw_stop_workers()
+declare void @tw_free_workspaces(ptr)
+{"".join(map(_c_functions, symbols))}
+define internal void @unload() {{
+  call void @tw_stop_workers()
+{releases}
+  ret void
+}}
+{_REGISTER_UNLOAD[system]}
+"""
+
+
+# On Linux, llvmlite puts llvm.global_dtors in a section that some linkers ignore.
+_REGISTER_UNLOAD = {
+    "linux": """
+@tw_unload = internal global ptr @unload, section ".fini_array", align 8
+@llvm.used = appending global [1 x ptr] [ptr @tw_unload]""",
+    "darwin": """
+%Destructor = type { i32, ptr, ptr }
+@llvm.global_dtors = appending global [1 x %Destructor] [%Destructor { i32 65535, ptr @unload, ptr null }]""",
+}
+
+
+def _c_functions(symbol: str) -> str:
+    """Define the functions that runtime/header.py declares. Each passes the Kernel record on to c/entry.c."""
+    common = "ptr %tensors, i32 %count, ptr %message"
+    return f"""
+@{symbol}_kernel = external global i8
+
+define i32 @{symbol}({common}) {{
+  %status = call i32 @tw_call(ptr @{symbol}_kernel, ptr null, {common})
+  ret i32 %status
+}}
+
+define i32 @{symbol}_bind(ptr %result, {common}) {{
+  %status = call i32 @tw_bind(ptr @{symbol}_kernel, ptr %result, {common})
+  ret i32 %status
+}}
+
+define i32 @{symbol}_bound(ptr %constants, {common}) {{
+  %status = call i32 @tw_call(ptr @{symbol}_kernel, ptr %constants, {common})
+  ret i32 %status
+}}
+"""
+
+
+def _string(text: str) -> str:
+    return f"[{len(text.encode()) + 1} x i8] c{llvm.quote(text + chr(0))}"
+
+
+def _array(element_type: str, values: Iterable[str]) -> str:
+    elements = [f"{element_type} {value}" for value in values]
+    return f"[{len(elements)} x {element_type}] [{', '.join(elements)}]"
