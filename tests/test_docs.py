@@ -28,16 +28,16 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.fixture
 def cheap(monkeypatch):
     """Whatever an example asks for, a search is one trial and is not logged."""
-    structure = compose.structure
+    read_config = compose.read_config
 
-    def thrifty(cls, data):
-        structure(cls, data)
+    def thrifty(data):
+        read_config(data)
         data["budget"]["trials"] = 1
         data["bench"]["peers"] = []
         data["runner"] |= {"repeats": 1, "retime_rounds": 1}
-        return structure(cls, data | {"tracking": {"kind": "none"}, "report": False})
+        return read_config(data | {"tracking": {"kind": "none"}, "report": False})
 
-    monkeypatch.setattr(compose, "structure", thrifty)
+    monkeypatch.setattr(compose, "read_config", thrifty)
 
 
 def run_commands(block):

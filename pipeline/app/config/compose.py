@@ -72,7 +72,11 @@ def compose(overrides: Sequence[Override], config_dir: Path | None = None, numbe
             OmegaConf.resolve(tree.hydra.sweep)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise ConfigError(_explain(error)) from None
-    return Request(_READER.read(Config, data), tuple(overrides), config_dir, tree.hydra)
+    return Request(read_config(data), tuple(overrides), config_dir, tree.hydra)
+
+
+def read_config(data: Any) -> Config:
+    return _READER.read(Config, data)
 
 
 def group_options(config_dir: Path | None) -> dict[str, list[str]]:
