@@ -11,8 +11,9 @@ from pipeline.language.reference import reference
 from pipeline.language.hashing import structural_hash
 from pipeline.language.structure import canonical
 from pipeline.language.work import flops
+from pipeline.language.writer import operator_from_stages, operator_yaml
 
 __all__ = [
-    "Axis", "Input", "Operator", "Stage", "canonical", "evaluate", "flops", "load_operator", "parameters",
-    "parse_operator", "reference", "structural_hash",
+    "Axis", "Input", "Operator", "Stage", "canonical", "evaluate", "flops", "load_operator",
+    "operator_from_stages", "operator_yaml", "parameters", "parse_operator", "reference", "structural_hash",
 ]  # fmt: skip

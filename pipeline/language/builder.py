@@ -1,0 +1,132 @@
+"""Builds an operator in Python, for definitions whose rank or structure depends on their arguments.
+
+    builder = OperatorBuilder("gemm")
+    a, b = builder.input("A", (64, 32)), builder.input("B", (32, 48))
+    def dot(i, j):
+        return reduce("sum", {"k": 32}, lambda k: a[i, k] * b[k, j])
+    operator = builder.build(builder.stage("C", {"i": 64, "j": 48}, dot))
+
+A `Term` holds a syntax tree of the operator language, and `build` hands the text to the parser. Types, bounds
+proofs and error messages are therefore exactly those of an operator file.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.language.loader import parse_operator
+from pipeline.language.operator import Operator
+
+
+def _infix(op: ast.operator) -> tuple[Callable[[Term, Operand], Term], Callable[[Term, Operand], Term]]:
+    """Return the method for an operator and the method for its reflection."""
+    return (
+        lambda self, other: Term(ast.BinOp(self.node, op, _node(other))),
+        lambda self, other: Term(ast.BinOp(_node(other), op, self.node)),
+    )
+
+
+def _comparison(op: ast.cmpop) -> Callable[[Term, Any], Any]:
+    return lambda self, other: Term(ast.Compare(self.node, [op], [_node(other)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A tensor, an axis or an expression. Python's operators on terms give the language's operators."""
+
+    node: ast.expr
+
+    __add__, __radd__ = _infix(ast.Add())
+    __sub__, __rsub__ = _infix(ast.Sub())
+    __mul__, __rmul__ = _infix(ast.Mult())
+    __truediv__, __rtruediv__ = _infix(ast.Div())
+    __floordiv__, __rfloordiv__ = _infix(ast.FloorDiv())
+    __mod__, __rmod__ = _infix(ast.Mod())
+    __pow__, __rpow__ = _infix(ast.Pow())
+    __and__, __rand__ = _infix(ast.BitAnd())
+    __or__, __ror__ = _infix(ast.BitOr())
+    __xor__, __rxor__ = _infix(ast.BitXor())
+    __lshift__, __rlshift__ = _infix(ast.LShift())
+    __rshift__, __rrshift__ = _infix(ast.RShift())
+    __lt__, __le__, __eq__ = _comparison(ast.Lt()), _comparison(ast.LtE()), _comparison(ast.Eq())
+    __gt__, __ge__, __ne__ = _comparison(ast.Gt()), _comparison(ast.GtE()), _comparison(ast.NotEq())
+
+    def __neg__(self) -> Term:
+        return Term(ast.UnaryOp(ast.USub(), self.node))
+
+    def __invert__(self) -> Term:
+        return Term(ast.UnaryOp(ast.Invert(), self.node))
+
+    def __getitem__(self, indices: Operand | tuple[Operand, ...]) -> Term:
+        index = ast.Tuple(list(map(_node, indices))) if isinstance(indices, tuple) else _node(indices)
+        return Term(ast.Subscript(self.node, index))
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"'{self}' has no value until the kernel runs. Use where() or all_of().")
+
+    def __str__(self) -> str:
+        return ast.unparse(self.node)
+
+
+Operand = Term | int | float
+
+
+def _node(operand: Operand) -> ast.expr:
+    return operand.node if isinstance(operand, Term) else ast.parse(str(operand), mode="eval").body
+
+
+def call(function: str, *arguments: Operand) -> Term:
+    """Apply a built-in function, such as `exp` or `max`, or the cast that a type's name stands for."""
+    return Term(ast.Call(ast.Name(function), list(map(_node, arguments)), []))
+
+
+def where(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
+    """Choose between two values. The condition guards the accesses in both."""
+    return Term(ast.IfExp(_node(condition), _node(if_true), _node(if_false)))
+
+
+def all_of(*conditions: Operand) -> Term:
+    """Join conditions with `and`, so that each guards the accesses in those after it."""
+    return Term(ast.BoolOp(ast.And(), [_node(condition) for condition in conditions or (True,)]))
+
+
+def reduce(combiner: str, axes: Mapping[str, Operand], term: Callable[..., Operand]) -> Term:
+    """Combine `term(*axes)` over the named axes, each of which counts from 0 up to its extent."""
+    loops = [
+        ast.comprehension(ast.Name(name), call("range", size).node, [], 0) for name, size in axes.items()
+    ]
+    return call(combiner, Term(ast.GeneratorExp(_node(term(*map(_name, axes))), loops)))
+
+
+def _name(name: str) -> Term:
+    return Term(ast.Name(name))
+
+
+class OperatorBuilder:
+    """Collects the inputs and the stages of one operator, in order."""
+
+    def __init__(self, name: str, dtype: str = "float32") -> None:
+        self._name, self._dtype = name, dtype
+        self._inputs: dict[str, dict[str, Any]] = {}
+        self._statements: list[str] = []
+
+    def input(self, name: str, shape: Sequence[int], **options: Any) -> Term:
+        """Declare the next argument. The options are those of an input's long form, such as `dtype`."""
+        if name in self._inputs:
+            raise ValueError(f"The operator '{self._name}' already has an input '{name}'.")
+        self._inputs[name] = {"shape": list(shape), **options}
+        return _name(name)
+
+    def stage(self, name: str, axes: Mapping[str, Operand], value: Callable[..., Operand]) -> Term:
+        """Define a tensor whose element at the named axes is `value(*axes)`."""
+        head = ", ".join(f"{axis}:{extent}" for axis, extent in axes.items())
+        self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")
+        return _name(name)
+
+    def build(self, *outputs: Term) -> Operator:
+        """Return the checked operator. `operator_yaml` writes it as a file."""
+        definition = {"dtype": self._dtype, "inputs": self._inputs, "compute": "".join(self._statements)}
+        return parse_operator(definition | {"outputs": list(map(str, outputs))}, self._name)

@@ -1,0 +1,135 @@
+"""Turns stages that were made in Python back into the text of an operator file.
+
+A pass that joins or rewrites stages has expression trees but no text, and the database, schedule files and
+workers all store an operator as text. `operator_from_stages` writes the trees in the operator language and
+parses the result, so the operator is checked exactly as a user's file is.
+
+The trees hold every conversion explicitly, so the text needs none of the language's promotion rules, with two
+exceptions. A literal takes its type from the operand beside it, or else gets a cast. A load of a
+half-precision input keeps its type, because that is how a reduction's output becomes half-precision.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pipeline.base.dtypes import BOOL, HALVES
+from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Var, map_operands, operands
+from pipeline.base.notation import format_expr
+from pipeline.base.yaml_text import dump_yaml
+from pipeline.language.loader import parse_operator
+from pipeline.language.operator import Input, Operator, Stage
+from pipeline.language.structure import renamed
+
+
+def operator_yaml(op: Operator) -> str:
+    """Return the text of an operator file that reads back as this operator."""
+    written = op if op.definition else operator_from_stages(op.name, op.inputs, op.stages, op.outputs)
+    return dump_yaml(dict(written.definition))
+
+
+def operator_from_stages(
+    name: str, inputs: Sequence[Input], stages: Sequence[Stage], outputs: Sequence[str]
+) -> Operator:
+    """Return the checked operator, with a definition. A name such as `Y.sum` becomes `Y_sum`."""
+    everything: list[Input | Stage] = [*inputs, *stages]
+    names = _identifiers(tensor.name for tensor in everything)
+    types = {names[tensor.name]: tensor.dtype for tensor in inputs}
+    lines = []
+    for stage in stages:
+        axes = _identifiers(axis.name for axis in stage.axes + stage.reduce_axes)
+        named = replace(stage, name=names[stage.name], body=renamed(stage.body, names, axes))
+        lines.append(_statement(named, axes, types, stage.name in outputs))
+        types[named.name] = _visible_type(named.body, types) or stage.dtype
+    definition = {
+        "inputs": {names[tensor.name]: _input_entry(tensor) for tensor in inputs},
+        "compute": "\n".join(lines) + "\n",
+        "outputs": [names[output] for output in outputs],
+    }
+    return parse_operator(definition, name)
+
+
+def _identifiers(names: Iterable[str]) -> dict[str, str]:
+    """Map each name to a distinct identifier. A name that is already an identifier stays as it is."""
+    names = list(names)
+    chosen = {name: name for name in names if name.isidentifier()}
+    for name in names:
+        identifier = re.sub(r"\W|^(?=\d)", "_", name)
+        while name not in chosen and identifier in chosen.values():
+            identifier += "_"
+        chosen.setdefault(name, identifier)
+    return chosen
+
+
+def _input_entry(tensor: Input) -> dict[str, Any]:
+    entry: dict[str, Any] = {"shape": list(tensor.shape), "dtype": tensor.dtype, "constant": tensor.constant}
+    return entry | {"range": list(tensor.range)} if tensor.range else entry
+
+
+def _statement(stage: Stage, axes: Mapping[str, str], types: Mapping[str, str], is_output: bool) -> str:
+    value = format_expr(_typed(stage.body))
+    visible = _visible_type(stage.body, types) or stage.body.dtype
+    if is_output and visible in HALVES and visible != stage.dtype:
+        value, visible = f"{stage.body.dtype}({value})", stage.body.dtype
+    if stage.combiner:
+        loops = " ".join(f"for {axes[axis.name]} in range({axis.extent})" for axis in stage.reduce_axes)
+        value = f"{stage.combiner}({value} {loops})"
+    if stage.dtype in HALVES and visible != stage.dtype:
+        value = f"{stage.dtype}({value})"
+    head = ", ".join(f"{axes[axis.name]}:{axis.extent}" for axis in stage.axes)
+    return f"{stage.name}[{head or '()'}] = {value}"
+
+
+def _typed(expr: Expr) -> Expr:
+    """Return the tree to print where no neighbouring operand gives a literal its type."""
+    match expr:
+        case Const(value, dtype) if math.isnan(value):
+            return Binary("mul", Cast(Const(math.inf, dtype), dtype), Const(0, dtype), dtype)
+        case Const(dtype=dtype) if dtype != BOOL:
+            return Cast(expr, dtype)
+        case Cast(Load(dtype=source) as load, "float32") if source in HALVES:
+            return _typed(load)
+        case Cast(Cast(dtype=source) as rounding, "float32") if source in HALVES:
+            return _typed(rounding)
+        case Load():
+            return map_operands(expr, lambda index: index if isinstance(index, Const) else _typed(index))
+        case Checked(index):
+            return _typed(index)
+        case Binary() | Select():
+            if _is_literal(expr.b):
+                both = replace(expr, a=_typed(expr.a), b=_bare(expr.b))
+            elif _is_literal(expr.a):
+                both = replace(expr, a=_bare(expr.a), b=_typed(expr.b))
+            else:
+                both = replace(expr, a=_typed(expr.a), b=_typed(expr.b))
+            return replace(both, condition=_typed(both.condition)) if isinstance(both, Select) else both
+    return map_operands(expr, _typed)
+
+
+def _is_literal(expr: Expr) -> bool:
+    """Whether the expression is a number, or a choice among numbers, and so takes its neighbour's type."""
+    if isinstance(expr, Select):
+        return _is_literal(expr.a) and _is_literal(expr.b)
+    return isinstance(expr, Const) and not math.isnan(expr.value)
+
+
+def _bare(literal: Expr) -> Expr:
+    if isinstance(literal, Select):
+        return Select(_typed(literal.condition), _bare(literal.a), _bare(literal.b), literal.dtype)
+    return literal
+
+
+def _visible_type(expr: Expr, types: Mapping[str, str]) -> str | None:
+    """Return the half-precision type that the language will give to a `float32` tree, if it gives one."""
+    match expr:
+        case Load(tensor):
+            return types[tensor] if types[tensor] in HALVES else None
+        case Cast(source):
+            return source.dtype if source.dtype in HALVES and expr.dtype == "float32" else None
+        case Var() | Const():
+            return None
+    values = (expr.a, expr.b) if isinstance(expr, Select) else operands(expr)
+    found = {_visible_type(value, types) for value in values if not _is_literal(value)}
+    return found.pop() if len(found) == 1 and expr.dtype == "float32" else None
