@@ -17,6 +17,8 @@ class Cpu:
     l2_bytes: int
     l3_bytes: int
     line_bytes: int
+    # Features that `Target.key` leaves out, so that records stored before they were detected are still found.
+    unkeyed_features: str = ""
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // itemsize(dtype)
@@ -63,7 +65,9 @@ class Target:
     def key(self) -> str:
         """What a measurement is valid for: back end, chip, instruction set and thread count."""
         if self.cpu:
-            features = ",".join(sorted(name[1:] for name in self.cpu.features.split(",") if name[:1] == "+"))
+            unkeyed = self.cpu.unkeyed_features.split(",")
+            keyed = [name for name in self.cpu.features.split(",") if name not in unkeyed]
+            features = ",".join(sorted(name[1:] for name in keyed if name[:1] == "+"))
             arch = self.cpu.triple.split("-")[0]
             return f"cpu/{self.chip}/{arch}:{features}/{self.threads}"
         assert self.gpu

@@ -24,7 +24,7 @@ def target_to_data(target: Target) -> dict[str, Any]:
             data[part] = {
                 key: list(value) if isinstance(value, tuple) else value
                 for key, value in asdict(chip).items()
-                if key not in _MACHINE_LOCAL
+                if key not in _MACHINE_LOCAL and (key, value) != ("unkeyed_features", "")
             }
     return data
 

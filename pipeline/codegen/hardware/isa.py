@@ -6,13 +6,13 @@ from pipeline.base.errors import ConfigError
 
 
 class Probe(NamedTuple):
-    """On x86, a bit of CPUID. On AArch64, a bit of the auxiliary vector's entry `leaf`."""
+    """The bit that reports a feature: in CPUID on x86, and in the auxiliary vector's entry `leaf` on Arm."""
 
     leaf: int
     subleaf: int
     word: int
     bit: int
-    state: int  # the bits of XCR0 that show the registers to be usable
+    state: int  # the bits of XCR0 that must be set for the feature's registers to be usable
 
 
 def _probes(leaf: int, subleaf: int, word: int, state: int, bits: dict[str, int]) -> dict[str, Probe]:
@@ -46,7 +46,7 @@ BASELINE = {"x86_64": "x86-64", "aarch64": "generic"}  # LLVM's names for a chip
 
 
 def platform_of(triple: str) -> tuple[str, str]:
-    """The architecture and the system of one of LLVM's triples, by the names of their files in native/."""
+    """Return the architecture ("x86_64" or "aarch64") and the system ("linux" or "darwin") of a triple."""
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
     system = "linux" if "linux" in triple else "darwin" if "apple" in triple else None
     if architecture not in EXTENSIONS or system is None:
@@ -58,11 +58,11 @@ def platform_of(triple: str) -> tuple[str, str]:
 
 
 def enabled(features: str) -> list[str]:
-    """The names that a list such as "+avx2,-fma" turns on."""
+    """Return the names that a list such as "+avx2,-fma" turns on."""
     return [name[1:] for name in features.split(",") if name.startswith("+")]
 
 
 def probes(triple: str, features: str) -> dict[str, Probe]:
-    """How a library tests for the features that it was compiled with."""
+    """Return the probes with which an exported library checks for the features that it needs."""
     wanted = enabled(features)
     return {name: probe for name, probe in EXTENSIONS[platform_of(triple)[0]].items() if name in wanted}
