@@ -1,4 +1,7 @@
-"""Records to and from JSON Lines. Each line stands alone, so files can be cut, joined and partly damaged."""
+"""Exports, reads and merges records as JSON Lines.
+
+Each line is self-contained, so files can be split and concatenated, and a damaged line loses only one record.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -14,7 +17,7 @@ from pipeline.database.store import Database, StorageError
 from pipeline.database.workload import Workload
 
 FORMAT_VERSION = 1
-_NOTHING = " \t\r\n\xa0\ufeff\u200b\x1a"
+_BLANK_CHARACTERS = " \t\r\n\xa0\ufeff\u200b\x1a"
 
 
 def export_records(records: Iterable[TuningRecord], path: Path) -> None:
@@ -36,19 +39,19 @@ def export_records(records: Iterable[TuningRecord], path: Path) -> None:
 
 
 def read_records(path: Path) -> tuple[list[TuningRecord], list[str]]:
-    """The records, and a message for each line that is damaged."""
-    records, faults = [], []
+    """Return the file's records, and an error message for each damaged line."""
+    records, errors = [], []
     workloads: dict[str, Workload] = {}
     for number, line in numbered_lines(path):
         try:
             records.append(_read_line(line, workloads))
         except UserError as error:
-            faults.append(f"{path}, line {number}: {error}")
-    return records, faults
+            errors.append(f"{path}, line {number}: {error}")
+    return records, errors
 
 
 def merge_records(database: Database, records: Iterable[TuningRecord]) -> int:
-    """Commit those that the database lacks, and return their number."""
+    """Commit the records that the database lacks, and return their number."""
     known = set(map(_identity, database.get_all_tuning_records()))
     new = {key: record for record in records if (key := _identity(record)) not in known}
     for workload in dict.fromkeys(record.workload for record in new.values()):
@@ -59,13 +62,13 @@ def merge_records(database: Database, records: Iterable[TuningRecord]) -> int:
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines of a JSON Lines file that are not blank, in whichever Unicode encoding it was saved."""
+    """Yield the number and text of each non-blank line of a JSON Lines file, in any Unicode encoding."""
     try:
         with path.open("rb") as file:
             encoding = json.detect_encoding(file.read(4))
         with path.open(encoding=encoding, errors="replace") as text:
             for number, line in enumerate(text, 1):
-                if line := line.strip(_NOTHING):
+                if line := line.strip(_BLANK_CHARACTERS):
                     yield number, line
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}.") from None

@@ -65,10 +65,12 @@ class MeasureCandidate:
 
 @dataclass(frozen=True, init=False)
 class TuningRecord:
-    """`trace` holds steps, or the dicts of a schedule file, in the names of the workload's operator.
+    """The result of measuring one schedule of one workload on one target.
 
-    `status` defaults to "ok" with `run_secs` and to "untimed" without. `args_info` is always the workload's.
-    `Database.commit_retiming` sets `retimed_at` on records timed in turns, and `won` on the fastest of them.
+    `trace` holds steps, or the dicts of a schedule file, in the names of the workload's operator. `status`
+    defaults to "ok" with `run_secs` and to "untimed" without. `args_info` always comes from the workload.
+    `Database.commit_retiming` sets `retimed_at` on records that were re-timed against each other, and `won`
+    on the fastest of them.
     """
 
     trace: Steps
@@ -118,7 +120,7 @@ class TuningRecord:
 
     @cached_property
     def seconds(self) -> float | None:
-        """The median of `run_secs`. None for a failure, and for times that no clock can have given."""
+        """The median of `run_secs`. It is None after a failure, or if the times are not plausible."""
         times = self.run_secs
         if self.status != "ok" or not times or not all(0 <= seconds < math.inf for seconds in times):
             return None
@@ -126,7 +128,7 @@ class TuningRecord:
 
     @cached_property
     def cost(self) -> float:
-        """What records are ranked by. One trial's samples count by their mean, so that luck weighs less."""
+        """The time that ranks records. A record that was not re-timed uses its mean, to discount luck."""
         if self.seconds is None or not self.run_secs:
             return math.inf
         return self.seconds if self.retimed else sum(self.run_secs) / len(self.run_secs)
@@ -142,7 +144,7 @@ class TuningRecord:
 
     @property
     def series_key(self) -> tuple[str, str, str]:
-        """Times can be compared between records for which this is equal."""
+        """Records with equal series keys have times that can be compared."""
         return self.workload.shash, self.target.key if self.target else "", self.version
 
     @cached_property
@@ -150,7 +152,7 @@ class TuningRecord:
         return self.workload.names.fingerprint(self.trace)
 
     def to(self, workload: Workload) -> TuningRecord:
-        """This record in the names of an equal workload."""
+        """Return this record with its trace translated to the names of an equal workload."""
         if workload.operator is self.workload.operator:
             return self
         trace = workload.names.from_canonical(self.workload.names.to_canonical(self.trace))
@@ -162,7 +164,7 @@ class TuningRecord:
         return MeasureCandidate(schedule, self.args_info, self.trace, self.workload, self.target)
 
     def as_json(self) -> dict[str, Any]:
-        """The trace is under canonical names. Times that JSON cannot hold (NaN, infinity) are left out."""
+        """Return JSON data with the trace in canonical names. Times are null if any is NaN or infinite."""
         finite = self.run_secs is not None and all(map(math.isfinite, self.run_secs))
         return {
             "shash": self.workload.shash,
@@ -180,20 +182,20 @@ class TuningRecord:
 
     @staticmethod
     def from_json(data: Any, workload: Workload) -> TuningRecord:
-        """Replays the trace on the workload: an illegal step raises a ScheduleError that names it."""
+        """Validate JSON data and replay its trace. An illegal step raises a ScheduleError that names it."""
         workload = as_workload(workload)
         checked = READER.read(_RecordJson, data, "record")
         if checked.shash != workload.shash:
             raise ConfigError(f"record: it was made for workload {checked.shash}, not for {workload.shash}.")
         target = None if checked.target is None else target_from_data(checked.target, "record: target")
         record = restore_record(vars(checked), workload, target)
-        if record.status not in FAILURES:  # an illegal step may be the very failure that is recorded
+        if record.status not in FAILURES:  # an illegal step may be the failure that the record reports
             apply_steps(workload.operator, record.trace)
         return record
 
 
 def restore_record(data: Mapping[str, Any], workload: Workload, target: Target | None) -> TuningRecord:
-    """The record that `as_json` made this data from, taken on trust."""
+    """Rebuild a record from the output of `as_json`, without the validation of `from_json`."""
     return TuningRecord(
         workload.names.from_canonical(steps_from_data(data["trace"], "record: trace")),
         workload,

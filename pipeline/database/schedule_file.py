@@ -1,4 +1,4 @@
-"""The schedule file: a run's `best.yaml`, or steps that a person wrote."""
+"""Reads and writes schedule files: a run's `best.yaml`, or steps that a person wrote."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class ScheduleFile:
-    """`seconds` is what the run that wrote the file measured, with that `version` of the compiler."""
+    """A parsed schedule file. `seconds` is the time that was measured with that `version` of the compiler."""
 
     path: Path
     steps: Steps
@@ -35,14 +35,14 @@ class ScheduleFile:
         return self.version != COMPILER_VERSION
 
     def steps_for(self, operator: Operator) -> Steps:
-        """The steps in that operator's names, if it is the file's own renamed. Otherwise as they stand."""
+        """Return the steps, translated to `operator`'s names if it is a renaming of the file's operator."""
         if self.operator is None or Workload(self.operator) != Workload(operator):
             return self.steps
         return TuningRecord(self.steps, self.operator).to(Workload(operator)).trace
 
 
 def format_schedule_file(record: TuningRecord) -> str:
-    """Between two winners for one workload, only the lines of changed steps and of the measurement differ."""
+    """Return the file's text. For one workload, only the changed steps and the measurement show in a diff."""
     header = {"format_version": FORMAT_VERSION, "operator": operator_to_data(record.workload.operator)}
     if record.target:
         header["target"] = target_to_data(record.target)
@@ -54,7 +54,7 @@ def format_schedule_file(record: TuningRecord) -> str:
 
 
 def format_steps(steps: Steps) -> str:
-    """The `steps` key of a schedule file, a step a line."""
+    """Return the `steps` key of a schedule file, with one step on each line."""
     return "steps:" + ("".join(f"\n  - {format_step(step)}" for step in steps) or " []")
 
 

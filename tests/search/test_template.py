@@ -25,6 +25,7 @@ def draw(tmp_path):
     [
         ("[4, '8', 2 * lanes, 16]", (4, 8, 16), 4),
         ("7", (7,), 7),
+        ("['lanes  # not registers', 'min(inf, 0x10)']", (8, 16), 8),
         ("[lanes, registers]", (8, 16), 8),
         ("{between: [2, 8, 3], default: 6}", (2, 5, 8), 5),
         ("{powers_of_two: [3, K // 8]}", (4, 8, 16, 32), 4),

@@ -1,1 +1,1 @@
-"""The interface of a schedule space, and the spaces that a user writes as a template with knobs."""
+"""The interface of a schedule space, and template spaces, which a user writes as steps with knobs."""

@@ -1,4 +1,4 @@
-"""What a schedule space is: a function from choices to steps."""
+"""The interface of a schedule space: a function from knob values to steps."""
 
 from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
@@ -11,15 +11,17 @@ V = TypeVar("V", bound=Value)
 
 
 class Choose(Protocol):
-    """Picks a knob's value. Neighbours in `choices` give similar kernels; `default` is the space's own guess,
-    or else the first choice. Which knobs are asked for, and their choices, may depend on earlier answers.
+    """Picks a knob's value.
+
+    Adjacent values in `choices` should give similar kernels. `default` is the space's own guess; without it,
+    the first choice is. Which knobs a space asks for, and their choices, may depend on earlier answers.
     """
 
     def __call__(self, name: str, choices: Sequence[V], default: V | None = None) -> V: ...
 
 
 class Refused(Exception):
-    """The choices make no schedule. The message is the reason, by which refused points are tallied."""
+    """The knob values give no valid schedule. Refused points are counted by this exception's message."""
 
 
 class Space(Protocol):

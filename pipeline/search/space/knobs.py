@@ -1,5 +1,6 @@
 """The knobs and formulas of a space file."""
 
+import ast
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from pipeline.base.errors import ConfigError, UserError, suggestion
 from pipeline.base.values import check_keys
 from pipeline.language import evaluate
+from pipeline.language.source import Source
 from pipeline.search.space.interface import Choose, Refused, Value
 
 Number = int | float | bool
@@ -16,7 +18,6 @@ Values = Mapping[str, Number]
 
 MAX_CHOICES = 4096
 MAX_DIVIDEND = 1 << 40
-_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*+(?!\s*\()")  # not a function's, nor the e of 1e3
 _KEYWORDS = {"and", "or", "not", "if", "else", "inf", "True", "False"}
 
 
@@ -27,12 +28,15 @@ class Formula:
         if not isinstance(text, str | int | float):
             raise ConfigError(f"{where}: expected a number or a formula, not {text!r:.60}.")
         self.text, self.where = str(text).strip(), where
-        self.names = _names(self.text)
+        try:
+            self.names = _variables(Source(self.text, where).expression())
+        except UserError as error:
+            raise ConfigError(str(error)) from None
         for name in self.names:
             if name not in known:
                 hint = suggestion(name, known)
                 raise ConfigError(f"{where}: unknown name '{name}' in '{self.text}'.{hint}")
-        self._check_syntax()
+        self._check_evaluates()
 
     def __call__(self, values: Values) -> Number:
         try:
@@ -40,8 +44,8 @@ class Formula:
         except UserError as error:  # such as a division by zero, which other values may avoid
             raise Refused(f"{self.where}: {error}") from None
 
-    def _check_syntax(self) -> None:
-        """A fault that does not depend on the values shows under each of three unrelated sets of them."""
+    def _check_evaluates(self) -> None:
+        """Reject a formula that fails for three unrelated sets of values, as an unknown function does."""
         failures = []
         for first, stride in ((1, 0), (7, 4), (1009, -13)):
             try:
@@ -54,7 +58,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class NumberKnob:
-    """Numbers or flags, which may depend on the operator, the target and earlier knobs."""
+    """A knob whose numbers or booleans may depend on the operator, the target and earlier knobs."""
 
     name: str
     choices: Callable[[Values], Sequence[Number]]
@@ -67,11 +71,11 @@ class NumberKnob:
 
 
 @dataclass(frozen=True)
-class WordKnob:
-    """Names, lists or null. A list is recorded as its items, joined by commas."""
+class NameKnob:
+    """A knob whose values are names, lists or null. A list is recorded as its items, joined by commas."""
 
     name: str
-    by_label: Mapping[Value, Any]  # the default first
+    by_label: Mapping[Value, Any]  # the default value comes first
     numeric = False
 
     @property
@@ -95,7 +99,7 @@ def _divisors(number: int, high: int = MAX_DIVIDEND) -> Sequence[int]:
     return sorted(d for d in {*small, *(number // d for d in small)} if d <= high)
 
 
-# A kind's function, how many arguments it takes, and how they are written.
+# For each kind of knob: the function that lists its values, the allowed argument counts, and its syntax.
 _KINDS: dict[str, tuple[Callable[..., Sequence[int]], tuple[int, ...], str]] = {
     "between": (_between, (2, 3), "[LOW, HIGH] or [LOW, HIGH, STEP]"),
     "powers_of_two": (_powers_of_two, (2,), "[LOW, HIGH]"),
@@ -103,10 +107,10 @@ _KINDS: dict[str, tuple[Callable[..., Sequence[int]], tuple[int, ...], str]] = {
 }
 
 
-def read_knob(name: Any, spec: Any, known: Sequence[str], where: str) -> NumberKnob | WordKnob:
-    """`known` are the names that its formulas may use."""
+def read_knob(name: Any, spec: Any, known: Sequence[str], where: str) -> NumberKnob | NameKnob:
+    """Read one entry of `knobs`. `known` lists the names that the knob's formulas may use."""
     if not isinstance(name, str) or not name.isidentifier() or name in _KEYWORDS:
-        raise ConfigError(f"{where}: a knob's name is a word of letters, digits and '_'. Rename it.")
+        raise ConfigError(f"{where}: a knob's name may contain only letters, digits and '_'. Rename it.")
     if not isinstance(spec, dict):
         spec = {"values": spec}
     check_keys(spec, ("values", *_KINDS, "default"), (), where)
@@ -116,8 +120,8 @@ def read_knob(name: Any, spec: Any, known: Sequence[str], where: str) -> NumberK
     given = spec[kinds[0]] if isinstance(spec[kinds[0]], list) else [spec[kinds[0]]]
     if not 0 < len(given) <= MAX_CHOICES or spec[kinds[0]] is None:
         raise ConfigError(f"{where}: give it from 1 to {MAX_CHOICES:,} values, as in [4, 8, 16].")
-    if kinds == ["values"] and any(_is_word(value, known) for value in given):
-        return _word_knob(name, given, spec.get("default", given[0]), known, where)
+    if kinds == ["values"] and any(_is_literal(value, known) for value in given):
+        return _name_knob(name, given, spec.get("default", given[0]), known, where)
     formulas = [Formula(value, known, where) for value in given]
     default = Formula(spec["default"], known, f"{where}, default") if "default" in spec else None
     if kinds == ["values"]:
@@ -136,30 +140,36 @@ def _generated(kind: str, formulas: list[Formula], where: str) -> Callable[[Valu
             raise ConfigError(f"{where}: {kind} takes whole numbers up to 2^40, not {arguments}.")
         found = generate(*map(int, arguments))
         if len(found) > MAX_CHOICES:
-            raise ConfigError(f"{where}: {len(found):,} values pass the limit of {MAX_CHOICES:,}. Narrow it.")
+            raise ConfigError(f"{where}: {len(found):,} values exceed the limit of {MAX_CHOICES:,}.")
         return found
 
     return choices
 
 
-def _word_knob(name: str, given: list[Any], default: Any, known: Sequence[str], where: str) -> WordKnob:
+def _name_knob(name: str, given: list[Any], default: Any, known: Sequence[str], where: str) -> NameKnob:
     for value in given:
-        if isinstance(value, dict) or not _is_word(value, known):
-            odd = next(value for value in given if _is_word(value, known))
+        if isinstance(value, dict) or not _is_literal(value, known):
+            odd = next(value for value in given if _is_literal(value, known))
             hint = suggestion(odd, known) if isinstance(odd, str) else ""
-            raise ConfigError(f"{where}: {odd!r:.60} is no number or formula, as other values are.{hint}")
+            raise ConfigError(
+                f"{where}: {odd!r:.60} is not a number or a formula, but other values are.{hint}"
+            )
     if default not in given:
-        raise ConfigError(f"{where}: the default {default!r:.60} is none of its values.")
+        raise ConfigError(f"{where}: the default {default!r:.60} is not one of the knob's values.")
     labels = [", ".join(map(str, v)) if isinstance(v, list) else v for v in (default, *given)]
-    return WordKnob(name, dict(zip(labels, (default, *given), strict=True)))
+    return NameKnob(name, dict(zip(labels, (default, *given), strict=True)))
 
 
-def _is_word(value: Any, known: Sequence[str]) -> bool:
-    """Whether a listed value stands for itself, as a loop's name does, and is no formula."""
+def _is_literal(value: Any, known: Sequence[str]) -> bool:
+    """Whether a listed value is a literal, such as a loop's name, and not a number or a formula."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"[^\W\d][\w.]*", value)) and value not in known
     return not isinstance(value, int | float)
 
 
-def _names(text: str) -> list[str]:
-    return [name for name in dict.fromkeys(_NAME.findall(text)) if name not in _KEYWORDS]
+def _variables(tree: ast.expr) -> list[str]:
+    """Return the distinct names that an expression reads, without those of functions and `inf`."""
+    nodes = list(ast.walk(tree))
+    functions = {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = (node.id for node in nodes if isinstance(node, ast.Name) and node not in functions)
+    return [name for name in dict.fromkeys(names) if name != "inf"]

@@ -1,4 +1,4 @@
-"""A space that is written out: a schedule with holes, the knobs that fill them, and conditions on those."""
+"""A template space: steps with placeholders, the knobs that fill them, and conditions on the knobs."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -15,9 +15,9 @@ from pipeline.language.operator import Operator
 from pipeline.schedule import steps_from_data
 from pipeline.schedule.steps import Step, Steps
 from pipeline.search.space.interface import Choose, Refused, Space
-from pipeline.search.space.knobs import Formula, Number, WordKnob, read_knob
+from pipeline.search.space.knobs import Formula, NameKnob, Number, read_knob
 
-# The fields that hold numbers or flags, where text is a formula, and a value of the right type for each.
+# The step fields that hold numbers or booleans, each with a sample value. Text in these fields is a formula.
 _COMPUTED = {
     field.name: True if field.type is bool else 1
     for step in get_args(Step)
@@ -27,7 +27,7 @@ _COMPUTED = {
 
 
 def load_space(name_or_path: str, op: Operator, target: Target) -> Space:
-    """The space of a file in `conf/space/`, or of a user's."""
+    """Load a space from `conf/space/` by name, or from the user's file."""
     path = find_data("conf/space", name_or_path)
     document = read_document(path)
     if "rules" not in document.data:
@@ -42,7 +42,7 @@ def load_space(name_or_path: str, op: Operator, target: Target) -> Space:
 
 
 def target_values(op: Operator, target: Target) -> dict[str, Number]:
-    """The target's numbers, by the names that formulas use. `lanes` is for the first output's type."""
+    """Return the target's numbers that formulas may use. `lanes` is for the type of the first output."""
     chip = target.cpu or target.gpu
     assert chip
     values: dict[str, Number] = {name: v for name, v in vars(chip).items() if isinstance(v, int)}
@@ -52,7 +52,7 @@ def target_values(op: Operator, target: Target) -> dict[str, Number]:
 
 
 class TemplateSpace:
-    """Knobs are asked for in the file's order, and each condition is tested as soon as it can be."""
+    """Asks for knobs in the file's order, and checks each condition as soon as its knobs have values."""
 
     def __init__(self, document: Document, source: str, op: Operator, target: Target) -> None:
         check_keys(document.data, ("doc", "knobs", "require", "steps"), ("steps",), source)
@@ -76,13 +76,13 @@ class TemplateSpace:
 
     def derive(self, choose: Choose) -> Steps:
         values: dict[str, Any] = dict(self._constants)
-        words: dict[str, Any] = {}  # the knobs whose values are names or lists
-        self._test(None, values)
+        literals: dict[str, Any] = {}  # the knobs whose values are names or lists
+        self._check_conditions(None, values)
         for name, knob in self._knobs.items():
-            (values if knob.numeric else words)[name] = knob.choose(choose, values)
-            self._test(name, values)
+            (values if knob.numeric else literals)[name] = knob.choose(choose, values)
+            self._check_conditions(name, values)
         data = [
-            {kind: {key: _fill(value, values, words) for key, value in fields.items()}}
+            {kind: {key: _fill(value, values, literals) for key, value in fields.items()}}
             for kind, fields, when in self._steps
             if when is None or when(values)
         ]
@@ -91,7 +91,7 @@ class TemplateSpace:
         except UserError as error:
             raise ScheduleError(str(error)) from None
 
-    def _test(self, knob: str | None, values: Mapping[str, Number]) -> None:
+    def _check_conditions(self, knob: str | None, values: Mapping[str, Number]) -> None:
         for condition in self._conditions.get(knob, ()):
             if not condition(values):
                 raise Refused(f"require: {condition.text}")
@@ -128,26 +128,30 @@ class TemplateSpace:
         return Formula(value, self._numbers, f"{where}, {key}")
 
     def _check_steps(self) -> None:
-        """Read every step once with stand-ins, so that a misspelt one is an error and no refused point."""
-        words = {name: knob.example for name, knob in self._knobs.items() if isinstance(knob, WordKnob)}
+        """Read every step once with sample values, so that a misspelt step is reported at load time."""
+        literals = {name: knob.example for name, knob in self._knobs.items() if isinstance(knob, NameKnob)}
         data = [
-            {kind: {key: _fill(_stand_in(key, value), {}, words) for key, value in fields.items()}}
+            {
+                kind: {
+                    key: _fill(_with_sample_values(key, value), {}, literals) for key, value in fields.items()
+                }
+            }
             for kind, fields, _ in self._steps
         ]
         steps_from_data(data, self.source)
 
 
-def _stand_in(key: str, value: Any) -> Any:
+def _with_sample_values(key: str, value: Any) -> Any:
     if isinstance(value, list):
-        return [_stand_in(key, item) for item in value]
+        return [_with_sample_values(key, item) for item in value]
     return _COMPUTED[key] if isinstance(value, Formula) else value
 
 
-def _fill(value: Any, values: Mapping[str, Number], words: Mapping[str, Any]) -> Any:
-    """A field with its holes filled. A knob's list that stands inside a list is spliced into it."""
+def _fill(value: Any, values: Mapping[str, Number], literals: Mapping[str, Any]) -> Any:
+    """Return a field with its placeholders filled. A list-valued knob inside a list is spliced into it."""
     if isinstance(value, list):
-        items = [_fill(item, values, words) for item in value]
+        items = [_fill(item, values, literals) for item in value]
         return [part for item in items for part in (item if isinstance(item, list) else [item])]
     if isinstance(value, Formula):
         return value(values)
-    return words.get(value, value) if isinstance(value, str) else value
+    return literals.get(value, value) if isinstance(value, str) else value
