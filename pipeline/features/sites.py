@@ -10,7 +10,18 @@ from numpy.typing import NDArray
 
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import COMPARISONS, Binary, Constraint, Expr, Index, Load, Select, Unary, operands
+from pipeline.base.expr import (
+    COMPARISONS,
+    Binary,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    loads,
+    operands,
+)
 from pipeline.lowering.ir import Allocate, Block, Buffer, For, If, PrimFunc, Store
 
 _KINDS = {
@@ -58,7 +69,9 @@ def find_sites(func: PrimFunc) -> list[Site]:
             if isinstance(stmt, For):
                 visit(stmt.body, (*loops, stmt), iterations * stmt.extent)
             elif isinstance(stmt, If):
-                visit(stmt.body if stmt.remainder else stmt.body + stmt.orelse, loops, iterations)
+                # The second arm of a branch on data is a rare slow path, such as recomputing a NaN.
+                first_only = stmt.remainder or bool(loads(stmt.condition))
+                visit(stmt.body if first_only else stmt.body + stmt.orelse, loops, iterations)
             elif isinstance(stmt, Allocate):
                 allocations[stmt.buffer.name] = iterations
             elif isinstance(stmt, Store):

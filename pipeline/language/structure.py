@@ -15,6 +15,13 @@ def renamed(expr: Expr, tensors: Mapping[str, str], axes: Mapping[str, str]) -> 
     return replace(expr, tensor=tensors.get(expr.tensor, expr.tensor)) if isinstance(expr, Load) else expr
 
 
+def substituted(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Return the expression with the axes that `values` lists replaced by those expressions."""
+    if isinstance(expr, Var):
+        return values.get(expr.name, expr)
+    return map_operands(expr, lambda operand: substituted(operand, values))
+
+
 def canonical(op: Operator) -> Operator:
     """Rename the tensors to t0, t1, ... (inputs first) and each stage's axes to a0, a1, ..."""
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}

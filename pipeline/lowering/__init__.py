@@ -8,6 +8,7 @@ from pipeline.language.operator import Operator
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
 from pipeline.lowering.ir.verify import verify
+from pipeline.lowering.means import shift_means
 from pipeline.lowering.nest.builder import build_nests
 from pipeline.lowering.nest.legality import check_nest, check_steps_fit_target
 from pipeline.lowering.passes.constants import hoist_constants
@@ -22,7 +23,7 @@ __all__ = ["PrimFunc", "lower", "specialize"]
 
 def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc:
     """The loop nest as scheduled: loops rounded up and guarded, vector and unrolled loops still loops."""
-    plans = apply_steps(operator, steps).plans
+    plans = apply_steps(shift_means(operator), steps).plans
     check_steps_fit_target(plans, target)
     if target.gpu:
         check_bindings(plans)

@@ -72,7 +72,9 @@ def apply_step(plans: Plans, step: Step) -> Plans:
         raise Illegal(f"'{step.stage}' is split already. Split '{partial.name}'.")
     ordered = list(plans.values())
     place = ordered.index(plan)
-    ordered[place : place + 1] = naive_plan(partial), naive_plan(total)
+    ordered[place : place + 1] = (
+        replace(naive_plan(part), unsplit=plan.unsplit or plan.stage) for part in (partial, total)
+    )
     return {plan.stage.name: plan for plan in ordered}
 
 

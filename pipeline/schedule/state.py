@@ -1,7 +1,7 @@
 """A schedule as an immutable value: for each stage its loops, where it is computed, and its caches."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pipeline.language.operator import Stage
 from pipeline.schedule.steps import (
@@ -40,6 +40,8 @@ class StagePlan:
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
+    # The reduction as the operator has it, if `split_reduction` made this stage from a part of it.
+    unsplit: Stage | None = field(default=None, compare=False)
 
     @property
     def has_loops(self) -> bool:

@@ -9,8 +9,9 @@ from operator import add
 import numpy as np
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Load, variables
+from pipeline.base.expr import Expr, Load, conjunction, variables
 from pipeline.language.operator import Operator, Stage
+from pipeline.language.padding import counted_terms
 from pipeline.language.reference.envelope import envelope, suits_envelope
 from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
 from pipeline.language.reference.rounding import UNIT, Bounded, settle, underflow
@@ -38,9 +39,10 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
         if np.shape(array) != tensor.shape:
             raise ValueError(f"'{tensor.name}' must have the shape {tensor.shape}, not {np.shape(array)}")
         tensors[tensor.name] = Bounded(np.asarray(array, held_as(tensor.dtype)))
+    stages = {stage.name: stage for stage in op.stages}
     with np.errstate(all="ignore"):
         for stage in op.stages:
-            tensors[stage.name] = _StageRun(stage, tensors, bounded).result()
+            tensors[stage.name] = _StageRun(stage, tensors, bounded, counted_terms(stage, stages)).result()
     return [tensors[name] for name in op.outputs]
 
 
@@ -49,8 +51,11 @@ def _spread(array: Array, tile: Tile) -> Array:
 
 
 class _StageRun:
-    def __init__(self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool) -> None:
+    def __init__(
+        self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool, counted: list[Expr]
+    ) -> None:
         self.stage = stage
+        self.counted = counted  # the conditions under which a term is no padding
         self.tensors = tensors
         self.bounded = bounded
         self.dtype = stage.body.dtype
@@ -108,7 +113,12 @@ class _StageRun:
         return Evaluator(self.tensors, tile, self.bounded)
 
     def terms(self, tile: Tile) -> Bounded:
-        return self.evaluator(tile).evaluate(self.stage.body).map(lambda array: _spread(array, tile))
+        evaluator = self.evaluator(tile)
+        terms = evaluator.evaluate(self.stage.body).map(lambda array: _spread(array, tile))
+        if not self.counted:
+            return terms
+        counts = evaluator.unchecked(conjunction(self.counted))
+        return terms.map(lambda array: np.where(counts, array, 0))
 
     def sum(self, tile: Tile, sides: Contraction | None) -> Sum:
         if sides:

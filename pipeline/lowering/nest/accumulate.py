@@ -1,17 +1,30 @@
-"""The statements round a reduction's update: starting it, and with a write cache, storing the tile.
+"""Build the statements around a reduction's update: start the accumulators, combine them, store the result.
 
-for k0:                                 # the cache may stand inside reduction loops
-  allocate acc[i1, j1]; acc = identity  # before
-  for k1, i1, j1: acc[i1, j1] += ...    # update
-  C[i, j] = acc if k0 == 0 else C[i, j] + acc   # after; the last k0 also applies the epilogue
+    for k0:                                             # a write cache may stand inside reduction loops
+        allocate acc[i1, j1]; acc = identity            # before
+        for k1, i1, j1: acc[i1, j1] += ...              # the update, which the caller builds
+        C[i, j] = acc if k0 == 0 else C[i, j] + acc     # after; the last k0 also applies the epilogue
+
+A long sum has further accumulators inside or outside that one (see `subtotals`). Each is added to the next
+one out when its loops end.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from pipeline.base import affine
+from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Expr, Index, Load, conjunction
-from pipeline.lowering.ir import BLOCK_AXES, THREAD_AXES, VECTORIZE, Allocate, Block, Buffer, Store
+from pipeline.lowering.ir import (
+    BLOCK_AXES,
+    SERIAL,
+    THREAD_AXES,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    Store,
+)
 from pipeline.lowering.ir.simplify import constraint
 from pipeline.lowering.ir.traversal import branch, guarded
 from pipeline.lowering.nest.domain import Domain, NestLoop, nest
@@ -29,96 +42,176 @@ class Slot:
 
 @dataclass(frozen=True)
 class Destination:
-    """`finish` stores a complete result. `running` holds the unfinished ones between visits to a tile."""
+    """Where a stage's values go. `running` holds unfinished results between visits to a tile.
+
+    `finish` builds the store of a complete result. It is None if `running` is the result itself.
+    """
 
     running: Slot
-    finish: Callable[[Expr], Store] | None  # None where `running` is the result
+    finish: Callable[[Expr], Store] | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Accumulation:
-    """`before` and `after` stand inside `depth` loops, round the rest. The update goes to `slot`."""
+    """The update goes to `slot`. `before[n]` and `after[n]` begin and end the body of the nth loop."""
 
-    depth: int
-    before: Block
     slot: Slot
-    after: Block = ()
+    before: dict[int, Block] = field(default_factory=dict)
+    after: dict[int, Block] = field(default_factory=dict)
 
 
-def accumulate(plan: StagePlan, domain: Domain, destination: Destination) -> Accumulation:
-    combiner, dtype, levels = plan.stage.combiner, plan.stage.body.dtype, domain.levels
-    assert combiner
-    first = next((depth for depth, level in enumerate(levels) if level.reduces), len(levels))
-    depth = domain.depth(plan.write_cache.at) if plan.write_cache else first
-    spatial = [level for level in levels[depth:] if not level.reduces]
+def accumulate(
+    plan: StagePlan,
+    domain: Domain,
+    destination: Destination,
+    subtotals: Sequence[str],
+    exact_term: Expr | None = None,
+) -> Accumulation:
+    """Build the accumulators of a reduction. Each iteration of the loops in `subtotals` starts a subtotal.
 
-    def start(slot: Slot, over: list[NestLoop]) -> Block:
-        store = Store(slot.buffer, slot.indices, identity(combiner, dtype), initial=True)
-        return nest(over, guarded(domain.spatial_guards, store))
-
-    def register(suffix: str, over: list[NestLoop]) -> tuple[Block, Slot]:
-        dims = [level for level in over if level.kind not in BLOCK_AXES + THREAD_AXES]
-        buffer = Buffer(f"{plan.stage.name}.{suffix}", tuple(dim.extent for dim in dims), dtype, "register")
-        slot = Slot(buffer.name, tuple(dim.index for dim in dims))
-        return (Allocate(buffer), *start(slot, [replace(level, reduces=False) for level in over])), slot
-
-    across = [level for level in levels if level.reduces and level.kind in (VECTORIZE, *THREAD_AXES)]
-    if not (plan.write_cache or destination.finish or across):
-        return Accumulation(depth, start(destination.running, spatial), destination.running)
-
-    names = plan.write_cache.partial if plan.write_cache else ()
-    copies = [level for level in levels[depth:] if level.name in names and level not in across]
-    tile = [level for level in levels[depth:] if not level.reduces or level in copies or level in across]
-    before, slot = register("acc", tile)
-    after: Block = ()
-    result = slot
-    if copies:  # fold the other copies into the first
-        indices = [level.index for level in copies]
-        result = Slot(
-            slot.buffer, tuple(affine.ZERO if index in indices else index for index in slot.indices)
-        )
-        later = constraint(affine.combine(((index, 1) for index in indices), -1), domain.ranges)
-        fold = Store(result.buffer, result.indices, _read(slot, dtype), combiner)
-        after += nest(tile, branch(later, guarded(domain.spatial_guards, fold)))
-    if across:  # a store that does not move with a vector or thread loop combines across it
-        allocation, total = register("total", spatial)
-        fold = Store(total.buffer, total.indices, _read(result, dtype), combiner)
-        after += allocation + nest(spatial + across, guarded(domain.spatial_guards, fold))
-        result = total
-    after += _store_tile(_read(result, dtype), combiner, domain, depth, destination)
-    return Accumulation(depth, before, slot, after)
+    If `exact_term` is given, a tile in the write cache that contains a NaN is computed again from that term.
+    """
+    return _Accumulators(plan, domain, destination).build(sorted(map(domain.depth, subtotals)), exact_term)
 
 
-def revisits(plan: StagePlan, domain: Domain) -> list[NestLoop]:
-    """The reduction loops outside the write cache."""
-    depth = domain.depth(plan.write_cache.at) if plan.write_cache else 0
-    return [level for level in domain.levels[:depth] if level.reduces and level.extent > 1]
+def revisits(plan: StagePlan, domain: Domain, subtotals: Sequence[str]) -> list[NestLoop]:
+    """Return the reduction loops outside every accumulator. Each of their iterations visits the result."""
+    depth = min(map(domain.depth, (plan.write_cache.at, *subtotals))) if plan.write_cache else 0
+    return _reducing(domain.levels[:depth])
 
 
-def _read(slot: Slot, dtype: str) -> Load:
-    return Load(slot.buffer, slot.indices, dtype)
+def _reducing(loops: Sequence[NestLoop]) -> list[NestLoop]:
+    return [loop for loop in loops if loop.reduces and loop.extent > 1]
 
 
-def _store_tile(value: Load, combiner: str, domain: Domain, depth: int, destination: Destination) -> Block:
-    spatial = [level for level in domain.levels[depth:] if not level.reduces]
-    outer = [level for level in domain.levels[:depth] if level.reduces and level.extent > 1]
-    running, finish = destination.running, destination.finish
+def _spatial(loops: Sequence[NestLoop]) -> list[NestLoop]:
+    return [loop for loop in loops if not loop.reduces]
 
-    def each(store: Store) -> Block:
-        return nest(spatial, guarded(domain.spatial_guards, store))
 
-    def visit(offsets: list[int]) -> Expr:
-        pairs = zip(outer, offsets, strict=True)
-        return conjunction(
-            [constraint(affine.shift(level.index, -at), domain.ranges, True) for level, at in pairs]
-        )
+class _Accumulators:
+    def __init__(self, plan: StagePlan, domain: Domain, destination: Destination) -> None:
+        assert plan.stage.combiner
+        self.name, self.combiner, self.dtype = plan.stage.name, plan.stage.combiner, plan.stage.body.dtype
+        self.domain, self.destination, self.cache = domain, destination, plan.write_cache
+        loops = domain.levels
+        first = next((depth for depth, loop in enumerate(loops) if loop.reduces), len(loops))
+        self.depth = domain.depth(self.cache.at) if self.cache else first
+        # Each iteration of these two kinds of reduction loop has its own accumulator.
+        self.across = [loop for loop in loops if loop.reduces and loop.kind in (VECTORIZE, *THREAD_AXES)]
+        partial = self.cache.partial if self.cache else ()
+        self.copies = [
+            loop for loop in loops[self.depth :] if loop.name in partial and loop not in self.across
+        ]
 
-    first = each(Store(running.buffer, running.indices, value))
-    if not outer:
-        return each(finish(value)) if finish else first
-    later = each(Store(running.buffer, running.indices, value, combiner))
-    if finish:
-        last = each(finish(Binary(OPERATIONS[combiner], _read(running, value.dtype), value, value.dtype)))
-        twice = len(outer) == 1 and outer[0].extent == 2
-        later = last if twice else branch(visit([level.extent - 1 for level in outer]), last, later)
-    return branch(visit([0] * len(outer)), first, later)
+    def build(self, subtotals: list[int], exact_term: Expr | None) -> Accumulation:
+        """Build the accumulators from the outermost in. `subtotals` has the depths of the subtotals."""
+        result = Accumulation(self.destination.running)
+        parent: Slot | None = None
+        for depth in sorted([self.depth, *subtotals]):
+            tile = self._tile(depth)
+            if depth == self.depth and not (self.cache or self.destination.finish or self.across):
+                result.before[depth] = self._start(result.slot, tile)
+            elif depth == self.depth:
+                result.before[depth], result.slot = self._allocate("acc", tile)
+                result.after[depth] = self._finish_tile(result.slot, parent, exact_term)
+            else:
+                number = subtotals.index(depth) + 1
+                result.before[depth], result.slot = self._allocate(f"subtotal{number}", tile)
+                result.after[depth] = self._pass_on(result.slot, parent, depth, tile)
+            parent = result.slot
+        return result
+
+    def _tile(self, depth: int) -> list[NestLoop]:
+        """Return the loops that index an accumulator which is allocated inside `depth` loops."""
+        private = self.copies + self.across if depth >= self.depth else []
+        return [loop for loop in self.domain.levels[depth:] if not loop.reduces or loop in private]
+
+    def _read(self, slot: Slot) -> Load:
+        return Load(slot.buffer, slot.indices, self.dtype)
+
+    def _combine(self, into: Slot, slot: Slot) -> Store:
+        return Store(into.buffer, into.indices, self._read(slot), self.combiner)
+
+    def _for_each(self, loops: Sequence[NestLoop], body: Block) -> Block:
+        return nest(loops, guarded(self.domain.spatial_guards, *body))
+
+    def _start(self, slot: Slot, loops: Sequence[NestLoop]) -> Block:
+        store = Store(slot.buffer, slot.indices, identity(self.combiner, self.dtype), initial=True)
+        return self._for_each([replace(loop, reduces=False) for loop in loops], (store,))
+
+    def _declare(self, suffix: str, loops: Sequence[NestLoop]) -> tuple[Allocate, Slot]:
+        dims = [loop for loop in loops if loop.kind not in BLOCK_AXES + THREAD_AXES]
+        buffer = Buffer(f"{self.name}.{suffix}", tuple(dim.extent for dim in dims), self.dtype, "register")
+        return Allocate(buffer), Slot(buffer.name, tuple(dim.index for dim in dims))
+
+    def _allocate(self, suffix: str, loops: Sequence[NestLoop]) -> tuple[Block, Slot]:
+        allocation, slot = self._declare(suffix, loops)
+        return (allocation, *self._start(slot, loops)), slot
+
+    def _finish_tile(self, slot: Slot, parent: Slot | None, exact_term: Expr | None) -> Block:
+        """Combine the copies, lanes and threads that share an element, and pass the tile on."""
+        spatial = _spatial(self.domain.levels[self.depth :])
+        block: Block = ()
+        if self.copies:
+            indices = [loop.index for loop in self.copies]
+            first = Slot(slot.buffer, tuple(affine.ZERO if x in indices else x for x in slot.indices))
+            later = constraint(affine.combine(((index, 1) for index in indices), -1), self.domain.ranges)
+            fold = guarded(self.domain.spatial_guards, self._combine(first, slot))
+            block += nest(self._tile(self.depth), branch(later, fold))
+            slot = first
+        if self.across:  # A store that does not move with a vector or thread loop combines across that loop.
+            allocation, total = self._allocate("total", spatial)
+            block += allocation + self._for_each(spatial + self.across, (self._combine(total, slot),))
+            slot = total
+        store = self._pass_on(slot, parent, self.depth, spatial)
+        if exact_term is None:
+            return block + store
+        probe, has_no_nan = self._probe_for_nan(slot, spatial)
+        return block + probe + branch(has_no_nan, store, self._recompute(exact_term, parent))
+
+    def _probe_for_nan(self, slot: Slot, spatial: list[NestLoop]) -> tuple[Block, Expr]:
+        """Add up the tile, first lane by lane and then across the lanes. Any NaN in it makes that sum NaN."""
+        zero = identity(self.combiner, self.dtype)
+        block: Block = ()
+        loops, guards = spatial, self.domain.spatial_guards
+        lanes = [loop for loop in spatial if loop.kind == VECTORIZE]
+        for suffix, kept in (("probe_lanes", lanes), ("probe", [])) if lanes else (("probe", []),):
+            allocation, total = self._declare(suffix, kept)
+            block += (allocation, *nest(kept, (Store(total.buffer, total.indices, zero, initial=True),)))
+            block += nest(loops, guarded(guards, self._combine(total, slot)))
+            slot, loops, guards = total, [replace(loop, reduces=True) for loop in kept], []
+        return block, Binary("eq", self._read(slot), self._read(slot), BOOL)
+
+    def _recompute(self, term: Expr, parent: Slot | None) -> Block:
+        """Compute the tile again in plain serial loops, one element at a time, and pass each element on."""
+        loops = [replace(loop, kind=SERIAL) for loop in self.domain.levels[self.depth :]]
+        allocation, slot = self._declare("exact", [])
+        start = Store(slot.buffer, (), identity(self.combiner, self.dtype), initial=True)
+        update = guarded(self.domain.reduce_guards, Store(slot.buffer, (), term, self.combiner))
+        total = nest([loop for loop in loops if loop.reduces], update)
+        element = (allocation, start, *total, *self._pass_on(slot, parent, self.depth, []))
+        return self._for_each(_spatial(loops), element)
+
+    def _pass_on(self, slot: Slot, parent: Slot | None, depth: int, loops: list[NestLoop]) -> Block:
+        """Add an accumulator to the next one out. The outermost one is stored to the destination instead."""
+        if parent:
+            return self._for_each([replace(x, reduces=False) for x in loops], (self._combine(parent, slot),))
+        outer = _reducing(self.domain.levels[:depth])
+        value, running, finish = self._read(slot), self.destination.running, self.destination.finish
+
+        def each(store: Store) -> Block:
+            return self._for_each(loops, (store,))
+
+        def is_visit(iterations: list[int]) -> Expr:
+            offsets = (affine.shift(loop.index, -at) for loop, at in zip(outer, iterations, strict=True))
+            return conjunction([constraint(offset, self.domain.ranges, True) for offset in offsets])
+
+        first = each(Store(running.buffer, running.indices, value))
+        if not outer:
+            return each(finish(value)) if finish else first
+        later = each(self._combine(running, slot))
+        if finish:
+            last = each(finish(Binary(OPERATIONS[self.combiner], self._read(running), value, self.dtype)))
+            twice = len(outer) == 1 and outer[0].extent == 2
+            later = last if twice else branch(is_visit([loop.extent - 1 for loop in outer]), last, later)
+        return branch(is_visit([0] * len(outer)), first, later)

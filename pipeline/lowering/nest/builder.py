@@ -13,14 +13,17 @@ from pipeline.base.affine import Ranges
 from pipeline.base.expr import Cast, Expr, Load
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
+from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.ir import Allocate, Block, Buffer, Store
-from pipeline.lowering.ir.traversal import guarded, shifted, substitute
+from pipeline.lowering.ir.traversal import can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
 from pipeline.lowering.nest.inlining import Intercept, expand
 from pipeline.lowering.nest.packing import CachedRead, pack
+from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.regions import region_read
+from pipeline.lowering.nest.subtotals import place_subtotals
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
 from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
@@ -67,6 +70,7 @@ class _NestBuilder:
         self.plans, self.target = plans, target
         self.shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
         self.shapes |= {name: plan.stage.shape for name, plan in plans.items()}
+        self.stages = {name: plan.stage for name, plan in plans.items()}
         self.units = _units(plans)
         self.attached: dict[tuple[str, str], list[_Unit]] = defaultdict(list)
         for unit in reversed(self.units):
@@ -82,16 +86,23 @@ class _NestBuilder:
             tuple(1 if dim is None else region.shape[dim] for dim in unit.dims),
         )
         domain = make_domain(plan, own, outer)
+        plan, subtotals = place_subtotals(plan, domain)
+        if subtotals:
+            domain = make_domain(plan, own, outer)
         before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
         after: dict[int, Block] = defaultdict(tuple)
         caching = self._caching(plan, domain, before, after)
         value = expand(self.plans, replace(stage, body=domain.body), domain.axes, domain.ranges, caching)
-        destination, allocations = self._destination(unit, domain, region, own)
+        destination, allocations = self._destination(
+            unit, domain, region, own, bool(revisits(plan, domain, subtotals))
+        )
         slot = destination.running
         if stage.combiner:
-            accumulation = accumulate(plan, domain, destination)
-            before[accumulation.depth] += accumulation.before
-            after[accumulation.depth] += accumulation.after
+            value, exact_term = self._exclude_padding(plan, domain, value, caching)
+            accumulation = accumulate(plan, domain, destination, subtotals, exact_term)
+            for depth in accumulation.before:
+                before[depth] += accumulation.before[depth]
+                after[depth] += accumulation.after.get(depth, ())
             slot = accumulation.slot
         update = Store(slot.buffer, slot.indices, value, stage.combiner)
         if destination.finish and not stage.combiner:
@@ -108,6 +119,28 @@ class _NestBuilder:
             del ranges[level.var]
         return allocations + before[0] + body + after[0]
 
+    def _exclude_padding(
+        self, plan: StagePlan, domain: Domain, term: Expr, caching: Intercept
+    ) -> tuple[Expr, Expr | None]:
+        """Return the term for the inner loop, and the term that recomputes a tile with a NaN, if any."""
+        guards = missing_guards(term, counted_terms(plan.stage, self.stages), domain)
+        if not guards:
+            return term, None
+        producers_at = {loop for consumer, loop in self.attached if consumer == plan.stage.name}
+        if can_fault(term) or not can_recompute(plan, domain, producers_at):
+            return guard_term(term, guards), None
+        assert plan.write_cache
+        depth = domain.depth(plan.write_cache.at)
+        alive = {step.tensor for step in plan.read_caches if domain.depth(step.at) <= depth}
+
+        def outer_caches(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
+            return caching(load, uncached) if load.tensor in alive else None
+
+        exact = expand(
+            self.plans, replace(plan.stage, body=domain.body), domain.axes, domain.ranges, outer_caches
+        )
+        return term, guard_term(exact, guards)
+
     def _attach(self, unit: _Unit, body: Block, ranges: Ranges) -> Block:
         result = unit.result
         region = region_read(body, result.name, result.shape, ranges)
@@ -122,7 +155,7 @@ class _NestBuilder:
         return (Allocate(buffer), *self.stage(unit, region, ranges), *substitute(body, {}, ranges, rebase))
 
     def _destination(
-        self, unit: _Unit, domain: Domain, region: Region, own: Region
+        self, unit: _Unit, domain: Domain, region: Region, own: Region, revisited: bool
     ) -> tuple[Destination, Block]:
         stage, result = unit.plan.stage, unit.result
         point = tuple(domain.axes[axis.name] for axis in stage.axes)
@@ -147,7 +180,7 @@ class _NestBuilder:
                 slot.buffer, slot.indices, value if value.dtype == result.dtype else Cast(value, result.dtype)
             )
 
-        if result.dtype == stage.body.dtype or not revisits(unit.plan, domain):
+        if result.dtype == stage.body.dtype or not revisited:
             return Destination(slot, finish), ()
         scope = "local" if unit.plan.placement else "global"
         running = Buffer(f"{stage.name}.running", own.shape, stage.body.dtype, scope)

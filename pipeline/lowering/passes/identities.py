@@ -1,12 +1,14 @@
-"""Skip the terms of a reduction that a test of indices makes the identity, such as a padded convolution's.
+"""Skip the terms of a reduction that a condition on indices makes the identity, as in a padded convolution.
 
     acc += (X[h - 1] if h >= 1 else 0) * F[r]    ->    if h >= 1: acc += X[h - 1] * F[r]
 
-So a literal zero of padding adds nothing, even beside an infinite weight.
+Loop partitioning can then remove the condition from the inner loop. Skipping is exact even if `F[r]` is
+infinite, because the language defines a zero of padding to add nothing (see `language.padding`).
 """
 
 from dataclasses import replace
 
+from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads
 from pipeline.lowering.ir import Block, Stmt, Store
 from pipeline.lowering.ir.simplify import negate
@@ -15,29 +17,34 @@ from pipeline.schedule.reduction import identity
 
 
 def skip_identities(block: Block) -> Block:
+    """Turn the conditions inside each reduction's term into a guard around its update."""
     result: list[Stmt] = []
     for stmt in block:
         if isinstance(stmt, Store) and stmt.combiner:
-            tests: list[Expr] = []
-            value = _strip(stmt.value, stmt.combiner, tests)
-            result += branch(conjunction(tests), (replace(stmt, value=value),))
+            value, guard = without_identities(stmt.value, stmt.combiner)
+            result += branch(guard, (replace(stmt, value=value),))
         else:
             result.append(map_blocks(stmt, skip_identities))
     return tuple(result)
 
 
-def _strip(value: Expr, combiner: str, tests: list[Expr]) -> Expr:
-    """The value where it is not the identity. The conditions for that are added to `tests`."""
-    match value:
-        case Select(condition, a, b) if not loads(condition) and not can_fault(condition):
-            for test, kept, other in ((condition, a, b), (negate(condition), b, a)):
-                if isinstance(other, Const) and other.value == identity(combiner, other.dtype).value:
-                    tests.append(test)
-                    return _strip(kept, combiner, tests)
-        case Binary("mul", a, b) if combiner == "sum":
-            # A factor that can fault is evaluated even beside a zero.
-            a, b = (x if can_fault(other) else _strip(x, combiner, tests) for x, other in ((a, b), (b, a)))
-            return Binary("mul", a, b, value.dtype)
-        case Cast(a) if combiner == "sum" and a.dtype != "bool":
-            return Cast(_strip(a, combiner, tests), value.dtype)
-    return value
+def without_identities(term: Expr, combiner: str) -> tuple[Expr, Expr]:
+    """Return a simpler term and a guard. The term is the identity wherever the guard is false."""
+    guards: list[Expr] = []
+
+    def strip(value: Expr) -> Expr:
+        match value:
+            case Select(condition, a, b) if not loads(condition) and not can_fault(condition):
+                for guard, kept, other in ((condition, a, b), (negate(condition), b, a)):
+                    if isinstance(other, Const) and other.value == identity(combiner, other.dtype).value:
+                        guards.append(guard)
+                        return strip(kept)
+            case Binary("mul", a, b) if combiner == "sum":
+                # A factor that can fault is evaluated even when the other factor is zero.
+                a, b = (factor if can_fault(other) else strip(factor) for factor, other in ((a, b), (b, a)))
+                return Binary("mul", a, b, value.dtype)
+            case Cast(a) if combiner == "sum" and a.dtype != BOOL:
+                return Cast(strip(a), value.dtype)
+        return value
+
+    return strip(term), conjunction(guards)

@@ -1,0 +1,146 @@
+"""Compute a mean more accurately when the operator subtracts it from its own data, as a normalisation does.
+
+The subtraction cancels the leading digits, so the rounding errors of the sum become the whole result: 768
+copies of 12345.678 minus their mean are not zero. The fix is the "shifted data" method, which adds up the
+deviations from a pivot, here the first term:
+
+    S[i] = sum(X[i, j] for j in range(N))          S[i] = sum(X[i, j] - p for j in range(N))
+    Mean[i] = S[i] / N                       ->    Mean[i] = p + S[i] / N
+
+The pivot `p` is zero unless the first and the middle term are finite and nearly equal. So ordinary data,
+infinities and NaN give exactly what the formula gives, and an outlier does not become the pivot.
+
+The rewrite keeps every stage's name, axes and readers, so each schedule of the operator still applies.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, map_operands, walk
+from pipeline.language.operator import Operator, Stage
+from pipeline.language.structure import substituted
+
+_NEARLY_EQUAL = 1 / 16  # as a fraction of the pivot
+_RECIPROCAL_TOLERANCE = 1e-6  # for a constant `1 / N` that was rounded to float32
+
+
+def shift_means(operator: Operator) -> Operator:
+    """Return the operator with each sum behind a subtracted mean rewritten, along with its readers."""
+    stages = {stage.name: stage for stage in operator.stages}
+    sums = {total.name: total for total in _centering_sums(stages) if _can_shift(total, operator)}
+    if not sums:
+        return operator
+
+    def rewrite(expr: Expr) -> Expr:
+        if (read := _as_mean(expr, sums)) is not None:
+            return _mean(expr, read, sums[read.tensor])
+        if isinstance(expr, Load) and expr.tensor in sums:
+            return _unshifted(expr, sums[expr.tensor])
+        return map_operands(expr, rewrite)
+
+    rewritten = []
+    for stage in operator.stages:
+        stage = replace(stage, body=rewrite(stage.body))
+        if stage.name in sums:
+            sums[stage.name] = stage
+            stage = replace(stage, body=Binary("sub", stage.body, _pivot(stage), stage.dtype))
+        rewritten.append(stage)
+    return replace(operator, stages=tuple(rewritten))
+
+
+def _centering_sums(stages: Mapping[str, Stage]) -> Iterator[Stage]:
+    """Yield each sum whose mean is one side of a subtraction, where the other side reads the summed data."""
+    sums = {
+        name: stage for name, stage in stages.items() if stage.combiner == "sum" and is_float(stage.dtype)
+    }
+    nodes = (node for stage in stages.values() for node in walk(stage.body)) if sums else ()
+    for node in nodes:
+        if isinstance(node, Binary) and node.op == "sub":
+            for data, mean in ((node.a, node.b), (node.b, node.a)):
+                read = _as_mean(_definition(mean, stages), sums)
+                if read and _tensors(sums[read.tensor].body) <= _tensors(data):
+                    yield sums[read.tensor]
+
+
+def _definition(expr: Expr, stages: Mapping[str, Stage]) -> Expr:
+    """Look through casts, and through reads of stages that reduce nothing."""
+    while True:
+        if isinstance(expr, Cast):
+            expr = expr.a
+        elif isinstance(expr, Load) and expr.tensor in stages and not stages[expr.tensor].combiner:
+            expr = stages[expr.tensor].body
+        else:
+            return expr
+
+
+def _as_mean(expr: Expr, sums: Mapping[str, Stage]) -> Load | None:
+    """Return the read of `S` if the expression is `S / N`, or `S` with each term divided by `N`."""
+    read, divisor = _quotient(expr)
+    if not isinstance(read, Load) or read.tensor not in sums:
+        return None
+    total = sums[read.tensor]
+    if read is expr:
+        _, divisor = _quotient(total.body)
+    return read if math.isclose(divisor, _count(total), rel_tol=_RECIPROCAL_TOLERANCE) else None
+
+
+def _quotient(expr: Expr) -> tuple[Expr, float]:
+    """Write the expression as a dividend and a constant divisor, which may be 1."""
+    match expr:
+        case Binary("div", dividend, Const(value)):
+            return dividend, value
+        case Binary("mul", dividend, Const(value)) | Binary("mul", Const(value), dividend) if value:
+            return dividend, 1 / value
+    return expr, 1
+
+
+def _can_shift(total: Stage, operator: Operator) -> bool:
+    """An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot."""
+    data = max((math.prod(operator.tensors[name].shape) for name in _tensors(total.body)), default=0)
+    return total.name not in operator.outputs and _count(total) > 1 and total.iterations <= data
+
+
+def _pivot(total: Stage, read: Load | None = None) -> Expr:
+    """Return the pivot of the element that `read` loads, or by default in terms of the sum's own axes."""
+    dtype = total.dtype
+    point = dict(zip((axis.name for axis in total.axes), read.indices, strict=True)) if read else {}
+    first = substituted(total.body, point | {axis.name: Const(0, INDEX) for axis in total.reduce_axes})
+    middle = substituted(
+        total.body, point | {axis.name: Const(axis.extent // 2, INDEX) for axis in total.reduce_axes}
+    )
+    size, distance = Unary("abs", first, dtype), Unary("abs", Binary("sub", first, middle, dtype), dtype)
+    close = Binary("lt", distance, Binary("mul", size, Const(_NEARLY_EQUAL, dtype), dtype), BOOL)
+    # The pivot times the number of terms must not overflow.
+    largest = 2.0 ** (np.finfo(dtype).maxexp - 2 - _count(total).bit_length())
+    usable = Binary("and", close, Binary("lt", size, Const(largest, dtype), BOOL), BOOL)
+    return Select(usable, first, Const(0.0, dtype), dtype)
+
+
+def _unshifted(read: Load, total: Stage) -> Expr:
+    """Return the plain sum, `S + N * p`."""
+    shift = Binary("mul", _pivot(total, read), Const(float(_count(total)), read.dtype), read.dtype)
+    return Binary("add", read, shift, read.dtype)
+
+
+def _mean(formula: Expr, read: Load, total: Stage) -> Expr:
+    """Rewrite a mean. If it is far from the pivot, `p + S / N` would cancel, so `(S + N * p) / N` is used."""
+    if formula is read:
+        return _unshifted(read, total)
+    dtype, pivot = read.dtype, _pivot(total, read)
+    near = Binary(
+        "lt", Unary("abs", Binary("add", formula, formula, dtype), dtype), Unary("abs", pivot, dtype), BOOL
+    )
+    plain = map_operands(formula, lambda operand: _unshifted(read, total) if operand is read else operand)
+    return Select(near, Binary("add", pivot, formula, dtype), plain, dtype)
+
+
+def _count(total: Stage) -> int:
+    return math.prod(axis.extent for axis in total.reduce_axes)
+
+
+def _tensors(expr: Expr) -> set[str]:
+    return {load.tensor for load in loads(expr)}
