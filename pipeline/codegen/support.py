@@ -19,7 +19,7 @@ from pipeline.runtime.program import Program
 _RUNTIME_LOCK = threading.Lock()  # so that concurrent first builds compile only one runtime
 _JIT_SYMBOL = "jit"
 
-# glibc links pthread_atfork statically into each program, so code that is loaded later cannot find it by name.
+# glibc links pthread_atfork statically into each program, so JIT-compiled code cannot find it by name.
 _GLIBC_ATFORK = """
 declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
 

@@ -1,61 +1,52 @@
-"""Turns what a caller passes into arrays that a kernel can take, or says which argument is wrong and why."""
+"""Checks the arguments of a call, and copies those that a kernel cannot use in place."""
 
-import sys
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from pipeline.runtime.conversion import accepts_bool, is_torch, number_as_array
+from pipeline.runtime.datatype import DataType
 from pipeline.runtime.devices import CPU, Device
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 from pipeline.runtime.ndarray import NDArray, share
 from pipeline.runtime.program import Argument
 
-_GPU_ALIGNMENT = 16  # kernels load 128 bits at a time
-
-
-def is_torch(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def as_numpy(value: Any) -> Any:
-    """The value's memory as a NumPy array, where that is cheap to get; otherwise the value."""
-    if isinstance(value, NDArray):
-        return value.host if value.dtype.lanes == 1 else value
-    if is_torch(value):
-        try:
-            return value.numpy()
-        except (TypeError, RuntimeError):  # bfloat16, on a GPU, or with a gradient
-            return value
-    return value
+_GPU_ALIGNMENT = 16  # in bytes, because GPU kernels load 128 bits at a time
 
 
 def checked(argument: Argument, value: Any, stream: int = 0) -> NDArray:
-    """The value's own memory, once its type and shape are known to be right."""
+    """Return an NDArray that shares the value's memory, or raise an error that says what is wrong."""
+    value = number_as_array(argument, value)
     if isinstance(value, np.ndarray | np.generic):
-        _check_kind(argument, value.dtype.name, value.shape)
-        array = NDArray.viewing(np.asarray(value), argument.datatype)
+        _check_type_and_shape(argument, value.dtype.name, value.shape)
+        array = NDArray.viewing(np.asarray(value), DataType(value.dtype))
     else:
-        array = _shared(argument, value, stream)
-        _check_kind(argument, array.dtype, array.shape)
+        array = _share(argument, value, stream)
+        _check_type_and_shape(argument, array.dtype, array.shape)
+    if array.dtype != argument.dtype:  # a bool mask
+        data = array.data if array.host is None else array.host.view(argument.datatype.numpy)
+        array = dataclasses.replace(array, data=data, dtype=argument.datatype)
     if argument.role == "output":
         if not array.writable or isinstance(value, np.generic):
             raise ArgumentError(f"Argument {argument.label} is an output, but the array is read-only.")
-        if array.host is not None and _repeats_elements(array.host):
+        if array.host is not None and _overlaps_itself(array.host):
             raise ArgumentError(f"Argument {argument.label} is an output, but its elements overlap.")
     return array
 
 
-def _shared(argument: Argument, value: Any, stream: int) -> NDArray:
+def _share(argument: Argument, value: Any, stream: int) -> NDArray:
     if not hasattr(value, "__dlpack__"):
+        number = "a real number, " if not argument.shape and argument.role != "output" else ""
         raise ArgumentTypeError(
-            f"Argument {argument.label} must be a NumPy array, an NDArray or a DLPack tensor, "
+            f"Argument {argument.label} must be {number}a NumPy array, an NDArray or a DLPack tensor, "
             f"not {type(value).__name__}."
         )
     if is_torch(value):
         if argument.role != "output":
             value = value.detach().resolve_neg()
-        elif value.is_neg():  # DLPack would drop the pending sign
+        elif value.is_neg():  # DLPack cannot express PyTorch's lazy negation.
             raise ArgumentError(f"Argument {argument.label} is an output, but the tensor is a negated view.")
     try:
         return share(value, stream)
@@ -63,15 +54,15 @@ def _shared(argument: Argument, value: Any, stream: int) -> NDArray:
         raise ArgumentError(f"Argument {argument.label} cannot be used: {error}") from error
 
 
-def _check_kind(argument: Argument, dtype: str, shape: tuple[int, ...]) -> None:
-    if dtype != argument.dtype:
+def _check_type_and_shape(argument: Argument, dtype: str, shape: tuple[int, ...]) -> None:
+    if dtype != argument.dtype and not (dtype == "bool" and accepts_bool(argument)):
         raise ArgumentTypeError(f"Argument {argument.label} was given the wrong dtype, {dtype}.")
     if shape != argument.shape:
         raise ArgumentError(f"Argument {argument.label} was given the wrong shape, {shape}.")
 
 
-def _repeats_elements(host: np.ndarray[Any, Any]) -> bool:
-    """Whether some dimension steps by less than the span of those with smaller steps."""
+def _overlaps_itself(host: np.ndarray[Any, Any]) -> bool:
+    """Return whether some stride is less than the bytes spanned by the dimensions with smaller strides."""
     span = host.itemsize
     for stride, extent in sorted(zip(map(abs, host.strides), host.shape, strict=True)):
         if extent > 1 and stride < span:
@@ -80,8 +71,8 @@ def _repeats_elements(host: np.ndarray[Any, Any]) -> bool:
     return False
 
 
-def check_apart(given: Sequence[tuple[Argument, NDArray]]) -> None:
-    """Refuses an output that shares memory with an argument before it."""
+def check_no_overlap(given: Sequence[tuple[Argument, NDArray]]) -> None:
+    """Raise an error if an output shares memory with an earlier argument."""
     for position, (argument, array) in enumerate(given):
         for other, earlier in given[:position] if argument.role == "output" else ():
             if _overlap(array, earlier):
@@ -99,7 +90,7 @@ def _overlap(one: NDArray, other: NDArray) -> bool:
 
 
 def common_device(kind: str, given: Sequence[tuple[Argument, NDArray]]) -> Device | None:
-    """The one GPU that arguments are on, if any is. Arrays on the CPU go with every device."""
+    """Return the GPU that the arguments are on, or None. Arrays on the CPU can be copied to any device."""
     device = None
     for argument, array in given:
         if array.device == CPU:
@@ -114,18 +105,9 @@ def common_device(kind: str, given: Sequence[tuple[Argument, NDArray]]) -> Devic
 
 
 def staged(array: NDArray, device: Device) -> NDArray:
-    """The array itself if a kernel on the device can use it as it is, otherwise a copy."""
+    """Return the array itself if a kernel on the device can use it in place, and otherwise a copy."""
     if (host := array.host) is not None:
         usable = host.flags.c_contiguous and host.flags.aligned and host.dtype.isnative
     else:
         usable = device.kind == "opencl" or array.address % _GPU_ALIGNMENT == 0
     return array if usable and array.device == device else array.copyto(device)
-
-
-def returned_like(output: NDArray, model: Any) -> Any:
-    """A new output as the kind of array that the model is, on the model's side of the bus."""
-    if isinstance(model, NDArray):
-        return output if output.device == model.device else output.copyto(model.device)
-    if is_torch(model):
-        return sys.modules["torch"].from_dlpack(staged(output, CPU) if model.is_cpu else output)
-    return np.asarray(output)

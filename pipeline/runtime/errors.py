@@ -1,41 +1,43 @@
-"""The runtime's own errors, and the statuses that native code returns."""
+"""The runtime's exceptions, and the status codes that native code returns."""
 
 from pipeline.base.errors import KernelError, TilewrightError, UserError
 
-REFUSED, NO_MEMORY = 4, 6
+# These values mirror Status in codegen/native/c/kernel.h. The faults are bits, which may be combined.
+REFUSED = 4  # The arguments were not accepted, and the kernel did not run.
+NO_MEMORY = 6
 _FAULTS = {1: "a gather's index is out of range", 2: "an integer was divided by zero"}
 
 
 class ArgumentTypeError(TilewrightError, TypeError):
-    """An argument is missing, is no array, or has the wrong element type."""
+    """An argument is missing, is not an array, or has the wrong element type."""
 
 
 class ArgumentError(UserError):
-    """An argument has the wrong shape, device or layout, or a value that makes no sense."""
+    """An argument has the wrong shape, device or layout, or an invalid value."""
 
 
 class UnknownNameError(UserError, AttributeError, KeyError):
-    """No function has that name."""
+    """No function has the requested name."""
 
-    __str__ = Exception.__str__  # not KeyError's, which quotes
+    __str__ = Exception.__str__  # KeyError's own method would put the message in quotes.
 
 
 class ExportError(UserError):
-    """A module cannot be written as asked."""
+    """A module cannot be exported or saved as requested."""
 
 
 class LinkError(TilewrightError, RuntimeError):
-    """There is no linker, or it failed."""
+    """No linker was found, or the linker failed."""
 
 
 class LoadError(UserError):
-    """A file is missing, damaged, or no library that this version can load."""
+    """A file is missing, is damaged, or is not a library that this version can load."""
 
 
 def check_status(status: int, kernel: str) -> None:
-    """Raises what the status of a finished run stands for."""
+    """Raise the exception that corresponds to a run's status. Do nothing if the run succeeded."""
     if status == NO_MEMORY:
-        raise MemoryError(f"There is no memory for the workspace of '{kernel}'.")
+        raise MemoryError(f"There is not enough memory for the workspace of '{kernel}'.")
     if status:
         faults = " and ".join(text for bit, text in _FAULTS.items() if status & bit)
         raise KernelError(f"In '{kernel}', {faults or f'status {status}'}. Its outputs are not valid.")

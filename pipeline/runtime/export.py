@@ -11,7 +11,7 @@ from pathlib import Path
 from pipeline.base.atomic import write_atomic
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.header import format_header
-from pipeline.runtime.linker import link_shared
+from pipeline.runtime.linker import link_in_memory
 from pipeline.runtime.program import FORMAT, Program, Toolchain
 
 Linker = Callable[[str, list[str]], object]
@@ -22,7 +22,10 @@ _SYMBOL_SUFFIXES = ("", "_bind", "_bound", "_arrays", "_kernel", "_description")
 
 
 class Library:
-    """`imports` lists, for each program, the positions of those that it imports. The first is the root."""
+    """The programs of one exported file. The first program is the one that `load_module` returns.
+
+    `imports[n]` lists the positions of the programs that program `n` imports.
+    """
 
     def __init__(self, programs: Sequence[Program], imports: list[list[int]]) -> None:
         self._programs = _by_symbol(programs)
@@ -41,13 +44,15 @@ class Library:
             write(path, code)
         elif path.suffix == ".tar":
             write(path, _archive({ARCHIVED_OBJECT: code, header_path.name: header}))
+        elif fcompile:
+            _link_with(fcompile, path, code)
         else:
-            _link(path, code, fcompile)
+            write(path, link_in_memory(code))
         write(header_path, header)
 
 
 def write(path: Path, data: bytes) -> None:
-    """Replaces the file in one step, so that a process which has the old one loaded is not disturbed."""
+    """Replace the file atomically, so that a process that has loaded the old file is not disturbed."""
     try:
         write_atomic(path, data)
     except OSError as error:
@@ -55,7 +60,7 @@ def write(path: Path, data: bytes) -> None:
 
 
 def _by_symbol(programs: Sequence[Program]) -> dict[str, Program]:
-    """Each program under its name in C, which gets a number where it would clash."""
+    """Map each program's C symbol to the program. A name that would clash gets a number: `gemm_2`."""
     taken = {f"{PREFIX}manifest", f"{PREFIX}free"}
     named = {}
     for program in programs:
@@ -79,13 +84,9 @@ def _archive(files: dict[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
-def _link(path: Path, code: bytes, fcompile: Linker | None) -> None:
+def _link_with(fcompile: Linker, path: Path, code: bytes) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        source, output = Path(folder, ARCHIVED_OBJECT), Path(folder, "library.so")
+        source = Path(folder, ARCHIVED_OBJECT)
         source.write_bytes(code)
-        if fcompile:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fcompile(str(path), [str(source)])
-        else:
-            link_shared(str(output), [str(source)])
-            write(path, output.read_bytes())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        fcompile(str(path), [str(source)])

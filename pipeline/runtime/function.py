@@ -1,4 +1,9 @@
-"""Functions with one calling convention: a kernel's inputs in order, then optionally its outputs."""
+"""Callable kernels. A call passes a kernel's inputs in order, and then optionally its outputs.
+
+A call takes one of two paths. The fast path hands NumPy arrays straight to native code, which checks them and
+runs a CPU kernel. If native code refuses them, the general path checks each argument in Python, and either
+raises an error that names the argument, or copies what the kernel cannot use in place and runs the kernel.
+"""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -6,11 +11,14 @@ from typing import Any
 
 from pipeline.base.errors import suggestion
 from pipeline.runtime import arguments
+from pipeline.runtime.conversion import as_numpy, new_outputs
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
 from pipeline.runtime.executable import Executable
-from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
+from pipeline.runtime.ndarray import NDArray, empty
 from pipeline.runtime.program import Argument, Program
+
+_Given = list[tuple[Argument, NDArray]]
 
 
 class PackedFunc:
@@ -28,7 +36,7 @@ class PackedFunc:
 
 
 class KernelFunction(PackedFunc):
-    """A kernel, perhaps with some inputs bound. `arguments` are the ones that a call still takes."""
+    """A kernel, some of whose inputs may be bound. `arguments` lists the arguments that are not bound."""
 
     def __init__(
         self,
@@ -41,29 +49,36 @@ class KernelFunction(PackedFunc):
         self.arguments = tuple(each for each in program.arguments if each.name not in bound)
         self._program, self._kernel, self._bound, self._constants = program, kernel, bound, constants
         self._outputs = tuple(each for each in self.arguments if each.role == "output")
-        self._inputs = len(self.arguments) - len(self._outputs)
+        self._input_count = len(self.arguments) - len(self._outputs)
         self._shortcut = kernel.shortcut(constants)
-        self._held = tuple(array.host for array in bound.values())
+        self._bound_arrays = tuple(array.host for array in bound.values())
+        # Reorders a call's values, followed by the bound arrays, into the order of the program's arguments.
         names = [each.name for each in self.arguments] + list(bound)
-        self._interleave = operator.itemgetter(*(names.index(each.name) for each in program.arguments))
+        self._reorder = operator.itemgetter(*(names.index(each.name) for each in program.arguments))
 
     def __call__(self, *values: Any, stream: Any = None) -> Any:
-        """Given the inputs, returns the output or a tuple of several. Given the outputs too, fills them.
+        """Run the kernel. Fill the outputs if they are given, and otherwise allocate and return them.
 
-        On a CUDA `stream` (a handle, or PyTorch's object), a call on device arrays may return early.
+        Several outputs are returned as a tuple. `stream` is a CUDA stream, as a handle or as PyTorch's
+        object. With a stream, a call whose arguments are all on the device may return before the kernel ends.
         """
-        if self._shortcut and stream is None:
-            if len(values) == len(self.arguments):
-                if self._ran(values) or self._ran(tuple(map(arguments.as_numpy, values))):
-                    return None
-            elif len(values) == self._inputs:
-                new = tuple([aligned_empty(each.shape, each.datatype.numpy) for each in self._outputs])
-                if self._ran(values + new):
-                    return new[0] if len(new) == 1 else new
-        return self._call_in_general(values, stream)
+        outputs: tuple[Any, ...] = ()
+        if len(values) == self._input_count:
+            outputs = new_outputs(self._outputs, values)
+            values += outputs
+        elif len(values) != len(self.arguments):
+            raise self._count_error(len(values))
+        finished = (
+            self._shortcut
+            and stream is None
+            and (self._try_fast(values) or self._try_fast(tuple(map(as_numpy, self.arguments, values))))
+        )
+        if not finished:
+            self._call_general(values, stream, outputs_are_new=bool(outputs))
+        return outputs[0] if len(outputs) == 1 else outputs or None
 
     def bind(self, /, **inputs: Any) -> "KernelFunction":
-        """A function of the other arguments. It keeps a copy of these, and packs constant ones once."""
+        """Return a function of the other arguments. It copies these inputs, and packs constants once."""
         bindable = {each.name: each for each in self.arguments if each.role != "output"}
         for name in inputs.keys() - bindable.keys():
             raise ArgumentTypeError(f"'{self.name}' has no input '{name}'.{suggestion(name, bindable)}")
@@ -71,67 +86,83 @@ class KernelFunction(PackedFunc):
             if argument.role == "constant" and argument.name not in inputs:
                 raise ArgumentTypeError(f"Binding '{self.name}' needs its constant input {argument.label}.")
         given = [(bindable[name], arguments.checked(bindable[name], value)) for name, value in inputs.items()]
-        device = self._device(given)
+        device = self._choose_device(given)
         bound = {**self._bound, **{argument.name: array.copyto(device) for argument, array in given}}
         constants = self._kernel.prepare([bound.get(each.name) for each in self._program.arguments], device)
         return KernelFunction(self._program, self._kernel, bound, constants)
 
     def stopwatch(self, values: Sequence[Any], device: Device) -> Callable[[int], float]:
-        """A function from a number of runs to their seconds. Copying and packing are done here, once."""
-        arrays = self._stage(self._checked(values, 0), device)
+        """Return a function that runs the kernel a given number of times, and returns the total seconds.
+
+        Arguments are copied and constants are packed here, so that neither is timed.
+        """
+        if len(values) not in (self._input_count, len(self.arguments)):
+            raise self._count_error(len(values))
+        given = self._check(values, stream=0)
+        arrays = self._stage(given, self._choose_device(given, device))
         constants = self._kernel.prepare(arrays, arrays[-1].device)
         return lambda number: self._kernel.time(arrays, constants, number)
 
-    def _ran(self, values: tuple[Any, ...]) -> bool:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the bound inputs, but not the packed constants, which the copy packs again."""
+        return _restore, (self._program, self._kernel, self._bound)
+
+    def _try_fast(self, values: tuple[Any, ...]) -> bool:
+        """Offer the values to native code, and return whether it accepted them and ran the kernel."""
         assert self._shortcut
-        status = self._shortcut(self._interleave(values + self._held) if self._held else values)
+        status = self._shortcut(self._reorder(values + self._bound_arrays) if self._bound_arrays else values)
         if status and status != REFUSED:
             check_status(status, self.name)
         return not status
 
-    def _call_in_general(self, values: tuple[Any, ...], stream: Any) -> Any:
+    def _call_general(self, values: tuple[Any, ...], stream: Any, outputs_are_new: bool) -> None:
         handle = self._stream_handle(stream)
-        given = self._checked(values, handle)
-        arrays = self._stage(given)
-        placed = dict(zip(self._program.arguments, arrays, strict=True))
-        allocates = len(values) == self._inputs
-        copied = [(argument, array) for argument, array in given if placed[argument] is not array]
-        self._kernel.run(arrays, self._constants, handle, wait=stream is None or allocates or bool(copied))
+        given = self._check(values, handle)
+        device = self._choose_device(given)
+        # A new output holds no data, so there is nothing to copy to the kernel's device.
+        skipped = self._outputs if outputs_are_new else ()
+        kept = [(each, array) for each, array in given if each not in skipped or array.device == device]
+        arrays = self._stage(kept, device)
+        staged = dict(zip(self._program.arguments, arrays, strict=True))
+        copied = [(argument, array) for argument, array in given if staged[argument] is not array]
+        wait = stream is None or outputs_are_new or bool(copied)
+        self._kernel.run(arrays, self._constants, handle, wait)
         for argument, array in copied:
             if argument.role == "output":
-                placed[argument].copyto(array)
-        if not allocates:
-            return None
-        model = values[0] if values else None
-        outputs = tuple(arguments.returned_like(placed[each], model) for each in self._outputs)
-        return outputs[0] if len(outputs) == 1 else outputs
+                staged[argument].copyto(array)
 
-    def _checked(self, values: Sequence[Any], stream: int) -> list[tuple[Argument, NDArray]]:
-        if len(values) not in (self._inputs, len(self.arguments)):
-            names = [each.name for each in self.arguments]
-            raise ArgumentTypeError(
-                f"'{self.name}' takes {self._inputs} arguments ({', '.join(names[: self._inputs])}), or "
-                f"{len(names)} with its outputs ({', '.join(names)}), but was given {len(values)}."
-            )
+    def _count_error(self, count: int) -> ArgumentTypeError:
+        names = [each.name for each in self.arguments]
+        inputs = names[: self._input_count]
+        return ArgumentTypeError(
+            f"'{self.name}' takes {len(inputs)} arguments ({', '.join(inputs)}), or "
+            f"{len(names)} with its outputs ({', '.join(names)}), but was given {count}."
+        )
+
+    def _check(self, values: Sequence[Any], stream: int) -> _Given:
         pairs = zip(self.arguments, values, strict=False)
         given = [(argument, arguments.checked(argument, value, stream)) for argument, value in pairs]
-        arguments.check_apart(given)
+        arguments.check_no_overlap(given)
         return given
 
-    def _stage(self, given: list[tuple[Argument, NDArray]], wanted: Device | None = None) -> list[NDArray]:
-        """An array for each of the program's arguments, ready for the kernel."""
-        device = self._device(given, wanted)
+    def _stage(self, given: _Given, device: Device) -> list[NDArray]:
+        """Return an array on the device for each of the program's arguments, allocating those not given."""
         arrays = {**self._bound, **{each.name: arguments.staged(array, device) for each, array in given}}
-        every = self._program.arguments
-        return [arrays.get(each.name) or empty(each.shape, each.datatype, device) for each in every]
+        return [
+            arrays.get(each.name) or empty(each.shape, each.datatype, device)
+            for each in self._program.arguments
+        ]
 
-    def _device(self, given: list[tuple[Argument, NDArray]], wanted: Device | None = None) -> Device:
-        kind, bound = self._program.kind, self._bound
-        held = [(each, bound[each.name]) for each in self._program.arguments if each.name in bound]
-        found = arguments.common_device(kind, held + given)
-        if wanted and (wanted.kind != kind or found not in (None, wanted)):
-            raise ArgumentError(f"'{self.name}' runs on {found or kind}, not on the device {wanted}.")
-        gpu = found or (wanted if kind != "cpu" else None)
+    def _choose_device(self, given: _Given, requested: Device | None = None) -> Device:
+        """Return the GPU that the arguments are on, or else the requested GPU, or else the default device."""
+        kind = self._program.kind
+        bound = [
+            (each, self._bound[each.name]) for each in self._program.arguments if each.name in self._bound
+        ]
+        found = arguments.common_device(kind, bound + given)
+        if requested and (requested.kind != kind or found not in (None, requested)):
+            raise ArgumentError(f"'{self.name}' runs on {found or kind}, not on the device {requested}.")
+        gpu = found or (requested if kind != "cpu" else None)
         return gpu or self._kernel.default_device()
 
     def _stream_handle(self, stream: Any) -> int:
@@ -143,3 +174,8 @@ class KernelFunction(PackedFunc):
         if isinstance(handle, str | float) or not hasattr(handle, "__int__") or int(handle) < 0:
             raise ArgumentTypeError(f"A stream is a torch.cuda.Stream or a CUDA handle, not {stream!r:.60}.")
         return int(handle)
+
+
+def _restore(program: Program, kernel: Executable, bound: Mapping[str, NDArray]) -> KernelFunction:
+    function = KernelFunction(program, kernel)
+    return function.bind(**bound) if bound else function

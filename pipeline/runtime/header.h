@@ -1,16 +1,18 @@
-/* Kernels exported by Tilewright. Link with the library, and with -lm -pthread.
+/* Kernels exported by Tilewright. Link with the exported library, and with -lm -pthread.
  *
- * Each kernel NAME has four functions, which any number of threads may call at once. They return TILEWRIGHT_OK,
- * or another status and a sentence in `message`, a buffer of TILEWRIGHT_MESSAGE_BYTES that may be NULL.
+ * Each kernel NAME has four functions, which any number of threads may call at once. Each returns
+ * TILEWRIGHT_OK on success. On failure it returns another status, and writes an explanation to `message`,
+ * which is either NULL or a buffer of TILEWRIGHT_MESSAGE_BYTES.
  *
- *   NAME         runs on `count` tensors: the inputs in order, then the outputs. They are dense, row-major, on
- *                the CPU and aligned to their element, and an output overlaps no other argument.
+ *   NAME         runs the kernel on `count` tensors: the inputs in order, then the outputs. Each tensor must
+ *                be on the CPU, dense, row-major and aligned to its element size. An output must not overlap
+ *                any other argument.
  *   NAME_arrays  does the same on plain pointers.
- *   NAME_bind    packs the constant inputs once, into `*constants`; the other tensors are not looked at.
- *                Release them with tilewright_free.
- *   NAME_bound   is NAME without that packing. Pass it the same constant inputs, unchanged.
+ *   NAME_bind    packs the constant inputs once, into `*constants`, and ignores the other tensors.
+ *                Release the packed constants with tilewright_free.
+ *   NAME_bound   runs the kernel with constants from NAME_bind. Pass it the same constant inputs, unchanged.
  *
- * To use dlpack.h as well, include it first.
+ * If you also use dlpack.h, include it before this file.
  */
 #pragma once
 
@@ -27,7 +29,7 @@ extern "C" {
 enum {
   TILEWRIGHT_OK = 0,
   TILEWRIGHT_GATHER_OUT_OF_RANGE = 1,
-  TILEWRIGHT_DIVISION_BY_ZERO = 2, /* 3 is both of these */
+  TILEWRIGHT_DIVISION_BY_ZERO = 2, /* The status is 3 if both faults occurred. */
   TILEWRIGHT_BAD_ARGUMENT = 4,
   TILEWRIGHT_UNSUPPORTED_CPU = 5,
   TILEWRIGHT_OUT_OF_MEMORY = 6

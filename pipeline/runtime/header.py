@@ -1,4 +1,4 @@
-"""The C header of an exported library: header.h, with a few declarations for each kernel."""
+"""Writes the C header of an exported library: the template header.h, plus declarations for each kernel."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pipeline.runtime.program import Argument, Program
 
 _C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
 _CPU_KERNEL = Template("""\
-/* For $chip. The tensors:
+/* Compiled for $chip. Its tensors are:
 $table
  */
 int32_t $symbol(const DLTensor *tensors, int32_t count, char *message);
@@ -36,15 +36,15 @@ def _declarations(symbol: str, program: Program) -> str:
     table, pointers, tensors = [], [], []
     extents: list[int] = []
     for position, argument in enumerate(program.arguments):
-        plain, dtype = _plain(argument.name), argument.datatype
-        name = f"arg{position}_{plain}"
-        table.append(f" *   {position}  {plain}  {dtype}{list(argument.shape)}  {argument.role}")
+        safe_name, dtype = _sanitize(argument.name), argument.datatype
+        name = f"arg{position}_{safe_name}"
+        table.append(f" *   {position}  {safe_name}  {dtype}{list(argument.shape)}  {argument.role}")
         pointers.append(f"{_pointer_type(argument)}{name}")
         layout = f"{len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
         tensors.append(f"    {{(void *){name}, {{kDLCPU, 0}}, {layout}, NULL, 0}},")
         extents += argument.shape
     return _CPU_KERNEL.substitute(
-        chip=_plain(program.cpu.chip),
+        chip=_sanitize(program.cpu.chip),
         table="\n".join(table),
         symbol=symbol,
         pointers=", ".join(pointers),
@@ -59,6 +59,6 @@ def _pointer_type(argument: Argument) -> str:
     return f"{element} *" if argument.role == "output" else f"const {element} *"
 
 
-def _plain(text: str) -> str:
-    """Text that is harmless in a comment, and at the end of an identifier."""
+def _sanitize(text: str) -> str:
+    """Make the text safe to use in a C comment and at the end of a C identifier."""
     return re.sub(r"[^A-Za-z0-9]", "_", text)

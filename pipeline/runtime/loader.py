@@ -18,29 +18,27 @@ from pipeline.runtime.errors import LinkError, LoadError, UnknownNameError
 from pipeline.runtime.export import ARCHIVED_OBJECT, PREFIX
 from pipeline.runtime.function import KernelFunction
 from pipeline.runtime.launcher import GpuKernel
-from pipeline.runtime.linker import link_shared
+from pipeline.runtime.linker import link_in_memory
 from pipeline.runtime.module import Module
 from pipeline.runtime.native import NativeKernel, NativeRuntime
 from pipeline.runtime.program import Program, check_format
 
 _MANIFEST = f"{PREFIX}manifest"
-_ELF = struct.Struct("<4s36xQ10xHH")  # magic, and the offset, entry size and length of the section table
+# From an ELF header: the magic number, and the offset, entry size and entry count of the section table.
+_ELF = struct.Struct("<4s36xQ10xHH")
 
 
 def load_module(path: str | os.PathLike[str]) -> Module:
-    """Loads an exported `.so`, or with a linker a `.o` or `.tar`. Loading runs the file's code."""
+    """Load an exported `.so`, `.o` or `.tar`. The last two need a linker. Loading runs the file's code."""
     path = Path(path)
-    library = _open(path)
+    library = _PrivateLibrary(_read_shared_library(path), path)
     manifest = _read_json(library, _MANIFEST)
     check_format(manifest, str(path))
-    support = None
     modules = []
     for symbol in manifest["symbols"]:
-        program = _program(library, symbol, str(path))
-        if program.cpu and support is None:
-            support = _support(library, symbol)
-            support.share_pool()
-        modules.append(_module(program, library, symbol, support))
+        program = _read_program(library, symbol, str(path))
+        kernel = _LoadedKernel(program, library, symbol) if program.cpu else GpuKernel(program)
+        modules.append(Module(program, kernel))
     for module, imports in zip(modules, manifest["imports"], strict=True):
         for position in imports:
             module.import_module(modules[position])
@@ -54,12 +52,8 @@ class SystemLibrary:
 
     def get_function(self, name: str, query_imports: bool = False) -> KernelFunction:
         symbol = f"{PREFIX}{name}"
-        for library in _loaded_libraries():
-            if library.address(f"{symbol}_description"):
-                program = _program(library, symbol, f"The linked '{name}'")
-                support = _support(library, symbol) if program.cpu else None
-                return _module(program, library, symbol, support).entry_func
-        raise UnknownNameError(f"No kernel '{name}' is linked into this process.")
+        program = _read_program(_find_linked(symbol), symbol, f"The linked '{name}'")
+        return KernelFunction(program, _LinkedKernel(program, symbol) if program.cpu else GpuKernel(program))
 
     def __getitem__(self, name: str) -> KernelFunction:
         return self.get_function(name)
@@ -70,7 +64,7 @@ def system_lib() -> SystemLibrary:
 
 
 class _Library:
-    """A handle of dlopen's, closed when this value dies. A plain CDLL is never closed."""
+    """A dlopen handle that is closed when this object is freed. A plain ctypes.CDLL is never closed."""
 
     def __init__(self, path: str | None, mode: int = os.RTLD_LOCAL) -> None:
         self._symbols = ctypes.CDLL(path, mode)
@@ -83,27 +77,43 @@ class _Library:
             return None
 
 
-def _open(path: Path) -> _Library:
-    """Opens a private copy, since the system would answer a path that it knows with the old code."""
+class _PrivateLibrary(_Library):
+    """A library that is loaded from the bytes of a shared library. `path` is used only in messages.
+
+    The bytes are loaded from a new temporary file, because dlopen returns the old code for a path that it has
+    already opened. They are kept for pickling, because the original file may change or be deleted.
+    """
+
+    def __init__(self, code: bytes, path: Path) -> None:
+        self._code, self._path = code, path
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "library.so")
+            try:
+                copy.write_bytes(code)
+                super().__init__(str(copy))
+            except OSError as error:
+                reason = str(error).replace(f"{copy}: ", "")
+                raise LoadError(
+                    f"Cannot load {path}, which may be for another processor: {reason}."
+                ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PrivateLibrary, (self._code, self._path)
+
+
+def _read_shared_library(path: Path) -> bytes:
+    """Return the exported file as a shared library. An object file or an archive is linked first."""
     code = _read_code(path)
-    with tempfile.TemporaryDirectory() as folder:
-        shared, unlinked = Path(folder, "library.so"), Path(folder, ARCHIVED_OBJECT)
-        try:
-            if path.suffix in (".o", ".tar"):
-                unlinked.write_bytes(code)
-                link_shared(str(shared), [str(unlinked)])
-            else:
-                shared.write_bytes(code)
-            return _Library(str(shared))
-        except LinkError as error:
-            raise LinkError(f"Cannot load {path}. {error}") from None
-        except OSError as error:
-            reason = str(error).replace(f"{shared}: ", "")
-            raise LoadError(f"Cannot load {path}, which may be for another processor: {reason}.") from None
+    if path.suffix not in (".o", ".tar"):
+        return code
+    try:
+        return link_in_memory(code)
+    except (LinkError, OSError) as error:
+        raise LinkError(f"Cannot load {path}. {error}") from None
 
 
 def _read_code(path: Path) -> bytes:
-    """An archive is read in memory: nothing in it is ever unpacked under a name of its own choosing."""
+    """Return the file's machine code. An archive is read in memory, so its members' paths are never used."""
     try:
         code = path.read_bytes()
         if path.suffix == ".tar":
@@ -114,23 +124,30 @@ def _read_code(path: Path) -> bytes:
     except OSError as error:
         raise LoadError(f"Cannot read {path}: {error.strerror}.") from None
     except (tarfile.TarError, EOFError):
-        raise LoadError(f"{path} is damaged, or is no tar archive.") from None
+        raise LoadError(f"{path} is damaged, or is not a tar archive.") from None
     if _MANIFEST.encode() not in code:
         raise LoadError(f"{path} is not a library that Tilewright exported.")
     magic, table, entry_bytes, entries = _ELF.unpack_from(code.ljust(_ELF.size))
-    if magic == b"\x7fELF" and table + entry_bytes * entries > len(code):  # dlopen would crash on it
-        raise LoadError(f"{path} is cut short. Export or copy it again.")
+    if magic == b"\x7fELF" and table + entry_bytes * entries > len(code):  # dlopen would crash.
+        raise LoadError(f"{path} is truncated. Export or copy it again.")
     return code
 
 
+def _find_linked(symbol: str) -> _Library:
+    for library in _loaded_libraries():
+        if library.address(f"{symbol}_description"):
+            return library
+    raise UnknownNameError(f"No kernel '{symbol.removeprefix(PREFIX)}' is linked into this process.")
+
+
 def _loaded_libraries() -> Iterator[_Library]:
-    """The program with its global libraries, then on Linux each library that was loaded privately."""
+    """Yield the program with its global libraries, and then, on Linux, each locally loaded library."""
     yield _Library(None)
     with contextlib.suppress(FileNotFoundError):
         lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
         paths = (line[line.index("/") :] for line in lines if " r-xp " in line and "/" in line)
         for path in dict.fromkeys(paths):
-            with contextlib.suppress(OSError):  # deleted since, or no library
+            with contextlib.suppress(OSError):  # The file has been deleted, or is not a library.
                 yield _Library(path, os.RTLD_NOLOAD)
 
 
@@ -144,16 +161,41 @@ def _read_json(library: _Library, symbol: str) -> Any:
     return json.loads(ctypes.string_at(_address(library, symbol)))
 
 
-def _program(library: _Library, symbol: str, where: str) -> Program:
+def _read_program(library: _Library, symbol: str, where: str) -> Program:
     return Program.from_json(_read_json(library, f"{symbol}_description"), where)
 
 
-def _support(library: _Library, symbol: str) -> NativeRuntime:
-    """A kernel's description starts with the address of its support table."""
-    return NativeRuntime(ctypes.c_uint64.from_address(_address(library, f"{symbol}_kernel")).value, library)
+def _kernel_record(library: _Library, symbol: str) -> tuple[int, NativeRuntime]:
+    """Return the address of a native Kernel record, and the runtime that its first field points to."""
+    address = _address(library, f"{symbol}_kernel")
+    return address, NativeRuntime(ctypes.c_uint64.from_address(address).value, library)
 
 
-def _module(program: Program, library: _Library, symbol: str, support: NativeRuntime | None) -> Module:
-    if program.cpu and support:
-        return Module(program, NativeKernel(program, _address(library, f"{symbol}_kernel"), support))
-    return Module(program, GpuKernel(program))
+class _LoadedKernel(NativeKernel):
+    """A CPU kernel in a library that `load_module` opened. It is pickled with the whole library."""
+
+    def __init__(self, program: Program, library: _PrivateLibrary, symbol: str) -> None:
+        address, runtime = _kernel_record(library, symbol)
+        runtime.share_pool()
+        super().__init__(program, address, runtime)
+        self._library, self._symbol = library, symbol
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _LoadedKernel, (self._program, self._library, self._symbol)
+
+
+class _LinkedKernel(NativeKernel):
+    """A CPU kernel that `system_lib` found. It is pickled by name, so the receiver must link it too."""
+
+    def __init__(self, program: Program, symbol: str) -> None:
+        super().__init__(program, *_kernel_record(_find_linked(symbol), symbol))
+        self._symbol = symbol
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_linked, (self._program, self._symbol)
+
+
+def _restore_linked(program: Program, symbol: str) -> _LinkedKernel:
+    if _read_program(_find_linked(symbol), symbol, f"The linked '{program.name}'") != program:
+        raise LoadError(f"The '{program.name}' that is linked into this process is not the pickled kernel.")
+    return _LinkedKernel(program, symbol)

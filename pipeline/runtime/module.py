@@ -1,4 +1,4 @@
-"""A module: one kernel, its sources, and the modules that it imports."""
+"""Module, which holds one kernel, its generated sources, and the modules that it imports."""
 
 from __future__ import annotations
 
@@ -19,25 +19,25 @@ _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
 
 class Module:
-    """Made by `pipeline.build`, `pipeline.tune` or `load_module`. Calling it calls its entry function."""
+    """The result of `pipeline.build`, `pipeline.tune` or `load_module`. Calling a module runs its kernel."""
 
     def __init__(self, program: Program, kernel: Executable, toolchain: Toolchain | None = None) -> None:
         self.entry_name = program.name
         self.entry_func = KernelFunction(program, kernel)
-        self.notes: dict[str, Any] = {}  # what the compiler has to report, such as registers and spills
+        self.notes: dict[str, Any] = {}  # facts from the compiler, such as register and spill counts
         self._program, self._kernel, self._toolchain = program, kernel, toolchain
         self._imports: list[Module] = []
 
     @property
     def type_key(self) -> str:
-        """`cuda` or `opencl`; for the CPU, `llvm` if built in this process and `library` if loaded."""
+        """`cuda` or `opencl` for a GPU module. A CPU module is `llvm` if built, and `library` if loaded."""
         if self._program.kind != "cpu":
             return self._program.kind
         return "llvm" if self._toolchain else "library"
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
-        """The entry function's inputs, then its outputs: each has a name, shape, dtype and role."""
+        """The entry function's inputs, then its outputs. Each has a name, shape, dtype and role."""
         return self._program.arguments
 
     @property
@@ -59,21 +59,22 @@ class Module:
         raise UnknownNameError(f"The module has no function '{name}'.{suggestion(name, known)}")
 
     def bind(self, /, **inputs: Any) -> KernelFunction:
-        """A function of the other arguments. It keeps a copy of these, and packs constant ones once."""
+        """Return a function of the other arguments. It copies these inputs, and packs constants once."""
         return self.entry_func.bind(**inputs)
 
     def time_evaluator(
         self, name: str, device: Device | str, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[..., timer.ProfileResult]:
-        """A function of the kernel's arguments that times it, in native code or by the device's events.
+        """Return a function that takes the kernel's arguments and times the kernel.
 
-        After one discarded run it takes `repeat` averages of `number` runs, and raises `number` until a
-        repeat lasts `min_repeat_ms`. Copies to the device and the packing of constants are not timed.
+        After one warm-up run, the function takes `repeat` averages of `number` runs each. It increases
+        `number` until one repeat lasts `min_repeat_ms`. A CPU kernel is timed in native code, and a GPU
+        kernel by its device. Copies to the device and the packing of constants are not timed.
         """
         return timer.time_evaluator(self[name], devices.device(device), number, repeat, min_repeat_ms)
 
     def import_module(self, module: Module) -> None:
-        """Makes the module's functions reachable from this one, and part of its exports."""
+        """Make the other module's functions reachable from this module, and export them with it."""
         if not isinstance(module, Module):
             raise ArgumentTypeError(f"Only a Module can be imported, not {type(module).__name__}.")
         if self in module._walk():
@@ -84,7 +85,7 @@ class Module:
             self._imports.append(module)
 
     def get_source(self, format: str = "") -> str:
-        """The generated code as `ll`, `asm`, `ptx` or `cl`; by default the most readable that it has."""
+        """Return the generated code as `ll`, `asm`, `ptx` or `cl`. The default is the most readable one."""
         sources = self._program.sources
         assembler = self._toolchain if self._program.cpu else None
         wanted = _FORMAT_ALIASES.get(format, format) or next(iter(sources))
@@ -96,29 +97,35 @@ class Module:
         raise ArgumentError(f"This module has no source in the format '{format}'. Choose from: {known}.")
 
     def save(self, path: str | os.PathLike[str], format: str = "") -> None:
-        """Writes this module alone, as a source or as an object (`o`). The format defaults to the suffix."""
+        """Write this module, without its imports, as source code or as an object file (`o`).
+
+        The format defaults to the path's suffix.
+        """
         path = Path(path)
         format = format or path.suffix[1:]
         if format in ("o", "obj"):
-            export.write(path, export.Library([self._program], [[]]).object(self._compiler([self])))
+            export.write(path, export.Library([self._program], [[]]).object(self._find_toolchain([self])))
         else:
             export.write(path, self.get_source(format).encode())
 
     def export_library(self, path: str | os.PathLike[str], fcompile: export.Linker | None = None) -> None:
-        """Writes this module and its imports as one `.so`, `.o` or `.tar`, and a C header beside it.
+        """Write this module and its imports as one `.so`, `.o` or `.tar` file, with a C header beside it.
 
-        `fcompile(output, objects)` replaces the linker.
+        If `fcompile` is given, `fcompile(output, objects)` is called in place of the system's linker.
         """
         modules = list(dict.fromkeys(self._walk()))
         imports = [[modules.index(each) for each in module._imports] for module in modules]
         library = export.Library([module._program for module in modules], imports)
-        library.export(Path(path), self._compiler(modules), fcompile)
+        library.export(Path(path), self._find_toolchain(modules), fcompile)
 
-    def _compiler(self, modules: list[Module]) -> Toolchain:
+    def _find_toolchain(self, modules: list[Module]) -> Toolchain:
         for module in modules:
             if module._toolchain:
                 return module._toolchain
-        raise ExportError(f"'{self.entry_name}' was loaded from a file: copy that file, or build it again.")
+        raise ExportError(
+            f"Cannot export '{self.entry_name}', which was loaded from a file: "
+            "copy that file, or build the kernel again."
+        )
 
     def _walk(self) -> Iterator[Module]:
         yield self
@@ -126,9 +133,9 @@ class Module:
             yield from module._walk()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A built module is pickled with its machine code, so another process need not compile it."""
+        """Pickle the module with its machine code, so that another process need not compile it."""
         state = {"notes": self.notes, "_imports": self._imports}
-        return Module, (self._program, self._kernel, self._compiler([self])), state
+        return Module, (self._program, self._kernel, self._toolchain), state
 
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self.arguments)

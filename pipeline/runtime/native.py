@@ -1,6 +1,6 @@
-"""Runs a CPU kernel through its native support, be it compiled in this process or in a loaded library.
+"""Runs a CPU kernel through the native runtime, whether that was compiled in this process or is in a library.
 
-The two structures mirror codegen/native/python.ll. A CFUNCTYPE releases the GIL; a PYFUNCTYPE keeps it.
+The two structures mirror codegen/native/c/python.c. CFUNCTYPE releases the GIL; PYFUNCTYPE keeps it.
 """
 
 import ctypes
@@ -8,7 +8,7 @@ import functools
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_char_p, c_int32, c_int64, c_void_p, py_object
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,13 +18,13 @@ from pipeline.runtime.errors import check_status
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Program
 
-_CPYTHON = ("PyTuple_Size", "PyTuple_GetItem", "PyEval_SaveThread", "PyEval_RestoreThread")
+_CPYTHON_FUNCTIONS = ("PyTuple_Size", "PyTuple_GetItem", "PyEval_SaveThread", "PyEval_RestoreThread")
 
 
-class _Table(ctypes.Structure):
+class _PythonTable(ctypes.Structure):
     _fields_ = (
         ("call_with_arrays", PYFUNCTYPE(c_int32, c_void_p, py_object)),
-        ("prepare", CFUNCTYPE(c_int32, c_void_p, c_void_p, POINTER(c_void_p))),
+        ("pack_constants", CFUNCTYPE(c_int32, c_void_p, c_void_p, POINTER(c_void_p))),
         ("time_runs", CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, c_int64, POINTER(c_int64))),
         ("missing_feature", PYFUNCTYPE(c_char_p, c_void_p)),
         ("free", PYFUNCTYPE(None, c_void_p)),
@@ -34,74 +34,78 @@ class _Table(ctypes.Structure):
     )
 
 
-class _Caller(ctypes.Structure):
+class _PythonCaller(ctypes.Structure):
     _fields_ = (
         ("kernel", c_void_p),
         ("constants", c_void_p),
         ("scalar_types", POINTER(py_object)),
-        ("ndarray", py_object),
-        ("object_header", c_int64),
-        ("cpython", c_void_p * len(_CPYTHON)),
+        ("ndarray_type", py_object),
+        ("object_header_bytes", c_int64),
+        ("cpython_functions", c_void_p * len(_CPYTHON_FUNCTIONS)),
     )
 
 
 class NativeRuntime:
-    """One copy of the native support, whose code `owner` keeps in memory."""
+    """One copy of the native runtime. `address` is its PythonTable, and `owner` keeps its code loaded."""
 
-    _lender: ClassVar[Callable[[], "NativeRuntime | None"]] = staticmethod(lambda: None)
+    # A weak reference to the copy whose thread pool the process uses.
+    _pool_provider: ClassVar[Callable[[], "NativeRuntime | None"]] = staticmethod(lambda: None)
 
     def __init__(self, address: int, owner: object) -> None:
-        self.table = _Table.from_address(address)
-        self._owners = [owner]
+        self.table = _PythonTable.from_address(address)
+        self._kept_alive = [owner]
 
     def share_pool(self) -> None:
-        """Keeps the process to one set of workers: the first copy's, kept loaded while others use it."""
-        if lender := NativeRuntime._lender():
-            self._owners.append(lender)
-            self.table.pool_in_use[0] = lender.table.own_pool
+        """Use the thread pool of the first copy that was loaded, and keep that copy loaded meanwhile."""
+        if provider := NativeRuntime._pool_provider():
+            self._kept_alive.append(provider)
+            self.table.pool_in_use[0] = provider.table.own_pool
         else:
-            NativeRuntime._lender = weakref.ref(self)
+            NativeRuntime._pool_provider = weakref.ref(self)
 
 
 class _Constants:
-    """A block of prepared constants."""
+    """A native block of packed constants, which is freed with this object."""
 
-    def __init__(self, address: c_void_p, support: NativeRuntime) -> None:
+    def __init__(self, address: c_void_p, runtime: NativeRuntime) -> None:
         self._as_parameter_ = address
-        weakref.finalize(self, lambda: support.table.free(address)).atexit = False
+        weakref.finalize(self, lambda: runtime.table.free(address)).atexit = False
 
 
 class NativeKernel:
-    def __init__(self, program: Program, address: int, support: NativeRuntime, owner: object = None) -> None:
-        """`address` is that of the kernel's description, which `owner` or the support keeps in memory."""
-        self._program, self._address, self._support = program, address, support
-        weakref.finalize(self, _release, address, support, owner).atexit = False
+    """The Executable of a CPU program. Each subclass knows where its code came from, and how to pickle it."""
+
+    def __init__(self, program: Program, address: int, runtime: NativeRuntime, owner: object = None) -> None:
+        """`address` is that of the native Kernel record, which either `owner` or the runtime keeps loaded."""
+        self._program, self._address, self._runtime = program, address, runtime
+        weakref.finalize(self, _free_workspaces, address, runtime, owner).atexit = False
 
     def default_device(self) -> Device:
-        if feature := self._support.table.missing_feature(self._address):
+        if feature := self._runtime.table.missing_feature(self._address):
             raise DeviceError(
                 f"Cannot run '{self._program.name}' here: this processor lacks {feature.decode()}, "
-                "which it was compiled for."
+                "which the kernel was compiled for."
             )
         return CPU
 
     def shortcut(self, constants: _Constants | None) -> Callable[[tuple[Any, ...]], int]:
-        """The result is valid while this kernel and the constants live."""
+        """The caller must keep this kernel and the constants alive for as long as it uses the result."""
         types: list[Any] = [argument.datatype.numpy.type for argument in self._program.arguments]
-        caller = _Caller(
+        caller = _PythonCaller(
             self._address,
             constants and constants._as_parameter_,
             (py_object * len(types))(*types),
             np.ndarray,
             object.__basicsize__,
-            tuple(ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p) for name in _CPYTHON),
+            tuple(ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p) for name in _CPYTHON_FUNCTIONS),
         )
-        return functools.partial(self._support.table.call_with_arrays, ctypes.byref(caller))
+        return functools.partial(self._runtime.table.call_with_arrays, ctypes.byref(caller))
 
     def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> _Constants:
         block = c_void_p()
-        check_status(self._support.table.prepare(self._address, _pointers(arrays), block), self._program.name)
-        return _Constants(block, self._support)
+        status = self._runtime.table.pack_constants(self._address, _pointers(arrays), block)
+        check_status(status, self._program.name)
+        return _Constants(block, self._runtime)
 
     def run(self, arrays: Sequence[NDArray], constants: _Constants | None, stream: int, wait: bool) -> None:
         self.time(arrays, constants, 1)
@@ -109,14 +113,19 @@ class NativeKernel:
     def time(self, arrays: Sequence[NDArray], constants: _Constants | None, number: int) -> float:
         nanoseconds = c_int64()
         pointers = _pointers(arrays)
-        status = self._support.table.time_runs(self._address, pointers, constants, number, nanoseconds)
+        status = self._runtime.table.time_runs(self._address, pointers, constants, number, nanoseconds)
         check_status(status, self._program.name)
         return nanoseconds.value / 1e9
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Copies share the loaded code, which never changes and allows concurrent calls."""
+        return self
 
 
 def _pointers(arrays: Sequence[NDArray | None]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(arrays))(*(array.address if array else None for array in arrays))
 
 
-def _release(address: int, support: NativeRuntime, _owner_kept_until_now: object) -> None:
-    support.table.free_workspaces(address)
+def _free_workspaces(address: int, runtime: NativeRuntime, _owner: object) -> None:
+    """`_owner` is passed only so that the Kernel record stays loaded until this function has run."""
+    runtime.table.free_workspaces(address)

@@ -1,4 +1,4 @@
-"""Names for functions that hold in the whole process."""
+"""A process-wide registry of functions by name."""
 
 import functools
 from collections.abc import Callable
@@ -15,9 +15,12 @@ _FUNCTIONS: dict[str, PackedFunc] = {}
 def register_func(
     name: str | Callable[..., Any], function: Callable[..., Any] | None = None, override: bool = False
 ) -> Any:
-    """Names a module, a kernel or any callable, and returns it. Also a decorator, named or bare."""
+    """Register a module, a kernel or any other callable under a name, and return it unchanged.
+
+    This also works as a decorator: `@register_func("name")`, or `@register_func` to use the function's name.
+    """
     if not isinstance(name, str):
-        return register_func(_own_name(name), name, override)
+        return register_func(_default_name(name), name, override)
     if function is None:
         return functools.partial(register_func, name, override=override)
     if not callable(function):
@@ -35,9 +38,11 @@ def get_global_func(name: str, allow_missing: bool = False) -> PackedFunc | None
     return _FUNCTIONS.get(name)
 
 
-def _own_name(function: object) -> str:
+def _default_name(function: object) -> str:
     entry = function.entry_func if isinstance(function, Module) else function
     name = entry.name if isinstance(entry, PackedFunc) else getattr(entry, "__name__", None)
     if not isinstance(name, str):
-        raise ArgumentTypeError(f"A {type(function).__name__} has no name: give one before it.")
+        raise ArgumentTypeError(
+            f"A {type(function).__name__} has no name. Pass a name as the first argument."
+        )
     return name

@@ -1,4 +1,4 @@
-"""The cost of a call from Python, and an exported kernel in a fresh process against the one built here.
+"""Measure the cost of a call from Python, a kernel that alternates with PyTorch, and an exported kernel.
 
     python -m tests.benchmarks.call_overhead [OVERRIDE ...]
 
@@ -6,9 +6,11 @@ The overrides choose the kernel that is exported. After tuning it, compare with 
 """
 
 import argparse
+import importlib.util
 import multiprocessing
 import statistics
 import tempfile
+import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -19,6 +21,8 @@ import pipeline
 from pipeline import runtime
 
 TINY = ("op=gemm", "op.shape.M=2", "op.shape.N=2", "op.shape.K=2", "schedule=naive")
+CUBE = ("op=gemm", "op.shape.M=256", "op.shape.N=256", "op.shape.K=256", "database=none")
+HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
 def arguments_of(module):
@@ -39,27 +43,79 @@ def report_calls(calls):
     own = arguments_of(module)
     a, b, c = (array.numpy() for array in own)
     cases = {"NumPy": (a, b, c), "NumPy, allocating the output": (a, b), "NDArray": own}
-    try:
+    if HAS_TORCH:
         import torch
 
         cases["PyTorch"] = [torch.from_numpy(array) for array in (a, b, c)]
-    except ImportError:
-        pass
+        cases["PyTorch, allocating the output"] = cases["PyTorch"][:2]
     kernel = native_seconds(module, 1)
     print("Microseconds a call, beyond the kernel:")
+    seconds = {}
     for name, values in cases.items():
         timer = timeit.Timer("module(*values)", globals={"module": module, "values": values})
-        print(f"  {name:30} {(statistics.median(timer.repeat(9, calls)) / calls - kernel) * 1e6:6.2f}")
+        seconds[name] = statistics.median(timer.repeat(9, calls)) / calls
+        print(f"  {name:30} {(seconds[name] - kernel) * 1e6:6.2f}")
+    if HAS_TORCH:
+        ratio = seconds["PyTorch, allocating the output"] / seconds["PyTorch"]
+        print(f"  {'PyTorch, allocating / given':30} {ratio:6.2f} (at most 2)")
+
+
+def seconds_per_call(function, milliseconds):
+    """Return the mean time of a call, after letting the previous measurement's threads stop spinning."""
+    time.sleep(0.03)
+    for _ in range(20):
+        function()
+    calls, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < milliseconds / 1e3:
+        function()
+        calls += 1
+    return elapsed / calls
+
+
+def alternation_seconds(path, torch_first, rounds, milliseconds):
+    """Time a GEMM, PyTorch's gelu, and the two in turn. The kernel is built here if `path` is None."""
+    if torch_first:
+        import torch
+    module = runtime.load_module(path) if path else pipeline.build(*CUBE)
+    arrays = [array.numpy() for array in arguments_of(module)]
+    module(*arrays)
+    import torch
+
+    x = torch.randn(256, 256)
+    functions = [
+        lambda: module(*arrays),
+        lambda: torch.nn.functional.gelu(x),
+        lambda: (module(*arrays), torch.nn.functional.gelu(x)),
+    ]
+    samples = [[seconds_per_call(function, milliseconds) for function in functions] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*samples, strict=True)]
+
+
+def report_alternation(rounds, milliseconds):
+    print("Microseconds for a 256-cube GEMM and PyTorch's gelu, each row in a fresh process:")
+    print(f"  {'':30} {'GEMM':>7} {'gelu':>7} {'in turn':>7}  in turn / sum (at most 1.15)")
+    with tempfile.TemporaryDirectory() as folder, fresh_processes() as fresh:
+        path = Path(folder, "kernel.so")
+        pipeline.build(*CUBE).export_library(path)
+        cases = {
+            "built, PyTorch imported first": (None, True),
+            "built, PyTorch imported last": (None, False),
+            "loaded, PyTorch imported last": (path, False),
+        }
+        for name, case in cases.items():
+            gemm, gelu, both = fresh.submit(alternation_seconds, *case, rounds, milliseconds).result()
+            columns = " ".join(f"{seconds * 1e6:7.1f}" for seconds in (gemm, gelu, both))
+            print(f"  {name:30} {columns}  {both / (gemm + gelu):.2f}")
+
+
+def fresh_processes():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
 
 
 def report_export(overrides, rounds, milliseconds):
     module = pipeline.build(*overrides)
     times = {"built here": [], "exported, in a fresh process": []}
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as fresh,
-    ):
+    with tempfile.TemporaryDirectory() as folder, fresh_processes() as fresh:
         path = Path(folder, "kernel.so")
         module.export_library(path)
         here, exported = times.values()
@@ -81,8 +137,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--milliseconds", type=float, default=100, help="the least length of a repeat")
     options = parser.parse_args()
-    report_calls(options.calls)
+    # This comes before PyTorch is imported here, so that both of its kernels run on the same kind of threads.
     report_export(options.overrides, options.rounds, options.milliseconds)
+    report_calls(options.calls)
+    if HAS_TORCH:
+        report_alternation(options.rounds, options.milliseconds)
 
 
 if __name__ == "__main__":

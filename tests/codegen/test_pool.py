@@ -50,7 +50,7 @@ def test_each_index_runs_once_as_jobs_of_different_widths_alternate():
             visit(count, threads)
 
 
-def test_more_indices_than_a_blocks_word_can_count():
+def test_more_indices_than_a_blocks_range_can_count():
     visit((1 << 24) + 1, 2)
 
 
@@ -110,7 +110,7 @@ def test_concurrent_calls_have_their_own_workspace():
         list(threads.map(call, range(12)))
 
 
-def test_a_workspace_that_cannot_be_had_is_an_error():
+def test_a_workspace_that_cannot_be_allocated_is_an_error():
     x = np.ones((4, 6), np.float32)
     with pytest.raises(MemoryError, match="workspace of 'add'"):
         elementwise(nbytes=1 << 60)(x, x)

@@ -54,9 +54,26 @@ def test_aarch64_code_runs(tmp_path):
     assert_array_equal(result, X + X * X)
 
 
-def test_macos_objects_are_generated(tmp_path):
-    elementwise(target=on(cross.AARCH64, triple="arm64-apple-macosx13.0")).export_library(tmp_path / "mac.o")
-    assert (tmp_path / "mac.o").read_bytes()[:4] == bytes.fromhex("cffaedfe")
+@pytest.mark.parametrize(
+    ("target", "magic"),
+    [
+        (on(cross.AARCH64, triple="arm64-apple-macosx13.0"), b"\xcf\xfa\xed\xfe"),
+        (on(cross.AVX2, triple="x86_64-apple-macosx13.0"), b"\xcf\xfa\xed\xfe"),
+        (cross.AARCH64, b"\x7fELF"),
+        (cross.AVX2, b"\x7fELF"),
+    ],
+)
+def test_every_platform_gives_an_object_without_warnings(tmp_path, capfd, target, magic):
+    elementwise(target=target).export_library(tmp_path / "kernel.o")
+    assert (tmp_path / "kernel.o").read_bytes()[:4] == magic
+    assert not capfd.readouterr().err
+
+
+def test_attributes_reach_every_function_or_are_an_error():
+    text = "define void @f() {\n ret void\n}\n  define void @g() {\n ret void\n}"
+    assert llvm.with_attributes(text, {"key": "value"}).count('nounwind "key"="value" {') == 2
+    with pytest.raises(ValueError, match="opening brace"):
+        llvm.with_attributes("define void @f()\n{ ret void }", {"key": "value"})
 
 
 def test_an_unknown_platform_is_refused():

@@ -212,7 +212,7 @@ def test_without_a_linker(add, library, tmp_path, monkeypatch, a):
 
 
 def test_fcompile_replaces_the_linker(add, tmp_path, monkeypatch, a):
-    monkeypatch.delattr("pipeline.runtime.export.link_shared")
+    monkeypatch.delattr("pipeline.runtime.export.link_in_memory")
     add.export_library(tmp_path / "add.so", fcompile=link_shared)
     assert_array_equal(runtime.load_module(tmp_path / "add.so")(a, a), 2 * a)
 
@@ -228,9 +228,9 @@ def test_bad_destinations(add, library):
     ("name", "damage", "message"),
     [
         ("empty.so", lambda code: b"", "not a library"),
-        ("short.so", lambda code: code[: len(code) // 2], "cut short"),
+        ("short.so", lambda code: code[: len(code) // 2], "truncated"),
         ("garbled.so", lambda code: b"junk" + code[4:], "Cannot load"),
-        ("no.tar", lambda code: code, "no tar archive"),
+        ("no.tar", lambda code: code, "not a tar archive"),
         ("newer.so", lambda code: code.replace(b'"format": 1', b'"format": 7'), "has format 7"),
     ],
 )

@@ -58,8 +58,8 @@ def test_outputs_are_new_aligned_and_of_the_inputs_kind(add, a, b):
     assert isinstance(add(runtime.array(a), b), runtime.NDArray)
 
 
-def test_ordinary_arrays_take_the_native_shortcut(add, a, b, c, monkeypatch):
-    monkeypatch.delattr(KernelFunction, "_call_in_general")
+def test_ordinary_arrays_take_the_fast_path(add, a, b, c, monkeypatch):
+    monkeypatch.delattr(KernelFunction, "_call_general")
     a.flags.writeable = False
     add(pickle.loads(pickle.dumps(a)), runtime.array(b), c)
     assert_array_equal(c, add(a, b))

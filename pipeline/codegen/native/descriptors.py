@@ -57,7 +57,7 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
 
 
 def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
-    """Return IR for the JSON texts that `load_module` reads: the manifest, and a description for each symbol."""
+    """Return IR for the JSON texts that `load_module` reads: the manifest and each description."""
     # The manifest is weak, so that several exported objects can be linked into one program.
     lines = [f"@tilewright_manifest = weak constant {_string(manifest)}"]
     lines += [f"@{symbol}_description = constant {_string(text)}" for symbol, text in descriptions.items()]

@@ -33,7 +33,8 @@ static char *first_element(const Tensor *tensor) { return (char *)tensor->data +
 
 // Returns what is wrong with the tensor, as the end of a sentence, or NULL.
 static const char *tensor_problem(const Tensor *tensor, const Parameter *parameter) {
-  if (tensor->device_type != DEVICE_CPU && tensor->device_type != DEVICE_CUDA_HOST) return "is not on the CPU";
+  if (tensor->device_type != DEVICE_CPU && tensor->device_type != DEVICE_CUDA_HOST)
+    return "is not on the CPU";
   if (!has_type(tensor, parameter->type)) return "was given another element type";
   if (!has_shape(tensor, parameter)) return "was given another shape";
   if (!is_dense(tensor)) return "is not dense and row-major";
@@ -56,7 +57,8 @@ static const Parameter *overlapping_parameter(const Call *call, int index) {
 typedef enum { ALL_TENSORS, CONSTANT_TENSORS } Selection;
 
 // Checks the selected tensors, and fills `call->arguments` with their data. The other arguments become NULL.
-static Status check_call(Call *call, const Tensor *tensors, int32_t count, Selection selection, char *message) {
+static Status check_call(Call *call, const Tensor *tensors, int32_t count, Selection selection,
+                         char *message) {
   Kernel *kernel = call->kernel;
   const char *feature = missing_feature(kernel);
   if (feature)

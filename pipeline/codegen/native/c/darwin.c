@@ -12,7 +12,10 @@ typedef dispatch_semaphore_t Semaphore;
 
 static void semaphore_init(Semaphore *semaphore) { *semaphore = dispatch_semaphore_create(0); }
 static void semaphore_post(Semaphore *semaphore) { dispatch_semaphore_signal(*semaphore); }
-static void semaphore_wait(Semaphore *semaphore) { dispatch_semaphore_wait(*semaphore, DISPATCH_TIME_FOREVER); }
+
+static void semaphore_wait(Semaphore *semaphore) {
+  dispatch_semaphore_wait(*semaphore, DISPATCH_TIME_FOREVER);
+}
 
 static int current_core(void) { return -1; }
 static void move_off_core(int core) {}

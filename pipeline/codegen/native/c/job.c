@@ -2,9 +2,9 @@
 //
 // The loop's iterations are cut into one contiguous block for each thread; the caller is thread 0. A thread
 // works through its own block from the front, so that it meets the same data in every call, and then steals
-// from the back of the other blocks. Work is claimed only by a compare-and-swap on a block's range, and the job
-// ends when all of its work is done, by whichever threads. A thread that is asleep or descheduled, and has
-// claimed nothing, therefore delays nobody.
+// from the back of the other blocks. Work is claimed only by a compare-and-swap on a block's range, and the
+// job ends when all of its work is done, by whichever threads. A thread that is asleep or descheduled, and
+// has claimed nothing, therefore delays nobody.
 
 // The body of a parallel loop. `thread` selects that thread's private part of the workspace.
 typedef Status (*Task)(void *context, int64_t iteration, int32_t thread);

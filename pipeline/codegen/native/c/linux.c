@@ -43,7 +43,8 @@ static void move_off_core(int core) {
   sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
-// Before glibc 2.34, dlsym is in libdl. The weak reference keeps exported libraries from needing that library.
+// Before glibc 2.34, dlsym is in libdl. The weak reference keeps exported libraries from needing that
+// library.
 #pragma weak dlsym
 
 // Returns a symbol of the program or of a library that was loaded globally, or NULL.

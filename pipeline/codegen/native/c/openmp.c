@@ -1,9 +1,9 @@
 // Runs parallel loops on the threads of the process's OpenMP library, where there is one.
 //
 // OpenMP threads spin after each parallel region, as the runtime's workers do after each job. When a program
-// alternates between kernels and PyTorch operators, each set of threads would take cores from the other. PyTorch
-// loads its OpenMP library globally, so the runtime finds that library by its symbols, and links to nothing.
-// Only the holder of the lock in parallel.c may call these functions.
+// alternates between kernels and PyTorch operators, each set of threads would take cores from the other.
+// PyTorch loads its OpenMP library globally, so the runtime finds that library by its symbols, and links to
+// nothing. Only the holder of the lock in parallel.c may call these functions.
 
 enum { OPENMP_SEARCH_INTERVAL_NS = 20000000 };
 
@@ -50,7 +50,8 @@ static void openmp_thread_main(void *thread_count) {
 }
 
 // The team has OpenMP's default size even if the loop needs fewer threads, because libgomp ends and restarts
-// threads whenever the size changes. If the team turns out smaller than `threads`, its members steal the rest.
+// threads whenever the size changes. If the team turns out smaller than `threads`, its members steal the
+// rest.
 static Status run_on_openmp(const Loop *loop, int threads) {
   publish_job(&openmp_job, loop, threads);
   openmp.parallel(openmp_thread_main, (void *)(intptr_t)threads, 0, 0);

@@ -8,7 +8,10 @@ typedef Status (*ParallelFunction)(Task task, void *context, int64_t iterations,
 static OWN_CACHE_LINE _Atomic bool pool_locked;
 static bool fork_handler_installed;
 
-static bool try_lock_pool(void) { return !atomic_exchange_explicit(&pool_locked, true, memory_order_acquire); }
+static bool try_lock_pool(void) {
+  return !atomic_exchange_explicit(&pool_locked, true, memory_order_acquire);
+}
+
 static void unlock_pool(void) { atomic_store_explicit(&pool_locked, false, memory_order_release); }
 
 // A forked child has only the thread that called fork. Another thread may have held the lock.
@@ -27,7 +30,8 @@ static Status run_in_parallel(const Loop *loop, int threads) {
   }
   if (openmp_is_usable()) {
     if (openmp.in_parallel()) return run_serially(loop);  // the caller's team already occupies the cores
-    // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned for.
+    // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned
+    // for.
     if (openmp.get_max_threads() >= threads) return run_on_openmp(loop, threads);
   }
   return run_on_workers(loop, threads);
@@ -52,7 +56,8 @@ __attribute__((weak)) Status tw_parallel(Task task, void *context, int64_t itera
   return pool_in_use(task, context, iterations, threads);
 }
 
-// Called when a library is unloaded. The lock stays taken, so a later call during exit runs on its own thread.
+// Called when a library is unloaded. The lock stays taken, so a later call during exit runs on its own
+// thread.
 void tw_stop_workers(void) {
   if (try_lock_pool()) join_workers();
 }

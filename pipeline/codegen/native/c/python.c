@@ -1,8 +1,9 @@
 // The entry points for Python, and the only code that knows how CPython and NumPy lay out their objects.
 //
-// Reading an array's address, shape and flags in Python takes several times as long as a whole call takes here.
-// Exported libraries contain this file too, because load_module has no compiler with which to make it. The file
-// needs no header or symbol of Python's: runtime/native.py passes in all that depends on the interpreter.
+// Reading an array's address, shape and flags in Python takes several times as long as a whole call takes
+// here. Exported libraries contain this file too, because load_module has no compiler with which to make it.
+// The file needs no header or symbol of Python's: runtime/native.py passes in all that depends on the
+// interpreter.
 //
 // Libraries of every version with the same FORMAT are called through PythonCaller and PythonTable, so the
 // existing fields of both must stay as they are. runtime/native.py mirrors them.
@@ -21,8 +22,9 @@ typedef struct {
   void (*PyEval_RestoreThread)(void *);
 } PythonCaller;
 
-// The leading fields of NumPy's PyArrayObject_fields and PyArray_Descr, after the object header. NumPy compiles
-// these offsets into every extension module, so they are part of its ABI, and are the same in NumPy 1 and 2.
+// The leading fields of NumPy's PyArrayObject_fields and PyArray_Descr, after the object header. NumPy
+// compiles these offsets into every extension module, so they are part of its ABI, and are the same in NumPy
+// 1 and 2.
 typedef struct {
   void *data;
   int rank;
@@ -56,7 +58,8 @@ static bool read_array(const PythonCaller *caller, int index, PyObject *object, 
   const NumpyDtype *dtype = fields_of(caller, array->dtype);
   int required = NUMPY_C_CONTIGUOUS | (parameter->role == ROLE_OUTPUT ? NUMPY_WRITEABLE : 0);
   if ((array->flags & required) != required) return false;
-  if (dtype->scalar_type != caller->scalar_types[index] || dtype->byte_order == NUMPY_BIG_ENDIAN) return false;
+  if (dtype->scalar_type != caller->scalar_types[index]) return false;
+  if (dtype->byte_order == NUMPY_BIG_ENDIAN) return false;
   *tensor = (Tensor){
       .data = array->data,
       .device_type = DEVICE_CPU,

@@ -15,7 +15,8 @@ static Status run_call(const Call *call) {
   return status;
 }
 
-// Packs the constant inputs into a new block. On success, `*result` is that block and the caller must free it.
+// Packs the constant inputs into a new block. On success, `*result` is that block and the caller must free
+// it.
 static Status pack_constants(Kernel *kernel, void **arguments, void **result) {
   void *constants = allocate(kernel->code.constants_bytes);
   void *workspace = constants ? acquire_workspace(kernel) : NULL;
@@ -32,7 +33,8 @@ static Status pack_constants(Kernel *kernel, void **arguments, void **result) {
 }
 
 // Times `number` runs together. It runs at least once, and stops at the first run that fails.
-static Status time_runs(Kernel *kernel, void **arguments, void *constants, int64_t number, int64_t *elapsed_ns) {
+static Status time_runs(Kernel *kernel, void **arguments, void *constants, int64_t number,
+                        int64_t *elapsed_ns) {
   Call call = {kernel, arguments, constants};
   int64_t start = now_ns();
   Status status;

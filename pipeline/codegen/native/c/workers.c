@@ -18,15 +18,18 @@ static OWN_CACHE_LINE _Atomic bool stopping;
 
 static bool is_stopping(void) { return atomic_load_explicit(&stopping, memory_order_relaxed); }
 
-static bool is_asleep(int thread) { return atomic_load_explicit(&workers[thread].asleep, memory_order_relaxed); }
+static bool is_asleep(int thread) {
+  return atomic_load_explicit(&workers[thread].asleep, memory_order_relaxed);
+}
 
 static void wake_worker(int thread) {
   if (is_asleep(thread) && atomic_exchange_explicit(&workers[thread].asleep, false, memory_order_relaxed))
     semaphore_post(&workers[thread].semaphore);
 }
 
-// No wake-up can be lost. A worker sets `asleep` and then looks for work, and the caller publishes work and then
-// reads `asleep`. Each has a fence between its two steps, so at least one of them sees the other's write.
+// No wake-up can be lost. A worker sets `asleep` and then looks for work, and the caller publishes work and
+// then reads `asleep`. Each has a fence between its two steps, so at least one of them sees the other's
+// write.
 static void wake_workers(int threads) {
   atomic_thread_fence(memory_order_seq_cst);
   for (int thread = 1; thread < threads; thread++) wake_worker(thread);

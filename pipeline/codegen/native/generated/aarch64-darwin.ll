@@ -770,8 +770,8 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %3) #15
   br label %95
 
-95:                                               ; preds = %51, %57, %35, %24, %93
-  %96 = phi i32 [ %94, %93 ], [ 4, %24 ], [ 4, %35 ], [ 4, %57 ], [ 4, %51 ]
+95:                                               ; preds = %57, %51, %35, %24, %93
+  %96 = phi i32 [ %94, %93 ], [ 4, %24 ], [ 4, %35 ], [ 4, %51 ], [ 4, %57 ]
   call void @llvm.stackrestore.p0(ptr %14)
   br label %97
 

@@ -1,0 +1,118 @@
+"""Converts among the values that callers pass: NumPy arrays, PyTorch tensors, NDArrays and numbers."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.dtypes import integer_range, is_float
+from pipeline.runtime.errors import ArgumentError
+from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
+from pipeline.runtime.program import Argument
+
+_PYTHON_NUMBERS = (bool, int, float)
+_BFLOAT16_PRECISION = 8  # significant bits
+_BFLOAT16_MIN_EXPONENT = -125  # of the smallest normal number, as math.frexp counts
+
+
+def is_torch(value: object) -> bool:
+    """Return whether the value is a PyTorch tensor, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def accepts_bool(argument: Argument) -> bool:
+    """Return whether a bool array may be given for the argument. Its bytes are then read as 0 and 1."""
+    return argument.dtype in ("uint8", "int8") and argument.role != "output"
+
+
+def as_numpy(argument: Argument, value: Any) -> Any:
+    """Return the value as a NumPy array if that is cheap, and otherwise unchanged. No array is copied."""
+    if is_torch(value):
+        try:
+            value = value.numpy()
+        except (TypeError, RuntimeError):  # The tensor is bfloat16, is on a GPU, or requires a gradient.
+            return value
+    elif isinstance(value, NDArray):
+        return value.host if value.dtype.lanes == 1 else value
+    elif not isinstance(value, np.ndarray):
+        return number_as_array(argument, value)
+    if value.dtype.kind == "b" and accepts_bool(argument):
+        return value.view(argument.datatype.numpy)
+    return value
+
+
+def number_as_array(argument: Argument, value: Any) -> Any:
+    """Convert a Python or NumPy number for a scalar input to a 0-d array. Return other values unchanged."""
+    if argument.shape or argument.role == "output":
+        return value
+    dtype = argument.datatype.numpy
+    if isinstance(value, np.generic) and value.dtype == dtype:
+        return np.asarray(value)
+    if not _is_number(value):
+        return value
+    number = value.item() if isinstance(value, np.generic) else value
+    convert = _to_float if is_float(argument.dtype) else _to_integer
+    return np.asarray(convert(argument, number), dtype)
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+    return isinstance(value, int | float)
+
+
+def _to_integer(argument: Argument, number: Any) -> int:
+    low, high = integer_range(argument.dtype)
+    if not low <= number <= high or number != int(number):
+        raise ArgumentError(
+            f"Argument {argument.label} must be a whole number from {low} to {high}, but was given {number}."
+        )
+    return int(number)
+
+
+def _to_float(argument: Argument, number: Any) -> Any:
+    """Round the number to the argument's type. A finite number that would become infinite is an error."""
+    try:
+        wide = float(number)
+        with np.errstate(over="ignore"):
+            rounded = argument.datatype.numpy.type(
+                _round_to_bfloat16(wide) if argument.dtype == "bfloat16" else wide
+            )
+        if not math.isinf(rounded) or abs(number) == math.inf:
+            return rounded
+    except OverflowError:
+        pass
+    raise ArgumentError(
+        f"Argument {argument.label} was given a number that is too large for {argument.dtype}."
+    )
+
+
+def _round_to_bfloat16(number: float) -> float:
+    """Round in one step. The bfloat16 constructor rounds to float32 first, which can change the result."""
+    if not math.isfinite(number):
+        return number
+    last_bit = max(math.frexp(number)[1], _BFLOAT16_MIN_EXPONENT) - _BFLOAT16_PRECISION
+    return math.copysign(math.ldexp(round(math.ldexp(number, -last_bit)), last_bit), number)
+
+
+def new_outputs(outputs: Sequence[Argument], inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Allocate outputs of the same kind, and on the same device, as the first input that is no Python number.
+
+    Any kind other than a PyTorch tensor or an NDArray gives NumPy arrays.
+    """
+    first = None
+    for first in inputs:
+        if type(first) not in _PYTHON_NUMBERS:
+            break
+    if type(first) is not np.ndarray:  # The usual case skips the slower tests.
+        if is_torch(first):
+            torch, device = sys.modules["torch"], first.device
+            return tuple(
+                [torch.empty(each.shape, dtype=getattr(torch, each.dtype), device=device) for each in outputs]
+            )
+        if isinstance(first, NDArray):
+            return tuple([empty(each.shape, each.datatype, first.device) for each in outputs])
+    return tuple([aligned_empty(each.shape, each.datatype.numpy) for each in outputs])
