@@ -1,7 +1,8 @@
-"""Our kernels beside NumPy, PyTorch and ONNX Runtime.
+"""Benchmarks Tilewright's kernels against NumPy, PyTorch and ONNX Runtime.
 
-`counterparts` says which library call does an operator's work, `peers/` holds each library's forms of that
-call, and `arena` times them all in turns. The compiler knows nothing of this package.
+`counterparts` finds the library call that computes the same thing as an operator. `peers/` holds each
+library's forms of that call, which are its alternative implementations. `arena` times our kernel and each
+library's fastest form in interleaved rounds. The compiler does not depend on this package.
 """
 
 from pipeline.bench.arena import Arena, numpy_ratio

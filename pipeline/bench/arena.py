@@ -1,4 +1,4 @@
-"""A long-lived process for each contender, and contests among them."""
+"""Times our kernel against the libraries. Each of these contenders runs in its own long-lived process."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.target import Target
-from pipeline.bench.clock import Timer, settle, take_turns, time_calls
+from pipeline.bench.clock import Timer, time_calls, time_interleaved, wait_until_idle
 from pipeline.bench.contenders import bound_call
 from pipeline.bench.counterparts import Array, Counterpart, find_counterpart
 from pipeline.bench.peers import NUMPY, PeerLibrary, Problem
@@ -24,16 +24,16 @@ from pipeline.schedule.steps import Steps
 
 OURS = "Tilewright"
 
-_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # where set, these can only slow OpenBLAS
-_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-_PATIENCE = 600.0  # seconds for one answer
-_QUICK_PATIENCE, _QUICK_SECONDS, _QUICK_ROUNDS = 20.0, 0.5, 3
+_UNSET_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # these can only slow OpenBLAS down
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_TIMEOUT = 600.0  # seconds to wait for one reply from a contender's process
+_QUICK_TIMEOUT, _QUICK_SECONDS, _QUICK_ROUNDS = 20.0, 0.5, 3
 
 
 def _start_peer(library: PeerLibrary, threads: int) -> Child:
-    """Its threads wait as they do by default, by spinning, which is their fastest way."""
-    environment = {name: value for name, value in os.environ.items() if name not in _HANDICAPS}
-    environment |= dict.fromkeys(_THREAD_COUNTS, str(threads))
+    """Start a library's process. Its threads keep their default of spin-waiting, which is the fastest."""
+    environment = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
+    environment |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
     child = Child("pipeline.bench.contenders:Peer", library.module, environment=environment)
     child.post("warm_up")
     return child
@@ -46,7 +46,10 @@ def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], th
 
 
 class Arena:
-    """`enter` a kernel, then hold its `contest`. Its failure is a ChildError; a peer's is only noted."""
+    """Call `enter` with a kernel, then `contest` to time it.
+
+    A failure of our kernel raises ChildError. A failure of a library is only recorded in the result.
+    """
 
     def __init__(self, target: Target, libraries: Sequence[PeerLibrary], seed: int) -> None:
         self._target, self._seed = target, seed
@@ -58,16 +61,16 @@ class Arena:
             child.close()
 
     def enter(self, op: Operator, steps: Steps) -> list[Array]:
-        """Build and check the kernel. Returns the inputs that everyone is timed on, then its outputs."""
-        self._op, self._arrays = op, self._ours.call(_PATIENCE, "load", op, self._target, steps, self._seed)
+        """Build and check the kernel. Return the inputs that all contenders use, followed by its outputs."""
+        self._op, self._arrays = op, self._ours.call(_TIMEOUT, "load", op, self._target, steps, self._seed)
         return list(self._arrays)
 
-    def contest(self, seconds: float, rounds: int, guests: Mapping[str, Timer] = {}) -> Contest:
-        """`guests` are contenders that the caller has set up and checked."""
+    def contest(self, seconds: float, rounds: int, extra_timers: Mapping[str, Timer] = {}) -> Contest:
+        """Time all contenders. `extra_timers` adds contenders that the caller has set up and checked."""
         forms, left_out = self._load_peers()
         children = {OURS: self._ours} | {name: self._peers[name] for name in forms}
-        timers = {name: partial(child.call, _PATIENCE, "time") for name, child in children.items()}
-        times = take_turns({**timers, **guests}, seconds, rounds)
+        timers = {name: partial(child.call, _TIMEOUT, "time") for name, child in children.items()}
+        times = time_interleaved({**timers, **extra_timers}, seconds, rounds)
         ours = Times(times.pop(OURS))
         peers = {name: Times(each, forms.get(name, "")) for name, each in times.items()}
         return Contest(ours, peers, left_out)
@@ -76,21 +79,21 @@ class Arena:
         forms, left_out = dict[str, str](), dict[str, dict[str, str]]()
         if self._peers and (counterpart := find_counterpart(self._op)):
             problem = _problem(self._op, counterpart, self._arrays, self._target.threads)
-            for child in self._peers.values():  # nobody chooses a form while another is still importing
+            for child in self._peers.values():  # finish all imports before any form is timed
                 with suppress(ChildError):
-                    child.call(_PATIENCE, "warm_up")
+                    child.call(_TIMEOUT, "warm_up")
             for name, child in self._peers.items():
                 try:
-                    form, faults = child.call(_PATIENCE, "load", problem)
+                    form, errors = child.call(_TIMEOUT, "load", problem)
                 except ChildError as error:
-                    form, faults = None, {"all": f"failed: {error}"}
+                    form, errors = None, {"all": f"failed: {error}"}
                 forms |= {name: form} if form else {}
-                left_out |= {name: faults} if faults else {}
+                left_out |= {name: errors} if errors else {}
         return forms, left_out
 
 
 def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> float | None:
-    """A checked kernel's speed over NumPy's, in about a second. None where NumPy has no counterpart."""
+    """Return NumPy's time divided by a kernel's, or None if NumPy has no counterpart. Takes about 1 s."""
     counterpart = find_counterpart(op) if target.cpu else None
     if not counterpart or isinstance(counterpart.call, Conv | Pool):
         return None
@@ -101,15 +104,15 @@ def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> floa
             array[...] = random_values(tensor, rng, signed=True)
         run = bound_call(module, op, arrays)
         run()
-        settle()
+        wait_until_idle()
         timers: dict[str, Timer] = {
             OURS: partial(time_calls, run),
-            NUMPY.name: partial(child.call, _QUICK_PATIENCE, "time"),
+            NUMPY.name: partial(child.call, _QUICK_TIMEOUT, "time"),
         }
         try:
-            if not child.call(_QUICK_PATIENCE, "load", _problem(op, counterpart, arrays, target.threads))[0]:
+            if not child.call(_QUICK_TIMEOUT, "load", _problem(op, counterpart, arrays, target.threads))[0]:
                 return None
-            times = take_turns(timers, _QUICK_SECONDS, _QUICK_ROUNDS)
-        except ChildError:  # a ratio is not worth a tuning run's end
+            times = time_interleaved(timers, _QUICK_SECONDS, _QUICK_ROUNDS)
+        except ChildError:  # the ratio is optional, so a failure must not end the tuning run
             return None
     return Times(times[NUMPY.name]).seconds / Times(times[OURS]).seconds

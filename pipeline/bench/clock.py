@@ -1,4 +1,4 @@
-"""One clock for every contender, and the turns that they take."""
+"""The timing loop that every contender uses, and the interleaving of their rounds."""
 
 import itertools
 import math
@@ -11,14 +11,15 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-Timer = Callable[[float], float]  # from the seconds that it may take to the seconds of one call
+Timer = Callable[[float], float]  # takes a time budget in seconds, and returns the seconds per call
 
-_BATCH = 2e-4  # seconds between two readings of the clock
-_GLANCE, _LONGEST_PAUSE = 0.008, 1.0
+_BATCH_SECONDS = 2e-4  # the time between two readings of the clock
+_IDLE_POLL_SECONDS = 0.008
+_MAX_IDLE_WAIT_SECONDS = 1.0
 
 
 def time_calls(run: Callable[[], object], seconds: float) -> float:
-    """The median time of a call from Python. On return, this process's threads have stopped spinning."""
+    """Return the median time of a call from Python, after this process's threads have stopped spinning."""
     end, number, times = time.perf_counter() + seconds, 1, []
     while True:
         start = time.perf_counter()
@@ -27,55 +28,57 @@ def time_calls(run: Callable[[], object], seconds: float) -> float:
         now = time.perf_counter()
         times.append((now - start) / number)
         if now >= end:
-            settle()
+            wait_until_idle()
             return statistics.median_low(times)
-        number = math.ceil(_BATCH / max(times[-1], 1e-7))
+        number = math.ceil(_BATCH_SECONDS / max(times[-1], 1e-7))
 
 
-def settle() -> None:
-    """Wait until this process is idle: after a call, threads spin on cores that the next one needs."""
-    deadline = time.perf_counter() + _LONGEST_PAUSE
+def wait_until_idle() -> None:
+    """Wait for this process's threads to stop spinning, since the next contender needs their cores."""
+    deadline = time.perf_counter() + _MAX_IDLE_WAIT_SECONDS
     while time.perf_counter() < deadline:
         used = time.process_time()
-        time.sleep(_GLANCE)
-        if time.process_time() - used < _GLANCE / 10:
+        time.sleep(_IDLE_POLL_SECONDS)
+        if time.process_time() - used < _IDLE_POLL_SECONDS / 10:
             return
 
 
 def cores_to_fill(threads: int) -> list[int]:
-    """This process's cores, if that many threads need them all and the system lets threads be pinned."""
+    """Return this process's cores if `threads` threads need them all and can be pinned, and else []."""
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return cores if 1 < len(cores) <= threads else []
 
 
 @contextmanager
-def threads_apart(threads: int) -> Iterator[None]:
-    """Pin this thread to one core, and the process's other threads to the rest in turn.
+def pinned_threads(threads: int) -> Iterator[None]:
+    """Pin this thread to one core, and the process's other threads to the other cores, round-robin.
 
-    Linux may wake a library's idle thread on its caller's core and leave it there for longer than a turn. The
-    two then spin against each other, and the library looks many times slower than it is.
+    Linux may wake a library's idle thread on its caller's core and leave it there for a whole round. The two
+    threads then spin against each other, and the library looks many times slower than it is.
     """
     cores, caller = cores_to_fill(threads), threading.get_native_id()
     ids = sorted(thread.id for thread in psutil.Process().threads()) if cores else []
     others = [thread for thread in ids if thread != caller]
-    turns = itertools.chain(cores[:1], itertools.cycle(cores[1:]))
-    places = dict(zip([caller, *others], turns, strict=False))
-    for thread, core in places.items():
+    core_order = itertools.chain(cores[:1], itertools.cycle(cores[1:]))
+    assignments = dict(zip([caller, *others], core_order, strict=False))
+    for thread, core in assignments.items():
         _pin(thread, [core])
     try:
         yield
     finally:
-        for thread in places:
+        for thread in assignments:
             _pin(thread, cores)
 
 
 def _pin(thread: int, cores: list[int]) -> None:
-    with suppress(OSError):  # it has ended, or the system forbids this
+    with suppress(OSError):  # the thread has ended, or the system forbids pinning
         os.sched_setaffinity(thread, cores)
 
 
-def take_turns(timers: Mapping[str, Timer], seconds: float, rounds: int) -> dict[str, tuple[float, ...]]:
-    """Each one's time in each round. The order rotates, so that nobody always follows the same neighbour."""
+def time_interleaved(
+    timers: Mapping[str, Timer], seconds: float, rounds: int
+) -> dict[str, tuple[float, ...]]:
+    """Return each timer's result in each round. The order rotates, so that no timer always runs first."""
     names = list(timers)
     times: dict[str, list[float]] = {name: [] for name in names}
     for number in range(rounds):

@@ -1,4 +1,4 @@
-"""What runs in each contender's process: `load` sets up and checks a workload, and `time` takes one turn."""
+"""The code in each contender's process: `load` sets up and checks a workload, and `time` runs one round."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,21 +9,23 @@ import numpy as np
 from pipeline import codegen, lowering, runtime
 from pipeline.base.errors import KernelError
 from pipeline.base.target import Target
-from pipeline.bench.clock import settle, threads_apart, time_calls
+from pipeline.bench.clock import pinned_threads, time_calls, wait_until_idle
 from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Problem
 from pipeline.language import Operator
 from pipeline.measure.check.checker import Checker
 from pipeline.schedule.steps import Steps
 
-# Of the largest expected value. Libraries approximate functions and sum naively, so this is no tight bound.
+# Relative to the largest expected value. These are loose, as libraries approximate functions and sum naively.
 _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-3, "float64": 1e-9}
-_AUDITION, _AUDITIONS, _HOPELESS = 0.02, 3, 1.6  # seconds a form; times each; times the fastest
+_SELECTION_SECONDS = 0.02  # for each form in each round, while choosing a library's fastest form
+_SELECTION_ROUNDS = 3
+_DROP_RATIO = 1.6  # after two rounds, a form that is this many times slower than the fastest is dropped
 
 
 class Ours:
     def load(self, op: Operator, target: Target, steps: Steps, seed: int) -> list[Array]:
-        """Returns the inputs, and the outputs that the kernel made of them once it had passed the check."""
+        """Build and check the kernel. Return the timing inputs, followed by the kernel's outputs for them."""
         module, checker = codegen.build(lowering.lower(op, steps, target), target), Checker(op, seed)
         if problem := checker.check(lambda *arrays: bound_call(module, op, arrays)()):
             raise KernelError(f"the kernel is wrong: {problem}")
@@ -31,7 +33,7 @@ class Ours:
         self._run = bound_call(module, op, arrays)
         self._run()
         self._on_device = partial(_time_on_device, module, target, arrays) if target.gpu else None
-        settle()
+        wait_until_idle()
         return arrays
 
     def time(self, seconds: float) -> float:
@@ -39,7 +41,7 @@ class Ours:
 
 
 def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[[], object]:
-    """The call as a user would make it: constant inputs are bound beforehand."""
+    """Return the call as a user would make it, with the constant inputs bound in advance."""
     inputs = zip(op.inputs, arrays, strict=False)
     constants = {tensor.name: array for tensor, array in inputs if tensor.constant}
     rest = [array for tensor, array in zip(op.arguments, arrays, strict=True) if tensor.name not in constants]
@@ -60,43 +62,43 @@ class Peer:
         import_module(self._name)
 
     def load(self, problem: Problem) -> tuple[str | None, dict[str, str]]:
-        """Returns the fastest form that is right, if any is, and why each of those left out was."""
-        right: dict[str, Form] = {}
-        faults = {}
+        """Return the name of the fastest correct form, or None, and the reason for each rejected form."""
+        correct: dict[str, Form] = {}
+        errors = {}
         for name, make in import_module(self._name).forms(problem).items():
             try:
                 form = make()
-                fault = disagreement(form.result(), problem.expected)
-            except Exception as error:  # libraries refuse a type or a shape with any error at all
-                fault = f"unsupported: {str(error).strip().partition(chr(10))[0][:160]}"
-            if fault:
-                faults[name] = fault
+                reason = disagreement(form.result(), problem.expected)
+            except Exception as error:  # libraries reject a type or a shape with any kind of exception
+                reason = f"unsupported: {str(error).strip().partition(chr(10))[0][:160]}"
+            if reason:
+                errors[name] = reason
             else:
-                right[name] = form
-        settle()
-        if not right:
-            return None, faults
-        with threads_apart(problem.threads):
-            fastest = _fastest(right)
-        self._form, self._threads = right[fastest], problem.threads
-        return fastest, faults
+                correct[name] = form
+        wait_until_idle()
+        if not correct:
+            return None, errors
+        with pinned_threads(problem.threads):
+            fastest = _fastest(correct)
+        self._form, self._threads = correct[fastest], problem.threads
+        return fastest, errors
 
     def time(self, seconds: float) -> float:
-        with threads_apart(self._threads):
+        with pinned_threads(self._threads):
             return time_calls(self._form.run, seconds)
 
 
 def _fastest(forms: dict[str, Form]) -> str:
     best = dict.fromkeys(forms, np.inf)
-    for number in range(_AUDITIONS if len(forms) > 1 else 0):
+    for number in range(_SELECTION_ROUNDS if len(forms) > 1 else 0):
         for name, form in forms.items():
-            if number < 2 or best[name] < _HOPELESS * min(best.values()):
-                best[name] = min(best[name], time_calls(form.run, _AUDITION))
+            if number < 2 or best[name] < _DROP_RATIO * min(best.values()):
+                best[name] = min(best[name], time_calls(form.run, _SELECTION_SECONDS))
     return min(best, key=best.__getitem__)
 
 
 def disagreement(output: Array, expected: Array) -> str | None:
-    """How another implementation's output differs from a checked one, if it does."""
+    """Describe how a library's output differs from our checked output, or return None if they agree."""
     if output.size != expected.size:
         return f"wrong: it has {output.size:,} elements, not {expected.size:,}"
     got, wanted = (array.astype(np.float64).reshape(-1) for array in (output, expected))

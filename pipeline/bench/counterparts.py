@@ -1,4 +1,4 @@
-"""Which library call does an operator's work. An operator is known by its structure, never by its name."""
+"""Finds the library call that is equivalent to an operator, by the operator's structure and not its name."""
 
 import math
 import string
@@ -37,7 +37,7 @@ _RELU = Activation("relu")
 
 @dataclass(frozen=True)
 class Plain:
-    """A call that its arguments describe in full."""
+    """A library call that has no parameters other than its tensor arguments."""
 
     name: Literal["add", "attention", "embedding", "norm", "transpose"]
 
@@ -54,7 +54,7 @@ class Einsum:
         return f"{self.a},{self.b}->{self.out}"
 
     def matmul_orders(self) -> tuple[Order, Order, Order] | None:
-        """The transpositions of the three tensors that make it a batch of matrix products, if any do."""
+        """Return the axis permutations of the three tensors that make this a batched matmul, or None."""
         batch = [index for index in self.out if index in self.a and index in self.b]
         i, j = ([index for index in self.out if index not in other] for other in (self.b, self.a))
         k = [index for index in self.a if index not in self.out]
@@ -72,57 +72,59 @@ Call = Layer | Plain | Einsum
 
 @dataclass(frozen=True)
 class Counterpart:
-    """`orders` holds, by argument, the transposition from the kernel's layout to the call's."""
+    """A library call. `orders` holds each argument's axis permutation from our layout to the call's."""
 
     call: Call
     orders: Mapping[int, Order] = field(default_factory=dict)
 
     def arrange(self, arrays: Sequence[Array]) -> list[Array]:
-        """The kernel's arguments as the call takes them."""
+        """Return copies of the kernel's arguments in the layout that the call takes."""
         moved = [array.transpose(self.orders.get(n, range(array.ndim))) for n, array in enumerate(arrays)]
         shapes = self.call.shapes if isinstance(self.call, Layer) else [array.shape for array in moved]
         return [np.array(each.reshape(shape), order="C") for each, shape in zip(moved, shapes, strict=True)]
 
     def weights(self, op: Operator) -> list[str]:
-        """The inputs that a network would hold constant: all but the first, of a layer that has weights."""
+        """Return the inputs that a network would hold constant: all but the first, if there are weights."""
         call = self.call
         weighted = isinstance(call, Conv | LayerNorm) or (isinstance(call, MatMul) and not call.batch)
         return [tensor.name for tensor in op.inputs[1:]] if weighted else []
 
 
 def find_counterpart(op: Operator) -> Counterpart | None:
-    return _contraction(op) or _shipped(op) or _written_by_a_layer(op)
+    return _contraction(op) or _shipped(op) or _generated_layer(op)
 
 
-def _of(layer: Layer, orders: Mapping[int, Order] = {}) -> Counterpart:
+def _layer_counterpart(layer: Layer, orders: Mapping[int, Order] = {}) -> Counterpart:
     inverses = {n: tuple(map(order.index, range(len(order)))) for n, order in layer.orders.items()}
     return Counterpart(layer, {**inverses, **orders})
 
 
-def _slides(p: Values, sizes: str = "HW", kernels: str = "RS") -> tuple[WindowAxis, ...]:
+def _window(p: Values, sizes: str = "HW", kernels: str = "RS") -> tuple[WindowAxis, ...]:
     shared = p["stride"], p.get("dilation", 1), p["pad"], p["pad"]
     return tuple(WindowAxis(p[size], p[kernel], *shared) for size, kernel in zip(sizes, kernels, strict=True))
 
 
 def _conv(p: Values, *axes: str, **options: Any) -> Counterpart:
-    return _of(Conv(p["N"], p["C"], p["K"], _slides(p, *axes), p.get("groups", 1), **options))
+    return _layer_counterpart(Conv(p["N"], p["C"], p["K"], _window(p, *axes), p.get("groups", 1), **options))
 
 
 def _capsule(p: Values) -> Counterpart:
-    """A capsule's rows join the batch, and its columns the channels."""
-    conv = Conv(p["N"] * p["D"], p["D"] * p["C"], p["D"] * p["K"], _slides(p))
-    return _of(conv, {0: (0, 3, 4, 5, 1, 2), 1: (3, 5, 2, 4, 0, 1), 2: (0, 3, 4, 5, 1, 2)})
+    """Express a capsule convolution as a plain one: capsule rows join the batch, and columns the channels."""
+    conv = Conv(p["N"] * p["D"], p["D"] * p["C"], p["D"] * p["K"], _window(p))
+    return _layer_counterpart(conv, {0: (0, 3, 4, 5, 1, 2), 1: (3, 5, 2, 4, 0, 1), 2: (0, 3, 4, 5, 1, 2)})
 
 
 def _dense(p: Values, activation: str) -> Counterpart:
-    return _of(MatMul(p["M"], p["N"], p["K"], bias="j", activation=Activation(activation)))
+    return _layer_counterpart(MatMul(p["M"], p["N"], p["K"], bias="j", activation=Activation(activation)))
 
 
-# The files of operators/, but for the plain contractions.
+# The counterpart of each file in operators/, except the plain contractions, which `_contraction` matches.
 _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "add": lambda p: Counterpart(Plain("add")),
     "attention": lambda p: Counterpart(Plain("attention")),
-    "avg_pool2d": lambda p: _of(Pool(p["N"], p["C"], _slides(p), average=True, count_pad=True)),
+    "avg_pool2d": lambda p: _layer_counterpart(
+        Pool(p["N"], p["C"], _window(p), average=True, count_pad=True)
+    ),
     "capsule_conv2d": _capsule,
     "conv1d": lambda p: _conv(p, "L", "R"),
     "conv2d": _conv,
@@ -131,12 +133,14 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "conv3d": lambda p: _conv(p, "DHW", "TRS"),
     "dense_gelu": lambda p: _dense(p, "gelu"),
     "dense_relu": lambda p: _dense(p, "relu"),
-    "depthwise_conv2d": lambda p: _of(Conv(p["N"], p["C"], p["C"], _slides(p), p["C"]), {1: (2, 0, 1)}),
+    "depthwise_conv2d": lambda p: _layer_counterpart(
+        Conv(p["N"], p["C"], p["C"], _window(p), p["C"]), {1: (2, 0, 1)}
+    ),
     "embedding": lambda p: Counterpart(Plain("embedding")),
     "frobenius_norm": lambda p: Counterpart(Plain("norm")),
-    "layer_norm": lambda p: _of(LayerNorm(p["M"], p["N"], p["eps"])),
-    "max_pool2d": lambda p: _of(Pool(p["N"], p["C"], _slides(p), average=False)),
-    "softmax": lambda p: _of(Softmax(p["M"], p["N"])),
+    "layer_norm": lambda p: _layer_counterpart(LayerNorm(p["M"], p["N"], p["eps"])),
+    "max_pool2d": lambda p: _layer_counterpart(Pool(p["N"], p["C"], _window(p), average=False)),
+    "softmax": lambda p: _layer_counterpart(Softmax(p["M"], p["N"])),
     "transpose": lambda p: Counterpart(Plain("transpose")),
     "transposed_conv2d": lambda p: _conv(p, transposed=True),
 }
@@ -157,25 +161,25 @@ def _shipped(op: Operator) -> Counterpart | None:
     return None
 
 
-def _written_by_a_layer(op: Operator) -> Counterpart | None:
+def _generated_layer(op: Operator) -> Counterpart | None:
     sizes = [math.prod(tensor.shape) for tensor in op.arguments]
     for layer in guesses(op):
         with suppress(ArithmeticError, TypeError):  # the parameters mean something else in this operator
             if list(map(math.prod, layer.shapes)) == sizes and _defines(layer.definition(), op):
-                return _of(layer)
+                return _layer_counterpart(layer)
     return None
 
 
 def _defines(definition: Mapping[str, Any], op: Operator) -> bool:
     try:
         other = parse_operator(definition, op.name, dtype=op.definition.get("dtype"))
-    except UserError:  # the parameters do not suit that definition
+    except UserError:  # the parameters are not valid for that definition
         return False
     return _arithmetic(other) == _arithmetic(op)
 
 
 def _arithmetic(op: Operator) -> str:
-    """The structural hash, without what only concerns the data."""
+    """Return the structural hash, ignoring the inputs' value ranges and whether they are constant."""
     inputs = tuple(replace(tensor, range=None, constant=False) for tensor in op.inputs)
     return structural_hash(replace(op, inputs=inputs))
 
@@ -187,15 +191,15 @@ def _contraction(op: Operator) -> Counterpart | None:
     axes = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}
     letters = dict(zip(axes, string.ascii_lowercase, strict=False))
     factors = {factor.tensor: factor.indices for factor in _factors(stage.body)}
-    words = []
+    subscripts = []
     for tensor in op.inputs:
         names = [index.name if isinstance(index, Var) else "" for index in factors.get(tensor.name, ())]
         if not names or tuple(map(axes.get, names)) != tensor.shape:
             return None
-        words.append("".join(letters[name] for name in names))
-    if set("".join(words)) != set(letters.values()):
+        subscripts.append("".join(letters[name] for name in names))
+    if set("".join(subscripts)) != set(letters.values()):
         return None
-    contraction = Einsum(words[0], words[1], "".join(letters[axis.name] for axis in stage.axes))
+    contraction = Einsum(subscripts[0], subscripts[1], "".join(letters[axis.name] for axis in stage.axes))
     return Counterpart(_as_matmul(contraction, op) or contraction)
 
 
@@ -209,13 +213,13 @@ def _factors(body: Expr) -> Iterator[Load]:
 
 
 def _widens(cast: Cast) -> bool:
-    """bfloat16 counts as float16: either half widens to float32 without loss."""
+    """Whether a cast is lossless. NumPy lacks bfloat16, so it is treated like float16."""
     source, result = ("float16" if dtype == "bfloat16" else dtype for dtype in (cast.a.dtype, cast.dtype))
     return np.can_cast(source, result)
 
 
 def _as_matmul(contraction: Einsum, op: Operator) -> MatMul | None:
-    """Where the batch leads in every tensor, and the result is not transposed."""
+    """Return a `MatMul` if the batch axes come first in every tensor and the result is not transposed."""
     orders = contraction.matmul_orders()
     kept = tuple(range(len(contraction.out)))
     if not orders or orders[2] != kept or any(order[:-2] != kept[:-2] for order in orders):

@@ -1,4 +1,4 @@
-"""What this machine's CPU can do at best, measured: multiply-adds from registers, and reads from memory."""
+"""Measures the peak FMA rate and the peak read bandwidth of this machine's CPU, for a roofline."""
 
 import ctypes
 import math
@@ -18,12 +18,12 @@ from pipeline.codegen import llvm
 from pipeline.codegen.hardware.host import usable_cores
 from pipeline.runtime.ndarray import aligned_empty
 
-_CHAINS = 12  # independent accumulators: more than the latency of every FMA pipe, fewer than the registers
-_SECONDS, _SAMPLE, _PATIENCE = 0.06, 0.001, 60  # seconds
-_LEAST_SAMPLES = 5
-_LEAST_BYTES, _MOST_BYTES = 1 << 14, 1 << 28
+_CHAINS = 12  # independent accumulators: enough to hide the FMA latency, and few enough to stay in registers
+_TOTAL_SECONDS, _SAMPLE_SECONDS, _BARRIER_TIMEOUT = 0.06, 0.001, 60
+_MIN_SAMPLES = 5
+_MIN_BYTES, _MAX_BYTES = 1 << 14, 1 << 28
 
-Loop = Callable[[int, int, int], None]  # the data's address, the steps of a pass, the passes
+Loop = Callable[[int, int, int], None]  # takes the data's address, the steps per pass and the pass count
 
 _best_gflops: dict[Target, float] = {}
 
@@ -35,15 +35,15 @@ class Peaks:
 
 
 def peaks(target: Target) -> Peaks:
-    """With the bandwidth of main memory. The first call in a process takes a few tenths of a second."""
+    """Return the FMA peak and main memory's bandwidth. The first call takes a few tenths of a second."""
     assert target.cpu
-    return Peaks(fma_peak(target), bandwidth(target, max(4 * target.cpu.l3_bytes, _MOST_BYTES // 4)))
+    return Peaks(fma_peak(target), bandwidth(target, max(4 * target.cpu.l3_bytes, _MAX_BYTES // 4)))
 
 
 def fma_peak(target: Target) -> float:
-    """GFLOP/s in float32, on the target's threads: the best of all calls, since one may meet a slow spell."""
+    """Return float32 GFLOP/s on the target's threads. Noise only lowers it, so the best reading is kept."""
     assert target.cpu
-    vectors = _steps_a_second(target, reads=False, steps=1000) * _CHAINS
+    vectors = _steps_per_second(target, reads=False, steps=1000) * _CHAINS
     gflops = vectors * target.cpu.lanes("float32") * 2 / 1e9
     _best_gflops[target] = max(gflops, _best_gflops.get(target, 0))
     return _best_gflops[target]
@@ -51,15 +51,15 @@ def fma_peak(target: Target) -> float:
 
 @cache
 def bandwidth(target: Target, nbytes: int) -> float:
-    """GB/s when the threads read that much data over and over, from whichever cache it fits."""
+    """Return GB/s for reading `nbytes` repeatedly, from whichever cache level holds that much."""
     assert target.cpu
     step = _CHAINS * target.cpu.vector_bytes
-    steps = min(max(nbytes // target.threads, _LEAST_BYTES), _MOST_BYTES // target.threads) // step
-    return _steps_a_second(target, reads=True, steps=max(steps, 1)) * step / 1e9
+    steps = min(max(nbytes // target.threads, _MIN_BYTES), _MAX_BYTES // target.threads) // step
+    return _steps_per_second(target, reads=True, steps=max(steps, 1)) * step / 1e9
 
 
-def _steps_a_second(target: Target, reads: bool, steps: int) -> float:
-    """All threads run at once, each on a core of its own, and each times itself."""
+def _steps_per_second(target: Target, reads: bool, steps: int) -> float:
+    """Run the loop on all threads at once, each on its own core, and return their total rate."""
     assert target.cpu
     loop, _ = _loop(target.cpu, target.chip, reads)
     shape = (steps if reads else 1, _CHAINS, target.cpu.lanes("float32"))
@@ -67,32 +67,32 @@ def _steps_a_second(target: Target, reads: bool, steps: int) -> float:
     ready = threading.Barrier(target.threads)
 
     def measure(thread: int) -> float:
-        if cores:  # left alone, the system may run them in turns on one core
+        if cores:  # without pinning, the system may run several threads on one core
             os.sched_setaffinity(0, {cores[thread % len(cores)]})
         data = aligned_empty(shape, np.dtype(np.float32))
         data.fill(0.5)
-        ready.wait(_PATIENCE)
-        return steps * _passes_a_second(partial(loop, data.ctypes.data, steps))
+        ready.wait(_BARRIER_TIMEOUT)
+        return steps * _passes_per_second(partial(loop, data.ctypes.data, steps))
 
     with ThreadPoolExecutor(target.threads) as pool:
         rates = list(pool.map(measure, range(target.threads)))
     return sum(rates) * min(usable_cores() / target.threads, 1)
 
 
-def _passes_a_second(run: Callable[[int], None]) -> float:
-    """Nearly the best of many short samples, since noise only slows one."""
-    end, passes, rates = time.perf_counter() + _SECONDS, 1, list[float]()
-    while (start := time.perf_counter()) < end or len(rates) < _LEAST_SAMPLES:
+def _passes_per_second(run: Callable[[int], None]) -> float:
+    """Return the 90th percentile of many short samples, since noise can only slow a sample down."""
+    end, passes, rates = time.perf_counter() + _TOTAL_SECONDS, 1, list[float]()
+    while (start := time.perf_counter()) < end or len(rates) < _MIN_SAMPLES:
         run(passes)
         elapsed = time.perf_counter() - start
         rates.append(passes / elapsed)
-        passes = math.ceil(passes * _SAMPLE / elapsed)
+        passes = math.ceil(passes * _SAMPLE_SECONDS / elapsed)
     return float(np.quantile(rates, 0.9))
 
 
 @cache
 def _loop(cpu: Cpu, chip: str, reads: bool) -> tuple[Loop, llvm.LoadedObject]:
-    """The function, and the code that must outlive it."""
+    """Compile the loop. Return the function, and the loaded code that must stay alive while it is used."""
     attributes = {"target-features": cpu.features, "min-legal-vector-width": str(cpu.vector_bytes * 8)}
     text = llvm.with_attributes(_source(cpu.lanes("float32"), reads), attributes)
     code = llvm.LoadedObject(llvm.compiler(cpu.triple, chip, cpu.features).object(text))
@@ -101,7 +101,7 @@ def _loop(cpu: Cpu, chip: str, reads: bool) -> tuple[Loop, llvm.LoadedObject]:
 
 
 def _source(lanes: int, reads: bool) -> str:
-    """Each step updates every chain, by adding a vector from memory or by a multiply-add."""
+    """Return LLVM IR in which each step updates every accumulator, by a load and add or by an FMA."""
     vector = f"<{lanes} x float>"
 
     def each(*lines: str) -> str:

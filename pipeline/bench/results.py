@@ -1,4 +1,4 @@
-"""What a contest measured, and the figures that follow from it."""
+"""The times that were measured for one workload, and the speed ratios derived from them."""
 
 import statistics
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Times:
-    """One contender's seconds a call, by round."""
+    """One contender's seconds per call, in each round."""
 
     rounds: tuple[float, ...]
     form: str = ""
@@ -19,7 +19,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Ratio:
-    """Our speed over a peer's: of the medians, and the least and greatest of single rounds."""
+    """A library's time divided by ours. `value` uses the medians; `low` and `high` span the rounds."""
 
     value: float
     low: float
@@ -36,7 +36,7 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Contest:
-    """`left_out` holds, by library and form, why that form was not timed."""
+    """All times for one workload. `left_out[library][form]` is the reason why that form was not timed."""
 
     ours: Times
     peers: Mapping[str, Times] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Contest:
 
     @property
     def fastest(self) -> str | None:
-        """Among the peers."""
+        """The name of the fastest library."""
         return min(self.peers, key=lambda name: self.peers[name].seconds, default=None)
 
     @property

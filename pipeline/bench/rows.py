@@ -1,4 +1,4 @@
-"""A benchmark's rows, and the figures over all of them."""
+"""The rows of a benchmark's table, and the summaries over all rows."""
 
 import math
 import statistics
@@ -16,7 +16,7 @@ from pipeline.language import Operator, flops
 
 @dataclass(frozen=True)
 class Roof:
-    """The share of the machine's peak that a kernel reaches, for the limit that it is nearer to."""
+    """The fraction of the roofline that a kernel reaches, and which limit sets the roofline."""
 
     share: float
     limit: str  # "FMA" or "bandwidth"
@@ -37,7 +37,7 @@ class Roof:
 
 
 def bytes_touched(op: Operator) -> int:
-    """Each argument once; but of a gather's table, no more than is read."""
+    """Count each argument's bytes once. An input that is read only in part counts the elements read."""
     touched = {tensor.name: math.prod(tensor.shape) for tensor in op.arguments}
     for tensor in op.inputs:
         reads = sum(s.iterations for s in op.stages for load in loads(s.body) if load.tensor == tensor.name)
@@ -47,11 +47,11 @@ def bytes_touched(op: Operator) -> int:
 
 @dataclass(frozen=True)
 class Row:
-    """One workload's contest, or the error that prevented it. `bound` is the one with constant weights."""
+    """One workload's times, or the error that prevented them. `bound` is its row with constant weights."""
 
     op: Operator
     count: int
-    schedule: str  # where it came from
+    schedule: str  # where the schedule came from
     tuned: bool
     contest: Contest | None = None
     error: str | None = None
@@ -90,7 +90,7 @@ class Row:
 
 
 def geometric_mean(rows: Sequence[Row]) -> float | None:
-    """Of the ratios to each row's fastest library, over the rows that have one."""
+    """Return the geometric mean of the ratios to each row's fastest library, over the rows that have one."""
     ratios = [row.contest.ratio.value for row in rows if row.contest and row.contest.ratio]
     return statistics.geometric_mean(ratios) if ratios else None
 

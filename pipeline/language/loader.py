@@ -34,6 +34,7 @@ class _Origin:
 
     file: str
     lines: Mapping[KeyPath, int] = field(default_factory=dict)
+    key_prefix: str = "op."  # what the user writes before `shape`, `dtype` or `constants` to override them
 
     def at(self, *path: str | int) -> str:
         line = f", line {self.lines[path]}" if path in self.lines else ""
@@ -49,11 +50,12 @@ def load_operator(
     shape: Mapping[str, Any] | None = None,
     dtype: str | None = None,
     constants: Iterable[str] | None = None,
+    key_prefix: str = "op.",
 ) -> Operator:
     """A shipped operator or a user's file. `constants`, if given, are all of its constant inputs."""
     path = find_data("operators", name_or_path)
     document = read_document(path)
-    origin = _Origin(str(path), document.lines)
+    origin = _Origin(str(path), document.lines, key_prefix)
     return _build(_settle(document.data, origin, shape or {}, dtype, constants), path.stem, origin)
 
 
@@ -64,9 +66,10 @@ def parse_operator(
     shape: Mapping[str, Any] | None = None,
     dtype: str | None = None,
     constants: Iterable[str] | None = None,
+    key_prefix: str = "op.",
 ) -> Operator:
     """As `load_operator`, from the data of a file. The order of `inputs` is the order of the arguments."""
-    origin = _Origin(f"operator '{name}'")
+    origin = _Origin(f"operator '{name}'", key_prefix=key_prefix)
     return _build(_settle(definition, origin, shape or {}, dtype, constants), name, origin)
 
 
@@ -90,7 +93,7 @@ def _settle(
     definition: dict[str, Any] = {} if data.get("doc") is None else {"doc": str(data["doc"])}
     definition["dtype"] = _dtype(data.get("dtype", "float32"), origin.at("dtype"))
     if dtype is not None:
-        definition["dtype"] = _dtype(dtype, "op.dtype")
+        definition["dtype"] = _dtype(dtype, f"{origin.key_prefix}dtype")
     definition["shape"] = _settle_shape(_named(data, "shape", limits.CONSTANTS, origin), shape, origin)
     inputs = _named(data, "inputs", limits.INPUTS, origin)
     definition["inputs"] = {name: _settle_input(name, entry, origin) for name, entry in inputs.items()}
@@ -103,7 +106,8 @@ def _settle(
             origin.at("constants"),
         )
     else:
-        constants, where = _names(constants, "op.constants"), "op.constants"
+        where = f"{origin.key_prefix}constants"
+        constants = _names(constants, where)
     for name in constants:
         if name not in inputs:
             raise OperatorError(f"{where}: '{name}' is no input.{suggestion(name, inputs)}")
@@ -161,9 +165,9 @@ def _settle_shape(
 ) -> dict[str, Any]:
     shape = {name: _parameter(value, origin.at("shape", name)) for name, value in defaults.items()}
     if not isinstance(overrides, Mapping):
-        raise OperatorError("op.shape: Expected a mapping, as in op.shape.M=512.")
+        raise OperatorError(f"{origin.key_prefix}shape: Expected a mapping, such as {{M: 512}}.")
     for key, value in overrides.items():
-        name, where = unicodedata.normalize("NFKC", str(key)), f"op.shape.{key}"
+        name, where = unicodedata.normalize("NFKC", str(key)), f"{origin.key_prefix}shape.{key}"
         if name not in shape:
             raise OperatorError(f"{where}: {origin.file} has no parameter '{key}'.{suggestion(key, shape)}")
         number = _parameter(value, where)

@@ -1,4 +1,4 @@
-"""Many workloads at once: suite files, and the layers of an ONNX model."""
+"""Collections of workloads: suite files, and the layers extracted from an ONNX model."""
 
 from pipeline.models.suite import Suite, SuiteEntry, format_suite, load_suite
 

@@ -1,15 +1,15 @@
-"""What follows a convolution or a matrix product and joins its kernel: a scale, a bias and an activation."""
+"""Fuses the scale, bias, batch norm and activation that follow a convolution or a matrix product."""
 
 import math
 from contextlib import suppress
 from dataclasses import replace
 
-from pipeline.models.graph import Graph, Node, UncoveredError, shortest
+from pipeline.models.decomposed import decomposed_activation
+from pipeline.models.graph import Graph, Node, UncoveredError, shortest_decimal
 from pipeline.models.layers import Activation, Conv, MatMul
 from pipeline.models.nodes import Match, bias_axes, is_row
-from pipeline.models.spelled_out import spelled_activation
 
-# By node: the activation, and the attributes that are its arguments, with their defaults.
+# For each kind of node: the activation's name, and the attributes that hold its arguments, with defaults.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "Relu": ("relu", {}),
     "Gelu": ("gelu", {}),
@@ -24,16 +24,18 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 }
 
 
-def fuse(graph: Graph, match: Match) -> Match:
-    """A node joins only if nothing else needs the value before it."""
+def fusions(graph: Graph, match: Match) -> list[Match]:
+    """Return the match as it is after each fusion. A node is fused only if nothing else reads its input."""
+    found = [match]
     for absorb in (_scale, _bias, _batch_norm, _activation):
         with suppress(UncoveredError):
-            match = absorb(graph, match) or match
-    return match
+            if fused := absorb(graph, found[-1]):
+                found.append(fused)
+    return found[1:]
 
 
 def _constant_operand(graph: Graph, match: Match, *kinds: str) -> tuple[Node, str] | None:
-    """The next node, and the constant that it combines with the layer's output without enlarging that."""
+    """Return the next node and its constant operand, unless broadcasting enlarges the layer's output."""
     node = graph.sole_reader(match.output, *kinds)
     if not node or node.other(match.output) not in graph.constants:
         return None
@@ -55,9 +57,9 @@ def _bias(graph: Graph, match: Match) -> Match | None:
     if not (found := _constant_operand(graph, match, "Add")):
         return None
     layer, (node, bias) = match.layer, found
-    shape, output = graph.shape(bias), graph.shape(match.output)
+    shape, output = graph.operand_shape(node, bias), graph.shape(match.output)
     if isinstance(layer, Conv):
-        fits = not layer.bias and is_row(shape, (layer.filters, *[1] * len(layer.slides)))
+        fits = not layer.bias and is_row(shape, (layer.filters, *[1] * len(layer.window)))
         return match.extended(replace(layer, bias=True), node, operand=bias) if fits else None
     if not isinstance(layer, MatMul) or layer.bias is not None or output[-1:] != (layer.n,):
         return None
@@ -66,7 +68,7 @@ def _bias(graph: Graph, match: Match) -> Match | None:
 
 
 def _batch_norm(graph: Graph, match: Match) -> Match | None:
-    """Its statistics fold into constant weights and a bias, so the kernel does nothing more for it."""
+    """Absorb a batch norm. The caller folds its statistics into the constant weights and the bias."""
     layer, node = match.layer, graph.sole_reader(match.output, "BatchNormalization")
     if not (isinstance(layer, Conv) and node):
         return None
@@ -80,7 +82,7 @@ def _batch_norm(graph: Graph, match: Match) -> Match | None:
 def _activation(graph: Graph, match: Match) -> Match | None:
     if not isinstance(layer := match.layer, Conv | MatMul):
         return None
-    found = spelled_activation(graph, match.output) or _named_activation(graph, match.output)
+    found = decomposed_activation(graph, match.output) or _named_activation(graph, match.output)
     return match.extended(replace(layer, activation=found[0]), *found[1]) if found else None
 
 
@@ -91,7 +93,7 @@ def _named_activation(graph: Graph, tensor: str) -> tuple[Activation, list[Node]
     arguments = []
     for position, (key, default) in enumerate(defaults.items(), 1):
         given = node.input(position)
-        value = graph.scalar(given) if given else shortest(node.attributes.get(key, default))
+        value = graph.scalar(given) if given else shortest_decimal(node.attributes.get(key, default))
         if value is None:
             return None
         arguments.append(value)

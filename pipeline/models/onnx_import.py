@@ -1,4 +1,4 @@
-"""An ONNX model as a suite, with an account of every node that is not in it."""
+"""Converts an ONNX model to a suite, and lists every node that the suite does not cover."""
 
 import math
 from collections import Counter
@@ -10,20 +10,20 @@ from pathlib import Path
 from pipeline.base.dtypes import BITS, is_float
 from pipeline.base.errors import ConfigError, UserError
 from pipeline.language import Operator, parse_operator
-from pipeline.models.fusion import fuse
+from pipeline.models.decomposed import decomposed_layer_norm
+from pipeline.models.fusion import fusions
 from pipeline.models.graph import Graph, InconsistentError, Node, UncoveredError
 from pipeline.models.layers import Conv, Layer, MatMul, Pool
 from pipeline.models.nodes import READERS, Match
-from pipeline.models.onnx_file import damaged, read_model
-from pipeline.models.spelled_out import spelled_layer_norm
+from pipeline.models.onnx_file import damaged, find_defect, read_model
 from pipeline.models.suite import Suite, SuiteEntry, merge
 
-# These do no arithmetic.
+# These nodes only move data.
 _MOVES = {
     "Cast", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "Identity", "Pad",
     "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
 }  # fmt: skip
-# These do a great deal, which is not counted.
+# These nodes do heavy work whose flops cannot be counted unless they are extracted.
 _UNCOUNTED = ("Attention", "Conv", "Einsum", "GRU", "Gemm", "If", "LSTM", "Loop", "MatMul", "RNN", "Scan")
 
 
@@ -32,17 +32,19 @@ class Imported:
     suite: Suite
     graph: Graph
     matches: Mapping[Match, Operator]
-    uncovered: Counter[str]  # by kind, with the reason where that kind is usually covered
-    share: float | None  # of the model's flops that the suite holds; None where some cannot be counted
+    uncovered: Counter[str]  # by node kind, with a reason if that kind is normally covered
+    share: float | None  # the fraction of the model's flops in the suite; None if some cannot be counted
 
     def summary(self) -> str:
         nodes = sum(len(match.nodes) for match in self.matches)
         share = "an unknown share" if self.share is None else f"{math.floor(self.share * 1000) / 10:g}%"
-        folded = f" {self.graph.folded:,} more depend only on constants and shapes." * bool(self.graph.folded)
+        folded = (
+            f" {self.graph.folded:,} more depend only on constants and shapes." if self.graph.folded else ""
+        )
         return (
             f"Extracted {nodes:,} of {len(self.graph.nodes):,} nodes, with {share} of the flops "
             f"(layers: {len(self.matches):,}; distinct: {len(self.suite.entries):,}).{folded}\n"
-            f"Not covered: {_listed(self.uncovered) or 'nothing'}."
+            f"Not covered: {_listed(self.uncovered) or 'nothing'}.{_fold_errors(self.graph)}"
         )
 
 
@@ -57,12 +59,16 @@ def import_model(path: Path, dims: Mapping[str, int], channels_last: bool) -> Im
         raise ConfigError(
             f"{path}: with these onnx.dims, {str(error).strip():.400}. Check the sizes."
         ) from None
-    except Exception as error:  # a file that parses may still hold anything in any field
-        raise damaged(path, f"{type(error).__name__}: {error}") from error
+    except Exception:
+        # A file that parses may hold anything in any field. If ONNX finds no defect, the bug is ours.
+        if defect := find_defect(model):
+            raise damaged(path, defect) from None
+        raise
     counts = Counter(uncovered.values())
     if not matches:
         raise ConfigError(
             f"{path}: it has no layer that can be tuned. Its nodes: {_listed(counts) or 'constants'}."
+            f"{_fold_errors(graph)}"
         )
     sizes = "".join(f", {name}={size}" for name, size in dims.items())
     doc = f"The layers of {path.name}{sizes}. Not covered: {_listed(counts) or 'nothing'}."
@@ -72,6 +78,12 @@ def import_model(path: Path, dims: Mapping[str, int], channels_last: bool) -> Im
 
 def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
+
+
+def _fold_errors(graph: Graph) -> str:
+    """Report the failures of constant folding, which may be why some shapes are not static."""
+    errors = graph.fold_errors.items()
+    return "".join(f"\nONNX could not evaluate a constant {kind} node ({error})." for kind, error in errors)
 
 
 def _extract(graph: Graph, channels_last: bool) -> tuple[dict[Match, Operator], dict[Node, str]]:
@@ -85,7 +97,8 @@ def _extract(graph: Graph, channels_last: bool) -> tuple[dict[Match, Operator], 
                 continue
             if isinstance(match.layer, Conv | Pool):
                 match = replace(match, layer=replace(match.layer, channels_last=channels_last))
-            matches[match] = _operator(graph, match)
+            match, op = _largest_fusion(graph, match)
+            matches[match] = op
             taken.update(match.nodes)
         except (UncoveredError, UserError) as reason:
             uncovered[node] = f"{node.kind} ({str(reason).splitlines()[0].rstrip('.')})"
@@ -95,12 +108,22 @@ def _extract(graph: Graph, channels_last: bool) -> tuple[dict[Match, Operator], 
 def _match(graph: Graph, node: Node) -> Match | None:
     if node.kind not in READERS:
         return None
+    if node in graph.unsupported:
+        raise UncoveredError(f"this form of it is new in opset {graph.opset}, or invalid")
     if 0 in graph.shape(node.inputs[0]) + graph.shape(node.output):
         raise UncoveredError("it is empty")
-    if node.kind == "ReduceMean" and (match := spelled_layer_norm(graph, node)):
+    if node.kind == "ReduceMean" and (match := decomposed_layer_norm(graph, node)):
         return match
-    match = READERS[node.kind](graph, node)
-    return fuse(graph, match) if match and is_float(graph.dtype(node.output)) else match
+    return READERS[node.kind](graph, node)
+
+
+def _largest_fusion(graph: Graph, match: Match) -> tuple[Match, Operator]:
+    """Fuse as many following nodes as give a valid operator, so that a bad fusion never loses the layer."""
+    if is_float(graph.dtype(match.output)):
+        for fused in reversed(fusions(graph, match)):
+            with suppress(UserError):
+                return fused, _operator(graph, fused)
+    return match, _operator(graph, match)
 
 
 def _operator(graph: Graph, match: Match) -> Operator:
@@ -113,18 +136,18 @@ def _operator(graph: Graph, match: Match) -> Operator:
 
 
 def _name(layer: Layer) -> str:
-    """Its kind and its main sizes, which stay the same when the model is exported again."""
+    """Name a layer by its kind and main sizes, which stay the same when the model is exported again."""
     if isinstance(layer, Conv | Pool):
-        first = layer.slides[0]
+        first = layer.window[0]
         sizes = [first.size, layer.channels, *([layer.filters] if isinstance(layer, Conv) else [])]
-        window = "" if isinstance(layer, Pool) and layer.whole else f"_k{first.kernel}s{first.stride}"
+        window = "" if isinstance(layer, Pool) and layer.is_global else f"_k{first.kernel}s{first.stride}"
         return f"{layer.name}_{'x'.join(map(str, sizes))}{window}"
     sizes = [*layer.batch, layer.m, layer.n, layer.k] if isinstance(layer, MatMul) else list(layer.shapes[0])
     return f"{layer.name}_{'x'.join(map(str, sizes))}"
 
 
 def _share(graph: Graph, matches: list[Match], uncovered: list[Node]) -> float | None:
-    """A product counts two flops a term. Any other node that computes counts one for each element."""
+    """Return the fraction of flops extracted, at two per term of a product and one per other element."""
     if any(word in node.kind for node in uncovered for word in _UNCOUNTED):
         return None
     extracted = sum(_product_flops(match.layer) + _elements(graph, match.nodes) for match in matches)

@@ -21,11 +21,11 @@ _NAME_LENGTH = 80
 
 @dataclass(frozen=True)
 class SuiteEntry:
-    """The operator bears the entry's name, which is also its kernel's in a library."""
+    """One workload of a suite. The operator's name is also the kernel's name in an exported library."""
 
     op: Operator
     count: int = 1
-    merged: tuple[str, ...] = ()  # the names of the equal workloads that it stands for
+    merged: tuple[str, ...] = ()  # the names of the equal workloads that were merged into this one
 
     @property
     def name(self) -> str:
@@ -40,7 +40,7 @@ class Suite:
 
 
 def load_suite(name_or_path: str | Path) -> Suite:
-    """A shipped suite or a user's file, with equal workloads merged."""
+    """Load a shipped suite or a user's file, and merge equal workloads."""
     path = find_data("conf/suite", name_or_path)
     document = read_document(path)
     check_keys(document.data, ("doc",), ("workloads",), str(path))
@@ -50,7 +50,7 @@ def load_suite(name_or_path: str | Path) -> Suite:
             f"{path}, workloads: expected a list, with lines such as '- {{op: gemm, count: 2}}'."
         )
     if len(items) > limits.WORKLOADS:
-        raise ConfigError(f"{path}, workloads: this is past the limit of {limits.WORKLOADS:,} workloads.")
+        raise ConfigError(f"{path}, workloads: the list exceeds the limit of {limits.WORKLOADS:,} workloads.")
     entries, given = [], dict[str, str]()
     for number, item in enumerate(items):
         line = document.lines.get(("workloads", number))
@@ -64,7 +64,7 @@ def load_suite(name_or_path: str | Path) -> Suite:
 
 
 def merge(entries: Iterable[SuiteEntry], reserved: Mapping[str, str] = {}) -> tuple[SuiteEntry, ...]:
-    """One entry for each workload, in order, under distinct names. `reserved` maps names to their hashes."""
+    """Merge equal workloads and make the names unique. `reserved` maps given names to workload hashes."""
     merged: dict[str, SuiteEntry] = {}
     taken = dict(reserved)
     for entry in entries:
@@ -82,7 +82,7 @@ def merge(entries: Iterable[SuiteEntry], reserved: Mapping[str, str] = {}) -> tu
 
 
 def format_suite(suite: Suite) -> str:
-    """A file that stands alone, since each operator is written out in it."""
+    """Return the text of a self-contained suite file, which includes each operator's definition."""
     workloads = [
         {"name": entry.name, "count": entry.count, "op": dict(entry.op.definition)} for entry in suite.entries
     ]
@@ -96,29 +96,29 @@ def _read_entry(item: Any, folder: Path, where: str) -> SuiteEntry:
     if not 0 < count <= limits.COUNT:
         raise ConfigError(f"{where}, count: expected a number from 1 to {limits.COUNT:,}, not {count}.")
     if isinstance(item.get("name"), dict | list):
-        raise ConfigError(f"{where}, name: expected a word, such as conv1.")
+        raise ConfigError(f"{where}, name: expected a name, such as conv1.")
     name = None if item.get("name") is None else _identifier(str(item["name"]))
     try:
         op = _read_operator(item, folder, name or "op")
     except UserError as error:
-        raise ConfigError(f"{where}: {re.sub(r'^op[.](?=shape|dtype|constants)', '', str(error))}") from None
+        raise ConfigError(f"{where}: {error}") from None
     return SuiteEntry(replace(op, name=name or _identifier(op.name)), count)
 
 
 def _read_operator(item: Mapping[str, Any], folder: Path, name: str) -> Operator:
     op, changes = item["op"], {key: item.get(key) for key in ("shape", "dtype", "constants")}
     if isinstance(op, Mapping):
-        return parse_operator(op, name, **changes)
+        return parse_operator(op, name, key_prefix="", **changes)
     if not isinstance(op, str) or not op.strip():
         raise ConfigError("op: expected the name of an operator, the path of its file, or its definition.")
     shipped = op in {path.stem for path in data_folder("operators").glob("*.yaml")}
     beside = folder / Path(op.replace("\\", "/")).expanduser()
     is_path = beside.name != op or beside.suffix or op in {path.stem for path in folder.glob("*.y*ml")}
-    return load_operator(beside if is_path and not shipped else op, **changes)
+    return load_operator(beside if is_path and not shipped else op, key_prefix="", **changes)
 
 
 def _identifier(name: str) -> str:
-    """A name that serves unchanged as a folder's and as a C function's."""
+    """Convert a name to one that is valid both for a folder and for a C function."""
     plain = re.sub(r"[^a-zA-Z0-9]+", "_", re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)))
     plain = plain.strip("_")[:_NAME_LENGTH]
     return plain if plain[:1].isalpha() else f"layer_{plain or name.encode(errors='replace').hex()[:16]}"

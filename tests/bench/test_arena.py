@@ -10,7 +10,7 @@ import pytest
 from pipeline import codegen, lowering
 from pipeline.base.errors import KernelError
 from pipeline.bench import arena, contenders
-from pipeline.bench.clock import cores_to_fill, take_turns, threads_apart
+from pipeline.bench.clock import cores_to_fill, pinned_threads, time_interleaved
 from pipeline.bench.peers import NUMPY
 from pipeline.bench.results import Contest, Ratio, Times
 from pipeline.bench.rows import Row, Total, geometric_mean
@@ -18,10 +18,10 @@ from pipeline.codegen.hardware.host import host_target
 from tests.support.formulas import small_operator
 
 
-def test_contenders_take_turns_in_a_rotating_order():
+def test_contenders_time_interleaved_in_a_rotating_order():
     turns = []
     timers = {name: lambda seconds, name=name: turns.append((name, seconds)) or len(turns) for name in "abc"}
-    assert take_turns(timers, 4.5, 3) == {"a": (1, 6, 8), "b": (2, 4, 9), "c": (3, 5, 7)}
+    assert time_interleaved(timers, 4.5, 3) == {"a": (1, 6, 8), "b": (2, 4, 9), "c": (3, 5, 7)}
     assert {seconds for _, seconds in turns} == {0.5}
 
 
@@ -34,7 +34,7 @@ def test_threads_are_kept_apart_for_a_turn_only():
             return os.sched_getaffinity(0), pool.submit(os.sched_getaffinity, 0).result()
 
         before = masks()
-        with threads_apart(len(cores)):
+        with pinned_threads(len(cores)):
             ours, theirs = masks()
         assert len(ours) == len(theirs) == 1 and ours != theirs and masks() == before
 

@@ -1,5 +1,6 @@
 """Operators are known by their structure, and every form of every library does the operator's work."""
 
+import platform
 from importlib import import_module
 
 import numpy as np
@@ -57,22 +58,36 @@ def problem_of(op, constant=False):
     return Problem(counterpart.call, inputs, expected, tuple(t.name in weights for t in op.inputs), 1)
 
 
+def may_be_unavailable(form, problem):
+    """Whether the library is known to lack this form. Every other form must run."""
+    call = problem.call
+    if form.startswith("MKL"):
+        return not import_module("torch").backends.mkl.is_available()
+    if form.startswith("oneDNN"):
+        lacks_post_op = call.activation and call.activation.name in ("elu", "hard_sigmoid")
+        return lacks_post_op or not import_module("torch").backends.mkldnn.is_available()
+    if form.endswith("blocked layout"):  # ONNX Runtime has it on x86, for 2-D images in whole channel blocks
+        return platform.machine() != "x86_64" or len(call.window) != 2 or call.channels % 16 != 0
+    return False
+
+
 @pytest.mark.parametrize("library", LIBRARIES, ids=lambda library: library.module)
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
-def test_every_form_that_runs_is_right(op, library):
+def test_every_form_runs_and_is_right(op, library):
     if not library.installed:
         pytest.skip(f"{library.name} is not installed")
     for constant in (False, True):
-        problem, right = problem_of(op, constant), []
+        problem = problem_of(op, constant)
         forms = import_module(f"pipeline.bench.peers.{library.module}").forms(problem)
+        assert forms or library.name == "NumPy"
         for name, make in forms.items():
             try:
                 result = make().result()
-            except (RuntimeError, AttributeError):  # a fused form that this build of the library lacks
-                continue
-            assert contenders.disagreement(result, problem.expected) is None, name
-            right.append(name)
-        assert right or (library.name == "NumPy" and not forms)
+            except (RuntimeError, AttributeError):
+                if not may_be_unavailable(name, problem):
+                    raise
+            else:
+                assert contenders.disagreement(result, problem.expected) is None, name
 
 
 @pytest.mark.parametrize("suite", ["core", "resnet50", "bert_base"])

@@ -14,7 +14,7 @@ import onnxruntime
 
 import pipeline
 from pipeline.app.cli import run_command
-from pipeline.bench.clock import threads_apart, time_calls
+from pipeline.bench.clock import pinned_threads, time_calls
 from pipeline.database import Workload
 from pipeline.models.onnx_import import import_model
 from tests.support.onnx_models import kernel_arguments, random_feeds, relative_error, tensor_values
@@ -88,7 +88,7 @@ def whole_model_seconds(path, imported):
     options.intra_op_num_threads = pipeline.target().threads
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     feeds = random_feeds(path, imported.graph)
-    with threads_apart(options.intra_op_num_threads):
+    with pinned_threads(options.intra_op_num_threads):
         return time_calls(lambda: session.run(None, feeds), 1.0)
 
 

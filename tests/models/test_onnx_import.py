@@ -10,6 +10,7 @@ from pipeline.bench.counterparts import find_counterpart
 from pipeline.codegen.hardware.host import host_target
 from pipeline.language import reference
 from pipeline.models import format_suite, load_suite
+from pipeline.models.nodes import READERS
 from pipeline.models.onnx_import import import_model
 from tests.support.onnx_models import kernel_arguments, relative_error, save_model, tensor_values
 
@@ -269,3 +270,74 @@ def test_a_damaged_file_gives_a_suite_or_a_user_error(tmp_path):
         except ConfigError:
             refused += 1
     assert 0 < refused < 200
+
+
+@pytest.mark.parametrize("opset", [17, 20, 22])
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+def test_a_window_that_starts_in_the_padding_does_not_enlarge_later_layers(kind, opset, tmp_path):
+    body = f"p = {kind}<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x) y = Conv(p, w)"
+    path = save_model(tmp_path / "net.onnx", "float[1,2,5,5] x", body, {"w": (4, 2, 1, 1)}, opset)
+    pooling, convolution = (entry.op for entry in import_model(path, {}, True).suite.entries)
+    assert pooling.arguments[-1].shape == convolution.inputs[0].shape == (1, 3, 3, 2)
+
+
+@pytest.mark.parametrize(
+    "node", ["Gemm(x, w)", "Softmax<axis=5>(x)", "MaxPool<kernel_shape=[2,2,2]>(x)", "Conv(x, w)"]
+)
+def test_an_unknown_form_of_a_node_in_a_newer_opset_is_listed(node, tmp_path):
+    newer = onnx.defs.onnx_opset_version() + 1
+    path = save_model(tmp_path / "net.onnx", "float[2,3,7] x", f"u = {node} y = MatMul(x, w)", DENSE, newer)
+    model = onnx.load(path)
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("u", onnx.TensorProto.FLOAT, (2, 3, 5)))
+    onnx.save(model, path)
+    imported = import_model(path, {}, True)
+    assert len(imported.suite.entries) == 1
+    assert f"Not covered: 1 {node[:4]}" in imported.summary()
+
+
+def test_a_node_that_cannot_be_fused_does_not_lose_the_layer(tmp_path):
+    signature, body, weights, _ = dense("y = Clip(z, bound, six)")
+    path = save_model(tmp_path / "net.onnx", signature, body, weights | {"bound": np.float32("nan")})
+    imported = import_model(path, {}, True)
+    assert imported.suite.entries[0].name == "matmul_bias_6x5x7" and imported.uncovered == {"Clip": 1}
+
+
+@pytest.mark.parametrize("case", ["gelu:div", "gelu:mul", "gelu_tanh:pow"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_decomposed_gelu_is_fused_in_half_precision(case, dtype, tmp_path):
+    _, body, weights, _ = CASES[f"matmul_bias_{case}"]
+    halves = {
+        name: (np.ones(value) if isinstance(value, tuple) else np.asarray(value)).astype(dtype)
+        for name, value in weights.items()
+    }
+    imported = import_model(save_model(tmp_path / "net.onnx", f"{dtype}[3,7] x", body, halves), {}, True)
+    assert imported.suite.entries[0].name == f"matmul_bias_{case.split(':')[0]}_3x5x7"
+    assert not imported.uncovered
+
+
+def test_onnx_runtimes_gelu_needs_no_declared_shape(tmp_path):
+    body = "p = MatMul(x, w) g = com.microsoft.Gelu(p) y = MatMul(g, v)"
+    model = onnx.load(path := save_model(tmp_path / "net.onnx", "float[3,7] x", body, {**DENSE, "v": (5, 2)}))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    onnx.save(model, path)
+    names = [entry.name for entry in import_model(path, {}, True).suite.entries]
+    assert names == ["matmul_gelu_3x5x7", "matmul_3x2x5"]
+
+
+@pytest.mark.parametrize(("axis", "index"), [(0, "i"), (1, "j")])
+def test_a_legacy_broadcast_runs_along_its_axis(axis, index, tmp_path):
+    body = f"p = MatMul(x, w) y = Add<broadcast=1, axis={axis}>(p, b)"
+    imported = import_model(save_model(tmp_path / "net.onnx", "float[5,7] x", body, DENSE, 6), {}, True)
+    assert [match.layer.bias for match in imported.matches] == [index]
+
+
+def test_a_bug_of_the_importer_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setitem(READERS, "MatMul", lambda graph, node: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        import_model(save_model(tmp_path / "net.onnx", *CASES["matmul_bias_gelu:node"]), {}, True)
+
+
+def test_a_constant_that_cannot_be_folded_is_reported(tmp_path):
+    body = "bad = Gather(b, far) y = MatMul(x, w)"
+    path = save_model(tmp_path / "net.onnx", "float[3,7] x", body, {**DENSE, "far": np.array(99)})
+    assert "could not evaluate a constant Gather node (IndexError" in import_model(path, {}, True).summary()

@@ -1,4 +1,8 @@
-"""The libraries. Each module has `forms(problem)`: its ways of doing the work, each yet to be set up."""
+"""The libraries that we benchmark against.
+
+A form is one way in which a library can compute a problem. Each library's module has `forms(problem)`, which
+returns, by name, a function that sets up each form.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +16,8 @@ from pipeline.runtime.ndarray import aligned_empty
 @dataclass(frozen=True)
 class PeerLibrary:
     name: str
-    module: str  # of this package
-    needs: tuple[str, ...]  # the first is the library itself
+    module: str  # the name of a module in this package
+    needs: tuple[str, ...]  # the required packages, starting with the library itself
 
     @property
     def installed(self) -> bool:
@@ -23,7 +27,7 @@ class PeerLibrary:
     def version(self) -> str:
         try:
             return metadata.version(self.needs[0])
-        except metadata.PackageNotFoundError:  # it came under another name, as onnxruntime-gpu does
+        except metadata.PackageNotFoundError:  # it was installed under another name, like onnxruntime-gpu
             return "of unknown version"
 
 
@@ -37,7 +41,7 @@ LIBRARIES = (
 
 @dataclass(frozen=True)
 class Problem:
-    """The arrays are in the call's layout. A form may prepare the `constant` inputs before it is timed."""
+    """A call with its arrays, in the call's layout. A form may pre-pack `constant` inputs before timing."""
 
     call: Call
     inputs: list[Array]
@@ -52,7 +56,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Form:
-    """`run` is what is timed. `result` runs once and gives the output."""
+    """`run` is the function that is timed. `result` runs the computation once and returns its output."""
 
     run: Callable[[], object]
     result: Callable[[], Array]
@@ -62,7 +66,7 @@ Forms = dict[str, Callable[[], Form]]
 
 
 def aligned(array: Array) -> Array:
-    """A copy that starts on a cache line, as our own kernel's arguments do."""
+    """Return a copy that starts on a cache line, as our own kernel's arguments do."""
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return copy

@@ -1,4 +1,4 @@
-"""Each call as ONNX nodes, in every spelling that may be ONNX Runtime's fastest."""
+"""Builds ONNX graphs for each call: one for every formulation that may be ONNX Runtime's fastest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[str, ...]]] = {
 
 
 class Nodes:
-    """A growing graph. Calling it adds a node and returns the name of that node's output."""
+    """A graph under construction. Calling it adds a node and returns the name of that node's output."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.nodes: list[Any] = []
@@ -47,7 +47,7 @@ class Nodes:
         return self("Reshape", x, self.constant(shape, np.int64))
 
 
-Writer = Callable[..., str]  # of the Nodes and the inputs' names; returns the output's
+Writer = Callable[..., str]  # takes a `Nodes` and the names of the inputs, and returns the output's name
 
 
 def writers(problem: Problem) -> dict[str, Writer]:
@@ -94,26 +94,27 @@ def _activate(add: Nodes, z: str, activation: Activation | None) -> str:
 
 
 def _window(layer: Conv | Pool) -> dict[str, list[int]]:
-    slides = layer.slides
+    window = layer.window
     return {
-        "kernel_shape": [slide.kernel for slide in slides],
-        "strides": [slide.stride for slide in slides],
-        "dilations": [slide.dilation for slide in slides],
-        "pads": [slide.before for slide in slides] + [max(slide.after, 0) for slide in slides],
+        "kernel_shape": [axis.kernel for axis in window],
+        "strides": [axis.stride for axis in window],
+        "dilations": [axis.dilation for axis in window],
+        "pads": [axis.before for axis in window] + [max(axis.after, 0) for axis in window],
     }
 
 
 def _convolve(layer: Conv, add: Nodes, *inputs: str) -> str:
     if not layer.transposed:
         return add("Conv", *inputs, group=layer.groups, **_window(layer))
-    extra = [max(-slide.after, 0) for slide in layer.slides]
+    extra = [max(-axis.after, 0) for axis in layer.window]
     return add("ConvTranspose", *inputs, group=layer.groups, output_padding=extra, **_window(layer))
 
 
 def _conv(layer: Conv, add: Nodes, x: str, weight: str, *rest: str) -> str:
     if layer.scale:
-        weight = add("Mul", weight, add.reshape(rest[0], -1, *[1] * (len(layer.slides) + 1)))
-    return _activate(add, _convolve(layer, add, x, weight, *rest[layer.scale :]), layer.activation)
+        weight = add("Mul", weight, add.reshape(rest[0], -1, *[1] * (len(layer.window) + 1)))
+    bias = rest[1:] if layer.scale else rest
+    return _activate(add, _convolve(layer, add, x, weight, *bias), layer.activation)
 
 
 def _conv_then_scale(layer: Conv, add: Nodes, x: str, weight: str, scale: str, shift: str) -> str:
@@ -124,7 +125,7 @@ def _conv_then_scale(layer: Conv, add: Nodes, x: str, weight: str, scale: str, s
 
 def _pool(layer: Pool, add: Nodes, x: str) -> str:
     kind = "AveragePool" if layer.average else "MaxPool"
-    if layer.whole:
+    if layer.is_global:
         return add(f"Global{kind}", x)
     counting = {"count_include_pad": int(layer.count_pad)} if layer.average else {}
     return add(kind, x, ceil_mode=int(layer.ceil), **counting, **_window(layer))
@@ -145,7 +146,7 @@ def _gemm(layer: MatMul, add: Nodes, *inputs: str) -> str:
 
 
 def _matmul(layer: MatMul, kind: str, add: Nodes, a: str, b: str, bias: str = "") -> str:
-    """ONNX Runtime folds the transpositions and the scale into the product."""
+    """Add a product with separate Transpose and Mul nodes, which ONNX Runtime fuses into it."""
     rank = len(layer.batch)
     a, b = (
         add("Transpose", x, perm=[*range(rank), rank + 1, rank]) if transposed else x

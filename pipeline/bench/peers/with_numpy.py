@@ -1,4 +1,4 @@
-"""NumPy's forms. It has no convolution and no pooling; SciPy lends it `erf`."""
+"""NumPy's forms. NumPy has no convolution or pooling, and `erf` comes from SciPy."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from pipeline.bench.peers import Form, Forms, Problem, aligned
 from pipeline.models.layers import LayerNorm, MatMul, Softmax
 from pipeline.runtime.ndarray import aligned_empty
 
-Fill = Callable[..., object]  # of the inputs, then the output
+Fill = Callable[..., object]  # takes the inputs, and then the output array to fill
 
 
 def forms(problem: Problem) -> Forms:
@@ -65,7 +65,7 @@ def _fills(problem: Problem) -> dict[str, Fill]:
 
 
 def _product(problem: Problem) -> Fill:
-    """BLAS has only two types. Going through one of them is far faster than NumPy's own loop for the rest."""
+    """Return a matmul. Narrow types are converted for BLAS, which is far faster than NumPy's own loop."""
     dtype = problem.inputs[0].dtype
     if dtype.name in ("float32", "float64") or (dtype.kind in "iu" and dtype.itemsize > 1):
         return np.matmul
@@ -73,7 +73,7 @@ def _product(problem: Problem) -> Fill:
     return lambda a, b, out: np.copyto(out, a.astype(wide) @ b.astype(wide), "unsafe")
 
 
-def _dense(layer: MatMul, product: Fill, spare: Array, a: Array, b: Array, *rest: Array) -> None:
+def _dense(layer: MatMul, product: Fill, scratch: Array, a: Array, b: Array, *rest: Array) -> None:
     out = rest[-1]
     product(a.mT if layer.trans_a else a, b.mT if layer.trans_b else b, out)
     if layer.alpha != 1:
@@ -81,22 +81,22 @@ def _dense(layer: MatMul, product: Fill, spare: Array, a: Array, b: Array, *rest
     if layer.bias is not None:
         out += rest[0] if layer.beta == 1 else layer.beta * rest[0]
     if layer.activation:
-        _ACTIVATIONS[layer.activation.name](out, spare, *layer.activation.arguments)
+        _ACTIVATIONS[layer.activation.name](out, scratch, *layer.activation.arguments)
 
 
-def _gelu(z: Array, spare: Array) -> None:
+def _gelu(z: Array, scratch: Array) -> None:
     from scipy.special import erf
 
-    erf(np.multiply(z, math.sqrt(0.5), out=spare), out=spare)
-    spare += 1
-    z *= spare
+    erf(np.multiply(z, math.sqrt(0.5), out=scratch), out=scratch)
+    scratch += 1
+    z *= scratch
     z *= 0.5
 
 
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
-    "relu": lambda z, spare: np.maximum(z, 0, out=z),
-    "tanh": lambda z, spare: np.tanh(z, out=z),
-    "clip": lambda z, spare, low, high: np.clip(z, low, high, out=z),
+    "relu": lambda z, scratch: np.maximum(z, 0, out=z),
+    "tanh": lambda z, scratch: np.tanh(z, out=z),
+    "clip": lambda z, scratch, low, high: np.clip(z, low, high, out=z),
     "gelu": _gelu,
 }
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's forms: a session for each spelling, with every array bound beforehand."""
+"""ONNX Runtime's forms: a session for each graph, with every array bound in advance."""
 
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from pipeline.bench.peers.onnx_graphs import CONTRIB, Nodes, Writer, writers
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime.ndarray import aligned_empty
 
-_BLOCKED = "com.microsoft.nchwc"  # the domain of its own layout, in which channels come in blocks
+_BLOCKED = "com.microsoft.nchwc"  # the domain of ONNX Runtime's nodes for its blocked channel layout
 _OPSETS = {"": 21, CONTRIB: 1, _BLOCKED: 1}
 _IR_VERSION = 10
 
@@ -32,7 +32,7 @@ def forms(problem: Problem) -> Forms:
 
 
 def _graph(problem: Problem, write: Writer) -> tuple[Any, dict[str, Array]]:
-    """The model, and the inputs that are not its initialisers."""
+    """Return the model, and the input arrays that did not become initialisers."""
     arrays = {f"input{number}": array for number, array in enumerate(problem.inputs)}
     add = Nodes(problem.inputs[0].dtype)
     output = write(add, *arrays)
@@ -82,14 +82,14 @@ def _plain(problem: Problem, write: Writer) -> Form:
 
 
 def _blocked(problem: Problem, write: Writer) -> Form:
-    """The optimised graph without its changes of layout, which a network pays once and not at each layer."""
+    """Run the optimised graph without its layout conversions, which a network pays once, not per layer."""
     model, feeds = _graph(problem, write)
     with tempfile.TemporaryDirectory() as folder:
         _session(model, 1, path := str(Path(folder, "optimised.onnx")))
         graph = onnx.load(path).graph
     *nodes, last = graph.node
     if last.op_type != "ReorderOutput":
-        raise NotImplementedError("it has no blocked form of this layer")
+        raise NotImplementedError("ONNX Runtime has no blocked form of this layer")
     if nodes[0].op_type == "ReorderInput":
         first = nodes.pop(0)
         feeds = {first.output[0]: _run_node(first, feeds)}

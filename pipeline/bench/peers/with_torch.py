@@ -46,7 +46,7 @@ def _form(make: Callable[[], Run]) -> Form:
 
 
 def _tensor(array: Array) -> Tensor:
-    """A copy, so that it has PyTorch's own alignment."""
+    """Copy an array to a tensor, so that the data has PyTorch's own alignment."""
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).clone()
     return torch.from_numpy(array).clone()
@@ -114,7 +114,7 @@ def _activate(z: Tensor, activation: Activation | None) -> Tensor:
 
 
 def _post_op(activation: Activation | None) -> tuple[str, list[float], str]:
-    """As oneDNN names it."""
+    """Return the name, arguments and algorithm of the activation as a oneDNN post-op."""
     if not activation:
         return "none", [], ""
     algorithm = {"gelu": "none", "gelu_tanh": "tanh"}.get(activation.name, "")
@@ -158,18 +158,19 @@ def _layout_name(channels_last: bool) -> str:
 
 
 def _laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
-    """A 1-D image becomes a 2-D one, since only those have a channels-last form."""
+    """Convert to the given layout. A 1-D image becomes 2-D, since 1-D has no channels-last format."""
     tensor = tensor.unsqueeze(2) if tensor.ndim == 3 else tensor
     return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim - 2]) if channels_last else tensor
 
 
 def _geometry(layer: Conv | Pool, key: str, neutral: int) -> list[int]:
-    return [neutral] * (len(layer.slides) == 1) + [getattr(slide, key) for slide in layer.slides]
+    values = [getattr(axis, key) for axis in layer.window]
+    return [neutral, *values] if len(values) == 1 else values
 
 
 def _pool(layer: Pool, x: Tensor, channels_last: bool) -> Run:
     x = _laid_out(x, channels_last)
-    if layer.whole:
+    if layer.is_global:
         return partial(torch.mean if layer.average else torch.amax, x, tuple(range(2, x.ndim)))
     window = _geometry(layer, "kernel", 1), _geometry(layer, "stride", 1), _geometry(layer, "before", 0)
     if layer.average:
@@ -183,7 +184,8 @@ def _convolutions(layer: Conv, constant: bool, inputs: list[Tensor]) -> Makers:
     for channels_last, fused, fold in itertools.product((True, False), (False, True), (True, False)):
         if (channels_last or not fused) and (fold or (layer.scale and not constant and not fused)):
             name = f"{'oneDNN' if fused else 'convolution'}, {_layout_name(channels_last)}"
-            name += ", scaled weights" * (fold and layer.scale)
+            if fold and layer.scale:
+                name += ", scaled weights"
             makers[name] = partial(_convolution, layer, constant, inputs, channels_last, fused, fold)
     return makers
 
@@ -191,7 +193,7 @@ def _convolutions(layer: Conv, constant: bool, inputs: list[Tensor]) -> Makers:
 def _convolution(
     layer: Conv, constant: bool, inputs: list[Tensor], channels_last: bool, fused: bool, fold: bool
 ) -> Run:
-    """With `fold`, a scale is applied to the weights and not to the result."""
+    """Set up one convolution. With `fold`, the scale is applied to the weights instead of the result."""
     x, weight = (_laid_out(each, channels_last) for each in inputs[:2])
     bias = inputs[-1] if layer.bias else None
     convolve = _convolver(layer, list(x.shape), fused)
@@ -210,16 +212,17 @@ def _convolution(
 
 
 def _convolver(layer: Conv, shape: list[int], fused: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """A function of image, weights and bias. Given no image, the fused one returns the weights packed."""
+    """Return a function of image, weights and bias. With None as the image, it packs the weights instead."""
     stride, dilation = _geometry(layer, "stride", 1), _geometry(layer, "dilation", 1)
     pad, after = _geometry(layer, "before", 0), _geometry(layer, "after", 0)
     extra = [before - end if layer.transposed else 0 for before, end in zip(pad, after, strict=True)]
     margins = []
-    if pad != after and not layer.transposed:  # PyTorch pads only evenly
+    if pad != after and not layer.transposed:  # PyTorch's convolution has only symmetric padding
         margins = [side for pair in zip(pad[::-1], after[::-1], strict=True) for side in pair]
         shape, pad = [*shape[:2], *map(sum, zip(shape[2:], pad, after, strict=True))], [0] * len(pad)
     kind = "convolution_transpose" if layer.transposed else "convolution"
-    window = (pad, *[extra] * layer.transposed, stride, dilation, layer.groups)
+    padding = (pad, extra) if layer.transposed else (pad,)
+    window = (*padding, stride, dilation, layer.groups)
     onednn, post_op = getattr(torch.ops.mkldnn, f"_{kind}_pointwise"), _post_op(layer.activation)
 
     def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
-"""The layers of a network, as libraries describe them. Each writes its own operator definition."""
+"""Network layers, with the parameters that libraries use. Each layer generates its operator definition."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from pipeline.language import Operator, parameters
 from pipeline.models.layers.activation import Activation
@@ -17,8 +16,11 @@ Layer = Conv | MatMul | Pool | Softmax | LayerNorm
 
 
 def guesses(op: Operator) -> Iterator[Layer]:
-    """The layers whose definitions have this operator's parameters. Its structure tells which it is."""
+    """Yield the layers that could have generated an operator with these parameters.
+
+    The caller compares each candidate's definition with the operator, to find the one that matches.
+    """
     values = parameters(op)
     for kind in (Conv, MatMul, Pool, Softmax, LayerNorm):
-        with suppress(KeyError):
+        if all(name in values for name in kind.required_parameters):
             yield from kind.guesses(values, len(op.inputs))

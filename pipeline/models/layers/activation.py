@@ -1,4 +1,4 @@
-"""The functions that may follow a convolution or a matrix product inside its kernel."""
+"""The activation functions that can be fused into a convolution or a matrix product."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def possible_activations(values: Values) -> Iterator[Activation | None]:
 
 
 def output_stages(axes: Sequence[tuple[str, str]], body: str, activation: Activation | None) -> list[str]:
-    """The stages that make `Y` of `body`."""
+    """Return the stages that compute `Y = activation(body)`."""
     if activation is None:
         return [stage("Y", axes, body)]
     formula = _FORMULAS[activation.name][0].format(z=load("Z", (index for index, _ in axes)))
@@ -47,4 +47,4 @@ def output_stages(axes: Sequence[tuple[str, str]], body: str, activation: Activa
 
 
 def name_with(base: str, bias: bool, activation: Activation | None) -> str:
-    return base + "_bias" * bias + (f"_{activation.name}" if activation else "")
+    return base + ("_bias" if bias else "") + (f"_{activation.name}" if activation else "")

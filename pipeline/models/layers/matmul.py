@@ -11,7 +11,7 @@ from pipeline.models.layers.text import Definition, Shape, Values, define, load
 
 @dataclass(frozen=True)
 class MatMul:
-    """`activation(alpha * A @ B + beta * Bias)`. The two batches have one rank, and broadcast."""
+    """`activation(alpha * A @ B + beta * Bias)`. The batch shapes have equal rank and are broadcast."""
 
     m: int
     n: int
@@ -22,9 +22,10 @@ class MatMul:
     trans_b: bool = False
     alpha: float = 1.0
     beta: float = 1.0
-    bias: str | None = None  # the axes along which it varies: "j", "i", "ij" or ""
+    bias: str | None = None  # the axes along which the bias varies: "j", "i", "ij" or ""
     activation: Activation | None = None
 
+    required_parameters: ClassVar = ("M", "N", "K")
     orders: ClassVar[dict[int, tuple[int, ...]]] = {}
 
     @classmethod
@@ -49,7 +50,7 @@ class MatMul:
 
     @property
     def shapes(self) -> list[Shape]:
-        """Of the inputs and then the output, fit for broadcasting."""
+        """The shapes of the inputs and then the output, with dimensions of 1 where they broadcast."""
         m, n, k = self.m, self.n, self.k
         bias: dict[str | None, list[Shape]] = {
             None: [],
@@ -80,12 +81,13 @@ class MatMul:
         if self.bias is not None:
             indices["Bias"] = list(self.bias or "0")
             shape |= {"beta": self.beta} if self.beta != 1 else {}
-            body += f" + {'beta * ' * (self.beta != 1)}{load('Bias', indices['Bias'])}"
+            factor = "" if self.beta == 1 else "beta * "
+            body += f" + {factor}{load('Bias', indices['Bias'])}"
         shape |= self.activation.parameters if self.activation else {}
         inputs = {tensor: [extents[index] for index in used] for tensor, used in indices.items()}
         lines = output_stages([*batch.items(), ("i", "M"), ("j", "N")], body, self.activation)
         return define(f"{self.name}.", shape, inputs, lines)
 
     def _batch_indices(self, sizes: Shape) -> list[str]:
-        """An axis along which an operand is broadcast is no axis of its tensor."""
+        """Return an operand's batch indices. The axes along which it is broadcast are left out."""
         return [f"b{number}" for number, size in enumerate(sizes) if size == self.batch[number]]

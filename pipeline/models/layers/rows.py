@@ -9,13 +9,14 @@ from pipeline.models.layers.text import Definition, Shape, Values, define
 
 @dataclass(frozen=True)
 class Softmax:
-    """Along `n`, which `inner` elements follow."""
+    """Softmax along the middle axis of a tensor of shape `[m, n, inner]`."""
 
     m: int
     n: int
     inner: int = 1
 
     name: ClassVar[str] = "softmax"
+    required_parameters: ClassVar = ("M", "N")
     orders: ClassVar[dict[int, tuple[int, ...]]] = {}
 
     @classmethod
@@ -40,7 +41,7 @@ class Softmax:
 
 @dataclass(frozen=True)
 class LayerNorm:
-    """The arguments are X, then Gamma and Beta where they are used."""
+    """Layer normalisation of each row. The arguments are X, then Gamma and Beta if used."""
 
     m: int
     n: int
@@ -49,6 +50,7 @@ class LayerNorm:
     beta: bool = True
 
     name: ClassVar[str] = "layer_norm"
+    required_parameters: ClassVar = ("M", "N", "eps")
     orders: ClassVar[dict[int, tuple[int, ...]]] = {}
 
     @classmethod
@@ -57,11 +59,14 @@ class LayerNorm:
 
     @property
     def shapes(self) -> list[Shape]:
-        return [(self.m, self.n), *[(self.n,)] * (self.gamma + self.beta), (self.m, self.n)]
+        return [(self.m, self.n), *[(self.n,) for used in (self.gamma, self.beta) if used], (self.m, self.n)]
 
     def definition(self) -> Definition:
-        inputs = {"X": ["M", "N"]} | {name: ["N"] for name in ["Gamma"] * self.gamma + ["Beta"] * self.beta}
-        affine = " * Gamma[j]" * self.gamma + " + Beta[j]" * self.beta
+        inputs, affine = {"X": ["M", "N"]}, ""
+        for used, tensor, sign in ((self.gamma, "Gamma", "*"), (self.beta, "Beta", "+")):
+            if used:
+                inputs[tensor] = ["N"]
+                affine += f" {sign} {tensor}[j]"
         lines = [
             "Mean[i:M] = sum(X[i, j] for j in range(N)) / N",
             "Scale[i:M] = 1 / sqrt(sum((X[i, j] - Mean[i])**2 for j in range(N)) / N + eps)",

@@ -1,4 +1,4 @@
-"""Small pieces of the operator language."""
+"""Helpers that generate text in the operator language."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ def load(tensor: str, indices: Iterable[str]) -> str:
 
 
 def stage(tensor: str, axes: Iterable[tuple[str, str]], body: str) -> str:
-    """`axes` are pairs of an index and its extent."""
+    """Return a stage's statement. `axes` holds pairs of an index and its extent."""
     return f"{load(tensor, (f'{index}:{extent}' for index, extent in axes))} = {body}"
 
 
@@ -24,7 +24,7 @@ def reduction(combiner: str, term: str, axes: Iterable[tuple[str, str]], guards:
 
 
 def define(doc: str, shape: Values, inputs: Mapping[str, Sequence[Any]], lines: Iterable[str]) -> Definition:
-    """The output is `Y`."""
+    """Return the definition of an operator whose output is `Y`."""
     return {
         "doc": doc,
         "shape": dict(shape),

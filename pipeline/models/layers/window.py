@@ -1,4 +1,4 @@
-"""What convolutions and poolings share: a window that slides along up to three axes of an image."""
+"""The sliding window of a convolution or a pooling, over up to three spatial axes."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
@@ -32,13 +32,13 @@ class WindowAxis:
 
     @property
     def length(self) -> int:
-        """Of the output: the number of whole windows."""
+        """The length of the output, which is the number of whole windows."""
         return (self.size + self.before + self.after - self.span) // self.stride + 1
 
 
 @dataclass(frozen=True)
 class AxisNames:
-    """What a definition calls one spatial axis. In lower case, the first three are indices."""
+    """The parameter names of one spatial axis in a definition. Their lower-case forms name the indices."""
 
     size: str
     kernel: str
@@ -87,7 +87,7 @@ class AxisNames:
 
     @property
     def position(self) -> str:
-        """Of a tap in the padded input."""
+        """The position of a filter tap in the padded input."""
         return f"{self.out}*{self.stride} + {self.tap}*{self.dilation}"
 
     def inside(self, position: str) -> str:
@@ -97,28 +97,28 @@ class AxisNames:
 _NAMES = AxisNames("D", "T", "O"), AxisNames("H", "R", "P"), AxisNames("W", "S", "Q")
 
 
-def names_of(slides: Sequence[WindowAxis]) -> tuple[AxisNames, ...]:
-    return _NAMES[-len(slides) :]
+def names_of(window: Sequence[WindowAxis]) -> tuple[AxisNames, ...]:
+    return _NAMES[-len(window) :]
 
 
-def slide_parameters(slides: Sequence[WindowAxis]) -> dict[str, int]:
-    pairs = zip(names_of(slides), slides, strict=True)
-    return {
-        key: value for names, slide in pairs for key, value in zip(names.keys, astuple(slide), strict=True)
-    }
+def window_parameters(window: Sequence[WindowAxis]) -> dict[str, int]:
+    pairs = zip(names_of(window), window, strict=True)
+    return {key: value for names, axis in pairs for key, value in zip(names.keys, astuple(axis), strict=True)}
 
 
-def read_slides(values: Values) -> tuple[WindowAxis, ...]:
-    """The reverse of `slide_parameters`. Raises KeyError if there are none."""
-    present = [names for names in _NAMES if names.stride in values] or _NAMES
+def read_window(values: Values) -> tuple[WindowAxis, ...]:
+    """Invert `window_parameters`. The result is empty if the parameters describe no window."""
+    present = [names for names in _NAMES if names.stride in values]
+    if not all(key in values for names in present for key in names.keys):
+        return ()
     return tuple(WindowAxis(*(values[key] for key in names.keys)) for names in present)
 
 
 def image(channels_last: bool, batch: T, channel: T, spatial: Sequence[T]) -> tuple[T, ...]:
-    """An image's extents, indices or axis numbers in the order of its layout."""
+    """Arrange an image's extents, indices or axis numbers in the order of its layout."""
     return (batch, *spatial, channel) if channels_last else (batch, channel, *spatial)
 
 
 def image_order(channels_last: bool, rank: int) -> tuple[int, ...]:
-    """The transposition from ONNX's layout to this one."""
+    """Return the axis permutation from ONNX's layout to this layout."""
     return image(channels_last, 0, 1, range(2, rank + 2))

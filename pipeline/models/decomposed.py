@@ -1,46 +1,55 @@
-"""Functions that exporters write as several nodes: GELU and its kin, and layer normalisation."""
+"""Recognises functions that exporters decompose into several nodes: smooth activations and layer norm."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from scipy import special
 
-from pipeline.models.graph import Graph, Node, shortest
+from pipeline.models.graph import Graph, Node, shortest_decimal
 from pipeline.models.layers import Activation, LayerNorm
 from pipeline.models.nodes import Match, is_row, reduced_axes
 
-_PROBE = np.concatenate([np.linspace(-8, 8, 65), [-100, 100]])
-_LONGEST = 12  # nodes of one activation
+_SAMPLES = np.concatenate([np.linspace(-8, 8, 65), [-100, 100]])
+_MAX_ACTIVATION_NODES = 12
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power,
     "Erf": special.erf, "Tanh": np.tanh, "Sigmoid": special.expit, "Clip": np.clip,
 }  # fmt: skip
 _CURVES = {
-    "gelu": _PROBE * special.ndtr(_PROBE),
-    "gelu_tanh": _PROBE * (1 + np.tanh(math.sqrt(2 / math.pi) * (_PROBE + 0.044715 * _PROBE**3))) / 2,
-    "silu": _PROBE * special.expit(_PROBE),
-    "hard_swish": _PROBE * np.clip(_PROBE / 6 + 0.5, 0, 1),
+    "gelu": _SAMPLES * special.ndtr(_SAMPLES),
+    "gelu_tanh": _SAMPLES * (1 + np.tanh(math.sqrt(2 / math.pi) * (_SAMPLES + 0.044715 * _SAMPLES**3))) / 2,
+    "silu": _SAMPLES * special.expit(_SAMPLES),
+    "hard_swish": _SAMPLES * np.clip(_SAMPLES / 6 + 0.5, 0, 1),
 }
 
 
-def spelled_activation(graph: Graph, tensor: str) -> tuple[Activation, list[Node]] | None:
-    """Exporters order the arithmetic in many ways, so the nodes after the tensor are known by their curve."""
-    values, nodes = {tensor: _PROBE}, list[Node]()
+def decomposed_activation(graph: Graph, tensor: str) -> tuple[Activation, list[Node]] | None:
+    """Return the activation that the nodes after `tensor` compute, and those nodes.
+
+    Exporters order the arithmetic in many ways, so the nodes are evaluated at sample points and compared with
+    known curves. The tolerance allows for constants that were rounded to the tensor's type.
+    """
+    rounding = float(ml_dtypes.finfo(graph.dtype(tensor)).eps) / 2
+    rtol, atol = max(rounding, 2e-5), max(rounding, 2e-6)
+    values, nodes = {tensor: _SAMPLES}, list[Node]()
     rank = len(graph.shape(tensor))
-    while len(nodes) < _LONGEST and (step := _next_step(graph, values, rank)):
+    while len(nodes) < _MAX_ACTIVATION_NODES and (step := _next_step(graph, values, rank)):
         node, values[step[0].output] = step
         nodes.append(node)
+        # The two forms of GELU differ by less than a 16-bit tolerance, but only the exact one uses Erf.
+        has_erf = any(each.kind == "Erf" for each in nodes)
         for name, curve in _CURVES.items():
-            if np.allclose(values[node.output], curve, rtol=2e-5, atol=2e-6):
-                whole = graph.is_closed(nodes) and set(graph.readers[tensor]) <= set(nodes)
+            if has_erf == (name == "gelu") and np.allclose(values[node.output], curve, rtol, atol):
+                whole = graph.has_single_output(nodes) and set(graph.readers[tensor]) <= set(nodes)
                 return (Activation(name), nodes) if whole and tensor not in graph.outputs else None
     return None
 
 
 def _next_step(graph: Graph, values: dict[str, Any], rank: int) -> tuple[Node, Any] | None:
-    """An element-wise node that reads only these tensors and scalars, and its value."""
+    """Return an element-wise node that reads only scalars and tensors in `values`, and the node's result."""
     for node in (reader for name in values for reader in graph.readers[name] if reader.output not in values):
         operands = [values[name] if name in values else graph.scalar(name) for name in node.inputs]
         if any(operand is None for operand in operands) or len(graph.shape(node.output)) != rank:
@@ -58,20 +67,20 @@ class _NoMatchError(Exception):
     pass
 
 
-def spelled_layer_norm(graph: Graph, mean: Node) -> Match | None:
-    """From its first ReduceMean: `(x - mean) / sqrt(mean((x - mean)**2) + eps)`, then a scale and a shift."""
+def decomposed_layer_norm(graph: Graph, mean: Node) -> Match | None:
+    """Match `(x - mean) / sqrt(mean((x - mean)**2) + eps) * gamma + beta` from its first ReduceMean."""
     try:
         nodes, eps = _normalisation(graph, mean)
     except _NoMatchError:
         return None
     shape, axes = graph.shape(mean.inputs[0]), reduced_axes(graph, mean)
-    if not graph.is_closed(nodes) or not axes or axes != [*range(axes[0], len(shape))]:
+    if not graph.has_single_output(nodes) or not axes or axes != [*range(axes[0], len(shape))]:
         return None
     inputs, row = [mean.inputs[0]], shape[axes[0] :]
     for kind in ("Mul", "Add"):
         node = graph.sole_reader(nodes[-1].output, kind)
         weights = node.other(nodes[-1].output) if node else ""
-        if not node or weights not in graph.constants or not is_row(graph.shape(weights), row):
+        if not node or weights not in graph.constants or not is_row(graph.operand_shape(node, weights), row):
             break
         nodes.append(node)
         inputs.append(weights)
@@ -82,8 +91,8 @@ def spelled_layer_norm(graph: Graph, mean: Node) -> Match | None:
 def _normalisation(graph: Graph, mean: Node) -> tuple[list[Node], float]:
     nodes, x = [mean], mean.inputs[0]
 
-    def then(source: Node, *kinds: str) -> Node:
-        """The reader of the source's output that is of one of these kinds."""
+    def follow(source: Node, *kinds: str) -> Node:
+        """Find a reader of the source's output that is of one of these kinds, and add it to `nodes`."""
         found = [reader for reader in graph.readers[source.output] if reader.kind in kinds]
         if not found:
             raise _NoMatchError
@@ -100,15 +109,15 @@ def _normalisation(graph: Graph, mean: Node) -> tuple[list[Node], float]:
     if not squares:
         raise _NoMatchError
     nodes += [*differences, squares[0]]
-    variance = then(squares[0], "ReduceMean")
-    eps = graph.scalar(then(variance, "Add").other(variance.output))
-    last = then(then(nodes[-1], "Sqrt"), "Div", "Reciprocal")
+    variance = follow(squares[0], "ReduceMean")
+    eps = graph.scalar(follow(variance, "Add").other(variance.output))
+    last = follow(follow(nodes[-1], "Sqrt"), "Div", "Reciprocal")
     if last.kind == "Reciprocal" or graph.scalar(last.inputs[0]) == 1:
-        centred = then(last, "Mul").other(last.output)
+        centred = follow(last, "Mul").other(last.output)
     else:
         centred = last.inputs[0]
     alike = reduced_axes(graph, mean) == reduced_axes(graph, variance)
     kept = all(node.attributes.get("keepdims", 1) for node in (mean, variance))
     if eps is None or not alike or not kept or graph.producers.get(centred) not in differences:
         raise _NoMatchError
-    return nodes, shortest(eps)
+    return nodes, shortest_decimal(eps)
