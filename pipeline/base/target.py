@@ -26,11 +26,6 @@ class Cpu:
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
-    @property
-    def has_dots(self) -> bool:
-        """Whether its vectors can sum the products of neighbouring small integers."""
-        return self.has({16: "dotprod", 32: "avx2", 64: "avx512bw"}.get(self.vector_bytes, "none"))
-
 
 @dataclass(frozen=True)
 class Gpu:

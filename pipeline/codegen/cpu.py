@@ -7,18 +7,15 @@
 becomes a task for `tw_parallel`, which the module supplies.
 """
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from pipeline.base.dtypes import INDEX, is_signed
+from pipeline.base.dtypes import INDEX
 from pipeline.base.errors import ScheduleError
-from pipeline.base.expr import Load, loads
 from pipeline.base.integers import round_up
 from pipeline.base.target import Target
 from pipeline.codegen.emitter.arithmetic import constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
-from pipeline.codegen.emitter.dots import Dots, Words
-from pipeline.codegen.emitter.memory import Address
+from pipeline.codegen.emitter.instructions import emit_call
 from pipeline.codegen.emitter.statements import Emitter
 from pipeline.lowering import specialize
 from pipeline.lowering.ir import (
@@ -27,15 +24,14 @@ from pipeline.lowering.ir import (
     Allocate,
     Block,
     Buffer,
+    Call,
     For,
     If,
     PrimFunc,
     Stmt,
-    Store,
     statements,
 )
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written
-from pipeline.lowering.passes.dots import holds_one_dot, is_dot
 
 _STACK_BYTES = 4096  # a larger accumulator lives in the workspace
 _SMALL_BYTES = 64  # and so does any other buffer above this size
@@ -105,7 +101,6 @@ class _CpuEmitter(Emitter):
     def __init__(self, target: Target, functions: list[str]) -> None:
         assert target.cpu
         super().__init__(IRBuilder(), target.cpu.has("avx512f"))
-        self.dots = Dots(self.memory, target.cpu)
         self.target = target
         self.functions = functions
         self.workspace = Value("%workspace", "ptr")
@@ -138,20 +133,9 @@ class _CpuEmitter(Emitter):
         offset, self.used = self.used, self.used + round_up(buffer.nbytes, _LINE)
         return self.bytes_on(self.workspace, offset)
 
-    def loop(self, loop: For) -> None:
-        with self.dots.settling() if loop.kind == SERIAL and holds_one_dot(loop) else nullcontext():
-            super().loop(loop)
-
-    def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
-        if not is_dot(store.value):
-            return super().combined(place, earlier, store, mask)
-        return self.dots.add(place, earlier, *(self._words(load, mask) for load in loads(store.value)))
-
-    def _words(self, load: Load, mask: Value) -> Words:
-        place = self.place(load.tensor, load, mask)
-        words = replace(place.buffer, dtype="int32")
-        place = place._replace(buffer=words, stride=1 if place.stride else 0, align=1)
-        return Words(self.memory.load(place, self.width, mask), is_signed(load.dtype))
+    def call(self, call: Call, mask: Value, kept: Value) -> None:
+        assert self.target.cpu
+        emit_call(self, self.target.cpu, call, mask, kept)
 
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, For) and stmt.kind == PARALLEL

@@ -12,9 +12,9 @@ from pipeline.lowering.means import shift_means
 from pipeline.lowering.nest.builder import build_nests
 from pipeline.lowering.nest.legality import check_nest, check_steps_fit_target
 from pipeline.lowering.passes.constants import hoist_constants
-from pipeline.lowering.passes.dots import group_products
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.partition import partition_loops
+from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
 from pipeline.lowering.passes.vectors import split_vectors
 from pipeline.schedule import Step, apply_steps
 
@@ -36,6 +36,7 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
     func = PrimFunc(operator.name, arguments, build_nests(operator, plans, target), constants=constants)
     check_nest(func, plans)
+    check_tensorized(func, target)
     if target.gpu:
         check_limits(func, target)
         return func  # its constant work is set apart by whole kernels, when they are launched
@@ -50,7 +51,7 @@ def specialize(func: PrimFunc, target: Target) -> PrimFunc:
         block = skip_identities(block)
         block = split_vectors(block, func.buffers, target.cpu)
         block = partition_loops(block)
-        return group_products(block, func.buffers, target.cpu)
+        return tensorize_loops(block, func.buffers, target.cpu)
 
     special = replace(func, setup=run(func.setup), body=run(func.body))
     verify(special)

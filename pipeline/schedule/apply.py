@@ -26,6 +26,7 @@ from pipeline.schedule.steps import (
     Split,
     SplitReduction,
     Step,
+    Tensorize,
     Tile,
     Unroll,
     Vectorize,
@@ -88,7 +89,7 @@ def _transform(plan: StagePlan, step: Step) -> StagePlan:
             return loops.fuse(plan, step)
         case Reorder():
             return loops.reorder(plan, step)
-        case Parallel() | Vectorize() | Unroll() | Bind():
+        case Parallel() | Vectorize() | Unroll() | Tensorize() | Bind():
             return loops.mark(plan, step)
         case Inline() | ComputeAt() | FuseEpilogue() if plan.placement is None:
             return replace(plan, placement=step)

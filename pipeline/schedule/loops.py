@@ -4,8 +4,17 @@ import re
 from dataclasses import replace
 
 from pipeline.base.errors import suggestion
-from pipeline.schedule.state import BLOCK_AXES, PARALLEL, SERIAL, THREAD_AXES, VTHREAD, Loop, StagePlan
-from pipeline.schedule.steps import Bind, Fuse, Parallel, Reorder, Split, Tile, Unroll, Vectorize
+from pipeline.schedule.state import (
+    BLOCK_AXES,
+    PARALLEL,
+    SERIAL,
+    THREAD_AXES,
+    UNROLL,
+    VTHREAD,
+    Loop,
+    StagePlan,
+)
+from pipeline.schedule.steps import Bind, Fuse, Parallel, Reorder, Split, Tensorize, Tile, Unroll, Vectorize
 
 _LOOP_NAME = re.compile(r"[^\W\d][\w.]*")
 
@@ -68,10 +77,16 @@ def reorder(plan: StagePlan, step: Reorder) -> StagePlan:
     return replace(plan, loops=tuple(loops))
 
 
-def mark(plan: StagePlan, step: Parallel | Vectorize | Unroll | Bind) -> StagePlan:
+def mark(plan: StagePlan, step: Parallel | Vectorize | Unroll | Tensorize | Bind) -> StagePlan:
     place = position(plan, step.loop)
     loop = plan.loops[place]
     kind = step.to if isinstance(step, Bind) else type(step).__name__.lower()
+    if isinstance(step, Tensorize):
+        kind = UNROLL  # where an edge of the tensor cuts the loop short, it runs as an unrolled loop
+        if not loop.reduces:
+            raise Illegal(f"'{loop.name}' is not a reduction loop. Name the loop over one lane's products.")
+        if any(isinstance(other.marked_by, Tensorize) for other in plan.loops):
+            raise Illegal(f"'{plan.stage.name}' is tensorized already.")
     if isinstance(step, Bind) and kind not in (known := (*BLOCK_AXES, *THREAD_AXES, VTHREAD)):
         raise Illegal(f"a loop cannot be bound to '{kind}'.{suggestion(kind, known)}")
     if loop.kind != SERIAL:

@@ -73,6 +73,15 @@ class Unroll:
 
 
 @dataclass(frozen=True)
+class Tensorize:
+    """Compute a short reduction loop and the vector loop inside it by a dot-product instruction."""
+
+    stage: TensorName
+    loop: LoopName
+    instruction: str
+
+
+@dataclass(frozen=True)
 class Bind:
     """The loop's iterations become a GPU's blocks, threads or virtual threads."""
 
@@ -157,7 +166,7 @@ class SplitReduction:
 
 
 Step = (
-    Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Bind
+    Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction
 )  # fmt: skip
 Steps = tuple[Step, ...]

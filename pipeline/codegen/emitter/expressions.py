@@ -29,7 +29,7 @@ from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, co
 from pipeline.codegen.emitter.builder import IRBuilder, Value
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.codegen.emitter.transcendental import Transcendental
-from pipeline.lowering.ir import Buffer, Store
+from pipeline.lowering.ir import Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import can_fault, flat_index
 
@@ -60,7 +60,7 @@ class ExpressionEmitter:
         self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
         self.faults = builder.alloca("i32", 4)  # the kernel's result
         builder.do(f"store i32 0, {self.faults}")
-        self._flattened: dict[int, tuple[Load | Store, Index]] = {}
+        self._flattened: dict[int, tuple[Load | Store | Element, Index]] = {}
 
     def value(self, expr: Expr, mask: Value = ALWAYS) -> Value:
         ops = self.ops
@@ -92,7 +92,7 @@ class ExpressionEmitter:
                 return self._select(expr, mask)
         raise AssertionError(f"{expr} is not in normal form.")
 
-    def place(self, name: str, access: Load | Store, mask: Value) -> Address:
+    def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
         buffer, base = self.buffers[name]
         parts = self._parts(self.flat(name, access), mask)
         anchor = base
@@ -103,7 +103,7 @@ class ExpressionEmitter:
             return Address(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
         return Address(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
 
-    def flat(self, name: str, access: Load | Store) -> Index:
+    def flat(self, name: str, access: Load | Store | Element) -> Index:
         if id(access) not in self._flattened:
             index = flat_index(access, self.buffers[name][0])
             self._flattened[id(access)] = access, index  # holding the access keeps its id its own

@@ -19,7 +19,7 @@ from pipeline.codegen.gpu.plan import index_type, may_fault
 from pipeline.codegen.hardware.gpu import capability
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
-from pipeline.lowering.ir import Barrier, Buffer, Stmt, Store
+from pipeline.lowering.ir import Barrier, Buffer, Element, Stmt, Store
 from pipeline.lowering.ir.traversal import buffers_written
 
 GLOBAL = "ptr addrspace(1)"
@@ -134,7 +134,7 @@ class _CudaEmitter(Emitter):
         self.builder.do(BARRIER)
         self.memory.forget(set(self.shared))
 
-    def place(self, name: str, access: Load | Store, mask: Value) -> Address:
+    def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
         """With the alignment stated, NVPTX also joins an unrolled tile's neighbouring scalar accesses."""
         place = super().place(name, access, mask)
         if place.buffer.scope in PRIVATE:

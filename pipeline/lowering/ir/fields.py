@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from pipeline.base.expr import Expr, Index
 from pipeline.lowering.ir.nodes import Block, Buffer, Element, Stmt, Store
+from pipeline.schedule.steps import Tensorize
 
-_PLAIN_DATA = (str, int, bool, Buffer, type(None), Ellipsis)
+_PLAIN_DATA = (str, int, bool, Buffer, Tensorize, type(None), Ellipsis)
 _OPERANDS = (*get_args(Expr), Element)
 
 

@@ -26,6 +26,7 @@ from pipeline.schedule.state import THREAD_AXES as THREAD_AXES
 from pipeline.schedule.state import UNROLL as UNROLL
 from pipeline.schedule.state import VECTORIZE as VECTORIZE
 from pipeline.schedule.state import VTHREAD as VTHREAD
+from pipeline.schedule.steps import Tensorize
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class For:
     body: Block
     reduces: bool = False
     limits: tuple[Index, ...] = ()
+    tensorize: Tensorize | None = None  # the step that asks for this unrolled loop to become a `Call`
 
 
 @dataclass(frozen=True, slots=True)

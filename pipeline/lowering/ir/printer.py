@@ -28,6 +28,8 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
             case For():
                 ends = ", ".join([str(stmt.extent), *map(format_expr, stmt.limits)])
                 kind = "range" if stmt.kind == SERIAL else stmt.kind
+                if stmt.tensorize:
+                    kind, ends = "tensorize", f"{ends}, {stmt.tensorize.instruction}"
                 yield f"{indent}for {stmt.var} in {kind}({f'min({ends})' if stmt.limits else ends}):"
                 yield from _lines(stmt.body, depth + 1)
             case If():

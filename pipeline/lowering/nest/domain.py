@@ -12,7 +12,7 @@ from pipeline.language.operator import Stage
 from pipeline.lowering.ir import Block, For
 from pipeline.lowering.ir.simplify import Simplifier, below, within
 from pipeline.schedule.state import StagePlan
-from pipeline.schedule.steps import Fuse, Split
+from pipeline.schedule.steps import Fuse, Split, Tensorize
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,7 @@ class NestLoop:
     kind: str
     reduces: bool
     parts: tuple[int, ...] = ()  # the extents of the loops that were fused into it
+    tensorize: Tensorize | None = None
 
     @property
     def index(self) -> Index:
@@ -61,7 +62,7 @@ def whole(shape: tuple[int, ...]) -> Region:
 
 def nest(levels: Iterable[NestLoop], body: Block) -> Block:
     for level in reversed(list(levels)) if body else ():
-        body = (For(level.var, level.extent, level.kind, body, level.reduces),)
+        body = (For(level.var, level.extent, level.kind, body, level.reduces, tensorize=level.tensorize),)
     return body
 
 
@@ -97,11 +98,9 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
             var = f"{stage.name}.{var}"
         ranges[var] = (0, extents[loop.name] - 1)
         extent, parts = extents[loop.name], fused.get(loop.name, ())
-        levels.append(
-            NestLoop(
-                loop.name, var, extent, loop.kind, loop.reduces, parts if math.prod(parts) == extent else ()
-            )
-        )
+        parts = parts if math.prod(parts) == extent else ()
+        tensorize = loop.marked_by if isinstance(loop.marked_by, Tensorize) else None
+        levels.append(NestLoop(loop.name, var, extent, loop.kind, loop.reduces, parts, tensorize))
 
     values = {level.name: (level.index, level.reduces) for level in levels}
     guards: dict[bool, list[Expr]] = {False: [], True: []}

@@ -88,7 +88,7 @@ def _copy_order(dims: list[NestLoop], source: Index, shared: bool) -> list[NestL
         step = affine.stride(source, level.var)
         return 1 << 62 if step is None else abs(step)
 
-    *outer, last = (replace(level, kind=SERIAL, reduces=False) for level in dims)
+    *outer, last = (replace(level, kind=SERIAL, reduces=False, tensorize=None) for level in dims)
     outer.sort(key=distance, reverse=True)
     if outer and distance(last) != 1:
         dense = outer[-1]

@@ -10,6 +10,7 @@ from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
 from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.groups import is_widened_factor
 from pipeline.search.rules.view import cost
 
 _FEW_OUTPUTS = 4096  # with more, the threads can share out the outputs
@@ -28,7 +29,9 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
         if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
-            inlined = draft.choose(f"{name}.inline", [False, True], repeats * own_cost <= cheap)
+            cpu = draft.target.cpu
+            pays = repeats * own_cost <= cheap or bool(cpu and is_widened_factor(stage, cpu))
+            inlined = draft.choose(f"{name}.inline", [False, True], pays)
         if inlined:
             draft.add(Inline(name))
         else:

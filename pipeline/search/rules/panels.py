@@ -55,8 +55,26 @@ class Operands:
             place = draft.choose(f"{name}.{read.tensor}.pack_at", choices, default)
             # An operand that is broadcast keeps its rows as they lie: packing it is then a plain copy.
             along = self._tile.vector.name not in read.strides and self._step(read) == 1
-            last = [*(reduction if along else ()), *([layout.view.word] if layout.view.word else ())]
+            last = list(reduction) if along else []
+            if group := layout.view.group:
+                # All reads of a tensor get this layout, and an instruction needs the lanes' groups adjacent.
+                in_lanes = any(
+                    self._tile.vector.name in other.strides for other in self._reads_of(read.tensor)
+                )
+                last = [group.loop] if in_lanes else [*last, group.loop]
             draft.add(CacheRead(name, read.tensor, places[place], tuple(last)))
+
+    def suit_instruction(self) -> bool:
+        """Return whether each operand is packed, or lies in memory as a dot-product instruction reads it."""
+        packed = {read.tensor for read in self._packed}
+        unpacked = (read for read in self._layout.view.reads if read.tensor not in packed)
+        return not any(read.needs_packing or self._is_strided(read) for read in unpacked)
+
+    def _reads_of(self, tensor: str) -> list[Read]:
+        return [read for read in self._layout.view.reads if read.tensor == tensor]
+
+    def _is_strided(self, read: Read) -> bool:
+        return read.strides.get(self._tile.vector.name, 0) not in (0, 1)
 
     def _moving(self, read: Read) -> list[Dim]:
         return [dim for dim in self._layout.spatial + self._layout.reducing if dim.name in read.strides]
@@ -67,13 +85,13 @@ class Operands:
 
     def _choose(self, read: Read) -> bool:
         layout, tile, moving = self._layout, self._tile, self._moving(read)
-        twins = [other for other in layout.view.reads if other.tensor == read.tensor]
+        twins = self._reads_of(read.tensor)
         nbytes = math.prod(dim.extent for dim in moving) * itemsize(layout.view.dtype)
         if len(twins) > 2 or not all(twin.cacheable for twin in twins) or nbytes > _MOST_PACKED_BYTES:
             return False
-        if any(twin.loose for twin in twins):
+        strided = any(map(self._is_strided, twins))
+        if layout.view.group and (strided or any(twin.needs_packing for twin in twins)):
             return True
-        strided = any(twin.strides.get(tile.vector.name, 0) not in (0, 1) for twin in twins)
         passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving + self._phases)
         if not any(dim.reduces for dim in moving) or not (passes > 1 or strided or read.constant):
             return False

@@ -36,7 +36,7 @@ class RegisterTile:
 def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
     """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
     draft, name = layout.draft, layout.name
-    if layout.view.word:
+    if layout.view.group:
         cpu = replace(cpu, registers=cpu.registers - _REGISTERS_FOR_DOTS)
     ranked = draft.remember(("tiles", name, threads, *layout.dims), lambda: _rank_tiles(layout, cpu, threads))
     vector = draft.choose(f"{name}.vector", list(ranked))

@@ -9,17 +9,18 @@ it would run once:
 """
 
 import math
+from functools import partial
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
-from pipeline.schedule.steps import CacheWrite, Unroll, Vectorize
+from pipeline.schedule.steps import CacheWrite, Tensorize, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.groups import GroupedStage, group_terms
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
 from pipeline.search.rules.registers import choose_tile, slides
 from pipeline.search.rules.view import Dim
-from pipeline.search.rules.words import in_words
 
 _SHORTEST_BLOCK = 8  # of a reduction
 _LEAST_UPDATES = 8  # in one iteration of the innermost loop, to hide its own cost
@@ -32,12 +33,12 @@ def tile_reductions(draft: Draft, most_unrolled: int) -> None:
     assert draft.target.cpu
     for name in draft.unscheduled():
         if draft.plans[name].stage.combiner:
-            words = in_words(draft.view(name)) if draft.target.cpu.has_dots else None
-            layout = LoopOrder(
-                draft, name, words if words and draft.choose(f"{name}.dot", [True, False]) else None
-            )
+            grouped = draft.remember(("groups", name), partial(group_terms, draft, name))
+            if grouped and not draft.choose(f"{name}.dot", [True, False]):
+                grouped = None
+            layout = LoopOrder(draft, name, grouped.view if grouped else None)
             if layout.spatial or layout.reducing:
-                _Tiler(layout, draft.target.cpu, most_unrolled).add_steps()
+                _Tiler(layout, draft.target.cpu, most_unrolled).add_steps(grouped)
 
 
 class _Tiler:
@@ -51,7 +52,7 @@ class _Tiler:
         self.operands = Operands(layout, self.tile)
         self.tasks: dict[str, int] = {}  # by dim
 
-    def add_steps(self) -> None:
+    def add_steps(self, grouped: GroupedStage | None) -> None:
         layout, tile, draft, name = self.layout, self.tile, self.draft, self.name
         depth, unrolled = self._cut_reduction()
         self._cut_spatial(depth)
@@ -64,8 +65,8 @@ class _Tiler:
         copies = layout.loops([tile.vector], 3) if tile.vector.reduces else []
         rows = layout.loops(tile.rows, 2)
         lanes = layout.loops([tile.vector], 4 if tile.vector.reduces else 2)
-        word = [self.view.word] if self.view.word else []
-        inside = [*blocks, *outer, *inner, *reduction, *copies, *rows, *word, *lanes]
+        group = [self.view.group.loop] if self.view.group else []
+        inside = [*blocks, *outer, *inner, *reduction, *copies, *rows, *group, *lanes]
         tasks = layout.arrange([*first, *second], inside, self.threads > 1)
         top: list[str | None] = [draft.row_loops.get(name), *tasks, *blocks]
         draft.add(CacheWrite(name, [*top, *outer, *inner][-1], tuple(copies)))
@@ -73,8 +74,16 @@ class _Tiler:
         if top[-1] and (name not in draft.boxes or name in draft.row_loops):
             places["whole"] = None
         self.operands.pack(places, self.tasks, reduction)
-        draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows, *word)))
+        draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows)))
+        draft.add(*(self._tensorize_step(grouped) or Unroll(name, loop) for loop in group))
         draft.add(*(Vectorize(name, loop) for loop in lanes))
+
+    def _tensorize_step(self, grouped: GroupedStage | None) -> Tensorize | None:
+        """Return the step for an instruction, unless the tile is too narrow or an operand does not fit."""
+        if not grouped or not self.operands.suit_instruction():
+            return None
+        vector = self.tile.vector
+        return grouped.tensorize_step(self.cpu, vector.name, min(vector.extent, self.tile.extent(vector)))
 
     def _cut_reduction(self) -> tuple[int, list[Dim]]:
         """Gives the terms of one visit to a tile, and the dims that have an unrolled level."""

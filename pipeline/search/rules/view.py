@@ -43,26 +43,41 @@ class Dim:
 class Read:
     """A load as the stage writes it. If the tensor is inlined, the strides are those of what is behind it."""
 
-    tensor: str
+    load: Load
+    value: Expr  # the load, or the inlined stage's expression
     strides: Mapping[str, int | None]  # in elements, by the dims that move it; None where it varies
     nbytes: int
     cacheable: bool
     constant: bool
     sources: frozenset[str]  # the tensors that are really loaded
-    loose: bool = False  # in a view of words: its bytes make words only once they are packed
+    needs_packing: bool = False  # whether the elements of a `Group` are contiguous only in a packed copy
+
+    @property
+    def tensor(self) -> str:
+        return self.load.tensor
+
+
+@dataclass(frozen=True)
+class Group:
+    """The consecutive terms that a dot-product instruction sums in one lane. Their loop is not a `Dim`."""
+
+    loop: str
+    size: int
+    zero_points: int  # how many of the two factors have one
 
 
 @dataclass(frozen=True)
 class View:
     stage: Stage
     splits: tuple[Split, ...]  # from the axes to the dims
+    axes: Mapping[str, Index]  # each of the stage's axes in terms of the dims
     dims: tuple[Dim, ...]
     reads: tuple[Read, ...]
     tested: frozenset[str]  # the dims in conditions
     phases: frozenset[str]  # those of them in a test of a remainder
     cost: int  # of one point, in simple instructions
     dtype: str  # that sets the number of lanes
-    word: str = ""  # in a view of words: the loop over one's bytes, which is no dim
+    group: Group | None = None  # set where one dim, and the strides of the reads, count groups of terms
 
     def is_affine(self, dim: Dim) -> bool:
         return all(read.strides.get(dim.name, 0) is not None for read in self.reads)
@@ -76,16 +91,19 @@ def cost(expr: Expr) -> int:
     return own + sum(map(cost, operands(expr)))
 
 
-def make_view(operator: Operator, plans: Plans, name: str) -> View:
+def make_view(operator: Operator, plans: Plans, name: str, transparent: frozenset[str] = frozenset()) -> View:
+    """Analyse a stage. For an inlined stage in `transparent`, its own loads are the reads."""
     stage = plans[name].stage
     shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
     shapes |= {other: plan.stage.shape for other, plan in plans.items()}
     constants = {tensor.name for tensor in operator.inputs if tensor.constant}
     dims, axes, splits = _cut(stage, {})
-    dims, axes, splits = _cut(stage, _periods(expand(plans, stage, axes, _ranges(dims))))
+    dims, axes, splits = _cut(stage, _periods(expand(plans, stage, axes, dim_ranges(dims))))
     reads: dict[Load, Read] = {}
 
-    def record(load: Load, plainly: Callable[[Load], Expr]) -> Expr:
+    def record(load: Load, plainly: Callable[[Load], Expr]) -> Expr | None:
+        if load.tensor in transparent:
+            return None
         value = plainly(load)
         behind = loads(value)
         flat = [affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor])) for x in behind]
@@ -98,21 +116,23 @@ def make_view(operator: Operator, plans: Plans, name: str) -> View:
         nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
         sources = frozenset(x.tensor for x in behind)
         constant = bool(sources) and sources <= constants
-        reads[load] = Read(load.tensor, strides, nbytes, not can_fault(load), constant, sources)
+        reads[load] = Read(load, value, strides, nbytes, not can_fault(load), constant, sources)
         return value
 
-    body = expand(plans, stage, axes, _ranges(dims), record)
+    body = expand(plans, stage, axes, dim_ranges(dims), record)
     tests = [node for node in walk(body) if isinstance(node, Constraint)]
     tested = frozenset(name for test in tests for name in variables(test))
     remainders = [
         test for test in tests if test.equality and any(affine.division(t) for t, _ in test.index.terms)
     ]
-    phases = frozenset(name for test in remainders for name in variables(test) if name.endswith(".lo"))
+    inner_parts = frozenset(split.into[-1] for split in splits)
+    phases = inner_parts & {name for test in remainders for name in variables(test)}
     gathered = {load.tensor for load in loads(body) if can_fault(load)}  # in an inlined stage too
     dtype = stage.body.dtype
     return View(
         stage,
         splits,
+        axes,
         dims,
         tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
         tested,
@@ -126,7 +146,7 @@ def _widest(strides: list[int | None]) -> int | None:
     return None if None in strides else max((stride or 0 for stride in strides), key=abs, default=0)
 
 
-def _ranges(dims: tuple[Dim, ...]) -> Ranges:
+def dim_ranges(dims: tuple[Dim, ...]) -> Ranges:
     return {dim.name: (0, dim.extent - 1) for dim in dims}
 
 

@@ -11,7 +11,6 @@ from pipeline.base.expr import Index, loads
 from pipeline.base.target import WAY_BYTES, Cpu
 from pipeline.lowering.ir import Buffer, For, Store
 from pipeline.lowering.ir.traversal import as_indices
-from pipeline.lowering.passes.dots import WORD, is_dot
 
 _BYTES_PER_CYCLE = (48, 24, 8)  # into L1, L2 and L3, for one thread
 
@@ -26,15 +25,15 @@ class StridedAccess:
 
 def find_accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[StridedAccess]:
     """The store's own access first."""
-    read = ((load.tensor, as_indices(load.indices)) for load in loads(store.value))
+    read = ((load.tensor, as_indices(load.indices), load.dtype) for load in loads(store.value))
     ranges: Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
-    places = dict.fromkeys([(store.buffer, store.indices), *read])
-    return [_access(buffers[name], indices, ranges, is_dot(store.value)) for name, indices in places]
+    places = dict.fromkeys([(store.buffer, store.indices, store.value.dtype), *read])
+    return [_access(buffers[name], indices, ranges, dtype) for name, indices, dtype in places]
 
 
-def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, in_words: bool) -> StridedAccess:
+def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, lane_type: str) -> StridedAccess:
     size = itemsize(buffer.dtype)
-    access = StridedAccess(buffer, WORD if in_words else size, {}, {})
+    access = StridedAccess(buffer, itemsize(lane_type), {}, {})
     for term, weight in affine.flatten(indices, buffer.strides).terms:
         step, plain = abs(weight) * size, isinstance(term, str)
         names = {term} if isinstance(term, str) else term.variables

@@ -4,16 +4,18 @@ take, and part of the smaller, over the threads that share it.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import Constraint, Expr, conjuncts
+from pipeline.base.expr import Binary, Constraint, Expr, conjuncts
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu, Target
 from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, For, If, PrimFunc, Store
-from pipeline.lowering.passes.dots import group_products
+from pipeline.lowering.ir.traversal import substitute
+from pipeline.lowering.passes.dot_calls import DotProduct, wrap
 from pipeline.lowering.passes.identities import skip_identities
+from pipeline.lowering.passes.tensorize import map_dot_products
 from pipeline.search.cost.analytic.caches import StridedAccess, find_accesses, miss_cycles
 from pipeline.search.cost.analytic.estimate import Estimate
 from pipeline.search.rules.view import cost
@@ -44,7 +46,7 @@ class _Totals:
 def estimate(func: PrimFunc, target: Target) -> Estimate:
     assert target.cpu
     totals, busiest, regions = _Totals(), 0.0, set()
-    body = group_products(skip_identities(func.body), func.buffers, target.cpu)
+    body = map_dot_products(skip_identities(func.body), func.buffers, target.cpu, _as_wide_product)
     for store, loops, share in _stores(body, (), 1.0, target.cpu):
         parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
         speedup = parallel.extent / ceil_div(parallel.extent, target.threads) if parallel else 1
@@ -67,6 +69,14 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
     totals.cycles += totals.threading + 1
     *causes, cycles, accumulators, balance = astuple(totals)
     return Estimate(cycles / _HERTZ, (*(cause / cycles for cause in causes), accumulators, balance))
+
+
+def _as_wide_product(dot: DotProduct) -> Block:
+    """Model a dot-product instruction as one product of two elements, each as wide as a lane."""
+    dtype = dot.store.value.dtype
+    first, second = (replace(factor.load, dtype=dtype) for factor in dot.selection.factors)
+    update = replace(dot.store, value=Binary("mul", first, second, dtype))
+    return substitute(wrap(dot.levels, (update,)), {dot.group.var: affine.ZERO}, dot.ranges)
 
 
 def _stores(

@@ -1,0 +1,86 @@
+"""Emit a `Call` from the LLVM template in its instruction's file."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load
+from pipeline.base.target import Cpu
+from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant
+from pipeline.codegen.emitter.builder import Value, llvm_type
+from pipeline.codegen.emitter.expressions import ExpressionEmitter
+from pipeline.lowering.instructions.catalog import Form, Instruction, shipped_instructions
+from pipeline.lowering.ir import Call
+
+_LANE_COUNT = re.compile(r"<(\d*)L x ")
+_LOCAL = re.compile(r"%(\w+)")
+
+
+def emit_call(emitter: ExpressionEmitter, cpu: Cpu, call: Call, mask: Value, kept: Value) -> None:
+    """Update the lanes in `mask`. An accumulator in registers need only be preserved outside `kept`."""
+    instruction, (accumulator,) = shipped_instructions()[call.function], call.writes
+    ((group_var, group),) = call.axes
+    form = instruction.form(cpu, emitter.width)
+    assert form, f"{call.function} has no form of {emitter.width} lanes."
+    emitter.unrolled[group_var] = 0  # each operand is loaded from the address of its first element
+    values = {
+        name: _packed_operand(emitter, operand, group, mask)
+        for name, operand in zip(instruction.operands, call.reads, strict=True)
+    }
+    del emitter.unrolled[group_var]
+    address = emitter.place(accumulator.buffer, accumulator, mask)
+    in_registers = address.buffer.scope == "register"
+    accessed = ALWAYS if in_registers else mask
+    earlier = values[instruction.meaning.name] = emitter.memory.load(address, emitter.width, accessed)
+    result = expand_template(emitter.ops, instruction, form, values)
+    emitter.memory.store(
+        address, emitter.ops.select(kept, result, earlier) if in_registers else result, accessed
+    )
+
+
+def _packed_operand(emitter: ExpressionEmitter, operand: Expr, group: int, mask: Value) -> Value:
+    """Evaluate an operand as one vector that holds `group` consecutive elements for each lane."""
+    ops, elements = emitter.ops, emitter.width * group
+    match operand:
+        case Const():
+            return ops.widen(constant(operand.value, operand.dtype), elements)
+        case Cast():
+            return ops.cast(_packed_operand(emitter, operand.a, group, mask), operand.dtype)
+        case Binary():
+            left, right = (_packed_operand(emitter, side, group, mask) for side in (operand.a, operand.b))
+            return ops.binary(operand.op, left, right)
+        case Load():
+            # A lane's group is loaded as one integer, so that it can be masked or broadcast as a unit.
+            address = emitter.place(operand.tensor, operand, mask)
+            units = replace(address.buffer, dtype=f"uint{8 * group * itemsize(operand.dtype)}")
+            address = address._replace(
+                buffer=units, stride=1 if address.stride else 0, align=itemsize(operand.dtype)
+            )
+            lanes = ops.widen(emitter.memory.load(address, emitter.width, mask), emitter.width)
+            text = f"bitcast {lanes} to {llvm_type(operand.dtype, elements)}"
+            return emitter.builder.pure(text, operand.dtype, elements, lanes)
+    raise AssertionError(f"{operand} cannot be the operand of an instruction.")
+
+
+def expand_template(
+    ops: Arithmetic, instruction: Instruction, form: Form, operands: Mapping[str, Value]
+) -> Value:
+    """Emit the template one line at a time, so that calls with an operand in common share the work on it."""
+    values = dict(operands)
+    result = values[instruction.meaning.name]
+    for name, line in _template_lines(instruction.code, form):
+        depth = max((values[used].depth for used in _LOCAL.findall(line)), default=0)
+        text = _LOCAL.sub(lambda used: values[used[1]].text, line)
+        # Only the last line's type is known. The version keeps the others from being reused as typed values.
+        result = values[name] = ops.builder.placed(text, result.dtype, result.width, depth, "template")
+    return result
+
+
+@functools.cache
+def _template_lines(code: str, form: Form) -> list[tuple[str, str]]:
+    """Return the name that each line defines, and the line's text with the form's lanes and intrinsic."""
+    code = _LANE_COUNT.sub(lambda count: f"<{int(count[1] or 1) * form.lanes} x ", code)
+    lines = (line.partition(" = ") for line in code.replace("@intrinsic", f"@{form.intrinsic}").splitlines())
+    return [(name.removeprefix("%"), text) for name, _, text in lines]

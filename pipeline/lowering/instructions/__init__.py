@@ -1,0 +1,5 @@
+"""Hardware instructions as data. docs/instructions.md describes the files in instructions/.
+
+`products` recognises a product of narrow values in an expression, `catalog` reads the instruction files, and
+`selection` fits a product to an instruction. The pass `passes/tensorize.py` then rewrites the loops.
+"""

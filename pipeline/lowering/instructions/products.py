@@ -1,0 +1,86 @@
+"""Recognise the term of a dot product: two narrow loads, widened and multiplied.
+
+    (int32(A[i, k]) - 3) * (int32(B[k, j]) - Z[j])
+
+Along `k`, this term has the factor `A[i, k]` with the zero point 3, and `B[k, j]` with the zero point `Z[j]`.
+Only integer products may have zero points, because only wrapping arithmetic can be expanded exactly.
+"""
+
+from dataclasses import dataclass, replace
+
+from pipeline.base.dtypes import BOOL, integer_range, is_float, itemsize
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, variables
+from pipeline.lowering.ir.traversal import can_fault
+
+
+@dataclass(frozen=True)
+class Factor:
+    """The value `widen(narrow) - zero_point`. `narrow` is `load`, or `load` converted to the other sign."""
+
+    load: Load
+    narrow: Expr
+    zero_point: Expr  # of the wide type
+
+    @property
+    def has_zero_point(self) -> bool:
+        return not _is_zero(self.zero_point)
+
+    def with_zero_point_moved(self, op: str, amount: Expr) -> "Factor":
+        """Return the factor with `amount` added to its zero point (`op` is "add") or subtracted ("sub")."""
+        dtype = amount.dtype
+        match self.zero_point, amount:
+            case Const(old), Const(change):
+                moved: Expr = Const(old + change if op == "add" else old - change, dtype)
+            case old_point, _ if _is_zero(old_point) and op == "add":
+                moved = amount
+            case old_point, _:
+                moved = Binary(op, old_point, amount, dtype)
+        return replace(self, zero_point=moved)
+
+
+@dataclass(frozen=True)
+class Product:
+    factors: tuple[Factor, Factor]
+    dtype: str  # the wide type, in which the factors are multiplied and summed
+
+
+def match_product(term: Expr, var: str) -> Product | None:
+    """Return the product that `term` is, if `var` indexes both of its loads and neither zero point."""
+    match term:
+        case Binary("mul", left, right):
+            first, second = _match_factor(left, var), _match_factor(right, var)
+            if first and second and not can_fault(term):
+                return Product((first, second), term.dtype)
+    return None
+
+
+def _match_factor(expr: Expr, var: str) -> Factor | None:
+    match expr:
+        case Cast(operand):
+            load = _widened_load(operand)
+            if load and itemsize(load.dtype) < itemsize(expr.dtype) and var in variables(load):
+                return Factor(load, load, Const(0, expr.dtype))
+        case Binary("add" | "sub" as op, rest, offset) if not is_float(expr.dtype):
+            if op == "add" and var not in variables(rest):
+                rest, offset = offset, rest
+            if var not in variables(offset) and (factor := _match_factor(rest, var)):
+                return factor.with_zero_point_moved("add" if op == "sub" else "sub", offset)
+    return None
+
+
+def _widened_load(expr: Expr) -> Load | None:
+    """Return the load under any integer casts that keep its value."""
+    while isinstance(expr, Cast) and _keeps_value(expr.a.dtype, expr.dtype):
+        expr = expr.a
+    return expr if isinstance(expr, Load) else None
+
+
+def _keeps_value(source: str, destination: str) -> bool:
+    if BOOL in (source, destination) or is_float(source) or is_float(destination):
+        return False
+    (low, high), (least, greatest) = integer_range(source), integer_range(destination)
+    return least <= low and high <= greatest
+
+
+def _is_zero(expr: Expr) -> bool:
+    return isinstance(expr, Const) and expr.value == 0

@@ -1,0 +1,73 @@
+"""Fit a product to the operand types of an instruction, and choose the best instruction for it.
+
+An integer factor of the wrong sign still fits. Adding 128 to an `int8`, with wraparound, makes it a `uint8`,
+and its zero point grows by 128 to keep the factor's value.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pipeline.base.dtypes import integer_range, is_float, itemsize
+from pipeline.base.expr import Binary, Cast, Const, Load
+from pipeline.base.target import Cpu
+from pipeline.lowering.instructions.catalog import Instruction, shipped_instructions
+from pipeline.lowering.instructions.products import Factor, Product
+
+IsVector = Callable[[Load], bool]  # whether the lanes load different elements, or share a broadcast
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An instruction, and a product's factors in the order and the types of the instruction's operands."""
+
+    instruction: Instruction
+    factors: tuple[Factor, Factor]
+
+    def rank(self, is_vector: IsVector) -> tuple[int, int, int, int]:
+        """Lower is better. Each zero point costs a sum of the other factor, and a sum of a broadcast factor
+        takes a register for each row of a tile, so a zero point is cheaper on the broadcast factor.
+        """
+        shifted = [factor for factor in self.factors if factor.has_zero_point]
+        converted = [factor for factor in self.factors if factor.narrow != factor.load]
+        on_vectors = [factor for factor in shifted if is_vector(factor.load)]
+        return self.instruction.cost, len(shifted), len(on_vectors), len(converted)
+
+
+def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Selection | None:
+    """Return the better of the two operand orders, or None if the types do not fit the instruction."""
+    if not _same_but_for_sign(product.dtype, instruction.meaning.dtype):
+        return None
+    first_type, second_type = instruction.operands.values()
+    options = [
+        Selection(instruction, (_convert(first, first_type), _convert(second, second_type)))
+        for first, second in (product.factors, product.factors[::-1])
+        if _same_but_for_sign(first.load.dtype, first_type)
+        and _same_but_for_sign(second.load.dtype, second_type)
+    ]
+    return min(options, key=lambda option: option.rank(is_vector), default=None)
+
+
+def select(
+    product: Product, cpu: Cpu, lanes: int, is_vector: IsVector, group: int | None = None
+) -> Selection | None:
+    """Return the CPU's best instruction of this many lanes, and of `group` terms a lane if that is given."""
+    options = [
+        fit(product, instruction, is_vector)
+        for instruction in shipped_instructions().values()
+        if instruction.form(cpu, lanes) and group in (None, instruction.group)
+    ]
+    return min(filter(None, options), key=lambda option: option.rank(is_vector), default=None)
+
+
+def _same_but_for_sign(first: str, second: str) -> bool:
+    if is_float(first) or is_float(second):
+        return first == second
+    return itemsize(first) == itemsize(second)
+
+
+def _convert(factor: Factor, dtype: str) -> Factor:
+    if factor.load.dtype == dtype:
+        return factor
+    shift = integer_range(dtype)[0] - integer_range(factor.load.dtype)[0]
+    narrow = Binary("add", Cast(factor.load, dtype), Const(shift, dtype), dtype)
+    return replace(factor, narrow=narrow).with_zero_point_moved("add", Const(shift, factor.zero_point.dtype))
