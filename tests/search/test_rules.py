@@ -8,7 +8,7 @@ from pipeline.lowering import lower
 from pipeline.lowering.ir import For, statements
 from pipeline.measure.check.checker import Checker
 from pipeline.schedule import steps as s
-from pipeline.search import load_space
+from pipeline.search import first_pick, load_space
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.rules import RuleSpace
 from tests.support.cross import AVX2, AVX512
@@ -137,3 +137,10 @@ def test_a_short_sliding_window_is_written_out_and_a_long_one_is_not():
 
     assert {"r", "s"} <= unrolled(H=40, W=40, C=80)
     assert "r" not in unrolled(H=40, W=40, C=80, R=11, S=11)
+
+
+@pytest.mark.parametrize("size", [3000, 4096])
+def test_the_untuned_pick_of_a_product_beyond_the_caches_packs_a_wide_panel(size):
+    op = load_operator("gemm", shape=dict.fromkeys("MNK", size))
+    knobs, _ = first_pick(load_space("auto", op, AVX2), op, AVX2)
+    assert knobs["C.B.pack"] and knobs["C.j.block"] >= 4

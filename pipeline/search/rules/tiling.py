@@ -23,6 +23,7 @@ from pipeline.search.rules.registers import choose_tile, slides
 from pipeline.search.rules.view import Dim
 
 _SHORTEST_BLOCK = 8  # of a reduction
+_MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
 _LEAST_UPDATES = 8  # in one iteration of the innermost loop, to hide its own cost
 
 
@@ -95,7 +96,7 @@ class _Tiler:
             longest = max(layout.reducing[::-1], key=lambda dim: steps[dim.name]).name
             whole = steps[longest]
             sizes = [size for size in block_sizes(whole) if size >= min(_SHORTEST_BLOCK, whole)]
-            fitting = self.cpu.l2_bytes / 4 / (terms * self.operands.panel_bytes_a_term())
+            fitting = self._panel_strip_bytes() / (terms * self.operands.panel_bytes_a_term())
             ideal = whole * min(1, fitting) if self.operands.panel else whole
             blocks[longest] = draft.choose_near(f"{self.name}.{longest}.block", sizes, ideal)
             terms = terms * blocks[longest] // steps[longest]
@@ -105,6 +106,18 @@ class _Tiler:
             inner = (tile.counts[dim.name], tile.lanes) if dim == tile.vector else ()
             layout.cut(dim, ceil_div(blocks[dim.name], factor), factor, *inner)
         return terms, [dim for dim in layout.reducing if dim.name in factors]
+
+    def _panel_strip_bytes(self) -> float:
+        """Return how much of L2 one column tile of the panel may fill, which sets the reduction block.
+
+        The other operands are read once for each block of columns. If they come from main memory each time,
+        a shallower reduction block is better, because L2 then holds a wider block of columns.
+        """
+        panel = self.operands.panel
+        streamed = sum(read.nbytes for read in self.view.reads if read is not panel)
+        column_tiles = math.prod(map(self.tile.tiles, self.operands.columns))
+        from_memory = streamed > self.cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
+        return self.cpu.l2_bytes / (16 if from_memory else 4)
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
         """Whole short loops from the inside out, or a part of the first long one."""
