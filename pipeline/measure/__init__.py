@@ -1,4 +1,4 @@
-"""Building, checking and timing candidates, out of harm's way in child processes."""
+"""Builds, checks and times candidates in child processes, so that a bad kernel cannot end the run."""
 
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.measure.local import LocalRunner
@@ -10,7 +10,7 @@ __all__ = [
 
 
 def open_runner(settings: RunnerSettings, seed: int) -> Runner:
-    """A context manager. Its processes start at once, so open it before other slow work."""
+    """Return a runner, which is a context manager. It starts its processes at once, so open it early."""
     if settings.name == "local":
         return LocalRunner(settings, seed)
     if settings.name != "dask":

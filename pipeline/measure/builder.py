@@ -1,16 +1,15 @@
-"""The half of the worker that compiles. Several run at once, and none while a kernel is timed."""
+"""The child process that compiles. Several run in parallel, but none while a kernel is being timed."""
 
 import pickle
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import psutil
-
 from pipeline import codegen
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering import lower
+from pipeline.measure.memory import MemoryAccount
 from pipeline.schedule.steps import Steps
 
 
@@ -22,7 +21,7 @@ class Built(NamedTuple):
 
 class Builder:
     def ready(self) -> None:
-        """Returns once the imports are done, which must not count against a build's timeout."""
+        """Return once the imports are done, which must not count against a build's timeout."""
 
     def build(self, op: Operator, target: Target, steps: Steps) -> Built:
         start = time.perf_counter()
@@ -30,4 +29,4 @@ class Builder:
         return Built(pickle.dumps(module), module.notes, time.perf_counter() - start)
 
     def size(self) -> int:
-        return psutil.Process().memory_info().rss
+        return MemoryAccount().unexplained_bytes()

@@ -1,4 +1,4 @@
-"""An object that lives in a child process, where a crash or an endless loop costs only the child.
+"""Hosts an object in a child process, so that a crash or an endless loop ends only the child.
 
 The child is a fresh interpreter that runs this module, so the parent needs no `__main__` guard.
 """
@@ -19,30 +19,36 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
-from pipeline.base.errors import UserError
+from pipeline.base.errors import DeviceUnavailableError, UserError
 
 # Idle BLAS and OpenMP threads must sleep at once: by default they spin, and take a core from the kernel.
 _QUIET_THREADS = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 _LONGEST_WAIT = 1e6  # seconds; poll() overflows on more
-_LAST_WORDS = 600  # bytes
+_OUTPUT_TAIL_BYTES = 600  # how much of a dead child's output is quoted
 
 
 class ChildError(Exception):
-    """The method raised, the child died, or with `timed_out` it was killed for taking too long."""
+    """The method raised an exception, the child died, or it was killed for taking too long (`timed_out`).
 
-    def __init__(self, message: str, timed_out: bool = False, by_user: bool = False) -> None:
+    `by_user` marks a UserError in the child, and `device_unavailable` a DeviceUnavailableError.
+    """
+
+    def __init__(
+        self, message: str, timed_out: bool = False, by_user: bool = False, device_unavailable: bool = False
+    ) -> None:
         super().__init__(message)
-        self.timed_out, self.by_user = timed_out, by_user
+        self.timed_out, self.by_user, self.device_unavailable = timed_out, by_user, device_unavailable
 
 
 class Child:
-    """`factory` is "module:name". The process starts on demand, and again after it has ended.
+    """A proxy for the object that `factory`, a "module:name", makes in the child.
 
-    Its environment is by default this process's, with the libraries' idle threads told to sleep.
+    The process starts on demand, and restarts after it has ended. By default it gets this process's
+    environment, with BLAS and OpenMP told not to spin.
     """
 
     def __init__(self, factory: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:
-        self._greeting = (factory, arguments)
+        self._factory_call = (factory, arguments)
         self._environment = environment or {**os.environ, **_QUIET_THREADS}
         self._process: subprocess.Popen[bytes] | None = None
         self._awaiting = False
@@ -52,7 +58,7 @@ class Child:
         return self._process.pid if self._process else None
 
     def start(self) -> None:
-        """Make sure of a live child that owes no answer. This does not wait for its imports."""
+        """Ensure that a child is running and has no unanswered call. Do not wait for its imports."""
         if self._process and not self._awaiting and self._process.poll() is None:
             return
         self.close()
@@ -69,31 +75,31 @@ class Child:
             )  # fmt: skip
         self._connection = Connection(ours.detach())
         self._end = weakref.finalize(self, _end, self._process, self._connection, self._output, os.getpid())
-        self._write(self._greeting)
+        self._write(self._factory_call)
 
     def post(self, method: str, *arguments: Any) -> None:
-        """Call the method, and ignore what comes of it."""
+        """Call the method without waiting, and discard its result or exception."""
         self.start()
         self._write((method, arguments, False))
 
     def send(self, method: str, *arguments: Any) -> None:
-        """Call the method. `receive` has the answer."""
+        """Call the method without waiting. `receive` returns its result."""
         self.start()
         self._awaiting, self._sent = True, time.monotonic()
         self._write((method, arguments, True))
 
     def receive(self, timeout: float) -> Any:
-        """The timeout counts from `send`."""
+        """Wait for the result of the last `send`. The timeout counts from that call."""
         try:
             if not self._connection.poll(min(max(self._sent + timeout - time.monotonic(), 0), _LONGEST_WAIT)):
                 self.close()
-                raise ChildError(f"no end within {timeout:.3g} s", timed_out=True)
-            error, by_user, result = self._connection.recv()
+                raise ChildError(f"did not finish within {timeout:.3g} s", timed_out=True)
+            error, result = self._connection.recv()
         except (EOFError, OSError):
             raise ChildError(self._cause_of_death()) from None
         self._awaiting = False
         if error is not None:
-            raise ChildError(error, by_user=by_user)
+            raise error
         return result
 
     def call(self, timeout: float, method: str, *arguments: Any) -> Any:
@@ -106,7 +112,7 @@ class Child:
         self._process, self._awaiting = None, False
 
     def _write(self, message: Any) -> None:
-        with suppress(ConnectionError):  # `receive` will find out why
+        with suppress(ConnectionError):  # `receive` will report how the child died
             self._connection.send(message)
 
     def _cause_of_death(self) -> str:
@@ -115,14 +121,14 @@ class Child:
             self._process.wait(5)
         code = self._process.returncode or 0
         size = os.fstat(self._output.fileno()).st_size
-        words = os.pread(self._output.fileno(), _LAST_WORDS, max(size - _LAST_WORDS, 0))
+        tail = os.pread(self._output.fileno(), _OUTPUT_TAIL_BYTES, max(size - _OUTPUT_TAIL_BYTES, 0))
         self.close()
         how = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit status {code}"
-        return f"the worker died: {how}. {words.decode(errors='replace')}".strip()
+        return f"the worker died: {how}. {tail.decode(errors='replace')}".strip()
 
 
 def _import_path() -> list[str]:
-    """The parent's, without the working folder, whose files must not stand in for a library."""
+    """Return the parent's import path without the working folder, whose files could shadow a library."""
     here = str(Path(__file__).absolute().parents[2])
     path = [entry for entry in sys.path if entry and entry != os.getcwd()]
     return path if here in path else [here, *path]
@@ -154,17 +160,19 @@ def serve() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _answer(method: Any, arguments: tuple[Any, ...]) -> tuple[str | None, bool, Any]:
+def _answer(method: Any, arguments: tuple[Any, ...]) -> tuple[ChildError | None, Any]:
     try:
-        return None, False, method(*arguments)
+        return None, method(*arguments)
     except UserError as error:
-        return str(error), True, None
-    except Exception as error:
-        return f"{type(error).__name__}: {error}", False, None
+        return ChildError(str(error), by_user=True), None
+    except DeviceUnavailableError as error:
+        return ChildError(str(error), device_unavailable=True), None
+    except Exception as error:  # any other failure is passed to the parent as text
+        return ChildError(f"{type(error).__name__}: {error}"), None
 
 
 def _die_with(parent: int) -> None:
-    """Kernels and LLVM release the GIL, so this runs even while one of them never returns."""
+    """Kill this process once its parent is gone. Kernels and LLVM release the GIL, so this still runs."""
     while os.getppid() == parent:
         time.sleep(0.25)
     os.killpg(0, signal.SIGKILL)

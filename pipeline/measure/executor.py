@@ -1,168 +1,118 @@
-"""The half of the worker that checks and times. It holds the references, and alone runs kernels."""
+"""The child process that checks and times kernels. It is the only process of a search that runs them."""
 
 import math
 import pickle
 import statistics
 import time
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
-from pipeline import runtime
-from pipeline.base.dtypes import itemsize
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.measure.check.checker import Checker
 from pipeline.measure.check.emulated import Emulator
-from pipeline.measure.runner import RunnerSettings, is_untimed
-from pipeline.runtime.drivers import open_driver
+from pipeline.measure.drift import FAR_BEHIND
+from pipeline.measure.memory import MemoryAccount
+from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings
+from pipeline.measure.workloads import PreparedWorkload, WorkloadCache, device_of
+from pipeline.runtime import Module
 from pipeline.schedule.steps import Steps
 
-_KEPT_WORKLOADS, _KEPT_BYTES = 32, 48 << 20  # of arguments; a checker holds several times that
-_FAR, _CLOSE = 3.0, 1.3  # times the best
-_TRUST = 0.1
-_LEAP = 1.1
-_LONG_CALL = 0.05  # seconds
+_SINGLE_SAMPLE_SECONDS = 0.05  # a CPU kernel that takes longer gets one sample of one call
 
 
 @dataclass
-class _Gauge:
-    """A kernel that is timed again and again, to tell how busy the machine is.
+class CheckedKernel:
+    module: Module
+    call_seconds: float = math.inf  # the shortest call during the check
+    samples_taken: int = 0
 
-    It is kept even when better ones come, since each handover would compound the luck of a reading.
-    """
-
-    module: runtime.Module
-    fastest: float
-    last: float = 0.0
-    drift: float = 1.0
-
-    def read(self, samples: list[float]) -> float:
-        """Returns how much the machine has sped up, if that is more than luck, and otherwise 1.
-
-        Only a slowness that two readings in a row show counts: a burst says nothing of its neighbours.
-        """
-        now = min(samples)
-        leap, self.fastest = self.fastest / now, min(self.fastest, now)
-        self.drift, self.last = max(min(now, self.last) / self.fastest, 1), now
-        return leap if leap > _LEAP else 1
-
-
-@dataclass
-class _Subject:
-    """A workload on a target."""
-
-    op: Operator
-    target: Target
-    checker: Checker | Emulator
-    setup_seconds: float
-    arrays: list[Any] = field(default_factory=list)  # to time on
-    gauge: _Gauge | None = None
-    # Paces stay on the scale of the first ones, however slow the machine was then. None where the scale is
-    # not ours to set: a best time from elsewhere came first.
-    scale: float | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return sum(math.prod(tensor.shape) * itemsize(tensor.dtype) for tensor in self.op.arguments)
+    def __call__(self, *arrays: Any) -> None:
+        start = time.perf_counter()
+        self.module(*arrays)
+        self.call_seconds = min(self.call_seconds, time.perf_counter() - start)
 
 
 class Executor:
-    """`prepare` selects a workload, `check` puts a module in a slot, and `time` and `sample` run a slot's."""
+    """`prepare` selects a workload, and `check` loads a kernel into a numbered slot for the other methods."""
+
+    _workload: PreparedWorkload
 
     def __init__(self, settings: RunnerSettings, seed: int) -> None:
-        self._settings, self._seed = settings, seed
-        self._subjects: list[_Subject] = []  # the current one last
-        self._slots: dict[int, tuple[runtime.Module, float]] = {}  # each with its check's shortest call
-        self._process = psutil.Process()
-        self._baseline = 0  # of memory: what the first kernel and the references account for
+        self._settings = settings
+        self._cache, self._memory = WorkloadCache(seed), MemoryAccount()
+        self._slots: dict[int, CheckedKernel] = {}
+        self._arguments: list[Any] = []  # to time on; empty once a check has overwritten them
 
     def prepare(self, op: Operator, target: Target) -> float:
-        """Returns how long the reference took, a measure of how long a check may take."""
-        subject = next((s for s in self._subjects if s.op == op and s.target == target), None)
-        if subject is None:
-            start, memory = time.perf_counter(), self._memory()
-            while self._is_full():
-                del self._subjects[0]
-            checker = Emulator(op, target, self._seed) if is_untimed(target) else Checker(op, self._seed)
-            subject = _Subject(op, target, checker, time.perf_counter() - start)
-            self._baseline += self._memory() - memory
-        self._subjects = [*(other for other in self._subjects if other is not subject), subject]
-        return subject.setup_seconds
+        """Return the seconds that the reference took, which suggest how long a check may take."""
+        self._arguments = []
+        with self._memory.expected_growth():
+            self._workload = self._cache.get(op, target)
+        return self._workload.setup_seconds
 
     def check(self, slot: int, pickled: bytes, steps: Steps) -> tuple[str | None, dict[str, str]]:
-        """What is wrong with the kernel or None, and notes on the check. Later slots are emptied."""
-        subject, memory = self._subjects[-1], self._memory()
-        if isinstance(subject.checker, Emulator):
-            return subject.checker.check(steps)
-        module, calls = pickle.loads(pickled), []
+        """Run the quick check. Return what is wrong, or None, and notes. Later slots are emptied."""
+        workload = self._workload
+        if isinstance(workload.checker, Emulator):
+            return workload.checker.check(steps)
+        self._slots = {other: kernel for other, kernel in self._slots.items() if other < slot}
+        self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled)), []
+        # The first check touches the pages of the buffers, and makes a GPU's driver load its compiler.
+        with nullcontext() if workload.has_run else self._memory.expected_growth():
+            workload.has_run = True
+            return workload.checker.check(self._slots[slot], quick=True), {}
 
-        def run(*arrays: Any) -> None:
-            start = time.perf_counter()
-            module(*arrays)
-            calls.append(time.perf_counter() - start)
-
-        fault = subject.checker.check(run)
-        self._slots = {other: held for other, held in self._slots.items() if other < slot}
-        self._slots[slot] = module, min(calls, default=math.inf)
-        if not subject.arrays:  # the first check touches its buffers' pages, and loads a GPU's driver
-            subject.arrays = subject.checker.timing_arrays()
-            if subject.target.gpu:
-                subject.arrays = [runtime.array(array, _device(subject.target)) for array in subject.arrays]
-            self._baseline += self._memory() - memory
-        elif subject.target.cpu:
-            subject.arrays = subject.checker.timing_arrays()  # the check has overwritten them
-        return fault, {}
+    def check_fully(self, slot: int) -> str | None:
+        """Return what the full check finds wrong. For a small operator the quick check was the full one."""
+        self._arguments = []
+        return self._checker.check(self._slots[slot].module) if self._checker.is_large else None
 
     def time(self, slot: int, best: float | None) -> tuple[list[float], float]:
-        """Samples of the kernel that was just checked, as many as it deserves, and the machine's drift."""
-        subject, (module, glance) = self._subjects[-1], self._slots[slot]
+        """Time a trial and empty its slot. Return the samples, and the drift factor that inflates them."""
+        kernel, drift = self._slots.pop(slot), self._workload.drift
         if best is None:
-            subject.scale, subject.gauge = 1.0, None
-        best = (best or math.inf) / (subject.scale or 1)
-        if glance > _LONG_CALL and subject.target.cpu:
-            packs = any(tensor.constant for tensor in subject.op.inputs)  # a plain call also packs those
-            samples = [glance] if glance > _FAR * best and not packs else self._run(module, 1)
-            return samples, 1 / (subject.scale or 1)
-        samples = self._run(module, min(2, self._settings.repeats))
-        gauge = subject.gauge
-        if gauge and min(samples) < _FAR * best * gauge.drift:
-            leap = gauge.read(self._run(gauge.module, 2))
-            if subject.scale:
-                subject.scale, best = subject.scale * leap, best / leap
-        more = self._settings.repeats - len(samples)
-        if more and min(samples) < _CLOSE * best * (gauge.drift if gauge else 1):
-            samples += self._run(module, more)
-        pace = min(samples) / (gauge.drift if gauge else 1)
-        if pace < best:  # a lead that only the correction gives may be luck, so little of it counts
-            proven = min(best, *samples)
-            pace = proven * (pace / proven) ** _TRUST
-        if gauge is None or pace < gauge.fastest / 2:  # a slow gauge is a waste of time
-            subject.gauge = _Gauge(module, pace)
-        return samples, min(samples) / pace / (subject.scale or 1)
+            drift.restart()
+        if not self._is_slower_on_cpu(kernel, _SINGLE_SAMPLE_SECONDS):
+            return drift.sample(kernel.module, best, self._settings.repeats, self._run)
+        far_behind = best is not None and kernel.call_seconds > FAR_BEHIND * best / drift.speedup
+        reuse_check = far_behind or kernel.call_seconds > SLOW_CALL_SECONDS
+        return [self._time_one_call(kernel, reuse_check)], 1 / drift.speedup
 
     def sample(self, slot: int) -> float:
-        """One turn of a finalist."""
-        module, glance = self._slots[slot]
-        return statistics.median(self._run(module, 1 if glance > 2e-3 * self._settings.min_repeat_ms else 3))
+        """Time a finalist for one round of the re-timing."""
+        kernel = self._slots[slot]
+        kernel.samples_taken += 1
+        if self._is_slower_on_cpu(kernel, SLOW_CALL_SECONDS):
+            return self._time_one_call(kernel, reuse_check=kernel.samples_taken == 1)
+        repeats = 1 if kernel.call_seconds > 2 * self._settings.min_repeat_ms / 1e3 else 3
+        return statistics.median(self._run(kernel.module, repeats))
 
     def size(self) -> int:
-        """Bytes of memory that no reference accounts for, the interpreter's own included."""
-        return self._memory() - self._baseline
+        return self._memory.unexplained_bytes()
 
-    def _is_full(self) -> bool:
-        return len(self._subjects) >= _KEPT_WORKLOADS or sum(s.nbytes for s in self._subjects) > _KEPT_BYTES
+    def _is_slower_on_cpu(self, kernel: CheckedKernel, seconds: float) -> bool:
+        """On a GPU, the first calls include loading the code, so their duration says little."""
+        return bool(self._workload.target.cpu) and kernel.call_seconds > seconds
 
-    def _run(self, module: runtime.Module, repeat: int) -> list[float]:
-        subject = self._subjects[-1]
-        device = _device(subject.target)
-        timer = module.time_evaluator(module.entry_name, device, 1, repeat, self._settings.min_repeat_ms)
-        return list(timer(*subject.arrays).results)
+    def _time_one_call(self, kernel: CheckedKernel, reuse_check: bool) -> float:
+        """The check served as the warm-up. Its call is a valid sample unless it also packed constants."""
+        if reuse_check and not any(tensor.constant for tensor in self._workload.op.inputs):
+            return kernel.call_seconds
+        device = device_of(self._workload.target)
+        return kernel.module.entry_func.stopwatch(self._timing_arguments(), device)(1)
 
-    def _memory(self) -> int:
-        return self._process.memory_info().rss
+    def _run(self, module: Module, repeats: int) -> list[float]:
+        device = device_of(self._workload.target)
+        timer = module.time_evaluator(module.entry_name, device, 1, repeats, self._settings.min_repeat_ms)
+        return list(timer(*self._timing_arguments()).results)
 
+    def _timing_arguments(self) -> list[Any]:
+        self._arguments = self._arguments or self._checker.timing_arrays_on_device()
+        return self._arguments
 
-def _device(target: Target) -> runtime.Device:
-    return runtime.device(target.kind, open_driver(target.kind, target.gpu.device).index if target.gpu else 0)
+    @property
+    def _checker(self) -> Checker:
+        assert isinstance(self._workload.checker, Checker)
+        return self._workload.checker

@@ -1,4 +1,4 @@
-"""The runner for this machine: it compiles on several cores, then checks and times one kernel at a time."""
+"""The runner for this machine. It compiles on several cores, then checks and times one kernel at a time."""
 
 import statistics
 import time
@@ -15,6 +15,7 @@ from pipeline.measure.runner import (
     BUILD_ERROR,
     CRASH,
     OK,
+    SLOW_CALL_SECONDS,
     TIMEOUT,
     UNTIMED,
     WRONG,
@@ -31,24 +32,23 @@ if TYPE_CHECKING:
     from pipeline.measure.builder import Built
 
 _START_TIMEOUT = 300.0
-_SECONDS_AN_ITERATION = 1e-7  # allowed to a kernel while there is no best time; a naive one takes a twentieth
-_TIMES_THE_BEST = 200  # allowed to the few calls of a check or a timing, once there is
-_LEAST_TURNS = 3
-_OUT_OF_THE_RACE = 1.5  # times the leader, after the least number of turns
+_SECONDS_PER_ITERATION = 1e-7  # allowed while there is no best time; a naive kernel takes a twentieth of this
+_LEAST_ROUNDS = 3  # of a re-timing
+_DROP_FACTOR = 1.5  # a finalist that is this many times slower than the fastest gets no more rounds
 
 
 class LocalRunner(Runner):
-    """`builder` and `bench` name the classes that the child processes hold."""
+    """`builder` and `executor` name the classes that the child processes host."""
 
     builder = "pipeline.measure.builder:Builder"
-    bench = "pipeline.measure.executor:Executor"
+    executor = "pipeline.measure.executor:Executor"
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings = settings
         self._builders = [Child(self.builder) for _ in range(min(settings.builders, usable_cores()))]
-        self._bench = Child(self.bench, settings, seed)
+        self._executor = Child(self.executor, settings, seed)
         self._first_size: dict[Child, tuple[int | None, int]] = {}
-        self._bench.start()
+        self._executor.start()
         self._builders[0].start()
 
     @property
@@ -59,55 +59,55 @@ class LocalRunner(Runner):
         return make_target()
 
     def prepare(self, op: Operator, target: Target) -> None:
-        self._bench.post("prepare", op, target)
+        self._executor.post("prepare", op, target)
 
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
     ) -> Iterator[tuple[int, Measurement]]:
         for index, built in enumerate(self._build(op, target, schedules)):
-            limit = self._select(op, target, best_seconds)
+            limit, waited = self._select(op, target, best_seconds)
             result = self._check(0, built, schedules[index], target, limit)
             if result.status == OK:
                 result = self._time(result, limit, best_seconds)
-            self._replace_if_grown(self._bench)
-            yield index, result
+            self._replace_if_grown(self._executor)
+            yield index, replace(result, reference_seconds=waited)
 
     def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
         builds = list(self._build(op, target, schedules))
         results: dict[int, Measurement] = {}
-        while len(results) < len(schedules):  # a failure ends the bench, so the others start over
-            limit = self._select(op, target, None)
+        while len(results) < len(schedules):  # a failure ends the executor, so the others start over
+            limit, _ = self._select(op, target, None)
             passed: dict[int, Measurement] = {}
             for slot in range(len(schedules)):
                 if slot not in results:
                     result = self._check(slot, builds[slot], schedules[slot], target, limit)
                     (passed if result.status == OK else results)[slot] = result
-                    if self._bench.pid is None:
+                    if self._executor.pid is None:
                         break
             else:
-                results |= self._race(passed, limit)
+                results |= self._retime(passed, limit, _reference_limit(op))
         return [results[slot] for slot in range(len(schedules))]
 
     def close(self) -> None:
-        for child in (*self._builders, self._bench):
+        for child in (*self._builders, self._executor):
             child.close()
 
     def _build(
         self, op: Operator, target: Target, schedules: Sequence[Steps]
     ) -> Iterator["Built | Measurement"]:
-        """Nothing is yielded while a builder is at work."""
+        """Build in batches. Nothing is yielded during a batch, so no build can disturb a timing."""
         for start in range(0, len(schedules), self.width):
-            wave = list(zip(self._builders, schedules[start : start + self.width], strict=False))
-            for builder, _ in wave:
+            batch = list(zip(self._builders, schedules[start : start + self.width], strict=False))
+            for builder, _ in batch:
                 builder.send("ready")
-            for builder, _ in wave:
+            for builder, _ in batch:
                 try:
                     builder.receive(_START_TIMEOUT)
                 except ChildError as error:
                     raise RunnerError(f"The worker did not start: {error}") from None
-            for builder, steps in wave:
+            for builder, steps in batch:
                 builder.send("build", op, target, steps)
-            yield from [self._collect(builder) for builder, _ in wave]
+            yield from [self._collect(builder) for builder, _ in batch]
 
     def _collect(self, builder: Child) -> "Built | Measurement":
         start = time.perf_counter()
@@ -120,16 +120,19 @@ class LocalRunner(Runner):
         self._replace_if_grown(builder)
         return built
 
-    def _select(self, op: Operator, target: Target, best: float | None) -> float:
-        """Have the bench ready for this workload, and return the time limit for a call into it."""
-        work = _SECONDS_AN_ITERATION * sum(stage.iterations for stage in op.stages)
+    def _select(self, op: Operator, target: Target, best: float | None) -> tuple[float, float]:
+        """Prepare the executor for a workload. Return a call's time limit, and the wait for the reference."""
+        start = time.perf_counter()
         try:
-            setup: float = self._bench.call(_START_TIMEOUT + 10 * work, "prepare", op, target)
+            setup: float = self._executor.call(_reference_limit(op), "prepare", op, target)
         except ChildError as error:
+            self._stop_if_unavailable(error)
             if error.by_user:
                 raise OperatorError(str(error)) from None
             raise WorkloadError(f"The reference for {op.name} could not be computed: {error}") from None
-        return self._settings.run_timeout + 2 * setup + (_TIMES_THE_BEST * best if best else work)
+        # A slow kernel is called only once or twice, so it needs a smaller multiple of the best time.
+        allowance = min(200 * best, 5 + 5 * best) if best else _naive_seconds(op)
+        return self._settings.run_timeout + 2 * setup + allowance, min(setup, time.perf_counter() - start)
 
     def _check(
         self, slot: int, built: "Built | Measurement", steps: Steps, target: Target, limit: float
@@ -143,57 +146,89 @@ class LocalRunner(Runner):
             return result
         fault, notes = verdict
         result = replace(result, notes={**built.notes, **notes})
-        if fault:
-            self._bench.close()  # a kernel that is wrong may have written anywhere
-            return replace(result, status=WRONG, error=fault)
-        return result
+        return self._wrong(result, fault) if fault else result
 
     def _time(self, result: Measurement, limit: float, best: float | None) -> Measurement:
         result, timing = self._phase(result, "measure", limit, "time", 0, best)
         return replace(_timed(result, timing[0]), drift=timing[1]) if timing else result
 
-    def _race(self, entrants: dict[int, Measurement], limit: float) -> dict[int, Measurement]:
-        """Everyone's times, taken in turns; or only one's failure, and the race must be run again."""
-        samples: dict[int, list[float]] = {slot: [] for slot in entrants}
-        running, start = list(entrants), time.monotonic()
-        for turn in range(self._settings.retime_rounds if entrants else 0):
-            if turn >= _LEAST_TURNS:
-                if time.monotonic() - start > self._settings.retime_seconds:
-                    break
-                lead = min(statistics.median(samples[slot]) for slot in running)
-                running = [slot for slot in running if min(samples[slot]) <= _OUT_OF_THE_RACE * lead]
-            running.reverse()  # nobody always follows the same kernel
-            for slot in running:
-                entrants[slot], seconds = self._phase(entrants[slot], "measure", limit, "sample", slot)
+    def _retime(
+        self, finalists: dict[int, Measurement], limit: float, reference_limit: float
+    ) -> dict[int, Measurement]:
+        """Time the finalists in interleaved rounds, and give the fastest one the full check.
+
+        If one fails, only its result is returned, and the caller starts again with the others.
+        """
+        if not finalists:
+            return {}
+        samples: dict[int, list[float]] = {slot: [] for slot in finalists}
+        remaining, start = list(finalists), time.monotonic()
+        for done in range(1, self._settings.retime_rounds + 1):
+            remaining.reverse()  # so that no kernel always runs after the same one
+            for slot in remaining:
+                finalists[slot], seconds = self._phase(finalists[slot], "measure", limit, "sample", slot)
                 if seconds is None:
-                    return {slot: entrants[slot]}
+                    return {slot: finalists[slot]}
                 samples[slot].append(seconds)
-        return {slot: _timed(result, samples[slot]) for slot, result in entrants.items()}
+            if done >= _LEAST_ROUNDS and time.monotonic() - start > self._settings.retime_seconds:
+                break
+            fastest = min(statistics.median(samples[slot]) for slot in remaining)
+            if done >= _LEAST_ROUNDS or fastest > SLOW_CALL_SECONDS:
+                remaining = [slot for slot in remaining if min(samples[slot]) <= _DROP_FACTOR * fastest]
+        winner = min(samples, key=lambda slot: statistics.median(samples[slot]))
+        result, fault = self._phase(
+            finalists[winner], "check", limit + reference_limit, "check_fully", winner
+        )
+        if fault or result.failed:
+            return {winner: self._wrong(result, fault) if fault else result}
+        return {slot: _timed(result, samples[slot]) for slot, result in finalists.items()}
+
+    def _wrong(self, result: Measurement, fault: str) -> Measurement:
+        self._executor.close()  # a wrong kernel may have written anywhere
+        return replace(result, status=WRONG, error=fault)
 
     def _phase(self, result: Measurement, phase: str, limit: float, *call: Any) -> tuple[Measurement, Any]:
-        """Call the bench, and add the time that it took to the result, with the failure if there was one."""
+        """Call the executor. Return the result with the phase's duration and any failure, and the answer."""
         start, answer = time.perf_counter(), None
         try:
-            answer = self._bench.call(limit, *call)
+            answer = self._executor.call(limit, *call)
         except ChildError as error:
-            self._bench.close()  # a GPU's context does not survive a fault
+            self._stop_if_unavailable(error)
+            self._executor.close()  # a GPU's context does not survive a fault
             status, hint = (TIMEOUT, " (runner.run_timeout)") if error.timed_out else (CRASH, "")
             result = replace(result, status=status, error=f"{phase}: {error}{hint}")
         spent = result.durations.get(phase, 0) + time.perf_counter() - start
         return replace(result, durations={**result.durations, phase: spent}), answer
+
+    def _stop_if_unavailable(self, error: ChildError) -> None:
+        """A busy or missing device is not the candidate's fault, so it must not become a measurement."""
+        if error.device_unavailable:
+            self._executor.close()
+            raise RunnerError(
+                f"The GPU cannot be used: {str(error).rstrip('.')}. No schedule was marked as failed. "
+                "Run again when the device is available."
+            ) from None
 
     def _replace_if_grown(self, child: Child) -> None:
         if child.pid is None:
             return
         try:
             size: int = child.call(_START_TIMEOUT, "size")
-        except ChildError:
+        except ChildError:  # the child has ended, and the next call starts a new one
             return
         pid, first = self._first_size.get(child, (None, 0))
         if pid != child.pid:
             self._first_size[child] = child.pid, size
         elif size - first > self._settings.max_growth_mb * 2**20:
             child.close()
+
+
+def _naive_seconds(op: Operator) -> float:
+    return _SECONDS_PER_ITERATION * sum(stage.iterations for stage in op.stages)
+
+
+def _reference_limit(op: Operator) -> float:
+    return _START_TIMEOUT + 10 * _naive_seconds(op)
 
 
 def _timed(result: Measurement, samples: Sequence[float]) -> Measurement:

@@ -1,4 +1,4 @@
-"""What a runner is: something that turns schedules into checked measurements."""
+"""The interface of a runner, which turns schedules into checked measurements."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +11,11 @@ from pipeline.language.operator import Operator
 from pipeline.schedule.steps import Steps
 
 OK, BUILD_ERROR, CRASH, TIMEOUT, WRONG, UNTIMED = "ok", "build_error", "crash", "timeout", "wrong", "untimed"
+SLOW_CALL_SECONDS = 0.25  # a kernel that takes longer is called as few times as possible
 
 
 class RunnerError(TilewrightError, RuntimeError):
-    """Nothing more can be measured, through no fault of a candidate."""
+    """Nothing more can be measured, and no candidate is to blame: a worker or the device is unavailable."""
 
 
 class WorkloadError(TilewrightError, RuntimeError):
@@ -22,13 +23,13 @@ class WorkloadError(TilewrightError, RuntimeError):
 
 
 def is_untimed(target: Target) -> bool:
-    """Whether there is no device, so that kernels are checked on the host and nothing is timed."""
+    """Return whether there is no device, so that kernels are checked on the host and nothing is timed."""
     return bool(target.gpu and target.gpu.absent)
 
 
 @dataclass(frozen=True)
 class RunnerSettings:
-    """The keys of `conf/runner/`, which explains them."""
+    """The `runner` group of the config. `conf/runner/local.yaml` explains each key."""
 
     name: str
     build_timeout: float
@@ -63,11 +64,12 @@ class Measurement:
     error: str | None = None
     durations: Mapping[str, float] = field(default_factory=dict)  # of "build", "check" and "measure"
     notes: Mapping[str, int | float | str] = field(default_factory=dict)
-    drift: float = 1.0  # how much slower than usual the machine ran a known kernel just then
+    drift: float = 1.0  # the factor by which the machine was slower than usual; see `measure.drift`
+    reference_seconds: float = 0.0  # spent waiting for the reference, which the search budget excludes
 
     @property
-    def pace(self) -> float | None:
-        """What a search ranks by, and never reports: the best sample, with the machine's drift taken out."""
+    def corrected_seconds(self) -> float | None:
+        """The fastest sample, corrected for drift. A search ranks by this time, but never reports it."""
         return min(self.run_secs) / self.drift if self.run_secs else None
 
     @property
@@ -78,21 +80,24 @@ class Measurement:
 class Runner(Protocol):
     @property
     def width(self) -> int:
-        """How many schedules `measure_many` needs to be kept busy."""
+        """The number of schedules that `measure_many` can work on in parallel."""
 
     def detect(self, make_target: Callable[[], Target]) -> Target:
-        """The target, made on the machines that will measure. The function must be picklable."""
+        """Call `make_target` on the machines that will measure. The function must be picklable."""
 
     def prepare(self, op: Operator, target: Target) -> None:
-        """Start on the reference without waiting for it. Optional."""
+        """Start computing the reference in the background. Calling this is optional."""
 
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
     ) -> Iterator[tuple[int, Measurement]]:
-        """Each schedule's position and measurement, as it ends. One far behind the best is cut short."""
+        """Yield each schedule's position and measurement as it ends. Slow candidates get fewer samples."""
 
     def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
-        """Check each schedule, then time them in turns on one machine. `seconds` is the median."""
+        """Check the schedules, and time them in interleaved rounds on one machine. `seconds` is the median.
+
+        The fastest one that is `ok` has passed the full check, however large the operator is.
+        """
 
     def close(self) -> None: ...
 

@@ -135,7 +135,7 @@ class Benchmark:
     def model(self, trials):
         model = make_model(settings(model="boosted").cost_model, self.target, self.seed)
         for trial in trials:
-            model.observe("", trial.features, trial.measurement.pace)
+            model.observe("", trial.features, trial.measurement.corrected_seconds)
         model.refit()
         return model
 

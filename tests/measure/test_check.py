@@ -1,6 +1,7 @@
 """The checker against planted kernels."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -193,7 +194,8 @@ def test_data_avoids_a_zero_divisor_or_the_user_is_told():
         Checker(written("Y[i:9] = 100 // (Q[i] - Q[i])", Q=([9], "int8")), 0)
 
 
-def test_an_operator_too_large_to_check_is_refused_at_once():
+def test_an_operator_too_large_to_check_is_refused_at_once(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=32 << 30))
     stages = "T0[i:2**33] = X[i]\n" + "\n".join(f"T{n + 1}[i:2**33] = T{n}[i]" for n in range(200))
     with pytest.raises(OperatorError, match="this machine's memory"):
         Checker(written(stages, X=[2**33]), 0)

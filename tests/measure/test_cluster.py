@@ -69,18 +69,18 @@ def test_a_cluster_that_loses_a_worker_and_then_its_scheduler(cluster, caplog):
     with open_runner(dask_settings(address), 0) as runner:
         runner._client.wait_for_workers(2)
         assert runner.detect(chip_by_name).chip in ("one", "two")
-        [kept] = (member.name for member in runner._members.values())
+        [kept] = (worker.name for worker in runner._admitted.values())
         other = "two" if kept == "one" else "one"
         assert f"worker '{other}'" in caplog.text and f"cpu ({other}," in caplog.text
 
     with open_runner(dask_settings(address), 0) as runner:
         target = runner.detect(partial(host_target, 1))
-        assert len(runner._members) == 2 and runner.width == 1  # they share a CPU
+        assert len(runner._admitted) == 2 and runner.width == 1  # they share a CPU
         submit, submitted = runner._submit, []
 
         def submit_and_kill(worker, function):
             future = submit(worker, function)
-            submitted.append(runner._members[worker].name)
+            submitted.append(runner._admitted[worker].name)
             if len(submitted) == 3:
                 orphans.extend(psutil.Process(processes[submitted[-1]].pid).children())
                 processes[submitted[-1]].kill()

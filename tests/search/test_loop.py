@@ -173,10 +173,12 @@ def test_a_hint_from_outside_the_space_is_measured_again():
 
 
 def test_when_every_build_times_out_the_failure_says_so():
-    outcome = tune(trials=4, runner=RecordedRunner(lambda *_: Measurement("timeout", error="build: no end")))
+    outcome = tune(
+        trials=4, runner=RecordedRunner(lambda *_: Measurement("timeout", error="build: did not finish"))
+    )
     assert outcome.winner is None and outcome.stop == "error"
     assert isinstance(outcome.error, search.SearchError)
-    assert "4 timeout" in str(outcome.error) and "build: no end" in str(outcome.error)
+    assert "4 timeout" in str(outcome.error) and "build: did not finish" in str(outcome.error)
 
 
 def test_an_untuned_pick_that_failed_is_not_run_again():
@@ -185,6 +187,26 @@ def test_an_untuned_pick_that_failed_is_not_run_again():
     [failure] = tune(trials=1, database=database, runner=crashing).trials
     assert tune(trials=2, database=database, runner=runner).winner
     assert failure.steps not in runner.measured + runner.compared[0] and not crashing.compared
+
+
+def test_a_crash_that_the_first_release_blamed_on_a_schedule_does_not_ban_it():
+    database, (_, steps) = MemoryDatabase(), search.first_pick(task().space, gemm(), AVX2)
+    error = "check: DeviceError: cuDevicePrimaryCtxRetain failed with CUDA_ERROR_OUT_OF_MEMORY."
+    crash = TuningRecord(steps, gemm(), None, AVX2, status="crash", error=error, version="0.1.0")
+    database.commit_tuning_record(crash)
+    outcome = tune(trials=1, database=database)
+    assert outcome.trials[0].steps == outcome.winner.steps == steps
+
+
+def test_the_wait_for_the_reference_is_outside_the_budget():
+    runner = RecordedRunner(lambda op, steps, count: replace(ok(1.0), reference_seconds=0 if count else 1e3))
+    assert len(tune("grid", trials=4, seconds=1e-9, runner=runner).trials) == 4
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1e-3, 6), (1.0, 2)])
+def test_slow_kernels_get_fewer_finalists(seconds, count):
+    runner = RecordedRunner(lambda op, steps, number: ok(seconds * (1 + number / 100)))
+    assert len(tune("grid", trials=9, runner=runner).finalists) == count
 
 
 def test_a_lost_runner_keeps_what_was_measured():

@@ -5,10 +5,11 @@ import os
 import pickle
 import time
 
-from pipeline.base.errors import DeviceError
+from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.measure import LocalRunner
 from pipeline.measure.builder import Builder
-from pipeline.measure.executor import Executor
+from pipeline.measure.check import checker, plan
+from pipeline.measure.executor import CheckedKernel, Executor
 from pipeline.schedule.steps import Split
 
 _hoard = []
@@ -41,7 +42,7 @@ class Misbehaving:
 
     def __setstate__(self, state):
         self.__dict__.update(state, module=pickle.loads(state["pickled"]))
-        self.entry_name = self.module.entry_name
+        self.entry_name, self.entry_func = self.module.entry_name, self.module.entry_func
 
     def __call__(self, *arrays):
         half = len(arrays[-1]) // 2
@@ -54,6 +55,10 @@ class Misbehaving:
                 ctypes.CDLL(None).sleep(600)
             case "device_fault":
                 raise DeviceError("illegal address")
+            case "device_busy":
+                raise DeviceUnavailableError("cuMemAlloc failed with CUDA_ERROR_OUT_OF_MEMORY.")
+            case "wrong_on_integers" if (arrays[0] % 1 == 0).all():
+                arrays[-1][7, 7] += 1
             case "top_half":
                 arrays[-1][half:] = before[half:]
             case "bottom_half":
@@ -64,16 +69,26 @@ class Misbehaving:
     def time_evaluator(self, *arguments):
         if self.name == "segfault_when_timed":
             ctypes.memset(8, 0, 8)
+        if self.name == "device_busy_when_timed":
+            raise DeviceUnavailableError("cuEventCreate failed with CUDA_ERROR_OUT_OF_MEMORY.")
         return self.module.time_evaluator(*arguments)
 
 
-class ScriptedBench(Executor):
+class EverythingLargeExecutor(Executor):
+    """Treats every operator as large, and every check as slow."""
+
+    def __init__(self, *arguments):
+        plan._LARGE_COST = checker._QUICK_SECONDS = 0
+        super().__init__(*arguments)
+
+
+class ScriptedExecutor(Executor):
     """In-process, with a scripted clock: a call takes its kernel's cost times the machine's slowness."""
 
     slowness, calls = 1.0, 0
 
     def measure(self, cost, best):
-        self._slots[0] = cost, cost * self.slowness
+        self._slots[0] = CheckedKernel(cost, cost * self.slowness)
         return self.time(0, best)
 
     def _run(self, module, repeat):

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +14,13 @@ import rich.console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column, Table
 
-ShowProgress = Callable[[float, str], None]  # the share that is done, and a few words
+ShowProgress = Callable[[float, str], None]  # takes the fraction that is done, and a short status
+
+_REMINDER_SECONDS = 15.0
 
 
 class Console:
-    """The command's. Text is never read as markup, and is plain when piped."""
+    """The command line's output. Text is never interpreted as markup, and has no styling when piped."""
 
     def __init__(self) -> None:
         self._out, self._err = _rich_console(stderr=False), _rich_console(stderr=True)
@@ -31,6 +35,10 @@ class Console:
         for label, text in fields.items():
             self.print(f"  {label:<10} {text}")
 
+    def note(self, text: str) -> None:
+        """Say what a long wait is for."""
+        self._err.print(text, style="dim", soft_wrap=True)
+
     def warn(self, text: str) -> None:
         self._err.print(f"warning: {text}", style="yellow", soft_wrap=True)
 
@@ -39,9 +47,10 @@ class Console:
 
     @contextmanager
     def progress(self) -> Iterator[ShowProgress]:
-        """A bar that is drawn only when told to, since a drawing thread would disturb timings."""
+        """Show a progress bar. It is redrawn only on an update, since animation would disturb timings."""
         if not (self._err.is_terminal or self._err.is_jupyter):
-            yield lambda done, text: None
+            with self._reminders() as show:
+                yield show
             return
         columns = BarColumn(bar_width=24), TextColumn("{task.description}", markup=False)
         with Progress(
@@ -50,11 +59,36 @@ class Console:
             task = bar.add_task("starting", total=1)
             yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
 
+    @contextmanager
+    def _reminders(self) -> Iterator[ShowProgress]:
+        """Piped output has no bar. Print a line instead whenever the status has not changed for long."""
+        status, updated, finished = "starting", time.monotonic(), threading.Event()
+
+        def show(done: float, text: str) -> None:
+            nonlocal status, updated
+            status, updated = text, time.monotonic()
+
+        def remind() -> None:
+            while not finished.wait(_REMINDER_SECONDS):
+                if (waited := time.monotonic() - updated) >= _REMINDER_SECONDS:
+                    self.note(f"Still working, {waited:.0f} s after the last step ({status})")
+
+        thread = threading.Thread(target=remind, daemon=True)
+        thread.start()
+        try:
+            yield show
+        finally:
+            finished.set()
+            thread.join()
+
 
 class LibraryConsole(Console):
-    """The Python API's: results are returned and not printed, and a warning is a Python warning."""
+    """The Python API's output. It prints no results or notes, and issues warnings through `warnings`."""
 
     def print(self, content: str | Table = "") -> None:
+        pass
+
+    def note(self, text: str) -> None:
         pass
 
     def warn(self, text: str) -> None:
@@ -67,18 +101,18 @@ class LibraryConsole(Console):
 def _rich_console(stderr: bool) -> rich.console.Console:
     console = rich.console.Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
-        console.width = 200  # a piped table is not squeezed to a terminal that is not there
+        console.width = 200  # the default of 80 would fold the cells of a piped table
     return console
 
 
 def table(*headers: str, title: str | None = None) -> Table:
-    """On a narrow terminal a cell is folded, never cut short."""
+    """Return an empty table whose cells wrap on a narrow terminal instead of being truncated."""
     columns = (Column(header, overflow="fold") for header in headers)
     return Table(*columns, title=title, title_justify="left", box=rich.box.SIMPLE_HEAD, show_edge=False)
 
 
 def format_seconds(seconds: float) -> str:
-    """Three figures, in the unit that suits."""
+    """Format a time with three significant figures and a suitable unit."""
     for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{format_number(seconds * scale)} {unit}"
@@ -90,10 +124,10 @@ def format_number(value: float) -> str:
 
 
 def format_path(path: Path) -> str:
-    """Relative, where it lies under the working directory."""
+    """Format a path as relative if it lies under the working directory, and otherwise as absolute."""
     relative = os.path.relpath(path)
     return os.path.abspath(path) if relative.startswith("..") else relative
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,4 +1,4 @@
-"""A search as it goes: trials.jsonl, the progress bar, and MLflow's metrics, traces and table."""
+"""Reports a running search to trials.jsonl, the terminal, and MLflow's metrics, traces and table."""
 
 import json
 import math
@@ -9,10 +9,14 @@ from typing import Any
 from pipeline import search
 from pipeline.app.job import Job
 from pipeline.app.terminal import describe
-from pipeline.app.terminal.console import ShowProgress, plural
+from pipeline.app.terminal.console import ShowProgress, format_seconds, plural
 from pipeline.app.tracking import Span, TrackedRun
+from pipeline.measure.check.plan import is_large
 from pipeline.schedule import format_step, steps_to_data
 from pipeline.search import Round, Trial
+
+_LEAST_USEFUL_TRIALS = 5
+_SLOW_TRIAL_SECONDS = 0.5  # faster trials never cause a warning about the budget
 
 
 class Logbook(search.Observer):
@@ -23,17 +27,24 @@ class Logbook(search.Observer):
         self._best = math.inf
         self._round: list[Trial] = []
         self._rounds = 0
+        self._reference_seconds = 0.0
+
+    def on_start(self) -> None:
+        self._announce_if_large("preparing the inputs and the reference, outside the budget")
 
     def on_trial(self, trial: Trial) -> None:
         with self.path.open("a", encoding="utf-8") as file:
             wall = round(time.monotonic() - self.job.started, 3)
-            file.write(json.dumps(_line(trial) | {"wall_seconds": wall}) + "\n")
+            file.write(json.dumps(_json_line(trial) | {"wall_seconds": wall}) + "\n")
         self._round.append(trial)
         if seconds := trial.measurement.seconds:
             self._best = min(self._best, seconds)
             best = {"best_seconds": self._best, "best_gflops": describe.gflops(self.job.operator, self._best)}
             self.tracked.log_metrics({"trial_seconds": seconds} | best, trial.number)
+        self._reference_seconds += trial.measurement.reference_seconds
         self._show(trial)
+        if trial.number == 0:
+            self._warn_if_budget_is_short(trial)
         start = time.monotonic()
         self.tracked.tracker.tick(trial.elapsed)
         self.overhead += time.monotonic() - start
@@ -42,18 +53,36 @@ class Logbook(search.Observer):
         self.tracked.log_metrics({"model_accuracy": round_.accuracy}, round_.number)
         self._trace_round()
 
-    def on_finals(self, count: int) -> None:
+    def on_retiming(self, count: int) -> None:
+        self._announce_if_large(f"re-timing {plural(count, 'finalist')}, then checking the winner in full")
         self.show(1, f"re-timing {plural(count, 'finalist')}")
 
     def close(self, trials: Sequence[Trial]) -> None:
-        """Log what waited for the end."""
+        """Log the last round's trace and the table of all trials."""
         self._trace_round()
         if trials and self.tracked.tracker.enabled:
             names = search.feature_names(self.job.config.cost_model, len(trials[0].features))
-            self.tracked.log_table("trials_table.json", [_row(trial, names) for trial in trials])
+            self.tracked.log_table("trials_table.json", [_table_row(trial, names) for trial in trials])
+
+    def _announce_if_large(self, activity: str) -> None:
+        if is_large(self.job.operator):
+            self.job.console.note(f"{describe.operator_text(self.job.operator)}: {activity}")
+
+    def _warn_if_budget_is_short(self, trial: Trial) -> None:
+        budget, durations = self.job.config.budget, trial.measurement.durations
+        each = durations.get("check", 0) + durations.get("measure", 0)
+        if not (budget.seconds and trial.measurement.seconds and each > _SLOW_TRIAL_SECONDS):
+            return
+        if budget.seconds / each < min(_LEAST_USEFUL_TRIALS, budget.trials or math.inf):
+            self.job.console.warn(
+                f"One trial of {describe.operator_text(self.job.operator)} takes {format_seconds(each)}, so "
+                f"budget.seconds={budget.seconds:g} allows no real search. For 30 trials, use "
+                f"budget.seconds={math.ceil(30 * each)}."
+            )
 
     def _show(self, trial: Trial) -> None:
-        budget, count, spent = self.job.config.budget, trial.number + 1, trial.elapsed - self.overhead
+        budget, count = self.job.config.budget, trial.number + 1
+        spent = trial.elapsed - self.overhead - self._reference_seconds
         done = max(count / (budget.trials or math.inf), spent / (budget.seconds or math.inf))
         best = f", best {describe.speed_text(self.job.operator, self._best)}" if self._best < math.inf else ""
         self.show(min(done, 1), f"{spent:.0f} s, {plural(count, 'trial')}{best}")
@@ -63,12 +92,12 @@ class Logbook(search.Observer):
         if spans and self.tracked.tracker.enabled:
             inputs = {"operator": describe.operator_text(self.job.operator), "round": self._rounds}
             outputs = {"trials": len(spans), "best_seconds": self._best if self._best < math.inf else None}
-            self.tracked.log_trace(_around(f"round {self._rounds}", spans, inputs, outputs))
+            self.tracked.log_trace(_enclosing_span(f"round {self._rounds}", spans, inputs, outputs))
             self._rounds += 1
         self._round = []
 
 
-def _line(trial: Trial) -> dict[str, Any]:
+def _json_line(trial: Trial) -> dict[str, Any]:
     measurement = trial.measurement
     return {
         "trial": trial.number,
@@ -81,8 +110,8 @@ def _line(trial: Trial) -> dict[str, Any]:
     } | ({"notes": dict(measurement.notes)} if measurement.notes else {})
 
 
-def _row(trial: Trial, feature_names: Sequence[str]) -> dict[str, Any]:
-    line = _line(trial)
+def _table_row(trial: Trial, feature_names: Sequence[str]) -> dict[str, Any]:
+    line = _json_line(trial)
     return (
         {key: line[key] for key in ("trial", "status", "seconds", "predicted")}
         | {"steps": "\n".join(map(format_step, trial.steps)), "error": line["error"]}
@@ -100,10 +129,10 @@ def _span(trial: Trial) -> Span:
     phases = tuple(Span(name, start, end) for name, (start, end) in trial.spans.items())
     measurement = trial.measurement
     outputs = {"status": measurement.status, "seconds": measurement.seconds, "predicted": trial.predicted}
-    return _around(f"trial {trial.number}", phases, dict(trial.knobs), outputs, measurement.error)
+    return _enclosing_span(f"trial {trial.number}", phases, dict(trial.knobs), outputs, measurement.error)
 
 
-def _around(
+def _enclosing_span(
     name: str,
     parts: tuple[Span, ...],
     inputs: dict[str, Any],

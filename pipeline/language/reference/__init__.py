@@ -1,8 +1,14 @@
-"""What an operator must compute, by NumPy alone: in float64, or exactly for integers.
+"""Computes what an operator must produce, with NumPy alone: in float64, or exactly for integers.
 
-It shares no code with lowering. `values` gives each operation its meaning and `rounding` its error bound;
-`pointwise` evaluates an expression on one tile of a stage; `sums` adds terms up, through BLAS where they are
-products; `envelope` bounds other large reductions cheaply; `stages` goes through the tiles.
+The reference shares no code with lowering, so that a compiler bug cannot hide in both.
+
+    values, rounding     the meaning of each operation, and its error bound
+    pointwise            the evaluation of an expression on one tile of a stage
+    sums                 sums over a tile, through BLAS where the terms are products
+    envelope             a cheaper error bound for other large reductions
+    stages               the loop over stages and tiles
+    cost                 an estimate of how long all this takes
+    independent_axes, cropping    two ways to derive a smaller operator from one that would take too long
 """
 
 from pipeline.language.reference.rounding import Bounded

@@ -1,7 +1,8 @@
-"""One error bound for all the terms in a tile, for reductions such as distances, which BLAS cannot do.
+"""One error bound for all terms in a tile, for large reductions that BLAS cannot do, such as distances.
 
-A radius for every term costs many times more than the terms. So only the small operands get radii; the sums,
-products and extremes that span the whole tile get a single one, from their operands' greatest magnitudes.
+A separate error radius for every term costs many times more than the terms themselves. So only the small
+operands get elementwise radii. Each operation that spans the whole tile gets a single radius, which is
+derived from the greatest magnitudes of its operands.
 """
 
 import math
@@ -26,13 +27,13 @@ _LEAST_REUSE = 8
 @dataclass(frozen=True)
 class Envelope:
     value: Array
-    size: float  # at least every magnitude, with its error
+    size: float  # an upper bound on the magnitude of any element, its error included
     radius: float
-    grid: float  # as in a `Sum`
+    grid: float  # see `Sum.grid`
 
 
 def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
-    """Whether a stage has so many terms, from so little data, that the looser bound is worth it."""
+    """Return whether a stage makes so many terms from so little data that the looser bound pays off."""
     if stage.combiner not in ("sum", "max", "min") or not is_float(stage.body.dtype):
         return False
     data = max((tensors[load.tensor].value.size for load in loads(stage.body)), default=0)
@@ -40,7 +41,7 @@ def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
 
 
 def envelope(expr: Expr, evaluator: Evaluator) -> Envelope | None:
-    """None where a value may not be finite or evaluation fails, and only the full analysis can tell."""
+    """Return None if a value may be infinite or NaN, or evaluation fails. Those need elementwise bounds."""
     try:
         found = _envelope(expr, evaluator, variables(expr))
     except KernelError:

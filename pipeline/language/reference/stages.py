@@ -1,4 +1,4 @@
-"""Whole stages, a tile at a time, so that memory does not grow with the length of a reduction."""
+"""Evaluates stages one tile at a time, so that memory does not grow with the length of a reduction."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,18 +18,18 @@ from pipeline.language.reference.rounding import UNIT, Bounded, settle, underflo
 from pipeline.language.reference.sums import Contraction, Sum, add_terms, contract, contraction
 from pipeline.language.reference.values import Array, held_as
 
-_POINTS = 1 << 15  # of a tile whose temporaries should stay in cache
-_ENVELOPE_POINTS = 1 << 17  # of one that has few temporaries
-_MATRIX_POINTS = 1 << 19  # of a matrix for BLAS; also few enough terms for exact sums of integer limbs
+_POINTS = 1 << 15  # the size of a tile, chosen so that its temporaries stay in cache
+_ENVELOPE_POINTS = 1 << 17  # the size of a tile under an envelope, which has fewer temporaries
+_MATRIX_POINTS = 1 << 19  # the size of a matrix for BLAS; small enough for exact sums of integer limbs
 
 
 def reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs: float64 for any float type, exact for integers. Raises KernelError as a kernel would."""
+    """Return the outputs, as float64 or exact integers. Raise KernelError wherever a kernel would fail."""
     return [output.value for output in _run(op, inputs, bounded=False)]
 
 
 def bounded_reference(op: Operator, inputs: Sequence[Array]) -> list[Bounded]:
-    """The outputs, with how far a right kernel may be from them before it rounds to half precision."""
+    """Return the outputs with the error that a correct kernel may have, before any rounding to half."""
     return _run(op, inputs, bounded=True)
 
 
@@ -42,15 +42,17 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
     stages = {stage.name: stage for stage in op.stages}
     with np.errstate(all="ignore"):
         for stage in op.stages:
-            tensors[stage.name] = _StageRun(stage, tensors, bounded, counted_terms(stage, stages)).result()
+            tensors[stage.name] = _StageEvaluator(
+                stage, tensors, bounded, counted_terms(stage, stages)
+            ).result()
     return [tensors[name] for name in op.outputs]
 
 
-def _spread(array: Array, tile: Tile) -> Array:
+def _broadcast(array: Array, tile: Tile) -> Array:
     return np.broadcast_to(array, [len(values) for values in tile.values()])
 
 
-class _StageRun:
+class _StageEvaluator:
     def __init__(
         self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool, counted: list[Expr]
     ) -> None:
@@ -67,15 +69,18 @@ class _StageRun:
     def result(self) -> Bounded:
         value = np.empty(self.stage.shape, held_as(self.dtype))
         radius = None
-        for region, part in self.regions(self.sides()):
+        for region, part in self.regions(self.blas_contraction()):
             value[region] = part.value
             if part.radius is not None:
                 radius = np.zeros(value.shape) if radius is None else radius
                 radius[region] = part.radius
         return Bounded(value, radius)
 
-    def sides(self) -> Contraction | None:
-        """A product of computed sides that span every axis, as in a squared distance, is no work for BLAS."""
+    def blas_contraction(self) -> Contraction | None:
+        """Return the stage as a matrix product, unless a computed factor spans every axis.
+
+        Such a factor, as in a squared distance, is as large as the whole sum, so BLAS would save nothing.
+        """
         found = contraction(self.stage)
         if found and self.enveloped:
             axes = variables(self.stage.body)
@@ -114,7 +119,7 @@ class _StageRun:
 
     def terms(self, tile: Tile) -> Bounded:
         evaluator = self.evaluator(tile)
-        terms = evaluator.evaluate(self.stage.body).map(lambda array: _spread(array, tile))
+        terms = evaluator.evaluate(self.stage.body).map(lambda array: _broadcast(array, tile))
         if not self.counted:
             return terms
         counts = evaluator.unchecked(conjunction(self.counted))
@@ -122,35 +127,35 @@ class _StageRun:
 
     def sum(self, tile: Tile, sides: Contraction | None) -> Sum:
         if sides:
-            return contract(sides, self.evaluator(tile), self.stage) or self.sum_slowly(tile)
+            return contract(sides, self.evaluator(tile), self.stage) or self.sum_termwise(tile)
         found = envelope(self.stage.body, self.evaluator(tile)) if self.enveloped else None
-        # The looser size must not cost a sum its exactness.
+        # Skip the envelope if its looser size bound would lose the proof that the sum is exact.
         if found and not 0 < found.grid < found.size * self.count * UNIT[self.dtype]:
-            terms = _spread(found.value, tile)
+            terms = _broadcast(found.value, tile)
             count = math.prod(terms.shape[dimension] for dimension in self.reduced)
             return Sum(terms.sum(self.reduced), count * found.size, count * found.radius, found.grid)
         return add_terms(self.terms(tile), self.reduced, self.bounded)
 
-    def sum_slowly(self, tile: Tile) -> Sum:
-        """A contraction's tile term by term, in slices along its longest reduction axis."""
+    def sum_termwise(self, tile: Tile) -> Sum:
+        """Sum a contraction's tile without BLAS, in slices along its longest reduction axis."""
         name = max((axis.name for axis in self.stage.reduce_axes), key=lambda name: len(tile[name]))
         values = tile[name]
         if len(values) == 1 or math.prod(map(len, tile.values())) <= _POINTS:
             return self.sum(tile, None)
         middle = len(values) // 2
         first, second = ({**tile, name: half} for half in (values[:middle], values[middle:]))
-        return self.sum_slowly(first) + self.sum_slowly(second)
+        return self.sum_termwise(first) + self.sum_termwise(second)
 
     def extreme(self, combiner: str, tile: Tile) -> Bounded:
         function = np.max if combiner == "max" else np.min
         if self.enveloped and (found := envelope(self.stage.body, self.evaluator(tile))):
-            return settle(function(_spread(found.value, tile), self.reduced), found.radius, self.dtype)
+            return settle(function(_broadcast(found.value, tile), self.reduced), found.radius, self.dtype)
         terms = self.terms(tile)
         value = np.asarray(function(terms.value, self.reduced))
         if terms.radius is None:
             return Bounded(value)
         radius = terms.radius.max(self.reduced)
-        if is_float(self.dtype):  # a term that cannot win does not count, however vague it is
+        if is_float(self.dtype):  # the error of a term that cannot be the extreme does not matter
             low, high = (function(terms.value + sign * terms.radius, self.reduced) for sign in (-1, 1))
             tighter = np.isfinite(radius) & np.isfinite(value)
             radius = np.where(tighter, np.maximum(high - value, value - low), radius)
@@ -158,16 +163,18 @@ class _StageRun:
 
     def product(self, group: Iterable[Tile]) -> Bounded:
         value, outer, peak = np.ones((), held_as(self.dtype)), np.ones(()), np.ones(())
-        vague = np.asarray(False)
+        inexact = np.asarray(False)
         for terms in map(self.terms, group):
             value = value * terms.value.prod(self.reduced, value.dtype)
             sizes = np.abs(terms.value) + terms.error
             outer = outer * sizes.prod(self.reduced)
-            peak = peak * np.maximum(sizes, 1).prod(self.reduced)  # the most that a partial product can reach
+            peak = peak * np.maximum(sizes, 1).prod(self.reduced)  # an upper bound on any partial product
             if terms.radius is not None:
-                vague = vague | terms.radius.any(self.reduced)
+                inexact = inexact | terms.radius.any(self.reduced)
         if not self.bounded or not is_float(self.dtype):
-            return settle(value, np.where(vague, np.inf, 0), self.dtype) if vague.any() else Bounded(value)
+            return (
+                settle(value, np.where(inexact, np.inf, 0), self.dtype) if inexact.any() else Bounded(value)
+            )
         growth = np.exp(2 * self.count * UNIT[self.dtype])
         radius = outer * growth - np.abs(value) + peak * self.count * underflow(self.dtype)
         return settle(value, np.where(peak * growth < np.finfo(self.dtype).max, radius, np.inf), self.dtype)

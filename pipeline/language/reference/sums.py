@@ -1,4 +1,4 @@
-"""Sums over one tile: term by term, or as a matrix product where the terms are products."""
+"""Computes sums over one tile, either term by term or, if the terms are products, as a matrix product."""
 
 import itertools
 import math
@@ -24,19 +24,19 @@ _MOST_FACTORS = 32
 
 @dataclass(frozen=True)
 class Sum:
-    """Part of a sum, with what its error bound needs."""
+    """A partial sum, with the quantities that its error bound is derived from."""
 
     value: Array
-    size: Any = 0.0  # at least the sum of the terms' magnitudes
-    carried: Any = 0.0  # at least the sum of the terms' radii
-    grid: float = 0.0  # every term is exactly a whole multiple of it; 0 if there is no such number
+    size: Any = 0.0  # an upper bound on the sum of the terms' magnitudes
+    carried: Any = 0.0  # an upper bound on the sum of the terms' radii
+    grid: float = 0.0  # a power of two that divides every term exactly, or 0 if none is known
 
     def __add__(self, other: "Sum") -> "Sum":
         grid = min(self.grid, other.grid)
         return Sum(self.value + other.value, self.size + other.size, self.carried + other.carried, grid)
 
     def times(self, factor: Bounded) -> "Sum":
-        """Every term multiplied by the same finite factor."""
+        """Return the sum with every term multiplied by the same finite factor."""
         value, size = self.value * factor.value, magnitude(factor.value)
         if value.dtype.kind != "f":
             return Sum(value)
@@ -44,7 +44,11 @@ class Sum:
         return Sum(value, self.size * size, carried, self.grid * common_grid(factor))
 
     def bound(self, terms: int, dtype: str) -> Bounded:
-        """In any order, an addition errs by one rounding of `size` at most; on a coarse grid, not at all."""
+        """Return the sum with an error bound that holds for any order of addition.
+
+        Each addition is off by at most one rounding of `size`. If all terms are multiples of a grid that the
+        type resolves at that size, every partial sum is exact.
+        """
         if not is_float(dtype):
             return settle(self.value, self.carried, dtype)
         size = self.size + self.carried
@@ -54,7 +58,7 @@ class Sum:
 
 
 def common_grid(terms: Bounded) -> float:
-    """A power of two of which every term is exactly a whole multiple, or 0."""
+    """Return a power of two that divides every term exactly, or 0."""
     if terms.radius is not None:
         return 0.0
     for grid in _GRIDS:
@@ -73,7 +77,7 @@ def add_terms(terms: Bounded, dimensions: tuple[int, ...], bounded: bool) -> Sum
 
 
 def _factors(expr: Expr) -> list[Expr]:
-    """Expressions whose product is this one, as long as all are finite."""
+    """Split an expression into factors. Their product equals it as long as all of them are finite."""
     dtype = expr.dtype
     one, zero = Const(1, dtype), Const(0, dtype)
     match expr:
@@ -92,7 +96,7 @@ def _factors(expr: Expr) -> list[Expr]:
 
 @dataclass(frozen=True)
 class Contraction:
-    """The terms of a sum as `left * right * outer`, where `outer` is the same for all of them."""
+    """The terms of a sum as `left * right * outer`, where `outer` does not depend on the summed axes."""
 
     left: Expr
     right: Expr
@@ -100,7 +104,7 @@ class Contraction:
 
 
 def contraction(stage: Stage) -> Contraction | None:
-    """Factors are gathered so that each side spans as few points as can be."""
+    """Group a sum's factors into two sides that are as small as possible, or return None."""
     factors = _factors(stage.body) if stage.combiner == "sum" else []
     summed = {axis.name for axis in stage.reduce_axes}
     sides = [factor for factor in factors if variables(factor) & summed]
@@ -122,13 +126,13 @@ def contraction(stage: Stage) -> Contraction | None:
 
 
 def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | None:
-    """The tile's sum by BLAS, or None if a factor fails or is not finite, which a guard might hide."""
+    """Sum a tile with BLAS. Return None if a factor fails or is not finite, since a guard may mask that."""
     try:
         left, right = evaluator.evaluate(product.left), evaluator.evaluate(product.right)
         outer = product.outer and evaluator.evaluate(product.outer)
     except KernelError:
         return None
-    layout = _Layout(evaluator, product, len(stage.axes))
+    layout = _MatrixAxes(evaluator, product, len(stage.axes))
     a, b = layout.matrices(left, layout.rows), layout.matrices(right, layout.columns)
     if is_float(stage.body.dtype):
         total = _float_product(a, b, layout, evaluator.bounded)
@@ -141,14 +145,14 @@ def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | 
     return total.times(outer.map(layout.spatial_part)) if np.isfinite(outer.value).all() else None
 
 
-def _float_product(a: Bounded, b: Bounded, layout: "_Layout", bounded: bool) -> Sum | None:
+def _float_product(a: Bounded, b: Bounded, layout: "_MatrixAxes", bounded: bool) -> Sum | None:
     a_norm, b_norm = _norms(a.value), _norms(b.value)
     if not (np.isfinite(a_norm).all() and np.isfinite(b_norm).all()):
         return None
     value = layout.restore(a.value @ b.value.mT)
     if not bounded:
         return Sum(value)
-    # By Cauchy and Schwarz, a product of norms bounds a sum of products, for far less work.
+    # By the Cauchy-Schwarz inequality, a product of norms bounds a sum of products, and is far cheaper.
     carried: Any = 0.0
     if a.radius is not None:
         b_reach = b_norm if b.radius is None else b_norm + _norms(b.radius)
@@ -159,14 +163,14 @@ def _float_product(a: Bounded, b: Bounded, layout: "_Layout", bounded: bool) -> 
 
 
 def _norms(matrices: Array) -> Array:
-    """Of each row. Squares that underflow must not make one too small."""
+    """Return an upper bound on each row's norm. The added constant covers squares that underflow."""
     squares = np.vecdot(matrices, matrices)
     norms: Array = np.sqrt(squares + 1e-300 * matrices.shape[-1])[..., None]
     return norms
 
 
 def _integer_product(a: Array, b: Array, dtype: str) -> Array:
-    """Exact and wrapping. Limbs are small enough that float64 adds a tile's products without error."""
+    """Multiply integer matrices with wraparound, in limbs whose products float64 sums exactly."""
     limbs = ceil_div(BITS[dtype], _LIMB_BITS)
     a_limbs, b_limbs = _limbs(a, limbs), _limbs(b, limbs)
     parts = (
@@ -185,7 +189,7 @@ def _limbs(values: Array, count: int) -> list[Array]:
     return [((values >> _LIMB_BITS * limb) & mask).astype(np.float64) for limb in range(count)]
 
 
-class _Layout:
+class _MatrixAxes:
     """Sorts a tile's dimensions into batch, rows, columns and the summed ones."""
 
     def __init__(self, evaluator: Evaluator, product: Contraction, spatial: int) -> None:
@@ -199,7 +203,7 @@ class _Layout:
         self.summed = list(range(spatial, len(self.sizes)))
 
     def matrices(self, side: Bounded, own: list[int]) -> Bounded:
-        """The side as [batch, own, summed]."""
+        """Reshape one side to [batch, own, summed]."""
         groups = (self.batch, own, self.summed)
         order = [d for group in groups for d in group]
         whole = [size if d in order else 1 for d, size in enumerate(self.sizes)]
@@ -208,11 +212,11 @@ class _Layout:
         return side.map(lambda array: np.broadcast_to(array, whole).transpose(order).reshape(shape))
 
     def spatial_part(self, array: Array) -> Array:
-        """An array that does not vary along the summed dimensions, without them."""
+        """Drop the summed dimensions of an array that does not vary along them."""
         return array.reshape(array.shape[: self.spatial])
 
     def restore(self, product: Array) -> Array:
-        """[batch, rows, columns] as the stage's dimensions."""
+        """Reshape [batch, rows, columns] back to the stage's dimensions."""
         order = self.batch + self.rows + self.columns
         unused = [d for d in range(self.spatial) if d not in order]
         shaped = product.reshape([self.sizes[d] for d in order] + [1] * len(unused))

@@ -1,158 +1,128 @@
-"""Whether a kernel is right.
+"""Decides whether a kernel is correct.
 
-It runs on random inputs, where each output must lie within the reference's error bound, and again on small
-integers, where sums are exact in any order, so that the bound is nothing or nearly and one lost term shows.
+The kernel runs on random inputs, where each output must lie within the reference's error bound. It then runs
+on small integers. Their sums are exact in any order, so the bound is zero or tiny and one lost term shows.
 """
 
-import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import psutil
 
-from pipeline.base.dtypes import HALVES, integer_range, is_float, itemsize, numpy_dtype
 from pipeline.base.errors import KernelError, OperatorError
-from pipeline.language import Input, Operator
-from pipeline.language.reference import Bounded, bounded_reference
+from pipeline.language import Operator
 from pipeline.language.reference.values import Array
+from pipeline.measure.check.cases import Case
 from pipeline.measure.check.data import random_values, small_sizes, small_values
+from pipeline.measure.check.expected import chunks, view
 from pipeline.measure.check.guard_zones import GuardedArray, bits_of, poison
+from pipeline.measure.check.plan import is_large, plan_check
+from pipeline.runtime import Device, NDArray
+from pipeline.runtime.devices import CPU
 
-Draw = Callable[[Input, np.random.Generator, bool], Array]
-
-
-class _Expected:
-    """The least and greatest right value of each element of an output, flattened."""
-
-    def __init__(self, reference: Bounded, dtype: str) -> None:
-        value = reference.value.reshape(-1)
-        radius = np.broadcast_to(reference.error, reference.value.shape).reshape(-1)
-        free = np.isinf(radius)
-        if is_float(dtype):
-            compared_in = "float32" if dtype in HALVES else dtype
-            with np.errstate(all="ignore"):  # rounding is monotonic, so rounded ends hold the rounded value
-                ends = [(value + sign * radius).astype(numpy_dtype(dtype)) for sign in (-1, 1)]
-            self.lower, self.upper = (end.astype(compared_in, copy=False) for end in ends)
-            self.free = np.flatnonzero(free)  # anything will do there, but poison
-            self.nan = np.flatnonzero(np.isnan(value) & ~free)
-            self.informative = np.count_nonzero(np.isfinite(value) & ~free) / value.size
-        else:
-            whole = np.where(free, 0, radius).astype(np.int64).astype(dtype)
-            self.lower, self.upper = value - whole, value + whole
-            self.lower[free], self.upper[free] = integer_range(dtype)
-            self.free = self.nan = np.empty(0, np.intp)
-            self.informative = np.count_nonzero(~free) / value.size
-
-    def problem(self, name: str, output: Array, poisoned: int) -> str | None:
-        bits = bits_of(output).reshape(-1)
-        values = output.reshape(-1).astype(self.lower.dtype, copy=False)
-        right = values >= self.lower
-        right &= values <= self.upper
-        right[self.free] = bits[self.free] != poisoned
-        right[self.nan] = np.isnan(values[self.nan]) & (bits[self.nan] != poisoned)
-        if right.all():
-            return None
-        first = int(right.argmin())
-        place = ", ".join(map(str, np.unravel_index(first, output.shape))) or "()"
-        low, high = str(self.lower[first]), str(self.upper[first])
-        wanted = low if low == high else f"between {low} and {high}"
-        found = "was not written" if bits[first] == poisoned else f"is {values[first]!s}, not {wanted}"
-        return f"{name}[{place}] {found} ({np.count_nonzero(~right):,} of {right.size:,} are wrong)"
-
-
-@dataclass(frozen=True)
-class _Case:
-    label: str
-    inputs: list[Array]
-    expected: list[_Expected]
+_QUICK_SECONDS = 0.25  # a quick check of a large operator starts no further case after this long
+_ENOUGH_INFORMATIVE = 0.75
 
 
 class Checker:
-    """Computes the references once. It reuses its buffers, so one thread uses it at a time."""
+    """Computes the references once, and then checks any number of kernels, from one thread at a time.
 
-    def __init__(self, op: Operator, seed: int) -> None:
-        self._op = op
-        self._seed = seed
-        draws: list[tuple[str, Draw]] = [("random inputs", random_values)]
-        draws += [("small integers", partial(small_values, size=size)) for size in small_sizes(op)]
-        _check_memory(op, len(draws))
+    With a GPU as `device`, kernels are given arrays in its memory, and the guard zones lie there too.
+    """
+
+    def __init__(self, op: Operator, seed: int, device: Device = CPU) -> None:
+        self._op, self._seed, self._device = op, seed, device
+        self._plan, self.is_large = plan_check(op), is_large(op)
+        sizes = small_sizes(op)
+        self._plan.require_memory(1 + len(sizes))
+        self._buffers = {x.name: GuardedArray(x.shape, x.dtype, device) for x in op.arguments}
         rng = np.random.default_rng(seed % (1 << 64))
-        self._cases = self._make_cases(*draws[0], rng)
-        for label, draw in draws[1:]:
+        self._cases = self._make_cases("random inputs", random_values, rng)
+        for size in sizes:
             try:
-                self._cases += self._make_cases(label, draw, rng)
-            except OperatorError:  # small values make a divisor zero; a second poison is still needed
+                self._cases += self._make_cases("small integers", partial(small_values, size=size), rng)
+            except OperatorError:  # small values make a divisor zero, but a second poison is still needed
                 self._cases.append(self._cases[0])
-        self._buffers = [GuardedArray(tensor.shape, tensor.dtype) for tensor in op.arguments]
 
-    def __reduce__(self) -> tuple[type["Checker"], tuple[Operator, int]]:
-        return Checker, (self._op, self._seed)
+    def __reduce__(self) -> tuple[type["Checker"], tuple[Operator, int, Device]]:
+        return Checker, (self._op, self._seed, self._device)
 
-    def check(self, run: Callable[..., object]) -> str | None:
-        """What is wrong with `run(*inputs, *outputs)`, or None if it is right."""
-        for number, case in enumerate(self._cases):
+    def check(self, run: Callable[..., object], quick: bool = False) -> str | None:
+        """Describe what is wrong with `run(*inputs, *outputs)`, or return None if it is correct.
+
+        `quick` matters only for a large operator. It allows the check to stop after the first case, and to
+        compare a sample of the outputs where the reference for all of them is expensive.
+        """
+        start = time.perf_counter()
+        for number, (label, case) in enumerate(self._cases):
+            self._fill_buffers(case, number)
             try:
-                run(*self._arguments(case, number))
+                run(*self._upload())
+                problem = self._problem(case, number, exhaustive=not quick)
             except KernelError as error:
-                return f"on {case.label}, the kernel reported a failure that the reference has not: {error}"
-            if problem := self._problem(case, number):
-                return f"on {case.label}, {problem}"
+                problem = f"the kernel reported a failure that the reference does not have: {error}"
+            if problem:
+                return f"on {label}, {problem}"
+            if quick and self.is_large and time.perf_counter() - start > _QUICK_SECONDS:
+                break
         return None
 
     def timing_arrays(self) -> list[Array]:
-        """Aligned inputs of random values, then outputs. The next `check` overwrites them."""
-        return self._arguments(self._cases[0], 0)
+        """Return aligned host arrays: random inputs, then outputs. The next `check` overwrites them."""
+        self._fill_buffers(self._cases[0][1], 0)
+        return [buffer.array for buffer in self._buffers.values()]
 
-    def _make_cases(self, label: str, draw: Draw, rng: np.random.Generator) -> list[_Case]:
-        """Signed inputs; then positive ones if those fail or give much NaN, as under a log with no range."""
-        op = self._op
+    def timing_arrays_on_device(self) -> list[Array | NDArray]:
+        self._fill_buffers(self._cases[0][1], 0)
+        return self._upload()
+
+    def _make_cases(
+        self, label: str, values: Callable[..., Array], rng: np.random.Generator
+    ) -> list[tuple[str, Case]]:
+        """Use signed inputs. Add positive ones if the signed fail or give mostly NaN, as under a log."""
         cases = []
         for signed in (True, False):
-            inputs = [draw(tensor, rng, signed) for tensor in op.inputs]
             try:
-                references = bounded_reference(op, inputs)
+                case = self._plan.make_case(partial(values, rng=rng, signed=signed), rng)
             except KernelError as error:
                 failure = error
                 continue
-            expected = [
-                _Expected(r, op.tensors[name].dtype) for name, r in zip(op.outputs, references, strict=True)
-            ]
-            cases.append(_Case(label, inputs, expected))
-            if all(output.informative > 0.75 for output in expected):
+            cases.append((label, case))
+            if case.informative > _ENOUGH_INFORMATIVE:
                 break
         if not cases:
-            mend = "Give the inputs behind it a range that avoids this: {shape: [N], range: [low, high]}."
-            raise OperatorError(f"Operator '{op.name}' cannot be checked: on {label}, {failure}. {mend}")
+            raise OperatorError(
+                f"Operator '{self._op.name}' cannot be checked: on {label}, {failure}. Give the inputs "
+                "that cause this a range that avoids it: {shape: [N], range: [low, high]}."
+            )
         return cases
 
-    def _arguments(self, case: _Case, number: int) -> list[Array]:
-        contents = [*case.inputs, *(None for _ in self._op.outputs)]
-        for tensor, buffer, values in zip(self._op.arguments, self._buffers, contents, strict=True):
-            buffer.reset(poison(tensor.dtype, number), values)
-        return [buffer.array for buffer in self._buffers]
+    def _fill_buffers(self, case: Case, number: int) -> None:
+        for tensor in self._op.arguments:
+            buffer, bits = self._buffers[tensor.name], poison(tensor.dtype, number)
+            buffer.poison_zones(bits)
+            if tensor.name in self._op.outputs:
+                bits_of(buffer.array).fill(bits)
+            else:
+                for box in chunks(tensor.shape):
+                    view(buffer.array, box)[...] = case.input_values(tensor.name, box)
 
-    def _problem(self, case: _Case, number: int) -> str | None:
-        buffers = list(zip(self._op.arguments, self._buffers, strict=True))
-        for tensor, buffer in buffers:
+    def _upload(self) -> list[Array | NDArray]:
+        return [buffer.to_device() for buffer in self._buffers.values()]
+
+    def _problem(self, case: Case, number: int, exhaustive: bool) -> str | None:
+        for name, buffer in self._buffers.items():
+            buffer.read_back()
             if side := buffer.damaged_zone():
-                return f"the kernel wrote outside '{tensor.name}', in the guard zone {side} it"
-        for (tensor, buffer), values in zip(buffers, case.inputs, strict=False):
-            if not np.array_equal(bits_of(buffer.array), bits_of(values)):
-                return f"the kernel changed its input '{tensor.name}'"
-        for (tensor, buffer), expected in zip(buffers[len(case.inputs) :], case.expected, strict=True):
-            if problem := expected.problem(tensor.name, buffer.array, poison(tensor.dtype, number)):
+                return f"the kernel wrote outside '{name}', in the guard zone {side} it"
+        for tensor in self._op.inputs:
+            bits = bits_of(self._buffers[tensor.name].array)
+            for box in chunks(tensor.shape):
+                if not np.array_equal(view(bits, box), bits_of(case.input_values(tensor.name, box))):
+                    return f"the kernel changed its input '{tensor.name}'"
+        for name in self._op.outputs:
+            unwritten = poison(self._op.tensors[name].dtype, number)
+            if problem := case.problem(name, self._buffers[name].array, unwritten, exhaustive):
                 return problem
         return None
-
-
-def _check_memory(op: Operator, runs: int) -> None:
-    """Refuse at once what would otherwise end in the system killing the process."""
-    reference = sum(math.prod(tensor.shape) * 16 for tensor in op.tensors.values())
-    copies = sum(math.prod(tensor.shape) * itemsize(tensor.dtype) * (1 + 2 * runs) for tensor in op.arguments)
-    if (needed := reference + copies) > (memory := psutil.virtual_memory().total):
-        raise OperatorError(
-            f"Checking '{op.name}' needs about {needed / 2**30:,.1f} GiB, past the limit of this machine's "
-            f"memory, {memory / 2**30:,.1f} GiB. Use a smaller shape."
-        )

@@ -1,6 +1,9 @@
-"""The inputs that kernels are checked and timed on. Each honours its input's `range`."""
+"""Generates the inputs that kernels are checked and timed on, within each input's `range`."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -9,11 +12,24 @@ from pipeline.language import Input, Operator
 from pipeline.language.reference.values import Array
 
 _EXACT_SUM = 1 << 23  # float32 adds whole numbers exactly up to twice this
-_LONG_SUM = 1 << 16  # past it, one term among larger ones can vanish under a square root
+_LONG_SUM = 1 << 16  # in a longer sum, a square root can hide the loss of one small term
+_BATCH = 1 << 16  # values generated at a time, which keeps the float64 temporaries in cache
 
 
 def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Array:
-    """Without a range: floats between -1 and 1, and integers of every size but 0, which cannot divide."""
+    """Without a range, floats lie between -1 and 1, and integers have every magnitude but are never 0."""
+    return _in_batches(tensor, lambda batch: _random_batch(batch, rng, signed))
+
+
+def _in_batches(tensor: Input, generate: Callable[[Input], Array]) -> Array:
+    values = np.empty(math.prod(tensor.shape), numpy_dtype(tensor.dtype))
+    for start in range(0, values.size, _BATCH):
+        batch = values[start : start + _BATCH]
+        batch[...] = generate(replace(tensor, shape=batch.shape))
+    return values.reshape(tensor.shape)
+
+
+def _random_batch(tensor: Input, rng: np.random.Generator, signed: bool) -> Array:
     dtype = numpy_dtype(tensor.dtype)
     if is_float(tensor.dtype):
         low, high = tensor.range or (-1.0 if signed else 0.0, 1.0)
@@ -32,9 +48,9 @@ def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Arra
 
 
 def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: int) -> Array:
-    """Whole numbers up to `size`, on which float sums are exact. None is 0, so every term of a sum counts.
+    """Return whole numbers up to `size`, whose float sums are exact. They are nonzero, so every term counts.
 
-    A range may force others: those nearest to 0 in it, or halves, quarters and so on where it is narrow.
+    With a range, they are the numbers nearest to 0 in it, or halves, quarters and so on if it is narrow.
     """
     low, high = tensor.range or (-size if signed and not tensor.dtype.startswith("u") else 0, size + 1)
     steps = [2.0**-power for power in range(9)] if tensor.range and is_float(tensor.dtype) else [1]
@@ -44,13 +60,21 @@ def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: in
         multiples = range(max(first, centre - size), min(last, centre + size) + 1)
         choices = np.array([multiple * step for multiple in multiples if multiple], numpy_dtype(tensor.dtype))
         choices = choices[[low <= float(choice) < high for choice in choices]]
-        if len(choices) > (step != steps[-1]):
-            return np.asarray(choices[rng.integers(0, len(choices), tensor.shape, np.uint8)])
+        if len(choices) >= (1 if step == steps[-1] else 2):
+            return _in_batches(tensor, partial(_choose_batch, choices, rng))
     return random_values(tensor, rng, signed)
 
 
+def _choose_batch(choices: Array, rng: np.random.Generator, tensor: Input) -> Array:
+    return choices.take(rng.integers(0, len(choices), tensor.shape, np.uint8))
+
+
 def small_sizes(op: Operator) -> list[int]:
-    """The `size` of each run on small values: as varied as exact sums allow, then 1 where that sees more."""
+    """Return the `size` of each run on small values.
+
+    The first is the largest that keeps the longest sum exact. A run with size 1 follows for very long sums
+    and for products, where larger values would hide a lost term.
+    """
     terms = [stage.iterations // math.prod(stage.shape) for stage in op.stages if stage.combiner == "sum"]
     longest = max(terms, default=1)
     size = 3 if longest * 5 < _EXACT_SUM else 2 if longest * 2 <= _EXACT_SUM else 1

@@ -1,4 +1,4 @@
-"""Checking a GPU kernel where there is no device, by running its code on the host."""
+"""Checks a GPU kernel when there is no device, by running its code on the host."""
 
 import math
 
@@ -14,25 +14,25 @@ _MOST_POINTS, _MOST_ELEMENTS = 1 << 25, 1 << 21  # either alone takes the host a
 
 
 class Emulator:
-    """The steps of a large operator are checked on a smaller shape of it."""
+    """Checks schedules by emulation. For a large operator, the same steps are applied to a smaller shape."""
 
     def __init__(self, op: Operator, target: Target, seed: int) -> None:
         self._op, self._small, self._target, self._seed = op, emulated_operator(op), target, seed
         self._checker = Checker(self._small, seed)
 
     def check(self, steps: Steps) -> tuple[str | None, dict[str, str]]:
-        """What is wrong or None, and notes for the trial."""
+        """Return what is wrong, or None, and notes for the trial."""
         try:
             func = lower(self._small, steps, self._target)
-        except ScheduleError:  # the steps lean on the very extents
+        except ScheduleError:  # the steps are legal only for the original extents
             return Checker(self._op, self._seed).check(emulate(lower(self._op, steps, self._target))), {}
         notes = {"checked_shape": shape_changes(self._op, self._small)} if self._small != self._op else {}
         return self._checker.check(emulate(func)), notes
 
 
 def emulated_operator(op: Operator) -> Operator:
-    """The operator with its largest parameters halved until the host can run it quickly."""
-    while _load(op) > 1:
+    """Return the operator with its largest parameters halved until the host can run it quickly."""
+    while _emulation_cost(op) > 1:
         shape = op.definition.get("shape", {})
         sizes = sorted(
             (name for name, value in shape.items() if isinstance(value, int)), key=shape.get, reverse=True
@@ -45,21 +45,21 @@ def emulated_operator(op: Operator) -> Operator:
 
 
 def shape_changes(op: Operator, small: Operator) -> str:
-    """As in `M=256 K=512`."""
+    """List the parameters that were changed, as in `M=256 K=512`."""
     before = op.definition.get("shape", {})
     return " ".join(
         f"{key}={value}" for key, value in small.definition.get("shape", {}).items() if value != before[key]
     )
 
 
-def _load(op: Operator) -> float:
+def _emulation_cost(op: Operator) -> float:
     points = sum(stage.iterations for stage in op.stages)
     elements = sum(math.prod(tensor.shape) for tensor in op.tensors.values())
     return points / _MOST_POINTS + elements / _MOST_ELEMENTS
 
 
 def _halved(op: Operator, name: str) -> Operator | None:
-    """It keeps its remainder by 8, on which vectors depend."""
+    """Halve one parameter, keeping its remainder modulo 8 so that vector tails stay the same."""
     value = op.definition["shape"][name]
     try:
         smaller = parse_operator(
@@ -67,4 +67,4 @@ def _halved(op: Operator, name: str) -> Operator | None:
         )
     except UserError:
         return None
-    return smaller if _load(smaller) < _load(op) else None
+    return smaller if _emulation_cost(smaller) < _emulation_cost(op) else None

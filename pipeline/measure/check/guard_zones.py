@@ -2,17 +2,20 @@
 
 import math
 
+import numpy as np
+
 from pipeline.base.dtypes import is_float, itemsize, numpy_dtype
 from pipeline.language.reference.values import Array
-from pipeline.runtime.ndarray import aligned_empty
+from pipeline.runtime.devices import CPU, Device
+from pipeline.runtime.ndarray import NDArray, aligned_empty, device_view, empty
 
-_ZONE_BYTES = 1 << 14
+_ZONE_BYTES = 1 << 14  # a multiple of the alignment that any GPU requires of a view
 _QUIET_NANS = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0 << 16, "float64": 0x7FF8 << 48}
 _PATTERNS = (0xA5, 0x5A, 0x93, 0x6C)
 
 
 def poison(dtype: str, run: int) -> int:
-    """Bits that differ from one run to the next. For floats, a NaN that no arithmetic makes."""
+    """Return a bit pattern that differs between runs. For floats it is a NaN that no arithmetic produces."""
     byte = _PATTERNS[run % len(_PATTERNS)]
     return _QUIET_NANS[dtype] | byte & 0x3F if is_float(dtype) else int.from_bytes([byte] * itemsize(dtype))
 
@@ -22,20 +25,36 @@ def bits_of(array: Array) -> Array:
 
 
 class GuardedArray:
-    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
-        zone = _ZONE_BYTES // itemsize(dtype)
-        whole = aligned_empty((math.prod(shape) + 2 * zone,), numpy_dtype(dtype))
+    """A host array between two guard zones. For a GPU, the array and its zones have a copy on the device."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str, device: Device = CPU) -> None:
+        self._bytes = aligned_empty(
+            (math.prod(shape) * itemsize(dtype) + 2 * _ZONE_BYTES,), np.dtype("uint8")
+        )
+        whole, zone = self._bytes.view(numpy_dtype(dtype)), _ZONE_BYTES // itemsize(dtype)
         self.array = whole[zone:-zone].reshape(shape)
         self._zones = {"before": bits_of(whole[:zone]), "after": bits_of(whole[-zone:])}
         self._poison = 0
+        self._copy = None if device == CPU else empty(self._bytes.shape, "uint8", device)
+        self._view = None if self._copy is None else device_view(self._copy, _ZONE_BYTES, shape, dtype)
 
-    def reset(self, bits: int, values: Array | None) -> None:
-        """Poison both zones, and the array too unless it is given values."""
+    def poison_zones(self, bits: int) -> None:
         self._poison = bits
         for zone in self._zones.values():
             zone.fill(bits)
-        bits_of(self.array)[...] = bits if values is None else bits_of(values)
+
+    def to_device(self) -> Array | NDArray:
+        """Return the array to pass to a kernel. For a GPU, the array and its zones are copied first."""
+        if self._copy is None or self._view is None:
+            return self.array
+        self._copy.copyfrom(self._bytes)
+        return self._view
+
+    def read_back(self) -> None:
+        """Copy the array and its zones back from the GPU, if there is one."""
+        if self._copy is not None:
+            self._bytes[...] = self._copy.numpy()
 
     def damaged_zone(self) -> str | None:
-        """The side, "before" or "after", on which something was written."""
+        """Return the side, "before" or "after", on which something was written."""
         return next((side for side, zone in self._zones.items() if (zone != self._poison).any()), None)

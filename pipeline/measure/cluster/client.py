@@ -12,12 +12,12 @@ from pipeline.measure.runner import RunnerError, RunnerSettings
 
 
 def connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
-    """A client, which the stack closes, together with any cluster that was started for it."""
+    """Return a client. The stack closes it, and any local cluster that was started for it."""
     address, security = settings.address, _security(settings)
     if address and not re.fullmatch(r"(\w+://)?[^/\s]+:\d{1,5}/?", address):
         raise ConfigError(f"runner.address={address}: write it as tcp://HOST:PORT or tls://HOST:PORT.")
     if not address:
-        # Threads, since Dask's processes would need a `__main__` guard. Kernels run in a child all the same.
+        # Dask's worker processes would need a `__main__` guard, so use threads. Kernels run in a child.
         cluster = distributed.LocalCluster(
             host="127.0.0.1", protocol="tcp", processes=False, n_workers=1, threads_per_worker=1,
             dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, memory_limit=0,
@@ -29,10 +29,10 @@ def connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
             address, timeout=settings.connect_timeout, security=security, set_as_default=False
         )
     except (ValueError, TypeError) as error:
-        mend = "Write it as tcp://HOST:PORT"
+        fix = "Write it as tcp://HOST:PORT"
         if address.startswith("tls:"):
-            mend = "Give runner.tls_ca_file, runner.tls_cert and runner.tls_key"
-        raise ConfigError(f"runner.address={address}: {error}. {mend}.") from None
+            fix = "Give runner.tls_ca_file, runner.tls_cert and runner.tls_key"
+        raise ConfigError(f"runner.address={address}: {error}. {fix}.") from None
     except (OSError, RuntimeError) as error:
         raise RunnerError(
             f"The Dask scheduler at {address} cannot be reached: {error}. Check runner.address, and that "
@@ -43,7 +43,7 @@ def connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
 
 
 def _security(settings: RunnerSettings) -> distributed.Security | None:
-    """None leaves it to Dask's own configuration."""
+    """Return the TLS settings, or None to use Dask's own configuration."""
     files = {"tls_ca_file": settings.tls_ca_file, "tls_cert": settings.tls_cert, "tls_key": settings.tls_key}
     for key, path in files.items():
         if path and not Path(path).is_file():

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker."""
+"""The code that runs on a Dask worker."""
 
 import hashlib
 import os
@@ -29,33 +29,33 @@ class Identity:
     name: str
     version: str
     target: Target
-    seat: str  # equal for workers whose timings would disturb each other
+    processor: str  # names a machine's CPU or one GPU; workers that share it disturb each other's timings
 
     @property
     def machine(self) -> tuple[str, bool]:
         return self.target.key, is_untimed(self.target)
 
     def describe(self, other: "Identity") -> str:
-        """The target, in enough detail to tell it from the other's."""
+        """Describe the target in enough detail to tell it from the other's."""
         if is_untimed(self.target):
             return "no device"
         return self.target.key if str(self.target) == str(other.target) else str(self.target)
 
 
 @dataclass(frozen=True)
-class Order:
-    """A call of a `LocalRunner`'s method."""
+class RunnerCall:
+    """A call to a method of the worker's `LocalRunner`."""
 
     settings: RunnerSettings
     seed: int
-    seat: str
+    processor: str
     method: str
     op: Operator
     target: Target
     arguments: tuple[Any, ...]
 
-    def carry_out(self) -> Any:
-        name = f"tilewright-{os.getuid()}-{hashlib.sha256(self.seat.encode()).hexdigest()[:16]}.lock"
+    def run(self) -> Any:
+        name = f"tilewright-{os.getuid()}-{hashlib.sha256(self.processor.encode()).hexdigest()[:16]}.lock"
         with _busy, FileLock(Path(tempfile.gettempdir()) / name):
             key = (self.settings, self.seed)
             if key not in _runners:
@@ -66,13 +66,13 @@ class Order:
 
 @cache
 def version() -> str:
-    """Of everything that decides which code is generated."""
+    """Return the versions of everything that affects the generated code."""
     return f"Tilewright {COMPILER_VERSION} with llvmlite {metadata.version('llvmlite')}"
 
 
 def identify(make_target: Callable[[], Target], dask_worker: Any) -> Identity:
     target = make_target()
-    # Workers that share a machine are given a GPU each by this variable, and each calls its own number 0.
+    # Workers on one machine each get a GPU through this variable, and each sees its GPU as device 0.
     device = f"{target.gpu.device}/{os.environ.get('CUDA_VISIBLE_DEVICES', '')}" if target.gpu else "cpu"
     return Identity(str(dask_worker.name), version(), target, f"{socket.gethostname()}/{device}")
 

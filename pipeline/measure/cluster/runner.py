@@ -1,7 +1,7 @@
 """The runner for a Dask cluster. Dask only carries the calls: each worker holds a `LocalRunner` of its own.
 
-A *seat* is what a timing needs to itself: a machine's CPU, or one GPU. This runner keeps one call in flight
-for each seat, and a lock file on the machine keeps other runs out meanwhile.
+A timing needs exclusive use of a processor, which is a machine's CPU or one GPU. This runner therefore keeps
+one call in flight for each processor, and a lock file on the machine keeps other runs out meanwhile.
 """
 
 import logging
@@ -23,7 +23,7 @@ from pipeline.measure.cluster.client import connect
 from pipeline.measure.runner import CRASH, Measurement, Runner, RunnerError, RunnerSettings
 from pipeline.schedule.steps import Steps
 
-_ATTEMPTS = 3  # workers that may be lost under one call, before the call is blamed
+_ATTEMPTS = 3  # a call is recorded as a crash once this many workers were lost while running it
 _POLL_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
@@ -36,13 +36,13 @@ class _Call:
 
 
 class DaskRunner(Runner):
-    """`detect` must come first: it decides which workers take part."""
+    """Call `detect` first, since it decides which workers take part."""
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings, self._seed = settings, seed
         self._where = settings.address or "127.0.0.1"
-        self._members: dict[str, remote.Identity] = {}  # by address
-        self._met: set[str] = set()
+        self._admitted: dict[str, remote.Identity] = {}  # by address
+        self._seen: set[str] = set()
         self._wanted: remote.Identity | None = None
         with ExitStack() as stack:
             self._client = connect(settings, stack)
@@ -50,55 +50,57 @@ class DaskRunner(Runner):
 
     @property
     def width(self) -> int:
-        return max(len({member.seat for member in self._members.values()}), 1)
+        return max(len({worker.processor for worker in self._admitted.values()}), 1)
 
     def detect(self, make_target: Callable[[], Target]) -> Target:
-        """The target that most workers have. The others are named in a warning, and get no work."""
+        """Return the target that most workers have. The others are named in a warning, and get no work."""
         self._make_target = make_target
-        with self._watched():
-            self._await_members()
+        with self._scheduler_errors():
+            self._await_workers()
         assert self._wanted
         return self._wanted.target
 
     def prepare(self, op: Operator, target: Target) -> None:
-        """Nothing: a reference computed out of turn could disturb another run's timing."""
+        """Do nothing, since computing a reference without the lock could disturb another run's timing."""
 
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
     ) -> Iterator[tuple[int, Measurement]]:
-        return self._spread("measure", op, [(steps, best_seconds) for steps in schedules])
+        return self._distribute("measure", op, [(steps, best_seconds) for steps in schedules])
 
     def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
-        [(_, results)] = self._spread("compare", op, [(schedules,)])
+        [(_, results)] = self._distribute("compare", op, [(schedules,)])
         if isinstance(results, Measurement):
             raise RunnerError(f"The finalists could not be re-timed: {results.error}")
         return list(results)
 
     def close(self) -> None:
         with suppress(OSError, CancelledError):
-            for address in self._members.keys() & self._workers():
+            for address in self._admitted.keys() & self._workers():
                 distributed.fire_and_forget(self._submit(address, remote.release))
         if not self._settings.address:
             remote.release()
         with suppress(OSError):
             self._stack.close()
 
-    def _spread(self, method: str, op: Operator, calls: list[tuple[Any, ...]]) -> Iterator[tuple[int, Any]]:
-        """Each call's result, exactly once. A call whose worker is lost goes to another."""
+    def _distribute(
+        self, method: str, op: Operator, calls: list[tuple[Any, ...]]
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each call's result exactly once. A call whose worker is lost goes to another."""
         waiting = deque(_Call(index, arguments) for index, arguments in enumerate(calls))
-        flying: dict[str, tuple[_Call, distributed.Future]] = {}
-        while waiting or flying:
+        in_flight: dict[str, tuple[_Call, distributed.Future]] = {}
+        while waiting or in_flight:
             ended: list[tuple[int, Any]] = []
-            with self._watched():
-                self._await_members()
-                for address, (call, future) in list(flying.items()):
-                    if future.done() or address not in self._members:
-                        del flying[address]
-                        self._land(call, future, waiting, ended)
+            with self._scheduler_errors():
+                self._await_workers()
+                for address, (call, future) in list(in_flight.items()):
+                    if future.done() or address not in self._admitted:
+                        del in_flight[address]
+                        self._collect(call, future, waiting, ended)
                 if not ended:
-                    self._dispatch(method, op, waiting, flying)
+                    self._dispatch(method, op, waiting, in_flight)
                     with suppress(TimeoutError, CancelledError), self._client.as_current():
-                        futures = [future for _, future in flying.values()]
+                        futures = [future for _, future in in_flight.values()]
                         distributed.wait(futures, _POLL_SECONDS, "FIRST_COMPLETED")
             yield from ended
 
@@ -107,28 +109,28 @@ class DaskRunner(Runner):
         method: str,
         op: Operator,
         waiting: deque[_Call],
-        flying: dict[str, tuple[_Call, distributed.Future]],
+        in_flight: dict[str, tuple[_Call, distributed.Future]],
     ) -> None:
-        for address, member in self._members.items():
-            if waiting and member.seat not in {self._members[busy].seat for busy in flying}:
+        for address, worker in self._admitted.items():
+            if waiting and worker.processor not in {self._admitted[busy].processor for busy in in_flight}:
                 call = waiting.popleft()
-                order = remote.Order(
-                    self._settings, self._seed, member.seat, method, op, member.target, call.arguments
+                task = remote.RunnerCall(
+                    self._settings, self._seed, worker.processor, method, op, worker.target, call.arguments
                 )
-                flying[address] = call, self._submit(address, order.carry_out)
+                in_flight[address] = call, self._submit(address, task.run)
 
-    def _land(
+    def _collect(
         self, call: _Call, future: distributed.Future, waiting: deque[_Call], ended: list[tuple[int, Any]]
     ) -> None:
-        patience = self._settings.connect_timeout if future.done() else 0.01
+        timeout = self._settings.connect_timeout if future.done() else 0.01
         try:
-            ended.append((call.index, future.result(patience)))
+            ended.append((call.index, future.result(timeout)))
         except (distributed.KilledWorker, CancelledError, TimeoutError):
             future.cancel()
             if call.attempt < _ATTEMPTS:
                 waiting.appendleft(_Call(call.index, call.arguments, call.attempt + 1))
             else:
-                crash = Measurement(CRASH, error=f"{_ATTEMPTS} Dask workers were lost under it")
+                crash = Measurement(CRASH, error=f"{_ATTEMPTS} Dask workers were lost while running it")
                 ended.append((call.index, crash))
 
     def _submit(self, address: str, function: Callable[[], Any]) -> distributed.Future:
@@ -140,16 +142,16 @@ class DaskRunner(Runner):
         timeout = self._settings.connect_timeout
         return sorted(self._client.sync(self._client.scheduler.ncores, callback_timeout=timeout))
 
-    def _await_members(self) -> None:
-        """Drop the workers that have left, vet those that have come, and wait while there is none."""
+    def _await_workers(self) -> None:
+        """Drop the workers that have left, admit those that have joined, and wait while there is none."""
         deadline = time.monotonic() + self._settings.connect_timeout
         while True:
             present = self._workers()
-            self._members = {address: each for address, each in self._members.items() if address in present}
-            self._met &= set(present)
-            if newcomers := [address for address in present if address not in self._met]:
-                self._vet(newcomers)
-            if self._members:
+            self._admitted = {address: each for address, each in self._admitted.items() if address in present}
+            self._seen &= set(present)
+            if newcomers := [address for address in present if address not in self._seen]:
+                self._admit(newcomers)
+            if self._admitted:
                 return
             if time.monotonic() > deadline:
                 raise RunnerError(
@@ -158,9 +160,9 @@ class DaskRunner(Runner):
                 )
             time.sleep(0.1)
 
-    def _vet(self, addresses: list[str]) -> None:
+    def _admit(self, addresses: list[str]) -> None:
         answers = self._client.run(remote.identify, self._make_target, workers=addresses, on_error="return")
-        self._met.update(addresses)
+        self._seen.update(addresses)
         found = [answer for _, answer in sorted(answers.items()) if isinstance(answer, remote.Identity)]
         peers = [identity for identity in found if identity.version == remote.version()]
         if self._wanted is None and peers:
@@ -168,19 +170,19 @@ class DaskRunner(Runner):
             self._wanted = max(peers, key=lambda identity: (not identity.machine[1], votes[identity.machine]))
         refusals = []
         for address, answer in sorted(answers.items()):
-            if reason := self._objection(answer):
+            if reason := self._refusal_reason(answer):
                 named = isinstance(answer, remote.Identity) and answer.name != address
                 name = f"'{answer.name}' ({address})" if named else address
                 refusals.append(f"The Dask worker {name} is refused: {reason}.")
             else:
-                self._members[address] = answer
+                self._admitted[address] = answer
         if self._wanted is None:
             kinds = {type(answer) for answer in answers.values() if isinstance(answer, TilewrightError)}
             raise (kinds.pop() if len(kinds) == 1 else RunnerError)(" ".join(refusals))
         for refusal in refusals:
             _log.warning(refusal)
 
-    def _objection(self, answer: remote.Identity | BaseException) -> str | None:
+    def _refusal_reason(self, answer: remote.Identity | BaseException) -> str | None:
         if isinstance(answer, TilewrightError):
             return str(answer).rstrip(".")
         if isinstance(answer, BaseException):
@@ -194,7 +196,7 @@ class DaskRunner(Runner):
         return None
 
     @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def _scheduler_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, CancelledError) as error:

@@ -1,4 +1,4 @@
-"""The tuning loop: one budget, runner and cost model for one workload or many."""
+"""The tuning loop, which shares one budget, runner and cost model among one or more workloads."""
 
 from __future__ import annotations
 
@@ -25,38 +25,40 @@ if TYPE_CHECKING:
 
 
 def tune(task: Task, target: Target, settings: Settings, database: Database, runner: Runner) -> Outcome:
-    """Search, and re-time the finalists. Ctrl-C and a failed search are outcomes, not exceptions."""
+    """Search, then re-time the finalists. Ctrl-C and a failed search are reported in the outcome."""
     return tune_suite([task], target, settings, database, runner)[0]
 
 
 def tune_suite(
     tasks: Sequence[Task], target: Target, settings: Settings, database: Database, runner: Runner
 ) -> list[Outcome]:
-    """As `tune`, with each round going to the task where it is expected to cut the weighted total most.
+    """Tune several tasks. Each round goes to the task where it should reduce the weighted total most.
 
-    Equal workloads should have been merged. One that the budget never reached gets its untuned pick, checked.
+    Merge equal workloads beforehand. A task that the budget never reaches gets its untuned pick, checked.
     """
-    from pipeline.search.tuning.tuner import Shared, Tuner  # and with it Optuna
+    from pipeline.search.tuning.tuner import Shared, Tuner  # late, since Optuna is slow to import
 
     started = time.monotonic()
     model = make_model(settings.cost_model, target, settings.seed)
     shared = Shared(target, settings, database, runner, model, started)
     tuners = [Tuner(task, shared) for task in tasks]
-    meter = _Meter(tuners, settings, is_untimed(target), started)
+    budget = _Budget(tuners, settings, is_untimed(target), started)
     finalists: dict[Tuner, list[Finalist]] = {}
     stop, error = None, None
     try:
         for tuner in tuners:
-            _advance(tuner, meter)
-        if meter.allowance() and not is_untimed(target):
+            _advance(tuner, budget)
+        if budget.trials_left() and not is_untimed(target):
             teach(model, database, {tuner.workload for tuner in tuners})
-        while meter.allowance() and (active := [tuner for tuner in tuners if not tuner.stop]):
-            _advance(max(active, key=lambda tuner: expected_saving(tuner.task.weight, tuner.progress)), meter)
+        while budget.trials_left() and (active := [tuner for tuner in tuners if not tuner.stop]):
+            _advance(
+                max(active, key=lambda tuner: expected_saving(tuner.task.weight, tuner.progress)), budget
+            )
         for tuner in tuners:
-            tuner.stop = tuner.stop or meter.spent()
+            tuner.stop = tuner.stop or budget.stop_reason()
         for tuner in tuners:
-            with _contained(tuner):
-                finalists[tuner] = _hold_finals(tuner, target, settings, runner)
+            with _isolated_failure(tuner):
+                finalists[tuner] = _retime(tuner, target, settings, runner)
     except KeyboardInterrupt:
         stop = "interrupted"
     except RunnerError as lost:
@@ -64,8 +66,8 @@ def tune_suite(
     return [_outcome(tuner, finalists.get(tuner), target, stop, error) for tuner in tuners]
 
 
-class _Meter:
-    """The budget, and what all the tuners have used of it."""
+class _Budget:
+    """The limits on trials and time, which all the tuners share."""
 
     def __init__(self, tuners: list[Tuner], settings: Settings, untimed: bool, started: float) -> None:
         longest = settings.search.untimed_seconds if untimed else math.inf
@@ -73,44 +75,44 @@ class _Meter:
         self._trials = settings.budget.trials or sys.maxsize
         self._deadline = started + min(settings.budget.seconds or math.inf, longest)
 
-    def allowance(self) -> int:
-        """How many more trials may start. However short the time, the first may."""
+    def trials_left(self) -> int:
+        """Return how many more trials may start. The first one always may, however short the time."""
         used = sum(len(tuner.trials) for tuner in self._tuners)
-        overhead = sum(tuner.task.observer.overhead for tuner in self._tuners)
-        return 0 if used and time.monotonic() - overhead >= self._deadline else self._trials - used
+        excluded = sum(tuner.task.observer.overhead + tuner.reference_seconds for tuner in self._tuners)
+        return 0 if used and time.monotonic() - excluded >= self._deadline else self._trials - used
 
-    def spent(self) -> str:
+    def stop_reason(self) -> str:
         return "trials" if sum(len(tuner.trials) for tuner in self._tuners) >= self._trials else "seconds"
 
 
 @contextmanager
-def _contained(tuner: Tuner) -> Iterator[None]:
-    """A fault of one workload ends its search alone."""
+def _isolated_failure(tuner: Tuner) -> Iterator[None]:
+    """Let an error in one workload end only that workload's search."""
     try:
         yield
     except (UserError, WorkloadError) as error:
         tuner.stop, tuner.error = "error", error
 
 
-def _advance(tuner: Tuner, meter: _Meter) -> None:
-    if meter.allowance():
-        with _contained(tuner):
-            tuner.advance(meter.allowance)
+def _advance(tuner: Tuner, budget: _Budget) -> None:
+    if budget.trials_left():
+        with _isolated_failure(tuner):
+            tuner.advance(budget.trials_left)
 
 
-def _hold_finals(tuner: Tuner, target: Target, settings: Settings, runner: Runner) -> list[Finalist]:
+def _retime(tuner: Tuner, target: Target, settings: Settings, runner: Runner) -> list[Finalist]:
     if tuner.error:
         return []
     if is_untimed(target):
         if not tuner.trials:
-            tuner.finals.check_untimed(tuner.untuned.steps, tuner.untuned.knobs, runner)
+            tuner.selection.check_untimed(tuner.untuned.steps, tuner.untuned.knobs, runner)
         return []
-    seeded = [(tuner.untuned.steps, tuner.untuned.knobs), *((steps, {}) for steps in tuner.task.rivals)]
-    field = tuner.finals.field(settings.search.finalists, seeded)
-    if not field:
+    required = [(tuner.untuned.steps, tuner.untuned.knobs), *((steps, {}) for steps in tuner.task.rivals)]
+    finalists = tuner.selection.finalists(settings.search.finalists, required)
+    if not finalists:
         return []
-    tuner.task.observer.on_finals(len(field))
-    return tuner.finals.race(field, runner)
+    tuner.task.observer.on_retiming(len(finalists))
+    return tuner.selection.retime(finalists, runner)
 
 
 def _outcome(
@@ -120,11 +122,11 @@ def _outcome(
     stop: str | None,
     error: TilewrightError | None,
 ) -> Outcome:
-    """`stop` and `error` are the whole run's, if it was cut short. `finalists` is None if that came first."""
+    """`stop` and `error` are set if the run was cut short. `finalists` is None without a re-timing."""
     if is_untimed(target):
-        winner = tuner.finals.pick_untimed()
+        winner = tuner.selection.pick_untimed()
     elif finalists is None:
-        winner = tuner.finals.best_so_far()
+        winner = tuner.selection.best_so_far()
     else:
         winner = next((finalist for finalist in finalists if finalist.measurement.seconds), None)
     error = tuner.error or error

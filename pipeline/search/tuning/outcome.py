@@ -1,4 +1,4 @@
-"""What a search is asked for, and what it reports while it runs and when it ends."""
+"""The inputs of a search, the events that it reports while it runs, and its result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -29,20 +29,23 @@ class Trial:
     predicted: float | None  # minus the logarithm of the seconds that the cost model expected
     features: NDArray[np.float32]
     spans: Mapping[str, tuple[float, float]]  # "propose", "build", "check", "measure": Unix start and end
-    elapsed: float  # since the search began
+    elapsed: float  # seconds since the search began
 
 
 @dataclass(frozen=True)
 class Round:
     number: int
     trials: int  # so far
-    accuracy: float | None  # the share of pairs with one of this round's trials that `predicted` put in order
+    accuracy: float | None  # the fraction of pairs with a trial of this round that the model ranked correctly
 
 
 class Observer:
-    """Override what is of interest. No kernel is being timed on this machine during a call."""
+    """Receives a search's events. No kernel is being timed on this machine while a method runs."""
 
-    overhead = 0.0  # seconds spent in its calls that are not to count against the budget
+    overhead = 0.0  # seconds spent in these methods that the budget excludes
+
+    def on_start(self) -> None:
+        """The reference is about to be computed, and then the first trial measured."""
 
     def on_trial(self, trial: Trial) -> None:
         """The trial has ended, and is in the database."""
@@ -50,7 +53,7 @@ class Observer:
     def on_round(self, round_: Round) -> None:
         """A few trials have ended, and the cost model is about to learn from them."""
 
-    def on_finals(self, count: int) -> None:
+    def on_retiming(self, count: int) -> None:
         """The search is over, and this many finalists are about to be re-timed."""
 
 
@@ -60,7 +63,7 @@ class Task:
     space: Space
     observer: Observer = field(default_factory=Observer)
     weight: float = 1.0  # how often the workload runs in its suite
-    rivals: tuple[Steps, ...] = ()  # schedules from elsewhere that join the finalists
+    rivals: tuple[Steps, ...] = ()  # other schedules to include in the final re-timing
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Without a winner, there is an `error` or the search was interrupted.
+    """The result of one workload's search. Without a winner, it has an `error` or was interrupted.
 
     `stop` is "trials", "seconds", "patience", "exhausted", "interrupted" or "error".
     """

@@ -1,4 +1,4 @@
-"""The search of one workload, a round at a time, so that a suite can interleave several."""
+"""Searches one workload, one round at a time, so that a suite can interleave several searches."""
 
 import math
 import time
@@ -22,12 +22,12 @@ from pipeline.search.sampling.policies import near
 from pipeline.search.sampling.samplers import GridSampler, Study, UsedUp
 from pipeline.search.settings import Settings
 from pipeline.search.tuning.outcome import Round, Task, Trial
-from pipeline.search.tuning.retiming import Finals
+from pipeline.search.tuning.retiming import WinnerSelection
 from pipeline.search.tuning.transfer import borrowed_knobs, lowered
 
 _HISTORY = 500  # records that are read at the start; the database is asked about any beyond
-_RECALLED = 100  # of those, the fastest and as many of the latest refill the study and the model
-_PROGRESS = 0.99  # a smaller gain does not renew `budget.patience`
+_RECALLED = 100  # this many of the fastest records, and of the latest, are given to the sampler and the model
+_PROGRESS = 0.99  # only a time below this fraction of the best resets `budget.patience`
 
 
 @dataclass(frozen=True)
@@ -51,19 +51,20 @@ class _Proposal:
 
 
 class Tuner:
-    """`stop` is set once it will make no more trials. `progress` has the best time after each."""
+    """`stop` is set once the tuner will run no more trials. `progress` has the best time after each."""
 
     def __init__(self, task: Task, shared: Shared) -> None:
         self.task, self.workload, self._shared = task, Workload(task.op), shared
         self.points = Points(task.space, task.op, shared.target)
-        self.finals = Finals(self.workload, shared.target, shared.database)
+        self.selection = WinnerSelection(self.workload, shared.target, shared.database)
         self.trials: list[Trial] = []
         self.progress: list[float] = []
-        self.best = math.inf  # a pace, or where there is no device the analytic guess
+        self.best = math.inf  # a drift-corrected time, or the analytic estimate if there is no device
+        self.reference_seconds = 0.0
         self.stop: str | None = None
         self.error: TilewrightError | None = None
         self._flops = flops(task.op)
-        self._rounds = self._idle = 0
+        self._rounds = self._trials_without_gain = 0
         self._history: list[TuningRecord] = []
         self._sampler = self._make_sampler()
         self._study = Study(self._sampler, self.points, shared.settings.seed)
@@ -72,17 +73,19 @@ class Tuner:
     def untuned(self) -> Point:
         return pick_point(self.task.space, self.task.op, self._shared.target)
 
-    def advance(self, allowance: Callable[[], int]) -> None:
-        """Run one round, as far as `allowance`, the trials that the budget still has, lets it.
+    def advance(self, trials_left: Callable[[], int]) -> None:
+        """Run one round of trials, or as many of them as the budget has left.
 
-        The first round is a single trial, the untuned pick, and waits for no learning. Rounds then double
-        up to their full size, since early trials gain most and a suite must spread them.
+        The first round is only the untuned pick, so it starts before any model is trained. Rounds then
+        double up to their full size: early trials gain most, and a suite should spread them.
         """
         shared, before = self._shared, len(self.trials)
         self._begin_round()
         size = max(min(shared.settings.search.round_trials, 2**self._rounds), shared.runner.width)
         goal = before + (size if self._rounds else 1)
-        while not self.stop and (count := min(goal - len(self.trials), shared.runner.width, allowance())) > 0:
+        while (
+            not self.stop and (count := min(goal - len(self.trials), shared.runner.width, trials_left())) > 0
+        ):
             self._run(self._propose(count))
         if len(self.trials) > before:
             times = [trial.measurement.seconds for trial in self.trials]
@@ -93,13 +96,14 @@ class Tuner:
     def _begin_round(self) -> None:
         shared = self._shared
         if self._rounds == 0:
+            self.task.observer.on_start()
             shared.runner.prepare(self.task.op, shared.target)
             shared.database.commit_workload(self.workload)
             self._read_history()
             return
         if self._rounds == 1:
             self._recall()
-        # In a suite the neighbours get better meanwhile, so they are consulted again, ever more rarely.
+        # In a suite, similar workloads improve meanwhile, so rounds 1, 2, 4, 8... read their knobs again.
         if isinstance(self._sampler, GuidedSampler) and self._rounds.bit_count() == 1:
             self._sampler.start_from(borrowed_knobs(shared.database, self.workload, shared.target))
         shared.model.refit()
@@ -137,11 +141,11 @@ class Tuner:
         elif tried:
             self.points.is_known = lambda steps: fingerprint(steps) in tried
         for record in self._history:
-            self.finals.enter(record, record.seconds)
+            self.selection.add(record, record.seconds)
             self.best = min(self.best, record.seconds or math.inf)
 
     def _recall(self) -> None:
-        """Refill the study, the model and the book of generated code from earlier runs."""
+        """Give earlier runs' records to the sampler, the cost model and the set of loop nests seen."""
         fastest = sorted(self._history, key=lambda record: record.seconds or math.inf)[:_RECALLED]
         records = {record.fingerprint: record for record in (*fastest, *self._history[-_RECALLED:])}
         for record, func in lowered(records.values(), self._shared.target):
@@ -173,37 +177,41 @@ class Tuner:
         shared, start = self._shared, time.time()
         best = self.best if self.best < math.inf and not is_untimed(shared.target) else None
         schedules = [proposal.point.steps for proposal in proposals]
+        waits = [0.0]
         for index, measurement in shared.runner.measure_many(self.task.op, shared.target, schedules, best):
-            self._conclude(proposals[index], measurement, start)
+            waits.append(measurement.reference_seconds)
+            self._record_trial(proposals[index], measurement, start)
+        self.reference_seconds += max(waits)  # the workers of a cluster wait in parallel
 
-    def _conclude(self, proposal: _Proposal, measurement: Measurement, sent: float) -> None:
+    def _record_trial(self, proposal: _Proposal, measurement: Measurement, sent: float) -> None:
         shared, point = self._shared, proposal.point
-        record = self.finals.record(point.steps, point.knobs, measurement)
+        record = self.selection.record(point.steps, point.knobs, measurement)
         spans = {"propose": proposal.span, **_spans(measurement.durations, sent, time.time())}
         elapsed = time.monotonic() - shared.started
         number, predicted = len(self.trials), proposal.predicted
         trial = Trial(number, point.knobs, point.steps, measurement, predicted, proposal.row, spans, elapsed)
-        pace = measurement.pace if measurement.pace and 0 < measurement.pace < math.inf else None
-        cost = math.exp(-analytic_score(proposal.row)) if measurement.status == UNTIMED else pace
+        corrected = measurement.corrected_seconds
+        seconds = corrected if corrected and 0 < corrected < math.inf else None
+        cost = math.exp(-analytic_score(proposal.row)) if measurement.status == UNTIMED else seconds
         shared.database.commit_tuning_record(record)
         self.trials.append(trial)
-        self.finals.enter(record, cost)
+        self.selection.add(record, cost)
         self.task.observer.on_trial(trial)
         self._study.tell(point, cost)
         if not is_untimed(shared.target):
-            shared.model.observe(self.workload.shash, proposal.row, pace)
+            shared.model.observe(self.workload.shash, proposal.row, seconds)
         self._note_progress(cost or math.inf)
 
     def _note_progress(self, cost: float) -> None:
-        self._idle = 0 if cost < _PROGRESS * self.best else self._idle + 1
+        self._trials_without_gain = 0 if cost < _PROGRESS * self.best else self._trials_without_gain + 1
         self.best = min(self.best, cost)
         self.progress.append(self.best)
-        if self._idle >= (self._shared.settings.budget.patience or math.inf):
+        if self._trials_without_gain >= (self._shared.settings.budget.patience or math.inf):
             self.stop = self.stop or "patience"
 
 
 def _spans(durations: Mapping[str, float], sent: float, ended: float) -> dict[str, tuple[float, float]]:
-    """A build starts when it is sent, beside others; the check and the timing are what came last."""
+    """Place the phases in time: the build starts when sent, and the check and timing end the trial."""
     spans = {}
     for phase in ("measure", "check"):
         if phase in durations:

@@ -1,0 +1,29 @@
+"""An estimate of how long the reference takes, which decides how a large operator is checked."""
+
+import math
+
+from pipeline.base.expr import variables
+from pipeline.language.operator import Operator, Stage
+from pipeline.language.reference.sums import contraction
+
+# The unit of cost is one element of an elementwise stage with its error bound. These many take as long:
+_COPIED_ELEMENTS = 4
+_REDUCED_TERMS = 2
+_BLAS_TERMS = 200
+
+
+def reference_cost(op: Operator) -> float:
+    """Return the work of `bounded_reference`, in elements of an elementwise stage."""
+    inputs = sum(math.prod(tensor.shape) for tensor in op.inputs)
+    return inputs / _COPIED_ELEMENTS + sum(map(_stage_cost, op.stages))
+
+
+def _stage_cost(stage: Stage) -> float:
+    elements = math.prod(stage.shape)
+    if not stage.combiner:
+        return elements
+    if not (product := contraction(stage)):
+        return elements + stage.iterations / _REDUCED_TERMS
+    extents = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}
+    matrices = sum(math.prod(extents[name] for name in variables(x)) for x in (product.left, product.right))
+    return elements + matrices / _COPIED_ELEMENTS + stage.iterations / _BLAS_TERMS

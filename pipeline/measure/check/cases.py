@@ -1,0 +1,148 @@
+"""A case is one set of inputs, together with what the reference says about the outputs for them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from pipeline.base.integers import ceil_div
+from pipeline.language import Input, Operator
+from pipeline.language.reference import bounded_reference
+from pipeline.language.reference.cropping import Box, crop
+from pipeline.language.reference.independent_axes import IndependentAxis, with_extents
+from pipeline.language.reference.values import Array
+from pipeline.measure.check.expected import Expected, boxes, chunks, compare, view
+from pipeline.measure.check.guard_zones import bits_of
+
+Draw = Callable[[Input], Array]
+
+
+class Case(Protocol):
+    @property
+    def informative(self) -> float:
+        """The smallest fraction of any output's elements for which the reference has finite bounds."""
+
+    def input_values(self, name: str, box: Box) -> Array: ...
+
+    def problem(self, name: str, output: Array, poison: int, exhaustive: bool) -> str | None:
+        """Describe what is wrong with an output. Without `exhaustive`, a case may compare only a sample."""
+
+
+class _Repetition:
+    """Maps the indices of a long axis to `period` distinct slices. `period` is a power of two.
+
+    Each period is rotated by its own random amount, so that a kernel that reads the wrong slice gets other
+    data, whatever the distance between the two.
+    """
+
+    def __init__(self, extent: int, period: int, rng: np.random.Generator) -> None:
+        count = ceil_div(extent, period)
+        self._rotations = rng.choice(period, count, replace=count > period)
+        self._mask = period - 1
+
+    def __call__(self, indices: range) -> Array:
+        positions = np.arange(indices.start, indices.stop)
+        return (positions + self._rotations[positions >> self._mask.bit_length()]) & self._mask
+
+
+class CompleteCase:
+    """Holds bounds for every output element.
+
+    Along each axis in `periods`, the inputs repeat that many distinct slices. The outputs then repeat in the
+    same pattern, so only the distinct slices are computed and stored.
+    """
+
+    def __init__(
+        self, op: Operator, periods: Mapping[IndependentAxis, int], draw: Draw, rng: np.random.Generator
+    ) -> None:
+        distinct = with_extents(op, periods)
+        self._inputs = {tensor.name: draw(tensor) for tensor in distinct.inputs}
+        references = bounded_reference(distinct, list(self._inputs.values()))
+        self._expected = {
+            name: Expected.of(reference, op.tensors[name].dtype)
+            for name, reference in zip(op.outputs, references, strict=True)
+        }
+        patterns = {axis: _Repetition(axis.extent, period, rng) for axis, period in periods.items()}
+        self._repetitions = {dim: pattern for axis, pattern in patterns.items() for dim in axis.dimensions}
+        self.informative = min(expected.informative for expected in self._expected.values())
+
+    def input_values(self, name: str, box: Box) -> Array:
+        return self._expand(name, box, self._inputs[name])
+
+    def problem(self, name: str, output: Array, poison: int, exhaustive: bool) -> str | None:
+        expected = self._expected[name]
+        parts = ((box, expected.select(partial(self._expand, name, box))) for box in chunks(output.shape))
+        return compare(name, output, poison, parts)
+
+    def _expand(self, name: str, box: Box, distinct: Array) -> Array:
+        """Return a box of the full tensor, given its distinct slices."""
+        repeated = [d for d in range(len(box)) if (name, d) in self._repetitions]
+        part = view(
+            distinct, tuple(range(distinct.shape[d]) if d in repeated else r for d, r in enumerate(box))
+        )
+        for d in repeated:
+            positions = self._repetitions[name, d](box[d])
+            # `take` is the faster, but it first copies the whole of a source that is not contiguous.
+            part = (
+                part.take(positions, d) if part.flags.c_contiguous else part[(*[slice(None)] * d, positions)]
+            )
+        return part
+
+
+class SampledCase:
+    """Holds bounds for a few boxes of each output, and computes those of any other box on demand."""
+
+    def __init__(
+        self,
+        op: Operator,
+        box_shapes: Mapping[str, tuple[int, ...]],
+        draw: Draw,
+        rng: np.random.Generator,
+    ) -> None:
+        self._op, self._box_shapes = op, box_shapes
+        self._inputs = {tensor.name: draw(tensor) for tensor in op.inputs}
+        self._samples = {
+            name: [self._evaluate(name, box) for box in _sample_boxes(op.tensors[name].shape, sizes, rng)]
+            for name, sizes in box_shapes.items()
+        }
+        self.informative = min(
+            sum(expected.informative for _, expected in samples) / len(samples)
+            for samples in self._samples.values()
+        )
+
+    def input_values(self, name: str, box: Box) -> Array:
+        return view(self._inputs[name], box)
+
+    def problem(self, name: str, output: Array, poison: int, exhaustive: bool) -> str | None:
+        if problem := compare(name, output, poison, self._samples[name]):
+            return problem
+        every_box = boxes(output.shape, self._box_shapes[name])
+        for box in every_box if exhaustive else _first_poisoned(output, poison):
+            if problem := compare(name, output, poison, [self._evaluate(name, box)]):
+                return problem
+        return None
+
+    def _evaluate(self, name: str, box: Box) -> tuple[Box, Expected]:
+        cropped, kept = crop(self._op, name, box)
+        inputs = [self.input_values(tensor.name, kept[tensor.name]) for tensor in cropped.inputs]
+        [reference] = bounded_reference(cropped, inputs)
+        return box, Expected.of(reference, self._op.tensors[name].dtype)
+
+
+def _sample_boxes(shape: tuple[int, ...], sizes: tuple[int, ...], rng: np.random.Generator) -> list[Box]:
+    """Return the first and the last box, which touch both edges of every dimension, and two random ones."""
+    last = np.subtract(shape, sizes, dtype=np.int64)
+    corners = [0 * last, last, rng.integers(last + 1), rng.integers(last + 1)]
+    found = (tuple(range(at, at + size) for at, size in zip(c, sizes, strict=True)) for c in corners)
+    return list(dict.fromkeys(found))
+
+
+def _first_poisoned(output: Array, poison: int) -> Iterator[Box]:
+    """Yield the first element that still holds poison. An integer may do so rightly, so it is compared."""
+    for box in chunks(output.shape):
+        poisoned = np.asarray(bits_of(view(output, box)) == poison)
+        if poisoned.any():
+            offset = np.unravel_index(poisoned.argmax(), poisoned.shape)
+            yield tuple(indices[at : at + 1] for indices, at in zip(box, offset, strict=True))
+            return

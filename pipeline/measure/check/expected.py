@@ -1,0 +1,98 @@
+"""Compares an output with the reference's error bounds, one cache-sized chunk at a time."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.base.dtypes import HALVES, integer_range, is_float, numpy_dtype
+from pipeline.language.reference import Bounded
+from pipeline.language.reference.cropping import Box, slices
+from pipeline.language.reference.values import Array
+from pipeline.measure.check.guard_zones import bits_of
+
+_CHUNK_ELEMENTS = 1 << 17
+
+
+def chunks(shape: tuple[int, ...]) -> Iterator[Box]:
+    """Cover a shape with contiguous boxes in row-major order, so that NumPy's temporaries stay small."""
+    steps = [max(_CHUNK_ELEMENTS // math.prod(shape[d + 1 :]), 1) for d in range(len(shape))]
+    return boxes(shape, steps)
+
+
+def boxes(shape: tuple[int, ...], sizes: Iterable[int]) -> Iterator[Box]:
+    """Cover a shape with boxes of these sizes, in row-major order."""
+    pieces = [
+        [range(start, min(start + size, extent)) for start in range(0, extent, size)]
+        for extent, size in zip(shape, sizes, strict=True)
+    ]
+    return itertools.product(*pieces)
+
+
+def view(array: Array, box: Box) -> Array:
+    """Return a view of the box. Unlike plain slicing, this gives an array for a scalar tensor too."""
+    return array[(*slices(box), ...)]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The least and the greatest correct value of each element. Both are NaN where NaN is required."""
+
+    lower: Array
+    upper: Array
+    unconstrained: Array | None  # marks float elements that may hold anything but poison
+    informative: float  # the fraction of elements that have finite bounds
+
+    @staticmethod
+    def of(reference: Bounded, dtype: str) -> "Expected":
+        value = reference.value
+        radius = np.broadcast_to(reference.error, value.shape)
+        unbounded = np.isinf(radius)
+        informative = np.count_nonzero(np.isfinite(value) & ~unbounded) / value.size
+        if not is_float(dtype):
+            least, greatest = (np.asarray(end, dtype) for end in integer_range(dtype))
+            slack = np.where(unbounded, 0, radius).astype(np.int64).astype(dtype)
+            lower = np.where(unbounded, least, value - slack)
+            return Expected(lower, np.where(unbounded, greatest, value + slack), None, informative)
+        with np.errstate(all="ignore"):  # rounding is monotonic, so rounded ends enclose the rounded value
+            ends = [np.asarray(value + sign * radius).astype(numpy_dtype(dtype)) for sign in (-1, 1)]
+        lower, upper = (end.astype("float32" if dtype in HALVES else dtype, copy=False) for end in ends)
+        return Expected(lower, upper, np.asarray(unbounded) if unbounded.any() else None, informative)
+
+    def select(self, pick: Callable[[Array], Array]) -> "Expected":
+        """Return the bounds of the elements that `pick` takes from an array."""
+        unconstrained = None if self.unconstrained is None else pick(self.unconstrained)
+        return Expected(pick(self.lower), pick(self.upper), unconstrained, self.informative)
+
+    def accepts(self, output: Array, poison: int) -> Array:
+        """Return a mask of the correct elements."""
+        values = output.astype(self.lower.dtype, copy=False)
+        correct = np.asarray((values >= self.lower) & (values <= self.upper))
+        if values.dtype.kind != "f" or (self.unconstrained is None and correct.all()):
+            return correct
+        correct |= np.isnan(self.lower) & np.isnan(values)
+        if self.unconstrained is not None:
+            correct |= self.unconstrained
+        return np.asarray(correct & (bits_of(output) != poison))
+
+
+def compare(name: str, output: Array, poison: int, parts: Iterable[tuple[Box, Expected]]) -> str | None:
+    """Describe the first wrong element in these parts of an output, or return None if there is none."""
+    first, wrong, compared = None, 0, 0
+    for box, expected in parts:
+        part = view(output, box)
+        correct = expected.accepts(part, poison)
+        compared += correct.size
+        if not correct.all():
+            wrong += np.count_nonzero(~correct)
+            offset = np.unravel_index(correct.argmin(), correct.shape)
+            index = ", ".join(str(indices[at]) for indices, at in zip(box, offset, strict=True)) or "()"
+            low, high = str(expected.lower[offset]), str(expected.upper[offset])
+            wanted = low if low == high else f"between {low} and {high}"
+            value = part.astype(expected.lower.dtype)[offset]
+            found = "was not written" if bits_of(part)[offset] == poison else f"is {value!s}, not {wanted}"
+            first = first or f"{name}[{index}] {found}"
+    scope = "" if compared == output.size else " sampled"
+    return first and f"{first} ({wrong:,} of {compared:,}{scope} are wrong)"

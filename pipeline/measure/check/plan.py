@@ -1,0 +1,109 @@
+"""Chooses how an operator is checked, so that the reference stays affordable at any size.
+
+1. A small operator gets the full reference.
+2. A large one gets inputs that repeat along its independent axes. Every output element is still compared.
+3. If that does not save enough, a few boxes of each output are compared, and the rest only on demand.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import psutil
+
+from pipeline.base.dtypes import itemsize
+from pipeline.base.errors import OperatorError
+from pipeline.base.integers import ceil_div
+from pipeline.language import Input, Operator, Stage
+from pipeline.language.reference.cost import reference_cost
+from pipeline.language.reference.cropping import crop
+from pipeline.language.reference.independent_axes import IndependentAxis, independent_axes, with_extents
+from pipeline.measure.check.cases import Case, CompleteCase, Draw, SampledCase
+
+_LARGE_COST = 1 << 25  # in the units of `reference_cost`; about a second
+_REDUCTION = 16  # a smaller operator or a box is sought that costs at most this fraction of `_LARGE_COST`
+_LEAST_PERIOD = 16
+_USEFUL_HALVING = 0.8  # a box is halved only if its cost falls to this fraction or below
+_REFERENCE_BYTES = 16  # for each element: a float64 value and its error bound
+
+
+def is_large(op: Operator) -> bool:
+    """Return whether the full reference is too slow to compute before a search."""
+    return reference_cost(op) > _LARGE_COST
+
+
+@dataclass(frozen=True)
+class Plan:
+    """At most one of the two mappings has entries. With neither, the full reference is used."""
+
+    op: Operator
+    periods: dict[IndependentAxis, int] = field(default_factory=dict)
+    box_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by output
+
+    def make_case(self, draw: Draw, rng: np.random.Generator) -> Case:
+        if self.box_shapes:
+            return SampledCase(self.op, self.box_shapes, draw, rng)
+        return CompleteCase(self.op, self.periods, draw, rng)
+
+    def require_memory(self, cases: int) -> None:
+        """Refuse at once a check that would end with the system killing the process."""
+        stored = with_extents(self.op, self.periods)
+        evaluated = [_central_crop(self.op, *each) for each in self.box_shapes.items()] or [stored]
+        elements = max(sum(math.prod(tensor.shape) for tensor in op.tensors.values()) for op in evaluated)
+        each_case = sum(map(nbytes, stored.inputs))
+        each_case += sum(2 * nbytes(op.tensors[name]) for op in evaluated for name in op.outputs)
+        needed = sum(map(nbytes, self.op.arguments)) + cases * each_case + elements * _REFERENCE_BYTES
+        if needed > (memory := psutil.virtual_memory().total):
+            raise OperatorError(
+                f"Checking '{self.op.name}' needs about {needed / 2**30:,.1f} GiB, past the limit of this "
+                f"machine's memory, {memory / 2**30:,.1f} GiB. Use a smaller shape."
+            )
+
+
+def nbytes(tensor: Input | Stage) -> int:
+    return math.prod(tensor.shape) * itemsize(tensor.dtype)
+
+
+def plan_check(op: Operator) -> Plan:
+    if not is_large(op):
+        return Plan(op)
+    periods = _choose_periods(op)
+    repeated_cost = reference_cost(with_extents(op, periods))
+    if repeated_cost > _LARGE_COST:
+        box_shapes = {name: _choose_box_shape(op, name) for name in op.outputs}
+        box_cost = sum(reference_cost(_central_crop(op, *each)) for each in box_shapes.items())
+        if box_cost * _REDUCTION < repeated_cost:
+            return Plan(op, box_shapes=box_shapes)
+    return Plan(op, periods)
+
+
+def _choose_periods(op: Operator) -> dict[IndependentAxis, int]:
+    """Shorten the longest independent axis to the next power of two, until the reference is cheap."""
+    periods = {axis: axis.extent for axis in independent_axes(op)}
+    while periods and reference_cost(with_extents(op, periods)) * _REDUCTION > _LARGE_COST:
+        longest = max(periods, key=periods.__getitem__)
+        if periods[longest] <= _LEAST_PERIOD:
+            break
+        periods[longest] = 1 << ((periods[longest] - 1).bit_length() - 1)
+    return {axis: period for axis, period in periods.items() if period < axis.extent}
+
+
+def _choose_box_shape(op: Operator, output: str) -> tuple[int, ...]:
+    """Halve the dimension that saves most, until a box is cheap or no halving helps."""
+
+    def cost(sizes: tuple[int, ...]) -> float:
+        return reference_cost(_central_crop(op, output, sizes))
+
+    sizes = op.tensors[output].shape
+    while (current := cost(sizes)) * _REDUCTION > _LARGE_COST:
+        halved = [(*sizes[:d], ceil_div(size, 2), *sizes[d + 1 :]) for d, size in enumerate(sizes)]
+        cheapest = min(halved, key=cost, default=sizes)
+        if cost(cheapest) > _USEFUL_HALVING * current:
+            break
+        sizes = cheapest
+    return sizes
+
+
+def _central_crop(op: Operator, output: str, sizes: tuple[int, ...]) -> Operator:
+    starts = [(extent - size) // 2 for extent, size in zip(op.tensors[output].shape, sizes, strict=True)]
+    return crop(op, output, tuple(range(at, at + size) for at, size in zip(starts, sizes, strict=True)))[0]
