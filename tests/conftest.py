@@ -1,6 +1,9 @@
 """What holds for every test."""
 
 import os
+import runpy
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,13 @@ os.environ |= {
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     "MLFLOW_MODEL_CATALOG_URI": "",
 }
+
+# The PoCL from PyPI needs a patch on new processors, in this process and in every Python process it starts.
+_SITE = str(Path(__file__).parent / "support" / "site")
+if _SITE not in sys.path:
+    sys.path.append(_SITE)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _SITE]))
+    runpy.run_path(f"{_SITE}/sitecustomize.py")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ DLPACK_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
 @dataclass(frozen=True)
 class Device:
-    """Only a name: nothing is opened until it is used."""
+    """Names a device. Its driver is not opened until the device is used."""
 
     kind: str
     index: int = 0
@@ -23,16 +23,16 @@ class Device:
         if self.kind not in DLPACK_TYPES:
             raise ArgumentError(f"Unknown device '{self.kind}'.{suggestion(self.kind, DLPACK_TYPES)}")
         if not isinstance(self.index, int) or self.index < 0:
-            raise ArgumentError(f"A device's index is a whole number from 0, not {self.index!r}.")
+            raise ArgumentError(f"A device's index must be a non-negative integer, not {self.index!r}.")
 
     @property
     def device_type(self) -> int:
-        """DLPack's number for the kind."""
+        """The DLPack device type of this kind of device."""
         return DLPACK_TYPES[self.kind]
 
     @property
     def driver(self) -> Driver:
-        """A GPU's driver. Raises DeviceError, with the reason, if there is no such device."""
+        """The driver of this GPU. Raises DeviceError, with the reason, if the device does not exist."""
         return open_driver(self.kind, str(self.index))
 
     @property
@@ -45,7 +45,7 @@ class Device:
             return False
 
     def sync(self) -> None:
-        """Waits for all the work that the device was given."""
+        """Wait until the device has finished all its work."""
         if self.kind != "cpu":
             self.driver.synchronize()
 
@@ -65,7 +65,7 @@ def cuda(index: int = 0) -> Device:
 
 
 def opencl(index: int = 0) -> Device:
-    """Devices are numbered across platforms, GPUs first."""
+    """Return an OpenCL device. The devices of all platforms share one numbering, with GPUs first."""
     return Device("opencl", index)
 
 
@@ -74,6 +74,6 @@ def device(name: str | Device, index: int = 0) -> Device:
 
 
 def enabled(target: str | Target | Device) -> bool:
-    """Whether this machine has a device of that kind."""
+    """Return whether this machine has a device of the target's kind."""
     kind = target if isinstance(target, str) else target.kind
     return kind in DLPACK_TYPES and Device(kind).exist

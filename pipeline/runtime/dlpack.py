@@ -1,11 +1,13 @@
-"""DLPack capsules, in and out.
+"""Imports and exports tensors as DLPack capsules.
 
-A capsule's deleter may run on any thread and at any time, so it cannot be written in Python. NumPy makes
-the capsules that go out, with its own deleter, and their type and device are then corrected in place.
+A capsule's deleter may run on any thread and at any time, so it cannot be written in Python. To export a
+tensor, we let NumPy make a capsule with its own deleter, and then correct the type and the device in place.
 """
 
+import contextlib
 import ctypes
 import math
+import sys
 import weakref
 from types import SimpleNamespace
 from typing import Any
@@ -18,11 +20,15 @@ from pipeline.runtime.devices import CPU, DLPACK_TYPES, Device
 from pipeline.runtime.drivers import DeviceMemory
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 
-_KINDS = {number: kind for kind, number in DLPACK_TYPES.items()} | {3: "cpu", 13: "cuda"}  # pinned, managed
+_CUDA_PINNED, _CUDA_MANAGED = 3, 13
+_KINDS = {number: kind for kind, number in DLPACK_TYPES.items()} | {
+    _CUDA_PINNED: "cpu",
+    _CUDA_MANAGED: "cuda",
+}
 _VERSION = (1, 0)
 _LEGACY_STREAM = 1  # DLPack's number for CUDA's default stream
-_READ_ONLY = 1
-_STAND_IN = ctypes.c_uint8()
+_READ_ONLY, _IS_COPIED = 1, 2  # bits of a versioned capsule's flags
+_PLACEHOLDER_BYTE = ctypes.c_uint8()
 _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -44,7 +50,8 @@ class _Tensor(ctypes.Structure):
 class _Legacy(ctypes.Structure):
     _fields_ = (("tensor", _Tensor), ("context", ctypes.c_void_p), ("deleter", _Deleter))
     major, flags = 1, 0
-    fresh, used = b"dltensor", b"used_dltensor"  # a capsule keeps a pointer to its name: these must live on
+    # A capsule points to its name without copying it, so the names must outlive every capsule.
+    unused_name, used_name = b"dltensor", b"used_dltensor"
 
 
 class _Versioned(ctypes.Structure):
@@ -56,7 +63,7 @@ class _Versioned(ctypes.Structure):
         ("flags", ctypes.c_uint64),
         ("tensor", _Tensor),
     )
-    fresh, used = b"dltensor_versioned", b"used_dltensor_versioned"
+    unused_name, used_name = b"dltensor_versioned", b"used_dltensor_versioned"
 
 
 def _capsule_function(name: str, result: Any) -> Any:
@@ -69,15 +76,15 @@ _set_name = _capsule_function("PyCapsule_SetName", ctypes.c_int)
 
 
 class Borrowed:
-    """Another library's tensor, whose memory stays valid while this value lives."""
+    """Another library's tensor. Its memory stays valid as long as this object is alive."""
 
     def __init__(self, source: Any, stream: int = 0) -> None:
-        """`source` has `__dlpack__`, or is a capsule. Its pending work is ordered before the CUDA stream."""
-        capsule = _ask(source, stream) if hasattr(source, "__dlpack__") else source
-        managed = _contents(capsule)
+        """Take a capsule, or an object with `__dlpack__`. The CUDA stream waits for its pending work."""
+        capsule = _request_capsule(source, stream) if hasattr(source, "__dlpack__") else source
+        managed = _managed_tensor(capsule)
         if managed.major != _VERSION[0]:
             raise ArgumentError(f"DLPack {managed.major} is not supported.")
-        _set_name(capsule, managed.used)
+        _set_name(capsule, managed.used_name)
         if managed.deleter:
             weakref.finalize(self, managed.deleter, ctypes.addressof(managed)).atexit = False
         tensor = managed.tensor
@@ -97,9 +104,9 @@ class Borrowed:
         return 0 in self.shape or all(extent == 1 or given == wanted for extent, given, wanted in triples)
 
     def view(self) -> HostArray[Any]:
-        """A tensor on the CPU as an array, which keeps it alive."""
+        """Return a CPU tensor as a NumPy array that shares its memory and keeps it alive."""
         shape, element = self.dtype.storage_shape(self.shape), self.dtype.numpy
-        if 0 in shape:  # its address may be null
+        if 0 in shape:  # The address of an empty tensor may be null.
             return np.empty(shape, element)
         strides = [stride * self.dtype.itemsize for stride in self.strides or _dense_strides(self.shape)]
         layout = {"shape": shape, "strides": (*strides, element.itemsize)[: len(shape)]}
@@ -108,9 +115,9 @@ class Borrowed:
 
 
 def host_capsule(host: HostArray[Any], dtype: DataType, max_version: Any) -> Any:
-    """`host` has a vector type's lanes as its last dimension."""
+    """Export a NumPy array. For a vector type, the array's last dimension holds the lanes."""
     capsule = host.view(f"u{host.itemsize}").__dlpack__(max_version=max_version)
-    tensor = _contents(capsule).tensor
+    tensor = _managed_tensor(capsule).tensor
     tensor.code, tensor.lanes = dtype.type_code, dtype.lanes
     if dtype.lanes > 1:
         tensor.ndim -= 1
@@ -127,16 +134,23 @@ def device_capsule(
     writable: bool,
     max_version: Any,
 ) -> Any:
-    """NumPy is shown a stand-in of the same shape, which repeats one byte and keeps the memory alive."""
-    data = (ctypes.addressof(_STAND_IN), not writable)
-    stand_in = _array(memory, typestr="|u1", data=data, shape=shape, strides=(0,) * len(shape))
-    capsule = stand_in.__dlpack__(max_version=max_version)
-    tensor = _contents(capsule).tensor
+    """Export GPU memory. NumPy exports a placeholder of the same shape, which keeps the memory alive."""
+    data = (ctypes.addressof(_PLACEHOLDER_BYTE), not writable)
+    placeholder = _array(memory, typestr="|u1", data=data, shape=shape, strides=(0,) * len(shape))
+    capsule = placeholder.__dlpack__(max_version=max_version)
+    tensor = _managed_tensor(capsule).tensor
     tensor.data, tensor.device_type, tensor.device_id = memory.handle, device.device_type, device.index
     tensor.code, tensor.bits, tensor.lanes = dtype.type_code, dtype.bits, dtype.lanes
     for dimension, stride in enumerate(_dense_strides(shape) if tensor.strides else ()):
         tensor.strides[dimension] = stride
     return capsule
+
+
+def mark_as_copy(capsule: Any) -> None:
+    """Tell the consumer that nobody else uses the tensor. A capsule from before DLPack 1.0 has no flags."""
+    managed = _managed_tensor(capsule)
+    if isinstance(managed, _Versioned):
+        managed.flags |= _IS_COPIED
 
 
 def _array(owner: object, **interface: object) -> HostArray[Any]:
@@ -147,17 +161,21 @@ def _dense_strides(shape: tuple[int, ...]) -> list[int]:
     return [math.prod(shape[dimension + 1 :]) for dimension in range(len(shape))]
 
 
-def _ask(source: Any, stream: int) -> Any:
+def _request_capsule(source: Any, stream: int) -> Any:
     on_cuda = _KINDS.get(source.__dlpack_device__()[0]) == "cuda"
     ordering = {"stream": stream or _LEGACY_STREAM} if on_cuda else {}
-    try:
-        return source.__dlpack__(max_version=_VERSION, **ordering)
-    except TypeError:  # a library from before DLPack 1.0
-        return source.__dlpack__(**ordering)
+    torch: Any = sys.modules.get("torch")
+    # PyTorch exports only tensors of its current device.
+    from_torch = on_cuda and torch and isinstance(source, torch.Tensor)
+    with torch.cuda.device(source.device) if from_torch else contextlib.nullcontext():
+        try:
+            return source.__dlpack__(max_version=_VERSION, **ordering)
+        except TypeError:  # A library from before DLPack 1.0 takes no max_version.
+            return source.__dlpack__(**ordering)
 
 
-def _contents(capsule: object) -> _Legacy | _Versioned:
+def _managed_tensor(capsule: object) -> _Legacy | _Versioned:
     for layout in (_Versioned, _Legacy):
-        if _is_valid(capsule, layout.fresh):
-            return layout.from_address(_get_pointer(capsule, layout.fresh))
+        if _is_valid(capsule, layout.unused_name):
+            return layout.from_address(_get_pointer(capsule, layout.unused_name))
     raise ArgumentTypeError(f"Expected a DLPack tensor or an unused capsule, not {type(capsule).__name__}.")

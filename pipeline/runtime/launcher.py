@@ -2,66 +2,120 @@
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pipeline.runtime.devices import Device
 from pipeline.runtime.drivers import DeviceMemory, Launches, open_driver
-from pipeline.runtime.errors import check_status
+from pipeline.runtime.errors import ArgumentError, check_status
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Launch, Program
 
 Buffers = dict[str, DeviceMemory]
 
 
-class _Resident:
-    """A program's code and temporaries on one device. They serve one call at a time."""
+class _LoadedProgram:
+    """A program's code and temporary buffers on one device.
+
+    Calls share one set of temporaries, so a call waits on the device for the previous call that used them.
+    A CUDA graph is replayed at times that we cannot see, so each capturing stream gets a set of its own.
+    """
 
     def __init__(self, program: Program, device: Device) -> None:
         assert program.plan
-        self._program, self.plan, self.driver = program, program.plan, device.driver
-        kernels = {launch.kernel for launch in self.plan.setup + self.plan.launches}
-        self.code = self.driver.load(program.sources[self.driver.source_format], kernels)
-        self._buffers = {each.name: self.driver.allocate(each.nbytes) for each in self.plan.temporaries}
-        self._stream: int | None = None
-        if self.plan.fault:
-            self._buffers[self.plan.fault] = self.driver.allocate(4)
-            self.driver.write(self._buffers[self.plan.fault], np.zeros(1, np.int32))
+        self._program, self._plan, self._driver = program, program.plan, device.driver
+        kernels = {launch.kernel for launch in self._plan.setup + self._plan.launches}
+        self._code = self._driver.load(program.sources[self._driver.source_format], kernels)
+        self._temporaries = self._allocate_temporaries()
+        self._captured_temporaries: dict[int, Buffers] = {}
+        self._last_use: Any = None  # the event of the last call that may still be using the temporaries
+        self._fault_flag: Buffers = {}
+        if self._plan.fault:
+            self._fault_flag[self._plan.fault] = flag = self._driver.allocate(4)
+            self._driver.write(flag, np.zeros(1, np.int32))
 
-    def begin(
-        self,
-        launches: Sequence[Launch],
-        arrays: Sequence[NDArray | None],
-        constants: Buffers,
-        stream: int = 0,
+    def prepare(self, arrays: Sequence[NDArray | None]) -> Buffers:
+        constant = (each for each in self._plan.temporaries if each.constant)
+        constants = {each.name: self._driver.allocate(each.nbytes) for each in constant}
+        self._wait_for_temporaries(0)
+        launches = self._with_memory(self._plan.setup, arrays, self._temporaries | constants)
+        self._driver.launch(self._code, launches, 0)
+        self._finish(0)
+        return constants
+
+    def run(self, arrays: Sequence[NDArray], constants: Buffers, stream: int, wait: bool) -> None:
+        launches = self._plan.launches if constants else self._plan.setup + self._plan.launches
+        if self._driver.is_capturing(stream):
+            buffers = self._temporaries_for_capture(stream, wait) | constants
+            self._driver.launch(self._code, self._with_memory(launches, arrays, buffers), stream)
+            return
+        uses_temporaries = len(constants) < len(self._temporaries)
+        if uses_temporaries:
+            self._wait_for_temporaries(stream)
+        buffers = self._temporaries | constants
+        self._driver.launch(self._code, self._with_memory(launches, arrays, buffers), stream)
+        event = None
+        if wait or self._plan.fault:
+            self._finish(stream)
+        else:
+            event = self._driver.record(stream)
+        if uses_temporaries:
+            self._last_use = event
+
+    def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int) -> float:
+        self._wait_for_temporaries(0)
+        launches = self._with_memory(self._plan.launches, arrays, self._temporaries | constants)
+        seconds = self._driver.time(self._code, launches, number)
+        self._finish(0)
+        return seconds
+
+    def _allocate_temporaries(self) -> Buffers:
+        return {each.name: self._driver.allocate(each.nbytes) for each in self._plan.temporaries}
+
+    def _temporaries_for_capture(self, stream: int, wait: bool) -> Buffers:
+        if wait:
+            raise ArgumentError(
+                f"This call of '{self._program.name}' cannot be captured into a CUDA graph, because it has "
+                "to wait for its result. Pass the inputs and the outputs as arrays on the GPU."
+            )
+        if stream not in self._captured_temporaries:
+            self._captured_temporaries[stream] = self._allocate_temporaries()
+        return self._captured_temporaries[stream]
+
+    def _wait_for_temporaries(self, stream: int) -> None:
+        if self._last_use is not None:
+            self._driver.wait_for(stream, self._last_use)
+
+    def _with_memory(
+        self, launches: Sequence[Launch], arrays: Sequence[NDArray | None], temporaries: Buffers
     ) -> Launches:
-        """Gives each launch its memory, once no other stream can be using the temporaries."""
-        if self._stream not in (None, stream):
-            self.driver.synchronize()
-        self._stream = stream
+        """Pair each launch with the device memory of its parameters."""
         pairs = zip(self._program.arguments, arrays, strict=True)
         given = {argument.name: array.memory for argument, array in pairs if array and array.memory}
-        buffers = self._buffers | constants | given
+        buffers = temporaries | self._fault_flag | given
         return [(launch, [buffers[name] for name in launch.buffers]) for launch in launches]
 
-    def finish(self) -> None:
-        """Waits for the launches, and raises the fault that they met, if any."""
-        self.driver.synchronize(self._stream)
-        self._stream = None
-        if self.plan.fault:
-            flag = np.empty(1, np.int32)
-            self.driver.read(flag, self._buffers[self.plan.fault])
-            if flag[0]:
-                self.driver.write(self._buffers[self.plan.fault], np.zeros(1, np.int32))
-            check_status(int(flag[0]), self._program.name)
+    def _finish(self, stream: int) -> None:
+        """Wait for the stream, and raise KernelError if a kernel has set the fault flag."""
+        self._driver.synchronize(stream)
+        for flag in self._fault_flag.values():
+            status = np.empty(1, np.int32)
+            self._driver.read(status, flag)
+            if status[0]:
+                self._driver.write(flag, np.zeros(1, np.int32))
+            check_status(int(status[0]), self._program.name)
 
 
 class GpuKernel:
-    """Its code is loaded on a device when it first runs there. `choice` names the default device."""
+    """The `Executable` of a GPU program. It loads its code on a device when it first runs there.
+
+    `choice` selects the default device, as for `open_driver`.
+    """
 
     def __init__(self, program: Program, choice: str = "") -> None:
         self._program, self._choice = program, choice
-        self._residents: dict[Device, _Resident] = {}
+        self._loaded: dict[Device, _LoadedProgram] = {}
         self._lock = threading.Lock()
 
     def default_device(self) -> Device:
@@ -72,32 +126,20 @@ class GpuKernel:
 
     def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> Buffers:
         with self._lock:
-            gpu = self._on(device)
-            constant = (each for each in gpu.plan.temporaries if each.constant)
-            kept = {each.name: gpu.driver.allocate(each.nbytes) for each in constant}
-            gpu.driver.launch(gpu.code, gpu.begin(gpu.plan.setup, arrays, kept), 0)
-            gpu.finish()
-            return kept
+            return self._load(device).prepare(arrays)
 
     def run(self, arrays: Sequence[NDArray], constants: Buffers | None, stream: int, wait: bool) -> None:
         with self._lock:
-            gpu = self._on(arrays[-1].device)
-            launches = gpu.plan.launches if constants else gpu.plan.setup + gpu.plan.launches
-            gpu.driver.launch(gpu.code, gpu.begin(launches, arrays, constants or {}, stream), stream)
-            if wait or gpu.plan.fault:
-                gpu.finish()
+            self._load(arrays[-1].device).run(arrays, constants or {}, stream, wait)
 
     def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int) -> float:
         with self._lock:
-            gpu = self._on(arrays[-1].device)
-            seconds = gpu.driver.time(gpu.code, gpu.begin(gpu.plan.launches, arrays, constants), number)
-            gpu.finish()
-            return seconds
+            return self._load(arrays[-1].device).time(arrays, constants, number)
 
-    def _on(self, device: Device) -> _Resident:
-        if device not in self._residents:
-            self._residents[device] = _Resident(self._program, device)
-        return self._residents[device]
+    def _load(self, device: Device) -> _LoadedProgram:
+        if device not in self._loaded:
+            self._loaded[device] = _LoadedProgram(self._program, device)
+        return self._loaded[device]
 
     def __reduce__(self) -> tuple[type, tuple[Program, str]]:
         return GpuKernel, (self._program, self._choice)

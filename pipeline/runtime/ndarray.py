@@ -20,11 +20,12 @@ from pipeline.runtime.drivers import DeviceMemory
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
 
 _ALIGNMENT = 64
+_NO_STREAM = -1  # A DLPack consumer passes this as its stream when it needs no synchronisation.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NDArray:
-    """Made by `empty`, `array` or `from_dlpack`. On a GPU it is always dense."""
+    """An array on a device, made by `empty`, `array` or `from_dlpack`. GPU arrays are always contiguous."""
 
     data: HostArray[Any] | DeviceMemory
     shape: tuple[int, ...]
@@ -34,6 +35,7 @@ class NDArray:
 
     @staticmethod
     def viewing(host: HostArray[Any], dtype: DataType) -> NDArray:
+        """Return an array that shares the memory of a NumPy array."""
         return NDArray(host, host.shape, dtype, CPU, host.flags.writeable)
 
     @property
@@ -42,20 +44,21 @@ class NDArray:
 
     @property
     def address(self) -> int:
-        """Of the first element; for OpenCL, the buffer's handle."""
+        """The address of the first element. For OpenCL it is the buffer's handle."""
         return self.data.handle if isinstance(self.data, DeviceMemory) else self.data.ctypes.data
 
     @property
     def host(self) -> HostArray[Any] | None:
-        """The data itself, if it is on the CPU."""
+        """The underlying NumPy array, or None for an array on a GPU."""
         return None if isinstance(self.data, DeviceMemory) else self.data
 
     @property
     def memory(self) -> DeviceMemory | None:
+        """The underlying GPU memory, or None for an array on the CPU."""
         return self.data if isinstance(self.data, DeviceMemory) else None
 
     def numpy(self) -> HostArray[Any]:
-        """A copy."""
+        """Return a copy as a NumPy array."""
         host = aligned_empty(self.dtype.storage_shape(self.shape), self.dtype.numpy)
         if not isinstance(self.data, DeviceMemory):
             host[...] = self.data
@@ -64,12 +67,12 @@ class NDArray:
         return host
 
     def copyfrom(self, source: Any) -> NDArray:
-        """Fills this array, and returns it. Values that are no NDArray are converted to its type."""
+        """Fill this array and return it. A source that is not an NDArray is converted to this dtype."""
         if isinstance(source, NDArray):
             return source.copyto(self)
-        host = np.asarray(from_dlpack(source) if _is_foreign(source) else source, self.dtype.numpy)
+        host = np.asarray(from_dlpack(source) if _is_dlpack_tensor(source) else source, self.dtype.numpy)
         if host.shape != self.dtype.storage_shape(self.shape):
-            raise ArgumentError(f"Cannot copy the shape {host.shape} into {self!r}.")
+            raise ArgumentError(f"Cannot copy an array of shape {host.shape} into {self!r}.")
         self._check_writable()
         if not isinstance(self.data, DeviceMemory):
             self.data[...] = host
@@ -78,11 +81,11 @@ class NDArray:
         return self
 
     def copyto(self, target: NDArray | Device) -> NDArray:
-        """Copies into an array of the same shape and type, or a new one on a device, and returns that."""
+        """Copy into an array of the same shape and dtype, or a new array on a device, and return it."""
         if isinstance(target, Device):
             target = empty(self.shape, self.dtype, target)
         if not isinstance(target, NDArray):
-            raise ArgumentTypeError(f"Can copy to an NDArray or a device, not to {type(target).__name__}.")
+            raise ArgumentTypeError(f"copyto takes an NDArray or a device, not {type(target).__name__}.")
         if (target.shape, target.dtype) != (self.shape, self.dtype):
             raise ArgumentError(f"Cannot copy {self!r} into {target!r}.")
         if not (self.memory and target.memory and self.device == target.device):
@@ -104,18 +107,24 @@ class NDArray:
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """The consumer's stream needs no ordering, as calls and copies end before they return."""
+        """Export the array. The consumer's CUDA `stream` waits for kernel calls that are still running."""
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
             source = self.copyto(self.device) if copy else self
         elif dl_device[0] == CPU.device_type and copy is not False:
             source = self.copyto(CPU)
         else:
-            raise BufferError(f"Cannot hand {self!r} over to the DLPack device {dl_device}.")
+            raise BufferError(f"Cannot export {self!r} to the DLPack device {dl_device}.")
         if isinstance(source.data, DeviceMemory):
-            return dlpack.device_capsule(
+            if stream != _NO_STREAM:
+                self.device.driver.wait_for(stream or 0)
+            capsule = dlpack.device_capsule(
                 source.data, self.shape, self.dtype, self.device, source.writable, max_version
             )
-        return dlpack.host_capsule(source.data, self.dtype, max_version)
+        else:
+            capsule = dlpack.host_capsule(source.data, self.dtype, max_version)
+        if source is not self:
+            dlpack.mark_as_copy(capsule)
+        return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.device.device_type, self.device.index
@@ -128,14 +137,14 @@ class NDArray:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray[Any]:
-    """`numpy.empty`, starting on a cache line."""
+    """Return an uninitialised NumPy array that starts on a cache line."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
     address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # type: ignore[arg-type, unused-ignore]
     return np.ndarray(shape, dtype, raw, -address % _ALIGNMENT)
 
 
 def empty(shape: int | Iterable[int], dtype: Any = "float32", device: Device | str = CPU) -> NDArray:
-    """An uninitialised array, aligned to at least 64 bytes."""
+    """Return an uninitialised array, aligned to at least 64 bytes."""
     extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
     if any(extent < 0 for extent in extents):
         raise ArgumentError(f"The shape {extents} has a negative extent.")
@@ -143,7 +152,7 @@ def empty(shape: int | Iterable[int], dtype: Any = "float32", device: Device | s
     if device == CPU:
         return NDArray(aligned_empty(datatype.storage_shape(extents), datatype.numpy), extents, datatype)
     if device.kind == "cpu":
-        raise DeviceError(f"There is no {device}: all of the cores together are {CPU}.")
+        raise DeviceError(f"There is no {device}. The one device {CPU} stands for all the cores.")
     return NDArray(device.driver.allocate(math.prod(extents) * datatype.itemsize), extents, datatype, device)
 
 
@@ -161,23 +170,23 @@ def device_view(whole: NDArray, offset: int, shape: tuple[int, ...], dtype: Any)
 
 
 def array(source: Any, device: Device | str = CPU) -> NDArray:
-    """A copy, on the device, of an NDArray, a DLPack tensor, or anything that NumPy takes as an array."""
-    if isinstance(source, NDArray) or _is_foreign(source):
+    """Copy an NDArray, a DLPack tensor, or anything that NumPy takes as an array, to the device."""
+    if isinstance(source, NDArray) or _is_dlpack_tensor(source):
         return from_dlpack(source).copyto(devices.device(device))
     host = np.asarray(source)
     return empty(host.shape, host.dtype, device).copyfrom(host)
 
 
 def from_dlpack(source: Any) -> NDArray:
-    """An array that shares the memory of an object with `__dlpack__`, or of a DLPack capsule."""
+    """Return an array that shares the memory of an object with `__dlpack__`, or of a DLPack capsule."""
     return share(source, stream=0)
 
 
 def share(source: Any, stream: int) -> NDArray:
-    """`from_dlpack`, with the source's pending work ordered before a CUDA stream."""
+    """Like `from_dlpack`, but make the given CUDA stream wait for the source's pending work."""
     if isinstance(source, NDArray):
         return source
-    if isinstance(source, np.ndarray) and source.dtype.isnative:  # its own capsules cannot hold bfloat16
+    if isinstance(source, np.ndarray) and source.dtype.isnative:  # NumPy cannot export bfloat16.
         return NDArray.viewing(np.asarray(source).view(), DataType(source.dtype))
     tensor = dlpack.Borrowed(source, stream)
     if tensor.device == CPU:
@@ -188,7 +197,7 @@ def share(source: Any, stream: int) -> NDArray:
     return NDArray(memory, tensor.shape, tensor.dtype, tensor.device, tensor.writable)
 
 
-def _is_foreign(source: object) -> bool:
+def _is_dlpack_tensor(source: object) -> bool:
     return hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray)
 
 

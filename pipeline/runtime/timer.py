@@ -1,4 +1,4 @@
-"""The one timer, for users and for the tuner."""
+"""Times kernels. The tuner and `Module.time_evaluator` both use this module."""
 
 import math
 import statistics
@@ -6,16 +6,18 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from pipeline.base.errors import DeviceUnavailableError
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import ArgumentError
 from pipeline.runtime.function import KernelFunction
 
-_MARGIN = 1.2  # aim past the least duration, so that noise seldom forces another try
-_MOST_GROWTH = 1000  # a run too short for the clock says little about how many are needed
+_MARGIN = 1.2  # Aim above the minimum duration, so that noise seldom forces another attempt.
+_MAX_GROWTH = 1000  # A time below the clock's resolution says little about how many runs are needed.
+_MAX_RUNS_IN_ZERO_TIME = 1_000_000  # If so many runs take no time, the clock is not running.
 
 
 class ProfileResult(NamedTuple):
-    """Seconds a call: the average within each repeat, and the mean of those."""
+    """Times in seconds per call. `results` holds the average of each repeat, and `mean` their mean."""
 
     mean: float
     results: tuple[float, ...]
@@ -41,8 +43,8 @@ def time_evaluator(
     function: KernelFunction, device: Device, number: int, repeat: int, min_repeat_ms: float
 ) -> Callable[..., ProfileResult]:
     for name, count in (("number", number), ("repeat", repeat)):
-        if not isinstance(count, Integral) or not 1 <= int(count) < 2**63:  # native code counts in 64 bits
-            raise ArgumentError(f"{name} must be a whole number from 1, below 2^63, not {count!r}.")
+        if not isinstance(count, Integral) or not 1 <= int(count) < 2**63:  # Native code counts in 64 bits.
+            raise ArgumentError(f"{name} must be a positive integer below 2^63, not {count!r}.")
     if not 0 <= min_repeat_ms < math.inf:
         raise ArgumentError(f"min_repeat_ms must be finite and not negative, not {min_repeat_ms!r}.")
 
@@ -55,14 +57,19 @@ def time_evaluator(
 def profile(
     stopwatch: Callable[[int], float], number: int, repeat: int, least_seconds: float
 ) -> ProfileResult:
-    """After one discarded run, takes `repeat` averages. A short one is taken again with more runs."""
+    """Warm up with one run, then measure `repeat` averages of `number` runs each.
+
+    `stopwatch(n)` returns the time of n runs. A repeat shorter than `least_seconds` is redone with more runs.
+    """
     stopwatch(1)
     results: list[float] = []
     while len(results) < repeat:
         seconds = stopwatch(number)
         if seconds >= least_seconds:
             results.append(seconds / number)
+        elif seconds <= 0 and number >= _MAX_RUNS_IN_ZERO_TIME:
+            raise DeviceUnavailableError(f"The device's clock is not running: {number:,} runs took no time.")
         else:
-            shortfall = least_seconds / max(seconds, least_seconds / _MOST_GROWTH)
+            shortfall = least_seconds / max(seconds, least_seconds / _MAX_GROWTH)
             number = math.ceil(number * shortfall * _MARGIN)
     return ProfileResult(statistics.fmean(results), tuple(results))

@@ -1,32 +1,34 @@
-"""Launch plans on both drivers: OpenCL on a real device, CUDA on fake_cuda.c.
+"""Launch plans on both drivers: OpenCL on a real device, and CUDA on the stand-in driver.
 
-A process keeps the libcuda that it first loads, so the CUDA cases run in a child that is given the fake.
+`test_cuda.py` runs `TestAnyDriver` again, in a child process that has the stand-in.
 """
 
-import ctypes
-import gc
+import math
 import os
 import pickle
-import subprocess
-from pathlib import Path
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import pipeline
 from pipeline import runtime
-from pipeline.runtime import DeviceError, KernelError, NDArray
-from pipeline.runtime.drivers import DeviceMemory, open_driver, opencl
+from pipeline.base.errors import DeviceUnavailableError
+from pipeline.runtime import DeviceError, KernelError
+from pipeline.runtime.drivers import open_driver, opencl
 from pipeline.runtime.ndarray import device_view
+from pipeline.runtime.program import Launch
 from pipeline.testing import create_calculator
 from tests.support.cross import need
+from tests.support.fake_cuda.kernels import HAND_WRITTEN_PTX
 from tests.support.native import gather_by_square
 from tests.support.process import run_python
 
-FAKE = os.environ.get("FAKE_LIBCUDA")
+FAKE = os.environ.get("FAKE_CUDA")
 SOURCES = {
-    "cuda": "// PTX",
+    "cuda": HAND_WRITTEN_PTX,
     "opencl": """
         kernel void multiply(global const float *x, global const float *y, global float *z) {
           z[get_global_id(0)] = x[get_global_id(0)] * y[get_global_id(0)];
@@ -36,19 +38,6 @@ SOURCES = {
           if (index[i] < 8) z[i] = x[index[i]]; else atomic_or(fault, 1);
         }""",
 }
-CHECKED_CALLS = [
-    "cuModuleLoadDataEx",
-    "cuModuleGetFunction",
-    "cuMemAlloc",
-    "cuMemcpyHtoD",
-    "cuMemcpyDtoH",
-    "cuLaunchKernel",
-    "cuStreamSynchronize",
-    "cuEventCreate",
-    "cuEventRecord",
-    "cuEventSynchronize",
-    "cuEventElapsedTime",
-]
 X, INDEX, W = np.arange(8, dtype="f4"), np.arange(8, dtype="i4")[::-1], np.arange(2, 10, dtype="f4")
 Y = X[INDEX] * W * W
 
@@ -121,6 +110,10 @@ class TestAnyDriver:
             assert (module.type_key, module.get_source()) == (device.kind, SOURCES[device.kind])
             assert_array_equal(module(X, INDEX, W), Y)
 
+    def test_too_large_an_array_is_the_machines_limit(self, device):
+        with pytest.raises(DeviceUnavailableError):
+            runtime.empty(1 << 50, "int8", device)
+
     def test_the_compilers_complaint_is_shown(self, device):
         with pytest.raises(DeviceError, match="nonsense"):
             gather_by_square(device.kind, "nonsense x;")(X, INDEX, W)
@@ -135,85 +128,6 @@ class TestAnyDriver:
             open_driver(device.kind, "abacus")
 
 
-if FAKE:
-
-    class TestFakeCuda:
-        fake = ctypes.CDLL(FAKE)
-        fake.fake_state.restype = ctypes.c_char_p
-
-        def state(self, *keys):
-            values = dict(pair.split("=") for pair in self.fake.fake_state().decode().split())
-            return [int(values[key]) for key in keys]
-
-        def test_limits(self):
-            driver = open_driver("cuda", "fake y")
-            assert (driver.index, driver.name, driver.attribute("WARP_SIZE")) == (1, "Fake Y", 1010)
-
-        def test_events_time_the_launches_without_the_setup(self, gather):
-            result = gather.time_evaluator("gather", runtime.cuda(), number=5)(X, INDEX, W)
-            assert result.mean == pytest.approx(2e-3)
-
-        def test_only_a_call_on_a_stream_with_device_arrays_returns_early(self):
-            gather = gather_by_square("cuda", "//", fault=None)
-            arrays = [runtime.array(each, runtime.cuda()) for each in (X, INDEX, W, X)]
-            gather(*arrays, stream=77)
-            assert self.state("stream", "unfinished") == [77, 3]
-            gather(*arrays, stream=78)
-            assert self.state("stream", "unfinished") == [78, 3], "the first stream has left the temporaries"
-            gather(*arrays)
-            assert self.state("stream", "unfinished") == [0, 0]
-            assert_array_equal(gather(X, INDEX, W, stream=77), Y)
-
-        def test_arguments_choose_the_device(self, gather):
-            gather(runtime.array(X, runtime.cuda(1)), INDEX, W)
-            assert self.state("device") == [1]
-            with pytest.raises(ValueError, match=r"'W'.*cuda\(0\).*cuda\(1\)"):
-                gather(runtime.array(X, runtime.cuda(1)), INDEX, runtime.array(W, runtime.cuda(0)))
-
-        def test_an_unaligned_slice_works(self, gather):
-            whole = runtime.array(np.zeros(9, "f4"), runtime.cuda())
-            tail = NDArray(DeviceMemory(whole.address + 4), (8,), whole.dtype, whole.device)
-            gather(X, INDEX, W, tail)
-            assert_array_equal(whole.numpy(), [0, *Y])
-
-        def test_an_unaligned_input_is_copied_after_the_streams_pending_work(self):
-            gather = gather_by_square("cuda", "//", fault=None)
-            *arrays, y = (runtime.array(each, runtime.cuda()) for each in (X, INDEX, W, X))
-            whole = runtime.array(np.r_[X[:1], X], runtime.cuda())
-            tail = NDArray(DeviceMemory(whole.address + 4), (8,), whole.dtype, whole.device)
-            gather(*arrays, y, stream=77)
-            gather(tail, *arrays[1:], y, stream=77)  # the fake refuses a copy while launches are unfinished
-            assert_array_equal(y.numpy(), Y)
-
-        @pytest.mark.parametrize("stream", ["7", 1.5, -1, object()])
-        def test_a_stream_is_a_handle(self, gather, stream):
-            with pytest.raises(runtime.ArgumentTypeError, match="A stream is"):
-                gather(X, INDEX, W, stream=stream)
-
-        @pytest.mark.parametrize("function", CHECKED_CALLS)
-        def test_a_failure_is_named_and_leaks_nothing(self, function):
-            gc.collect()
-            before = self.state("depth", "allocations", "modules", "events")
-            self.fake.fake_fail(function.encode())
-            with pytest.raises(DeviceError, match=f"{function} failed with CUDA_ERROR_LAUNCH_FAILED"):
-                gather_by_square("cuda", "//").time_evaluator("gather", "cuda")(X, INDEX, W)
-            self.fake.fake_fail(b"")
-            gc.collect()
-            assert self.state("depth", "allocations", "modules", "events") == before
-
-
-def test_cuda_on_a_fake_driver(tmp_path):
-    pytest.importorskip("cuda.bindings")
-    need("cc")
-    fake, source = tmp_path / "libcuda.so.1", Path(__file__).with_name("fake_cuda.c")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", source, "-o", fake, "-ldl"], check=True
-    )
-    child = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
-    options = ["-q", "-p", "no:cacheprovider", "-k", "TestAnyDriver or TestFakeCuda", __file__]
-    assert "skipped" not in run_python(child, *options, FAKE_LIBCUDA=str(fake), LD_LIBRARY_PATH=str(tmp_path))
-
-
 def test_no_cuda_device():
     if runtime.enabled("cuda"):
         pytest.skip("there is a CUDA device")
@@ -221,6 +135,66 @@ def test_no_cuda_device():
     assert module.get_source("ptx") == "// PTX"
     with pytest.raises(DeviceError, match=r"no (usable )?CUDA device: \w+"):
         module(X, INDEX, W)
+
+
+@pytest.mark.skipif(not runtime.enabled("opencl"), reason="needs an OpenCL device")
+class TestOpenCl:
+    @pytest.mark.parametrize("nanoseconds_per_tick", [125 / 3, math.inf])
+    def test_the_hosts_clock_replaces_timestamps_in_another_unit(self, monkeypatch, nanoseconds_per_tick):
+        def command(*arguments, **options):
+            start = time.perf_counter_ns() / nanoseconds_per_tick
+            time.sleep(0.002)
+            profile = SimpleNamespace(start=start, end=time.perf_counter_ns() / nanoseconds_per_tick)
+            return SimpleNamespace(wait=lambda: None, profile=profile)
+
+        monkeypatch.setattr(opencl.cl, "enqueue_copy", command)
+        monkeypatch.setattr(opencl.cl, "enqueue_nd_range_kernel", command)
+        launch = Launch("empty", (1, 1, 1), (1, 1, 1), ())
+        assert opencl.OpenClDriver(0).time({"empty": None}, [(launch, [])], 5) >= 5 * 0.002
+
+    def test_timestamps_in_nanoseconds_are_used(self):
+        assert runtime.opencl().driver._counts_nanoseconds
+
+    def test_float64_needs_its_extension(self):
+        driver = opencl.OpenClDriver(0)
+        driver.device = SimpleNamespace(extensions="cl_khr_fp16")
+        source = pipeline.build("op=add", "op.dtype=float64", "target=opencl", "schedule=naive").get_source()
+        with pytest.raises(DeviceUnavailableError, match="does not support float64"):
+            driver.load(source, set())
+
+    def test_a_block_too_large_for_the_kernel_is_explained(self):
+        driver = runtime.opencl().driver
+        code = driver.load("kernel void empty() {}", {"empty"})
+        block = (driver.device.max_work_group_size, 2, 1)
+        with pytest.raises(DeviceError, match=rf"at most \d+ threads .* binds {math.prod(block)}"):
+            driver.launch(code, [(Launch("empty", (1, 1, 1), block, ()), [])], 0)
+
+    def test_an_old_pocl_on_a_new_processor_says_what_to_install_and_the_tests_patch_it(self):
+        version = runtime.opencl().driver.device.version
+        if "pocl" not in version.lower() or "PoCL 3.0" not in runtime.opencl().driver.device.platform.version:
+            pytest.skip("needs the PoCL 3.0 from PyPI")
+        run_python(
+            """
+            import pocl_patch, pyopencl, pytest
+            from types import SimpleNamespace as Fake
+            from pipeline import runtime
+
+            assert pyopencl.get_platforms.__module__ == "pocl_patch"
+            driver = runtime.opencl().driver
+            detected = driver.device.version.partition("linux-gnu-")[2].encode()
+            for name in (detected, pocl_patch.known_processor()):
+                pocl_patch.rename_processor(driver.device, name, b"generic")
+            with pytest.raises(runtime.DeviceError, match="too old .* pocl-opencl-icd"):
+                driver.load("kernel void empty() {}", {"empty"})
+
+            device = Fake(version="pocl x86_64-unknown-linux-gnu-generic", int_ptr=driver.device.int_ptr)
+            library = Fake(get_platforms=lambda: [Fake(version="PoCL", get_devices=lambda: [device])])
+            pocl_patch.install(library)
+            library.get_platforms()
+            driver.load("kernel void empty() {}", {"empty"})
+            """,
+            POCL_KERNEL_CACHE="0",
+        )
 
 
 class TestOpenClChoice:

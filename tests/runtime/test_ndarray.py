@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pipeline import runtime
-from pipeline.runtime import DataType
+from pipeline.runtime import DataType, dlpack
 
 
 @pytest.fixture(params=["cpu", "opencl"])
@@ -90,6 +90,16 @@ def test_dlpack_shares_memory(device, a):
     runtime.from_dlpack(array.__dlpack__(max_version=(1, 0))).copyfrom(a + 1)
     assert_array_equal(array.numpy(), a + 1)
     assert_array_equal(np.from_dlpack(array, device="cpu"), a + 1)
+
+
+def test_dlpack_flags_a_copy(device, a):
+    def is_copied(**options):
+        capsule = runtime.array(a, device).__dlpack__(max_version=(1, 0), **options)
+        return bool(dlpack._managed_tensor(capsule).flags & 2)
+
+    assert is_copied(copy=True)
+    assert not is_copied()
+    assert is_copied(dl_device=(1, 0)) == (device != runtime.cpu())
 
 
 def test_dlpack_with_numpy_keeps_strides_and_read_only(a):

@@ -32,6 +32,11 @@ def test_number_grows_until_a_repeat_is_long_enough():
     assert all(50_000 <= number <= 100_000 for number in numbers[-3:])
 
 
+def test_a_stopped_clock_is_an_error():
+    with pytest.raises(runtime.DeviceError, match="clock is not running"):
+        profile(lambda number: 0.0, number=1, repeat=1, least_seconds=0.002)
+
+
 @pytest.mark.parametrize("options", [{"number": 0}, {"repeat": 1.5}, {"min_repeat_ms": float("nan")}])
 def test_senseless_counts_are_refused(add, options):
     with pytest.raises(ValueError, match=next(iter(options))):

@@ -36,7 +36,7 @@ def start(*arguments, **options):
     """
     return subprocess.Popen(
         [sys.executable, "-m", "pipeline", *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

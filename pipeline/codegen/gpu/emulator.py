@@ -7,8 +7,8 @@ import ctypes
 import math
 import mmap
 import sys
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,19 +30,21 @@ _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _POINTER, _POINTER, _WORD)
 
 
+class HostEntry(NamedTuple):
+    """What the host needs to know about a kernel in order to launch it."""
+
+    parameters: int
+    has_barrier: bool
+    shared_bytes: tuple[int, ...] = ()  # the size of each shared array
+
+
 class HostRun:
-    """One thread calls it at a time."""
+    """Runs a launch plan on the host. Only one thread may call it at a time."""
 
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
-        self._func, self._kernels, self._plan = func, kernels, plan
-        scheduler = cuda.native_text("fibers.ll")
-        entries = (_entries(launch, kernels[launch.kernel]) for launch in plan.setup + plan.launches)
-        text = "\n".join([_for_host(cuda.emit_llvm(kernels)), scheduler, *entries])
-        host = host_target()
-        assert host.cpu
-        self._code = llvm.LoadedObject(
-            llvm.compiler(host.cpu.triple, host.chip, host.cpu.features).object(text)
-        )
+        self._func, self._plan = func, plan
+        entries = {each.kernel: _entry(each, kernels[each.kernel]) for each in plan.setup + plan.launches}
+        self._code = HostCode(cuda.emit_llvm(kernels), entries)
 
     def __call__(self, *arrays: NDArray[Any]) -> None:
         memory = {buffer.name: array for buffer, array in zip(self._func.arguments, arrays, strict=True)}
@@ -52,28 +54,41 @@ class HostRun:
             memory[temporary.name].fill(0xFF)
         fault = memory[self._plan.fault or ""] = np.zeros(1, np.int32)
         for launch in self._plan.setup + self._plan.launches:
-            self._launch(launch, np.array([memory[name].ctypes.data for name in launch.buffers], np.uintp))
+            addresses = [memory[name].ctypes.data for name in launch.buffers]
+            self._code.launch(launch.kernel, launch.grid, launch.block, addresses)
         check_status(int(fault[0]), self._func.name)
 
-    def _launch(self, launch: Launch, arguments: NDArray[np.uintp]) -> None:
-        address, threads = self._code.address, math.prod(launch.block)
+
+class HostCode:
+    """The LLVM IR of CUDA kernels, compiled for the host."""
+
+    def __init__(self, text: str, entries: Mapping[str, HostEntry]) -> None:
+        self._entries = entries
+        wrappers = (_wrappers(name, entry) for name, entry in entries.items())
+        text = "\n".join([_for_host(text), cuda.native_text("fibers.ll"), *wrappers])
+        host = host_target()
+        assert host.cpu
+        self._object = llvm.LoadedObject(
+            llvm.compiler(host.cpu.triple, host.chip, host.cpu.features).object(text)
+        )
+
+    def launch(self, name: str, grid: Sequence[int], block: Sequence[int], addresses: Sequence[int]) -> None:
+        arguments = np.array(addresses, np.uintp)
+        address, threads = self._object.address, math.prod(block)
         _POINTER.from_address(address("host_arguments")).value = arguments.ctypes.data
-        (_WORD * 6).from_address(address("host_extents"))[:] = [*launch.grid, *launch.block]
-        meets = any(isinstance(stmt, Barrier) for stmt in statements(self._kernels[launch.kernel].body))
-        scheduler, *fibers = self._contexts(threads if meets else 0)
+        (_WORD * 6).from_address(address("host_extents"))[:] = [*grid, *block]
+        scheduler, *fibers = self._contexts(threads if self._entries[name].has_barrier else 0)
         diverged = _LAUNCH(address("host_launch"))(
-            address(f"{launch.kernel}_thread"), address(f"{launch.kernel}_poison"), math.prod(launch.grid),
+            address(f"{name}_thread"), address(f"{name}_poison"), math.prod(grid),
             threads, scheduler.ctypes.data, fibers[0].ctypes.data if fibers else None, _FIBER_BYTES,
         )  # fmt: skip
         if diverged:
-            raise KernelError(
-                f"{launch.kernel}: some threads of a block ended while others waited at a barrier."
-            )
+            raise KernelError(f"{name}: some threads of a block ended while others waited at a barrier.")
 
     def _contexts(self, count: int) -> NDArray[np.uint64]:
         """A row for the scheduler, and one for each fiber. Only the pages that are used take memory."""
         rows = np.frombuffer(mmap.mmap(-1, (count + 1) * _FIBER_BYTES), np.uint64).reshape(count + 1, -1)
-        capture = ctypes.CFUNCTYPE(None, _POINTER)(self._code.address("host_capture"))
+        capture = ctypes.CFUNCTYPE(None, _POINTER)(self._object.address("host_capture"))
         for row in rows[1:]:
             capture(row.ctypes.data)
             row[_CONTEXT_WORDS] = (
@@ -82,6 +97,11 @@ class HostRun:
                 _FIBER_BYTES - _CONTEXT_BYTES,
             )
         return rows
+
+
+def _entry(launch: Launch, kernel: Kernel) -> HostEntry:
+    has_barrier = any(isinstance(stmt, Barrier) for stmt in statements(kernel.body))
+    return HostEntry(len(launch.buffers), has_barrier, tuple(buffer.nbytes for buffer in kernel.shared))
 
 
 def _for_host(text: str) -> str:
@@ -94,16 +114,15 @@ def _for_host(text: str) -> str:
     return text
 
 
-def _entries(launch: Launch, kernel: Kernel) -> str:
+def _wrappers(name: str, entry: HostEntry) -> str:
     """A function that runs the current thread, and one that poisons the shared memory for a new block."""
-    name = launch.kernel
     lines, arguments = [f"define void @{name}_thread() {{", "%all = load ptr, ptr @host_arguments"], []
-    for number in range(len(launch.buffers)):
+    for number in range(entry.parameters):
         lines.append(f"%at{number} = getelementptr ptr, ptr %all, i64 {number}")
         lines.append(f"%arg{number} = load {cuda.GLOBAL}, ptr %at{number}")
         arguments.append(f"{cuda.GLOBAL} %arg{number}")
     lines += [f"call void @{name}({', '.join(arguments)})", "ret void }", f"define void @{name}_poison() {{"]
-    for number, buffer in enumerate(kernel.shared):
+    for number, nbytes in enumerate(entry.shared_bytes):
         start = f"ptr addrspacecast ({cuda.shared_symbol(name, number)} to ptr)"
-        lines.append(f"call void @llvm.memset({start}, i8 -1, i64 {buffer.nbytes}, i1 false)")
+        lines.append(f"call void @llvm.memset({start}, i8 -1, i64 {nbytes}, i1 false)")
     return "\n".join([*lines, "ret void }"])

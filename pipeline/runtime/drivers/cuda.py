@@ -1,63 +1,51 @@
-"""NVIDIA GPUs, through the driver API of `cuda-bindings`.
+"""The driver for NVIDIA GPUs.
 
-Everything happens in the device's primary context, which PyTorch and other users of the CUDA runtime share.
-It is pushed for each operation and popped after, so that the calling thread's own context is left alone.
+All work happens in the device's primary context, which PyTorch and other users of the CUDA runtime share.
+Each operation pushes that context and pops it afterwards, so the calling thread's own context is unchanged.
+
+Waiting for the whole context stalls every stream, and is an error while any stream is being captured into a
+graph. Launches that nobody waits for are therefore tracked with one event for each stream.
 """
 
 import contextlib
+import ctypes
 import functools
+import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
-from pipeline.runtime.drivers import DeviceMemory, Launches, find_device
+from pipeline.base.integers import ceil_div
+from pipeline.runtime.drivers.cuda_api import bindings, call, elapsed_seconds, initialize
+from pipeline.runtime.drivers.interface import DeviceMemory, Launches, find_device
 
 _LOG_BYTES = 8192
-_MACHINE_ERRORS = {"CUDA_ERROR_OUT_OF_MEMORY", "CUDA_ERROR_DEVICE_UNAVAILABLE"}
+_POINTER_BYTES = 8
+_PER_THREAD_STREAM = 2  # This one handle names a different stream in each thread.
+# A timing graph holds at most this many launches. More would take longer to build than to run.
+_MAX_GRAPH_LAUNCHES = 256
 
 
 @functools.cache
 def open_device(choice: str) -> "CudaDriver":
-    """`choice` is an index, part of a name, or empty for the first device."""
-    try:
-        _call("cuInit", 0)
-    except DeviceError as error:
-        raise DeviceError(f"There is no usable CUDA device: {error}") from None
-    except (ImportError, RuntimeError) as error:
-        missing = "the package cuda-bindings" if isinstance(error, ImportError) else "NVIDIA's driver"
-        raise DeviceError(f"There is no CUDA device: {missing} is not installed.") from error
-    names = [_name(index) for index in range(_call("cuDeviceGetCount"))]
+    """Open a device. `choice` is its index, part of its name, or empty for the first device."""
+    initialize()
+    names = [_device_name(index) for index in range(call("cuDeviceGetCount"))]
     return _driver(find_device("CUDA", choice, names))
 
 
-def _api() -> Any:
-    from cuda.bindings import driver
-
-    return driver
-
-
-def _call(function: str, *arguments: object) -> Any:
-    """Calls the driver, checks its return code, and gives the result that follows the code, if any."""
-    status, *results = getattr(_api(), function)(*arguments)
-    if status != _api().CUresult.CUDA_SUCCESS:
-        kind = DeviceUnavailableError if status.name in _MACHINE_ERRORS else DeviceError
-        raise kind(f"{function} failed with {status.name}.")
-    return results[0] if results else None
-
-
-def _name(index: int) -> str:
-    padded: bytes = _call("cuDeviceGetName", 256, _call("cuDeviceGet", index))
+def _device_name(index: int) -> str:
+    padded: bytes = call("cuDeviceGetName", 256, call("cuDeviceGet", index))
     return padded.partition(b"\0")[0].decode()
 
 
 @dataclass(eq=False)
 class _Code:
-    """The functions of a module, which is unloaded when this value dies."""
+    """The kernels of a loaded module, by name. The module is unloaded when this object is collected."""
 
     functions: dict[str, Any]
 
@@ -68,19 +56,20 @@ class CudaDriver:
 
     def __init__(self, index: int) -> None:
         self.index = index
-        self.name = _name(index)
-        self._device = _call("cuDeviceGet", index)
+        self.name = _device_name(index)
+        self._device = call("cuDeviceGet", index)
+        self._stream_events: dict[tuple[int, int], Any] = {}
 
     def attribute(self, name: str) -> int:
-        """One of the CU_DEVICE_ATTRIBUTE_ values, named without that prefix."""
-        key = getattr(_api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_call("cuDeviceGetAttribute", key, self._device))
+        """Return a device attribute. `name` leaves out the prefix CU_DEVICE_ATTRIBUTE_."""
+        key = getattr(bindings().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, self._device))
 
     def allocate(self, nbytes: int) -> DeviceMemory:
-        with self._current():
-            address = _call("cuMemAlloc", max(nbytes, 1))
+        with self._outside_capture():
+            address = call("cuMemAlloc", max(nbytes, 1))
         memory = DeviceMemory(int(address))
-        self._release_with(memory, "cuMemFree", address)
+        self._release_when_collected(memory, "cuMemFree", address)
         return memory
 
     def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
@@ -96,99 +85,162 @@ class CudaDriver:
         self._transfer("cuMemcpyDtoH", host.ctypes.data, memory.handle, host.nbytes)
 
     def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None:
-        self.synchronize()  # the default stream does not wait for a non-blocking one, such as PyTorch's
+        self.synchronize()  # Another library may still be writing the source, on a stream of its own.
         self._transfer("cuMemcpyDtoD", destination.handle, source.handle, nbytes)
 
     def load(self, source: str, kernels: set[str]) -> _Code:
-        option, log = _api().CUjit_option, bytearray(_LOG_BYTES)
+        option, log = bindings().CUjit_option, bytearray(_LOG_BYTES)
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        with self._current():
+        with self._outside_capture():
             try:
-                module = _call("cuModuleLoadDataEx", source.encode() + b"\0", 2, options, [log, len(log)])
+                module = call("cuModuleLoadDataEx", source.encode() + b"\0", 2, options, [log, len(log)])
+            except DeviceUnavailableError:
+                raise
             except DeviceError as error:
                 details = log.partition(b"\0")[0].decode(errors="replace")
-                raise type(error)(f"{self.name} refused the PTX: {error} {details}".strip()) from None
+                raise DeviceError(f"{self.name} rejected the PTX: {error} {details}".strip()) from None
             code = _Code({})
-            self._release_with(code, "cuModuleUnload", module)
-            code.functions = {name: _call("cuModuleGetFunction", module, name.encode()) for name in kernels}
+            self._release_when_collected(code, "cuModuleUnload", module)
+            code.functions = {name: call("cuModuleGetFunction", module, name.encode()) for name in kernels}
         return code
 
     def launch(self, code: _Code, launches: Launches, stream: int) -> None:
         with self._current():
-            self._enqueuer(code, launches, stream)()
+            _enqueue(code, launches, stream)
 
     def time(self, code: _Code, launches: Launches, number: int) -> float:
-        enqueue = self._enqueuer(code, launches, 0)
-        with self._current(), self._event() as start, self._event() as end:
-            _call("cuEventRecord", start, 0)
-            for _ in range(number):
-                enqueue()
-            _call("cuEventRecord", end, 0)
-            _call("cuEventSynchronize", end)
-            return float(_call("cuEventElapsedTime", start, end)) / 1e3
+        """Time the launches as a CUDA graph, since Python queues small kernels more slowly than they run.
+
+        The two events are nodes of the graph, so the latency of launching the graph is not measured either.
+        """
+        replays = ceil_div(number, max(_MAX_GRAPH_LAUNCHES // max(len(launches), 1), 1))
+        runs_per_replay = ceil_div(number, replays)
+        as_node = int(bindings().CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
+        with self._outside_capture(), contextlib.ExitStack() as cleanup:
+
+            def create(destroy: str, function: str, *arguments: object) -> Any:
+                handle = call(function, *arguments)
+                cleanup.callback(_call_quietly, destroy, handle)
+                return handle
+
+            start, end = (create("cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
+            non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
+            stream = create("cuStreamDestroy", "cuStreamCreate", non_blocking)
+            call("cuStreamBeginCapture", stream, _relaxed_mode())
+            try:
+                call("cuEventRecordWithFlags", start, stream, as_node)
+                _enqueue(code, launches, stream, runs_per_replay)
+                call("cuEventRecordWithFlags", end, stream, as_node)
+            except BaseException:
+                with contextlib.suppress(DeviceError):  # This error would hide the first one.
+                    create("cuGraphDestroy", "cuStreamEndCapture", stream)
+                raise
+            graph = create("cuGraphDestroy", "cuStreamEndCapture", stream)
+            executable = create("cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
+            seconds = 0.0
+            for _ in range(replays):
+                call("cuGraphLaunch", executable, 0)
+                call("cuStreamSynchronize", 0)
+                seconds += elapsed_seconds(start, end)
+        return seconds * number / (replays * runs_per_replay)
 
     def synchronize(self, stream: int | None = None) -> None:
         with self._current():
             if stream is None:
-                _call("cuCtxSynchronize")
+                call("cuCtxSynchronize")
             else:
-                _call("cuStreamSynchronize", stream)
+                call("cuStreamSynchronize", stream)
 
-    @staticmethod
-    def _enqueuer(code: _Code, launches: Launches, stream: int) -> Callable[[], None]:
-        """Lays the parameters out once, so that timed launches follow each other closely."""
-        prepared = []
-        for launch, memories in launches:
-            values = np.array([memory.handle for memory in memories], np.uint64)
-            pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.uint64)
-            geometry = (code.functions[launch.kernel], *launch.grid, *launch.block)
-            prepared.append((geometry, pointers.ctypes.data, (values, pointers)))
+    def is_capturing(self, stream: int) -> bool:
+        if stream == 0:  # The default stream cannot be captured.
+            return False
+        with self._current():
+            return int(call("cuStreamIsCapturing", stream)) != 0
 
-        def enqueue() -> None:
-            for geometry, parameters, _kept_alive in prepared:
-                _call("cuLaunchKernel", *geometry, 0, stream, parameters, 0)
+    def record(self, stream: int) -> Any:
+        key = stream, threading.get_ident() if stream == _PER_THREAD_STREAM else 0
+        with self._current():
+            if key not in self._stream_events:
+                untimed = int(bindings().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+                self._stream_events.setdefault(key, call("cuEventCreate", untimed))
+            call("cuEventRecord", self._stream_events[key], stream)
+        return self._stream_events[key]
 
-        return enqueue
+    def wait_for(self, stream: int, event: Any = None) -> None:
+        if event is None and self.is_capturing(stream):
+            with self._outside_capture():  # A graph cannot depend on work outside it, so the host waits.
+                self._finish_recorded_work()
+            return
+        with self._current():
+            for each in list(self._stream_events.values()) if event is None else [event]:
+                call("cuStreamWaitEvent", stream, each, 0)
+
+    def _finish_recorded_work(self) -> None:
+        for event in list(self._stream_events.values()):
+            call("cuEventSynchronize", event)
 
     def _transfer(self, function: str, destination: int, source: int, nbytes: int) -> None:
-        """These copies may return early, and a non-blocking stream would not wait for them."""
-        with self._current():
-            _call(function, destination, source, nbytes)
-            _call("cuStreamSynchronize", 0)
+        with self._outside_capture():
+            self._finish_recorded_work()
+            call(function, destination, source, nbytes)
+            call("cuStreamSynchronize", 0)  # The copy may return early, and other streams would not wait.
 
     @functools.cached_property
     def _context(self) -> Any:
-        """Made on first use, as it takes device memory that merely asking for limits need not."""
-        return _call("cuDevicePrimaryCtxRetain", self._device)
+        """The primary context. It takes device memory, so a query of the limits must not create it."""
+        return call("cuDevicePrimaryCtxRetain", self._device)
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:
-        _call("cuCtxPushCurrent", self._context)
+        call("cuCtxPushCurrent", self._context)
         try:
             yield
         finally:
-            _call("cuCtxPopCurrent")
+            _call_quietly("cuCtxPopCurrent")
 
     @contextlib.contextmanager
-    def _event(self) -> Iterator[Any]:
-        event = _call("cuEventCreate", 0)
-        try:
-            yield event
-        finally:
-            self._release("cuEventDestroy", event)
+    def _outside_capture(self) -> Iterator[None]:
+        """Make the context current for work that belongs to no graph, such as an allocation.
 
-    def _release_with(self, holder: object, function: str, handle: object) -> None:
+        By default CUDA rejects such calls while a stream is being captured, and abandons the capture.
+        """
+        with self._current():
+            previous = call("cuThreadExchangeStreamCaptureMode", _relaxed_mode())
+            try:
+                yield
+            finally:
+                _call_quietly("cuThreadExchangeStreamCaptureMode", previous)
+
+    def _release_when_collected(self, holder: object, function: str, handle: object) -> None:
         def release() -> None:
-            with contextlib.suppress(DeviceError):
-                self.synchronize()  # a launch on a caller's stream may still be using it
-            self._release(function, handle)
+            with contextlib.suppress(DeviceError), self._outside_capture():
+                self._finish_recorded_work()  # A launch on a caller's stream may still use the handle.
+                call(function, handle)
 
         weakref.finalize(holder, release).atexit = False
 
-    def _release(self, function: str, handle: object) -> None:
-        """After a fault every call fails alike. The one that met it has raised: this must not hide it."""
-        with contextlib.suppress(DeviceError), self._current():
-            _call(function, handle)
+
+def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:
+    """Queue the launches `times` over. The driver takes an array of pointers to the parameters' values."""
+    prepared = []
+    for launch, memories in launches:
+        array = ctypes.c_uint64 * len(memories)
+        values = array(*[memory.handle for memory in memories])
+        first = ctypes.addressof(values)
+        pointers = array(*range(first, first + ctypes.sizeof(values), _POINTER_BYTES))
+        prepared.append(((code.functions[launch.kernel], *launch.grid, *launch.block), pointers, values))
+    for geometry, pointers, _values in prepared * times:
+        call("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0)
+
+
+def _relaxed_mode() -> Any:
+    return bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def _call_quietly(function: str, *arguments: object) -> None:
+    """Make a clean-up call. After a fault every call fails, which must not hide the first error."""
+    with contextlib.suppress(DeviceError):
+        call(function, *arguments)
 
 
 _driver = functools.cache(CudaDriver)

@@ -67,7 +67,7 @@ def strays(monkeypatch):
     def run(op, steps):
         kernel = emulate(lower(op, steps, host()))
         assert Checker(op, 0).check(kernel) is None
-        return bool(ctypes.c_int64.from_address(kernel._code.address("strays")).value)
+        return bool(ctypes.c_int64.from_address(kernel._code._object.address("strays")).value)
 
     monkeypatch.setattr(cuda, "emit_llvm", emit_probed)
     return run

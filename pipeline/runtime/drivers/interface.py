@@ -1,0 +1,82 @@
+"""The operations that the runtime needs from a GPU driver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from numpy.typing import NDArray as HostArray
+
+from pipeline.base.errors import DeviceUnavailableError
+from pipeline.runtime.program import Launch
+
+
+@dataclass(eq=False)
+class DeviceMemory:
+    """Memory on a GPU. It stays valid as long as this object is alive."""
+
+    handle: int  # DLPack's data pointer: an address for CUDA, a cl_mem for OpenCL
+    owner: object = None  # the tensor or larger allocation that the memory belongs to
+    buffer: Any = None  # the pyopencl buffer, for OpenCL
+
+
+Launches = Sequence[tuple[Launch, Sequence[DeviceMemory]]]  # each launch with the memory of its parameters
+
+
+class Driver(Protocol):
+    """The driver of one GPU. Every failure raises DeviceError.
+
+    A stream is a CUDA stream handle, and 0 is the default stream. OpenCL has only the default stream.
+    A copy first waits for the work that `record` has marked, and has finished when it returns.
+    """
+
+    name: str
+    index: int
+    source_format: str
+
+    @property
+    def view_alignment(self) -> int:
+        """The alignment, in bytes, that the offset of a view must have."""
+
+    def allocate(self, nbytes: int) -> DeviceMemory: ...
+
+    def adopt(self, handle: int, offset: int, owner: object) -> DeviceMemory:
+        """Wrap the memory of another library's tensor, which `owner` keeps alive."""
+
+    def view(self, memory: DeviceMemory, offset: int, nbytes: int) -> DeviceMemory:
+        """Return part of an allocation."""
+
+    def write(self, memory: DeviceMemory, host: HostArray[Any]) -> None: ...
+
+    def read(self, host: HostArray[Any], memory: DeviceMemory) -> None: ...
+
+    def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None: ...
+
+    def load(self, source: str, kernels: set[str]) -> Any:
+        """Compile the source, and return the `code` argument of `launch` and `time`."""
+
+    def launch(self, code: Any, launches: Launches, stream: int) -> None:
+        """Queue the launches on the stream, in order."""
+
+    def time(self, code: Any, launches: Launches, number: int) -> float:
+        """Run the launches `number` times on the default stream, and return the total time in seconds."""
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Wait for one stream, or by default for the whole device."""
+
+    def is_capturing(self, stream: int) -> bool:
+        """Return whether launches on the stream are being captured into a CUDA graph instead of run."""
+
+    def record(self, stream: int) -> Any:
+        """Mark the work queued on a stream that the caller will not wait for, and return an event for it."""
+
+    def wait_for(self, stream: int, event: Any = None) -> None:
+        """Make the stream's later work wait for an event from `record`, or by default for all such events."""
+
+
+def find_device(kind: str, choice: str, names: Sequence[str]) -> int:
+    """Return the index of the device that `choice` selects, given the names of all the devices."""
+    for index, name in enumerate(names):
+        if choice == str(index) or (not choice.isdecimal() and choice.lower() in name.lower()):
+            return index
+    listed = "; ".join(f"{index}: {name}" for index, name in enumerate(names)) or "none"
+    raise DeviceUnavailableError(f"There is no {kind} device '{choice}'. This machine has {listed}.")
