@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError, UserError
+from pipeline.base.gpu_names import is_alias
 from pipeline.base.target import Target
 from pipeline.database.record import TuningRecord, as_target
 from pipeline.database.schedule_file import ScheduleFile, format_schedule_file, read_schedule_file
@@ -71,8 +72,23 @@ class ScheduleFolder(Database):
         return [_as_record(file, Workload(file.operator)) for file in files if file.operator]
 
     def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
-        _, held = self._locate(as_workload(workload), as_target(target))
+        workload = as_workload(workload)
+        _, held = self._locate(workload, as_target(target))
+        if target.kind == "cuda" and (held is None or held.seconds is None):
+            held = self._timed_under_alias(workload, target) or held
         return [held] if held and k > 0 else []
+
+    def _timed_under_alias(self, workload: Workload, target: Target) -> TuningRecord | None:
+        """Return a timed record that was stored under another name of the same GPU."""
+        marker = f"-{workload.shash[:12]}-{target.kind}-"
+        paths = (
+            path for path in self._files() if marker in path.stem or not _GENERATED_NAME.fullmatch(path.stem)
+        )
+        for file in _readable(paths):
+            same_gpu = file.target and is_alias(file.target.key, target.key)
+            if same_gpu and file.seconds and file.operator and Workload(file.operator) == workload:
+                return _as_record(file, workload)
+        return None
 
     def _files(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if path.suffix.lower() in (".yaml", ".yml"))

@@ -11,6 +11,7 @@ from itertools import chain, islice, zip_longest
 from typing import Self
 
 from pipeline.base.errors import TilewrightError
+from pipeline.base.gpu_names import is_alias
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Target
 from pipeline.database.ranking import rank, untimed_pick
@@ -93,12 +94,20 @@ class Database(ABC):
             self.commit_tuning_record(record)
 
     def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
-        """Return the `k` best timed records on this target. The winner of the last re-timing is first."""
+        """Return the `k` best timed records on this target. The winner of the last re-timing is first.
+
+        If the target has none, the records that were stored under another name of the same GPU are used.
+        """
         if k < 0:
             raise ValueError(f"k must not be negative, but is {k}.")
         workload = as_workload(workload)
-        ranked = rank(self._series_for(workload, target))
-        return [record.to(workload) for record in islice(ranked, k)]
+        key, groups = as_target(target).key, _grouped(self._series(workload))
+        own = [versions for versions in groups if versions[0].target_key == key]
+        aliases = [versions for versions in groups if is_alias(versions[0].target_key, key)]
+        for versions in own + aliases:
+            if best := list(islice(rank(versions), k)):
+                return [record.to(workload) for record in best]
+        return []
 
     def query_tuning_record(self, workload: Workload, target: Target) -> TuningRecord | None:
         """Return the best record. If the GPU is absent and nothing was timed, return the last run's pick."""

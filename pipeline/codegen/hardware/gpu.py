@@ -1,21 +1,23 @@
-"""From a file of `conf/target/` to the `Target` of a GPU, present or assumed."""
+"""Builds the `Target` of a GPU from its settings in `conf/target/` and from the devices of this machine."""
 
 import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from pipeline.base.errors import ConfigError, DeviceError
+from pipeline.base.errors import ConfigError, DeviceError, DeviceUnavailableError
+from pipeline.base.gpu_names import is_chip
 from pipeline.base.target import Gpu, Target
 from pipeline.runtime.drivers import open_driver
 
-_REGISTERS, _REGISTER_FILE = 255, 1 << 16  # OpenCL does not report them; these are common to recent GPUs
-_MOST_GROUPS = (1 << 31) - 1
-_STATIC_SHARED = 48 << 10  # bytes
+# These limits are common to recent GPUs. They are used where a driver does not report its own.
+_REGISTERS_PER_THREAD, _REGISTERS_PER_MULTIPROCESSOR = 255, 1 << 16
+_MAX_WORK_GROUPS = (1 << 31) - 1
+_MAX_STATIC_SHARED_BYTES = 48 << 10
 
 
 @dataclass(frozen=True)
 class GpuSettings:
-    """With `detect` the target is whatever device there is; `chip` and `gpu` stand in if there is none."""
+    """With `detect`, the target is this machine's device, and `chip` and `gpu` apply only without one."""
 
     kind: Literal["cuda", "opencl"]
     detect: bool
@@ -29,15 +31,15 @@ class GpuSettings:
             raise ConfigError("target.chip and target.gpu go together. Start from a named one: target=h100.")
         if self.gpu and self.kind == "cuda":
             capability(self.gpu.arch)
-            if self.gpu.shared_bytes > _STATIC_SHARED:
+            if self.gpu.shared_bytes > _MAX_STATIC_SHARED_BYTES:
                 raise ConfigError(
-                    f"target.gpu.shared_bytes must be at most {_STATIC_SHARED}: on any chip, "
+                    f"target.gpu.shared_bytes must be at most {_MAX_STATIC_SHARED_BYTES}: on any chip, "
                     "a driver loads no kernel that declares more."
                 )
 
 
 def capability(arch: str) -> int:
-    """90 for `sm_90`."""
+    """Return the compute capability of an architecture: 90 for `sm_90`."""
     number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
     if not number or int(number[1]) < 50:
         raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
@@ -53,33 +55,31 @@ def gpu_target(settings: GpuSettings) -> Target:
     except DeviceError as error:
         if not assumed or settings.require_device:
             raise
-        return _with(assumed, settings.device, _reason(error))
+        return _with_device(assumed, settings.device, _reason(error))
     gpu = _cuda_limits(driver) if settings.kind == "cuda" else _opencl_limits(driver.device)
-    return _with(Target(settings.kind, driver.name, gpu=gpu), str(driver.index), "")
+    return _with_device(Target(settings.kind, driver.name, gpu=gpu), str(driver.index), "")
 
 
 def locate(target: Target, device: str = "", required: bool = False) -> Target:
-    """The target on this machine's device of that chip, or marked absent."""
+    """Return the target with the index of a device that has its chip, or else marked as absent."""
     try:
         driver = open_driver(target.kind, device or target.chip)
-        if not re.search(rf"(?<!\w){re.escape(target.chip)}(?!\w)", driver.name, re.IGNORECASE):
-            raise DeviceError(f"Device {driver.index} is {driver.name}, not {target.chip}.")
+        if not is_chip(driver.name, target.chip):
+            raise DeviceUnavailableError(f"Device {driver.index} is {driver.name}, not {target.chip}.")
     except DeviceError as error:
         if required:
             raise
-        return _with(target, device, _reason(error))
-    return _with(target, str(driver.index), "")
+        return _with_device(target, device, _reason(error))
+    return _with_device(target, str(driver.index), "")
 
 
-def _with(target: Target, device: str, absent: str) -> Target:
+def _with_device(target: Target, device: str, absent: str) -> Target:
     assert target.gpu
     return replace(target, gpu=replace(target.gpu, device=device, absent=absent))
 
 
 def _reason(error: DeviceError) -> str:
-    return (
-        str(error).removeprefix("There is no CUDA device: ").removeprefix("There is no usable CUDA device: ")
-    )
+    return error.reason if isinstance(error, DeviceUnavailableError) else str(error)
 
 
 def _cuda_limits(driver: Any) -> Gpu:
@@ -89,7 +89,7 @@ def _cuda_limits(driver: Any) -> Gpu:
         ask("COMPUTE_CAPABILITY_MINOR"),
         ask("MULTIPROCESSOR_COUNT"),
     )
-    lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128  # for float32, a multiprocessor
+    lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128  # float32 lanes per SM
     return Gpu(
         arch=f"sm_{major}{minor}",
         multiprocessors=count,
@@ -100,7 +100,7 @@ def _cuda_limits(driver: Any) -> Gpu:
         grid_dims=(ask("MAX_GRID_DIM_X"), ask("MAX_GRID_DIM_Y"), ask("MAX_GRID_DIM_Z")),
         shared_bytes=ask("MAX_SHARED_MEMORY_PER_BLOCK"),
         shared_bytes_per_multiprocessor=ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
-        registers_per_thread=_REGISTERS,
+        registers_per_thread=_REGISTERS_PER_THREAD,
         registers_per_multiprocessor=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
         gflops=2 * lanes * count * max(ask("CLOCK_RATE"), 1) / 1e6,  # clocks are in kHz
         gbytes_per_second=max(2 * ask("MEMORY_CLOCK_RATE") * ask("GLOBAL_MEMORY_BUS_WIDTH") / 8e6, 1.0),
@@ -108,7 +108,7 @@ def _cuda_limits(driver: Any) -> Gpu:
 
 
 def _opencl_limits(device: Any) -> Gpu:
-    """OpenCL reports no speeds, so the analytic model gets those of a typical core of a CPU or of a GPU."""
+    """Read a device's limits. OpenCL reports no peak speeds, so those assume a typical CPU or GPU core."""
     import pyopencl as cl
 
     lanes = 64 if device.type & cl.device_type.GPU else max(device.native_vector_width_float, 1)
@@ -121,11 +121,11 @@ def _opencl_limits(device: Any) -> Gpu:
         threads_per_block=device.max_work_group_size,
         threads_per_multiprocessor=max(device.max_work_group_size, 2048),
         block_dims=(x, y, z),
-        grid_dims=(_MOST_GROUPS, 65535, 65535),
+        grid_dims=(_MAX_WORK_GROUPS, 65535, 65535),
         shared_bytes=device.local_mem_size,
         shared_bytes_per_multiprocessor=device.local_mem_size,
-        registers_per_thread=_REGISTERS,
-        registers_per_multiprocessor=_REGISTER_FILE,
+        registers_per_thread=_REGISTERS_PER_THREAD,
+        registers_per_multiprocessor=_REGISTERS_PER_MULTIPROCESSOR,
         gflops=gflops,
         gbytes_per_second=gflops / 16,
     )

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 import pipeline
-from pipeline.base.errors import ConfigError, DeviceError
+from pipeline.base.errors import ConfigError, DeviceError, DeviceUnavailableError
 from pipeline.codegen.hardware import gpu as detect
+from pipeline.database import ScheduleFolder, SQLiteDatabase, TuningRecord
 from pipeline.runtime.drivers import find_device
 from tests.support.gpus import opencl
 
@@ -46,6 +49,39 @@ def test_a_chip_is_not_one_whose_name_only_starts_alike(monkeypatch):
     monkeypatch.setattr(detect, "open_driver", Ampere)
     monkeypatch.setattr(Ampere, "name", "NVIDIA RTX A1000")
     assert "not A100" in pipeline.target("target=a100").gpu.absent
+
+
+@pytest.mark.parametrize(
+    ("name", "present"),
+    [("NVIDIA GeForce RTX 4090", True), ("NVIDIA GeForce RTX 4090 Laptop GPU", False)],
+)
+def test_a_laptop_part_is_another_chip(monkeypatch, name, present):
+    monkeypatch.setattr(detect, "open_driver", Ampere)
+    monkeypatch.setattr(Ampere, "name", name)
+    assert bool(pipeline.target("target=rtx4090").gpu.absent) != present
+
+
+@pytest.mark.parametrize("store", [SQLiteDatabase, ScheduleFolder])
+@pytest.mark.parametrize(("tuned", "asked"), [("cuda", "a100"), ("a100", "cuda")])
+def test_a_record_is_found_under_either_name_of_its_gpu(monkeypatch, tmp_path, store, tuned, asked):
+    monkeypatch.setattr(detect, "open_driver", Ampere)
+    tuned, asked = pipeline.target(f"target={tuned}"), pipeline.target(f"target={asked}")
+    assert {tuned.key, asked.key} == {"cuda/A100/sm_80/1", f"cuda/{Ampere.name}/sm_80/1"}  # as in release 0.1
+    workload, database = pipeline.workload("op=add"), store(tmp_path / "store")
+    database.commit_tuning_record(TuningRecord([], workload, [1.0], tuned))
+    database.commit_tuning_record(TuningRecord([], workload, None, asked))
+    assert database.query_tuning_record(workload, asked).seconds == 1.0
+    assert database.query_tuning_record(workload, replace(asked, chip="NVIDIA A30")) is None
+    database.commit_tuning_record(TuningRecord([], workload, [2.0], asked))
+    assert database.query_tuning_record(workload, asked).seconds == 2.0
+
+
+def test_the_reason_for_an_absent_device_does_not_repeat_that_it_is_absent(monkeypatch):
+    def unavailable(kind, choice):
+        raise DeviceUnavailableError("No GPU, for it is unplugged.", "it is unplugged.")
+
+    monkeypatch.setattr(detect, "open_driver", unavailable)
+    assert pipeline.target("target=cuda").gpu.absent == "it is unplugged."
 
 
 def test_with_no_device_an_h100_is_assumed_unless_one_is_required(monkeypatch):
