@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.errors import TilewrightError
 from pipeline.base.expr import Load
 from pipeline.codegen import llvm
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
@@ -56,23 +57,34 @@ def compile_ptx(text: str, arch: str) -> str:
 
 
 def resource_notes(ptx: str, arch: str) -> dict[str, int]:
-    """The most registers of any kernel and the bytes that all spill, if there is a `ptxas` to say."""
+    """Return the largest register count of any kernel on this chip, and the total of spilled bytes.
+
+    The result is empty without a `ptxas` that supports the chip. Invalid PTX raises an error.
+    """
     if not (ptxas := find_ptxas()):
         return {}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_text(ptx)
-        command = [ptxas, "--verbose", "--gpu-name", _baseline(arch), "kernel.ptx"]
-        try:
-            report = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, check=True, timeout=_PTXAS_SECONDS
-            ).stderr
-        except (OSError, subprocess.SubprocessError):
+    try:
+        done = _assemble(ptxas, ptx, arch)
+        # If the directives alone also fail, then this ptxas does not support the chip or the PTX version.
+        directives = "\n".join(re.findall(r"^\.(?:version|target|address_size) .*", ptx, re.MULTILINE))
+        if done.returncode and _assemble(ptxas, directives, arch).returncode:
             return {}
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    if done.returncode:
+        raise TilewrightError(f"ptxas rejected the generated PTX for {arch}: {done.stderr.strip()}")
     registers, spills = (
-        [int(count) for count in re.findall(rf"(\d+) {unit}", report)]
+        [int(count) for count in re.findall(rf"(\d+) {unit}", done.stderr)]
         for unit in ("registers", "bytes spill stores")
     )
     return {"registers": max(registers), "spill_bytes": sum(spills)} if registers else {}
+
+
+def _assemble(ptxas: str, ptx: str, arch: str) -> subprocess.CompletedProcess[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [ptxas, "--verbose", "--gpu-name", arch, "kernel.ptx"]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_PTXAS_SECONDS)
 
 
 def find_ptxas() -> str | None:
