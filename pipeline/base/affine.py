@@ -1,5 +1,13 @@
-"""Arithmetic on affine forms and their intervals. Shapes are static, so this is all that indices need."""
+"""Arithmetic on affine forms, and interval analysis of integer expressions.
 
+An affine form (an `Index`) is `sum(term * coefficient) + offset`. A term is a variable, or an `Atom` that
+wraps a non-affine expression such as `i // 3`. Terms are sorted and no coefficient is zero, so equal forms
+compare equal. Division uses the variables' ranges to avoid atoms: with `0 <= i1 < 8`,
+
+    (8 * i0 + i1) // 8    ->    i0                    (8 * i0 + i1) % 8    ->    i1
+"""
+
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -26,7 +34,7 @@ Ranges = Mapping[Term, Interval]
 
 ZERO = Index((), 0)
 _UNBOUNDED = (-(1 << 63), (1 << 63) - 1)
-_EXACT = 1 << 62  # the difference of two smaller values cannot wrap
+_SAFE_MAGNITUDE = 1 << 62  # The difference of two smaller values cannot overflow.
 
 
 def constant(value: int) -> Index:
@@ -37,18 +45,19 @@ def variable(term: Term) -> Index:
     return Index(((term, 1),), 0)
 
 
+@functools.lru_cache(maxsize=4096)  # A stencil's clamped indices recur in every stage and every pass.
 def opaque(expr: Expr) -> Index:
-    """An integer expression that has no affine form, as one term."""
+    """Wrap an integer expression that has no affine form as a single term."""
     key, has_load = format_expr(expr), False
     for node in walk(expr):
         has_load |= isinstance(node, Load)
-        if isinstance(node, Const) and node.dtype != INDEX:  # the text does not show a constant's type
+        if isinstance(node, Const) and node.dtype != INDEX:  # The text does not show a constant's type.
             key += f" {node.dtype}"
     return variable(Atom(key, expr, frozenset(variables(expr)), has_load))
 
 
 def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
-    """`sum(index * weight) + offset`."""
+    """Return `sum(index * weight) + offset`."""
     total: dict[Term, int] = {}
     for index, weight in parts:
         offset += index.offset * weight
@@ -64,7 +73,7 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
 
 
 def _rejoin(atom: Atom, total: dict[Term, int]) -> list[tuple[Index, int]] | None:
-    """`(x // c) * c + x % c` is `x`: a fused loop walks a dense buffer with one stride."""
+    """Rewrite `(x // c) * c + x % c` to `x`, so that a fused loop has one stride in a dense buffer."""
     parts = division(atom)
     if not parts or parts[0] != "mod" or not total[atom]:
         return None
@@ -77,7 +86,7 @@ def _rejoin(atom: Atom, total: dict[Term, int]) -> list[tuple[Index, int]] | Non
 
 
 def add(a: Index, b: Index, weight: int = 1) -> Index:
-    """`a + b * weight`."""
+    """Return `a + b * weight`."""
     return combine(((a, 1), (b, weight))) if b.terms else shift(a, b.offset * weight)
 
 
@@ -92,6 +101,7 @@ def scale(index: Index, weight: int) -> Index:
 
 
 def flatten(indices: Iterable[Index], strides: Iterable[int]) -> Index:
+    """Return the offset of an element in a buffer with these strides."""
     return combine(zip(indices, strides, strict=True))
 
 
@@ -100,7 +110,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def division(term: Term) -> tuple[str, Index, int] | None:
-    """The operation, dividend and divisor of a term `x // c` or `x % c`, where `c` is positive."""
+    """Return the operation, dividend and divisor of a term `x // c` or `x % c` with a positive `c`."""
     if isinstance(term, Atom):
         match term.expr:
             case Binary("floordiv" | "mod" as op, Index() as dividend, Const(int(divisor))) if divisor > 0:
@@ -113,14 +123,14 @@ def mentions(term: Term, names: frozenset[str] | set[str]) -> bool:
 
 
 def partition(index: Index, names: frozenset[str] | set[str]) -> tuple[Index, Index]:
-    """The terms that mention one of the variables, and the others with the offset."""
+    """Split an index into the terms that mention any of the variables, and the rest with the offset."""
     inside = tuple(item for item in index.terms if mentions(item[0], names))
     outside = tuple(item for item in index.terms if not mentions(item[0], names))
     return Index(inside, 0), Index(outside, index.offset)
 
 
 def stride(index: Index, name: str) -> int | None:
-    """How far the index moves when the variable grows by one, or None if that varies."""
+    """Return how much the index grows when the variable grows by one, or None if that varies."""
     found = 0
     for term, coefficient in index.terms:
         if term == name:
@@ -131,17 +141,19 @@ def stride(index: Index, name: str) -> int | None:
 
 
 def reads_data(index: Index) -> bool:
+    """Return whether the index depends on a value that is loaded from a tensor."""
     return any(not isinstance(term, str) and term.reads_data for term, _ in index.terms)
 
 
 def may_wrap(index: Index, ranges: Ranges) -> bool:
+    """Return whether the index may be so large that comparing it by subtraction would overflow."""
     low, high = bounds(index, ranges)
-    return low <= -_EXACT or high >= _EXACT
+    return low <= -_SAFE_MAGNITUDE or high >= _SAFE_MAGNITUDE
 
 
 def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:
-    """The floored quotient and the remainder, for a positive divisor."""
-    if reads_data(index):  # such a sum may wrap, so it cannot be taken apart
+    """Return the floored quotient and the remainder of a division by a positive constant."""
+    if reads_data(index):  # Such a sum may overflow, so it cannot be divided term by term.
         return _quotient_and_remainder(index, divisor)
     whole = Index(
         tuple((t, c // divisor) for t, c in index.terms if c % divisor == 0), index.offset // divisor
@@ -170,15 +182,16 @@ def _quotient_and_remainder(index: Index, divisor: int) -> tuple[Index, Index]:
 
 
 def bounds(expr: Expr, ranges: Ranges) -> Interval:
-    """An interval that holds every value of an integer expression. `ranges` may narrow an atom too."""
+    """Return an interval that holds every value of an integer expression. `ranges` may list atoms too."""
     if isinstance(expr, Index):
         low = high = expr.offset
         for term, coefficient in expr.terms:
             known = ranges.get(term)
             if known is None:
                 known = _UNBOUNDED if isinstance(term, str) else bounds(term.expr, ranges)
-            low += coefficient * known[coefficient < 0]
-            high += coefficient * known[coefficient > 0]
+            least, greatest = known if coefficient > 0 else known[::-1]
+            low += coefficient * least
+            high += coefficient * greatest
     else:
         low, high = _bounds_of_node(expr, ranges) if expr.dtype == INDEX else _UNBOUNDED
     return (low, high) if _UNBOUNDED[0] <= low and high <= _UNBOUNDED[1] else _UNBOUNDED

@@ -1,9 +1,15 @@
-"""Proofs that conditions on axes cannot all hold.
+"""Prove that a set of conditions on axes cannot all hold. The bounds check uses this to accept an access.
 
-Conditions are split into cases, each a list of affine forms that are all `>= 0`. `x // c` becomes a new
-variable `q` with `0 <= x - c*q < c`; `min`, `max`, `abs` and choices split the case; anything else is a
-variable known only by its interval. Fourier-Motzkin elimination, rounded to integers, then seeks a
-contradiction in each case. No step loses a solution, so a proof is sound; the lack of one means nothing.
+For example, `X[h - 1] if h >= 1 else 0` is in bounds because `h >= 1` and `h - 1 < 0` contradict each other.
+
+The conditions are first split into cases. A case is a list of affine forms that are all `>= 0`:
+
+- `x // c` becomes a new variable `q` with `0 <= x - c*q < c`.
+- `min`, `max`, `abs` and conditional expressions split a case in two.
+- Any other expression becomes a variable of which only the interval is known.
+
+Fourier-Motzkin elimination, with rounding to integers, then looks for a contradiction in each case. No step
+loses a solution, so a proof is sound. The method is incomplete, so it may fail to prove a true claim.
 """
 
 import math
@@ -21,11 +27,12 @@ _MOST_FORMS = 400
 
 
 class _TooHard(Exception):
-    pass
+    """The conditions split into too many cases."""
 
 
 def contradictory(conditions: Sequence[Expr], ranges: Ranges) -> bool:
-    splitter = _Splitter(ranges)
+    """Return True if it is proved that no point within the ranges meets all the conditions."""
+    splitter = _CaseSplitter(ranges)
     cases: list[Case] = [()]
     try:
         for condition in conditions:
@@ -37,22 +44,23 @@ def contradictory(conditions: Sequence[Expr], ranges: Ranges) -> bool:
     return not cases
 
 
-def _few(count: int) -> None:
+def _check_case_count(count: int) -> None:
     if count > _MOST_CASES:
         raise _TooHard
 
 
 def _both(first: list[Case], second: list[Case]) -> list[Case]:
-    _few(len(first) * len(second))
+    """Return the cases of the conjunction of two conditions."""
+    _check_case_count(len(first) * len(second))
     return [a + b for a, b in product(first, second)]
 
 
-class _Splitter:
+class _CaseSplitter:
     def __init__(self, ranges: Ranges) -> None:
         self.ranges = ranges
 
     def cases(self, condition: Expr, holds: bool) -> list[Case]:
-        """Cases that cover every point where the condition has that truth value."""
+        """Return cases that cover every point where the condition has the truth value `holds`."""
         match condition:
             case Const(value):
                 return [()] if bool(value) == holds else []
@@ -63,11 +71,13 @@ class _Splitter:
                 return _both(first, second) if (op == "and") == holds else first + second
             case Binary(op, a, b) if a.dtype == INDEX and not loads(condition):
                 differences = self.forms(Binary("sub", b, a, INDEX))
-                return [case + signs for case, form in differences for signs in _signs(op, holds, form)]
+                return [
+                    case + signs for case, form in differences for signs in _comparison_cases(op, holds, form)
+                ]
         return [()]
 
     def forms(self, expr: Expr) -> list[tuple[Case, Index]]:
-        """The value as an affine form, case by case."""
+        """Return pairs of a case and the affine form that the expression equals in that case."""
         match expr:
             case Const(value):
                 return [((), affine.constant(int(value)))]
@@ -83,13 +93,13 @@ class _Splitter:
                 arms = [
                     (self.cases(condition, holds), self.forms(arm)) for holds, arm in ((True, a), (False, b))
                 ]
-                _few(sum(len(cases) * len(forms) for cases, forms in arms))
+                _check_case_count(sum(len(cases) * len(forms) for cases, forms in arms))
                 return [
                     (when + case, x) for cases, forms in arms for when, (case, x) in product(cases, forms)
                 ]
             case Binary(_, a, b):
                 first, second = self.forms(a), self.forms(b)
-                _few(len(first) * len(second))
+                _check_case_count(len(first) * len(second))
                 return [
                     (x_case + y_case + case, form)
                     for (x_case, x), (y_case, y) in product(first, second)
@@ -98,6 +108,7 @@ class _Splitter:
         return [self.unknown(expr)]
 
     def combined(self, expr: Binary, x: Index, y: Index) -> list[tuple[Case, Index]]:
+        """Return the forms of a binary operation whose operands are the forms `x` and `y`."""
         match expr.op:
             case "add" | "sub":
                 return [((), add(x, y, 1 if expr.op == "add" else -1))]
@@ -114,24 +125,25 @@ class _Splitter:
         return [self.unknown(expr)]
 
     def unknown(self, expr: Expr) -> tuple[Case, Index]:
+        """Return a new variable for the expression, with the case that bounds it."""
         form = affine.variable(repr(expr))
         low, high = affine.bounds(expr, self.ranges)
         return (shift(form, -low), shift(scale(form, -1), high)), form
 
 
-def _signs(op: str, holds: bool, difference: Index) -> list[Case]:
-    """The cases of `a op b`, where the difference is `b - a`."""
+def _comparison_cases(op: str, holds: bool, difference: Index) -> list[Case]:
+    """Return the cases in which `a op b` has the truth value `holds`. The difference is `b - a`."""
     at_least, at_most = difference, scale(difference, -1)
     if op in ("lt", "le"):
         strict = (op == "lt") == holds
-        return [(shift(at_least if holds else at_most, -strict),)]
+        return [(shift(at_least if holds else at_most, -1 if strict else 0),)]
     if (op == "eq") == holds:
         return [(at_least, at_most)]
     return [(shift(at_least, -1),), (shift(at_most, -1),)]
 
 
 def _tightest(forms: Iterable[Index]) -> list[Index]:
-    """Each form divided by its common factor and rounded; of parallel forms, the strictest."""
+    """Divide each form by its coefficients' common factor, and keep the strictest of parallel forms."""
     offsets: dict[tuple[tuple[Term, int], ...], int] = {}
     for form in forms:
         factor = math.gcd(*(weight for _, weight in form.terms)) or 1
@@ -142,6 +154,7 @@ def _tightest(forms: Iterable[Index]) -> list[Index]:
 
 
 def _refuted(case: Case, ranges: Ranges) -> bool:
+    """Eliminate one variable after another, and return True if a negative constant must be `>= 0`."""
     forms = list(case)
     for term in dict.fromkeys(term for form in case for term, _ in form.terms if term in ranges):
         low, high = ranges[term]
@@ -155,9 +168,9 @@ def _refuted(case: Case, ranges: Ranges) -> bool:
                 uses.setdefault(term, []).append((form, weight))
         if not uses:
             break
-        # Weights of one lose nothing to rounding, so they go first.
+        # A variable whose coefficients are all 1 or -1 is eliminated exactly, so those come first.
         chosen = min(uses.values(), key=lambda found: (max(abs(weight) for _, weight in found), len(found)))
-        spent = {form for form, _ in chosen}
-        forms = [form for form in forms if form not in spent]
+        eliminated = {form for form, _ in chosen}
+        forms = [form for form in forms if form not in eliminated]
         forms += [add(scale(a, -down), b, up) for a, up in chosen if up > 0 for b, down in chosen if down < 0]
     return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pipeline.base.expr import Expr
+from pipeline.base.expr import Expr, loads
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Stage:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.axes)
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The names of the tensors that the body loads."""
+        return frozenset(load.tensor for load in loads(self.body))
 
     @cached_property
     def iterations(self) -> int:

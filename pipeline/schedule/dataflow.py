@@ -11,7 +11,7 @@ def tensors_read(plans: Plans, name: str) -> set[str]:
     found: set[str] = set()
     pending = [name]
     while pending:
-        fresh = {load.tensor for load in loads(plans[pending.pop()].stage.body)} - found
+        fresh = plans[pending.pop()].stage.reads - found
         found |= fresh
         pending += [one for one in fresh if one in plans and isinstance(plans[one].placement, Inline)]
     return found

@@ -1,43 +1,47 @@
-"""Reductions: their identities, and the step that splits one into two stages."""
+"""The identity of each kind of reduction, and the `split_reduction` step."""
 
 import math
 from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
-from pipeline.base.expr import Binary, Const, Expr, Load, Select, Var, map_operands
+from pipeline.base.expr import Binary, Const, Load, Select, Var
 from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Axis, Stage
+from pipeline.language.structure import substituted
 from pipeline.schedule.loops import Illegal, check_new_names
 from pipeline.schedule.steps import SplitReduction
 
-OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # the binary operation of a combiner
 
 
 def identity(combiner: str, dtype: str) -> Const:
+    """Return the value that a reduction starts from, which leaves any term unchanged."""
     low, high = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
     return Const({"sum": 0, "prod": 1, "max": low, "min": high}[combiner], dtype)
 
 
 def split_reduction(stage: Stage, step: SplitReduction) -> tuple[Stage, Stage]:
-    """`S = sum(x(k))` becomes `S.partial[p] = sum(x(p * factor + k))` and `S = sum(S.partial[p])`."""
+    """Split a reduction into a stage that reduces parts of it, and a stage that combines the parts.
+
+    `S = sum(x(k))` becomes `S.partial[p] = sum(x(p * factor + k))` and `S = sum(S.partial[p])`.
+    """
     axis = next((axis for axis in stage.reduce_axes if axis.name == step.loop), None)
     if axis is None or stage.combiner is None:
-        raise Illegal(f"'{step.loop}' is no reduction loop of '{stage.name}'.")
+        raise Illegal(f"'{step.loop}' is not a reduction loop of '{stage.name}'.")
     if step.factor < 1:
         raise Illegal("the factor must be 1 or more.")
     check_new_names((step.into,), [other.name for other in stage.axes + stage.reduce_axes])
     factor, dtype = min(step.factor, axis.extent), stage.body.dtype
-    runs = Axis(step.into, ceil_div(axis.extent, factor))
-    whole = Binary("add", Binary("mul", Var(runs.name), Const(factor, INDEX), INDEX), Var(axis.name), INDEX)
+    parts = Axis(step.into, ceil_div(axis.extent, factor))
+    original = Binary(
+        "add", Binary("mul", Var(parts.name), Const(factor, INDEX), INDEX), Var(axis.name), INDEX
+    )
 
-    def rewrite(expr: Expr) -> Expr:
-        return whole if expr == Var(axis.name) else map_operands(expr, rewrite)
-
-    body = rewrite(stage.body)
+    body = substituted(stage.body, {axis.name: original})
     if axis.extent % factor:
-        exists = Binary("lt", whole, Const(axis.extent, INDEX), BOOL)
+        exists = Binary("lt", original, Const(axis.extent, INDEX), BOOL)
         body = Select(exists, body, identity(stage.combiner, dtype), dtype)
     inner = tuple(Axis(axis.name, factor) if other is axis else other for other in stage.reduce_axes)
-    partial = Stage(f"{stage.name}.partial", (runs, *stage.axes), body, dtype, inner, stage.combiner)
+    partial = Stage(f"{stage.name}.partial", (parts, *stage.axes), body, dtype, inner, stage.combiner)
     read = Load(partial.name, tuple(Var(other.name) for other in partial.axes), dtype)
-    return partial, replace(stage, body=read, reduce_axes=(runs,))
+    return partial, replace(stage, body=read, reduce_axes=(parts,))

@@ -1,4 +1,7 @@
-"""The untuned pick: the space's defaults, improved by the analytic model. It measures nothing."""
+"""The untuned pick: the space's defaults, improved one knob at a time by the analytic model.
+
+Nothing is measured, so the pick is the same every time.
+"""
 
 import random
 
@@ -10,39 +13,46 @@ from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import near
 from pipeline.search.space.interface import Knobs, Space
 
-_ESTIMATES = 48
-_MARGIN = 0.97  # the model is rough, so the space's own guess stands unless another is clearly better
+_MOST_ESTIMATES = 48
+_SMALL_OPERATOR = 8  # stages
+_MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
 
 
 def first_pick(space: Space, op: Operator, target: Target) -> tuple[Knobs, Steps]:
-    """The same point every time. Raises ConfigError, with the reasons, if the space has no valid one."""
+    """Return the untuned pick. Raise ConfigError, with the reasons, if the space has no valid point."""
     point = pick_point(space, op, target)
     return point.knobs, point.steps
 
 
+def affordable(count: int, op: Operator) -> int:
+    """Reduce a number of candidates to lower, so that a large operator takes no longer than a small one."""
+    return max(1, min(count, count * _SMALL_OPERATOR // len(op.stages)))
+
+
 def pick_point(space: Space, op: Operator, target: Target) -> Point:
     points = Points(space, op, target)
-    guesses: dict[Path, float] = {}
+    estimates: dict[Path, float] = {}
+    budget = affordable(_MOST_ESTIMATES, op)
 
-    def guess(point: Point) -> float:
-        if point.path not in guesses:
+    def seconds(point: Point) -> float:
+        if point.path not in estimates:
             func = points.lower(point)
-            guesses[point.path] = estimate(func, target).seconds if func else float("inf")
-        return guesses[point.path]
+            estimates[point.path] = estimate(func, target).seconds if func else float("inf")
+        return estimates[point.path]
 
     best = points.draw(near({}))
-    if guess(best) == float("inf"):
+    if seconds(best) == float("inf"):
         rng = random.Random(0)
         if (found := points.scan(rng.choice)) is None:
             raise points.empty_error()
         best = found
     start = None
-    while start is not best:
+    while start is not best and len(estimates) < budget:
         start = best
         for name in start.free:
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
-                if len(guesses) >= _ESTIMATES:
-                    return best
-                if guess(point) < _MARGIN * guess(best):
+                if seconds(point) < _MARGIN * seconds(best):
                     best = point
+                if len(estimates) >= budget:
+                    return best
     return best

@@ -1,4 +1,12 @@
-"""Bring an expression to normal form: indices become affine, and what the loops' ranges decide is folded."""
+"""Bring an expression to the normal form that every pass expects.
+
+Integer arithmetic on loop variables becomes an affine `Index`, and a comparison of indices becomes a
+`Constraint`. Whatever the ranges of the loops decide is folded. With `i = 8 * i0 + i1` and `0 <= i1 < 8`:
+
+    X[i // 8] if i % 8 < 8 and i < 20 else 0    ->    X[i0] if 8 * i0 + i1 < 20 else 0
+
+Floating-point arithmetic is never rearranged.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -28,7 +36,7 @@ from pipeline.base.expr import (
 
 @dataclass(frozen=True)
 class Simplifier:
-    """Replaces the variables in `values`, and each load by what `on_load` makes of it."""
+    """Simplifies expressions, replacing the variables in `values` and passing each load to `on_load`."""
 
     values: Mapping[str, Index]
     ranges: Ranges
@@ -55,15 +63,16 @@ class Simplifier:
                 condition = self(expr.condition)
                 if isinstance(condition, Const):
                     return self(expr.a if condition.value else expr.b)
-                return _settle(Select(condition, self(expr.a), self(expr.b), expr.dtype))
+                return _as_term(Select(condition, self(expr.a), self(expr.b), expr.dtype))
         result = map_operands(expr, self)
         if isinstance(result, Unary) and (operand := _as_index(result.a)):
             low, high = affine.bounds(operand, self.ranges)
             if result.op == "neg" or low >= 0 or high <= 0:
                 return _as_value(affine.scale(operand, 1 if result.op == "abs" and low >= 0 else -1))
-        return affine.opaque(result) if isinstance(result, Checked) else _settle(result)
+        return affine.opaque(result) if isinstance(result, Checked) else _as_term(result)
 
     def index(self, expr: Expr) -> Index:
+        """Simplify an integer expression to an affine form, with opaque terms where it has none."""
         if isinstance(expr, Var):
             return self.values.get(expr.name) or affine.variable(expr.name)
         if not isinstance(expr, Index):
@@ -76,28 +85,28 @@ class Simplifier:
 
     def _binary(self, op: str, a: Expr, b: Expr, dtype: str) -> Expr:
         x, y = _as_index(a), _as_index(b)
-        # What is read from a tensor may wrap, and so is not rearranged.
+        # Arithmetic on values from a tensor may overflow, so it is not rearranged.
         if x is None or y is None or affine.reads_data(x) or affine.reads_data(y):
-            return _settle(Binary(op, a, b, dtype))
+            return _as_term(Binary(op, a, b, dtype))
         if op in ("add", "sub"):
             return _as_value(affine.add(x, y, 1 if op == "add" else -1))
         if op == "mul" and not (x.terms and y.terms):
             return _as_value(affine.scale(x, y.offset) if x.terms else affine.scale(y, x.offset))
         # The rules above hold modulo 2**64. Those below do not, and an inlined stage's values may be large.
         if affine.may_wrap(x, self.ranges) or affine.may_wrap(y, self.ranges):
-            return _settle(Binary(op, a, b, dtype))
+            return _as_term(Binary(op, a, b, dtype))
         if op in COMPARISONS:
-            test = constraint(
-                affine.shift(affine.add(y, x, -1), -(op == "lt")), self.ranges, op in ("eq", "ne")
-            )
-            return negate(test) if op == "ne" else test
+            difference = affine.shift(affine.add(y, x, -1), -1 if op == "lt" else 0)
+            condition = constraint(difference, self.ranges, op in ("eq", "ne"))
+            return negate(condition) if op == "ne" else condition
         if op in ("floordiv", "mod") and not y.terms and y.offset > 0:
-            return _as_value(affine.divide(x, y.offset, self.ranges)[op == "mod"])
+            quotient, remainder = affine.divide(x, y.offset, self.ranges)
+            return _as_value(remainder if op == "mod" else quotient)
         if op in ("min", "max"):
             low, high = affine.bounds(affine.add(x, y, -1), self.ranges)
             if low >= 0 or high <= 0:
                 return a if (low >= 0) == (op == "max") else b
-        return _settle(Binary(op, a, b, dtype))
+        return _as_term(Binary(op, a, b, dtype))
 
 
 def _as_index(expr: Expr) -> Index | None:
@@ -110,13 +119,13 @@ def _as_value(index: Index) -> Expr:
     return index if index.terms else Const(index.offset, INDEX)
 
 
-def _settle(expr: Expr) -> Expr:
-    """Arithmetic on indices alone becomes a term, so that the sum round it stays affine."""
+def _as_term(expr: Expr) -> Expr:
+    """Wrap non-affine arithmetic on indices as one term, so that a sum that contains it stays affine."""
     return affine.opaque(expr) if expr.dtype == INDEX and not loads(expr) else expr
 
 
 def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
-    """`index >= 0` or `index == 0` in lowest terms, or a constant where the ranges decide it."""
+    """Return `index >= 0` or `index == 0` in lowest terms, or a constant if the ranges decide it."""
     low, high = affine.bounds(index, ranges)
     if high < 0 or (equality and low > 0):
         return FALSE
@@ -131,15 +140,17 @@ def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
 
 
 def below(index: Index, extent: int, ranges: Ranges) -> Expr:
+    """Return the condition `index < extent`."""
     return constraint(affine.shift(affine.scale(index, -1), extent - 1), ranges)
 
 
 def within(index: Index, extent: int, ranges: Ranges) -> list[Expr]:
-    """The tests that `0 <= index < extent` still needs."""
-    return [test for test in (constraint(index, ranges), below(index, extent, ranges)) if test != TRUE]
+    """Return the parts of `0 <= index < extent` that the ranges do not prove."""
+    return [guard for guard in (constraint(index, ranges), below(index, extent, ranges)) if guard != TRUE]
 
 
 def negate(condition: Expr) -> Expr:
+    """Return the opposite condition, with the negation pushed inward where possible."""
     match condition:
         case Const(value):
             return FALSE if value else TRUE
@@ -153,6 +164,7 @@ def negate(condition: Expr) -> Expr:
 
 
 def logical(op: str, a: Expr, b: Expr) -> Expr:
+    """Return `a and b` or `a or b`, folded if either is a constant."""
     for one, other in ((a, b), (b, a)):
         if isinstance(one, Const):
             return other if bool(one.value) == (op == "and") else one

@@ -7,6 +7,7 @@ that loop are put before it, consumers first, each over the region that the body
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -16,7 +17,7 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.ir import Allocate, Block, Buffer, Store
-from pipeline.lowering.ir.traversal import can_fault, guarded, shifted, substitute
+from pipeline.lowering.ir.traversal import buffers_read, can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
 from pipeline.lowering.nest.inlining import Intercept, expand
@@ -63,6 +64,11 @@ def _units(plans: Plans) -> list[_Unit]:
                 producer, plan.stage, tuple(own.index(axis) if axis else None for axis in axes)
             )
     return list(units.values())
+
+
+def _rebase(tensor: str, region: Region, load: Load) -> Expr:
+    """Redirect a load of the tensor to the buffer that holds only `region` of it."""
+    return Load(tensor, shifted(load.indices, region.origin), load.dtype) if load.tensor == tensor else load
 
 
 class _NestBuilder:
@@ -113,8 +119,8 @@ class _NestBuilder:
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):
             body = before[depth] + body + after[depth]
-            for producer in self.attached.get((stage.name, level.name), ()):
-                body = self._attach(producer, body, ranges)
+            if producers := self.attached.get((stage.name, level.name)):
+                body = self._attach(producers, body, ranges)
             body = nest([level], body)
             del ranges[level.var]
         return allocations + before[0] + body + after[0]
@@ -141,18 +147,27 @@ class _NestBuilder:
         )
         return term, guard_term(exact, guards)
 
-    def _attach(self, unit: _Unit, body: Block, ranges: Ranges) -> Block:
-        result = unit.result
-        region = region_read(body, result.name, result.shape, ranges)
-        if region is None:
-            return body
+    def _attach(self, producers: list[_Unit], body: Block, ranges: Ranges) -> Block:
+        """Put each producer before the body, computed over the region that the statements after it read."""
 
-        def rebase(load: Load) -> Expr:
-            mine = load.tensor == result.name
-            return Load(load.tensor, shifted(load.indices, region.origin), load.dtype) if mine else load
+        def with_reads(block: Block) -> list[tuple[Block, set[str]]]:
+            return [((stmt,), buffers_read((stmt,))) for stmt in block]
 
-        buffer = Buffer(result.name, region.shape, result.dtype, "local")
-        return (Allocate(buffer), *self.stage(unit, region, ranges), *substitute(body, {}, ranges, rebase))
+        parts = with_reads(body)  # Only a producer's readers are visited, so a long chain takes linear time.
+        for unit in producers:
+            result = unit.result
+            readers = tuple(stmt for block, reads in parts if result.name in reads for stmt in block)
+            region = region_read(readers, result.name, result.shape, ranges)
+            if region is None:
+                continue
+            rebase = partial(_rebase, result.name, region)
+            parts = [
+                (substitute(block, {}, ranges, rebase) if result.name in reads else block, reads)
+                for block, reads in parts
+            ]
+            allocation = Allocate(Buffer(result.name, region.shape, result.dtype, "local"))
+            parts[:0] = with_reads((allocation, *self.stage(unit, region, ranges)))
+        return tuple(stmt for block, _ in parts for stmt in block)
 
     def _destination(
         self, unit: _Unit, domain: Domain, region: Region, own: Region, revisited: bool

@@ -1,4 +1,13 @@
-"""Bounds inference: the box of a tensor that one iteration of a loop reads."""
+"""Bounds inference: find the box of a tensor that one iteration of a loop reads.
+
+`compute_at` computes a producer over that box. In
+
+    for i0 in range(16):
+        for i1 in range(4), r in range(3): ... P[4 * i0 + i1 + r] ...
+
+one iteration of `i0` reads the 6 elements of `P` from `4 * i0` on. A dimension whose accesses do not share
+such an origin is taken whole.
+"""
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -7,11 +16,11 @@ from pipeline.lowering.ir import Block
 from pipeline.lowering.ir.traversal import as_indices, can_fault, loads_in, scoped
 from pipeline.lowering.nest.domain import Region
 
-Accesses = list[tuple[tuple[Index, ...], Ranges]]  # each with the ranges of the loops round it
+Accesses = list[tuple[tuple[Index, ...], Ranges]]  # the indices of each access, and its loops' ranges
 
 
 def region_read(body: Block, tensor: str, shape: tuple[int, ...], outer: Ranges) -> Region | None:
-    """The box has a constant shape and an origin in the `outer` loops. It may stick out of the tensor."""
+    """Return the box of the tensor that `body` reads, or None if it does not read the tensor."""
     accesses = [
         (as_indices(load.indices), ranges)
         for stmt, ranges in scoped(body, outer)
@@ -22,6 +31,10 @@ def region_read(body: Block, tensor: str, shape: tuple[int, ...], outer: Ranges)
 
 
 def covering_region(accesses: Accesses, shape: tuple[int, ...], outer: Ranges) -> Region:
+    """Return a box that holds all the accesses. It may extend beyond the tensor.
+
+    The box has a constant shape, and its origin depends only on the `outer` loops.
+    """
     spans = [
         _span([(indices[dim], ranges) for indices, ranges in accesses], extent, outer)
         for dim, extent in enumerate(shape)
@@ -30,6 +43,7 @@ def covering_region(accesses: Accesses, shape: tuple[int, ...], outer: Ranges) -
 
 
 def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> tuple[Index, int]:
+    """Return the origin and the extent of the box along one dimension."""
     bases: set[Index] = set()
     ends: list[int] = []
     for index, ranges in accesses:
@@ -42,6 +56,6 @@ def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> t
     low, high = min(ends), max(ends)
     if not base.terms:
         low, high = max(low, 0), min(high, extent - 1)
-    return (
-        (affine.shift(base, low), high - low + 1) if 0 <= high - low < extent - 1 else (affine.ZERO, extent)
-    )
+    if 0 <= high - low < extent - 1:
+        return affine.shift(base, low), high - low + 1
+    return affine.ZERO, extent

@@ -1,12 +1,15 @@
-"""The schedule that rules write, one after another."""
+"""The schedule under construction, which the rules of a space extend one after another."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.apply import apply_step
+from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.state import Plans, naive_plan
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction, Step
 from pipeline.search.rules.view import View, make_view
@@ -16,58 +19,111 @@ T = TypeVar("T")
 
 
 class Draft:
-    """`plans` follows only the steps that change what the stages are, and never those on loops."""
+    """The steps so far, and what later rules need to know about them.
+
+    `plans` reflects only the steps that change the set of stages (`inline`, `fuse_epilogue` and
+    `split_reduction`), not the steps on loops. `memo` caches analyses for all the points of one space.
+    """
 
     def __init__(self, operator: Operator, target: Target, choose: Choose, memo: dict[Any, Any]) -> None:
         self.operator, self.target = operator, target
         self.steps: list[Step] = []
         self.plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
-        self.row_loops: dict[str, str] = {}  # of a stage that others are computed in: the loop of its tasks
-        self.row_axes: dict[str, tuple[str, ...]] = {}  # and the axes that those cut
-        self.boxes: dict[str, Mapping[str, int]] = {}  # of a fused stage: its axes' extents in one task
-        self.scheduled: set[str] = set()  # stages whose loops a rule has laid out
+        # For a stage that other stages are computed in: the loop over its tasks, and the axes that they cut.
+        self.row_loops: dict[str, str] = {}
+        self.row_axes: dict[str, tuple[str, ...]] = {}
+        self.boxes: dict[str, Mapping[str, int]] = {}  # each fused stage's extents within one task
+        self.scheduled: set[str] = set()  # the stages whose loops a rule has arranged
         self._choose, self._memo = choose, memo
-        self._structure: tuple[Step, ...] = ()
+        self._epilogues: dict[str, str] = {}  # by producer
+        self._dataflow = _Dataflow(self.plans)
+        # Numbers that stand for the steps so far that changed the stages, and for the splits among those.
+        self._structure = self._splits = -1
 
     def add(self, *steps: Step) -> None:
         for step in steps:
-            if isinstance(step, Inline | FuseEpilogue | SplitReduction):
-                self.plans = apply_step(self.plans, step)
-                self._structure += (step,)
             self.steps.append(step)
+            if not isinstance(step, Inline | FuseEpilogue | SplitReduction):
+                continue
+            self.plans = apply_step(self.plans, step)
+            self._structure = self._number((self._structure, step))
+            if isinstance(step, FuseEpilogue):
+                self._epilogues[step.producer] = step.stage
+            else:
+                self._dataflow = _Dataflow(self.plans)
+            if isinstance(step, SplitReduction):
+                self._splits = self._number((self._splits, step))
 
     def choose(self, name: str, choices: Sequence[V], default: V | None = None) -> V:
-        """A knob with one choice is no knob."""
+        """Ask for the value of a knob. A single choice is returned without creating a knob."""
         return choices[0] if len(choices) == 1 else self._choose(name, choices, default)
 
     def choose_near(self, name: str, choices: Sequence[int], ideal: float) -> int:
+        """Ask for a knob whose default is the choice nearest to `ideal` by ratio."""
         return self.choose(name, choices, min(choices, key=lambda x: abs(math.log(x / max(ideal, 0.5)))))
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """An analysis of the stages as they now are, shared by all the points of a space."""
+        """Cache an analysis that depends on all the stages as they now are."""
         return self.constant_analysis((key, self._structure), compute)
 
+    def remember_about(self, names: Sequence[str], key: Hashable, compute: Callable[[], T]) -> T:
+        """Cache an analysis of the named stages alone, which a knob on another stage does not invalidate."""
+        versions = tuple((name, self._dataflow.inlined_into(name)) for name in names)
+        return self.constant_analysis((key, versions, self._splits), compute)
+
     def constant_analysis(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The same, for one that no step changes."""
+        """Cache an analysis that no step changes."""
         if key not in self._memo:
             self._memo[key] = compute()
         result: T = self._memo[key]
         return result
 
     def view(self, name: str) -> View:
-        return self.remember(("view", name), lambda: make_view(self.operator, self.plans, name))
+        return self.remember_about([name], "view", lambda: make_view(self.operator, self.plans, name))
+
+    def reads(self, name: str) -> set[str]:
+        """Return the tensors that a stage reads, directly or through inlined stages."""
+        return self._dataflow.reads[name]
+
+    def readers(self, tensor: str) -> list[str]:
+        """Return the stages that read a tensor and are not inlined."""
+        return self._dataflow.readers[tensor]
 
     def result(self, name: str) -> Stage:
-        """The stage whose values the named stage's loops store: its fused epilogue, or itself."""
-        fused = (
-            plan for plan in self.plans.values() if plan.placement == FuseEpilogue(plan.stage.name, name)
-        )
-        return next(fused, self.plans[name]).stage
+        """Return the stage whose values the named stage's loops store: its fused epilogue, or itself."""
+        return self.plans[self._epilogues.get(name, name)].stage
 
     def unscheduled(self) -> list[str]:
-        """The stages that have loops which no rule has laid out, consumers first."""
+        """Return the stages that have loops which no rule has arranged yet, consumers first."""
         return [
             name
             for name, plan in reversed(list(self.plans.items()))
             if plan.has_loops and name not in self.scheduled
         ]
+
+    def _number(self, key: Hashable) -> int:
+        """Return a number that is the same for equal keys, and is cheap to hash."""
+        return self.constant_analysis(("number", key), lambda: len(self._memo))
+
+
+class _Dataflow:
+    """Which stages read which tensors. It is computed once, because rules ask about every stage."""
+
+    def __init__(self, plans: Plans) -> None:
+        self._plans = plans
+
+    @cached_property
+    def reads(self) -> dict[str, set[str]]:
+        kept = (name for name, plan in self._plans.items() if not isinstance(plan.placement, Inline))
+        return {name: tensors_read(self._plans, name) for name in kept}
+
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        readers = defaultdict(list)
+        for name, tensors in self.reads.items():
+            for tensor in tensors:
+                readers[tensor].append(name)
+        return readers
+
+    def inlined_into(self, name: str) -> frozenset[str]:
+        return frozenset(x for x in self.reads[name] if x in self._plans and x not in self.reads)

@@ -1,4 +1,9 @@
-"""The rule for stages that reduce nothing."""
+"""The CPU rule that vectorises and parallelises the stages without a reduction.
+
+for i, j: Y[i, j] = ...    ->    parallel for task:
+                                     for i in a block of rows:
+                                         vectorize for j: Y[i, j] = ...
+"""
 
 import math
 
@@ -10,31 +15,33 @@ from pipeline.search.rules.view import Dim
 
 
 def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
-    """Run the last axis in lanes and the first ones in threads, in tasks of about `task_elements`. Where an
-    operand lies the other way, work in squares.
+    """Vectorise the last axis, and share the first axes among threads in tasks of about `task_elements`.
+
+    A stage that reads an operand transposed works in square tiles instead.
     """
     for name in draft.unscheduled():
         if not draft.plans[name].stage.combiner:
             layout = LoopOrder(draft, name)
             if layout.spatial:
-                _lay_out(layout, task_elements)
+                _arrange_loops(layout, task_elements)
 
 
-def _lay_out(layout: LoopOrder, task_elements: int) -> None:
+def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
     draft, name, view, cpu = layout.draft, layout.name, layout.view, layout.draft.target.cpu
     assert cpu
     lanes = cpu.lanes(view.dtype)
     threads = choose_threads(draft, name, layout.work(lanes))
     if name not in draft.boxes and not view.splits:
-        _join_short_rows(layout, lanes)
+        _fuse_short_rows(layout, lanes)
     dims = layout.spatial
     vector = dims[-1]
     if vector.extent * 4 <= lanes and (longer := [dim for dim in dims if dim.extent > vector.extent][-1:]):
         by_name = {dim.name: dim for dim in (vector, *longer)}
         vector = by_name[draft.choose(f"{name}.vector", list(by_name), longer[0].name)]
-    crossing = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
-    across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in crossing)][-1:]
-    # Short dims behind the vector's are written out round it, so that their stores join into whole vectors.
+    # `across` has the dimension along which a transposed operand is contiguous, if there is one.
+    transposed = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
+    across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in transposed)][-1:]
+    # Short dimensions after the vector's are unrolled around it, so that their stores merge into vectors.
     short = dims[dims.index(vector) + 1 :]
     if across or math.prod(dim.extent for dim in short) > lanes:
         short = []
@@ -47,11 +54,13 @@ def _lay_out(layout: LoopOrder, task_elements: int) -> None:
         for dim in (*across, vector):
             blocks[dim.name] = draft.choose_near(f"{name}.{dim.name}.block", block_sizes(counts[dim.name]), 2)
     elif threads > 1:
-        ways = {
-            size: way for size, way in leading_blocks(counts).items() if size >= min(16, counts[vector.name])
+        options = {
+            size: block
+            for size, block in leading_blocks(counts).items()
+            if size >= min(16, counts[vector.name])
         }
         ideal = min(task_elements / lanes, math.prod(counts.values()) / threads)
-        blocks = ways[draft.choose_near(f"{name}.block", sorted(ways), ideal)]
+        blocks = options[draft.choose_near(f"{name}.block", sorted(options), ideal)]
     for dim in order:
         block, unit = blocks[dim.name], units[dim.name]
         layout.cut(dim, *((block, unit) if short else (block * unit,)))
@@ -61,16 +70,21 @@ def _lay_out(layout: LoopOrder, task_elements: int) -> None:
     draft.add(*(Vectorize(name, loop) for loop in inner or layout.loops([vector], 1)))
 
 
-def _join_short_rows(layout: LoopOrder, lanes: int) -> None:
-    """Fuse the last axes while the rows end in part of a vector and every operand runs on across them."""
+def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
+    """Fuse the last axes if short rows would waste vector lanes and every operand is dense across them."""
     view, dims = layout.view, layout.dims
     last = dims[-1]
     joined = [last]
     for dim in dims[-2::-1]:
         length = math.prod(inner.extent for inner in joined)
         steps = [(read.strides.get(dim.name, 0), read.strides.get(last.name, 0)) for read in view.reads]
-        runs_on = all(inner is not None and outer == inner * length for outer, inner in steps)
-        if length % lanes == 0 or length > 16 * lanes or not runs_on or view.tested & {dim.name, last.name}:
+        contiguous = all(inner is not None and outer == inner * length for outer, inner in steps)
+        if (
+            length % lanes == 0
+            or length > 16 * lanes
+            or not contiguous
+            or view.tested & {dim.name, last.name}
+        ):
             break
         joined.insert(0, dim)
     if len(joined) > 1 and last.extent > 1:

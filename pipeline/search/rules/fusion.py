@@ -1,4 +1,4 @@
-"""Rules that decide what the stages are: which are inlined, split or fused into another's tile."""
+"""Rules that change the set of stages: they inline a stage, split a reduction, or fuse an epilogue."""
 
 import math
 from collections import Counter
@@ -7,25 +7,29 @@ from functools import partial
 from pipeline.base.expr import Expr, height, loads
 from pipeline.base.integers import ceil_div
 from pipeline.base.limits import EXPRESSION_DEPTH
-from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
+from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import is_widened_factor
 from pipeline.search.rules.view import cost
 
-_FEW_OUTPUTS = 4096  # with more, the threads can share out the outputs
+_FEW_OUTPUTS = 4096  # A reduction with more outputs keeps the threads busy without being split.
 
 
 def inline(draft: Draft, cheap: int, most_copies: int) -> None:
-    """Inline each stage that is no reduction. Where that repeats its work it is a knob, on by default while
-    the repeats add at most `cheap` instructions an element.
+    """Inline each stage that is not a reduction, unless that makes more than `most_copies` copies of it.
+
+    Where inlining repeats the stage's work, it is a knob. The knob is on by default if the repeats add at
+    most `cheap` instructions for each element.
     """
+    # For each tensor, if it were inlined: how often it would be evaluated, how many copies of its expression
+    # there would be, and how deep they would be nested. Consumers come first, and add to these counts.
     evaluations: Counter[str] = Counter()
     copies: Counter[str] = Counter()
     depths: Counter[str] = Counter()
     for stage in reversed(draft.operator.stages):
         name = stage.name
-        own_cost, depth, read = draft.constant_analysis(name, partial(_survey, stage.body))
+        own_cost, depth, reads = draft.constant_analysis(name, partial(_summarize, stage.body))
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
         if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
@@ -36,21 +40,21 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
             draft.add(Inline(name))
         else:
             evaluations[name], copies[name], depths[name] = stage.iterations, 1, 0
-        for tensor, distinct, written in read:
-            evaluations[tensor] += evaluations[name] * distinct
-            copies[tensor] += copies[name] * written
+        for tensor, distinct_loads, all_loads in reads:
+            evaluations[tensor] += evaluations[name] * distinct_loads
+            copies[tensor] += copies[name] * all_loads
             depths[tensor] = max(depths[tensor], depths[name] + depth)
 
 
-def _survey(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
-    """Its cost and depth, and for each tensor that it reads the count of distinct loads and of all."""
+def _summarize(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
+    """Return the expression's cost, its depth, and each tensor's numbers of distinct loads and of loads."""
     every = loads(body)
-    distinct, written = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
-    return cost(body), height(body), [(name, distinct[name], count) for name, count in written.items()]
+    distinct, total = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
+    return cost(body), height(body), [(name, distinct[name], count) for name, count in total.items()]
 
 
 def split_reductions(draft: Draft, least_terms: int) -> None:
-    """Give the threads a part each of a long reduction that has few outputs."""
+    """Split a reduction with at least `least_terms` terms and few outputs into parts for the threads."""
     threads = draft.target.threads
     for name in draft.unscheduled():
         stage = draft.plans[name].stage
@@ -66,26 +70,26 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
 
 
 def fuse_epilogues(draft: Draft, cheap: int) -> None:
-    """Apply an element-wise stage to a reduction's tile while that is in registers. One that costs more than
-    `cheap` instructions makes much code, and so is a knob.
+    """Apply an element-wise stage to a reduction's tile while the tile is in registers.
+
+    A stage that costs more than `cheap` instructions generates much code when unrolled, so it is a knob.
     """
     for name in draft.unscheduled():
-        producer = draft.remember(("epilogue", name), partial(_epilogue_of, draft, name))
+        producer = _epilogue_producer(draft, name)
         if producer and (
             draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)
         ):
             draft.add(FuseEpilogue(name, producer))
 
 
-def _epilogue_of(draft: Draft, name: str) -> str | None:
-    """The largest reduction that the stage can be fused into."""
-    plans = draft.plans
-    read = tensors_read(plans, name)
+def _epilogue_producer(draft: Draft, name: str) -> str | None:
+    """Return the largest reduction that the stage can be fused into."""
+    plans, read = draft.plans, draft.reads(name)
     producers = [
         plan.stage
         for other, plan in plans.items()
         if other in read and plan.stage.combiner and other not in draft.operator.outputs
-        if readers(plans, other) == [name]
+        if draft.readers(other) == [name]
         and elementwise_axes(plans, plans[name].stage, plan.stage) is not None
     ]
     return max(producers, key=lambda stage: stage.iterations).name if producers else None

@@ -1,12 +1,18 @@
-"""GPU rules for stages with little reuse, whose speed is that of memory: neighbouring threads take
-neighbouring elements, a vector each.
+"""GPU rules for memory-bound stages: element-wise stages, transposes, and reductions with little reuse.
+
+Neighbouring threads access neighbouring elements, a vector each, so that their accesses coalesce:
+
+    for i, j: Y[i, j] = ...    ->    for out.block in blockIdx.x, out.thread in threadIdx.x:
+                                         vectorize for out.lane: Y[...] = ...
+
+Several threads may share one output of a reduction. They are called a team, which is also the knob's name.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 
 from pipeline.base.dtypes import itemsize
-from pipeline.base.integers import ceil_div
+from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Gpu
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
 from pipeline.schedule.steps import (
@@ -23,6 +29,8 @@ from pipeline.schedule.steps import (
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.view import Dim, View
 
+_VECTOR_ELEMENTS = 4  # A part of a split reduction starts at a multiple of this, to align its loads.
+
 
 def gpu_of(draft: Draft) -> Gpu:
     assert draft.target.gpu
@@ -30,7 +38,7 @@ def gpu_of(draft: Draft) -> Gpu:
 
 
 def powers_to(most: int, least: int = 1) -> list[int]:
-    """The powers of two from `least` to the first that reaches `most`; that one alone, if it is smaller."""
+    """Return the powers of two from `least` up to the first that reaches `most`, and always that one."""
     every = [1 << bit for bit in range((most - 1).bit_length() + 1)]
     return [power for power in every if power >= least] or every[-1:]
 
@@ -40,7 +48,7 @@ def size_of(dims: Iterable[Dim]) -> int:
 
 
 def merge(draft: Draft, stage: str, loops: Sequence[str], into: str) -> str:
-    """The one loop that adjacent loops become."""
+    """Fuse adjacent loops, if there are several, and return the name of the resulting loop."""
     if len(loops) == 1:
         return loops[0]
     draft.add(Fuse(stage, tuple(loops), into))
@@ -50,21 +58,22 @@ def merge(draft: Draft, stage: str, loops: Sequence[str], into: str) -> str:
 def cut(
     draft: Draft, stage: str, loops: Sequence[str], prefix: str, outer: str, **inner: int
 ) -> tuple[str, ...]:
-    """Merge the loops, and split that into `prefix.outer` and a loop `prefix.NAME` of each inner extent."""
+    """Fuse the loops, split the result into `outer` and the `inner` extents, and return the new names."""
     names = tuple(f"{prefix}.{name}" for name in (outer, *inner))
     draft.add(Split(stage, merge(draft, stage, loops, f"{prefix}.all"), tuple(inner.values()), names))
     return names
 
 
 def choose_lanes(draft: Draft, view: View, extent: int, wanted: bool = True) -> int:
-    """How many neighbours along an axis of this extent one thread takes at once."""
+    """Choose a thread's vector width along an axis. The default is the widest if `wanted`, else 1."""
     widths = powers_to(math.gcd(extent, VECTOR_BYTES // itemsize(view.dtype)))
     return draft.choose(f"{view.stage.name}.lanes", widths, widths[-1] if wanted else 1)
 
 
 def split_across_blocks(draft: Draft, least_terms: int) -> None:
-    """Where a reduction has too few outputs to fill the GPU, a first kernel reduces parts of at least
-    `least_terms` terms each, and a second combines those.
+    """Split a reduction that has too few outputs to fill the GPU.
+
+    One kernel reduces parts of at least `least_terms` terms each, and a second kernel combines the parts.
     """
     gpu = gpu_of(draft)
     for name in draft.unscheduled():
@@ -77,7 +86,8 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
         counts = powers_to(min(most, axis.extent))
         view = draft.view(name)
         reused = all(stage.iterations * itemsize(view.dtype) > 4 * read.nbytes for read in view.reads)
-        if not reused and _runs_along(view, [dim for dim in view.dims if dim.reduces]):  # a block to each sum
+        if not reused and _reduces_contiguously(view, [dim for dim in view.dims if dim.reduces]):
+            # Each part will get a whole block of threads.
             ideal = min(2 * gpu.multiprocessors / outputs, terms / least_terms / 16)
         else:
             ideal = (
@@ -86,43 +96,45 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
         count = draft.choose_near(f"{name}.parts", counts, ideal)
         if count > 1:
             factor = ceil_div(axis.extent, count)
-            factor += -factor % 4 * (factor > 4)  # parts start where a vector does
+            if factor > _VECTOR_ELEMENTS:
+                factor = round_up(factor, _VECTOR_ELEMENTS)
             draft.add(SplitReduction(name, axis.name, factor, f"{axis.name}.part"))
 
 
 def transpose_in_shared(draft: Draft, side: int) -> None:
-    """A stage that reads across its own rows passes squares of that operand through shared memory."""
+    """Pass a transposed operand through shared memory in square tiles, so that all accesses coalesce."""
     for name in draft.unscheduled():
         view = draft.view(name)
         long = [dim for dim in view.dims if dim.extent >= side // 2]
         if view.stage.combiner or len(long) < 2 or long[-1] is not view.dims[-1]:
             continue
         last = long[-1].name
-        crossing = [
+        transposed = [
             (read.tensor, dim.name)
             for read in view.reads
             for dim in long[:-1]
             if read.strides.get(dim.name) == 1 and (read.strides.get(last) or 0) > 1
             if all(other.cacheable for other in view.reads)
         ]
-        if not crossing or not draft.choose(f"{name}.shared", [False, True], True):
+        if not transposed or not draft.choose(f"{name}.shared", [False, True], True):
             continue
-        tensor, along = crossing[0]
+        tensor, along = transposed[0]
         draft.add(*view.splits)
         rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // 4)
-        y_block, turn, y = cut(draft, name, [along], "y", "block", turn=ceil_div(side, rows), thread=rows)
+        y_block, serial, y = cut(draft, name, [along], "y", "block", turn=ceil_div(side, rows), thread=rows)
         x_block, x = cut(draft, name, [last], "x", "block", thread=side)
         blocks = [*(dim.name for dim in view.dims if dim.name not in (along, last)), y_block, x_block]
-        draft.add(Reorder(name, (*blocks, y, x, turn)))
-        draft.add(Bind(name, merge(draft, name, blocks, "all.block"), "blockIdx.x"), Unroll(name, turn))
+        draft.add(Reorder(name, (*blocks, y, x, serial)))
+        draft.add(Bind(name, merge(draft, name, blocks, "all.block"), "blockIdx.x"), Unroll(name, serial))
         draft.add(Bind(name, y, "threadIdx.y"), Bind(name, x, "threadIdx.x"))
-        draft.add(CacheRead(name, tensor, x, (turn, y, x), "shared", pad=1))
+        draft.add(CacheRead(name, tensor, x, (serial, y, x), "shared", pad=1))
         draft.scheduled.add(name)
 
 
 def map_threads(draft: Draft, threads: int, most_unrolled: int) -> None:
-    """Give each element of the stages that are left to a thread, or to a team that shares its reduction.
-    A block has `threads` by default.
+    """Map each element of the remaining stages to a thread, or to a team that shares its reduction.
+
+    A block has `threads` threads by default. A reduction of up to `most_unrolled` terms is unrolled.
     """
     for name in draft.unscheduled():
         view = draft.view(name)
@@ -136,16 +148,17 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
     name, gpu = view.stage.name, gpu_of(draft)
     spatial, reducing = ([dim for dim in view.dims if dim.reduces == kind] for kind in (False, True))
     outputs, terms = size_of(spatial), size_of(reducing)
-    along = terms >= gpu.warp and (outputs == 1 or _runs_along(view, reducing))
-    plenty = outputs / (gpu.multiprocessors * threads)
+    # If the reduction reads memory contiguously, the team lies along `threadIdx.x` and loads vectors.
+    along = terms >= gpu.warp and (outputs == 1 or _reduces_contiguously(view, reducing))
+    waves = outputs / (gpu.multiprocessors * threads)
     lanes = choose_lanes(
-        draft, view, (reducing if along or not spatial else spatial)[-1].extent, along or plenty >= 2
+        draft, view, (reducing if along or not spatial else spatial)[-1].extent, along or waves >= 2
     )
     teams = powers_to(min(ceil_div(terms, lanes if along else 4), gpu.threads_per_block))
     ideal = (
         min(terms / lanes / 2, threads)
         if along
-        else min(2 / plenty, terms / 16, threads / min(outputs, gpu.warp))
+        else min(2 / waves, terms / 16, threads / min(outputs, gpu.warp))
     )
     team = draft.choose_near(f"{name}.team", teams, ideal) if terms >= gpu.warp else 1
     outer: list[str] = []
@@ -167,9 +180,9 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
         )
         outer, vector = ([block, thread, lane], []) if along else ([block, thread], [lane])
     if along or team > 1:
-        turn, member, lane = cut(draft, name, inner, "sum", "turn", thread=team, lane=lanes if along else 1)
+        serial, member, lane = cut(draft, name, inner, "sum", "turn", thread=team, lane=lanes if along else 1)
         draft.add(Bind(name, member, "threadIdx.x" if along else "threadIdx.y"))
-        inner, vector = ([member, turn], [lane]) if along else ([member, turn, lane], vector)
+        inner, vector = ([member, serial], [lane]) if along else ([member, serial, lane], vector)
     else:
         short = (dim for place, dim in enumerate(reducing) if size_of(reducing[place:]) <= most_unrolled)
         draft.add(*(Unroll(name, dim.name) for dim in short))
@@ -178,7 +191,7 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
         draft.add(CacheWrite(name, outer[-1] if outer else None))
 
 
-def _runs_along(view: View, reducing: Sequence[Dim]) -> bool:
-    """Whether the reduction walks the largest operand along its rows."""
+def _reduces_contiguously(view: View, reducing: Sequence[Dim]) -> bool:
+    """Return whether a reduction loop has unit stride in the largest operand."""
     largest = max(view.reads, key=lambda read: read.nbytes, default=None)
     return any(largest and largest.strides.get(dim.name) in (1, -1) for dim in reducing)
