@@ -11,10 +11,13 @@ such an origin is taken whole.
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import Index
+from pipeline.base.expr import Index, height
 from pipeline.lowering.ir import Block
 from pipeline.lowering.ir.traversal import as_indices, can_fault, loads_in, scoped
 from pipeline.lowering.nest.domain import Region
+
+# Along a chain of stages with non-affine indices, each origin contains the one before. This limit ends that.
+_DEEPEST_ORIGIN = 32
 
 Accesses = list[tuple[tuple[Index, ...], Ranges]]  # the indices of each access, and its loops' ranges
 
@@ -51,7 +54,7 @@ def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> t
         bases.add(Index(fixed.terms, 0))
         ends += affine.bounds(affine.shift(moving, fixed.offset), ranges)
     base = bases.pop()
-    if bases or can_fault(base):
+    if bases or can_fault(base) or height(base) > _DEEPEST_ORIGIN:
         return affine.ZERO, extent
     low, high = min(ends), max(ends)
     if not base.terms:
