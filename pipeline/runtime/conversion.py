@@ -76,18 +76,14 @@ def _to_integer(argument: Argument, number: Any) -> int:
 def _to_float(argument: Argument, number: Any) -> Any:
     """Round the number to the argument's type. A finite number that would become infinite is an error."""
     try:
-        wide = float(number)
-        with np.errstate(over="ignore"):
-            rounded = argument.datatype.numpy.type(
-                _round_to_bfloat16(wide) if argument.dtype == "bfloat16" else wide
-            )
-        if not math.isinf(rounded) or abs(number) == math.inf:
-            return rounded
-    except OverflowError:
-        pass
-    raise ArgumentError(
-        f"Argument {argument.label} was given a number that is too large for {argument.dtype}."
-    )
+        wide = _round_to_bfloat16(float(number)) if argument.dtype == "bfloat16" else float(number)
+    except OverflowError:  # The number is beyond the range of float64.
+        wide = math.inf
+    with np.errstate(over="ignore"):
+        rounded = argument.datatype.numpy.type(wide)
+    if math.isinf(rounded) and abs(number) != math.inf:
+        raise ArgumentError(f"Argument {argument.label} was given a number that is too large for its type.")
+    return rounded
 
 
 def _round_to_bfloat16(number: float) -> float:
@@ -99,20 +95,22 @@ def _round_to_bfloat16(number: float) -> float:
 
 
 def new_outputs(outputs: Sequence[Argument], inputs: Sequence[Any]) -> tuple[Any, ...]:
-    """Allocate outputs of the same kind, and on the same device, as the first input that is no Python number.
+    """Allocate outputs like the first input that is not a Python number: of its kind, and on its device.
 
     Any kind other than a PyTorch tensor or an NDArray gives NumPy arrays.
     """
-    first = None
+    first: Any = None
     for first in inputs:
         if type(first) not in _PYTHON_NUMBERS:
             break
     if type(first) is not np.ndarray:  # The usual case skips the slower tests.
         if is_torch(first):
-            torch, device = sys.modules["torch"], first.device
-            return tuple(
-                [torch.empty(each.shape, dtype=getattr(torch, each.dtype), device=device) for each in outputs]
-            )
+            return tuple([_new_tensor(each, first.device) for each in outputs])
         if isinstance(first, NDArray):
             return tuple([empty(each.shape, each.datatype, first.device) for each in outputs])
     return tuple([aligned_empty(each.shape, each.datatype.numpy) for each in outputs])
+
+
+def _new_tensor(argument: Argument, device: Any) -> Any:
+    torch = sys.modules["torch"]
+    return torch.empty(size=argument.shape, dtype=getattr(torch, argument.dtype), device=device)

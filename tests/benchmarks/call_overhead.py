@@ -22,6 +22,7 @@ from pipeline import runtime
 
 TINY = ("op=gemm", "op.shape.M=2", "op.shape.N=2", "op.shape.K=2", "schedule=naive")
 CUBE = ("op=gemm", "op.shape.M=256", "op.shape.N=256", "op.shape.K=256", "database=none")
+CALL_ROUNDS = 101  # The cases alternate, so that a change in the machine's speed affects them all.
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
 
@@ -50,10 +51,12 @@ def report_calls(calls):
         cases["PyTorch, allocating the output"] = cases["PyTorch"][:2]
     kernel = native_seconds(module, 1)
     print("Microseconds a call, beyond the kernel:")
-    seconds = {}
-    for name, values in cases.items():
-        timer = timeit.Timer("module(*values)", globals={"module": module, "values": values})
-        seconds[name] = statistics.median(timer.repeat(9, calls)) / calls
+    timers = [
+        timeit.Timer("module(*values)", globals={"module": module, "values": each}) for each in cases.values()
+    ]
+    samples = [[timer.timeit(calls) / calls for timer in timers] for _ in range(CALL_ROUNDS)]
+    seconds = dict(zip(cases, map(statistics.median, zip(*samples, strict=True)), strict=True))
+    for name in cases:
         print(f"  {name:30} {(seconds[name] - kernel) * 1e6:6.2f}")
     if HAS_TORCH:
         ratio = seconds["PyTorch, allocating the output"] / seconds["PyTorch"]
@@ -133,7 +136,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("overrides", nargs="*", default=["op=gemm"])
-    parser.add_argument("--calls", type=int, default=20_000)
+    parser.add_argument("--calls", type=int, default=500, help="the number of calls in each sample")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--milliseconds", type=float, default=100, help="the least length of a repeat")
     options = parser.parse_args()
