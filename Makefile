@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 # On Linux, PyTorch's default build brings gigabytes of CUDA libraries, so only the CPU build is asked for.
 TORCH ?= torch==2.13.0$(if $(filter Linux,$(shell uname -s)),+cpu)
 
-.PHONY: native run test lint format
+.PHONY: gpu-check native run test lint format
 
 run: $(VENV)/.installed
 	$(BIN)/python -m pipeline $(ARGS)
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 # Remakes the committed LLVM IR of the native runtime from its C source.
 native: $(VENV)/.installed-dev
 	$(BIN)/python -m pipeline.codegen.native.generate
+
+# This installs nothing, so that it works on a machine with no network. See docs/gpus.md.
+gpu-check:
+	$(if $(wildcard $(VENV)/.installed),$(BIN)/python,$(PYTHON)) tests/benchmarks/gpu.py $(GPU_CHECK)
 
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff format .

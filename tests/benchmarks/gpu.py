@@ -1,88 +1,211 @@
-"""Tuned GEMM and conv2d on an NVIDIA GPU, beside PyTorch's (cuBLAS and cuDNN) with TF32 off.
+"""Runs everything that needs an NVIDIA GPU, in under eight minutes: `make gpu-check`.
 
-python tests/benchmarks/gpu.py [--seconds 120]
+Each part of `gpu_parts.py` runs in its own process with a time limit, so one failure does not stop the rest.
+This module imports only the standard library, since the dependencies may still have to be unpacked.
 """
 
 import argparse
-import statistics
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
 import sys
+import tarfile
 import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
 
-import torch
-
-import pipeline
-
-ROUNDS, CALLS = 9, 20
-
-
-def gemm(m, n, k):
-    a, b = torch.randn(m, k, device="cuda"), torch.randn(k, n, device="cuda")
-    return {"M": m, "N": n, "K": k}, (a, b), lambda: a @ b
-
-
-def conv2d(batch, side, channels):
-    x = torch.randn(batch, side, side, channels, device="cuda")
-    f = torch.randn(3, 3, channels, channels, device="cuda")
-    image, weights = (
-        x.permute(0, 3, 1, 2),
-        f.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last),
-    )
-    shape = {"N": batch, "H": side, "W": side, "C": channels, "K": channels}
-    return shape, (x, f), lambda: torch.nn.functional.conv2d(image, weights, padding=1).permute(0, 2, 3, 1)
-
-
-CASES = [
-    (gemm, (1024, 1024, 1024)),
-    (gemm, (4096, 4096, 4096)),
-    (conv2d, (1, 56, 64)),
-    (conv2d, (32, 14, 256)),
+ROOT = Path(__file__).resolve().parents[2]
+OFFLINE_PACKAGES = ROOT / ".offline" / "site.tar.xz"
+COMPARISONS = [
+    "gemm M=1024 N=1024 K=1024",
+    "conv2d N=1 H=56 W=56 C=64 K=64",
+    "gemm M=4096 N=4096 K=4096",
+    "conv2d N=32 H=14 W=14 C=256 K=256",
 ]
+# The limits are in seconds. A stage that ends early leaves its time to the stages after it.
+TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 150, 60
+STATUSES = ("passed", "FAILED", "skipped")
+TOOLKIT = "/usr/local/cuda/bin"
 
 
-def seconds_of(call):
-    """By the device's events, as a module's own timer measures."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    call()
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / 1e3 / CALLS
+@dataclass
+class Result:
+    name: str
+    status: str
+    detail: str
+    seconds: float = 0.0
+    row: str = ""  # a comparison's row in the table of speeds
 
 
-def compare(case, sizes, seconds, folder):
-    shape, inputs, theirs = case(*sizes)
-    module = pipeline.tune(
-        f"op={case.__name__}", *(f"op.shape.{name}={value}" for name, value in shape.items()),
-        "target=cuda", "target.require_device=true", f"budget.seconds={seconds}", "budget.trials=null",
-        f"output_dir={folder}", "tracking=none", "report=false",
-    ).module  # fmt: skip
-    expected = theirs()
-    output = torch.empty(expected.shape, device="cuda")
-    module(*inputs, output)
-    torch.testing.assert_close(output, expected, rtol=1e-3, atol=1e-2)
-    timer = module.time_evaluator(module.entry_name, "cuda", CALLS)
-    rounds = [(timer(*inputs, output).mean, seconds_of(theirs)) for _ in range(ROUNDS)]
-    ours, peer = (statistics.median(times) for times in zip(*rounds, strict=True))
-    print(
-        f"{case.__name__} {sizes}: {ours * 1e6:.1f} us, PyTorch {peer * 1e6:.1f} us, speed {peer / ours:.2f}"
-    )
+class Session:
+    """Runs parts, and rewrites the results file after each one."""
+
+    def __init__(self, output, work):
+        self.results, self.work = [], work
+        self.report, self.log = output / "gpu-check.md", output / "gpu-check.log"
+        self._lock, self._running = threading.Lock(), set()
+        self._stopped = False
+        output.mkdir(parents=True, exist_ok=True)
+        self.log.write_text("")
+
+    def run(self, name, arguments, deadline, wrapper=()):
+        start = time.monotonic()
+        if start >= deadline or self._stopped:
+            return self.add(Result(name, "FAILED", "There was no time left to start it."))
+        command = [*wrapper, sys.executable, "-m", "tests.benchmarks.gpu_parts", *map(str, arguments)]
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            status = self._wait(command, output, deadline)
+            output.seek(0)
+            text = output.read()
+        lines = text.strip().splitlines() or ["It printed nothing."]
+        answers = [json.loads(line.removeprefix("RESULT ")) for line in lines if line.startswith("RESULT ")]
+        if status == 0 and answers:
+            result = Result(name, **answers[-1])
+        else:
+            result = Result(name, "FAILED", "It ran out of time." if status is None else lines[-1][:300])
+        result.seconds = time.monotonic() - start
+        return self.add(result, text)
+
+    def add(self, result, output=""):
+        with self._lock:
+            self.results.append(result)
+            print(f"{result.status:8}{result.name}: {result.detail}", flush=True)
+            with self.log.open("a") as log:
+                log.write(f"==== {result.name}: {result.status}\n{output}\n")
+            self.report.write_text(format_report(self.results))
+        return result
+
+    def stop(self):
+        self._stopped = True
+        for process in list(self._running):
+            _kill(process)
+
+    def _wait(self, command, output, deadline):
+        """Return the command's exit status, or None if it was killed at the deadline."""
+        process = subprocess.Popen(command, cwd=self.work, stdout=output, stderr=output, process_group=0)
+        self._running.add(process)
+        try:
+            return process.wait(deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            _kill(process)
+            self._running.discard(process)
+
+
+def _kill(process):
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def format_report(results):
+    machine, *parts = results
+    counts = (f"{sum(each.status == status for each in results)} {status.lower()}" for status in STATUSES)
+    lines = ["## On a GPU", "", machine.detail, "", f"`make gpu-check`: {', '.join(counts)}.", ""]
+    if rows := [each.row for each in parts if each.row]:
+        lines += [
+            "Both sides use float32 with TF32 off, and are timed as CUDA graphs with warm caches. "
+            "A speed above 1 means that Tilewright is faster.",
+            "",
+            "| Workload | Tuning | Tilewright | Library, through PyTorch | Speed |",
+            "|---|---|---|---|---|",
+            *rows,
+            "",
+        ]
+    lines += ["| Check | Result | Seconds | Detail |", "|---|---|---|---|"]
+    for each in sorted(parts, key=lambda each: each.name):
+        detail = " ".join(each.detail.replace("|", "\\|").split())
+        lines.append(f"| {each.name} | {each.status} | {each.seconds:.0f} | {detail} |")
+    return "\n".join(lines) + "\n"
+
+
+def set_import_path(packages, work):
+    """Give the parts this checkout, and the offline packages if there are any."""
+    path = [str(ROOT), os.environ.get("PYTHONPATH")]
+    if packages.exists():
+        with tarfile.open(packages) as archive:
+            archive.extractall(work / "site", filter="data")
+        path.insert(1, str(work / "site"))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+
+
+def run_sanitizer(session, tool, deadline):
+    name = f"sanitizer {tool}"
+    program = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=TOOLKIT)
+    if not program:
+        return session.add(Result(name, "skipped", "compute-sanitizer is not installed."))
+    wrapper = [program, "--tool", tool, "--error-exitcode", "1"]
+    if tool == "memcheck":  # The bindings probe for driver functions, and a missing one is not an error.
+        wrapper += ["--report-api-errors", "no"]
+    kernels = "*.pickle" if tool == "memcheck" else "*-small.pickle"  # racecheck is too slow for large shapes
+    return session.run(name, ["rerun", kernels], deadline, wrapper)
+
+
+def run_stages(session, pool, options, end):
+    def deadline(seconds):
+        return min(time.monotonic() + seconds, end)
+
+    if session.run("machine", ["machine"], deadline(MACHINE_LIMIT)).status != "passed":
+        print("The other parts will probably fail for the same reason.")
+
+    stop, sizes = deadline(OPERATORS_LIMIT), ["small"] if options.small else ["small", "default"]
+    checks = [(name, size) for size in sizes for name in options.operators]
+
+    def check_operator(name, size):
+        limit = min(stop, deadline(OPERATORS_LIMIT / 2))
+        return session.run(f"operator {name}, {size} shape", ["operator", name, size, options.trials], limit)
+
+    list(pool.map(check_operator, *zip(*checks, strict=True)))
+
+    stop = deadline(SANITIZER_LIMIT)
+    futures = [pool.submit(run_sanitizer, session, tool, stop) for tool in ("memcheck", "racecheck")]
+    futures.append(pool.submit(session.run, "streams and graphs in PyTorch", ["pytorch"], stop))
+    for future in futures:
+        future.result()
+
+    for position, case in enumerate(options.compare):  # These run alone, since their times are published.
+        limit = (end - time.monotonic()) / (len(options.compare) - position)
+        seconds = max(round(min(options.seconds, limit / 2)), 1)
+        session.run(f"tune {case}", ["compare", seconds, *case.split()], deadline(limit))
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    shipped = sorted(path.stem for path in (ROOT / "operators").glob("*.yaml"))
+    add = parser.add_argument
+    add("--output", type=Path, default=os.environ.get("OUT") or "build", help="default: $OUT, or build")
+    add("--packages", type=Path, default=OFFLINE_PACKAGES, help="an archive of dependencies, if it exists")
+    add("--operators", nargs="+", default=shipped, metavar="NAME", help="default: every shipped operator")
+    add("--small", action="store_true", help="leave out the operators' default shapes")
+    add("--trials", type=int, default=4, help="schedules to check for each operator and shape")
+    add("--compare", nargs="*", default=COMPARISONS, metavar="CASE", help=f"as in '{COMPARISONS[0]}'")
+    add("--seconds", type=float, default=30, help="the most tuning time for each comparison")
+    add("--jobs", type=int, default=min(max(os.cpu_count() // 2, 1), 8), help="parts to run at once")
+    add("--limit", type=float, default=TOTAL_LIMIT, help="seconds for the whole run")
+    return parser.parse_args()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=120, help="of tuning, for each case")
-    options = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("This benchmark needs an NVIDIA GPU, and a PyTorch that is built for CUDA.")
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
-    print(torch.cuda.get_device_name())
-    with tempfile.TemporaryDirectory() as folder:
-        for case, sizes in CASES:
-            compare(case, sizes, options.seconds, folder)
+    options = parse_options()
+    end = time.monotonic() + options.limit
+    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(options.jobs) as pool:
+        session = Session(options.output, Path(work))
+        set_import_path(options.packages, Path(work))
+        try:
+            run_stages(session, pool, options, end)
+        finally:
+            session.stop()
+    print(f"The results are in {session.report}, and each part's output is in {session.log}.")
+    return 1 if any(result.status == "FAILED" for result in session.results) else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,11 +3,18 @@
 A process keeps the libcuda that it first loads, so the cases run in child processes that have the stand-in.
 """
 
+import os
+import subprocess
+import sys
+import tarfile
+import time
+
 import pytest
 
+from tests.benchmarks.gpu import Session
 from tests.support import fake_cuda
 from tests.support.cross import need
-from tests.support.process import run_python
+from tests.support.process import ROOT, run_python
 
 TIME_A_KERNEL = """
     import numpy as np
@@ -47,3 +54,38 @@ def test_the_cases_on_driver_525(stand_in):
 )
 def test_other_machines(stand_in, settings, printed):
     assert printed in run_python(TIME_A_KERNEL, **stand_in, **settings)
+
+
+def test_gpu_check_goes_on_after_a_failure(stand_in, tmp_path):
+    """The packed sitecustomize hides packages that an offline machine lacks, and shows that it was loaded."""
+    hidden = ["mlflow", "pyopencl", "torch"]
+    site = tmp_path / "sitecustomize.py"
+    site.write_text(f"import sys; sys.modules |= dict.fromkeys({hidden}); print('Unpacked.')")
+    with tarfile.open(tmp_path / "site.tar.xz", "w:xz") as archive:
+        archive.add(site, site.name)
+    sanitizer = tmp_path / "compute-sanitizer"  # It skips its options, and fails when asked for racecheck.
+    sanitizer.write_text(
+        '#!/bin/sh\nif [ "$2" = racecheck ]; then echo "RACECHECK SUMMARY: 1 hazard"; exit 1; fi\n'
+        'while [ "${1#--}" != "$1" ]; do shift 2; done\nexec "$@"\n'
+    )
+    sanitizer.chmod(0o755)
+    options = ["--small", "--operators", "no_such", "softmax", "--trials", "1", "--compare"]
+    done = subprocess.run(
+        [sys.executable, ROOT / "tests/benchmarks/gpu.py", "--packages", tmp_path / "site.tar.xz", *options],
+        env=os.environ | stand_in | {"OUT": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    report = (tmp_path / "gpu-check.md").read_text()
+    assert done.returncode == 1
+    assert "NVIDIA H100 80GB HBM3 (sm_90, 132 multiprocessors), with a driver for CUDA 12.0" in report
+    assert "| operator no_such, small shape | FAILED |" in report
+    assert "| operator softmax, small shape | passed |" in report
+    assert "| sanitizer memcheck | passed |" in report
+    assert "| sanitizer racecheck | FAILED |" in report and "1 hazard" in report
+    assert "Unpacked." in (tmp_path / "gpu-check.log").read_text()
+
+
+def test_gpu_check_ends_a_part_at_its_limit(tmp_path):
+    result = Session(tmp_path, tmp_path).run("stuck", [], time.monotonic() + 0.5, ["sh", "-c", "sleep 600"])
+    assert (result.status, result.detail) == ("FAILED", "It ran out of time.")
