@@ -5,12 +5,6 @@ from pathlib import Path
 
 from pipeline.base.errors import ConfigError, suggestion
 
-# Re-exported for modules that still import these names from here.
-from pipeline.base.atomic import write_atomic as write_atomic  # isort: skip
-from pipeline.base.documents import read_document as read_document, read_yaml as read_yaml  # isort: skip
-from pipeline.base.values import as_int as as_int, as_number as as_number, check_keys as check_keys  # isort: skip
-from pipeline.base.yaml_text import dump_yaml as dump_yaml  # isort: skip
-
 _SUFFIXES = (".yaml", ".yml")
 
 

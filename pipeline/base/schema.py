@@ -1,7 +1,7 @@
 """Converts plain data to dataclasses by their type hints, with errors that name the key.
 
 pydantic-core does the validation. This module translates type hints to its schemas, and its errors to our
-messages. Pydantic's own translator takes six times as long to import, and every command would pay for that.
+messages. Pydantic's own translator takes many times as long to import, and every command would pay for that.
 
 A new field needs no code here if its type is built from these: int, float, bool, str, Any, Literal, tuple,
 list, dict, unions and other dataclasses. In `Annotated[T, check]`, `check` receives the converted value and
@@ -179,6 +179,8 @@ def _explain(error: ErrorDetails, owner: Any, where: str) -> UserError:
         message = _unknown_key(owner, path, value, context["known"])
     elif kind == "missing" and isinstance(error["loc"][-1], str):
         message = f"the key '{key}' is missing. Add it."
+    elif kind == "dict_type" and not where:  # the config, whose keys are set by overrides
+        return ConfigError(f"{key}: holds other keys and takes no value of its own. Write {key}.KEY=VALUE.")
     else:
         place = ": ".join(filter(None, (where, key)))
         return ConfigError(f"{place}: {_wrong_value(error)}")

@@ -117,7 +117,8 @@ class Graph:
         if not node.attributes.get("broadcast") or "axis" not in node.attributes or name != node.input(1):
             return shape
         rank = len(self.shape(node.inputs[0]))
-        return shape + (1,) * (rank - node.attributes["axis"] % max(rank, 1) - len(shape))
+        start = int(node.attributes["axis"]) % max(rank, 1)
+        return shape + (1,) * (rank - start - len(shape))
 
     def dtype(self, name: str) -> str:
         if name not in self._types or not self._types[name].tensor_type.elem_type:

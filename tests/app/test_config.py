@@ -84,7 +84,7 @@ def test_a_sweep_has_every_combination():
         ("seed=[1", "seed=[1"),
         ("seed=${nowhere}", "nowhere"),
         ("report=maybe", "true or false"),
-        ("op.shape=3", "op.shape"),
+        ("op.shape=3", "Write op.shape.KEY=VALUE"),
         ("gemm", "op=gemm"),
         ("op=", "no value"),
         ("~seed", "cannot be removed"),
