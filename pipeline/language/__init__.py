@@ -5,10 +5,10 @@ Read in this order: `loader` (the file's keys), `compute` (statements and reduct
 """
 
 from pipeline.language.expressions import evaluate
+from pipeline.language.hashing import structural_hash
 from pipeline.language.loader import load_operator, parameters, parse_operator
 from pipeline.language.operator import Axis, Input, Operator, Stage
 from pipeline.language.reference import reference
-from pipeline.language.hashing import structural_hash
 from pipeline.language.structure import canonical
 from pipeline.language.work import flops
 from pipeline.language.writer import operator_from_stages, operator_yaml
