@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray as HostArray
 
 from pipeline import runtime
-from pipeline.base.dtypes import is_float
+from pipeline.base.dtypes import integer_range, is_float
 from pipeline.base.errors import suggestion
 from pipeline.runtime import ArgumentError, ArgumentTypeError, DataType, Device, Module, NDArray
 from pipeline.runtime.arguments import checked
@@ -27,20 +27,21 @@ def generate_input_data(
     high: float | None = None,
     seed: int | None = None,
 ) -> HostArray[Any]:
-    """Uniform values from `low` up to, but without, `high`.
+    """Return uniformly distributed values that are at least `low` and less than `high`.
 
-    The defaults are [0, 1) for floats, the whole range for `int8` and `uint8`, and else [0, 10000).
+    The default range is [0, 1) for floats, every value for `bool`, `int8` and `uint8`, and [0, 10000) for
+    wider integers.
     """
     datatype = DataType(dtype)
-    if datatype.lanes > 1 or datatype == "bool":
+    if datatype.lanes > 1:
         raise ArgumentError(f"Cannot generate data of the type {datatype}.")
     generator, size = np.random.default_rng(seed), tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if is_float(datatype):
         return _floats(generator, size, datatype, 0 if low is None else low, 1 if high is None else high)
-    limits = np.iinfo(datatype.numpy)
-    usual_low, usual_high = (limits.min, limits.max + 1) if datatype.bits == 8 else _WIDE_INTEGERS
+    least, greatest = integer_range(datatype)
+    usual_low, usual_high = (least, greatest + 1) if datatype.bits == 8 else _WIDE_INTEGERS
     low, high = usual_low if low is None else low, usual_high if high is None else high
-    if not (limits.min <= low < high <= limits.max + 1 and math.ceil(low) < high):
+    if not (least <= low < high <= greatest + 1 and math.ceil(low) < high):
         raise _bad_bounds(datatype, low, high)
     return generator.integers(math.ceil(low), math.ceil(high), size, datatype.numpy)
 
@@ -48,7 +49,7 @@ def generate_input_data(
 def _floats(
     generator: np.random.Generator, size: tuple[int, ...], datatype: DataType, low: float, high: float
 ) -> HostArray[Any]:
-    """Rounding to the type could cross a bound, so values are clipped to the nearest ones inside."""
+    """Draw floats and clip them to representable values in range, because rounding could cross a bound."""
     scalar = datatype.numpy.type
     with np.errstate(over="ignore"):
         least, most = scalar(low), scalar(high)
@@ -68,9 +69,9 @@ def _bad_bounds(datatype: DataType, low: float, high: float) -> ArgumentError:
 
 
 def create_calculator(backend: str) -> Calculator:
-    """A function `f(module, device, inputs_by_name)` that runs the module and returns all of its arguments.
+    """Return a function `f(module, device, inputs_by_name)` that runs a module and returns its arguments.
 
-    They come back in order, as NDArrays on the device. An output starts as zeros unless it is given.
+    They are returned in order, as NDArrays on the device. An output that is not given starts as zeros.
     """
     kind = runtime.device(backend).kind
 

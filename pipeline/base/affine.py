@@ -26,6 +26,7 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
+from pipeline.base.functions import BUILTINS
 from pipeline.base.notation import format_expr
 
 Term = str | Atom
@@ -236,6 +237,8 @@ def _bounds_of_binary(op: str, a: Interval, b: Interval) -> Interval:
             return a[0] % b[0], a[1] % b[0]
         case "mod":
             return min(0, b[0] + 1), max(0, b[1] - 1)
+        case _ if op in BUILTINS and (interval := BUILTINS[op].interval):
+            return interval(a, b) or _UNBOUNDED
         case _:
             return _UNBOUNDED
     return min(corners), max(corners)

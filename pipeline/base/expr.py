@@ -1,10 +1,10 @@
-"""Expressions, shared by operators and loop nests.
+"""The expression nodes that operators and loop nests share.
 
     Expr = Const | Var | Load | Binary | Unary | Cast | Select | Checked    written by the front end
          | Index | Constraint                                              normal forms, made by lowering
 
-Every conversion is an explicit `Cast`: the operands of a `Binary` and the arms of a `Select` have one type.
-No arithmetic is done in a half-precision type. Indices are `int64`.
+Every conversion is an explicit `Cast`, so the operands of a `Binary` have one type, and so do the arms of a
+`Select`. No arithmetic is done in a half-precision type or in `bool`. Indices are `int64`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from pipeline.base.dtypes import BOOL, INDEX
 
 COMPARISONS = ("lt", "le", "eq", "ne")
-MATH_FUNCTIONS = ("exp", "log", "sqrt", "tanh", "erf")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +24,7 @@ class Const:
     dtype: str
 
     def __eq__(self, other: object) -> bool:
-        """Unlike Python's numbers, 0.0 and -0.0 differ: one cannot stand for the other."""
+        """Unlike in Python, 0.0 and -0.0 are unequal, because one cannot replace the other."""
         return (
             isinstance(other, Const)
             and self.value == other.value
@@ -49,10 +48,11 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """`add sub mul div floordiv mod min max pow`, `lt le eq ne`, `and or`.
+    """An operation on two values of one type.
 
-    `div` and `pow` are for floats, and `pow` has a `Const` exponent. `floordiv` and `mod` floor, `min` and
-    `max` propagate NaN. `and` and `or` short-circuit: `a` guards the loads and divisions in `b`.
+    `op` is one of `add sub mul div floordiv mod min max`, one of the `COMPARISONS`, `and`, `or`, or a key of
+    `functions.BUILTINS`. `div` takes floats. `floordiv` and `mod` round towards minus infinity. `min` and
+    `max` propagate NaN. `and` and `or` short-circuit, so `a` guards the loads and divisions in `b`.
     """
 
     op: str
@@ -63,7 +63,7 @@ class Binary:
 
 @dataclass(frozen=True, slots=True)
 class Unary:
-    """`neg abs not`, and the `MATH_FUNCTIONS` on floats."""
+    """An operation on one value. `op` is `neg`, `abs`, `not`, or a key of `functions.BUILTINS`."""
 
     op: str
     a: Expr
@@ -72,7 +72,11 @@ class Unary:
 
 @dataclass(frozen=True, slots=True)
 class Cast:
-    """Integers wrap. A float truncates and saturates to an integer, and NaN gives 0. To `bool` is `!= 0`."""
+    """A conversion, which rounds at most once.
+
+    An integer wraps to a narrower integer type. A float truncates and saturates to an integer type, and NaN
+    gives 0. A conversion to `bool` compares with 0.
+    """
 
     a: Expr
     dtype: str
@@ -90,7 +94,7 @@ class Select:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A whole index that depends on data: the kernel fails unless `0 <= a < extent`."""
+    """An index that depends on data. The kernel reports an error unless `0 <= a < extent`."""
 
     a: Expr
     extent: int
@@ -99,7 +103,7 @@ class Checked:
 
 @dataclass(frozen=True, slots=True)
 class Atom:
-    """A term of an `Index` that is no plain variable: `Index // Const`, `Index % Const`, or anything else."""
+    """A term of an `Index` that is not a plain variable, such as `Index // Const` or `Index % Const`."""
 
     key: str
     expr: Expr = field(compare=False)
@@ -112,7 +116,7 @@ class Atom:
 
 @dataclass(frozen=True, slots=True)
 class Index:
-    """The affine form `sum(term * coefficient) + offset`. `base.affine` builds it, sorted and zero-free."""
+    """The affine form `sum(term * coefficient) + offset`. Terms are sorted, and no coefficient is 0."""
 
     terms: tuple[tuple[str | Atom, int], ...]
     offset: int
@@ -121,7 +125,7 @@ class Index:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """`index >= 0`, or `index == 0` if `equality`. It reads no data."""
+    """The condition `index >= 0`, or `index == 0` if `equality` is set. The index reads no tensor."""
 
     index: Index
     equality: bool = False
@@ -152,7 +156,7 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
 
 
 def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """Rebuild a front-end node with `change` applied to each operand. Normal forms are left whole."""
+    """Rebuild a front-end node with `change` applied to each operand. A normal form is left unchanged."""
     match expr:
         case Load():
             return Load(expr.tensor, tuple(map(change, expr.indices)), expr.dtype)
@@ -170,7 +174,7 @@ def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
-    """Every node, parents first, left to right."""
+    """Yield every node of the tree, parents first and from left to right."""
     stack = [expr]
     while stack:
         node = stack.pop()

@@ -185,7 +185,7 @@ class TuningRecord:
         """Validate JSON data and replay its trace. An illegal step raises a ScheduleError that names it."""
         workload = as_workload(workload)
         checked = READER.read(_RecordJson, data, "record")
-        if checked.shash != workload.shash:
+        if not workload.is_stored_as(checked.shash):
             raise ConfigError(f"record: it was made for workload {checked.shash}, not for {workload.shash}.")
         target = None if checked.target is None else target_from_data(checked.target, "record: target")
         record = restore_record(vars(checked), workload, target)

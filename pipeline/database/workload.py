@@ -11,6 +11,7 @@ from pipeline.base.errors import ConfigError, UserError
 from pipeline.base.values import check_keys
 from pipeline.database.names import Names
 from pipeline.language import parse_operator, structural_hash
+from pipeline.language.hashing import may_have_older_hash
 from pipeline.language.operator import Operator
 
 
@@ -36,6 +37,10 @@ class Workload:
     def names(self) -> Names:
         return Names(self.operator)
 
+    def is_stored_as(self, shash: object) -> bool:
+        """Return whether a stored record with this hash can belong to this workload."""
+        return shash == self.shash or may_have_older_hash(self.operator)
+
     def as_json(self) -> dict[str, Any]:
         return {"shash": self.shash, "operator": operator_to_data(self.operator)}
 
@@ -44,7 +49,7 @@ class Workload:
         """Parses the operator again, and refuses it if its hash is not the stored one."""
         check_keys(data, (), ("shash", "operator"), "workload")
         workload = Workload(operator_from_data(data["operator"], "workload"))
-        if workload.shash != data["shash"]:
+        if not workload.is_stored_as(data["shash"]):
             raise ConfigError(
                 f"workload: the stored hash is {data['shash']}, but its operator hashes to {workload.shash}. "
                 "It was edited or damaged: export it again."

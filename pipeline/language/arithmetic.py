@@ -1,27 +1,28 @@
-"""Typed arithmetic: NumPy 2's promotion, written out as explicit casts.
+"""Typing of arithmetic. It follows NumPy 2's promotion rules, and makes each conversion an explicit cast.
 
-A value is a Python number or a `Typed` tree. Numbers, axes, conditions and whatever is made of those alone
-are *weak*: they are computed in `int64` or `float64`, and take the type of a tensor that they meet.
+A value is a Python number or a `Typed` tree. Numbers, axes, comparisons and anything made only of those are
+*weak*: they are computed in `int64` or `float64`, and take the type of a tensor they are combined with.
+A truth value is a weak 0 or 1 in arithmetic. Its own weakness decides only how it is stored: a strong one,
+which comes from a `bool` tensor, a cast or a function such as `isnan`, as `bool`, and a weak one as `uint8`.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.base.dtypes import BOOL, HALVES, INDEX, integer_range, is_float, is_signed
-from pipeline.base.expr import MATH_FUNCTIONS, Binary, Cast, Const, Expr, Select, Unary
+from pipeline.base.dtypes import BOOL, HALVES, INDEX, computed_in, integer_range, is_float, is_signed
+from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary
 from pipeline.language.folding import Number, fold
-from pipeline.language.reference.values import convert
+from pipeline.language.reference.values import convert, rounds_twice_through_float32
 from pipeline.language.source import Refusal
 
-_LONGEST_FLOAT_PRODUCT = 8  # higher powers call pow
-_HIGHEST_INTEGER_POWER = 64
+_ON_BOOLS = {"add": "or", "max": "or", "mul": "and", "min": "and"}  # NumPy's arithmetic on two bool arrays
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 
 
 @dataclass(frozen=True)
 class Typed:
-    """`dtype` is the type that the user sees. For a half-precision one, `expr` is `float32`."""
+    """An expression with the type that the user sees. For a half-precision type, `expr` is `float32`."""
 
     expr: Expr
     dtype: str
@@ -31,39 +32,36 @@ class Typed:
 Value = Number | Typed
 
 
-def computed_in(dtype: str) -> str:
-    return "float32" if dtype in HALVES else dtype
-
-
 def type_of(value: Value) -> tuple[str, bool]:
-    """The type, and whether it is weak."""
+    """Return the value's type, and whether that is weak."""
     if isinstance(value, Typed):
         return value.dtype, value.weak
     return BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else "float64", True
 
 
 def promote(*values: Value) -> tuple[str, bool]:
-    """The type in which values meet, and whether it is weak."""
+    """Return the type in which the values are combined, and whether that is weak."""
     types = [type_of(value) for value in values]
-    strong = {dtype for dtype, weak in types if not weak}
+    strong = {dtype for dtype, weak in types if not weak and dtype != BOOL}
     weak_float = any(weak and is_float(dtype) for dtype, weak in types)
     if not strong:
         return "float64" if weak_float else INDEX, True
-    dtype = _common(strong)
+    dtype = common_type(strong)
     return "float64" if weak_float and not is_float(dtype) else dtype, False
 
 
-def _common(dtypes: set[str]) -> str:
+def common_type(dtypes: set[str]) -> str:
+    """Return NumPy's result type. `bfloat16` promotes as `float16` does."""
+    if dtypes == {"int8", "uint8"}:  # NumPy gives int16, but existing operators have this type as an output.
+        return "int32"
     if dtypes.issuperset(HALVES):
         dtypes = dtypes | {"float32"}
     common = np.result_type(*("float16" if dtype in HALVES else dtype for dtype in dtypes)).name
-    if common == "int16":  # of int8 and uint8; the language has no such type
-        return "int32"
     return "bfloat16" if common == "float16" and "bfloat16" in dtypes else common
 
 
 def as_expr(value: Value, dtype: str) -> Expr:
-    """The value, converted for arithmetic in `dtype`."""
+    """Return the value's expression, converted for arithmetic in `dtype`."""
     dtype = computed_in(dtype)
     if isinstance(value, Typed):
         return _converted(value.expr, dtype)
@@ -85,9 +83,9 @@ def _constant(number: Number, dtype: str) -> Const:
 
 def cast_number(number: Number, dtype: str) -> Number:
     with np.errstate(all="ignore"):
-        held = np.asarray(float(number) if is_float(dtype) or isinstance(number, float) else number)
-        if held.dtype == object:  # wider than 64 bits, so it wraps
-            held = np.asarray(number % (1 << 64))
+        held = np.asarray(float(number) if is_float(dtype) and dtype not in HALVES else number)
+        if held.dtype == object:  # The integer is wider than 64 bits.
+            held = np.asarray(float(number) if dtype in (*HALVES, BOOL) else number % (1 << 64))
         result: Number = convert(held, dtype).item()
     return result
 
@@ -112,18 +110,37 @@ def _is_choice_of_constants(expr: Expr) -> bool:
 
 
 def cast(value: Value, dtype: str) -> Typed:
-    """An explicit cast. One to half precision does round."""
+    """Apply an explicit cast. Unlike arithmetic, a cast to half precision rounds to that precision."""
+    if dtype == BOOL:
+        return Typed(as_condition(value), BOOL)
     wide = computed_in(dtype)
     if not isinstance(value, Typed):
         return Typed(_constant(cast_number(value, dtype), wide), dtype)
     if dtype in HALVES:
-        source = value.expr if is_float(value.expr.dtype) else _converted(value.expr, wide)
+        source = value.expr
+        if not is_float(source.dtype) and not _needs_direct_cast(source, dtype):
+            source = _converted(source, wide)
         return Typed(Cast(Cast(source, dtype), wide), dtype)
     return Typed(_converted(value.expr, dtype), dtype)
 
 
+def _needs_direct_cast(integer: Expr, half: str) -> bool:
+    """Return whether converting the integer to `float32` first could change the result."""
+    if isinstance(integer, Select) and _is_choice_of_constants(integer):
+        return _needs_direct_cast(integer.a, half) or _needs_direct_cast(integer.b, half)
+    if isinstance(integer, Const):
+        return cast_number(integer.value, half) != cast_number(cast_number(integer.value, "float32"), half)
+    return rounds_twice_through_float32(integer.dtype, half)
+
+
 def condition(expr: Expr) -> Typed:
     return Typed(expr, BOOL, weak=True)
+
+
+def truth_of(result: Value, *operands: Value) -> Value:
+    """Return a truth value that was computed from the operands. It is strong if one of them is a `bool`."""
+    is_strong = any(type_of(operand) == (BOOL, False) for operand in operands)
+    return cast(result, BOOL) if is_strong else result
 
 
 def truth(value: Value) -> Value:
@@ -136,23 +153,25 @@ def as_condition(value: Value) -> Expr:
 
 
 def negation(value: Value) -> Value:
-    return condition(Unary("not", as_condition(value), BOOL)) if isinstance(value, Typed) else not value
+    if not isinstance(value, Typed):
+        return not value
+    return truth_of(condition(Unary("not", as_condition(value), BOOL)), value)
 
 
 def unary(op: str, a: Value) -> Value:
+    """Apply `neg` or `abs`."""
     if not isinstance(a, Typed):
         return fold(op, a)
     dtype, weak = promote(a)
-    if op in MATH_FUNCTIONS and not is_float(dtype):
-        dtype = _common({dtype, "float16"})
     return Typed(Unary(op, as_expr(a, dtype), computed_in(dtype)), dtype, weak)
 
 
 def binary(op: str, a: Value, b: Value) -> Value:
+    """Apply one of `add sub mul div floordiv mod min max`."""
     if not isinstance(a, Typed) and not isinstance(b, Typed):
         return fold(op, a, b)
-    if op == "pow":
-        return _power(a, b)
+    if type_of(a) == type_of(b) == (BOOL, False) and op in _ON_BOOLS:
+        return logical(_ON_BOOLS[op], a, b)
     dtype, weak = promote(a, b)
     if op == "div" and not is_float(dtype):
         if not type_of(a)[1] and not type_of(b)[1]:
@@ -160,41 +179,13 @@ def binary(op: str, a: Value, b: Value) -> Value:
         dtype = "float64"
     if op in ("floordiv", "mod") and not is_float(dtype) and b == 0:
         raise Refusal("This divides by zero.")
-    if not is_float(dtype) and b == _NEUTRAL.get(op):  # so that a stride of 1 or a pad of 0 leaves no trace
+    if not is_float(dtype) and b == _NEUTRAL.get(op):  # A stride of 1 or a pad of 0 adds no node.
         return Typed(as_expr(a, dtype), dtype, weak)
     return Typed(Binary(op, as_expr(a, dtype), as_expr(b, dtype), computed_in(dtype)), dtype, weak)
 
 
-def _power(base: Value, exponent: Value) -> Value:
-    if isinstance(exponent, Typed):
-        raise Refusal("An exponent must be a constant. For a positive base b, write exp(x * log(b)).")
-    dtype, weak = promote(base, exponent)
-    if weak and exponent < 0:
-        dtype = "float64"
-    x = Typed(as_expr(base, dtype), dtype, weak)
-    if not is_float(dtype):
-        if not 0 <= exponent <= _HIGHEST_INTEGER_POWER:
-            raise Refusal(
-                f"An integer's exponent is limited to 0 to {_HIGHEST_INTEGER_POWER}. Cast it to a float."
-            )
-        return _product(x, int(exponent))
-    size = abs(exponent)
-    if size == 0.5 or size in range(_LONGEST_FLOAT_PRODUCT + 1):
-        result = unary("sqrt", x) if size == 0.5 else _product(x, int(size))
-        return binary("div", 1, result) if exponent < 0 else result
-    return Typed(Binary("pow", x.expr, as_expr(exponent, dtype), x.expr.dtype), dtype, weak)
-
-
-def _product(x: Typed, count: int) -> Value:
-    if count < 2:
-        return x if count else Typed(as_expr(1, x.dtype), x.dtype, x.weak)
-    half = _product(x, count // 2)
-    square = binary("mul", half, half)
-    return binary("mul", square, x) if count % 2 else square
-
-
 def compare(op: str, a: Value, b: Value) -> Value:
-    """Integers compare by their true values, whatever their types."""
+    """Apply a comparison. Integers are compared by their true values, whatever their types."""
     if not isinstance(a, Typed) and not isinstance(b, Typed):
         return fold(op, a, b)
     dtype, _ = promote(a, b)
@@ -203,34 +194,37 @@ def compare(op: str, a: Value, b: Value) -> Value:
         if isinstance(a, Typed) and isinstance(b, Typed):
             if "uint64" in types and any(map(is_signed, types)):
                 return _compare_across_signs(op, a, b)
-            dtype = _common(set(types) - {BOOL} or {INDEX})
+            dtype = common_type(set(types) - {BOOL} or {INDEX})
         elif not all(isinstance(value, Typed) or fits(value, dtype) for value in (a, b)):
             return fold(op, *(0 if isinstance(value, Typed) else value for value in (a, b)))
-    return condition(Binary(op, as_expr(a, dtype), as_expr(b, dtype), BOOL))
+    return truth_of(condition(Binary(op, as_expr(a, dtype), as_expr(b, dtype), BOOL)), a, b)
 
 
 def _compare_across_signs(op: str, a: Typed, b: Typed) -> Value:
     signed = a if is_signed(a.dtype) else b
     unsigned = compare(op, cast(a, "uint64"), cast(b, "uint64"))
-    if fold(op, -(signed is a), -(signed is b)):  # the answer where the signed one is negative
+    holds_if_negative = fold(op, -1, 0) if signed is a else fold(op, 0, -1)
+    if holds_if_negative:
         return logical("or", compare("lt", signed, 0), unsigned)
     return logical("and", compare("le", 0, signed), unsigned)
 
 
 def logical(op: str, a: Value, b: Value) -> Value:
-    """Python's `and` or `or`: it gives one of its operands."""
+    """Apply `and` or `or`. As in Python, the result is one of the operands."""
     if not isinstance(a, Typed):
         return b if bool(a) == (op == "and") else a
     if not a.dtype == type_of(b)[0] == BOOL:
         return select(a, b, a) if op == "and" else select(a, a, b)
     if b == (op == "and"):
         return a
-    return condition(Binary(op, a.expr, as_condition(b), BOOL))
+    return truth_of(condition(Binary(op, a.expr, as_condition(b), BOOL)), a, b)
 
 
 def select(test: Typed, a: Value, b: Value) -> Value:
+    """Apply `a if test else b`."""
     if type_of(a)[0] == type_of(b)[0] == BOOL:
-        return logical("or", logical("and", truth(test), a), logical("and", negation(test), b))
+        chosen = condition(as_condition(test))
+        return logical("or", logical("and", chosen, a), logical("and", negation(chosen), b))
     dtype, weak = promote(a, b)
     return Typed(
         Select(as_condition(test), as_expr(a, dtype), as_expr(b, dtype), computed_in(dtype)), dtype, weak

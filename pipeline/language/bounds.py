@@ -1,8 +1,8 @@
-"""Proves a stage safe: every access inside its tensor, no division by a zero index, no index overflow.
+"""Proves that a stage stays inside its tensors, never divides by a zero index, and overflows no index.
 
-A claim is tried by intervals, then by inequalities under its guards, and last by going through every value
-of the few axes involved, which is exact and finds the range to report. Conditions on data prove nothing,
-and nor do those on a function that the kernel only approximates.
+Each claim is tried in three ways: by interval arithmetic, by linear inequalities under the node's guards, and
+by enumerating every value of the few axes involved. The last way is exact, and finds the range that an error
+reports. A condition proves nothing if it reads data or calls a function that kernels only approximate.
 """
 
 import math
@@ -31,13 +31,14 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
+from pipeline.base.functions import BUILTINS
+from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language.inequalities import contradictory
 from pipeline.language.operator import Input, Stage
 from pipeline.language.reference.pointwise import Evaluator, tiles
 
-_MOST_WORK = 1 << 29  # points times operations, for going through the points one by one
+_MOST_WORK = 1 << 29  # the limit on points times operations in an enumeration
 _TILE_POINTS = 1 << 18
-_APPROXIMATED = ("exp", "log", "tanh", "erf", "pow")
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,14 @@ def _is_division(node: Expr) -> bool:
     return isinstance(node, Binary) and node.op in ("floordiv", "mod") and not is_float(node.dtype)
 
 
+def _is_approximated(node: Expr) -> bool:
+    node = expand_reciprocal_power(node)
+    builtin = BUILTINS.get(node.op) if isinstance(node, Binary | Unary) else None
+    return builtin is not None and is_float(node.dtype) and not builtin.exact
+
+
 def can_fail(expr: Expr) -> bool:
-    """Whether the expression holds a gather, or a division by something that may be zero."""
+    """Return whether the expression holds a gather, or a division by something that may be zero."""
     return any(
         isinstance(node, Checked) or (_is_division(node) and not isinstance(operands(node)[1], Const))
         for node in walk(expr)
@@ -59,6 +66,7 @@ def can_fail(expr: Expr) -> bool:
 
 
 def find_fault(stage: Stage, tensors: Mapping[str, Input | Stage]) -> Fault | None:
+    """Return the first node of the stage that cannot be proved safe, or None."""
     prover = _Prover({axis.name: axis.extent for axis in stage.axes + stage.reduce_axes})
     for node, guards in _guarded_nodes(stage.body, ()):
         if isinstance(node, Load):
@@ -71,7 +79,7 @@ def find_fault(stage: Stage, tensors: Mapping[str, Input | Stage]) -> Fault | No
 
 
 def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
-    """Every node, operands first, with the conditions that hold where it is evaluated."""
+    """Yield every node, operands first, with the conditions that hold where it is evaluated."""
     match expr:
         case Select(test, a, b):
             parts = [(test, guards), (a, (*guards, test)), (b, (*guards, Unary("not", test, BOOL)))]
@@ -85,26 +93,26 @@ def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr,
 
 
 def without_data(condition: Expr, holds: bool) -> Expr:
-    """A condition on axes alone that is true wherever this one may have that truth value."""
+    """Return a condition on axes alone that is true wherever `condition` may equal `holds`."""
     match condition:
         case Unary("not", a):
             return without_data(a, not holds)
         case Binary("and" | "or" as op, a, b):
             joined = "and" if (op == "and") == holds else "or"
             return Binary(joined, without_data(a, holds), without_data(b, holds), BOOL)
-    if any(isinstance(node, Load) or getattr(node, "op", "") in _APPROXIMATED for node in walk(condition)):
+    if any(isinstance(node, Load) or _is_approximated(node) for node in walk(condition)):
         return TRUE
     return condition if holds else Unary("not", condition, BOOL)
 
 
 def _as_computed(expr: Expr) -> Expr:
-    """Round each float32 operation as a kernel does. The evaluator by itself keeps float64's digits."""
-    expr = map_operands(expr, _as_computed)
+    """Round each float32 operation as a kernel does, because the evaluator computes in float64."""
+    expr = map_operands(expand_reciprocal_power(expr), _as_computed)
     return Cast(expr, expr.dtype) if isinstance(expr, Binary | Unary) and expr.dtype == "float32" else expr
 
 
 def related_conditions(conditions: list[Expr], names: set[str]) -> tuple[list[Expr], set[str]]:
-    """The conditions that bear on these axes, directly or through others, and all of their axes."""
+    """Return the conditions that constrain the named axes, directly or indirectly, and all of their axes."""
     mentioned = [variables(condition) for condition in conditions]
     while (wider := names.union(*(found for found in mentioned if found & names))) != names:
         names = wider
@@ -126,11 +134,11 @@ class _Prover:
                 Binary("lt", index, Const(0, INDEX), BOOL),
                 Binary("le", Const(extent, INDEX), index, BOOL),
             )
-            if found := self.reach(index, Binary("or", below, above, BOOL), guards):
+            if found := self.range_if_violated(index, Binary("or", below, above, BOOL), guards):
                 wraps = " A negative index does not wrap." if found[0] < 0 else ""
                 return (
                     f"can leave '{load.tensor}': its index in dimension {position} ranges from {found[0]} to "
-                    f"{found[1]}, and only 0 to {extent - 1} exist.{wraps} Mend the extents, or guard it: "
+                    f"{found[1]}, and only 0 to {extent - 1} exist.{wraps} Fix the extents, or guard it: "
                     "'x if condition else 0'."
                 )
         return None
@@ -141,23 +149,25 @@ class _Prover:
         if _is_division(node) and not loads(node.b):
             low, high = affine.bounds(node.b, self.ranges)
             is_zero = Binary("eq", node.b, Const(0, node.dtype), BOOL)
-            if low <= 0 <= high and self.reach(node.b, is_zero, guards):
+            if low <= 0 <= high and self.range_if_violated(node.b, is_zero, guards):
                 return "can divide by zero. Guard it with a condition."
         if node.dtype == INDEX and node.op in ("add", "sub", "mul") and self.overflows(node):
             return "can pass the limit on arithmetic on axes, 2**62. For wrapping, cast first: uint64(i)."
         return None
 
     def overflows(self, node: Binary) -> bool:
-        """Lowering takes such arithmetic apart as if it never wrapped, so no guard excuses it."""
+        """Guards are ignored here, because lowering rearranges index arithmetic as if it never wrapped."""
         low, high = affine.bounds(node, self.ranges)
         if max(-low, high) <= limits.INDEX_MAGNITUDE or loads(node):
             return False
         unwrapped = Binary(node.op, Cast(node.a, "float64"), Cast(node.b, "float64"), "float64")
         limit = Const(float(limits.INDEX_MAGNITUDE), "float64")
-        return bool(self.reach(node, Binary("le", limit, Unary("abs", unwrapped, "float64"), BOOL), ()))
+        return bool(
+            self.range_if_violated(node, Binary("le", limit, Unary("abs", unwrapped, "float64"), BOOL), ())
+        )
 
-    def reach(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
-        """None if `bad` never holds under the guards; else the range of the value."""
+    def range_if_violated(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
+        """Return the range of `value` if `bad` can hold under the guards, and None if it cannot."""
         known = [part for guard in guards for part in conjuncts(without_data(guard, True))]
         related, names = related_conditions(known, variables(value))
         if contradictory([bad, *related], self.ranges) or contradictory(known, self.ranges):
@@ -167,12 +177,12 @@ class _Prover:
         if math.prod(extents.values()) * operations > _MOST_WORK:
             return affine.bounds(value, self.ranges)
         ends: list[int] = []
-        happens = False
+        violated = False
         computed = [_as_computed(expr) for expr in (conjunction(related), value, bad)]
         for tile in tiles(extents, [names], _TILE_POINTS):
             evaluator = Evaluator({}, tile, bounded=False)
             live, values, hits = np.broadcast_arrays(*map(evaluator.unchecked, computed))
             if live.any():
                 ends += [int(values[live].min()), int(values[live].max())]
-                happens |= bool(hits[live].any())
-        return (min(ends), max(ends)) if happens else None
+                violated |= bool(hits[live].any())
+        return (min(ends), max(ends)) if violated else None

@@ -2,13 +2,14 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
 
 from pipeline.base import limits
-from pipeline.base.dtypes import BOOL, HALVES, INDEX, integer_range, is_float, itemsize
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import BOOL, HALVES, INDEX, computed_in, integer_range, is_float, itemsize
 from pipeline.base.errors import suggestion
 from pipeline.base.expr import (
     Cast,
@@ -25,11 +26,12 @@ from pipeline.base.expr import (
     walk,
 )
 from pipeline.language import arithmetic
-from pipeline.language.arithmetic import Typed, Value, as_condition, as_expr, computed_in, type_of
+from pipeline.language.arithmetic import Typed, Value, as_condition, as_expr, type_of
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.expressions import REDUCTIONS, Reader
 from pipeline.language.folding import Number
 from pipeline.language.operator import Axis, Input, Stage
+from pipeline.language.precision import stages_needing_float64
 from pipeline.language.source import TOO_DEEP, Refusal, Source
 
 _FORMS = "A statement is 'name = expr' for a constant, or 'T[i:EXTENT, ...] = expr' for a stage."
@@ -91,14 +93,42 @@ def _indices(node: ast.Subscript) -> list[ast.expr]:
     return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
+def read_stages(
+    source: Source,
+    statements: list[ast.stmt],
+    constants: Mapping[str, Number],
+    inputs: Sequence[Input],
+    dtype: str,
+    outputs: Collection[str],
+) -> "StageReader":
+    """Read every stage. If a reader needs a weak stage in `float64`, read them again with that type."""
+    widened: set[str] = set()
+    while True:
+        reader = StageReader(source, constants, inputs, dtype, widened)
+        for statement in statements:
+            match statement:
+                case ast.Assign([ast.Subscript() as target], value):
+                    reader.define(target, value)
+        needed = stages_needing_float64(reader.stages, reader.types, outputs)
+        if needed <= widened:
+            return reader
+        widened = widened | needed
+
+
 class StageReader(Reader):
     """Reads stages in order. Half-precision ones come out as `float32`; `types` remembers them."""
 
     def __init__(
-        self, source: Source, constants: Mapping[str, Number], inputs: Sequence[Input], dtype: str
+        self,
+        source: Source,
+        constants: Mapping[str, Number],
+        inputs: Sequence[Input],
+        dtype: str,
+        widened: Collection[str] = (),
     ) -> None:
         super().__init__(source, constants)
         self.default = dtype
+        self._widened = widened  # the weak stages that are stored as float64
         self.tensors: dict[str, Input | Stage] = {tensor.name: tensor for tensor in inputs}
         self.types = {tensor.name: (tensor.dtype, False) for tensor in inputs}  # as a reader of it sees it
         self.stages: list[Stage] = []
@@ -126,7 +156,7 @@ class StageReader(Reader):
                 ):
                     self._add(*self._reduce(name, combiner, terms, self._axes))
                 case _:
-                    body, seen_as = self._stored(self.value(node), fill=True)
+                    body, seen_as = self._stored(name, self.value(node), fill=True)
                     self._add(Stage(name, tuple(self._axes), body, body.dtype), seen_as)
         except Refusal as refusal:
             raise self.source.error(target, str(refusal)) from None
@@ -148,6 +178,9 @@ class StageReader(Reader):
 
     def known_names(self) -> list[str]:
         return [*self._scope, *self.constants]
+
+    def axis_ranges(self) -> Ranges:
+        return {axis.name: (0, axis.extent - 1) for axis in self._axes}
 
     def cast(self, value: Value, dtype: str) -> Value:
         return arithmetic.cast(value, dtype)
@@ -172,10 +205,13 @@ class StageReader(Reader):
         lean = self._over_used_axes(_guarded(stage, [guard for guard in guards if variables(guard) <= used]))
         if guards and (can_fail(lean.body) or find_fault(lean, self.tensors)):
             lean = self._over_used_axes(_guarded(stage, guards))
-        names = (f"{self._owner}.{combiner}{number if number > 1 else ''}" for number in count(1))
-        name = next(name for name in names if name not in self.tensors)
+        name = self._nested_name(combiner)
         self._add(replace(lean, name=name), seen_as)
         return self._load(name, [Var(axis.name) for axis in lean.axes])
+
+    def _nested_name(self, combiner: str) -> str:
+        names = (f"{self._owner}.{combiner}{number if number > 1 else ''}" for number in count(1))
+        return next(name for name in names if name not in self.tensors)
 
     def _over_used_axes(self, stage: Stage) -> Stage:
         used = variables(stage.body)
@@ -204,7 +240,7 @@ class StageReader(Reader):
             self._written[id(load)] = node, load
         dtype, weak = self.types[name]
         if dtype == BOOL:
-            return arithmetic.condition(as_condition(Typed(load, tensor.dtype)))
+            return Typed(as_condition(Typed(load, tensor.dtype)), BOOL, weak)
         return Typed(Cast(load, "float32") if tensor.dtype in HALVES else load, dtype, weak)
 
     def _open_axis(self, node: ast.Name, values: range, siblings: Sequence[Axis]) -> None:
@@ -262,19 +298,22 @@ class StageReader(Reader):
         elif type_of(term)[0] == BOOL and filters:  # "any" or "all", whose identity is a truth value
             term = arithmetic.select(arithmetic.condition(conjunction(filters)), term, combiner != "max")
             filters = []
-        body, seen_as = self._stored(term, fill=False)
+        body, seen_as = self._stored(name or self._nested_name(combiner), term, fill=False)
         return _guarded(Stage(name, tuple(axes), body, body.dtype, reduce_axes, combiner), filters), seen_as
 
-    def _stored(self, value: Value, fill: bool) -> tuple[Expr, tuple[str, bool]]:
+    def _stored(self, name: str, value: Value, fill: bool) -> tuple[Expr, tuple[str, bool]]:
         """The tree that a stage stores for a value, and the type that its readers see."""
         dtype, weak = type_of(value)
         if dtype == BOOL:
-            return as_expr(value, "uint8"), (BOOL, True)
+            return as_expr(value, "uint8"), (BOOL, weak)
         if fill and isinstance(value, int):
-            takes_default = arithmetic.cast_number(value, self.default) == value
+            takes_default = self.default != BOOL and arithmetic.cast_number(value, self.default) == value
         else:
             takes_default = weak and is_float(dtype) and is_float(self.default)
-        dtype = self.default if takes_default else dtype
+        if name in self._widened:
+            dtype = "float64"
+        elif takes_default:
+            dtype = self.default
         return as_expr(value, computed_in(dtype)), (dtype, weak)
 
     def _add(self, stage: Stage, seen_as: tuple[str, bool]) -> None:

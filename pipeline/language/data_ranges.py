@@ -1,4 +1,4 @@
-"""The range of an input's data: checked where the user gives one, inferred for a gather's indices."""
+"""Checks the `range` that a user gives an input, and infers one for an input that feeds a gather."""
 
 import math
 from bisect import bisect_left
@@ -15,7 +15,7 @@ from pipeline.language.folding import Number
 from pipeline.language.operator import Input, Stage
 from pipeline.language.source import Refusal
 
-_SEARCHED = 1 << 40  # how far from zero an index tensor's values are sought
+_SEARCH_LIMIT = 1 << 40  # the largest magnitude that is tried for the values of an index tensor
 
 
 def check_range(ends: Sequence[Number], dtype: str) -> tuple[Number, Number]:
@@ -38,19 +38,23 @@ def check_range(ends: Sequence[Number], dtype: str) -> tuple[Number, Number]:
 
 def infer_ranges(inputs: Sequence[Input], stages: Sequence[Stage]) -> tuple[Input, ...]:
     """Give each integer input that feeds a gather, and has no range, one that keeps it in bounds."""
-    free = {tensor.name for tensor in inputs if not is_float(tensor.dtype) and not tensor.range}
+    free = {tensor.name for tensor in inputs if _is_integer(tensor.dtype) and not tensor.range}
     given = {
         t.name: (int(t.range[0]), int(t.range[1]) - 1) for t in inputs if t.range and not is_float(t.dtype)
     }
-    found = dict.fromkeys(free, (-_SEARCHED, _SEARCHED))
+    found = dict.fromkeys(free, (-_SEARCH_LIMIT, _SEARCH_LIMIT))
     gathered: set[str] = set()
     for position, stage in enumerate(stages):
         for gather in dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)):
-            index = _Index(gather, stage, stages[:position], given, free)
+            index = _GatherIndex(gather, stage, stages[:position], given, free)
             low, high = index.widest_safe_interval()
             gathered |= index.sources
             found |= {name: (max(low, found[name][0]), min(high, found[name][1])) for name in index.sources}
     return tuple(_with_range(t, found[t.name]) if t.name in gathered else t for t in inputs)
+
+
+def _is_integer(dtype: str) -> bool:
+    return not is_float(dtype) and dtype != BOOL
 
 
 def _with_range(tensor: Input, interval: Interval) -> Input:
@@ -60,8 +64,8 @@ def _with_range(tensor: Input, interval: Interval) -> Input:
 
 
 def _over_tensors(expr: Expr) -> Expr:
-    """The integer expression without wrapping, in which a variable "[T]" stands for any element of T."""
-    if is_float(expr.dtype) or expr.dtype == BOOL:
+    """Rewrite an integer expression in `int64`, with a variable named "[T]" for any element of tensor T."""
+    if not _is_integer(expr.dtype):
         return Var("[]")
     if isinstance(expr, Load):
         return Var(f"[{expr.tensor}]")
@@ -70,8 +74,8 @@ def _over_tensors(expr: Expr) -> Expr:
     return replace(map_operands(expr, _over_tensors), dtype=INDEX)
 
 
-class _Index:
-    """A gather's index, as a function of the interval in which its `sources` lie."""
+class _GatherIndex:
+    """A gather's index as a function of the interval that holds the values of its `sources`."""
 
     def __init__(
         self,
@@ -108,16 +112,16 @@ class _Index:
     def widest_safe_interval(self) -> Interval:
         if not self.sources:
             return 0, 0
-        if self.safe(0, _SEARCHED):  # clamped or wrapped: exercise both sides of the edge
+        if self.safe(0, _SEARCH_LIMIT):  # The index is clamped or wrapped, so test both sides of the edge.
             return self.lowest(0), 2 * self.extent - 1
-        values = range(_SEARCHED)
+        values = range(_SEARCH_LIMIT)
         rising = bisect_left(values, True, key=lambda value: self.interval(value, value)[0] >= 0)
         falling = bisect_left(values, True, key=lambda value: self.interval(value, value)[1] < self.extent)
         for start in (0, rising, falling):
             if self.safe(start, start):
                 low = self.lowest(start)
                 return low, bisect_left(values, True, lo=start, key=lambda high: not self.safe(low, high)) - 1
-        return 0, self.extent - 1  # intervals cannot tell; a condition may make it safe
+        return 0, self.extent - 1  # Intervals prove nothing here, but a guard may make the gather safe.
 
     def lowest(self, start: int) -> int:
         values = range(start - self.extent, start + 1)

@@ -1,4 +1,7 @@
-"""From Python's syntax tree to values. On its own the reader knows constants only; `compute` adds tensors."""
+"""Reads Python's syntax tree of an expression into a value.
+
+`Reader` knows only constants. Its subclass in `compute.py` adds axes, tensors and reductions.
+"""
 
 import ast
 import math
@@ -8,10 +11,13 @@ from functools import lru_cache, partial, reduce
 from typing import TypeVar
 
 from pipeline.base import limits
-from pipeline.base.dtypes import BITS
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import BOOL, DTYPES, is_float
 from pipeline.base.errors import suggestion
-from pipeline.base.expr import MATH_FUNCTIONS, Expr, operands
-from pipeline.language import arithmetic
+from pipeline.base.expr import Expr, operands
+from pipeline.base.functions import BUILTINS
+from pipeline.base.powers import expand_reciprocal_power
+from pipeline.language import arithmetic, calls
 from pipeline.language.arithmetic import Typed, Value
 from pipeline.language.folding import Number, checked
 from pipeline.language.source import TOO_DEEP, Refusal, Source
@@ -19,21 +25,20 @@ from pipeline.language.source import TOO_DEEP, Refusal, Source
 Node = TypeVar("Node", bound=ast.expr)
 
 REDUCTIONS = ("sum", "prod", "max", "min")
-_FUNCTIONS = ("abs", *MATH_FUNCTIONS, *BITS)
+_ARITIES = {name: builtin.arity for name, builtin in BUILTINS.items() if not builtin.symbol}
+_ARITIES |= dict.fromkeys(("abs", *DTYPES), 1)
 _OPERATORS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div",
-    ast.FloorDiv: "floordiv", ast.Mod: "mod", ast.Pow: "pow",
+    ast.FloorDiv: "floordiv", ast.Mod: "mod",
+}  # fmt: skip
+_BITWISE_OPERATORS: dict[type, str] = {
+    ast.BitAnd: "bitand", ast.BitOr: "bitor", ast.BitXor: "bitxor",
+    ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
 _COMPARISONS: dict[type, str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "lt", ast.GtE: "le", ast.Eq: "eq", ast.NotEq: "ne",
 }  # fmt: skip
-_MENDS: dict[type, str] = {
-    ast.BitXor: "Write a power as '**'.",
-    ast.BitAnd: "Join conditions with 'and'; for low bits use '%'.",
-    ast.BitOr: "Join conditions with 'or'.",
-    ast.Invert: "Negate a condition with 'not'.",
-    ast.LShift: "Multiply by a power of two.",
-    ast.RShift: "Divide by a power of two with '//'.",
+_HINTS: dict[type, str] = {
     ast.MatMult: "Write the product as a sum over an index.",
     ast.Attribute: "Functions have plain names, such as exp(x).",
     ast.ListComp: "A reduction takes a generator: drop the square brackets.",
@@ -46,21 +51,21 @@ class Reader:
     def __init__(self, source: Source, constants: Mapping[str, Number]) -> None:
         self.source = source
         self.constants = constants
-        self.guards: list[Expr] = []  # what is known to hold where the current node is evaluated
+        self.guards: list[Expr] = []  # the conditions under which the current node is evaluated
         self._depth = 0
-        self._measured: dict[int, tuple[int, int, Expr]] = {}  # holds the node, so that its id stays its own
+        self._measured: dict[int, tuple[int, int, Expr]] = {}  # keeps each node, so its id is not reused
 
     def value(self, node: ast.expr) -> Value:
         return self._located(node, self._read)
 
-    def number(self, node: ast.expr, mend: str = "") -> Number:
+    def number(self, node: ast.expr, hint: str = "") -> Number:
         value = self.value(node)
         if isinstance(value, Typed):
-            raise self.source.error(node, f"This must be a constant. {mend}".strip())
+            raise self.source.error(node, f"This must be a constant. {hint}".strip())
         return value
 
-    def integer(self, node: ast.expr, mend: str = "") -> int:
-        number = self.number(node, mend)
+    def integer(self, node: ast.expr, hint: str = "") -> int:
+        number = self.number(node, hint)
         if isinstance(number, float) and not (number.is_integer() and abs(number) < limits.INDEX_MAGNITUDE):
             raise self.source.error(node, f"This must be a whole number, but is {number}.")
         return int(number)
@@ -83,6 +88,10 @@ class Reader:
     def known_names(self) -> list[str]:
         return list(self.constants)
 
+    def axis_ranges(self) -> Ranges:
+        """Return the least and the greatest value of each axis in scope."""
+        return {}
+
     def access(self, node: ast.Subscript) -> Value:
         raise Refusal("A constant cannot read a tensor. A scalar stage is written T[()] = ...")
 
@@ -102,13 +111,13 @@ class Reader:
         del self.guards[count:]
 
     def test(self, node: ast.expr) -> Value:
-        """The node as a condition."""
+        """Read the node as a condition."""
         if isinstance(node, ast.BoolOp):
             return self._located(node, partial(self._logical, read=self.test))
         return arithmetic.truth(self.value(node))
 
     def _located(self, node: Node, read: Callable[[Node], Value]) -> Value:
-        """Read a node within the limits, and give any refusal its position."""
+        """Read a node, enforce the size limits, and attach the node's source position to any error."""
         self._depth += 1
         try:
             if self._depth > limits.EXPRESSION_DEPTH:
@@ -129,6 +138,12 @@ class Reader:
                 return self.access(node)
             case ast.BinOp(a, op, b) if type(op) in _OPERATORS:
                 return arithmetic.binary(_OPERATORS[type(op)], self.value(a), self.value(b))
+            case ast.BinOp(a, op, b) if type(op) in _BITWISE_OPERATORS:
+                return calls.bitwise(_BITWISE_OPERATORS[type(op)], self.value(a), self.value(b))
+            case ast.BinOp(a, ast.Pow(), b):
+                return calls.power(self.value(a), self.value(b), self.axis_ranges())
+            case ast.UnaryOp(ast.Invert(), a):
+                return calls.invert(self.value(a))
             case ast.UnaryOp(ast.UAdd(), a):
                 return self.value(a)
             case ast.UnaryOp(ast.USub(), a):
@@ -146,16 +161,16 @@ class Reader:
             case ast.Call(ast.Name()):
                 raise Refusal("Functions take no keyword arguments.")
         culprit = getattr(node, "op", getattr(node, "func", node))
-        raise Refusal(f"This is not part of the operator language. {_MENDS.get(type(culprit), _SUMMARY)}")
+        raise Refusal(f"This is not part of the operator language. {_HINTS.get(type(culprit), _SUMMARY)}")
 
     def _logical(self, node: ast.BoolOp, read: Callable[[ast.expr], Value]) -> Value:
         op = "and" if isinstance(node.op, ast.And) else "or"
         result = read(node.values[0])
         for part in node.values[1:]:
-            goes_on = arithmetic.truth(result) if op == "and" else arithmetic.negation(result)
-            if not goes_on:
+            reads_next = arithmetic.truth(result) if op == "and" else arithmetic.negation(result)
+            if not reads_next:
                 break
-            with self.assuming(goes_on):
+            with self.assuming(reads_next):
                 result = self.limited(arithmetic.logical(op, result, read(part)))
         return result
 
@@ -189,34 +204,69 @@ class Reader:
             case [_, _, *_] if name in ("max", "min"):
                 values = map(self.value, arguments)
                 return reduce(lambda a, b: self.limited(arithmetic.binary(name, a, b)), values)
-            case [a] if name in BITS:
+            case [a] if name in DTYPES:
                 return self.cast(self.value(a), name)
-            case [a] if name in _FUNCTIONS:
+            case [a] if name == "abs":
                 return arithmetic.unary(name, self.value(a))
+            case _ if len(arguments) == _ARITIES.get(name):
+                return self._builtin(name, [self.value(argument) for argument in arguments])
         if name in REDUCTIONS:
             two = "two values, or " if name in ("max", "min") else ""
             raise Refusal(f"'{name}' takes {two}one generator: {name}(X[k] for k in range(K)).")
-        if name in _FUNCTIONS:
-            raise Refusal(f"'{name}' takes one argument.")
-        raise Refusal(f"Unknown function '{name}'.{suggestion(name, (*REDUCTIONS, *_FUNCTIONS))}")
+        if name in _ARITIES:
+            raise Refusal(f"'{name}' takes {'one argument' if _ARITIES[name] == 1 else 'two arguments'}.")
+        hint = " Write a power as x ** y." if name in ("pow", "power") else ""
+        raise Refusal(f"Unknown function '{name}'.{hint or suggestion(name, (*REDUCTIONS, *_ARITIES))}")
+
+    def _builtin(self, name: str, values: list[Value]) -> Value:
+        """Apply a built-in function, or for integers the formula that its record gives in its place."""
+        formula = BUILTINS[name].integers
+        dtype, weak = arithmetic.promote(*values)
+        if is_float(dtype) or formula in ("promoted", "native"):
+            return calls.call(name, *values)
+        result = _FormulaReader(formula, values).result()
+        if not any(isinstance(value, Typed) for value in values):
+            return result
+        if arithmetic.type_of(result)[0] == BOOL:
+            return arithmetic.cast(result, BOOL)
+        return Typed(arithmetic.as_expr(result, dtype), dtype, weak)
 
     def limited(self, value: Value) -> Value:
+        """Return the value, or refuse it if its tree is too deep or too large."""
         if isinstance(value, Typed):
             size, depth, _ = self._measure(value.expr)
             if depth > limits.EXPRESSION_DEPTH:
                 raise Refusal(TOO_DEEP)
             if size > limits.EXPRESSION_NODES:
                 limit = f"{limits.EXPRESSION_NODES:,} operations"
-                raise Refusal(f"Written out, this is past the limit of {limit}. Split it into stages.")
+                raise Refusal(f"Fully expanded, this is past the limit of {limit}. Split it into stages.")
         return value
 
     def _measure(self, expr: Expr) -> tuple[int, int, Expr]:
-        """Size and depth as a tree, in time that does not grow when parts are shared."""
+        """Return the size and the depth of the expression as a tree. A shared part is visited once."""
         if id(expr) not in self._measured:
-            parts = [self._measure(operand) for operand in operands(expr)]
+            parts = [self._measure(operand) for operand in operands(expand_reciprocal_power(expr))]
             size, depth = sum(part[0] for part in parts), max((part[1] for part in parts), default=0)
             self._measured[id(expr)] = size + 1, depth + 1, expr
         return self._measured[id(expr)]
+
+
+class _FormulaReader(Reader):
+    """Reads a formula from the table of functions, in which `x` and `y` are the operands of a call."""
+
+    def __init__(self, formula: str, values: list[Value]) -> None:
+        source, self._root = _parsed(formula)
+        super().__init__(source, {})
+        self._operands = dict(zip("xy", values, strict=False))
+
+    def result(self) -> Value:
+        return self.value(self._root)
+
+    def name(self, name: str) -> Value:
+        return self._operands[name]
+
+    def _located(self, node: Node, read: Callable[[Node], Value]) -> Value:
+        return read(node)  # An error is reported at the call, in the user's own text.
 
 
 @lru_cache(maxsize=1024)
@@ -226,6 +276,6 @@ def _parsed(text: str) -> tuple[Source, ast.expr]:
 
 
 def evaluate(text: str, values: Mapping[str, Number]) -> Number:
-    """A scalar expression over named values. Raises OperatorError, for a division by zero too."""
+    """Evaluate a scalar expression over named values. Any error in it raises `OperatorError`."""
     source, node = _parsed(text)
     return Reader(source, values).number(node)

@@ -1,53 +1,41 @@
-"""Arithmetic on constants, with Python's meaning and bounded cost."""
+"""Constant folding. Arithmetic on constants has Python's meaning, and limits keep its cost bounded."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from pipeline.base import limits
+from pipeline.base.functions import BUILTINS
 from pipeline.language.source import Refusal
 
-Number = int | float  # bool included
+Number = int | float  # includes bool
 
-_TOO_LARGE = f"The integer is past the limit on constants, {limits.CONSTANT_BITS} bits."
-
-
-def _power(base: Number, exponent: Number) -> Any:
-    if (
-        isinstance(base, int)
-        and isinstance(exponent, int)
-        and abs(base) > 1
-        and exponent > limits.CONSTANT_BITS
-    ):
-        raise Refusal(_TOO_LARGE)
-    return base**exponent
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
-    "floordiv": operator.floordiv, "mod": operator.mod, "pow": _power, "min": min, "max": max,
+    "floordiv": operator.floordiv, "mod": operator.mod, "min": min, "max": max,
     "lt": operator.lt, "le": operator.le, "eq": operator.eq, "ne": operator.ne,
     "neg": operator.neg, "abs": abs,
-    "exp": math.exp, "log": math.log, "sqrt": math.sqrt, "tanh": math.tanh, "erf": math.erf,
+    **{name: builtin.fold for name, builtin in BUILTINS.items()},
 }  # fmt: skip
 
 
 def fold(op: str, *operands: Number) -> Number:
+    """Return the result of an operation or a built-in function on constants."""
     try:
-        return checked(_FUNCTIONS[op](*operands))
+        return checked(_OPERATIONS[op](*operands))
     except ZeroDivisionError:
         raise Refusal("This divides by zero.") from None
     except OverflowError:
         raise Refusal("The constant is too large for a float64. Write inf if you mean it.") from None
     except (ValueError, TypeError):
-        raise Refusal(f"'{op}' is not defined for {' and '.join(map(repr, operands))}.") from None
+        name = (BUILTINS[op].symbol if op in BUILTINS else None) or op
+        raise Refusal(f"'{name}' is not defined for {' and '.join(map(repr, operands))}.") from None
 
 
 def checked(value: object) -> Number:
-    """The value, if it may be a constant."""
+    """Return the value if the language allows it as a constant, and refuse it otherwise."""
     if not isinstance(value, int | float) or value != value:
         raise Refusal(f"{value!r:.40} is not a real number.")
     if isinstance(value, int) and value.bit_length() > limits.CONSTANT_BITS:
-        raise Refusal(_TOO_LARGE)
+        raise Refusal(f"The integer is past the limit on constants, {limits.CONSTANT_BITS} bits.")
     return value

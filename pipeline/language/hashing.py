@@ -11,8 +11,21 @@ import hashlib
 import json
 from typing import Any
 
-from pipeline.base.dtypes import BOOL, is_float
-from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Unary, Var, walk
+from pipeline.base.dtypes import BOOL, HALVES, is_float
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    Var,
+    map_operands,
+    walk,
+)
+from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language.operator import Input, Operator, Stage
 from pipeline.language.structure import canonical
 
@@ -49,8 +62,34 @@ def _input_key(tensor: Input) -> list[Any]:
 
 def _stage_key(stage: Stage) -> list[Any]:
     reduce_extents = [axis.extent for axis in stage.reduce_axes]
-    node_types = [node.dtype for node in walk(stage.body)]
-    return [stage.shape, reduce_extents, stage.combiner, stage.dtype, _spell(stage.body), node_types]
+    body = _as_version_1(stage.body)
+    match stage.body, body:
+        case Cast(Cast(integer, half)), Cast(Cast(value)) if half == stage.dtype and not stage.combiner:
+            body = body if is_float(integer.dtype) else value  # The store stood for this rounding.
+    node_types = [node.dtype for node in walk(body)]
+    return [stage.shape, reduce_extents, stage.combiner, stage.dtype, _spell(body), node_types]
+
+
+def _as_version_1(expr: Expr) -> Expr:
+    """Return the tree that version 1 of the format has for the same text.
+
+    It has `1 / (x * x)` for `x ** -2`, and converts an integer to half precision through `float32`.
+    """
+    expr = expand_reciprocal_power(map_operands(expr, _as_version_1))
+    if isinstance(expr, Cast) and expr.dtype in HALVES and not is_float(expr.a.dtype):
+        return Cast(Cast(expr.a, "float32"), expr.dtype)
+    return expr
+
+
+def may_have_older_hash(op: Operator) -> bool:
+    """Return whether stored records may have another hash for this operator, because of a corrected type.
+
+    The first release stored some weak stages too narrowly (see `precision.py`), and rounded a constant twice
+    in a cast to `bfloat16`. The schedules in such records are still legal.
+    """
+    temporaries = (stage for stage in op.stages if stage.name not in op.outputs)
+    widened = op.definition.get("dtype") != "float64" and any(s.dtype == "float64" for s in temporaries)
+    return widened or "bfloat16" in op.definition.get("compute", "")
 
 
 def _spell(expr: Expr, least: int = _SELECT) -> str:

@@ -16,7 +16,7 @@ from pipeline.base.errors import OperatorError, suggestion
 from pipeline.base.files import find_data
 from pipeline.base.values import as_number, check_keys
 from pipeline.base.yaml_text import KeyPath
-from pipeline.language.compute import StageReader, check_size, read_constants
+from pipeline.language.compute import check_size, read_constants, read_stages
 from pipeline.language.data_ranges import check_range, infer_ranges
 from pipeline.language.expressions import Reader
 from pipeline.language.folding import Number, checked
@@ -236,16 +236,10 @@ def _build(definition: dict[str, Any], name: str, origin: _Origin) -> Operator:
     statements = source.statements()
     constants = read_constants(source, statements, _shape_values(definition))
     inputs = [_read_input(key, definition, constants, origin) for key in definition["inputs"]]
-    reader = StageReader(source, constants, inputs, definition["dtype"])
-    for statement in statements:
-        match statement:
-            case ast.Assign([ast.Subscript() as target], value):
-                reader.define(target, value)
     outputs = tuple(definition["outputs"])
+    reader = read_stages(source, statements, constants, inputs, definition["dtype"], outputs)
     try:
-        stages = finish_stages(
-            reader.stages, outputs, {name: dtype for name, (dtype, _) in reader.types.items()}
-        )
+        stages = finish_stages(reader.stages, outputs, reader.types)
     except Refusal as refusal:
         raise origin.error(("outputs",), str(refusal)) from None
     return Operator(name, infer_ranges(inputs, stages), stages, outputs, definition)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pipeline.base.dtypes import HALVES
+from pipeline.base.dtypes import BOOL, HALVES
 from pipeline.base.errors import suggestion
 from pipeline.base.expr import Cast, Load, Var, loads
 from pipeline.language.operator import Stage
@@ -12,9 +12,9 @@ from pipeline.language.structure import renamed
 
 
 def finish_stages(
-    stages: Sequence[Stage], outputs: Sequence[str], types: Mapping[str, str]
+    stages: Sequence[Stage], outputs: Sequence[str], types: Mapping[str, tuple[str, bool]]
 ) -> tuple[Stage, ...]:
-    """`types` has the type that the user sees, for every tensor."""
+    """`types` has the type that the user sees for every tensor, and whether that type is weak."""
     _check_outputs(outputs, [stage.name for stage in stages if "." not in stage.name], types)
     read: set[str] = set()
     needed: list[Stage] = []
@@ -22,8 +22,8 @@ def finish_stages(
         if stage.name in read or stage.name in outputs:
             needed.insert(0, stage)
             read.update(load.tensor for load in loads(stage.body))
-    halves = [name for name in outputs if types[name] in HALVES]
-    wide = {name: f"{name}.wide" for name in halves if name in read}  # other stages read it unrounded
+    converted = [name for name in outputs if types[name][0] in HALVES or types[name] == (BOOL, False)]
+    wide = {name: f"{name}.wide" for name in converted if name in read}  # other stages read it unrounded
     finished = []
     for stage in needed:
         name = stage.name
@@ -32,11 +32,11 @@ def finish_stages(
             finished.append(replace(stage, name=wide[name]))
             copy = Load(wide[name], tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
             stage = Stage(name, stage.axes, copy, stage.dtype)
-        finished.append(_rounded(stage, types[name]) if name in halves else stage)
+        finished.append(_rounded(stage, types[name][0]) if name in converted else stage)
     return tuple(finished)
 
 
-def _check_outputs(outputs: Sequence[str], stages: Sequence[str], types: Mapping[str, str]) -> None:
+def _check_outputs(outputs: Sequence[str], stages: Sequence[str], types: Mapping[str, object]) -> None:
     if not outputs:
         raise Refusal("Name at least one stage.")
     for name in outputs:

@@ -76,7 +76,7 @@ def _statement(stage: Stage, axes: Mapping[str, str], types: Mapping[str, str], 
     if stage.combiner:
         loops = " ".join(f"for {axes[axis.name]} in range({axis.extent})" for axis in stage.reduce_axes)
         value = f"{stage.combiner}({value} {loops})"
-    if stage.dtype in HALVES and visible != stage.dtype:
+    if stage.dtype in (*HALVES, BOOL) and visible != stage.dtype:
         value = f"{stage.dtype}({value})"
     head = ", ".join(f"{axes[axis.name]}:{axis.extent}" for axis in stage.axes)
     return f"{stage.name}[{head or '()'}] = {value}"

@@ -1,4 +1,4 @@
-"""Element types, as DLPack describes them."""
+"""The runtime's view of element types, which is DLPack's: a type code, a size in bits, and lanes."""
 
 from __future__ import annotations
 
@@ -8,18 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.base.dtypes import numpy_dtype
+from pipeline.base.dtypes import DTYPES, numpy_dtype
 from pipeline.base.errors import suggestion
 from pipeline.runtime.errors import ArgumentError
 
-_SCALARS = {  # DLPack's type code, and bits
-    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    "bfloat16": (4, 16),
-    "bool": (6, 8),
-}
-_NAMES = {code: name for name, code in _SCALARS.items()}
+_NAMES = {(dtype.dlpack_code, dtype.bits): name for name, dtype in DTYPES.items()}
 
 
 class DataType(str):
@@ -47,16 +40,16 @@ class DataType(str):
 
     @property
     def word(self) -> int:
-        """DLPack's three fields, read as one 32-bit integer."""
+        """DLPack's type code, bits and lanes, packed into one 32-bit integer as they lie in memory."""
         return self.type_code | self.bits << 8 | self.lanes << 16
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        """The type of one lane."""
+        """The NumPy type of one lane."""
         return numpy_dtype(self.scalar)
 
     def storage_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """The shape that NumPy sees, where a vector's lanes are a last dimension."""
+        """Return the shape that NumPy sees, in which the lanes of a vector type are the last dimension."""
         return (*shape, self.lanes) if self.lanes > 1 else shape
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
@@ -66,10 +59,10 @@ class DataType(str):
 @functools.cache
 def _parse(text: str) -> DataType:
     match = re.fullmatch(r"(\w+?)(?:x([1-9][0-9]{0,3}))?", text)
-    if not match or match[1] not in _SCALARS:
-        raise ArgumentError(f"Unknown data type '{text}'.{suggestion(text, _SCALARS)}")
+    if not match or match[1] not in DTYPES:
+        raise ArgumentError(f"Unknown data type '{text}'.{suggestion(text, DTYPES)}")
     scalar, lanes = match[1], int(match[2] or 1)
     datatype = str.__new__(DataType, scalar if lanes == 1 else text)
     datatype.scalar, datatype.lanes = scalar, lanes
-    datatype.type_code, datatype.bits = _SCALARS[scalar]
+    datatype.type_code, datatype.bits = DTYPES[scalar].dlpack_code, DTYPES[scalar].bits
     return datatype

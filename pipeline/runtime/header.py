@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
+from pipeline.base.dtypes import DTYPES
 from pipeline.runtime.program import Argument, Program
 
-_C_TYPES = {"float32": "float", "float64": "double", "float16": "uint16_t", "bfloat16": "uint16_t"}
 _CPU_KERNEL = Template("""\
 /* Compiled for $chip. Its tensors are:
 $table
@@ -55,7 +55,7 @@ def _declarations(symbol: str, program: Program) -> str:
 
 
 def _pointer_type(argument: Argument) -> str:
-    element = _C_TYPES.get(argument.dtype, f"{argument.dtype}_t")
+    element = DTYPES[argument.dtype].c
     return f"{element} *" if argument.role == "output" else f"const {element} *"
 
 

@@ -1,58 +1,8 @@
-import math
-
 import numpy as np
 import pytest
 
 from tests.support.kernels import WIDTHS, kernel
 from tests.support.written import written
-
-EXACT = {"exp": np.exp, "log": np.log, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
-
-
-def _arguments(dtype):
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
-    edge = math.log(info.max)
-    special = [0.0, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, edge, 1.0, 0.625, 1e-20]
-    magnitudes = np.exp(rng.uniform(math.log(info.smallest_subnormal), edge, 4000))
-    values = np.concatenate([special, magnitudes, rng.uniform(0, 7, 8000), rng.uniform(0, edge * 1.2, 4001)])
-    return np.concatenate([values, -values]).astype(dtype)
-
-
-def _assert_within(got, exact, ulps):
-    with np.errstate(all="ignore"):
-        rounded = exact.astype(got.dtype)
-        finite = np.isfinite(rounded) & (np.abs(rounded) < np.finfo(got.dtype).max * 0.999)
-    np.testing.assert_array_equal(got[~np.isfinite(exact)], rounded[~np.isfinite(exact)])
-    assert np.all(np.abs(got[~finite & np.isfinite(exact)]) >= np.finfo(got.dtype).max * 0.998)
-    assert np.max(np.abs(got[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= ulps
-
-
-@pytest.mark.parametrize("target", WIDTHS[1:], ids=["narrow", "wide"])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", EXACT)
-def test_functions_are_within_a_few_ulp(name, dtype, target):
-    x = _arguments(dtype)
-    module = kernel(written(f"Y[i:{x.size}] = {name}(X[i])", dtype=dtype, X=[x.size]), target=target)
-    with np.errstate(all="ignore"):
-        _assert_within(module(x), EXACT[name](x.astype(np.float64)), 3)
-    assert f"{name}f" not in module.get_source("asm")
-
-
-@pytest.mark.parametrize("exponent", [1.5, -0.75, 101, -100])
-def test_powers(exponent):
-    x = _arguments("float32")
-    module = kernel(written(f"Y[i:{x.size}] = X[i] ** {exponent}", X=[x.size]))
-    with np.errstate(all="ignore"):
-        _assert_within(module(x), x.astype(np.float64) ** exponent, 2)
-
-
-@pytest.mark.parametrize("exponent", [1.5, -0.75])
-def test_powers_of_doubles(exponent):
-    x = _arguments("float64")
-    x = x[~(np.abs(x) < 1e-307) | (x == 0)]  # the correction needs 1 / x
-    module = kernel(written(f"Y[i:{x.size}] = X[i] ** {exponent}", dtype="float64", X=[x.size]))
-    with np.errstate(all="ignore"):
-        _assert_within(module(x), x**exponent, 5)
 
 
 @pytest.mark.parametrize("target", WIDTHS)

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from pipeline.base.dtypes import BITS, BOOL, HALVES
+from pipeline.base.dtypes import BITS, BOOL, HALVES, computed_in
 from pipeline.base.errors import OperatorError
 from pipeline.base.expr import Binary, Select, Unary, loads, walk
 from pipeline.base.notation import format_expr
@@ -42,7 +42,7 @@ def test_random_operators_keep_the_invariants_that_lowering_needs():
         op = random_operator(random.Random(seed))
         for stage in op.stages:
             assert stage.dtype in BITS
-            assert stage.body.dtype == ("float32" if stage.dtype in HALVES else stage.dtype)
+            assert stage.body.dtype == computed_in(stage.dtype)
             assert all(op.tensors[load.tensor].dtype == load.dtype for load in loads(stage.body))
             for node in walk(stage.body):
                 assert not isinstance(node, Binary | Unary | Select) or node.dtype not in HALVES
@@ -53,7 +53,7 @@ def test_random_operators_keep_the_invariants_that_lowering_needs():
 def test_tensors_promote_as_in_numpy():
     for a, b in itertools.combinations_with_replacement(set(BITS) - {"bfloat16"}, 2):
         op = written("Y[i:4] = A[i] + B[i]", A=TENSORS[a], B=TENSORS[b])
-        assert op.stages[0].dtype == np.result_type(a, b).name.replace("int16", "int32")
+        assert op.stages[0].dtype == ("int32" if {a, b} == {"int8", "uint8"} else np.result_type(a, b).name)
 
 
 @pytest.mark.parametrize(
@@ -153,9 +153,9 @@ def test_a_nested_reduction_keeps_the_guards_that_it_needs(term, ids):
     assert reference(op, [np.array([2]), np.array(ids)])[0].tolist() == [[0, 0], [4, 0]]
 
 
-def test_small_powers_are_written_out():
+def test_small_positive_powers_become_products():
     body = written("Y[i:4] = X[i]**3 + X[i]**-0.5 + X[i]**1.5", X=[4]).stages[0].body
-    assert format_expr(body) == "X[i] * X[i] * X[i] + 1.0 / sqrt(X[i]) + X[i] ** 1.5"
+    assert format_expr(body) == "X[i] * X[i] * X[i] + X[i] ** -0.5 + X[i] ** 1.5"
 
 
 @pytest.mark.parametrize(
@@ -163,8 +163,8 @@ def test_small_powers_are_written_out():
     [
         ("Y[i:4] = Q[i] / Q[i]", "two integer tensors"),
         ("Y[i:4] = Q[i] + 200", "200 does not fit in int8"),
-        ("Y[i:4] = Q[i] ** -1", "exponent"),
-        ("Y[i:4] = 2 ** X[i]", "must be a constant"),
+        ("Y[i:4] = Q[i] ** -1", "negative power"),
+        ("Y[i:4] = X[i] << 1", "takes integers"),
         ("Y[i:4] = Q[i] // 0", "divides by zero"),
         ("Y[i:4] = X[i / 2]", "must be an integer"),
         ("Y[i:4] = X[i, i]", "1 dimensions, but 2 indices"),

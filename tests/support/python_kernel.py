@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from pipeline.base.dtypes import BITS, HALVES, integer_range, is_float, numpy_dtype
+from pipeline.base.functions import BUILTINS
 from pipeline.language import parameters
 
 
@@ -54,7 +55,7 @@ def _reduce(function, *arguments):
 
 _NAMES = {
     **{dtype: partial(_cast, dtype) for dtype in BITS},
-    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "inf")},
+    **{name: getattr(np, name) for name in (*BUILTINS, "inf") if hasattr(np, name)},
     "erf": lambda x: type(x)(math.erf(x)),
     "sum": partial(_reduce, np.add),
     "prod": partial(_reduce, np.multiply),

@@ -7,7 +7,8 @@ from pipeline.base.dtypes import BITS, is_float
 from pipeline.language import parse_operator
 
 EXTENTS = (1, 2, 3, 5, 7, 8, 9, 13, 17, 19, 33)
-TYPES = ("float32",) * 10 + tuple(BITS)
+TYPES = ("float32",) * 10 + tuple(dtype for dtype in BITS if dtype != "bool")
+DEFINED_EVERYWHERE = ("sin", "cos", "tan", "atan", "sinh", "cosh", "asinh", "expm1")
 MOST_POINTS = 3000  # of one stage
 
 
@@ -88,6 +89,8 @@ class _Writer:
             lambda: f"({x()}) ** {self.pick([2, 3])}",
             lambda: f"{dtype}({self.value(self.pick(self.types), axes, depth - 1)})",
             lambda: f"({x()} {self.pick(['//', '%'])} {self.divisor(dtype, axes)})",
+            lambda: f"fmod({x()}, {self.divisor(dtype, axes)})",
+            lambda: f"{self.pick(['floor', 'ceil', 'trunc', 'round', 'sign'])}({x()})",
         ]
         if len(axes) < 6:
             forms += [lambda: self.reduction(dtype, axes, depth - 1)] * 2
@@ -98,6 +101,18 @@ class _Writer:
                 lambda: f"({x()} / {self.divisor(dtype, axes)})",
                 lambda: f"(abs({x()}) + 1) ** {self.pick([0.5, -0.5, -1, 1.5])}",
                 lambda: f"({x()} + {self.load('int8', axes)})",
+                lambda: f"{self.pick(DEFINED_EVERYWHERE)}({x()})",
+                lambda: f"{self.pick(['asin', 'acos', 'atanh', 'log1p'])}(tanh({x()}) * 0.5)",
+                lambda: f"acosh(abs({x()}) + 2)",
+                lambda: f"atan2({x()}, {x()})",
+                lambda: f"(abs({x()}) + 1) ** {self.pick(['-2', f'sin({x()})'])}",
+            ]
+        else:
+            forms += [
+                lambda: f"({x()} {self.pick('&|^')} {other()})",
+                lambda: f"({x()} {self.pick(['<<', '>>'])} {self.pick(['1', '5', x()])})",
+                lambda: f"(~{x()})",
+                lambda: f"({x()}) ** ({x()} & 7)",
             ]
         return self.pick(forms)()
 

@@ -1,6 +1,6 @@
-"""Operations on scalars and vectors, with the language's meaning. A scalar widens where it meets a vector.
+"""Emits operations on scalars and vectors. A scalar that is combined with a vector is broadcast.
 
-Nothing is reassociated or contracted here: only `fma` fuses.
+Nothing here is reassociated or contracted: only `fma` may fuse a multiplication with an addition.
 """
 
 import struct
@@ -10,8 +10,9 @@ import numpy as np
 
 from pipeline.base.dtypes import BITS, BOOL, HALVES, is_float, is_signed, numpy_dtype
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
+from pipeline.language.reference.values import rounds_twice_through_float32
 
-_FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
+_FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
 
 def _literal(value: float, dtype: str) -> str:
@@ -32,7 +33,7 @@ def constant(value: float, dtype: str) -> Value:
 
 
 def constants(values: Sequence[float], dtype: str) -> Value:
-    """A constant vector; for a mask whose lanes all agree, a scalar."""
+    """Return a constant vector. A mask whose lanes are all equal becomes a scalar."""
     if len(values) == 1 or (dtype == BOOL and len(set(values)) == 1):
         return constant(values[0], dtype)
     lanes = ", ".join(f"{llvm_type(dtype)} {_literal(value, dtype)}" for value in values)
@@ -43,8 +44,9 @@ ALWAYS, NEVER = constant(True, BOOL), constant(False, BOOL)
 
 
 class Arithmetic:
-    def __init__(self, builder: IRBuilder) -> None:
+    def __init__(self, builder: IRBuilder, avx512: bool = False) -> None:
         self.builder = builder
+        self.avx512 = avx512
 
     def widen(self, a: Value, width: int) -> Value:
         if a.width == width:
@@ -55,20 +57,20 @@ class Arithmetic:
         first = self.builder.pure(f"insertelement {vector} poison, {a}, i32 0", a.dtype, width, a)
         return self.shuffle(first, first, [0] * width)
 
-    def _alike(self, *values: Value) -> list[Value]:
+    def _broadcast(self, *values: Value) -> list[Value]:
         width = max(value.width for value in values)
         return [self.widen(value, width) for value in values]
 
     def instruction(self, opcode: str, a: Value, b: Value | float, dtype: str = "") -> Value:
-        a, b = self._alike(a, b if isinstance(b, Value) else constant(b, a.dtype))
+        a, b = self._broadcast(a, b if isinstance(b, Value) else constant(b, a.dtype))
         return self.builder.pure(f"{opcode} {a}, {b.text}", dtype or a.dtype, a.width, a, b)
 
     def call(self, function: str, *arguments: Value) -> Value:
-        """A function of operands and a result that all have one type."""
-        alike = self._alike(*arguments)
-        first = alike[0]
-        text = f"call {first.type} @{function}({', '.join(map(str, alike))})"
-        return self.builder.pure(text, first.dtype, first.width, *alike)
+        """Call a function whose arguments and result all have the same type."""
+        widened = self._broadcast(*arguments)
+        first = widened[0]
+        text = f"call {first.type} @{function}({', '.join(map(str, widened))})"
+        return self.builder.pure(text, first.dtype, first.width, *widened)
 
     def convert(self, opcode: str, a: Value, dtype: str) -> Value:
         return self.builder.pure(f"{opcode} {a} to {llvm_type(dtype, a.width)}", dtype, a.width, a)
@@ -110,23 +112,24 @@ class Arithmetic:
 
     def compare(self, op: str, a: Value, b: Value | float) -> Value:
         if is_float(a.dtype):
-            return self.instruction(f"fcmp {_FLOAT_TESTS[op]}", a, b, BOOL)
+            return self.instruction(f"fcmp {_FLOAT_PREDICATES[op]}", a, b, BOOL)
         sign = "" if op in ("eq", "ne") else "s" if is_signed(a.dtype) else "u"
         return self.instruction(f"icmp {sign}{op}", a, b, BOOL)
 
     def binary(self, op: str, a: Value, b: Value | float) -> Value:
-        """`add sub mul div min max`."""
+        """Emit one of `add sub mul div min max`."""
         if op not in ("min", "max"):
             return self.instruction(f"f{op}" if is_float(a.dtype) else op, a, b)
         b = b if isinstance(b, Value) else constant(b, a.dtype)
         if not is_float(a.dtype):
             return self.call(f"llvm.{'s' if is_signed(a.dtype) else 'u'}{op}", a, b)
-        # This is one instruction on x86, and gives `a` if either is NaN. Test `b` off a reduction's chain.
+        # The selection is one instruction on x86, and gives `a` if either operand is NaN. A NaN in `b` is
+        # checked separately, which keeps that check out of a reduction's dependency chain.
         a, b = (b, a) if a.known else (a, b)
         chosen = self.select(self.compare("lt", *((a, b) if op == "max" else (b, a))), b, a)
         if b.known and b.known[0] == b.known[0]:
             return chosen
-        # Unless it is frozen, LLVM merges the two selections, and the instruction is lost.
+        # Without `freeze`, LLVM merges the two selections and no longer emits a min or max instruction.
         chosen = self.builder.pure(f"freeze {chosen}", chosen.dtype, chosen.width, chosen)
         return self.select(self.instruction("fcmp uno", b, b, BOOL), b, chosen)
 
@@ -145,36 +148,22 @@ class Arithmetic:
         return self.binary("max", a, self.negate(a)) if is_signed(a.dtype) else a
 
     def divide(self, op: str, a: Value, b: Value) -> Value:
-        """Python's `floordiv` or `mod`. An integer `b` is not zero."""
-        if is_float(a.dtype):
-            return self._divide_floats(op, a, b)
+        """Emit Python's `floordiv` or `mod` of integers. The divisor must not be zero."""
         if not is_signed(a.dtype):
             return self.instruction("udiv" if op == "floordiv" else "urem", a, b)
-        flips = NEVER if b.known and -1 not in b.known else self.compare("eq", b, -1)
-        b = self.select(flips, constant(1, b.dtype), b)  # the least integer over -1 would trap
+        negates = NEVER if b.known and -1 not in b.known else self.compare("eq", b, -1)
+        b = self.select(negates, constant(1, b.dtype), b)  # Dividing the least integer by -1 would trap.
         remainder = self.instruction("srem", a, b)
-        off = self.both(
+        signs_differ = self.both(
             self.compare("ne", remainder, 0), self.compare("lt", self.instruction("xor", remainder, b), 0)
         )
         if op == "mod":
-            return self.select(off, self.binary("add", remainder, b), remainder)
-        quotient = self.binary("sub", self.instruction("sdiv", a, b), self.cast(off, a.dtype))
-        return self.select(flips, self.negate(a), quotient)
-
-    def _divide_floats(self, op: str, a: Value, b: Value) -> Value:
-        remainder = self.instruction("frem", a, b)
-        signs_differ = self.instruction("xor", self.compare("lt", remainder, 0), self.compare("lt", b, 0))
-        off = self.both(self.compare("ne", remainder, 0), signs_differ)
-        if op == "mod":
-            return self.call(
-                "llvm.copysign", self.select(off, self.binary("add", remainder, b), remainder), b
-            )
-        whole = self.call("llvm.rint", self.binary("div", self.binary("sub", a, remainder), b))
-        ratio = self.binary("div", a, b)
-        quotient = self.call("llvm.copysign", self.binary("sub", whole, self.cast(off, a.dtype)), ratio)
-        return self.select(self.compare("eq", b, 0), ratio, quotient)
+            return self.select(signs_differ, self.binary("add", remainder, b), remainder)
+        quotient = self.binary("sub", self.instruction("sdiv", a, b), self.cast(signs_differ, a.dtype))
+        return self.select(negates, self.negate(a), quotient)
 
     def fold_lanes(self, op: str, a: Value) -> Value:
+        """Reduce the lanes of a vector to one scalar."""
         while a.width > 1:
             half = a.width // 2
             a = self.binary(op, self.shuffle(a, a, range(half)), self.shuffle(a, a, range(half, a.width)))
@@ -186,13 +175,13 @@ class Arithmetic:
             return a
         if source in HALVES:
             return self.cast(self._from_half(a), dtype)
-        if (source, dtype) == ("float64", "float16"):
+        if dtype in HALVES and rounds_twice_through_float32(source, dtype):
             return self._to_half(self._round_to_odd(a), dtype)
         if dtype in HALVES:
             return self._to_half(self.cast(a, "float32"), dtype)
         if dtype == BOOL:
             return self.compare("ne", a, 0)
-        grows = BITS.get(source, 1) < BITS[dtype]
+        grows = source == BOOL or BITS[source] < BITS[dtype]
         if is_float(source) and is_float(dtype):
             return self.convert("fpext" if grows else "fptrunc", a, dtype)
         if is_float(source):
@@ -200,12 +189,20 @@ class Arithmetic:
             return self.builder.pure(f"call {llvm_type(dtype, a.width)} @{function}({a})", dtype, a.width, a)
         if is_float(dtype):
             return self.convert("sitofp" if is_signed(source) else "uitofp", a, dtype)
-        if BITS.get(source) == BITS[dtype]:
+        if not grows and BITS[source] == BITS[dtype]:
             return a._replace(dtype=dtype, known=None)
         return self.convert("trunc" if not grows else "sext" if is_signed(source) else "zext", a, dtype)
 
     def _round_to_odd(self, a: Value) -> Value:
-        """A float32 that rounds to the same half as the float64 does, which the nearest one may not."""
+        """Return a float32 that rounds to half precision as `a` does, which the nearest float32 may not.
+
+        The value is truncated, and its last bit is set if that lost anything.
+        """
+        if not is_float(a.dtype) and BITS[a.dtype] == 64:  # Make it exact in float64 first, in the same way.
+            sticky = self.binary("add", self.instruction("and", a, 0x7FF), 0x7FF)
+            odd = self.instruction("and", self.instruction("or", a, sticky), ~0x7FF)
+            a = self.select(self.compare("lt", self.absolute(self.cast(a, "float64")), 2.0**53), a, odd)
+        a = self.cast(a, "float64")
         nearest = self.cast(a, "float32")
         size, rounded = self.absolute(a), self.absolute(self.cast(nearest, a.dtype))
         grew = self.cast(self.compare("lt", size, rounded), "uint32")

@@ -12,10 +12,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pipeline.base.dtypes import BITS
+from pipeline.base.dtypes import DTYPES
 
-_SCALARS = {name: f"i{bits}" for name, bits in BITS.items()}  # halves travel as their bits
-_SCALARS |= {"float32": "float", "float64": "double", "bool": "i1"}
+_SCALARS = {name: dtype.llvm for name, dtype in DTYPES.items()}
 
 
 @functools.cache

@@ -11,7 +11,6 @@ from pipeline.base.affine import Interval, Term
 from pipeline.base.dtypes import BOOL, INDEX, is_float
 from pipeline.base.expr import (
     COMPARISONS,
-    MATH_FUNCTIONS,
     Binary,
     Cast,
     Checked,
@@ -25,10 +24,11 @@ from pipeline.base.expr import (
     loads,
     operands,
 )
+from pipeline.base.functions import BUILTINS
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
 from pipeline.codegen.emitter.builder import IRBuilder, Value
+from pipeline.codegen.emitter.functions import emit_function
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
-from pipeline.codegen.emitter.transcendental import Transcendental
 from pipeline.lowering.ir import Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import can_fault, flat_index
@@ -48,9 +48,8 @@ class _Parts(NamedTuple):
 class ExpressionEmitter:
     def __init__(self, builder: IRBuilder, avx512: bool = False) -> None:
         self.builder = builder
-        self.ops = Arithmetic(builder)
+        self.ops = Arithmetic(builder, avx512)
         self.memory = MemoryEmitter(self.ops)
-        self.math = Transcendental(self.ops, avx512)
         self.buffers: dict[str, tuple[Buffer, Value]] = {}  # each with the pointer to its first element
         self.counters: dict[str, Value] = {}  # of the loops that run
         self.unrolled: dict[str, int] = {}  # of the loops that are written out
@@ -77,8 +76,8 @@ class ExpressionEmitter:
                 return self._constraint(expr, mask)
             case Cast():
                 return ops.cast(self.value(expr.a, mask), expr.dtype)
-            case Unary() if expr.op in MATH_FUNCTIONS:
-                return self.math.apply(expr.op, self.value(expr.a, mask))
+            case Unary() if expr.op in BUILTINS:
+                return emit_function(ops, expr.op, self.value(expr.a, mask))
             case Unary():
                 return {"neg": ops.negate, "abs": ops.absolute, "not": ops.invert}[expr.op](
                     self.value(expr.a, mask)
@@ -154,15 +153,14 @@ class ExpressionEmitter:
             flip = ops.invert if op == "or" else lambda value: value
             guard = ops.both(mask, flip(a)) if _tests_indices(expr.a) or can_fault(expr.b) else mask
             return flip(ops.both(flip(a), flip(self._where(expr.b, guard))))
-        if op == "pow":
-            assert isinstance(expr.b, Const)
-            return self.math.power(a, expr.b.value)
         b = self.value(expr.b, mask)
+        if op in BUILTINS or (op in ("floordiv", "mod") and is_float(b.dtype)):
+            return emit_function(ops, op, a, b)
         if op in COMPARISONS:
             return ops.compare(op, a, b)
         if op not in ("floordiv", "mod"):
             return ops.binary(op, a, b)
-        if is_float(b.dtype) or (b.known and all(b.known)):
+        if b.known and all(b.known):
             natural = isinstance(expr.a, Index) and b.known and min(b.known) > 0
             if natural and affine.bounds(expr.a, self.ranges)[0] >= 0:
                 a, b = (ops.cast(operand, self.index_type) for operand in (a, b))

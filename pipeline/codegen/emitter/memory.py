@@ -1,6 +1,7 @@
 """Loads and stores of scalars and vectors. A lane that is masked off touches no memory."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from pipeline.base.dtypes import BOOL, INDEX, itemsize
@@ -9,6 +10,7 @@ from pipeline.codegen.emitter.builder import Value, llvm_type
 from pipeline.lowering.ir import Buffer
 
 _WIDEST_STRIDE = 4  # up to here, a strided load is dense loads and a shuffle
+_BOOL_STORAGE = "uint8"  # LLVM would pack a vector of `i1` into bits
 _MOST_HOISTED = 18  # vectors that are kept in registers across one loop
 
 
@@ -71,6 +73,8 @@ class MemoryEmitter:
 
     def store(self, place: Address, value: Value, mask: Value) -> None:
         self._stores[place.buffer.name] += 1
+        if value.dtype == BOOL:
+            value = self.ops.cast(value, _BOOL_STORAGE)
         align = place.align or itemsize(value.dtype)
         if value.width > 1 and place.stride != 1:
             pointers, lanes = self._scattered(place, value.width).pointer, self.ops.widen(mask, value.width)
@@ -118,6 +122,9 @@ class MemoryEmitter:
 
     def _read(self, place: Address, width: int, mask: Value = ALWAYS) -> Value:
         name, dtype, pointer = place.buffer.name, place.buffer.dtype, place.pointer
+        if dtype == BOOL:
+            stored = place._replace(buffer=replace(place.buffer, dtype=_BOOL_STORAGE))
+            return self.ops.cast(self._read(stored, width, mask), BOOL)
         type_, align = llvm_type(dtype, width), place.align or itemsize(dtype)
         if mask == ALWAYS and pointer.width == 1:
             text = f"load {type_}, {pointer}, align {align}"

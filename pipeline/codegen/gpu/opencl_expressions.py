@@ -1,66 +1,59 @@
-"""Expressions as OpenCL C, with the language's meaning where C has another or none."""
+"""Writes expressions as OpenCL C."""
 
 import math
 from collections.abc import Callable
-from string import Template
 
 import numpy as np
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges, Term
-from pipeline.base.dtypes import BITS, BOOL, HALVES, INDEX, integer_range, is_float, is_signed, numpy_dtype
-from pipeline.base.expr import Binary, Cast, Checked, Const, Constraint, Expr, Index, Load, Select, Unary
-from pipeline.codegen.emitter.expressions import DIVISION_FAULT, GATHER_FAULT
+from pipeline.base.dtypes import (
+    BITS,
+    BOOL,
+    DTYPES,
+    HALVES,
+    INDEX,
+    integer_range,
+    is_float,
+    is_signed,
+    numpy_dtype,
+)
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    operands,
+)
+from pipeline.base.functions import BUILTINS
+from pipeline.base.notation import format_affine
+from pipeline.base.powers import is_reciprocal_power, overflow_scale
+from pipeline.codegen.gpu.opencl_helpers import define_helper, unsigned_type
+from pipeline.language.reference.values import rounds_twice_through_float32
 from pipeline.lowering.gpu import Kernel
 
-C_TYPES = {
-    "float16": "ushort", "bfloat16": "ushort",  # halves travel as their bits, so no extension is needed
-    "float32": "float", "float64": "double", "int8": "char", "uint8": "uchar",
-    "int32": "int", "uint32": "uint", "int64": "long", "uint64": "ulong", BOOL: "bool",
-}  # fmt: skip
+C_TYPES = {name: dtype.opencl for name, dtype in DTYPES.items()}
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "/", "mod": "%",
     "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||",
 }  # fmt: skip
-# Each helper's result, parameters and statements. $T is its type, and $U the unsigned one.
-_HELPERS = {
-    "max": ("$T", "$T a, $T b", "return isnan(a) || a > b ? a : b;"),
-    "min": ("$T", "$T a, $T b", "return isnan(a) || a < b ? a : b;"),
-    "mod": ("$T", "$T a, $T b", "$T r = b == -1 ? 0 : a % b;", "return r != 0 && (r ^ b) < 0 ? r + b : r;"),
-    "floordiv": (
-        "$T", "$T a, $T b", "if (b == -1) return -($U)a;", "return a / b - (a % b != 0 && (a ^ b) < 0);",
-    ),
-    "fmod": (
-        "$T", "$T a, $T b", "$T r = fmod(a, b);",
-        "return copysign(r != 0 && (r < 0) != (b < 0) ? r + b : r, b);",
-    ),
-    "ffloordiv": (
-        "$T", "$T a, $T b", "$T r = fmod(a, b);",
-        "return b == 0 ? a / b : copysign(rint((a - r) / b) - (r != 0 && (r < 0) != (b < 0)), a / b);",
-    ),
-    "divisor": ("$T", "$T b, int *faults", "if (b) return b;", f"*faults |= {DIVISION_FAULT};", "return 1;"),
-    "checked": (
-        "$T", "$T index, $T extent, int *faults", "if (0 <= index && index < extent) return index;",
-        f"*faults |= {GATHER_FAULT};", "return 0;",
-    ),
-    "number": ("$T", "$T x", "return isnan(x) ? 0 : x;"),  # some drivers saturate a NaN
-    "from_float16": ("$T", "ushort bits", "return vload_half(0, (const half *)&bits);"),
-    "to_float16": ("ushort", "$T x", "ushort bits;", "vstore_half_rte(x, 0, (half *)&bits);", "return bits;"),
-    "from_bfloat16": ("$T", "ushort bits", "return as_float((uint)bits << 16);"),
-    "to_bfloat16": (
-        "ushort", "$T x", "return isnan(x) ? 0x7FC0 : (as_uint(x) + 0x7FFF + (as_uint(x) >> 16 & 1)) >> 16;",
-    ),
-}  # fmt: skip
 
 
 class Expressions:
-    """Adds the definitions of the functions that it calls to `helpers`."""
+    """Writes the expressions of one kernel, and adds the helper functions that they call to `helpers`."""
 
     def __init__(self, kernel: Kernel, names: Callable[[str, str], str], helpers: dict[str, str]) -> None:
         self._kernel, self._names, self._helpers = kernel, names, helpers
         self._ranges: Ranges = {}
 
     def bare(self, expr: Expr, ranges: Ranges) -> str:
+        """Return the expression's text without enclosing parentheses."""
         self._ranges = ranges
         return self._write(expr)[0]
 
@@ -75,14 +68,13 @@ class Expressions:
         )
 
     def _helper(self, helper: str, dtype: str) -> str:
-        name = f"tw_{helper}_{C_TYPES[dtype]}"
-        result, parameters, *lines = _HELPERS[helper]
-        text = "\n    ".join([f"{result} {name}({parameters}) {{", *lines]) + "\n}"
-        self._helpers[name] = Template(text).substitute(T=C_TYPES[dtype], U=_unsigned(dtype))
-        return name
+        """Return the name to call: the helper's if one is defined for the type, or else OpenCL's own."""
+        if definition := define_helper(helper, dtype):
+            helper, self._helpers[definition[0]] = definition
+        return helper
 
     def _write(self, expr: Expr) -> tuple[str, bool]:
-        """The text, and whether an operand would need brackets round it."""
+        """Return the expression's text, and whether it needs parentheses when it is an operand."""
         match expr:
             case Const():
                 text = _literal(expr)
@@ -95,15 +87,15 @@ class Expressions:
                 return self._constraint(index, equality), True
             case Select(condition, a, b):
                 text = f"{self._operand(condition)} ? {self._operand(a)} : {self._operand(b)}"
-                return (
-                    (text, True)
-                    if BITS.get(expr.dtype, 32) >= 32
-                    else (f"({C_TYPES[expr.dtype]})({text})", False)
-                )
+                if expr.dtype == BOOL or BITS[expr.dtype] >= 32:
+                    return text, True
+                return f"({C_TYPES[expr.dtype]})({text})", False  # C widens narrower operands.
             case Checked(a, extent):
                 return self._call(self._helper("checked", INDEX), a, str(extent), "&faults")
             case Cast():
                 return self._cast(expr.a, expr.dtype)
+            case Unary(op) | Binary(op) if op in BUILTINS:
+                return self._builtin(op, operands(expr))
             case Unary():
                 return self._unary(expr)
             case Binary():
@@ -111,15 +103,10 @@ class Expressions:
         raise AssertionError(f"{expr} is not in normal form.")
 
     def _sum(self, index: Index) -> str:
-        if affine.may_wrap(index, self._ranges):  # which only an unsigned sum may do in C
-            parts = (f"{self._term(term)} * {_word(weight)}" for term, weight in index.terms)
-            return f"(long)({' + '.join([*parts, _word(index.offset)])})"
-        text = ""
-        for term, weight in sorted(index.terms, key=lambda item: (item[1] < 0, -abs(item[1]))):
-            text += f" {'-+'[weight > 0]} {self._term(term)}{f' * {abs(weight)}' if abs(weight) != 1 else ''}"
-        if index.offset or not text:
-            text += f" {'-+'[index.offset >= 0]} {abs(index.offset)}"
-        return text[3:] if text[1] == "+" else f"-{text[3:]}"
+        if affine.may_wrap(index, self._ranges):  # In C, only an unsigned sum may wrap.
+            parts = (f"{self._term(term)} * {_unsigned_literal(weight)}" for term, weight in index.terms)
+            return f"(long)({' + '.join([*parts, _unsigned_literal(index.offset)])})"
+        return format_affine(index, lambda term, _: self._term(term))
 
     def _term(self, term: Term) -> str:
         if isinstance(term, str):
@@ -142,10 +129,10 @@ class Expressions:
         if a.dtype in HALVES:
             return self._cast(Cast(a, "float32"), dtype)
         if dtype in HALVES:
-            source = a.dtype if (a.dtype, dtype) == ("float64", "float16") else "float32"
-            return self._call(
-                self._helper(f"to_{dtype}", source), a if a.dtype == source else Cast(a, source)
-            )
+            source: Expr | str = a if a.dtype == "float32" else Cast(a, "float32")
+            if rounds_twice_through_float32(a.dtype, dtype):
+                source, _ = self._call(self._helper("round_to_odd", a.dtype), a)
+            return self._call(self._helper(f"to_{dtype}", "float32"), source)
         if dtype == BOOL:
             return f"{self._operand(a)} != 0", True
         if is_float(a.dtype) and not is_float(dtype):
@@ -154,28 +141,29 @@ class Expressions:
             )
         return f"({C_TYPES[dtype]}){self._operand(a)}", False
 
+    def _builtin(self, name: str, arguments: tuple[Expr, ...]) -> tuple[str, bool]:
+        dtype = arguments[0].dtype
+        match arguments:
+            case (x, Const(exponent)) if name == "pow" and is_float(dtype) and is_reciprocal_power(exponent):
+                if exponent == -0.5:
+                    return self._call(self._helper("reciprocal_root", dtype), x)
+                scale = Const(overflow_scale(int(-exponent), dtype), dtype)
+                return self._call(self._helper("reciprocal_power", dtype), x, str(int(-exponent)), scale)
+        return self._call(self._helper(BUILTINS[name].opencl, dtype), *arguments)
+
     def _unary(self, expr: Unary) -> tuple[str, bool]:
         op, a, dtype = expr.op, expr.a, expr.dtype
         if op == "not":
             return f"!{self._operand(a)}", False
         if is_float(dtype):
-            return (
-                (f"-{self._operand(a)}", True)
-                if op == "neg"
-                else self._call("fabs" if op == "abs" else op, a)
-            )
-        value = f"-({_unsigned(dtype)}){self._operand(a)}" if op == "neg" else self._call("abs", a)[0]
+            return (f"-{self._operand(a)}", True) if op == "neg" else self._call("fabs", a)
+        value = f"-({unsigned_type(dtype)}){self._operand(a)}" if op == "neg" else self._call("abs", a)[0]
         return f"({C_TYPES[dtype]})({value})", False
 
     def _binary(self, expr: Binary) -> tuple[str, bool]:
         op, a, b, dtype = expr.op, expr.a, expr.b, expr.dtype
-        if op == "pow":
-            assert isinstance(b, Const)
-            return self._call("pow", a, Const(b.value, dtype))
-        if op in ("min", "max"):
-            return self._call(self._helper(op, dtype) if is_float(dtype) else op, a, b)
-        if op in ("floordiv", "mod") and is_float(dtype):
-            return self._call(self._helper(f"f{op}", dtype), a, b)
+        if op in ("min", "max") or (op in ("floordiv", "mod") and is_float(dtype)):
+            return self._call(self._helper(op, dtype), a, b)
         x, y = self._operand(a), self._operand(b)
         if is_float(dtype) or dtype == BOOL:
             return f"{x} {_INFIX[op]} {y}", True
@@ -185,14 +173,10 @@ class Expressions:
             if is_signed(dtype):
                 return self._call(self._helper(op, dtype), x, y)
         # Signed overflow is undefined in C, and narrow operands are widened.
-        return f"({C_TYPES[dtype]})(({_unsigned(dtype)}){x} {_INFIX[op]} {y})", False
+        return f"({C_TYPES[dtype]})(({unsigned_type(dtype)}){x} {_INFIX[op]} {y})", False
 
 
-def _unsigned(dtype: str) -> str:
-    return "ulong" if BITS[dtype] == 64 else "uint"
-
-
-def _word(value: int) -> str:
+def _unsigned_literal(value: int) -> str:
     return _literal(Const(value, "uint64"))
 
 
@@ -212,5 +196,5 @@ def _literal(const: Const) -> str:
     if dtype in HALVES:
         return f"(ushort){rounded.view(np.uint16):#x}"
     if math.isfinite(rounded):
-        return f"{rounded!s}{'f' * (dtype == 'float32')}"
-    return f"{'-' * bool(rounded < 0)}({C_TYPES[dtype]}){'NAN' if math.isnan(rounded) else 'INFINITY'}"
+        return f"{rounded!s}f" if dtype == "float32" else str(rounded)
+    return f"{'-' if rounded < 0 else ''}({C_TYPES[dtype]}){'NAN' if math.isnan(rounded) else 'INFINITY'}"

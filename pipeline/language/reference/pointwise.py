@@ -1,4 +1,4 @@
-"""An expression's value at every point of a tile, with one array dimension for each axis."""
+"""Evaluates an expression at every point of a tile, with one array dimension for each axis."""
 
 import itertools
 import math
@@ -20,7 +20,7 @@ Guards = tuple[Array, ...]
 
 
 def tiles(extents: Mapping[str, int], groups: Sequence[Collection[str]], points: int) -> Iterator[Tile]:
-    """Boxes that cover the axes, in which no group of axes spans more than so many points."""
+    """Cover the axes with boxes in which no group of axes spans more than the given number of points."""
     sizes = dict(extents)
     for group in groups:
         while math.prod(sizes[name] for name in group) > points:
@@ -43,7 +43,7 @@ def _is_linear(index: Expr) -> bool:
 
 
 class Evaluator:
-    """Both arms of a choice are computed everywhere; a failure counts only where its guards hold."""
+    """Evaluates both arms of a `Select` everywhere, and reports a failure only where its guards hold."""
 
     def __init__(self, tensors: Mapping[str, Bounded], tile: Tile, bounded: bool) -> None:
         self.tensors = tensors
@@ -51,7 +51,7 @@ class Evaluator:
         self.bounded = bounded
 
     def unchecked(self, expr: Expr) -> Array:
-        """The values, with arbitrary ones where evaluation fails."""
+        """Return the expression's values, with arbitrary ones and no error where evaluation fails."""
         with np.errstate(all="ignore"):
             return self.evaluate(expr, (np.asarray(False),)).value
 
@@ -102,25 +102,25 @@ class Evaluator:
     def _load(self, load: Load, guards: Guards) -> Bounded:
         tensor = self.tensors[load.tensor]
         indices = [self.evaluate(index, guards) for index in load.indices]
-        places = [index.value for index in indices]
-        pairs = list(zip(places, tensor.value.shape, strict=True))
+        positions = [index.value for index in indices]
+        pairs = list(zip(positions, tensor.value.shape, strict=True))
         linear = all(map(_is_linear, load.indices))
-        if linear and all(place.min() >= 0 and place.max() < extent for place, extent in pairs):
-            return tensor.map(lambda array: self._view(array, places))
-        clipped = tuple(np.clip(place, 0, extent - 1) for place, extent in pairs)
+        if linear and all(position.min() >= 0 and position.max() < extent for position, extent in pairs):
+            return tensor.map(lambda array: self._view(array, positions))
+        clipped = tuple(np.clip(position, 0, extent - 1) for position, extent in pairs)
         found = tensor.map(lambda array: array[clipped])
-        if doubts := [index.radius > 0 for index in indices if index.radius is not None]:
-            return Bounded(found.value, np.where(reduce(np.logical_or, doubts), np.inf, found.error))
+        if uncertain := [index.radius > 0 for index in indices if index.radius is not None]:
+            return Bounded(found.value, np.where(reduce(np.logical_or, uncertain), np.inf, found.error))
         return found
 
-    def _view(self, array: Array, places: list[Array]) -> Array:
-        """`array[places]` without a copy, for places that are linear in the axes and all inside it."""
-        shape = np.broadcast_shapes((1,) * len(self.tile), *(place.shape for place in places))
+    def _view(self, array: Array, positions: list[Array]) -> Array:
+        """Return `array[positions]` as a view. The positions must be linear in the axes and in bounds."""
+        shape = np.broadcast_shapes((1,) * len(self.tile), *(position.shape for position in positions))
         strides = [0] * len(shape)
-        for place, stride in zip(places, array.strides, strict=True):
-            for dimension, size in enumerate(place.shape):
+        for position, stride in zip(positions, array.strides, strict=True):
+            for dimension, size in enumerate(position.shape):
                 if size > 1:
-                    second = place[tuple(int(other == dimension) for other in range(place.ndim))]
-                    strides[dimension] += int(second - place.flat[0]) * stride
-        corner = tuple(slice(int(place.flat[0]), None) for place in places)
+                    second = position[tuple(int(other == dimension) for other in range(position.ndim))]
+                    strides[dimension] += int(second - position.flat[0]) * stride
+        corner = tuple(slice(int(position.flat[0]), None) for position in positions)
         return as_strided(array[corner], shape, strides, writeable=False)

@@ -1,10 +1,11 @@
-"""How far a right kernel's value may lie from the reference's, operation by operation.
+"""Error bounds: how far a correct kernel's value may lie from the reference's, operation by operation.
 
 The bounds allow any order of summing, fused multiply-adds, division by a reciprocal, flushing of subnormals,
-and functions that are a few ulp off. Where a comparison, a floor or a cast could fall either way, both
-outcomes are allowed. Where nothing can be said, as on the brink of overflow, the radius is infinite.
+and functions that are a few ulp off. Where rounding could tip a comparison, a floor or a cast, both outcomes
+are allowed. Where no bound is known, as close to overflow, the radius is infinite.
 """
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,21 +15,20 @@ import numpy as np
 
 from pipeline.base.dtypes import BOOL, integer_range, is_float
 from pipeline.base.expr import COMPARISONS
+from pipeline.base.functions import BUILTINS, Builtin, Classifies, Discrete, Monotonic, Slope
 from pipeline.language.reference.values import FUNCTIONS, Array, convert
 
-# A rounding's relative error. float64's is inflated, because the reference's own arithmetic is no better.
+# The relative error of one rounding. That of float64 is inflated, because the reference rounds as much.
 UNIT = {"float32": 2.0**-24, "float64": 2.0**-51}
-# Roundings allowed for an operation. Those of sqrt are few, so that it hides no term of a long sum below it.
-_ROUNDINGS = {"add": 2, "sub": 2, "mul": 2, "div": 6, "sqrt": 4}
-_FUNCTION_ROUNDINGS = 32
+_ROUNDINGS = {"add": 2, "sub": 2, "mul": 2, "div": 6}  # the error allowed to an operation, in those units
 
 
 @dataclass(frozen=True)
 class Bounded:
-    """A right kernel gives `value` within `radius`, which broadcasts against it. None is zero throughout.
+    """A correct kernel gives `value` to within `radius`, which broadcasts against it. None means 0.
 
-    An infinite radius allows anything, NaN included. With a finite one, a value that is not finite must be
-    met exactly. A condition's radius is 1 where it could go either way.
+    An infinite radius allows anything, NaN included. With a finite radius, a value that is not finite must be
+    matched exactly. The radius of a condition is 1 where it could be either true or false.
     """
 
     value: Array
@@ -39,19 +39,19 @@ class Bounded:
         return 0.0 if self.radius is None else self.radius
 
     def map(self, change: Callable[[Array], Array]) -> "Bounded":
-        """Select or rearrange elements."""
+        """Apply a function that selects or rearranges elements to both the values and the radii."""
         radius = None if self.radius is None else change(np.broadcast_to(self.radius, self.value.shape))
         return Bounded(np.asarray(change(self.value)), radius)
 
 
 def magnitude(values: Array) -> Array:
-    """Absolute values, with 0 for those that are not finite."""
+    """Return the absolute values, with 0 for those that are not finite."""
     size = np.abs(values, dtype=np.float64)
     return size if np.isfinite(size.max()) else np.where(np.isfinite(size), size, 0)
 
 
 def settle(value: Array, radius: Any, dtype: str) -> Bounded:
-    """Account for the ends of the type's range, and for a radius that came out as NaN."""
+    """Return the bound, with an infinite radius where it is NaN or where the value may overflow its type."""
     value, radius = np.asarray(value), np.asarray(radius, np.float64)
     if np.isnan(widest := radius.max()):
         radius, widest = np.where(np.isnan(radius), np.inf, radius), np.inf
@@ -70,20 +70,23 @@ def settle(value: Array, radius: Any, dtype: str) -> Bounded:
 
 
 def _distance(a: Array, b: Array) -> Array:
-    """Zero between equal infinities and between NaNs; NaN or infinite where just one is not finite."""
+    """Return `|a - b|`, taking the distance between equal infinities or between two NaNs as 0."""
     gap = np.abs(np.subtract(a, b, dtype=np.float64))
     if np.isnan(gap.max()):
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap)
     return gap
 
 
-def through(function: Callable[..., Any], value: Array, *operands: Bounded) -> Any:
-    """The radius of a function that is monotonic, the same way in each operand."""
+def _ends(x: Bounded) -> tuple[Array, Array]:
+    return np.asarray(x.value - x.error), np.asarray(x.value + x.error)
+
+
+def _monotonic_radius(function: Callable[..., Any], value: Array, *operands: Bounded) -> Any:
+    """Return the radius of a function that is monotonic in each operand, from its values at the corners."""
     if all(operand.radius is None for operand in operands):
         return 0.0
-    low = function(*(np.asarray(operand.value - operand.error) for operand in operands))
-    high = function(*(np.asarray(operand.value + operand.error) for operand in operands))
-    radius = np.maximum(_distance(low, value), _distance(high, value))
+    ends = [(operand.value,) if operand.radius is None else _ends(operand) for operand in operands]
+    radius = reduce(np.maximum, (_distance(function(*corner), value) for corner in itertools.product(*ends)))
     widest = reduce(np.maximum, (operand.error for operand in operands))
     return np.where(np.isinf(widest), np.inf, radius) if np.isinf(widest.max()) else radius
 
@@ -93,7 +96,7 @@ def _is_float32(values: Array) -> Any:
 
 
 def _is_exact(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Any:
-    """Where every way to compute the operation gives just this value, as on small integers."""
+    """Return where every way of computing the operation gives exactly this value, as on small integers."""
     exact = _is_float32(value)
     for operand in operands:
         if operand.radius is not None:
@@ -105,8 +108,8 @@ def _is_exact(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) 
     return exact
 
 
-def _carried(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
-    """What the operands' radii contribute to a binary operation's."""
+def _propagated(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
+    """Return the part of a binary operation's radius that comes from the radii of its operands."""
     if op == "div":
         margin = np.abs(b.value) - b.error
         return np.where(margin > 0, (a.error + magnitude(value) * b.error) / margin, np.inf)
@@ -116,11 +119,11 @@ def _carried(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
         return a.error + b.error
     if op == "mul":
         radius = magnitude(a.value) * b.error + (magnitude(b.value) + b.error) * a.error
-        if not np.isfinite(value).all():  # infinity, times a value of unknown sign
+        if not np.isfinite(value).all():  # An infinity may be multiplied by a value of unknown sign.
             radius = np.where(~np.isfinite(value) & (_may_be_zero(a) | _may_be_zero(b)), np.inf, radius)
         return radius
     if op in ("min", "max") and is_float(dtype):
-        return through(FUNCTIONS[op], value, a, b)
+        return _monotonic_radius(FUNCTIONS[op], value, a, b)
     if op in ("min", "max"):
         return np.maximum(a.error, b.error)
     return np.where(a.error + b.error > 0, np.inf, 0)
@@ -130,31 +133,48 @@ def _may_be_zero(x: Bounded) -> Any:
     return (np.abs(x.value) <= x.error) & (x.error > 0)
 
 
-def _function_radius(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Any:
-    x = operands[0]
-    if op in ("tanh", "erf"):
-        return x.error * 1.13  # the steepest slope
-    if op == "sqrt":
-        return through(np.sqrt, value, x)
-    x = Bounded(x.value, x.error + 2 * UNIT[dtype] * magnitude(x.value))  # reducing the argument rounds it
-    if op == "pow":
-        return np.where(_may_be_zero(x), np.inf, through(lambda base: base ** operands[1].value, value, x))
-    return through(FUNCTIONS[op], value, x)
+def _propagated_by_function(builtin: Builtin, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Any:
+    """Return the part of a built-in function's radius that comes from the radii of its operands."""
+    error = sum(operand.error for operand in operands)
+    match builtin.sensitivity if operands[0].value.dtype.kind == "f" else Discrete():
+        case Discrete():
+            return np.where(error > 0, np.inf, 0)
+        case Classifies():
+            return np.isinf(error)
+        case Slope(steepest):
+            return error * steepest
+        case Monotonic(unless, operand_roundings):
+            if operand_roundings:
+                x, *others = operands
+                widening = operand_roundings * UNIT[dtype] * magnitude(x.value)
+                operands, error = (Bounded(x.value, x.error + widening), *others), error + widening
+            radius = _monotonic_radius(builtin.numpy, value, *operands)
+            return np.where(unless(*map(_ends, operands)) & (error > 0), np.inf, radius) if unless else radius
+
+
+def _bound_function(builtin: Builtin, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Bounded:
+    radius = _propagated_by_function(builtin, value, operands, dtype)
+    if is_float(dtype) and builtin.roundings:
+        exact = (value == 0) & (operands[0].value == 0) & (operands[0].error == 0)
+        rounding = builtin.roundings * UNIT[dtype] * (magnitude(value) + radius) + underflow(dtype)
+        radius = np.where(exact, radius, radius + rounding)
+    return settle(value, radius, dtype)
 
 
 def _floored_radius(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
-    """`//` and `%` on floats jump where the quotient crosses a whole number."""
+    """Return the radius of `//` or `%` on floats. Both jump where the quotient crosses a whole number."""
     quotient = np.asarray(a.value / b.value)
-    radius = _carried("div", quotient, a, b, dtype) + _ROUNDINGS["div"] * UNIT[dtype] * np.abs(quotient)
+    radius = _propagated("div", quotient, a, b, dtype) + _ROUNDINGS["div"] * UNIT[dtype] * np.abs(quotient)
     radius = np.where(_is_exact(op, quotient, (a, b), dtype), 0, radius)
-    jump = through(np.floor, np.floor_divide(a.value, b.value), Bounded(quotient, radius))
+    jump = _monotonic_radius(np.floor, np.floor_divide(a.value, b.value), Bounded(quotient, radius))
     if op == "mod":
         rounding = 4 * UNIT[dtype] * (np.abs(a.value) + np.abs(b.value))
         jump = jump * np.abs(b.value) + a.error + (np.abs(quotient) + 1 + jump) * b.error + rounding
     return np.where(np.isfinite(value) & np.isfinite(b.value), jump, np.inf)
 
 
-def _doubt(op: str, operands: tuple[Bounded, ...]) -> Any:
+def _is_uncertain(op: str, operands: tuple[Bounded, ...]) -> Any:
+    """Return where a comparison or a logical operation could be either true or false."""
     if op == "not":
         return operands[0].error
     a, b = operands
@@ -167,31 +187,29 @@ def _doubt(op: str, operands: tuple[Bounded, ...]) -> Any:
 
 
 def bound_operation(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Bounded:
-    """`value` is the operation's result on the operands' values."""
+    """Return the bound of an operation, given its result `value` on the values of the operands."""
     if op in ("neg", "abs"):
         return settle(value, operands[0].error, dtype)
     if not is_float(dtype) and all(operand.radius is None for operand in operands):
         return Bounded(value)
+    if op in BUILTINS:
+        return _bound_function(BUILTINS[op], value, operands, dtype)
     if dtype == BOOL:
-        return settle(value, _doubt(op, operands), dtype)
+        return settle(value, _is_uncertain(op, operands), dtype)
     if not is_float(dtype) or op in ("min", "max"):
-        return settle(value, _carried(op, value, operands[0], operands[1], dtype), dtype)
+        return settle(value, _propagated(op, value, operands[0], operands[1], dtype), dtype)
     if op in ("floordiv", "mod"):
         return settle(value, _floored_radius(op, value, operands[0], operands[1], dtype), dtype)
-    size = magnitude(value)
-    if op in ("add", "sub", "mul", "div"):
-        radius = _carried(op, value, operands[0], operands[1], dtype)
-        exact = _is_exact(op, value, operands, dtype)
-        if op in ("add", "sub"):  # by the terms, so that a bias may be added at any point of a sum
-            size = magnitude(operands[0].value) + magnitude(operands[1].value)
-    else:
-        radius = _function_radius(op, value, operands, dtype)
-        exact = (value == 0) & (operands[0].value == 0) & (operands[0].error == 0)
-    rounding = _ROUNDINGS.get(op, _FUNCTION_ROUNDINGS) * UNIT[dtype] * (size + radius) + underflow(dtype)
+    radius = _propagated(op, value, operands[0], operands[1], dtype)
+    exact = _is_exact(op, value, operands, dtype)
+    # A sum is measured by its terms, so that a kernel may add a bias at any point of a reduction.
+    size = sum(magnitude(operand.value) for operand in operands) if op in ("add", "sub") else magnitude(value)
+    rounding = _ROUNDINGS[op] * UNIT[dtype] * (size + radius) + underflow(dtype)
     return settle(value, np.where(exact, radius, radius + rounding), dtype)
 
 
 def underflow(dtype: str) -> float:
+    """Return the absolute error that flushing subnormals to zero can add to one operation."""
     return 4 * float(np.finfo(dtype).smallest_normal)
 
 
@@ -200,7 +218,7 @@ def bound_cast(value: Array, x: Bounded, dtype: str) -> Bounded:
         return Bounded(value)
     if x.value.dtype.kind != "f" and not is_float(dtype):
         return settle(value, x.radius, dtype)
-    radius = np.where(x.radius > 0, through(partial(convert, dtype=dtype), value, x), 0)
+    radius = np.where(x.radius > 0, _monotonic_radius(partial(convert, dtype=dtype), value, x), 0)
     return settle(value, radius, "float64" if is_float(dtype) else dtype)
 
 

@@ -1,4 +1,4 @@
-"""The meaning of each operation on arrays. Every float is held as float64, every integer in its own type."""
+"""The meaning of each operation on arrays. Floats are held as float64, and other values in their own type."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,23 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.base.dtypes import BOOL, integer_range, is_float, numpy_dtype
+from pipeline.base.dtypes import BITS, BOOL, HALVES, integer_range, is_float, numpy_dtype
+from pipeline.base.functions import BUILTINS
 
 Array = NDArray[Any]
 
-
-def _erf(x: Array) -> Any:
-    from scipy.special import erf  # slow to import, and few operators need it
-
-    return erf(x)
-
-
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "floordiv": np.floor_divide,
-    "mod": np.mod, "pow": np.power, "min": np.minimum, "max": np.maximum,
+    "mod": np.mod, "min": np.minimum, "max": np.maximum,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal,
     "and": np.logical_and, "or": np.logical_or, "not": np.logical_not, "neg": np.negative, "abs": np.abs,
-    "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "tanh": np.tanh, "erf": _erf,
+    **{name: builtin.numpy for name, builtin in BUILTINS.items()},
 }  # fmt: skip
 
 
@@ -30,9 +24,30 @@ def held_as(dtype: str) -> str:
     return "float64" if is_float(dtype) else dtype
 
 
+def rounds_twice_through_float32(source: str, half: str) -> bool:
+    """Return whether a conversion to half precision can give another result if it goes through `float32`."""
+    # An integer that float32 cannot hold exactly is beyond the range of float16.
+    return source == "float64" or (half != "float16" and not is_float(source) and BITS[source] > 24)
+
+
+def _round_to_odd(values: Array) -> Array:
+    """Return float32 values that round to half precision as the given values do.
+
+    A value is truncated, and its last bit is set if that lost anything.
+    """
+    if values.dtype.kind != "f":  # Make it exact in float64 first, in the same way.
+        values = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
+        odd = (values >> 11 | (values & 0x7FF != 0)) << 11
+        values = np.where(np.abs(values, dtype=np.float64) < 2.0**53, values, odd).astype(np.float64)
+    nearest = values.astype(np.float32)
+    truncated = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(values))
+    return np.asarray(truncated | (nearest != values)).view(np.float32)
+
+
 def convert(values: Array, dtype: str) -> Array:
-    """Floats round, integers wrap; a float truncates and saturates to an integer, and NaN gives 0."""
+    """Convert values as a `Cast` does, and return them in the type that `held_as` gives."""
     if is_float(dtype):
+        values = _round_to_odd(values) if dtype in HALVES else values
         return values.astype(numpy_dtype(dtype)).astype(np.float64, copy=False)
     if dtype == BOOL or values.dtype.kind != "f":
         return values.astype(dtype)

@@ -13,7 +13,8 @@ from dataclasses import dataclass, replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import TRUE, Unary, variables, walk
+from pipeline.base.expr import TRUE, Binary, Unary, variables, walk
+from pipeline.base.functions import BUILTINS
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Cpu
 from pipeline.lowering.ir import (
@@ -33,7 +34,7 @@ from pipeline.lowering.ir.traversal import enter, flat_index, guarded, loads_in,
 
 _UNROLLED_VECTORS = 4  # a longer run of vectors is a loop, unless it is an accumulator's
 _MOST_REGISTERS = 64
-_CHAINS = ("exp", "log", "tanh", "erf")
+_CHAINS = {name for name, builtin in BUILTINS.items() if builtin.long_chain}
 _CHAIN_REGISTERS = 8  # that one vector of a function needs, its constants included
 
 
@@ -91,7 +92,7 @@ class _VectorSplitter:
     def _is_chain(self, loop: For) -> bool:
         """Whether it applies a function to what lies densely along it."""
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
-        calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary))
+        calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary | Binary))
         flats = (flat_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
         return any(call.op in _CHAINS and loop.var in variables(call) for call in calls) and all(
             affine.stride(flat, loop.var) in (0, 1) for flat in flats

@@ -8,7 +8,6 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES, itemsize
 from pipeline.base.expr import (
-    MATH_FUNCTIONS,
     Binary,
     Constraint,
     Expr,
@@ -20,14 +19,16 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
+from pipeline.base.functions import BUILTINS
 from pipeline.base.integers import ceil_div
+from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language.operator import Operator, Stage
 from pipeline.lowering.ir.traversal import as_indices, can_fault
 from pipeline.lowering.nest.inlining import expand
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Split
 
-_COSTS = {"div": 6, "floordiv": 30, "mod": 30, "pow": 100} | dict.fromkeys(MATH_FUNCTIONS, 16)
+_COSTS = {"div": 6, "floordiv": 30, "mod": 30} | {name: each.cost for name, each in BUILTINS.items()}
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def cost(expr: Expr) -> int:
     """Roughly, the vector instructions that one evaluation takes, but for loads and tests of indices."""
     if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
         return 0
+    expr = expand_reciprocal_power(expr)
     own = _COSTS.get(expr.op, 1) if isinstance(expr, Binary | Unary) else 0
     return own + sum(map(cost, operands(expr)))
 

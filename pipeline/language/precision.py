@@ -1,0 +1,50 @@
+"""Finds the weakly typed stages whose readers need them in `float64`.
+
+A stage made of numbers and axes alone, such as `sum(1 / (k + 1) for k in range(100))`, is computed in
+`float64` and is normally stored in the operator's default type. That loses digits which a reader needs if the
+reader combines the stage with `float64` or integer data, or converts it to an integer.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from pipeline.base.dtypes import BOOL, is_float
+from pipeline.base.expr import Cast, Expr, Load, Select, operands, walk
+from pipeline.language.operator import Stage
+
+
+def stages_needing_float64(
+    stages: Sequence[Stage], types: Mapping[str, tuple[str, bool]], outputs: Collection[str]
+) -> set[str]:
+    """Return the weak stages that are stored too narrowly. An output always keeps the default type.
+
+    `types` holds each tensor's type and whether that is weak.
+    """
+    weak_floats = {name for name, (dtype, weak) in types.items() if weak and is_float(dtype)}
+    narrow = {name for name in weak_floats if types[name][0] != "float64" and name not in outputs}
+    found: set[str] = set()
+    for stage in reversed(stages if narrow else []):
+        if stage.dtype == "float64" or stage.name in found:
+            found |= narrow & set(_sources(stage.body, through_narrowing=stage.name in found))
+        for node in walk(stage.body):
+            wide = [operand for operand in operands(node) if operand.dtype == "float64"]
+            if wide and node.dtype != "float64":  # A conversion or a comparison ends a float64 computation.
+                sources = {name for operand in wide for name in _sources(operand)}
+                to_integer = isinstance(node, Cast) and not is_float(node.dtype)
+                if to_integer or any(not types[name][1] for name in sources):
+                    found |= narrow & sources
+    return found
+
+
+def _sources(expr: Expr, through_narrowing: bool = False) -> Iterator[str]:
+    """Yield the tensors whose values enter a computation without being rounded to a narrower float."""
+    match expr:
+        case Load(tensor):
+            yield tensor
+        case Cast(a, dtype) if a.dtype == "float64" and dtype != "float64" and not through_narrowing:
+            pass
+        case Select(_, a, b):
+            yield from _sources(a, through_narrowing)
+            yield from _sources(b, through_narrowing)
+        case _ if expr.dtype != BOOL:
+            for operand in operands(expr):
+                yield from _sources(operand, through_narrowing)
