@@ -12,8 +12,9 @@ from pipeline.app.config.compose import compose
 from pipeline.app.config.overrides import expand
 from pipeline.app.config.schema import MlflowSettings
 from pipeline.app.terminal.console import LibraryConsole
-from pipeline.app.tracking import Tracker
-from pipeline.app.tracking.tracker import _start_sidecar
+from pipeline.app.tracking import Span, Tracker
+from pipeline.app.tracking.client import _start_sidecar
+from tests.support.mlflow_server import StandInServer
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -79,3 +80,52 @@ def test_the_sidecar_ends_with_its_parent_even_while_mlflow_loads(folder, monkey
             assert sidecar.wait(30) == -signal.SIGALRM
         finally:
             sidecar.kill()
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with StandInServer() as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.uri)
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
+        yield server
+
+
+def test_transient_statuses_are_retried_and_a_refusal_loses_only_its_own_call(server):
+    server.failures = {
+        "get-by-name": [503],
+        "create": [429],
+        "log-batch": [502],
+        "traces": [501],
+        "set-tag": [403],
+    }
+    with pytest.warns(UserWarning, match="no traces") as warned, tracker() as tracking:
+        run = tracking.start_run("run", {}, {})
+        for step in range(2):
+            run.log_trace(Span("round", 1.0, 2.0))
+            run.set_tag("step", str(step))
+            run.log_metrics({"seconds": step})
+            tracking.flush()
+    assert len(warned) == 1 and server.requests.count("traces") == 1 and not any(server.failures.values())
+    assert (server.metrics, server.tags, server.statuses) == ([0, 1], ["1"], {run.id: "FINISHED"})
+
+
+def test_calls_wait_out_an_outage_and_a_run_ends_even_if_they_fail_again(server):
+    with pytest.warns(UserWarning, match="status 503"), tracker() as tracking:
+        run = tracking.start_run("run", {}, {})
+        tracking.flush()
+        server.failures = {"log-batch": [503] * 4, "set-tag": [None] * 4}
+        for step in range(2):
+            run.log_metrics({"seconds": step})
+            tracking.flush()
+        assert not server.metrics
+        run.set_tag("stop", "error")
+        run.end("FAILED")
+    assert (server.metrics, server.statuses) == ([0, 1], {run.id: "FAILED"})
+
+
+def test_a_run_ends_although_the_sidecar_died(server):
+    with pytest.warns(UserWarning, match="process ended"), tracker() as tracking:
+        run = tracking.start_run("run", {}, {})
+        tracking.flush()
+        tracking._sidecar._process.kill()
+    assert server.statuses == {run.id: "FINISHED"}

@@ -1,9 +1,10 @@
-"""MLflow, kept in a process of its own.
+"""Logging to MLflow, which runs in a separate process, the sidecar.
 
-That process works only while the tuner waits for it, so it never disturbs a timing. It leaves a host
-program's MLflow state and environment alone, and a store that fails or hangs costs one warning.
+The sidecar works only while the tuner waits for it, so it never disturbs a timing. It leaves the MLflow state
+and the environment of a host program alone. A store that fails or hangs causes a warning, never an error.
 """
 
-from pipeline.app.tracking.tracker import Span, TrackedRun, Tracker, mlflow_environment, store_uri, ui_command
+from pipeline.app.tracking.client import mlflow_environment
+from pipeline.app.tracking.tracker import Span, TrackedRun, Tracker, store_uri, ui_command
 
 __all__ = ["Span", "TrackedRun", "Tracker", "mlflow_environment", "store_uri", "ui_command"]

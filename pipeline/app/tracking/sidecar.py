@@ -1,8 +1,15 @@
 """The process that talks to MLflow. It runs as a script, and imports nothing of Tilewright.
 
-It reads the arguments of `TrackingStore`, then batches of calls on it, as pickles from stdin. It answers
-each batch with the runs' ids and what failed, if anything. When its parent is gone, it marks open runs as
-killed.
+It reads pickles from stdin: first the arguments of `TrackingStore`, then batches of calls to its methods. It
+answers each batch with the ids of the runs and the first failure, if there was one. A failure has a limited
+effect:
+
+    a transient status, such as 429 or 503    MLflow retries the request a few times
+    no answer, or still a transient status    the remaining calls are kept, and tried again at the end
+    a trace that fails                        no more traces are sent
+    any other refusal                         that one call is lost
+
+If the parent dies or sends SIGTERM, the runs that are still open are marked as killed.
 """
 
 import json
@@ -10,44 +17,66 @@ import os
 import pickle
 import re
 import secrets
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import requests
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Span, TraceInfo, TraceLocation, TraceState
 from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 
-_VALUE_LENGTH = 5000  # that every MLflow server takes, for a parameter or a tag
-_TABLE_OF_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # else traces mark it as an agent's
-_SILENT = "the server does not answer"
+Call = tuple[Any, ...]  # the name of a method of `TrackingStore`, and its arguments
+
+_MAX_VALUE_LENGTH = 5000  # the longest parameter or tag that every MLflow server accepts
+# Without this tag, traces make the UI show the experiment as an agent's, with no table of runs.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class TrackingStore:
-    """Runs are numbered by the parent, which does not wait for their ids."""
+    """The parent numbers the runs, so that it need not wait for MLflow's ids.
 
-    def __init__(self, uri: str | None, experiment: str, folder: str) -> None:
+    `ids` holds the runs that an earlier sidecar started, if that one died.
+    """
+
+    def __init__(self, uri: str | None, experiment: str, folder: str, ids: dict[int, str]) -> None:
+        self._uri, self._experiment_name, self._folder = uri, experiment, folder
+        self.ids, self.unfinished = ids, set(ids)
+        self.is_open = False
+        self._sends_traces = True
+
+    def open(self) -> None:
+        uri = self._uri
         if uri is None:
-            uri = _open_sqlite(Path(folder, "mlflow.db"))
+            uri = _open_sqlite(Path(self._folder, "mlflow.db"))
         elif uri.startswith("sqlite:///") and "?" not in uri:
             uri = _open_sqlite(Path(uri.removeprefix("sqlite:///")))
         self.client, self.tracing = MlflowClient(uri), TracingClient(uri)
         served = uri.startswith(("http", "databricks"))
-        self.experiment = self._experiment(experiment, None if served else Path(folder, "artifacts").as_uri())
-        self.ids: dict[int, str] = {}
-        self.unfinished: set[int] = set()
+        artifacts = None if served else Path(self._folder, "artifacts").as_uri()
+        try:
+            with _without_retries():  # a wrong address costs one timeout, not one for each retry
+                self.experiment = self._experiment(self._experiment_name, artifacts)
+        except MlflowException as error:
+            if _is_unanswered(error):
+                raise
+            self.experiment = self._experiment(self._experiment_name, artifacts)
+        self.is_open = True
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
-        """A deleted experiment keeps its name, so its successor gets a number."""
+        """Find or create the experiment. A deleted one keeps its name, so its successor gets a suffix."""
         if not (found := self.client.get_experiment_by_name(name)):
             try:
-                self.client.create_experiment(name, artifacts, _TABLE_OF_RUNS)
+                self.client.create_experiment(name, artifacts, _EXPERIMENT_TAGS)
             except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another run was quicker
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # a concurrent run created it first
                     raise
             found = self.client.get_experiment_by_name(name)
         if found.lifecycle_stage != "active":
@@ -55,14 +84,14 @@ class TrackingStore:
         return str(found.experiment_id)
 
     def start(self, run: int, name: str, tags: dict[str, str], parent: int | None, at: float) -> None:
-        tags = {_key(key): value[:_VALUE_LENGTH] for key, value in tags.items()}
+        tags = {_key(key): value[:_MAX_VALUE_LENGTH] for key, value in tags.items()}
         if parent is not None:
             tags["mlflow.parentRunId"] = self.ids[parent]
         self.ids[run] = self.client.create_run(self.experiment, int(at * 1e3), tags, name).info.run_id
         self.unfinished.add(run)
 
     def params(self, run: int, params: dict[str, str]) -> None:
-        batch = [Param(_key(key), value[:_VALUE_LENGTH]) for key, value in params.items()]
+        batch = [Param(_key(key), value[:_MAX_VALUE_LENGTH]) for key, value in params.items()]
         self.client.log_batch(self.ids[run], params=batch)
 
     def metrics(self, run: int, points: list[tuple[str, float, float, int]]) -> None:
@@ -70,7 +99,7 @@ class TrackingStore:
         self.client.log_batch(self.ids[run], metrics=batch)
 
     def tag(self, run: int, key: str, value: str) -> None:
-        self.client.set_tag(self.ids[run], key, value[:_VALUE_LENGTH])
+        self.client.set_tag(self.ids[run], key, value[:_MAX_VALUE_LENGTH])
 
     def artifact(self, run: int, path: str) -> None:
         self.client.log_artifact(self.ids[run], path)
@@ -79,12 +108,19 @@ class TrackingStore:
         self.client.log_table(self.ids[run], columns, name)
 
     def trace(self, run: int, root: dict[str, Any]) -> None:
-        """A whole trace in two writes. MLflow's tracer takes six times as long, on background threads."""
-        trace_id = f"tr-{secrets.token_hex(16)}"
-        try:
-            self.tracing.log_spans(self.experiment, list(_spans(root, trace_id, None)))
-        except NotImplementedError:  # an older server
+        if not self._sends_traces:
             return
+        try:
+            self._write_trace(run, root)
+        except Exception as error:
+            self._sends_traces = False
+            if not isinstance(error, NotImplementedError):  # raised for a server that predates spans
+                raise RuntimeError(f"it takes no traces ({_reason(error)})") from error
+
+    def _write_trace(self, run: int, root: dict[str, Any]) -> None:
+        """Write a trace in two requests. MLflow's tracer takes six times as long, on background threads."""
+        trace_id = f"tr-{secrets.token_hex(16)}"
+        self.tracing.log_spans(self.experiment, list(_spans(root, trace_id, None)))
         info = TraceInfo(
             trace_id,
             TraceLocation.from_experiment_id(self.experiment),
@@ -99,14 +135,16 @@ class TrackingStore:
         self.tracing.start_trace(info)
 
     def end(self, run: int, status: str) -> None:
-        self.client.set_terminated(self.ids[run], status)
-        self.unfinished.discard(run)
+        if run in self.unfinished:
+            self.client.set_terminated(self.ids[run], status)
+            self.unfinished.discard(run)
 
 
 def _open_sqlite(path: Path) -> str:
-    """Make the store under a lock and a temporary name: MLflow's own set-up survives no race and no kill.
+    """Return the URI of a SQLite store, creating the store if needed.
 
-    The folder becomes the working directory, so that no character of its path has to fit into a URI.
+    It is created under a lock and a temporary name, because a race or a kill breaks MLflow's own set-up. Its
+    folder becomes the working directory, so that special characters in the path need not appear in the URI.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     os.chdir(path.parent)
@@ -154,38 +192,74 @@ def _messages() -> Iterator[Any]:
             yield pickle.load(sys.stdin.buffer)
 
 
+def _is_unanswered(error: Exception) -> bool:
+    no_answer = (requests.ConnectionError, requests.Timeout)
+    return isinstance(error, no_answer) or isinstance(error.__context__, no_answer)
+
+
+def _is_transient(error: Exception) -> bool:
+    return isinstance(error, MlflowException) and error.get_http_status_code() in _TRANSIENT_STATUSES
+
+
 def _reason(error: Exception) -> str:
-    text = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-    return _SILENT if re.match(r"API request to \S+ failed with (timeout )?exception", text) else text
+    if _is_unanswered(error):
+        return "the server does not answer"
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _perform(store: TrackingStore, batch: list[tuple[Any, ...]]) -> str | None:
-    """The first failure. Later calls are still made, so that a refused artifact leaves no run open."""
+@contextmanager
+def _without_retries() -> Iterator[None]:
+    """MLflow reads this variable for each request."""
+    retries, os.environ[_RETRIES] = os.environ[_RETRIES], "0"
+    try:
+        yield
+    finally:
+        os.environ[_RETRIES] = retries
+
+
+def _perform(store: TrackingStore, calls: list[Call], final: bool) -> tuple[list[Call], str | None]:
+    """Make the calls. Return those left because the server is unavailable, and the first failure.
+
+    The `final` attempt continues past a transient failure, but without further retries, to end promptly.
+    """
     failure = None
-    for name, *arguments in batch:
-        try:
-            getattr(store, name)(*arguments)
-        except Exception as error:
-            failure = failure or _reason(error)
-            if _reason(error) == _SILENT:
-                break
-    return failure
+    with ExitStack() as settings:
+        for position, (name, *arguments) in enumerate(calls):
+            try:
+                if store.is_open or name == "open":
+                    getattr(store, name)(*arguments)
+            except Exception as error:  # nothing that the store's driver raises may end the tuning run
+                failure = failure or _reason(error)
+                if _is_unanswered(error) or (_is_transient(error) and not final):
+                    return calls[position:], failure
+                if _is_transient(error):
+                    settings.enter_context(_without_retries())
+    return [], failure
 
 
 def serve() -> None:
+    """Answer batches until the parent is gone. The last batch comes with the final status of every run."""
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
-    os.dup2(2, 1)  # MLflow prints links
+    os.dup2(2, 1)  # MLflow prints links, which must not mix with the answers
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     messages = _messages()
-    try:
-        store = TrackingStore(*next(messages))
-        with suppress(BrokenPipeError):
-            for batch in messages:
-                failure = _perform(store, batch)
-                answers.write(pickle.dumps((store.ids, failure)))
-        for run in list(store.unfinished):
-            store.end(run, "KILLED")
-    except Exception as error:  # whatever the store's driver raises, it costs the run a warning only
-        answers.write(pickle.dumps(({}, _reason(error))))
+    store = TrackingStore(*next(messages))
+    pending: list[Call] = [("open",)]
+    unavailable = False
+    with suppress(BrokenPipeError, SystemExit):
+        for batch, final_statuses in messages:
+            pending, failure = pending + batch, None
+            if not unavailable or final_statuses is not None:
+                pending, failure = _perform(store, pending, final=final_statuses is not None)
+                unavailable = bool(pending)
+            if final_statuses is not None:
+                _, late_failure = _perform(
+                    store, [("end", *item) for item in final_statuses.items()], final=True
+                )
+                failure = failure or late_failure
+                store.unfinished.clear()
+            answers.write(pickle.dumps((store.ids, failure)))
+    _perform(store, [("end", run, "KILLED") for run in store.unfinished], final=True)
 
 
 if __name__ == "__main__":

@@ -1,28 +1,20 @@
 """The tuner's side of tracking: calls are queued, and sent to the sidecar in batches between timings."""
 
-import os
-import pickle
 import shlex
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from pipeline.app.config.schema import Config, MlflowSettings, hide_passwords
 from pipeline.app.terminal.console import Console, format_path
-
-_PATIENCE = 120  # seconds for one batch. A server that is silent fails sooner, by tracking.timeout.
-_Answer = tuple[dict[int, str], str | None]  # the runs' ids, and what failed
+from pipeline.app.tracking.client import SidecarClient, SidecarLost
 
 
 @dataclass(frozen=True)
 class Span:
-    """A part of a trace, from one Unix time to another."""
+    """One span of a trace. `start` and `end` are Unix times."""
 
     name: str
     start: float
@@ -39,39 +31,28 @@ def store_uri(config: Config) -> str:
 
 
 def ui_command(config: Config) -> str:
-    """What opens the runs: a server's address, or the command for a local store."""
-    tracking, words = config.tracking, ["python", "-m", "pipeline", "mode=ui"]
+    """Return the server's address, or the command that opens the UI on a local store."""
+    tracking, command = config.tracking, ["python", "-m", "pipeline", "mode=ui"]
     assert isinstance(tracking, MlflowSettings)
     if tracking.served:
         return hide_passwords(str(tracking.uri))
     if tracking.uri:
-        words.append(hide_passwords(f"tracking.uri={tracking.uri}"))
+        command.append(hide_passwords(f"tracking.uri={tracking.uri}"))
     elif (folder := format_path(config.output_dir)) != "outputs":
-        words.append(f"output_dir={folder}")
-    return shlex.join(words)
-
-
-def mlflow_environment(**defaults: str) -> dict[str, str]:
-    """For a process that imports MLflow: it sends nothing to its makers, unless the user has said so."""
-    quiet = {
-        "MLFLOW_DISABLE_TELEMETRY": "true",
-        "MLFLOW_DISABLE_AGENT_HINT": "1",
-        "MLFLOW_MODEL_CATALOG_URI": "",
-    }
-    return quiet | defaults | dict(os.environ)
+        command.append(f"output_dir={folder}")
+    return shlex.join(command)
 
 
 class Tracker:
-    """A context manager. With `tracking=none`, or after a failure, it drops what it is given."""
+    """A context manager that ends every run when it exits. With `tracking=none` it discards all calls."""
 
     def __init__(self, config: Config, console: Console) -> None:
         self._config, self._console = config, console
         self._settings = config.tracking if isinstance(config.tracking, MlflowSettings) else None
         self._runs: list[TrackedRun] = []
         self._calls: list[tuple[Any, ...]] = []
-        self._process: subprocess.Popen[bytes] | None = None
-        self._courier = ThreadPoolExecutor(1)  # so that neither Ctrl-C nor a deadline cuts a message in two
-        self._answers: list[Future[_Answer]] = []
+        self._sidecar: SidecarClient | None = None
+        self._lost_sidecar = self._warned = False
         self._flushed = time.monotonic()
         self.ids: dict[int, str] = {}
 
@@ -84,12 +65,12 @@ class Tracker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if self._process or not kind:  # a run that fails before its first update is not worth a store
-                for run in self._runs:
-                    run.end("FINISHED" if not kind else "KILLED" if kind is KeyboardInterrupt else "FAILED")
-                self.flush()
+            if (
+                self._sidecar or self.ids or not kind
+            ):  # a run that fails before its first update is not logged
+                self._finish("FINISHED" if not kind else "KILLED" if kind is KeyboardInterrupt else "FAILED")
         finally:
-            self._stop()
+            self._close_sidecar()
 
     def start_run(
         self,
@@ -98,7 +79,7 @@ class Tracker:
         tags: Mapping[str, str],
         parent: "TrackedRun | None" = None,
     ) -> "TrackedRun":
-        """`params` may be nested: they are logged under dotted keys."""
+        """Start a run. Nested `params` are logged under dotted keys."""
         run = TrackedRun(self, len(self._runs))
         self._runs.append(run)
         self.queue("start", run.number, name, dict(tags), parent and parent.number, time.time())
@@ -110,62 +91,59 @@ class Tracker:
             self._calls.append(call)
 
     def tick(self, elapsed: float) -> None:
-        """Flush if an update is due, but not early in the search: loading MLflow takes seconds."""
+        """Flush if an update is due. The first one waits too, because loading MLflow takes seconds."""
         waited = time.monotonic() - self._flushed
         if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()
 
     def send(self) -> None:
-        """Hand over what is queued, without waiting. Nothing may be timed until `flush` has returned."""
+        """Send the queued calls without waiting. Nothing may be timed until `flush` has returned."""
         for run in self._runs:
             run.queue_metrics()
-        if self._settings and self._calls:
-            calls, self._calls = self._calls, []
-            self._answers.append(self._courier.submit(self._exchange, self._settings, calls))
+        if self._calls and not self._lost_sidecar:
+            self._send()
 
     def flush(self) -> None:
         self.send()
-        while self._answers:
-            try:
-                ids, failure = self._answers[0].result(_PATIENCE)
-            except TimeoutError:
-                ids, failure = {}, "it gave no answer"
-            except (OSError, EOFError):
-                ids, failure = {}, "its process ended"
-            del self._answers[0]
-            self.ids |= ids
-            if failure:
-                self._give_up(failure)
+        self._await_answers()
         self._flushed = time.monotonic()
 
-    def _exchange(self, settings: MlflowSettings, calls: list[tuple[Any, ...]]) -> _Answer:
-        messages: list[Any] = [calls]
-        if not self._process:
-            self._process = _start_sidecar(settings)
-            folder = str(self._config.output_dir.absolute())
-            messages.insert(0, (settings.uri, settings.experiment, folder))
-        assert self._process.stdin and self._process.stdout
-        with suppress(BrokenPipeError):  # it has failed, and its answer says why
-            self._process.stdin.write(b"".join(map(pickle.dumps, messages)))
-            self._process.stdin.flush()
-        answer: _Answer = pickle.load(self._process.stdout)
-        return answer
+    def _finish(self, status: str) -> None:
+        """Send the last batch. If the sidecar was lost, start another, so that no run stays RUNNING."""
+        for run in self._runs:
+            run.end(status)
+        statuses = {run.number: run.status or status for run in self._runs}
+        if self.enabled and statuses and not self._lost_sidecar:
+            self._send(statuses)
+            self._await_answers()
+        if self._lost_sidecar and self.ids:
+            self._send(statuses)
+            self._await_answers()
 
-    def _give_up(self, reason: str) -> None:
-        self._console.warn(
-            hide_passwords(f"MLflow at {store_uri(self._config)} is not logging this run: {reason:.200}. ")
-            + "The run goes on without it."
-        )
-        self._stop()
+    def _send(self, final_statuses: dict[int, str] | None = None) -> None:
+        assert self._settings
+        if self._sidecar is None:
+            self._sidecar = SidecarClient(self._settings, self._config.output_dir, dict(self.ids))
+        calls, self._calls = self._calls, []
+        self._sidecar.send(calls, final_statuses)
 
-    def _stop(self) -> None:
-        self._settings, self._answers = None, []
-        self._courier.shutdown(wait=False, cancel_futures=True)
-        if self._process:
-            self._process.kill()
-            self._courier.shutdown()
-            with suppress(BrokenPipeError), self._process:  # closes its pipes, and reaps it
-                pass
+    def _await_answers(self) -> None:
+        while self._sidecar and self._sidecar.owes_answer:
+            try:
+                ids, failure = self._sidecar.receive()
+            except SidecarLost as error:
+                ids, failure, self._lost_sidecar = {}, str(error), True
+                self._close_sidecar()
+            self.ids |= ids
+            if failure and not self._warned:
+                self._warned = True
+                text = f"MLflow at {store_uri(self._config)}: {failure:.200}. "
+                self._console.warn(hide_passwords(text) + "The run continues, but its log may be incomplete.")
+
+    def _close_sidecar(self) -> None:
+        if sidecar := self._sidecar:
+            self._sidecar = None
+            sidecar.close()
 
 
 class TrackedRun:
@@ -174,11 +152,11 @@ class TrackedRun:
     def __init__(self, tracker: Tracker, number: int) -> None:
         self.tracker, self.number = tracker, number
         self._points: list[tuple[str, float, float, int]] = []
-        self._ended = False
+        self.status: str | None = None  # set when the run ends
 
     @property
     def id(self) -> str | None:
-        """Known after the tracker's first flush."""
+        """MLflow's id of the run, which is known after the tracker's first flush."""
         return self.tracker.ids.get(self.number)
 
     def log_metrics(self, values: Mapping[str, float | None], step: int = 0) -> None:
@@ -204,26 +182,10 @@ class TrackedRun:
         self.tracker.queue("trace", self.number, asdict(root))
 
     def end(self, status: str = "FINISHED") -> None:
-        if not self._ended:
-            self._ended = True
+        if self.status is None:
+            self.status = status
             self.queue_metrics()
             self.tracker.queue("end", self.number, status)
-
-
-def _start_sidecar(settings: MlflowSettings) -> subprocess.Popen[bytes]:
-    here = Path(__file__).parent
-    return subprocess.Popen(
-        [sys.executable, "-P", here / "watchdog.py", here / "sidecar.py"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=mlflow_environment(
-            MLFLOW_HTTP_REQUEST_MAX_RETRIES="0",
-            MLFLOW_HTTP_REQUEST_TIMEOUT=str(settings.timeout),
-            OPENBLAS_NUM_THREADS="1",
-        ),
-        start_new_session=True,  # Ctrl-C is for the tuner, which still has its last words to log
-    )
 
 
 def _flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

@@ -1,6 +1,7 @@
-"""Runs a script, which ends a second after the writer of its stdin does, whatever it is doing then.
+"""Run a script, and end it one second after its parent dies, whatever the script is doing at that moment.
 
-The sidecar cannot see to that itself: importing MLflow takes it seconds. The store survives a cut batch.
+The sidecar cannot do this itself, because it spends its first seconds importing MLflow. The parent's death is
+seen as a hang-up on stdin. The store is not damaged if a batch of calls is cut short.
 """
 
 import runpy
