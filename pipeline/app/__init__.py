@@ -1,1 +1,1 @@
-"""The command and the Python API: overrides -> `Config` -> `Job` -> a mode."""
+"""The command and the Python API: overrides -> `Config` -> `Job` -> a mode, which calls the compiler."""

@@ -1,16 +1,19 @@
-"""The Python API. Each function takes the command's overrides, one `"key=value"` an argument."""
+"""The Python API. Each function takes the command's overrides, one `"key=value"` per argument."""
 
+import logging
 from typing import TYPE_CHECKING
 
-from pipeline import codegen, lowering
 from pipeline.app import suites
 from pipeline.app.config.compose import compose
 from pipeline.app.config.overrides import expand
 from pipeline.app.job import Job
+from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal.console import LibraryConsole
 from pipeline.base.errors import ConfigError
 from pipeline.base.target import Target
+from pipeline.compiler import Choice
 from pipeline.database import Workload
+from pipeline.database.version import COMPILER_VERSION
 from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 
@@ -18,13 +21,15 @@ if TYPE_CHECKING:
     from pipeline.app.tuning.single import TuneResult
     from pipeline.app.tuning.suite import SuiteResult
 
+_logger = logging.getLogger("pipeline")
+
 
 class OverrideTypeError(ConfigError, TypeError):
-    """An override is no string."""
+    """An override is not a string."""
 
 
 def tune(*overrides: str) -> "TuneResult | SuiteResult":
-    """Search for the fastest schedule. On Ctrl-C the best so far is written, and the interrupt goes on."""
+    """Search for the fastest schedule. On Ctrl-C, write the best so far and re-raise the interrupt."""
     from pipeline.app.modes import tune
 
     with _job(overrides) as job:
@@ -34,36 +39,54 @@ def tune(*overrides: str) -> "TuneResult | SuiteResult":
 
 
 def build(*overrides: str) -> Module:
-    """The kernel of the schedule that `schedule=` names. It never searches, and warns if it is untuned."""
+    """Build the kernel of the schedule that `schedule=` names.
+
+    This never searches and never runs the kernel. It reports each kernel that has not been checked.
+    """
     with _job(overrides) as job:
-        if job.config.many:
-            return suites.build(job, suites.read(job))
-        return codegen.build(job.func, job.target)
+        operators = [entry.op for entry in suites.read(job).entries] if job.config.many else [job.operator]
+        choices = [choose(job, op) for op in operators]
+        warn_if_untuned(job, choices)
+        for choice in choices:
+            _log_if_unchecked(job, choice)
+        return suites.join([job.compiler.build(choice) for choice in choices])
 
 
 def lower(*overrides: str) -> PrimFunc:
-    """The loop nest of the schedule that `schedule=` names; `str()` prints it."""
+    """Return the loop nest of the schedule that `schedule=` names; `str()` prints it."""
     with _job(overrides) as job:
-        return lowering.lower(job.operator, job.choice.steps, job.target)
+        return choose(job).func
 
 
 def workload(*overrides: str) -> Workload:
-    """The first of the two keys that a database is asked with."""
+    """Return the workload, which is the first key of a database query."""
     with _job(overrides) as job:
         return job.workload
 
 
 def target(*overrides: str) -> Target:
-    """The second of the two keys that a database is asked with."""
+    """Return the target, which is the second key of a database query."""
     with _job(overrides) as job:
         return job.target
+
+
+def _log_if_unchecked(job: Job, choice: Choice) -> None:
+    """Log rather than warn: the caller asked for this schedule, and may have turned warnings into errors."""
+    if choice.untuned or choice.checked_by == COMPILER_VERSION or job.compiler.is_checked(choice):
+        return
+    subject = f"The kernel of {choice.operator.name} ({choice.origin})"
+    advice = "mode=replay with the same overrides checks it."
+    if choice.checked_by:
+        _logger.info("%s was checked under compiler %s, not this one. %s", subject, choice.checked_by, advice)
+    else:
+        _logger.warning("%s has not been checked against the reference. %s", subject, advice)
 
 
 def _job(overrides: tuple[str, ...]) -> Job:
     for override in overrides:
         if not isinstance(override, str):
             raise OverrideTypeError(
-                f"An override is a string such as 'op=gemm', not {override!r:.60}. Spread a list with *."
+                f"An override is a string such as 'op=gemm', not {override!r:.60}. Unpack a list with *."
             )
     [parsed] = expand(overrides, sweep=False)
     return Job(compose(parsed), LibraryConsole())

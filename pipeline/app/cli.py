@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import textwrap
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -33,17 +34,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def run_command(arguments: Sequence[str]) -> int:
-    """The exit status. A failure that is foreseen is one message; only a bug gives a traceback."""
+    """Run the command and return its exit status. An expected failure prints one message."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")  # for characters that the terminal cannot encode
     console = Console()
-    with _sigterm_as_ctrl_c():
-        return _guarded(lambda: _dispatch(arguments, console), console)
+    with _sigterm_as_ctrl_c(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
+        return _reporting_errors(lambda: _dispatch(arguments, console), console)
 
 
 @contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Only the first counts: `timeout` sends one to the process and another to its group."""
+    """Raise KeyboardInterrupt on the first SIGTERM only: `timeout` signals the process and then its group."""
 
     def interrupt(*_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -56,7 +58,7 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _guarded(action: Callable[[], int], console: Console) -> int:
+def _reporting_errors(action: Callable[[], int], console: Console) -> int:
     try:
         return action()
     except KeyboardInterrupt:
@@ -70,8 +72,8 @@ def _guarded(action: Callable[[], int], console: Console) -> int:
         return FAILED
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        mend = " Free some space, or choose another output_dir." if error.errno in DISK_FULL else ""
-        console.error(f"{place}{error.strerror or error}.{mend}")
+        advice = " Free some space, or choose another output_dir." if error.errno in DISK_FULL else ""
+        console.error(f"{place}{error.strerror or error}.{advice}")
         return FAILED
 
 
@@ -92,7 +94,7 @@ def _dispatch(arguments: Sequence[str], console: Console) -> int:
 
 
 def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
-    """Hydra's flags, in any position."""
+    """Parse Hydra's flags, which may stand anywhere among the overrides."""
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("overrides", nargs="*")
     flags = [
@@ -117,7 +119,7 @@ def _run(job: Job) -> int:
 
 
 def _run_sweep(jobs: list[Job], console: Console) -> int:
-    """A misspelt operator stops the sweep before it starts. A job that fails later does not stop the rest."""
+    """Run every job, even after one fails. A misspelt operator is reported before the first job starts."""
     for job in jobs:
         job.settings_data()
     swept = {new.key for job in jobs for new in job.request.overrides if new not in jobs[0].request.overrides}
@@ -128,7 +130,7 @@ def _run_sweep(jobs: list[Job], console: Console) -> int:
             console.print()
         console.print(f"[{number + 1}/{len(jobs)}] {values}")
         fresh = Job(job.request, console, sweep=True)  # so that its clock starts now
-        worst = max(worst, _guarded(partial(_run, fresh), console))
+        worst = max(worst, _reporting_errors(partial(_run, fresh), console))
         if worst == INTERRUPTED:
             break
     return worst

@@ -1,4 +1,4 @@
-"""Making the folders that runs write to."""
+"""Creating the folders that runs write to."""
 
 import errno
 import re
@@ -11,7 +11,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def make_run_folder(request: Request, sweep: bool, name: str) -> Path:
-    """The one that the user named, or else a new one in `output_dir`, called after the time and `name`."""
+    """Create the folder that the user named, or else a new `TIME_NAME` folder in `output_dir`."""
     hydra, key = request.hydra, "hydra.sweep.dir" if sweep else "hydra.run.dir"
     path = Path(hydra.sweep.dir if sweep else hydra.run.dir).expanduser()
     if request.gives(key):
@@ -24,10 +24,10 @@ def folder_name(name: str) -> str:
 
 
 def make_folder(path: Path, key: str, new: bool = False) -> Path:
-    """If it must be `new` and the name is taken, even by a run that starts at once, it gets a number."""
+    """Create a folder. With `new`, a name that is taken, even by a concurrent run, gets a numeric suffix."""
     try:
         (path.parent if new else path).mkdir(parents=True, exist_ok=True)
-        return _claim(path) if new else path
+        return _make_unique(path) if new else path
     except OSError as error:
         if error.errno in DISK_FULL:
             raise
@@ -35,7 +35,7 @@ def make_folder(path: Path, key: str, new: bool = False) -> Path:
         raise ConfigError(f"{key}: cannot make the folder {path}: {reason}. Choose another place.") from None
 
 
-def _claim(path: Path) -> Path:
+def _make_unique(path: Path) -> Path:
     candidate, number = path, 1
     while True:
         try:

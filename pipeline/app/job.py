@@ -1,52 +1,40 @@
-"""What a mode is given: the config, and the things that it names, each found on first use."""
+"""A `Job` is what a mode receives: the config, and the objects that it names, each loaded on first use."""
 
 import itertools
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from pipeline import lowering, measure, search
+from pipeline import measure
 from pipeline.app.config.compose import DATA_FOLDERS, Request
-from pipeline.app.config.schema import NAMED_SCHEDULES, hide_passwords
+from pipeline.app.config.schema import NAMED_SCHEDULES, Config, hide_passwords
 from pipeline.app.config.targets import adopt_target, make_target, runnable_target
 from pipeline.app.folders import folder_name, make_folder, make_run_folder
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
 from pipeline.base.atomic import write_atomic
-from pipeline.base.errors import ConfigError, ScheduleError, suggestion
+from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.files import find_data
 from pipeline.base.target import Target
 from pipeline.base.yaml_text import dump_yaml
+from pipeline.compiler import Compiler
 from pipeline.database import Database, MemoryDatabase, ScheduleFolder, SQLiteDatabase, Workload
 from pipeline.database.schedule_file import ScheduleFile, read_schedule_file
 from pipeline.language import load_operator, parse_operator
 from pipeline.language.operator import Operator
-from pipeline.lowering.ir import PrimFunc
-from pipeline.schedule.steps import Steps
-from pipeline.search.space.interface import Knobs, Space
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A schedule, and where it came from."""
-
-    steps: Steps
-    knobs: Knobs
-    origin: str
-    untuned: bool = False  # `best` was asked for, and nothing has been measured
 
 
 class Job:
-    """A context manager: it closes the database that it opened."""
+    """One run of a mode. As a context manager, it closes the database that it opened."""
 
     def __init__(self, request: Request, console: Console, sweep: bool = False) -> None:
         self.request, self.config, self.console, self.sweep = request, request.config, console, sweep
         self.started = time.monotonic()
-        self._parent: Job | None = None
+        self._target: Target | None = None
         self._own_database: SQLiteDatabase | None = None
 
     def __enter__(self) -> "Job":
@@ -56,16 +44,9 @@ class Job:
         if self._own_database:
             self._own_database.close()
 
-    def child(self, operator: Operator) -> "Job":
-        """This job for one workload of a suite: the same target and database, and a folder inside its own."""
-        child = Job(self.request, self.console)
-        child._parent, child.operator = self, operator
-        child.target, child.database = self.target, self.database
-        return child
-
     @cached_property
     def schedule_file(self) -> ScheduleFile | None:
-        return None if self.config.schedule in NAMED_SCHEDULES else _read_schedule(self.config.schedule)
+        return None if self.config.schedule in NAMED_SCHEDULES else read_schedule(self.config.schedule)
 
     @property
     def has_operator(self) -> bool:
@@ -73,6 +54,7 @@ class Job:
 
     @cached_property
     def operator(self) -> Operator:
+        """The operator that `op=` names, or else the one in the schedule file."""
         op = self.config.op
         changes: dict[str, Any] = {"shape": op.shape, "dtype": op.dtype, "constants": op.constants}
         if op.name:
@@ -86,33 +68,24 @@ class Job:
         return parse_operator(stored.definition, stored.name, **changes)
 
     @cached_property
-    def target(self) -> Target:
-        return self._target_maker()()
+    def workload(self) -> Workload:
+        return Workload(self.operator)
 
-    def _target_maker(self) -> partial[Target]:
+    @property
+    def target(self) -> Target:
+        """The target as this machine detects it or, once `runner` is open, as the runner's machines do."""
+        if self._target is None:
+            self._target = self._target_factory()()
+        return self._target
+
+    def _target_factory(self) -> partial[Target]:
         if self.schedule_file and self.schedule_file.target and not self.request.gives("target"):
             return partial(adopt_target, self.schedule_file.target, self.config.target)
         return partial(make_target, self.config.target)
 
     @cached_property
-    def workload(self) -> Workload:
-        return Workload(self.operator)
-
-    @cached_property
-    def space(self) -> Space:
-        return search.load_space(self.find("space", self.config.space), self.operator, self.target)
-
-    def find(self, key: str, name: str) -> str:
-        """The path of an op's, a space's or a suite's file in --config-dir, if it is there; else the name."""
-        if config_dir := self.request.config_dir:
-            for folder, suffix in itertools.product((key, DATA_FOLDERS[key]), (".yaml", ".yml")):
-                if (path := config_dir / folder / f"{name}{suffix}").is_file():
-                    return str(path)
-        return name
-
-    @cached_property
     def database(self) -> Database:
-        """Its file is made by the first record, so a job that only reads leaves nothing behind."""
+        """The first record creates the database's file, so a job that only reads leaves nothing behind."""
         if self.config.database == "none":
             return MemoryDatabase()
         if (current := Database.current()) is not None:
@@ -127,91 +100,94 @@ class Job:
             raise ConfigError(f"schedules={path}: this is a file. Name a folder, or write schedule={path}.")
         return ScheduleFolder(path) if path else None
 
-    def choose(self, name: str) -> Choice:
-        """The schedule `best`, `naive`, or the one at a path."""
-        find_data(DATA_FOLDERS["space"], self.find("space", self.config.space))  # even if it is not needed
-        if name == "naive":
-            return Choice((), {}, name)
-        if name != "best":
-            steps = _read_schedule(name).steps_for(self.operator)
-            try:
-                lowering.lower(self.operator, steps, self.target)
-            except ScheduleError as error:
-                raise ScheduleError(f"{name}: {error}") from None
-            return Choice(steps, {}, name)
-        stores = {"the schedules folder": self.schedule_folder, "the database": self.database}
-        for origin, store in stores.items():
-            if store is not None and (record := store.query_tuning_record(self.workload, self.target)):
-                return Choice(record.trace, record.knobs, f"the best in {origin}")
-        knobs, steps = search.first_pick(self.space, self.operator, self.target)
-        return Choice(steps, knobs, "the untuned pick", untuned=True)
+    @property
+    def compiler(self) -> Compiler:
+        """The compiler for the current `target`. A misspelt `space=` is refused even if it is never used."""
+        space = find_data(DATA_FOLDERS["space"], self.find("space", self.config.space))
+        return Compiler(self.target, self.database, self.schedule_folder, str(space))
 
-    @cached_property
-    def choice(self) -> Choice:
-        """What `schedule=` names."""
-        return self.choose(self.config.schedule)
-
-    @cached_property
-    def steps(self) -> Steps:
-        """The steps of `choice`, with a warning if they are untuned."""
-        if self.choice.untuned:
-            self.console.warn(
-                f"{self.operator.name} is untuned for this shape on {self.target}, so its schedule is a "
-                "first pick that was never measured. Tune it with the same overrides."
-            )
-        return self.choice.steps
-
-    @cached_property
-    def func(self) -> PrimFunc:
-        return lowering.lower(self.operator, self.steps, self.target)
+    def find(self, key: str, name: str) -> str:
+        """Return the path of an operator, space or suite file in --config-dir. If none is there, `name`."""
+        if config_dir := self.request.config_dir:
+            for folder, suffix in itertools.product((key, DATA_FOLDERS[key]), (".yaml", ".yml")):
+                if (path := config_dir / folder / f"{name}{suffix}").is_file():
+                    return str(path)
+        return name
 
     @contextmanager
     def runner(self) -> Iterator[measure.Runner]:
-        """From here on, `target` is what the runner's machines have."""
+        """Open the runner, and detect the target on the machines that will do the measuring."""
         with measure.open_runner(self.config.runner, self.config.seed) as runner:
-            self.target = runner.detect(partial(runnable_target, self._target_maker()))
+            self._target = runner.detect(partial(runnable_target, self._target_factory()))
             yield runner
 
     def announce(self, verb: str, subject: str = "") -> None:
-        """The first lines: why there is no device, if there is none, and what is being worked on."""
+        """Print a mode's first line, after a notice if the target's GPU is absent."""
         if absence := describe.absence(self.target):
             self.console.print(absence)
         self.console.print(f"{verb} {subject or describe.operator_text(self.operator)} on {self.target}")
 
     def settings_data(self) -> dict[str, Any]:
-        """The config as plain data, with the operator's own values filled in."""
+        """Return the config as plain data, with the operator's own shape and type filled in."""
         config = self.config
-        if self._parent:
-            config = replace(config, suite=None, model=None, onnx=replace(config.onnx, dims={}))
-        if self._parent or self.has_operator:
-            op = self.operator
-            shape, dtype = dict(op.definition.get("shape", {})), op.definition.get("dtype")
-            name = op.name if self._parent else config.op.name or op.name
-            config = replace(config, op=replace(config.op, name=name, shape=shape, dtype=dtype))
+        if self.has_operator:
+            config = _with_operator(config, self.operator, config.op.name or self.operator.name)
         return config.as_data()
 
     @cached_property
     def run_dir(self) -> Path:
-        """A new folder, unless the user named one. It holds the config, where Hydra would put it."""
-        path = self._make_run_dir().absolute()
-        if self.request.hydra.output_subdir and not self._parent:
+        """The run's folder, created on first use. The config is saved in it, where Hydra would save it."""
+        if suite := self.config.suite or self.config.model:
+            name = Path(suite).stem
+        else:
+            name = self.operator.name if self.has_operator else "run"
+        path = make_run_folder(self.request, self.sweep, name).absolute()
+        if self.request.hydra.output_subdir:
             folder = path / self.request.hydra.output_subdir
             texts = [hide_passwords(override.text) for override in self.request.overrides]
             write_atomic(folder / "config.yaml", dump_yaml(self.settings_data()))
             write_atomic(folder / "overrides.yaml", dump_yaml(texts))
         return path
 
-    def _make_run_dir(self) -> Path:
-        if self._parent:
-            return make_folder(self._parent.run_dir / folder_name(self.operator.name), "output_dir", new=True)
-        if many := self.config.suite or self.config.model:
-            return make_run_folder(self.request, self.sweep, Path(many).stem)
-        return make_run_folder(self.request, self.sweep, self.operator.name if self.has_operator else "run")
+
+class SuiteEntryJob(Job):
+    """The job for one workload of a suite. It has the suite's target and database, and a subfolder."""
+
+    def __init__(self, suite_job: Job, operator: Operator) -> None:
+        super().__init__(suite_job.request, suite_job.console)
+        self._suite_job, self._operator = suite_job, operator
+
+    @cached_property
+    def operator(self) -> Operator:
+        return self._operator
+
+    @property
+    def target(self) -> Target:
+        return self._suite_job.target
+
+    @cached_property
+    def database(self) -> Database:
+        return self._suite_job.database
+
+    def settings_data(self) -> dict[str, Any]:
+        config = replace(self.config, suite=None, model=None, onnx=replace(self.config.onnx, dims={}))
+        return _with_operator(config, self.operator, self.operator.name).as_data()
+
+    @cached_property
+    def run_dir(self) -> Path:
+        return make_folder(self._suite_job.run_dir / folder_name(self.operator.name), "output_dir", new=True)
 
 
-def _read_schedule(name: str) -> ScheduleFile:
-    """The file, or the `best.yaml` of a run's folder."""
+def _with_operator(config: Config, op: Operator, name: str) -> Config:
+    shape, dtype = dict(op.definition.get("shape", {})), op.definition.get("dtype")
+    return replace(config, op=replace(config.op, name=name, shape=shape, dtype=dtype))
+
+
+def read_schedule(name: str) -> ScheduleFile:
+    """Read a schedule file, or the `best.yaml` in a run's folder."""
     path = Path(name).expanduser()
     if not path.exists() and not path.suffix and path.name == name:
-        raise ConfigError(f"'{name}' is no schedule, and no file.{suggestion(name, NAMED_SCHEDULES)}")
+        raise ConfigError(
+            f"'{name}' is neither a named schedule nor a file.{suggestion(name, NAMED_SCHEDULES)}"
+        )
     return read_schedule_file(path / "best.yaml" if path.is_dir() else path)

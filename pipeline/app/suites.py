@@ -1,12 +1,10 @@
-"""The workloads that `suite=` or `model=` names, and the one library that holds their kernels."""
+"""Reading the workloads that `suite=` or `model=` names, and joining their kernels into one library."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from pipeline import codegen, lowering
 from pipeline.app.job import Job
-from pipeline.app.terminal.console import plural
 from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import ConfigError
 from pipeline.models import Suite, format_suite, load_suite
@@ -14,7 +12,7 @@ from pipeline.runtime import Module
 
 
 def read(job: Job) -> Suite:
-    """For a model, this also says which nodes were left out."""
+    """Load the suite, or import the model and print which of its nodes were left out."""
     config = job.config
     if config.suite:
         return load_suite(job.find("suite", config.suite))
@@ -29,25 +27,13 @@ def read(job: Job) -> Suite:
 
 
 def write(job: Job, suite: Suite) -> Path:
-    """Into the run's folder, for review and for `suite=`."""
+    """Write the suite into the run's folder, where it can be reviewed or passed to `suite=`."""
     write_atomic(path := job.run_dir / "suite.yaml", format_suite(suite))
     return path
 
 
-def build(job: Job, suite: Suite) -> Module:
-    """Every workload's kernel, under the schedule that `schedule=` names."""
-    children = [job.child(entry.op) for entry in suite.entries]
-    if untuned := [child.operator.name for child in children if child.choice.untuned]:
-        job.console.warn(
-            f"untuned on {job.target}: {plural(len(untuned), 'workload')} ({', '.join(untuned)}). Their "
-            "schedules are first picks that were never measured. Tune with the same overrides."
-        )
-    funcs = [lowering.lower(child.operator, child.choice.steps, job.target) for child in children]
-    return join([codegen.build(func, job.target) for func in funcs])
-
-
 def join(modules: Sequence[Module]) -> Module:
-    """The first, importing the rest: `library[name]` is any of the kernels."""
+    """Import the other modules into the first and return it. `library[name]` then finds any kernel."""
     for module in modules[1:]:
         modules[0].import_module(module)
     return modules[0]

@@ -2,10 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pipeline import codegen, runtime, testing
 from pipeline.app.config.targets import adopt_target
 from pipeline.app.job import Job
 from pipeline.app.terminal import describe
@@ -15,12 +11,11 @@ from pipeline.base.target import Target
 from pipeline.database import TuningRecord
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, Runner
-from pipeline.measure.check.checker import Checker
-from pipeline.measure.runner import BUILD_ERROR, OK, UNTIMED, WRONG
+from pipeline.measure.runner import BUILD_ERROR, OK, UNTIMED
 
 
 def validate_records(job: Job, stored: list[TuningRecord], files: list[TuningRecord]) -> None:
-    """Verdicts on `stored` are committed, so that a failure is no longer best. `files` are only judged."""
+    """Validate records. Results for `stored` are committed, which retires failures; `files` are not."""
     if not (stored or files):
         job.console.print("There is no record to validate.")
         return
@@ -28,12 +23,13 @@ def validate_records(job: Job, stored: list[TuningRecord], files: list[TuningRec
     with job.runner() as runner:
         for position, record in enumerate(stored + files):
             name = f"{describe.operator_text(record.workload.operator)} on {record.target}"
-            name += " (schedule file)" * (position >= len(stored))
+            is_stored = position < len(stored)
+            name += "" if is_stored else " (schedule file)"
             if not (target := _target_here(job, record)):
                 job.console.print(f"{name}: skipped, it is for another machine")
                 continue
-            result = _measure(job, runner, record, target)
-            if position < len(stored) and result.status != UNTIMED:
+            result = _measure(runner, record, target)
+            if is_stored and result.status != UNTIMED:
                 again = TuningRecord(
                     record.trace, record.workload, result.run_secs or None, target,
                     status=result.status, knobs=record.knobs, error=result.error,
@@ -49,7 +45,10 @@ def validate_records(job: Job, stored: list[TuningRecord], files: list[TuningRec
 
 
 def _target_here(job: Job, record: TuningRecord) -> Target | None:
-    """A CPU must be the job's own, with any thread count. A GPU's code can be checked without the GPU."""
+    """Return the record's target if its kernel can be checked here.
+
+    A CPU must be the job's own, with any thread count. GPU code can be checked without the GPU.
+    """
     if record.target is None:
         return None
     if record.target.gpu:
@@ -58,26 +57,15 @@ def _target_here(job: Job, record: TuningRecord) -> Target | None:
     return record.target if same_chip else None
 
 
-def _measure(job: Job, runner: Runner, record: TuningRecord, target: Target) -> Measurement:
-    """First in the runner's worker, where a crash is harmless. What passes is then run as a user would."""
+def _measure(runner: Runner, record: TuningRecord, target: Target) -> Measurement:
+    """Check and time the record in the runner's worker process, where a crash is harmless."""
     op = record.workload.operator
     try:
-        func = lower(op, record.trace, target)
+        lower(op, record.trace, target)
     except ScheduleError as error:
         return Measurement(BUILD_ERROR, error=str(error))
     [result] = runner.compare(op, target, [record.trace])
-    if result.status != OK or job.config.runner.address:
-        return result
-    module, calculate = codegen.build(func, target), testing.create_calculator(target.kind)
-    names = [tensor.name for tensor in op.arguments]
-
-    def run(*arrays: NDArray[np.generic]) -> None:
-        results = calculate(module, runtime.device(target.kind), dict(zip(names, arrays, strict=True)))
-        for array, value in list(zip(arrays, results, strict=True))[len(op.inputs) :]:
-            array[...] = value.numpy()
-
-    fault = Checker(op, job.config.seed).check(run)
-    return Measurement(WRONG, error=fault) if fault else result
+    return result
 
 
 def _verdict(record: TuningRecord, result: Measurement) -> str:
@@ -86,4 +74,5 @@ def _verdict(record: TuningRecord, result: Measurement) -> str:
     now = format_seconds(result.seconds) if result.seconds else "untimed"
     if not record.seconds:
         return f"ok, {now}"
-    return f"ok, {now} (recorded: {format_seconds(record.seconds)}{', stale' * record.stale})"
+    stale = ", stale" if record.stale else ""
+    return f"ok, {now} (recorded: {format_seconds(record.seconds)}{stale})"

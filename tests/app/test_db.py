@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 import pipeline
-from pipeline.app import validation
 from pipeline.database import MemoryDatabase, SQLiteDatabase, TuningRecord
 from tests.support.command import command, start
+from tests.support.planted import PlantedRunner, fault
 from tests.support.records import CPU, factors, gemm, record, split
 from tests.support.runs import audit, logged_trials
 
@@ -101,16 +101,13 @@ def test_validate_refreshes_what_is_right_and_retires_what_is_not(database):
     assert database.query_tuning_record(gemm(14), here) is None
 
 
-def test_validate_catches_a_module_that_is_wrong_outside_the_tuner(folder, monkeypatch):
-    here, create = pipeline.target(), validation.testing.create_calculator
-    SQLiteDatabase("outputs/tuning.db").commit_tuning_record(record(4, 1.0, target=here))
-
-    def forgetful(backend):
-        return lambda module, device, inputs: create(backend)(module, device, inputs | {"B": inputs["B"] * 0})
-
-    monkeypatch.setattr(validation.testing, "create_calculator", forgetful)
+def test_validate_retires_a_kernel_that_is_wrong(folder, monkeypatch):
+    database = SQLiteDatabase("outputs/tuning.db")
+    database.commit_tuning_record(TuningRecord(fault("top_half"), gemm(), [1.0], pipeline.target()))
+    monkeypatch.setattr("pipeline.measure.LocalRunner", PlantedRunner)
     finished = command("mode=db", "db.action=validate", *QUICK)
     assert finished.status == 1 and "wrong" in finished.out
+    assert database.query_tuning_record(gemm(), pipeline.target()) is None
 
 
 def test_a_run_refuses_a_file_that_is_no_database(folder):

@@ -1,1 +1,1 @@
-"""One module a mode. `mode=NAME` calls `run(job)` in the file NAME.py."""
+"""One module per mode. `mode=NAME` calls `run(job)` in the file NAME.py."""

@@ -1,11 +1,12 @@
-"""`mode=bench`: our kernels beside the libraries', for one workload or a suite."""
+"""`mode=bench`: time our kernels against other libraries, for one workload or a suite."""
 
 from contextlib import closing
 from dataclasses import replace
 
 from pipeline import bench
 from pipeline.app import suites
-from pipeline.app.job import Choice, Job
+from pipeline.app.job import Job
+from pipeline.app.schedules import choose
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.bench_tables import Results
 from pipeline.app.terminal.console import format_path, plural
@@ -14,6 +15,7 @@ from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.peers import LIBRARIES, PeerLibrary
 from pipeline.bench.rows import Roof, Row
 from pipeline.codegen.hardware.host import why_not_runnable
+from pipeline.compiler import Choice
 from pipeline.language import Operator, parse_operator
 from pipeline.measure.child import ChildError
 from pipeline.models import SuiteEntry
@@ -23,12 +25,12 @@ def run(job: Job) -> None:
     entries = suites.read(job).entries if job.config.many else (SuiteEntry(job.operator),)
     _require_device(job)
     if not job.config.many:
-        job.choice  # noqa: B018  (a wrong schedule is refused before any process starts)
+        choose(job)  # an illegal schedule is refused before any process starts
     libraries, rows = _libraries(job), list[Row]()
     what = plural(len(entries), "workload") if job.config.many else describe.operator_text(job.operator)
     versions = {library.name: library.version for library in libraries}
     beside = ", ".join(f"{name} {version}" for name, version in versions.items())
-    job.console.print(f"Benchmarking {what} on {job.target}{f', beside {beside}' * bool(beside)}")
+    job.console.print(f"Benchmarking {what} on {job.target}" + (f", beside {beside}" if beside else ""))
     try:
         with (
             closing(bench.Arena(job.target, libraries, job.config.seed)) as arena,
@@ -74,16 +76,16 @@ def _row(job: Job, arena: bench.Arena, entry: SuiteEntry) -> Row:
     weights = [tensor.name for tensor in op.inputs if tensor.constant]
     weights = weights or (counterpart.weights(op) if counterpart else [])
     if not (job.config.bench.constants and weights):
-        return _contest(job, arena, entry, op)
+        return _time_row(job, arena, entry, op)
     plain, bound = (parse_operator(op.definition, op.name, constants=names) for names in ([], weights))
-    row = _contest(job, arena, SuiteEntry(plain, entry.count), bound)
-    return replace(row, bound=_contest(job, arena, SuiteEntry(bound, entry.count), plain))
+    row = _time_row(job, arena, SuiteEntry(plain, entry.count), bound)
+    return replace(row, bound=_time_row(job, arena, SuiteEntry(bound, entry.count), plain))
 
 
-def _contest(job: Job, arena: bench.Arena, entry: SuiteEntry, twin: Operator) -> Row:
+def _time_row(job: Job, arena: bench.Arena, entry: SuiteEntry, variant: Operator) -> Row:
     op, settings, row = entry.op, job.config.bench, Row(entry.op, entry.count, "", tuned=True)
     try:
-        choice = _choose(job, op, twin)
+        choice = _choose(job, op, variant)
         row = replace(row, schedule=choice.origin, tuned=not choice.untuned)
         arena.enter(op, choice.steps)
         contest = arena.contest(settings.seconds, settings.rounds)
@@ -95,9 +97,12 @@ def _contest(job: Job, arena: bench.Arena, entry: SuiteEntry, twin: Operator) ->
     return replace(row, contest=contest, roof=roof)
 
 
-def _choose(job: Job, op: Operator, twin: Operator) -> Choice:
-    """`twin` differs only in which inputs are constant. If it alone was tuned, its schedule serves both."""
-    choice = job.child(op).choice
-    if choice.untuned and twin != op and not (other := job.child(twin).choice).untuned:
+def _choose(job: Job, op: Operator, variant: Operator) -> Choice:
+    """Return the schedule for `op`. If only `variant` was tuned, use its schedule instead.
+
+    The two operators differ only in which inputs are constant.
+    """
+    choice = choose(job, op)
+    if choice.untuned and variant != op and not (other := choose(job, variant)).untuned:
         return other
     return choice

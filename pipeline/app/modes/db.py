@@ -15,7 +15,7 @@ from pipeline.database.exchange import export_records, merge_records, read_recor
 from pipeline.database.record import FAILURES
 from pipeline.database.survey import Entry, survey
 
-_FAULTS_SHOWN = 50
+_MAX_ERRORS_SHOWN = 50
 
 
 def run(job: Job) -> None:
@@ -30,7 +30,7 @@ def _list(job: Job, database: SQLiteDatabase) -> None:
     if folder := job.schedule_folder:
         stores[folder.path] = folder.get_all_tuning_records()
     for path, records in stores.items():
-        entries = survey(_chosen(job, records))
+        entries = survey(_in_scope(job, records))
         count = sum(len(entry.records) for entry in entries)
         job.console.print(f"{format_path(path)}: {plural(count, 'record')}")
         if entries:
@@ -44,7 +44,8 @@ def _row(entry: Entry) -> tuple[str, ...]:
     op, best = entry.workload.operator, "none"
     for record in entry.best(1):
         best = describe.speed_text(op, record.seconds) if record.seconds else "untimed"
-        best += f" (stale: compiler {record.version})" * record.stale
+        if record.stale:
+            best += f" (stale: compiler {record.version})"
     failed = sum(record.status in FAILURES for record in entry.records)
     counts = f"{len(entry.records):,}", f"{failed:,}"
     return describe.operator_text(op), entry.workload.shash[:12], str(entry.target), *counts, best
@@ -58,7 +59,7 @@ def _export(job: Job, database: SQLiteDatabase) -> None:
         raise ConfigError(
             f"There is no {format_path(database.path)} to export. Set output_dir to its folder."
         )
-    records = _chosen(job, database.get_all_tuning_records())
+    records = _in_scope(job, database.get_all_tuning_records())
     export_records(records, path)
     job.console.print(f"Exported {plural(len(records), 'record')} to {format_path(path)}.")
 
@@ -66,14 +67,14 @@ def _export(job: Job, database: SQLiteDatabase) -> None:
 def _merge(job: Job, database: SQLiteDatabase) -> None:
     if (path := job.config.db.file) is None:
         raise ConfigError("db.action=merge needs the file to read: add db.file=records.jsonl.")
-    records, faults = _read(path)
-    if faults and not records:
-        raise ConfigError(f"No line holds a record, so nothing was merged. {faults[0]}")
-    for fault in faults[:_FAULTS_SHOWN]:
-        job.console.warn(fault)
-    records = _chosen(job, records)
+    records, errors = _read(path)
+    if errors and not records:
+        raise ConfigError(f"No line holds a record, so nothing was merged. {errors[0]}")
+    for error in errors[:_MAX_ERRORS_SHOWN]:
+        job.console.warn(error)
+    records = _in_scope(job, records)
     added = merge_records(database, records)
-    skipped = f"; {plural(len(faults), 'damaged line')} skipped" if faults else ""
+    skipped = f"; {plural(len(errors), 'damaged line')} skipped" if errors else ""
     job.console.print(
         f"Merged {plural(added, 'new record')} into {format_path(database.path)}; "
         f"{len(records) - added:,} already there{skipped}."
@@ -88,9 +89,9 @@ def _read(path: Path) -> tuple[list[TuningRecord], list[str]]:
 
 
 def _validate(job: Job, database: SQLiteDatabase) -> None:
-    entries = survey(_chosen(job, database.get_all_tuning_records()))
+    entries = survey(_in_scope(job, database.get_all_tuning_records()))
     best = [record for entry in entries for record in entry.best(1)]
-    files = _chosen(job, job.schedule_folder.get_all_tuning_records()) if job.schedule_folder else []
+    files = _in_scope(job, job.schedule_folder.get_all_tuning_records()) if job.schedule_folder else []
     validate_records(job, best, files)
 
 
@@ -107,13 +108,13 @@ def _prune(job: Job, database: SQLiteDatabase) -> None:
     )
 
 
-def _chosen(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
+def _in_scope(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
     covers = _scope(job)
     return [record for record in records if covers(record.workload)]
 
 
 def _scope(job: Job) -> Callable[[Workload], bool]:
-    """Which workloads an action is for: a suite's, an operator's of any shape, one alone, or all."""
+    """Return a predicate for a suite's workloads, one workload, one operator in any shape, or all."""
     if job.config.many:
         listed = {Workload(entry.op) for entry in suites.read(job).entries}
         return lambda workload: workload in listed

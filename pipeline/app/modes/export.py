@@ -1,29 +1,74 @@
-"""`mode=export`: a library and a C header that need nothing of the tuner."""
+"""`mode=export`: check the kernels, then write a library and a C header that work without the tuner."""
 
-from pipeline import codegen
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipeline import measure
 from pipeline.app import suites
 from pipeline.app.folders import make_folder
 from pipeline.app.job import Job
+from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, plural
+from pipeline.base.errors import OperatorError, TilewrightError
+from pipeline.codegen.hardware.host import why_not_runnable
+from pipeline.compiler import Choice
+from pipeline.measure.runner import TIMEOUT, is_untimed
 from pipeline.runtime import Module
 
 
 def run(job: Job) -> None:
-    if job.config.many:
-        suite = suites.read(job)
-        job.console.print(f"Exporting {suite.name}, {plural(len(suite.entries), 'kernel')}, for {job.target}")
-        _write_library(job, suites.build(job, suite), suite.name)
+    suite = suites.read(job) if job.config.many else None
+    choices = [choose(job, entry.op) for entry in suite.entries] if suite else [choose(job)]
+    warn_if_untuned(job, choices, checked=True)
+    library = suites.join([job.compiler.build(choice) for choice in choices])
+    if suite:
+        job.console.print(f"Exporting {suite.name}, {plural(len(choices), 'kernel')}, for {job.target}")
+    else:
+        what = describe.operator_text(job.operator)
+        job.console.print(f"Exporting {what} for {job.target}: {choices[0].origin}")
+    _check_kernels(job, choices)
+    _write_library(job, library, suite.name if suite else library.entry_name)
+    if suite:
         job.console.print_fields({"Suite": format_path(suites.write(job, suite))})
+
+
+def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
+    """Check the kernels that tuning has not checked. Raise if one is wrong, and warn if one cannot run."""
+    target, console = job.target, job.console
+    pending = [choice for choice in choices if not job.compiler.is_checked(choice)]
+    if earlier := len(choices) - len(pending):
+        console.print_fields({"Checked": f"{plural(earlier, 'kernel')}, during tuning"})
+    if not pending:
         return
-    module = codegen.build(job.func, job.target)
-    what = describe.operator_text(job.operator)
-    job.console.print(f"Exporting {what} for {job.target}: {job.choice.origin}")
-    _write_library(job, module, module.entry_name)
+    if target.cpu and (reason := why_not_runnable(target.cpu.triple, target.cpu.features)):
+        console.warn(
+            f"{plural(len(pending), 'kernel')} not checked, because code for {target.chip} cannot run here: "
+            f"{reason}. Run the same command on such a machine to check."
+        )
+        return
+    where = ", run on this host because the GPU is absent" if is_untimed(target) else ""
+    settings = replace(job.config.runner, name="local", address=None, repeats=1)
+    with measure.open_runner(settings, job.config.seed) as runner:
+        for choice in pending:
+            name = choice.operator.name
+            try:
+                result = runner.measure(choice.operator, target, choice.steps)
+            except (OperatorError, measure.WorkloadError, measure.RunnerError) as error:
+                console.warn(f"{name} is not checked: {error}")
+                continue
+            if result.status == TIMEOUT:
+                console.warn(f"{name} is not checked, because it took too long: {result.error}")
+            elif result.failed:
+                raise TilewrightError(
+                    f"{name} failed its check, so nothing was exported ({result.status}): {result.error}"
+                )
+            else:
+                console.print_fields({"Checked": f"{name} {describe.agreement(result)}{where}"})
 
 
 def _write_library(job: Job, module: Module, name: str) -> None:
-    """To `export.path`, which may be a folder; else into the run's folder."""
+    """Write to `export.path`, which may be a file or a folder, or else into the run's folder."""
     path = job.config.export.path or job.run_dir
     if path.is_dir() or not path.suffix:
         path /= f"{name}.so"

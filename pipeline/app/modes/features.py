@@ -1,6 +1,7 @@
-"""`mode=features`: a schedule's knobs, and both families of its features as tables."""
+"""`mode=features`: print a schedule's knobs, and its per-loop and per-store features, as tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ from rich.table import Table
 
 from pipeline import features
 from pipeline.app.config.schema import NAMED_SCHEDULES
-from pipeline.app.job import Choice, Job
+from pipeline.app.job import Job
+from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal.console import table
 from pipeline.base.errors import ConfigError, UserError
+from pipeline.compiler import Choice
 from pipeline.database.exchange import numbered_lines, parse_line
-from pipeline.database.schedule_file import read_schedule_file
 from pipeline.features.per_loop import LOOP_KINDS, Row
 from pipeline.features.per_store import written_buffers
 from pipeline.lowering.ir import PrimFunc
@@ -22,24 +24,30 @@ from pipeline.search.space.interface import Knobs
 
 def run(job: Job) -> None:
     if job.config.trial is not None:
-        job.choice = _trial(job, job.config.trial)
-    func = job.func
-    job.announce(f"Features of {job.choice.origin}, for")
+        _show_trial(job, job.config.trial)
+        return
+    choice = choose(job)
+    warn_if_untuned(job, [choice])
+    _show(job, choice, choice.knobs or _recorded_knobs(job, choice))
+
+
+def _show(job: Job, choice: Choice, knobs: Knobs) -> None:
+    func = choice.func
+    job.announce(f"Features of {choice.origin}, for")
     rows = features.get_itervar_feature(func)
-    knobs = job.choice.knobs or _recorded_knobs(job)
     for content in (_knobs(knobs), _loops(rows), _accesses(rows), _stores(func)):
         job.console.print()
         job.console.print(content)
 
 
-def _log(job: Job) -> Path:
-    """The trials of the run that `schedule=` names, by its folder or by a file in it."""
+def _trial_log(job: Job) -> Path:
+    """Return the path of a run's `trials.jsonl`. `schedule=` names the run's folder, or a file in it."""
     path = Path(job.config.schedule).expanduser()
     return (path if path.is_dir() else path.parent) / "trials.jsonl"
 
 
 def _trials(path: Path) -> Iterator[dict[str, Any]]:
-    """A killed run may have left half a line, which is passed over."""
+    """Yield the logged trials, skipping the partial line that a killed run may have left."""
     for _, line in numbered_lines(path):
         try:
             data = parse_line(line)
@@ -49,8 +57,8 @@ def _trials(path: Path) -> Iterator[dict[str, Any]]:
             yield data
 
 
-def _trial(job: Job, number: int) -> Choice:
-    path = _log(job)
+def _show_trial(job: Job, number: int) -> None:
+    path = _trial_log(job)
     if job.config.schedule in NAMED_SCHEDULES or not path.is_file():
         raise ConfigError(f"trial={number} needs the folder of an earlier run: add schedule=outputs/RUN.")
     trials = list(_trials(path))
@@ -62,21 +70,25 @@ def _trial(job: Job, number: int) -> Choice:
     best = path.with_name("best.yaml")
     if not (best.exists() or job.config.op.name):
         raise ConfigError(f"The run in {path.parent} left no best.yaml. Give its op= and target= too.")
-    job.schedule_file = read_schedule_file(best) if best.exists() else None
     origin = f"trial {number}"
-    return Choice(steps_from_data(found.get("steps"), f"{path}, {origin}"), found["knobs"], origin)
+    steps = steps_from_data(found.get("steps"), f"{path}, {origin}")
+    config = replace(job.config, schedule=str(best) if best.exists() else "best")
+    with Job(
+        replace(job.request, config=config), job.console
+    ) as earlier:  # with that run's operator and target
+        _show(earlier, earlier.compiler.given(earlier.operator, steps, origin), found["knobs"])
 
 
-def _recorded_knobs(job: Job) -> Knobs:
-    """A schedule file holds no knobs, but the run or the database that it came from does."""
+def _recorded_knobs(job: Job, choice: Choice) -> Knobs:
+    """Look up a schedule file's knobs in its run's trial log or in the database. The file itself has none."""
     if not job.schedule_file:
         return {}
-    steps = steps_to_data(job.steps)
-    logged = (trial["knobs"] for trial in _trials(_log(job)) if trial.get("steps") == steps)
-    if _log(job).is_file() and (knobs := next(logged, None)):
+    steps = steps_to_data(choice.steps)
+    logged = (trial["knobs"] for trial in _trials(_trial_log(job)) if trial.get("steps") == steps)
+    if _trial_log(job).is_file() and (knobs := next(logged, None)):
         return dict(knobs)
     best = job.database.query_tuning_record(job.workload, job.target)
-    return best.knobs if best and best.trace == job.steps else {}
+    return best.knobs if best and best.trace == choice.steps else {}
 
 
 def _knobs(knobs: Knobs) -> Table | str:

@@ -1,11 +1,13 @@
-"""`mode=replay`: rebuild, check and time a schedule; with `against=`, two of them in turns."""
+"""`mode=replay`: rebuild, check and time a schedule; with `against=`, two schedules in alternation."""
 
 import difflib
 
-from pipeline.app.job import Choice, Job
+from pipeline.app.job import Job
+from pipeline.app.schedules import choose
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_seconds
 from pipeline.base.errors import TilewrightError
+from pipeline.compiler import Choice
 from pipeline.measure import Measurement
 from pipeline.schedule import format_step
 
@@ -13,7 +15,7 @@ from pipeline.schedule import format_step
 def run(job: Job) -> None:
     op, against = job.operator, job.config.against
     with job.runner() as runner:
-        choices = [job.choice, *([job.choose(against)] if against else [])]
+        choices = [choose(job), choose(job, name=against)] if against else [choose(job)]
         job.announce("Replaying")
         measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
     if against:
@@ -36,8 +38,7 @@ def _verdict(job: Job, measurement: Measurement) -> str:
     if measurement.error:
         return measurement.status
     speed = describe.speed_text(job.operator, measurement.seconds) if measurement.seconds else "untimed"
-    shape = measurement.notes.get("checked_shape")
-    return f"{speed}; ok, agrees with the reference{f' on a smaller shape, {shape}' if shape else ''}"
+    return f"{speed}; ok, {describe.agreement(measurement)}"
 
 
 def _changes(first: Choice, second: Choice) -> str:
@@ -47,7 +48,7 @@ def _changes(first: Choice, second: Choice) -> str:
 
 
 def _recorded(job: Job) -> str | None:
-    """The file's own figure, where it is for this workload and target."""
+    """Describe the time stored in the schedule file, if it was measured for this workload and target."""
     file = job.schedule_file
     if not (file and file.seconds and file.target):
         return None

@@ -1,8 +1,8 @@
-"""`mode=show`: the steps, the loop nest and the generated code. The same schedule gives the same text."""
+"""`mode=show`: print the steps, the loop nest and the generated code. The output is deterministic."""
 
-from pipeline import codegen
 from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, table
 from pipeline.database.schedule_file import format_steps
@@ -12,9 +12,13 @@ def run(job: Job) -> None:
     if job.config.many:
         _list_workloads(job)
         return
-    source = codegen.build(job.func, job.target).get_source()
-    job.console.print(f"# {describe.operator_text(job.operator)} on {job.target}\n{format_steps(job.steps)}")
-    job.console.print(f"\n# Loop nest\n{job.func}")
+    choice = choose(job)
+    warn_if_untuned(job, [choice])
+    source = job.compiler.build(choice).get_source()
+    job.console.print(
+        f"# {describe.operator_text(job.operator)} on {job.target}\n{format_steps(choice.steps)}"
+    )
+    job.console.print(f"\n# Loop nest\n{choice.func}")
     job.console.print(f"\n# Generated code\n{source.rstrip()}")
 
 

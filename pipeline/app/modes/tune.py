@@ -1,4 +1,4 @@
-"""`mode=tune`: search for one workload's fastest schedule, and say what was found."""
+"""`mode=tune`: search for one workload's fastest schedule, and print the result."""
 
 import time
 
@@ -16,7 +16,7 @@ def run(job: Job) -> TuneResult | SuiteResult:
     config, console = job.config, job.console
     if config.schedule != "best":
         raise ConfigError(
-            f"schedule={config.schedule}: tuning finds its own. To time this one, add mode=replay."
+            f"schedule={config.schedule}: tuning searches for a schedule. To time this one, add mode=replay."
         )
     if config.many:
         return tune_suite(job)
@@ -28,13 +28,13 @@ def run(job: Job) -> TuneResult | SuiteResult:
             with console.progress() as show:
                 tuning = TuningRun(job, tracker, show)
                 outcome = search.tune(tuning.task, job.target, config.search_settings, job.database, runner)
-                tuning.keep(outcome, runner)
+                tuning.save(outcome, runner)
         if outcome.error and not (outcome.trials or outcome.winner):
             raise outcome.error  # there is nothing to report or to log
-        console.print_fields(_findings(tuning))
+        console.print_fields(_summary(tuning))
         tuning.publish(*_compare(tuning))
     tuning.write_result()
-    console.print_fields(_places(tuning))
+    console.print_fields(_output_paths(tuning))
     if tuning.interrupted:
         raise KeyboardInterrupt
     if outcome.error:
@@ -44,12 +44,12 @@ def run(job: Job) -> TuneResult | SuiteResult:
 
 
 def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
-    """This machine's peaks for the report, and the winner's ratio to NumPy, which is printed."""
+    """Measure this machine's peaks for the report, and measure and print the winner's speed-up over NumPy."""
     job = tuning.job
     if not (tuning.timed_here and tuning.result):
         return None, None
     if job.config.report:
-        bench.fma_peak(job.target)  # an early reading, in case the later one meets a slow spell
+        bench.fma_peak(job.target)  # an extra reading, in case the machine is busy during the later one
     wanted, module = "numpy" in job.config.bench.peers, tuning.result.module
     ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
     if ratio:
@@ -57,7 +57,7 @@ def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
     return bench.peaks(job.target) if job.config.report else None, ratio
 
 
-def _findings(tuning: TuningRun) -> dict[str, str]:
+def _summary(tuning: TuningRun) -> dict[str, str]:
     job, outcome = tuning.job, tuning.outcome
     lines = {"Search": f"{time.monotonic() - job.started:.0f} s, {describe.search_text(outcome)}"}
     if tuning.seconds:
@@ -71,15 +71,15 @@ def _findings(tuning: TuningRun) -> dict[str, str]:
     return lines
 
 
-def _places(tuning: TuningRun) -> dict[str, str]:
+def _output_paths(tuning: TuningRun) -> dict[str, str]:
     job, lines = tuning.job, {}
     if tuning.outcome.winner:
         lines["Schedule"] = format_path(job.run_dir / "best.yaml")
         if job.target.gpu and tuning.result:
             lines["Code"] = format_path(job.run_dir / describe.source_names(job.target)[0])
         if job.config.schedules:
-            kept = f"{format_path(job.config.schedules)} keeps what it had"
-            lines["Shared"] = format_path(tuning.shared) if tuning.shared else kept
+            kept = f"{format_path(job.config.schedules)} is unchanged"
+            lines["Shared"] = format_path(tuning.shared_file) if tuning.shared_file else kept
     else:
         lines["Trials"] = format_path(job.run_dir / "trials.jsonl")
     if tuning.report_path:

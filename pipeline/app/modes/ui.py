@@ -1,4 +1,4 @@
-"""`mode=ui`: MLflow's UI on this machine's runs, for this machine alone, in one light process."""
+"""`mode=ui`: serve MLflow's UI for the local runs on 127.0.0.1, with a single worker."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ from pipeline.app.tracking import mlflow_environment, store_uri
 from pipeline.base.errors import ConfigError
 
 _HOST = "127.0.0.1"
-_LIGHT = {
+_SERVER_ENVIRONMENT = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each local artifact that is viewed
@@ -23,7 +23,7 @@ _LIGHT = {
 
 
 def run(job: Job) -> None:
-    """Becomes the server, so that whatever ends the command ends the server."""
+    """Replace this process with the server, so that ending the command also ends the server."""
     config, uri = job.config, store_uri(job.config)
     tracking = config.tracking if isinstance(config.tracking, MlflowSettings) else None
     if tracking and tracking.served:
@@ -41,16 +41,18 @@ def run(job: Job) -> None:
     job.console.print(f"MLflow on {place}, until Ctrl-C: http://{_HOST}:{config.ui.port}{page}")
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
     command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level critical"]
-    os.execve(sys.executable, command, mlflow_environment(**_LIGHT))
+    os.execve(sys.executable, command, mlflow_environment(**_SERVER_ENVIRONMENT))
 
 
 def _table_of_runs(store: Path) -> str:
-    """The page of the latest run's experiment. The front page is made for agents, and shows no runs."""
+    """Return the URL path of the latest run's experiment, because MLflow's front page shows no runs."""
     try:
         with closing(sqlite3.connect(store)) as connection:
             row = connection.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
     except sqlite3.Error as error:
-        raise ConfigError(f"{format_path(store)} is no MLflow store: {error}. Check output_dir.") from None
+        raise ConfigError(
+            f"{format_path(store)} is not an MLflow store: {error}. Check output_dir."
+        ) from None
     return f"/#/experiments/{row[0]}/runs?workflowType=machine_learning" if row else ""
 
 

@@ -1,4 +1,4 @@
-"""The report's pictures. They use neither pyplot nor rcParams, which belong to the host program."""
+"""The report's charts. They use neither pyplot nor rcParams, whose state belongs to the host program."""
 
 import base64
 import io
@@ -12,26 +12,26 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
+from pipeline.app.report.data import Report
 from pipeline.app.report.importance import knob_importances
-from pipeline.app.report.page import Report
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_number, format_seconds
 from pipeline.bench.rows import bytes_touched
 from pipeline.language import flops
 
-_INK, _DOT, _ACCENT, _RULE = "#39424e", "#8fb0d6", "#d9590b", "#e4e7eb"
-_lock = threading.Lock()  # matplotlib's font cache is not safe for threads
+_TEXT, _MARKER, _ACCENT, _GRID = "#39424e", "#8fb0d6", "#d9590b", "#e4e7eb"
+_lock = threading.Lock()  # matplotlib's font cache is not thread-safe
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    caption: str  # how to read it, or why there is no picture
+    caption: str  # how to read the chart, or why there is none
     image: str | None  # a data URI
 
 
-class _NoPicture(Exception):
-    """The run gave too little to draw. The message says what is missing."""
+class _NotEnoughData(Exception):
+    """A chart cannot be drawn. The message says what is missing."""
 
 
 def draw_charts(report: Report) -> list[Chart]:
@@ -50,15 +50,15 @@ def _chart(title: str, draw: Callable[[Axes, Report], str], report: Report) -> C
     figure = Figure(figsize=(5.4, 3.1), dpi=160, facecolor="white")
     axes = figure.add_axes((0.15, 0.16, 0.81, 0.8), facecolor="white", axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(_RULE)
-    axes.tick_params(colors=_INK, labelsize=8, length=0)
-    axes.grid(color=_RULE, linewidth=0.6)
+    axes.spines[["left", "bottom"]].set_color(_GRID)
+    axes.tick_params(colors=_TEXT, labelsize=8, length=0)
+    axes.grid(color=_GRID, linewidth=0.6)
     try:
         caption = draw(axes, report)
-    except _NoPicture as reason:
+    except _NotEnoughData as reason:
         return Chart(title, str(reason), None)
     for label in (axes.xaxis.label, axes.yaxis.label):
-        label.set(color=_INK, fontsize=8.5)
+        label.set(color=_TEXT, fontsize=8.5)
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi="figure", metadata={"Software": None})
     return Chart(title, caption, f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}")
@@ -76,48 +76,48 @@ def _label_log_axis(axis: Axis, label: str, text: Callable[[float], str]) -> Non
 
 def _progress(axes: Axes, report: Report) -> str:
     if not report.timed:
-        raise _NoPicture("No new trial was timed: the winner was already in the database.")
+        raise _NotEnoughData("No new trial was timed: the winner was already in the database.")
     elapsed = [trial.elapsed for trial in report.timed]
     seconds = [trial.measurement.seconds or 0.0 for trial in report.timed]
-    axes.scatter(elapsed, seconds, s=10, color=_DOT, linewidths=0)
+    axes.scatter(elapsed, seconds, s=10, color=_MARKER, linewidths=0)
     axes.step(elapsed, list(itertools.accumulate(seconds, min)), where="post", color=_ACCENT)
     axes.set(yscale="log", xlabel="seconds of search", xlim=(0, None))
-    _label_log_axis(axes.yaxis, "time of a call", format_seconds)
+    _label_log_axis(axes.yaxis, "time per call", format_seconds)
     return "A dot is a trial; the line is the fastest so far."
 
 
 def _roofline(axes: Axes, report: Report) -> str:
     op, peaks = report.operator, report.peaks
     if not (rate := describe.gflops(op, report.seconds)):
-        raise _NoPicture("There is no timed arithmetic to place.")
+        raise _NotEnoughData("The winner was not timed, or the operator does no arithmetic.")
     if not peaks:
-        raise _NoPicture("The peaks of the machine were not measured in this run.")
+        raise _NotEnoughData("The peaks of the machine were not measured in this run.")
     intensity = flops(op) / bytes_touched(op)
     ridge = peaks.gflops / peaks.gbytes_per_second
     left, right = min(intensity, ridge) / 8, max(intensity, ridge) * 8
     roof = [left * peaks.gbytes_per_second, peaks.gflops, peaks.gflops]
-    axes.loglog([left, ridge, right], roof, color=_INK)
+    axes.loglog([left, ridge, right], roof, color=_TEXT)
     axes.scatter([intensity], [rate], s=50, color=_ACCENT, zorder=3)
     axes.annotate(
         "winner", (intensity, rate), (6, -12), textcoords="offset points", color=_ACCENT, fontsize=8.5
     )
     axes.set(xlim=(left, right), ylim=(None, max(peaks.gflops, rate) * 1.8))
-    _label_log_axis(axes.xaxis, "flops a byte of arguments", "{:g}".format)
+    _label_log_axis(axes.xaxis, "flops per byte of arguments", "{:g}".format)
     _label_log_axis(axes.yaxis, "GFLOP/s", "{:g}".format)
     share = rate / min(peaks.gflops, intensity * peaks.gbytes_per_second)
-    excuse = " Data that stays in cache can pass it." if share > 1 else ""
+    remark = " Data that stays in cache can exceed the roof." if share > 1 else ""
     if rate > peaks.gflops:
-        excuse = " Narrow integers can pass it; otherwise the machine was busy while the roof was measured."
+        remark = " Either it uses narrow integers, or the machine was busy while the roof was measured."
     return (
         f"The winner is at {share:.0%} of the roof, measured here as {format_number(peaks.gflops)} GFLOP/s "
-        f"of float32 FMAs and {format_number(peaks.gbytes_per_second)} GB/s from memory.{excuse}"
+        f"of float32 FMAs and {format_number(peaks.gbytes_per_second)} GB/s from memory.{remark}"
     )
 
 
 def _predictions(axes: Axes, report: Report) -> str:
     points = [(t.predicted, t.measurement.seconds, t.number) for t in report.timed if t.predicted is not None]
     if len(points) < 2:
-        raise _NoPicture("The cost model scored fewer than two timed trials.")
+        raise _NotEnoughData("The cost model scored fewer than two timed trials.")
     scores, seconds, order = zip(*points, strict=True)
     axes.scatter(scores, seconds, c=order, cmap="Blues", vmin=-max(order) / 2, s=14, linewidths=0)
     axes.set(yscale="log", xlabel="the model's score before measuring (higher is better)")
@@ -128,12 +128,12 @@ def _predictions(axes: Axes, report: Report) -> str:
 def _importances(axes: Axes, report: Report) -> str:
     shares = dict(itertools.islice(knob_importances(report.timed).items(), 10))
     if not shares:
-        raise _NoPicture("Too few trials differed for Optuna's importances.")
+        raise _NotEnoughData("Too few trials differed for Optuna's importances.")
     axes.set_position((0.3, 0.16, 0.66, 0.8))
-    axes.barh(range(len(shares)), list(shares.values()), height=0.65, color=_DOT)
+    axes.barh(range(len(shares)), list(shares.values()), height=0.65, color=_MARKER)
     axes.set_yticks(range(len(shares)), [name[-24:] for name in shares], parse_math=False)
     axes.set(xlabel="importance", ylim=(max(len(shares), 4) - 0.4, -0.6))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(False, axis="y")
-    return "Optuna's importances: how much a knob's values set the fastest trials apart."
+    return "Optuna's importances: how strongly each knob separates the fastest trials from the rest."

@@ -1,4 +1,4 @@
-"""Which knobs mattered, by Optuna's PED-ANOVA."""
+"""Estimating the importance of each knob with Optuna's PED-ANOVA."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,18 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from pipeline.search import Trial
 from pipeline.search.sampling.samplers import new_study
 
-_LEAST_TRIALS = 8
+_MIN_TRIALS = 8
 
 
 def knob_importances(trials: Sequence[Trial]) -> dict[str, float]:
-    """Shares that sum to one, the largest first. For a knob that a trial was not asked, that is its value."""
+    """Return importances that sum to one, largest first. A knob's absence from a trial counts as a value."""
     names = dict.fromkeys(name for trial in trials for name in trial.knobs)
     points = [{name: repr(trial.knobs.get(name, ...)) for name in names} for trial in trials]
     choices = {name: sorted({point[name] for point in points}) for name in names}
     varied: dict[str, BaseDistribution] = {
         name: CategoricalDistribution(values) for name, values in choices.items() if len(values) > 1
     }
-    if len(trials) < _LEAST_TRIALS or not varied:
+    if len(trials) < _MIN_TRIALS or not varied:
         return {}
     study = new_study()
     study.add_trials(

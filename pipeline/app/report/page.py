@@ -1,37 +1,15 @@
-"""The report's facts and tables. The template escapes every text."""
+"""Rendering the report's figures and tables as HTML. The template escapes all text."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import search
+from pipeline.app.report.data import Report
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_number, format_seconds
-from pipeline.base.target import Target
-from pipeline.bench import Peaks
-from pipeline.language.operator import Operator
-from pipeline.search import Outcome, Trial
+from pipeline.search import Outcome
 
-_CODE_LINES = 5000  # of one file; the run's folder has the whole of it
-
-
-@dataclass(frozen=True)
-class Report:
-    operator: Operator
-    target: Target
-    outcome: Outcome
-    files: Mapping[str, str]  # the winner's schedule, loop nest and code, by file name
-    peaks: Peaks | None
-    numpy_ratio: float | None
-
-    @property
-    def seconds(self) -> float | None:
-        return self.outcome.winner.measurement.seconds if self.outcome.winner else None
-
-    @property
-    def timed(self) -> list[Trial]:
-        return [trial for trial in self.outcome.trials if trial.measurement.seconds]
+_CODE_LINES = 5000  # the most lines shown of one file; the run's folder has the complete file
 
 
 def render_report(report: Report, config: str) -> str:
@@ -58,7 +36,7 @@ def render_report(report: Report, config: str) -> str:
 def _figures(report: Report) -> list[tuple[str, str]]:
     figures = []
     if report.seconds:
-        figures.append((format_seconds(report.seconds), "a call of the winner"))
+        figures.append((format_seconds(report.seconds), "per call of the winner"))
     if rate := describe.gflops(report.operator, report.seconds):
         figures.append((format_number(rate), "GFLOP/s"))
     if report.numpy_ratio:
@@ -72,7 +50,7 @@ def _figures(report: Report) -> list[tuple[str, str]]:
 
 
 def _failures(outcome: Outcome) -> list[tuple[str, int, str]]:
-    """Each status with its count and its first message."""
+    """Return each failure status with its count and its first message."""
     first = {trial.measurement.status: trial.measurement.error for trial in reversed(outcome.trials)}
     counts = describe.failures(outcome.trials).most_common()
     return [(status, count, f"{first[status]:.300}") for status, count in counts]
@@ -80,5 +58,6 @@ def _failures(outcome: Outcome) -> list[tuple[str, int, str]]:
 
 def _clip(text: str, name: str) -> str:
     lines = text.splitlines()
-    rest = [f"... {len(lines) - _CODE_LINES:,} more lines in {name}"] * (len(lines) > _CODE_LINES)
-    return "\n".join(lines[:_CODE_LINES] + rest)
+    if len(lines) > _CODE_LINES:
+        lines[_CODE_LINES:] = [f"... {len(lines) - _CODE_LINES:,} more lines in {name}"]
+    return "\n".join(lines)

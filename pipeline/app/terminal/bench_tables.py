@@ -1,4 +1,4 @@
-"""A benchmark's results on the terminal, in Markdown and as JSON."""
+"""Formatting a benchmark's results for the terminal, as Markdown and as JSON."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from pipeline.language import flops
 class Results:
     job: Job
     rows: Sequence[Row]
-    libraries: Mapping[str, str]  # their versions, by name
+    libraries: Mapping[str, str]  # the version of each library, by name
     peaks: Peaks | None
 
     def show(self) -> None:
@@ -40,33 +40,37 @@ class Results:
             "libraries": self.libraries,
             "peaks": self.peaks and asdict(self.peaks),
             "geometric_mean": geometric_mean(self.rows),
-            "geometric_mean_constant_weights": geometric_mean(self._bound),
+            "geometric_mean_constant_weights": geometric_mean(self._constant_rows),
             "totals": {name: asdict(Total.of(self.rows, name)) for name in self.libraries},
             "rows": [row.as_data() for row in self.rows],
         }
         write_atomic(self.job.run_dir / "bench.json", json.dumps(data, indent=2) + "\n")
 
     @property
-    def _bound(self) -> list[Row]:
+    def _constant_rows(self) -> list[Row]:
         return [row.bound for row in self.rows if row.bound]
 
     @property
-    def _counted(self) -> bool:
+    def _has_counts(self) -> bool:
         return any(row.count > 1 for row in self.rows)
 
     def _headers(self) -> list[str]:
-        headers = ["Workload", *["Count"] * self._counted, "Ours", "GFLOP/s", "Of peak", *self.libraries]
-        return [*headers, "Ratio", *["Constant weights", "Ratio"] * bool(self._bound)]
+        headers = ["Workload", "Count"] if self._has_counts else ["Workload"]
+        headers += ["Ours", "GFLOP/s", "Of peak", *self.libraries, "Ratio"]
+        return [*headers, "Constant weights", "Ratio"] if self._constant_rows else headers
 
     def _cells(self, row: Row) -> list[str]:
         constant = any(tensor.constant for tensor in row.op.inputs)
-        cells = [row.op.name + " (c)" * constant, *[str(row.count)] * self._counted, _ours(row)]
+        cells = [f"{row.op.name} (c)" if constant else row.op.name]
+        if self._has_counts:
+            cells.append(str(row.count))
+        cells.append(_ours(row))
         rate = flops(row.op) / row.contest.ours.seconds / 1e9 if row.contest else 0
         cells += [format_number(rate) if rate else "-", str(row.roof or "-")]
         peers = row.contest.peers if row.contest else {}
         cells += [format_seconds(peers[name].seconds) if name in peers else "-" for name in self.libraries]
         cells.append(_ratio(row))
-        if self._bound:
+        if self._constant_rows:
             cells += [_ours(row.bound), _ratio(row.bound)] if row.bound else ["-", "-"]
         return cells
 
@@ -74,10 +78,11 @@ class Results:
         lines = []
         if mean := geometric_mean(self.rows):
             lines.append("Ratio: our speed over the fastest library's, with its range over the rounds.")
-            bound = geometric_mean(self._bound)
+            bound = geometric_mean(self._constant_rows)
             constant = f"; with constant weights {bound:.2f}" if bound else ""
-            lines += [f"Geometric mean: {mean:.2f}{constant}."] * (len(self.rows) > 1)
-        if self._counted or self.job.config.model:
+            if len(self.rows) > 1:
+                lines.append(f"Geometric mean: {mean:.2f}{constant}.")
+        if self._has_counts or self.job.config.model:
             totals = {name: Total.of(self.rows, name) for name in self.libraries}
             lines += [_total(name, total) for name, total in totals.items() if total.rows]
         if self.peaks:
@@ -87,7 +92,7 @@ class Results:
             lines.append("(c): its constant inputs are packed beforehand, by us and by the libraries.")
         if untuned := sum(not row.tuned for row in self.rows):
             lines.append(f"Untuned: {plural(untuned, 'row')}. Run the same command with mode=tune first.")
-        return lines + [note for row in (*self.rows, *self._bound) for note in self._notes(row)]
+        return lines + [note for row in (*self.rows, *self._constant_rows) for note in self._notes(row)]
 
     def _notes(self, row: Row) -> list[str]:
         if not row.contest:
@@ -95,10 +100,10 @@ class Results:
         if self.libraries and not find_counterpart(row.op):
             return [f"{row.op.name}: no library is known to have this operator."]
         return [
-            f"{row.op.name}: {library} ({form}) is left out, {fault}"
-            for library, faults in row.contest.left_out.items()
-            for form, fault in faults.items()
-            if library not in row.contest.peers or not fault.startswith("unsupported")
+            f"{row.op.name}: {library} ({form}) is left out, {reason}"
+            for library, reasons in row.contest.left_out.items()
+            for form, reason in reasons.items()
+            if library not in row.contest.peers or not reason.startswith("unsupported")
         ]
 
 

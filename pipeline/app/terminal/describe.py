@@ -1,4 +1,4 @@
-"""Operators, targets and kernels in words, the same on the terminal, in MLflow and in the report."""
+"""Descriptions of operators, targets and results, shared by the terminal, MLflow and the report."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,8 +7,10 @@ from pipeline.app.terminal.console import format_number, format_seconds, plural
 from pipeline.base.target import Target
 from pipeline.language import flops
 from pipeline.language.operator import Operator
+from pipeline.measure import Measurement
 from pipeline.runtime import Module
 from pipeline.search import Outcome, Trial
+from pipeline.search.sampling.points import COMPILER_CRASH
 
 _SOURCES = {
     "cpu": {"kernel.s": "asm", "kernel.ll": "ll"},
@@ -21,7 +23,7 @@ _STOPS = {
     "patience": "nothing improved within budget.patience",
     "exhausted": "the space is used up",
     "interrupted": "interrupted",
-    "error": "it could not go on",
+    "error": "stopped by an error",
 }
 
 
@@ -30,13 +32,13 @@ def shape_text(op: Operator) -> str:
 
 
 def operator_text(op: Operator) -> str:
-    """As in `gemm M=64 N=64 K=64 float32`."""
+    """Return text such as `gemm M=64 N=64 K=64 float32`."""
     dtypes = dict.fromkeys(tensor.dtype for tensor in op.inputs or op.arguments)
     return " ".join(filter(None, (op.name, shape_text(op), "/".join(dtypes))))
 
 
 def absence(target: Target) -> str | None:
-    """Why nothing can be timed, where that is so."""
+    """Return a notice that nothing can be timed if the target's GPU is absent, and otherwise None."""
     if not (target.gpu and target.gpu.absent):
         return None
     return (
@@ -51,7 +53,7 @@ def gflops(op: Operator, seconds: float | None) -> float | None:
 
 
 def speed_text(op: Operator, seconds: float) -> str:
-    """The time, with the GFLOP/s unless the operator only moves data."""
+    """Format a time, followed by the GFLOP/s unless the operator only moves data."""
     rate = gflops(op, seconds)
     return format_seconds(seconds) + (f", {format_number(rate)} GFLOP/s" if rate else "")
 
@@ -60,10 +62,23 @@ def failures(trials: Sequence[Trial]) -> Counter[str]:
     return Counter(trial.measurement.status for trial in trials if trial.measurement.error)
 
 
+def crash_text(outcome: Outcome) -> str | None:
+    """Say how many candidates the search skipped because the compiler crashed on them, if any."""
+    count = sum(count for reason, count in outcome.refused.items() if reason.startswith(COMPILER_CRASH))
+    return f"the compiler crashed on {plural(count, 'candidate')}" if count else None
+
+
+def agreement(measurement: Measurement) -> str:
+    """Describe a check that passed."""
+    shape = measurement.notes.get("checked_shape")
+    return "agrees with the reference" + (f" on a smaller shape, {shape}" if shape else "")
+
+
 def search_text(outcome: Outcome) -> str:
-    """As in `40 trials (2 timeout); the time was up`."""
+    """Return text such as `40 trials (2 timeout); the time was up`."""
     failed = ", ".join(f"{count} {status}" for status, count in failures(outcome.trials).most_common())
-    return f"{plural(len(outcome.trials), 'trial')}{f' ({failed})' if failed else ''}; {_STOPS[outcome.stop]}"
+    trials = plural(len(outcome.trials), "trial") + (f" ({failed})" if failed else "")
+    return "; ".join(filter(None, (trials, crash_text(outcome), _STOPS[outcome.stop])))
 
 
 def source_names(target: Target) -> list[str]:
@@ -71,5 +86,5 @@ def source_names(target: Target) -> list[str]:
 
 
 def sources(module: Module, target: Target) -> dict[str, str]:
-    """The generated code by file name, the most readable first."""
+    """Return the generated code by file name, the most readable form first."""
     return {name: module.get_source(form) for name, form in _SOURCES[target.kind].items()}

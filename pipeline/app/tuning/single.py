@@ -1,7 +1,7 @@
-"""One workload's tuning run, from its folder and its MLflow run to its winner's files.
+"""The tuning run of one workload: its folder, its MLflow run and the files of its winner.
 
-A run has two endings. `keep` writes what must not be lost, and may time kernels. `publish` makes the report
-and sends the rest to MLflow, after which nothing may be timed until the tracker has been flushed.
+A run ends in two phases. `save` writes the results that must not be lost, and may time kernels. `publish`
+draws the report and sends the rest to MLflow; nothing may be timed after that until the tracker is flushed.
 """
 
 import json
@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline import codegen, lowering, search
+from pipeline import search
 from pipeline.app.job import Job
 from pipeline.app.report import Report, render_report
 from pipeline.app.terminal import describe
@@ -20,14 +20,14 @@ from pipeline.base.atomic import write_atomic
 from pipeline.base.yaml_text import dump_yaml
 from pipeline.bench import Peaks
 from pipeline.database import TuningRecord
-from pipeline.database.record import COMPILER_VERSION
 from pipeline.database.schedule_file import format_schedule_file
+from pipeline.database.version import COMPILER_VERSION
 from pipeline.measure import Runner
 from pipeline.runtime import Module
 from pipeline.schedule.steps import Steps
 from pipeline.search import Outcome
 
-_STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
+_EARLY_STOP_STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
 _REPORT, _LOOP_NEST = "report.html", "loop_nest.txt"
 
 
@@ -41,24 +41,25 @@ class TuneResult:
 
 
 class TuningRun:
-    """Give `task` to the search, and its outcome to `keep`; then `publish`, flush, and `write_result`."""
+    """Pass `task` to the search and its outcome to `save`. Then `publish`, flush, and `write_result`."""
 
     outcome: Outcome
 
     def __init__(
         self, job: Job, tracker: Tracker, show: ShowProgress, parent: TrackedRun | None = None
     ) -> None:
-        self.job, space = job, job.space  # a wrong space is refused before any folder is made
-        folder = job.schedule_folder  # a damaged file in it is also refused before the search
+        self.job = job
+        space = job.compiler.space_for(job.operator)  # an invalid space is refused before any folder is made
+        folder = job.schedule_folder  # a damaged file in this folder is also refused before the search
         shared = folder.query_tuning_record(job.workload, job.target) if folder else None
         name = f"{describe.operator_text(job.operator)} on {job.target.kind}, {job.config.search.name}"
         self.tracked = tracker.start_run(name, job.settings_data(), _tags(job), parent)
-        self._logbook = Logbook(job, self.tracked, show)
+        self._trial_log = Logbook(job, self.tracked, show)
         self.task = search.Task(
-            job.operator, space, observer=self._logbook, rivals=(shared.trace,) if shared else ()
+            job.operator, space, observer=self._trial_log, rivals=(shared.trace,) if shared else ()
         )
         self.result: TuneResult | None = None
-        self.shared: Path | None = None  # the file in `schedules`, if this run wrote it
+        self.shared_file: Path | None = None  # the file in `schedules`, if this run wrote it
         self._texts: dict[str, str] = {}
 
     @property
@@ -71,20 +72,20 @@ class TuningRun:
 
     @property
     def report_path(self) -> Path | None:
-        """None if no report is drawn: whoever interrupts a run does not wait for one."""
+        """The report's path, or None if there is none. An interrupted run skips the report."""
         return self.job.run_dir / _REPORT if self.job.config.report and not self.interrupted else None
 
     @property
     def timed_here(self) -> bool:
         """Whether the winner was timed on this machine's CPU, in a run that was not cut short."""
         local = self.job.target.cpu and self.job.config.runner.name == "local"
-        return bool(local and self.seconds and self.outcome.stop not in _STATUSES)
+        return bool(local and self.seconds and self.outcome.stop not in _EARLY_STOP_STATUSES)
 
-    def keep(self, outcome: Outcome, runner: Runner) -> None:
-        """After an interrupt the winner's schedule is written, but its kernel is not built."""
+    def save(self, outcome: Outcome, runner: Runner) -> None:
+        """Write the result and the winner's files. After an interrupt, the winner's kernel is not built."""
         job, self.outcome = self.job, outcome
         for name in (_REPORT, _LOOP_NEST, *describe.source_names(job.target)):
-            (job.run_dir / name).unlink(missing_ok=True)  # an earlier run's, in a folder that the user named
+            (job.run_dir / name).unlink(missing_ok=True)  # left by an earlier run in the same folder
         self.write_result()
         if not outcome.winner:
             return
@@ -92,9 +93,9 @@ class TuningRun:
         self._write("best.yaml", format_schedule_file(record))
         if self.interrupted:
             return
-        func = lowering.lower(job.operator, outcome.winner.steps, job.target)
-        self.result = TuneResult(codegen.build(func, job.target), record, job.run_dir)
-        self._write(_LOOP_NEST, f"{func}\n")
+        winner = job.compiler.given(job.operator, outcome.winner.steps, "the winner")
+        self.result = TuneResult(job.compiler.build(winner), record, job.run_dir)
+        self._write(_LOOP_NEST, f"{winner.func}\n")
         for name, text in describe.sources(self.result.module, job.target).items():
             self._write(name, text)
 
@@ -104,12 +105,12 @@ class TuningRun:
                 return [retimed[steps] for steps in schedules]
             return [each.seconds for each in runner.compare(job.operator, job.target, schedules)]
 
-        if job.schedule_folder and outcome.stop not in _STATUSES:
-            self.shared = job.schedule_folder.offer(record, times_of)
+        if job.schedule_folder and outcome.stop not in _EARLY_STOP_STATUSES:
+            self.shared_file = job.schedule_folder.offer(record, times_of)
 
     def publish(self, peaks: Peaks | None = None, numpy_ratio: float | None = None) -> None:
         job, outcome, tracked = self.job, self.outcome, self.tracked
-        self._logbook.close(outcome.trials)
+        self._trial_log.close(outcome.trials)
         speed = {"seconds": self.seconds, "gflops": describe.gflops(job.operator, self.seconds)}
         tracked.log_metrics(speed | {"trials": len(outcome.trials), "numpy_ratio": numpy_ratio})
         tracked.set_tag("stop", outcome.stop)
@@ -119,7 +120,7 @@ class TuningRun:
             self._write(_REPORT, render_report(report, dump_yaml(job.settings_data())))
         for name in ("trials.jsonl", *self._texts):
             tracked.log_artifact(job.run_dir / name)
-        tracked.end("FAILED" if outcome.error else _STATUSES.get(outcome.stop, "FINISHED"))
+        tracked.end("FAILED" if outcome.error else _EARLY_STOP_STATUSES.get(outcome.stop, "FINISHED"))
 
     def write_result(self) -> None:
         job = self.job

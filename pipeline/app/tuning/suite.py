@@ -1,4 +1,4 @@
-"""`mode=tune` for a suite or a model: one budget, a run for each workload, and a parent run over them."""
+"""`mode=tune` for a suite or a model: the workloads share one budget, and their MLflow runs one parent."""
 
 import json
 import time
@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline import bench, search
 from pipeline.app import suites
-from pipeline.app.job import Job
+from pipeline.app.job import Job, SuiteEntryJob
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import (
     ShowProgress,
@@ -50,7 +50,7 @@ def tune_suite(job: Job) -> SuiteResult:
         tuning.show()
         tuning.publish()
     tuning.write_results()
-    tuning.show_places()
+    tuning.show_output_paths()
     return tuning.finish()
 
 
@@ -66,7 +66,9 @@ class _SuiteRun:
         for entry in suite.entries:
             try:
                 progress = partial(self._progress, entry.name)
-                self.runs[entry.name] = TuningRun(job.child(entry.op), tracker, progress, self.tracked)
+                self.runs[entry.name] = TuningRun(
+                    SuiteEntryJob(job, entry.op), tracker, progress, self.tracked
+                )
             except UserError as error:  # such as a space that does not suit this workload
                 self.errors[entry.name] = error
         if not self.runs:
@@ -79,11 +81,13 @@ class _SuiteRun:
         outcomes = search.tune_suite(tasks, job.target, job.config.search_settings, job.database, runner)
         folder = ScheduleFolder(job.run_dir / "schedules")
         for (name, run), outcome in zip(self.runs.items(), outcomes, strict=True):
-            run.keep(outcome, runner)
+            run.save(outcome, runner)
             if outcome.error:
                 self.errors[name] = outcome.error
             if outcome.winner:
-                folder.offer(outcome.winner.record, lambda _: (None, 0.0))  # a file there is an older run's
+                folder.offer(
+                    outcome.winner.record, lambda _: (None, 0.0)
+                )  # always replace an older run's file
 
     def _progress(self, name: str, done: float, text: str) -> None:
         self._trials += 1
@@ -96,7 +100,7 @@ class _SuiteRun:
 
     @property
     def total(self) -> float | None:
-        """The weighted time of the workloads that have one."""
+        """The sum of count times seconds over the workloads that were timed."""
         return sum(entry.count * (self._seconds(entry) or 0) for entry in self.suite.entries) or None
 
     def _seconds(self, entry: SuiteEntry) -> float | None:
@@ -143,6 +147,9 @@ class _SuiteRun:
         for entry in self.suite.entries:
             if entry.merged:
                 self.job.console.print(f"{entry.name} also stands for the equal {', '.join(entry.merged)}.")
+        for name, run in self.runs.items():
+            if crashes := describe.crash_text(run.outcome):
+                self.job.console.print(f"{name}: {crashes}.")
 
     def publish(self) -> None:
         job, tracked = self.job, self.tracked
@@ -170,7 +177,7 @@ class _SuiteRun:
         }
         write_atomic(job.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
 
-    def show_places(self) -> None:
+    def show_output_paths(self) -> None:
         job = self.job
         places = {"Suite": self._file, "Schedules": job.run_dir / "schedules", "Runs": job.run_dir}
         lines = {label: format_path(path) for label, path in places.items() if path.exists()}

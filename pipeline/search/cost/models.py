@@ -1,7 +1,7 @@
-"""Cost models. A score is minus the logarithm of the expected seconds, so higher is better on one scale.
+"""Cost models. A score is minus the logarithm of the expected seconds, so a higher score is better.
 
-A candidate is described by one row: a family of features, the analytic model's terms, the analytic speed in
-operations a second, and last the analytic score. Its layout is the same for every operator.
+A candidate is described by one row of numbers, whose layout is the same for every operator: the chosen family
+of features, the analytic model's terms, the logarithm of its speed estimate, and last its score.
 """
 
 import math
@@ -16,20 +16,22 @@ from pipeline.base.target import Target
 from pipeline.features.layout import ITERVAR_NAMES, PER_STORE_NAMES, itervar_vector, per_store_vector
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.analytic import estimate
+from pipeline.search.cost.xgboost_loader import import_xgboost, xgboost_is_usable
 from pipeline.search.settings import CostModelSettings
 
 Row = NDArray[np.float32]
 Scores = NDArray[np.float64]
 
 _FAMILIES = {"per_store": (per_store_vector, PER_STORE_NAMES), "itervar": (itervar_vector, ITERVAR_NAMES)}
-_LEAST_TO_LEARN = 8  # measurements
-_MOST_TO_LEARN = 1000  # of one workload: the latest
-# Pulls the slope towards 1. A guided search's candidates are so alike that their noise would erase it.
-_FAITH = 10
+_MIN_EXAMPLES = 8  # measurements that are needed before trees are trained
+_MAX_EXAMPLES = 1000  # only this many of a workload's latest measurements are used
+# The strength of a prior that the analytic score has slope 1. The candidates of a guided search are so alike
+# that timing noise would otherwise drive the fitted slope to zero.
+_SLOPE_PRIOR = 10
 
 
 class CostModel:
-    """`none`: it describes candidates, for the run's feature table, and predicts nothing."""
+    """The base class, and `cost_model=none`. It computes features and predicts nothing."""
 
     learns = False
 
@@ -50,7 +52,7 @@ class CostModel:
         return None
 
     def observe(self, workload: str, row: Row, seconds: float | None) -> None:
-        """Note a measurement, or with None a failure, for the next `refit`."""
+        """Record a measurement for the next `refit`. None means that the candidate failed."""
 
     def refit(self) -> None:
         """Learn from what has been observed."""
@@ -62,11 +64,11 @@ class AnalyticModel(CostModel):
 
 
 class BoostedModel(CostModel):
-    """`slope * analytic score + trees + the workload's offset`.
+    """Predicts `slope * analytic score + gradient-boosted trees + a per-workload offset`.
 
-    The trees are trained to rank: the loss is the squared error of the difference in score over every pair
-    of one workload's candidates. That says nothing of a workload's level, which lets records of any operator
-    train one model, and unlike a logistic loss it keeps the scale. The offset then restores the level.
+    The trees are trained to rank. The loss is the squared error of the score difference, over every pair of
+    candidates of one workload. It ignores each workload's absolute speed, so records of any operator can
+    train one model, and unlike a logistic loss it keeps the scale. The offset restores the absolute speed.
     """
 
     learns = True
@@ -74,11 +76,12 @@ class BoostedModel(CostModel):
     def __init__(self, settings: CostModelSettings, target: Target, seed: int) -> None:
         super().__init__(settings, target, seed)
         self._seen: dict[str, list[tuple[Row, float]]] = {}  # a failure's score is NaN
-        self._unlearnt = 0
+        self._new_examples = 0
         self._slope = 1.0
         self._booster: Any = None
         self._columns = np.arange(0)
         self._offsets: dict[str, float] = {}
+        self._can_train = xgboost_is_usable()
 
     def predict(self, workload: str, rows: Sequence[Row]) -> Scores:
         return self._rank(np.stack(rows)) + self._offsets.get(workload, 0.0)
@@ -86,10 +89,10 @@ class BoostedModel(CostModel):
     def observe(self, workload: str, row: Row, seconds: float | None) -> None:
         score = -math.log(seconds) if seconds and 0 < seconds < math.inf else math.nan
         self._seen.setdefault(workload, []).append((row, score))
-        self._unlearnt += 1
+        self._new_examples += 1
 
     def refit(self) -> None:
-        groups = {name: seen[-_MOST_TO_LEARN:] for name, seen in self._seen.items()}
+        groups = {name: seen[-_MAX_EXAMPLES:] for name, seen in self._seen.items()}
         groups = {name: seen for name, seen in groups.items() if any(not math.isnan(s) for _, s in seen)}
         if not groups:
             return
@@ -97,10 +100,11 @@ class BoostedModel(CostModel):
         group = np.repeat(np.arange(len(groups)), [len(seen) for seen in groups.values()])
         labelled = [_labels(np.array([score for _, score in seen])) for seen in groups.values()]
         scores, weights = (np.concatenate(parts) for parts in zip(*labelled, strict=True))
-        # Refitting waits for the data to grow by a share, which keeps its cost in proportion.
-        if len(rows) - len(groups) >= _LEAST_TO_LEARN and self._unlearnt >= len(rows) // 32:
+        # Refitting waits until the data has grown by a fixed fraction, which bounds its share of the time.
+        is_due = len(rows) - len(groups) >= _MIN_EXAMPLES and self._new_examples >= len(rows) // 32
+        if is_due and self._can_train:
             self._train(rows, scores, weights, group)
-            self._unlearnt = 0
+            self._new_examples = 0
         offsets = _group_means(scores - self._rank(rows), weights, group)
         self._offsets = dict(zip(groups, offsets.tolist(), strict=True))
 
@@ -111,17 +115,19 @@ class BoostedModel(CostModel):
         return scores
 
     def _train(self, rows: Row, scores: Scores, weights: Scores, group: NDArray[np.int64]) -> None:
-        import xgboost  # takes seconds, so not before there is something to learn
+        if (xgboost := import_xgboost()) is None:
+            self._can_train = False
+            return
 
         def centred(values: Scores) -> Scores:
             return values - _group_means(values, weights, group)[group]
 
         analytic = centred(rows[:, -1].astype(np.float64))
-        together, spread = (weights * analytic * centred(scores)).sum(), (weights * analytic**2).sum()
-        slope = (together + _FAITH) / (spread + _FAITH)
+        covariance, variance = (weights * analytic * centred(scores)).sum(), (weights * analytic**2).sum()
+        slope = (covariance + _SLOPE_PRIOR) / (variance + _SLOPE_PRIOR)
         self._slope = float(np.clip(slope, 0.1, 1.5))
-        wanted = scores - self._slope * analytic
-        # Columns that never vary cost time and teach nothing. The last is kept so that there is one.
+        residuals = scores - self._slope * analytic
+        # Constant columns only cost time. The last column is always kept, so that at least one remains.
         self._columns = np.append(np.flatnonzero(np.ptp(rows[:, :-1], axis=0)), -1)
         parameters = {
             "max_depth": self.settings.depth, "eta": self.settings.learning_rate, "base_score": 0,
@@ -132,12 +138,12 @@ class BoostedModel(CostModel):
             parameters,
             xgboost.DMatrix(rows[:, self._columns], nthread=1),
             self.settings.trees,
-            obj=lambda margins, _: (weights * centred(margins - wanted), weights),
+            obj=lambda margins, _: (weights * centred(margins - residuals), weights),
         )
 
 
 def _labels(scores: Scores) -> tuple[Scores, Scores]:
-    """One workload's scores, with failures ranked among the slowest, and weights that favour the fast."""
+    """Return one workload's scores, with failures as slow as the slowest, and weights favouring speed."""
     scores = np.where(np.isnan(scores), np.nanmin(scores), scores)
     return scores, np.maximum(np.exp((scores - scores.max()) / 2), 0.4)
 
@@ -157,7 +163,7 @@ def make_model(settings: CostModelSettings, target: Target, seed: int) -> CostMo
 
 
 def feature_names(settings: CostModelSettings, count: int) -> list[str]:
-    """The names of a row's `count` columns."""
+    """Return the names of the columns of a row that has `count` of them."""
     family = _FAMILIES[settings.features][1]
     terms = (f"analytic.term{number}" for number in range(count - len(family) - 2))
     return [*family, *terms, "analytic.speed", "analytic.score"]
@@ -170,14 +176,14 @@ def analytic_score(row: Row) -> float:
 def pairwise_accuracy(
     predicted: Sequence[float | None], seconds: Sequence[float | None], since: int = 0
 ) -> float | None:
-    """The share of pairs that the scores put in order, or None if there is no pair. A tie counts as half.
+    """Return the fraction of pairs that the scores order correctly, or None if there is no pair.
 
-    Pairs whose times are within 5% are left out, as are those that lie wholly before position `since`.
+    A tie counts as half. A pair is ignored if its times are within 5%, or if both precede position `since`.
     """
     scores, times = np.array(predicted, np.float64), np.array(seconds, np.float64)
     logs = np.log(np.where((times > 0) & (times < math.inf), times, math.nan))
     later = np.arange(len(times))[since:, None]
-    lags, leads = logs[later] - logs, scores - scores[later]
-    counted = (later > np.arange(len(times))) & (abs(lags) > math.log(1.05)) & ~np.isnan(leads)
-    agreement = np.sign(leads[counted]) * np.sign(lags[counted])
+    time_gaps, score_gaps = logs[later] - logs, scores - scores[later]
+    counted = (later > np.arange(len(times))) & (abs(time_gaps) > math.log(1.05)) & ~np.isnan(score_gaps)
+    agreement = np.sign(score_gaps[counted]) * np.sign(time_gaps[counted])
     return float(agreement.mean() + 1) / 2 if counted.any() else None

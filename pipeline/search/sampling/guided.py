@@ -1,11 +1,11 @@
-"""The guided search. Scoring a candidate costs far less than trying it, so each trial is the best of several.
+"""The guided search. Scoring a candidate is far cheaper than measuring it, so each trial is the best of many.
 
-Every trial is one of four moves:
+Every trial comes from one of four moves:
 
-    start     knobs that won elsewhere, and the space's defaults
-    evolve    breed from the fastest points and the model's favourites; try the best-scored of the pool
-    descend   change one knob of the fastest point; a knob that brought nothing waits its turn
-    explore   the best-scored of a few points far from the rest, so that the model sees new ground
+    start     the knobs that won for a similar workload or target, and the space's defaults
+    evolve    mutate and cross the fastest and the best-scored points; measure the best-scored of the pool
+    descend   change one knob of the fastest point, preferring knobs that have not been changed in vain
+    explore   measure the best-scored of a few random points, so that the model learns about new regions
 """
 
 import math
@@ -21,11 +21,11 @@ from pipeline.search.sampling.samplers import PlanningSampler
 from pipeline.search.settings import SearchSettings
 from pipeline.search.space.interface import Knobs
 
-_POOL = 256  # scored and untried points that are kept
-_ELITE = 6
-_EVOLVE_FIRST = 12  # trials before descent begins; the two then take turns
-_DOUBT = 0.03  # the noise added to scores, since a difference this small means little
-_WEARINESS = 0.08  # taken from a score for each earlier try of the same change
+_POOL_SIZE = 256  # how many scored but unmeasured points are kept
+_ELITE = 6  # how many of the fastest points, and of the best-scored, serve as parents
+_EVOLVE_FIRST = 12  # trials before descent begins; after that, descent and evolution are equally likely
+_SCORE_NOISE = 0.03  # added to scores, because the model cannot resolve differences this small
+_REPEAT_PENALTY = 0.08  # subtracted from a score for each fruitless earlier descent on the same knob
 
 
 class GuidedSampler(PlanningSampler):
@@ -44,21 +44,21 @@ class GuidedSampler(PlanningSampler):
         self._pool: dict[Path, tuple[Point, Row]] = {}
         self._elite: list[tuple[float, Point]] = []  # fastest first
         self._tried = 0
-        self._moves: Counter[str] = Counter()  # descents by each knob since it last paid
-        self._moved: dict[Path, str] = {}
-        self._around: tuple[Point | None, list[tuple[str, Point]]] = (None, [])
+        self._fruitless: Counter[str] = Counter()  # descents on each knob since it last gave a gain
+        self._changed_knob: dict[Path, str] = {}  # the knob that each running descent changed
+        self._neighbours: tuple[Point | None, list[tuple[str, Point]]] = (None, [])
 
     def start_from(self, starts: Iterable[Knobs]) -> None:
-        """Try these next, each mapped to the nearest choices."""
+        """Queue these knob values as the next trials, each mapped to the nearest choices."""
         self._starts[:0] = starts
 
     def learn(self, point: Point, seconds: float | None) -> None:
         self._tried += 1
-        moved = self._moved.pop(point.path, None)
+        moved = self._changed_knob.pop(point.path, None)
         if seconds is None:
             return
         if moved and self._elite and seconds < 0.98 * self._elite[0][0]:
-            self._moves[moved] = 0
+            self._fruitless[moved] = 0
         self._elite = sorted([*self._elite, (seconds, point)], key=lambda entry: entry[0])[:_ELITE]
 
     def plan(self) -> Point | None:
@@ -75,16 +75,18 @@ class GuidedSampler(PlanningSampler):
         return move() or self._evolve() or self.points.scan(self._rng.choice)
 
     def _evolve(self) -> Point | None:
-        for _ in range(2 if self._tried < _EVOLVE_FIRST else 1):  # early trials settle where the rest go
-            favourites = self._ranked([point for point, _ in self._pool.values()])
-            self._pool = {point.path: self._pool[point.path] for point in favourites[:_POOL]}
-            self._score(self._child(favourites[:_ELITE]) for _ in range(4 * self._settings.breadth))
+        for _ in range(
+            2 if self._tried < _EVOLVE_FIRST else 1
+        ):  # early trials steer the search, so they get two generations
+            best_scored = self._ranked([point for point, _ in self._pool.values()])
+            self._pool = {point.path: self._pool[point.path] for point in best_scored[:_POOL_SIZE]}
+            self._score(self._child(best_scored[:_ELITE]) for _ in range(4 * self._settings.breadth))
         return self._take(self._ranked([point for point, _ in self._pool.values()]))
 
-    def _child(self, favourites: list[Point]) -> Point:
+    def _child(self, best_scored: list[Point]) -> Point:
         rng = self._rng
         measured = [point for _, point in self._elite]
-        parents = measured if measured and (not favourites or rng.random() < 0.6) else favourites
+        parents = measured if measured and (not best_scored or rng.random() < 0.6) else best_scored
         if not parents or rng.random() < 0.2:
             return self.points.draw(scattered(rng.uniform(0.2, 1), rng))
         parent, mate = (parents[int(rng.random() ** 2 * len(parents))] for _ in range(2))
@@ -97,18 +99,20 @@ class GuidedSampler(PlanningSampler):
 
     def _descend(self) -> Point | None:
         best = self._elite[0][1]
-        if self._around[0] is not best:
+        if self._neighbours[0] is not best:
             moves = [(name, to) for name in best.free for to in self.points.neighbours(best, name, reach=2)]
-            self._around = (best, moves)
-        moves = [move for move in self._around[1] if self.points.is_open(move[1])]
+            self._neighbours = (best, moves)
+        moves = [move for move in self._neighbours[1] if self.points.is_open(move[1])]
         self._rng.shuffle(moves)
-        self._score(point for _, point in sorted(moves, key=lambda move: self._moves[move[0]]))
+        self._score(point for _, point in sorted(moves, key=lambda move: self._fruitless[move[0]]))
         names = {point.path: name for name, point in moves}
         scored = [point for _, point in moves if point.path in self._pool]
-        chosen = self._take(self._ranked(scored, lambda point: _WEARINESS * self._moves[names[point.path]]))
+        chosen = self._take(
+            self._ranked(scored, lambda point: _REPEAT_PENALTY * self._fruitless[names[point.path]])
+        )
         if chosen:
-            self._moved[chosen.path] = names[chosen.path]
-            self._moves[names[chosen.path]] += 1
+            self._changed_knob[chosen.path] = names[chosen.path]
+            self._fruitless[names[chosen.path]] += 1
         return chosen
 
     def _explore(self) -> Point | None:
@@ -128,10 +132,10 @@ class GuidedSampler(PlanningSampler):
         return added
 
     def _ranked(self, points: list[Point], penalty: Callable[[Point], float] = lambda _: 0) -> list[Point]:
-        """Points of the pool, best first. With no model, the order is random."""
+        """Sort points of the pool by score, best first. Without a model, the order is random."""
         scores = self._predict([self._pool[point.path][1] for point in points]) if points else None
         noisy = [
-            (0 if scores is None else scores[index]) + self._rng.gauss(0, _DOUBT) - penalty(point)
+            (0 if scores is None else scores[index]) + self._rng.gauss(0, _SCORE_NOISE) - penalty(point)
             for index, point in enumerate(points)
         ]
         return [points[index] for index in sorted(range(len(points)), key=lambda index: -noisy[index])]

@@ -1,12 +1,14 @@
-"""The points of a space, and the books on them: which are used up, and why others were refused.
+"""Drawing points from a space, while tracking which have been tried and why others were refused.
 
-A space asks its questions one after another, so its points are the leaves of a tree. A leaf is *closed* once
-it is tried or refused, and a branch once all its children are. That makes drawing without repeats, the grid
-and "the space is used up" exact, without ever listing the space.
+A space asks for its knobs one after another, so its points are the leaves of a decision tree. A leaf is
+*closed* once it has been tried or refused, and a branch is closed once all its children are. This gives exact
+sampling without replacement, grid search and detection of an exhausted space, without listing the space.
 """
 
 import hashlib
 import re
+import traceback
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from pipeline.database.names import Names
 from pipeline.language.operator import Operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
+from pipeline.schedule import format_step
 from pipeline.schedule.steps import Steps
 from pipeline.search.sampling.policies import Knob, Policy, near
 from pipeline.search.space.interface import Refused, Space, V, Value
@@ -27,15 +30,18 @@ Path = tuple[int, ...]
 REPEATED = "repeated"
 KNOWN = "already in the database"
 SAME_CODE = "the same code as another point"
+COMPILER_CRASH = "the compiler crashed"
 
-# A scan gives up after this much fruitless effort, a few seconds' worth. Lowering costs most.
+# A scan gives up after this much work without a result, which takes a few seconds. Drawing a point counts as
+# one unit of work, and lowering it as `_LOWERING_EFFORT` units.
 _SCAN_EFFORT, _LOWERING_EFFORT = 30_000, 20
 _NUMBER = re.compile(r"\b\d[\d,.]*\b")
+_reported_crashes: set[tuple[str, int | None]] = set()  # the file and line that raised
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """The questions that a space asked, the positions of the answers, and what came of them."""
+    """The knobs that a space asked for, the position of each chosen value, and the steps or the refusal."""
 
     asked: tuple[Knob, ...]
     path: Path
@@ -51,7 +57,7 @@ class Point:
 
     @property
     def departures(self) -> dict[str, Value]:
-        """The knobs that are not at their defaults. The others follow when a change moves their default."""
+        """The knobs that differ from their defaults. Redrawing from these lets dependent defaults adapt."""
         return {knob.name: knob.choices[at] for knob, at in self.answers() if at != knob.default}
 
     @property
@@ -66,11 +72,11 @@ class Points:
         self.refused: Counter[str] = Counter()
         self.is_known: Callable[[Steps], bool] = lambda steps: False
         self._closed: defaultdict[Path, set[int]] = defaultdict(set)  # each branch's closed children
-        self._used_up = False
+        self._exhausted = False
         self._codes: set[bytes] = set()
         self._names = Names(op)
-        self._tried: set[str] = set()  # fingerprints, which see through the names of loops
-        self._examples: dict[str, str] = {}
+        self._tried: set[str] = set()  # fingerprints of steps, which ignore the names of loops
+        self._messages: dict[str, str] = {}
 
     def draw(self, policy: Policy) -> Point:
         asked: list[Knob] = []
@@ -91,11 +97,11 @@ class Points:
         except Refused as error:
             steps, refusal = (), str(error)
         except ScheduleError as error:
-            steps, refusal = (), self._example(str(error))
+            steps, refusal = (), self._representative(str(error))
         return Point(tuple(asked), tuple(path), steps, refusal)
 
     def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
-        """The points with this one knob changed; for a number, by at most `reach` positions."""
+        """Return the points that differ in this one knob. A numeric knob moves at most `reach` positions."""
         knob, here = next(answer for answer in point.answers() if answer[0].name == name)
         others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
         others = [at for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
@@ -103,11 +109,11 @@ class Points:
 
     def is_open(self, point: Point) -> bool:
         if not point.path:
-            return not self._used_up
+            return not self._exhausted
         return point.path[-1] not in self._closed.get(point.path[:-1], ())
 
     def lower(self, point: Point) -> PrimFunc | None:
-        """The loop nest of a valid point that is still open. Any other is tallied and closed."""
+        """Return the loop nest of a valid, open point. Any other point is counted as refused and closed."""
         if not self.is_open(point):
             self.refused[point.refusal or REPEATED] += 1
             return None
@@ -116,14 +122,15 @@ class Points:
             try:
                 return lower(self.op, point.steps, self.target)
             except ScheduleError as error:
-                reason = self._example(str(error))
-            except Exception as error:  # our own fault: it shows in the tally, and need not end the run
-                reason = self._example(f"a fault in the compiler ({type(error).__name__}: {error})")
+                reason = self._representative(str(error))
+            except Exception as error:  # a bug that one candidate triggers should not end a long search
+                _report_crash(error, self.op, point.steps)
+                reason = self._representative(f"{COMPILER_CRASH} ({type(error).__name__}: {error})")
         self._refuse(point, reason)
         return None
 
     def novel(self, point: Point) -> PrimFunc | None:
-        """As `lower`, and also refuses a point whose code has been tried under other knobs."""
+        """Like `lower`, but also refuse a point whose code was already tried with other knob values."""
         func = self.lower(point)
         if func and (_digest(func) in self._codes or self._names.fingerprint(point.steps) in self._tried):
             self._refuse(point, SAME_CODE)
@@ -131,7 +138,7 @@ class Points:
         return func
 
     def claim(self, point: Point) -> PrimFunc | None:
-        """As `novel`, for a point that will now be tried."""
+        """Like `novel`, but also mark the point as tried."""
         if func := self.novel(point):
             self._close(point)
             self.remember(func)
@@ -142,14 +149,14 @@ class Points:
         self._codes.add(_digest(func))
 
     def scan(self, pick: Callable[[list[int]], int]) -> Point | None:
-        """A novel point, or None if none can be found. `pick` selects among a knob's open positions."""
+        """Return a novel point, or None if none is found. `pick` selects one of a knob's open positions."""
         effort = 0
-        while not self._used_up and effort < _SCAN_EFFORT:
+        while not self._exhausted and effort < _SCAN_EFFORT:
             known = self.refused[KNOWN]
             point = self.draw(self._among_open(pick))
             if self.novel(point):
                 return point
-            if self.refused[KNOWN] == known:  # the database is finite, so passing its points is progress
+            if self.refused[KNOWN] == known:  # the database is finite, so skipping its points is not counted
                 effort += 1 if point.refusal else _LOWERING_EFFORT
         return None
 
@@ -158,8 +165,8 @@ class Points:
         reasons = "; ".join(f"{why.rstrip('.')} ({count:,} of them)" for why, count in commonest)
         source = getattr(self.space, "source", "space")
         return ConfigError(
-            f"{source}: no valid point for {self.op.name} on {self.target}. Points were refused for this:"
-            f" {reasons}. Mend that, or use space=auto."
+            f"{source}: no valid point for {self.op.name} on {self.target}. The most common reasons:"
+            f" {reasons}. Fix the space, or use space=auto."
         )
 
     def _among_open(self, pick: Callable[[list[int]], int]) -> Policy:
@@ -182,11 +189,25 @@ class Points:
             closed.add(point.path[depth])
             if len(closed) < len(point.asked[depth].choices):
                 return
-        self._used_up = True
+        self._exhausted = True
 
-    def _example(self, message: str) -> str:
-        """The first message that was like this one but for its numbers, so that the tally stays short."""
-        return self._examples.setdefault(_NUMBER.sub("", message), message)
+    def _representative(self, message: str) -> str:
+        """Return the first message that differs from this one only in its numbers, to count them together."""
+        return self._messages.setdefault(_NUMBER.sub("", message), message)
+
+
+def _report_crash(error: Exception, op: Operator, steps: Steps) -> None:
+    """Warn with the traceback, once for each line that raises. The test suite makes this warning an error."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if (frame.filename, frame.lineno) not in _reported_crashes:
+        schedule = "".join(f"  - {format_step(step)}\n" for step in steps)
+        warnings.warn(
+            f"The compiler crashed on a candidate for {op.name}. This is a bug in Tilewright. The search "
+            f"skips such candidates.\nsteps:\n{schedule}{''.join(traceback.format_exception(error))}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        _reported_crashes.add((frame.filename, frame.lineno))
 
 
 def _digest(func: PrimFunc) -> bytes:

@@ -1,4 +1,4 @@
-"""Ways to answer a space's questions. A policy is given a knob and returns the position of its choice."""
+"""Policies for choosing knob values. A policy receives a knob and returns a position in its `choices`."""
 
 import math
 import random
@@ -19,7 +19,7 @@ class Knob:
         return all(_is_number(choice) for choice in self.choices)
 
     def nearest(self, value: Value) -> int:
-        """The position of the value, else of the closest number by ratio, else of the default."""
+        """Return the position of the value, else of the closest number by ratio, else of the default."""
         if value in self.choices:
             return self.choices.index(value)
         if not (_is_number(value) and self.ordered):
@@ -32,12 +32,12 @@ Policy = Callable[[Knob], int]
 
 
 def near(knobs: Knobs) -> Policy:
-    """As close to these values as the choices allow, and the default for every other knob."""
+    """Return a policy that takes the choices nearest to these values, and the default for other knobs."""
     return lambda knob: knob.nearest(knobs[knob.name]) if knob.name in knobs else knob.default
 
 
 def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
-    """As `near`, but each named knob moves, most often to a neighbouring choice."""
+    """Like `near`, but change each knob in `names`, preferring a neighbouring choice."""
     stay = near(knobs)
 
     def policy(knob: Knob) -> int:
@@ -51,7 +51,7 @@ def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
 
 
 def scattered(share: float, rng: random.Random) -> Policy:
-    """The defaults, but for about this share of the knobs, which are drawn uniformly."""
+    """Return a policy that draws a knob uniformly with probability `share`, and else takes its default."""
     return lambda knob: rng.randrange(len(knob.choices)) if rng.random() < share else knob.default
 
 
@@ -61,4 +61,4 @@ def _is_number(value: Value) -> bool:
 
 def _magnitude(value: Value) -> float:
     assert isinstance(value, int | float)
-    return math.asinh(value)  # a logarithm that takes zero and negatives too
+    return math.asinh(value)  # like a logarithm, but defined for zero and negative values

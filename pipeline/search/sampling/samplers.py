@@ -1,4 +1,4 @@
-"""Points as Optuna trials. The study lives in memory, and the tuning database refills it."""
+"""The adapter between a space and Optuna. The study is in memory, and is refilled from the database."""
 
 import abc
 import math
@@ -13,7 +13,7 @@ from pipeline.lowering.ir import PrimFunc
 from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import Knob
 
-_ATTEMPTS = 4  # that a sampler gets, before a point is drawn from those still open
+_ATTEMPTS = 4  # invalid or repeated proposals from a sampler before a random open point is used instead
 
 
 class UsedUp(Exception):
@@ -21,7 +21,7 @@ class UsedUp(Exception):
 
 
 class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
-    """Settles on a whole point before a trial, and then answers for one knob at a time."""
+    """A sampler that chooses a whole point before each trial, then gives Optuna one knob at a time."""
 
     def __init__(self, points: Points) -> None:
         self.points = points
@@ -29,10 +29,10 @@ class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
 
     @abc.abstractmethod
     def plan(self) -> Point | None:
-        """A novel point, or None if there is none."""
+        """Return a novel point, or None if there is none."""
 
     def learn(self, point: Point, seconds: float | None) -> None:
-        """Take note of a point's time. None stands for a failure."""
+        """Record a point's time. None means that it failed."""
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         if "fixed_params" not in trial.system_attrs:
@@ -53,14 +53,14 @@ class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
 
 
 class GridSampler(PlanningSampler):
-    """Optuna's own needs the whole grid in advance, which a space whose choices depend on others lacks."""
+    """Grid search. Optuna's own needs the whole grid in advance, which dependent knobs make impossible."""
 
     def plan(self) -> Point | None:
         return self.points.scan(min)
 
 
 class Study:
-    """Ask and tell over a space. An invalid or repeated point is pruned, and the next is asked for."""
+    """Optuna's ask-and-tell interface over a space. Invalid and repeated points are pruned and redrawn."""
 
     def __init__(self, sampler: optuna.samplers.BaseSampler, points: Points, seed: int) -> None:
         self.study = new_study(sampler)
@@ -69,7 +69,7 @@ class Study:
         self._running: dict[Path, optuna.Trial] = {}
 
     def ask(self) -> tuple[Point, PrimFunc]:
-        """A point that has not been tried. Raises UsedUp."""
+        """Return a point that has not been tried, or raise `UsedUp`."""
         for _ in range(_ATTEMPTS):
             if found := self._attempt():
                 return found
@@ -92,7 +92,7 @@ class Study:
         self._learn(point, seconds)
 
     def recall(self, point: Point, seconds: float) -> None:
-        """Add a trial of an earlier run."""
+        """Add a trial from an earlier run to the study."""
         distributions = {_parameter(knob): _distribution(knob) for knob in point.asked}
         params = _parameters(point)
         trial = optuna.create_trial(params=params, distributions=distributions, value=math.log(seconds))
@@ -114,7 +114,7 @@ class Study:
 
 
 def new_study(sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Study:
-    """One in memory, made without Optuna's announcement."""
+    """Create an in-memory study without Optuna's log message."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
@@ -124,7 +124,7 @@ def new_study(sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Stud
 
 
 def _parameter(knob: Knob) -> str:
-    """Optuna holds a name to one set of choices, and a space does not."""
+    """Name the Optuna parameter after the choices too: they can vary for a knob, but not for a parameter."""
     return f"{knob.name} {list(knob.choices)}"
 
 

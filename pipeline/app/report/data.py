@@ -1,0 +1,27 @@
+"""What a report is made from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pipeline.base.target import Target
+from pipeline.bench import Peaks
+from pipeline.language.operator import Operator
+from pipeline.search import Outcome, Trial
+
+
+@dataclass(frozen=True)
+class Report:
+    operator: Operator
+    target: Target
+    outcome: Outcome
+    files: Mapping[str, str]  # the winner's schedule, loop nest and code, by file name
+    peaks: Peaks | None
+    numpy_ratio: float | None
+
+    @property
+    def seconds(self) -> float | None:
+        return self.outcome.winner.measurement.seconds if self.outcome.winner else None
+
+    @property
+    def timed(self) -> list[Trial]:
+        return [trial for trial in self.outcome.trials if trial.measurement.seconds]

@@ -1,0 +1,110 @@
+"""The compiler's entry point: from an operator to its best known schedule, and from there to a kernel.
+
+    compiler = Compiler(target, SQLiteDatabase("outputs/tuning.db"))
+    choice = compiler.best(operator)
+    kernel = compiler.build(choice)
+
+It never searches, and it needs no Hydra and no config.
+"""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import cache
+
+from pipeline import codegen, lowering, search
+from pipeline.base.documents import read_yaml
+from pipeline.base.errors import ScheduleError
+from pipeline.base.files import data_folder
+from pipeline.base.target import Target
+from pipeline.database import Database, MemoryDatabase, ScheduleFolder, TuningRecord, Workload
+from pipeline.language.operator import Operator
+from pipeline.lowering.ir import PrimFunc
+from pipeline.runtime import Module
+from pipeline.schedule.steps import Steps
+from pipeline.search.space.interface import Knobs, Space
+
+_FALLBACK_RECORDS = 16  # how many records are tried when the best one no longer lowers
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A schedule for an operator, the function that it lowers to, and where it came from."""
+
+    operator: Operator
+    steps: Steps
+    knobs: Knobs
+    func: PrimFunc
+    origin: str  # for messages, such as "the best in the database"
+    checked_by: str | None = None  # the version of the compiler whose run stored it, if a run did
+    untuned: bool = False  # no store had a record, so this is the space's first pick
+
+
+@cache
+def _default_space() -> str:
+    return str(read_yaml(data_folder("conf") / "config.yaml")["space"])
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """Compiles operators for one target. `space` is the name of a shipped space, or the path of a file."""
+
+    target: Target
+    database: Database = field(default_factory=MemoryDatabase)
+    schedules: ScheduleFolder | None = None
+    space: str = field(default_factory=_default_space)
+
+    def best(self, op: Operator) -> Choice:
+        """Return the winner in the schedules folder, else the database's, else the space's first pick."""
+        workload = Workload(op)
+        if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
+            return self._from_record(record, "the best in the schedules folder")
+        if choice := self._best_in_database(workload):
+            return choice
+        knobs, steps = search.first_pick(self.space_for(op), op, self.target)
+        return Choice(
+            op, steps, knobs, lowering.lower(op, steps, self.target), "the untuned pick", untuned=True
+        )
+
+    def given(self, op: Operator, steps: Steps, origin: str, checked_by: str | None = None) -> Choice:
+        """Lower steps that the caller supplies. The error for an illegal step starts with `origin`."""
+        try:
+            return Choice(op, steps, {}, lowering.lower(op, steps, self.target), origin, checked_by)
+        except ScheduleError as error:
+            raise ScheduleError(f"{origin}: {error}") from None
+
+    def build(self, choice: Choice) -> Module:
+        return codegen.build(choice.func, self.target)
+
+    def space_for(self, op: Operator) -> Space:
+        return search.load_space(self.space, op, self.target)
+
+    def is_checked(self, choice: Choice) -> bool:
+        """Return whether the database shows that the very kernel that `build` gives has passed its check.
+
+        A schedule file is no evidence, because it may have been edited since it was measured.
+        """
+        return self.database.has_checked(Workload(choice.operator), self.target, choice.steps)
+
+    def _best_in_database(self, workload: Workload) -> Choice | None:
+        """Pass over, with a warning, stale records whose steps this version of the compiler refuses."""
+        best = self.database.query_tuning_record(workload, self.target)
+        if best is None:
+            return None
+        others = self.database.get_top_k(workload, self.target, _FALLBACK_RECORDS)[1:] if best.stale else []
+        for record in (best, *others):
+            try:
+                return self._from_record(record, "the best in the database")
+            except ScheduleError as error:
+                if not record.stale:
+                    raise
+                warnings.warn(
+                    f"A record of {workload} from compiler {record.version} is skipped. Its steps are "
+                    f"no longer legal: {error} To retire it, run mode=db db.action=validate.",
+                    stacklevel=3,
+                )
+        return None
+
+    def _from_record(self, record: TuningRecord, origin: str) -> Choice:
+        op = record.workload.operator
+        func = lowering.lower(op, record.trace, self.target)
+        return Choice(op, record.trace, record.knobs, func, origin, record.version)
