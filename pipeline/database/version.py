@@ -9,19 +9,21 @@ from pathlib import Path
 
 import llvmlite
 
+from pipeline.base.files import data_folder
+
 RELEASE = "0.1.0"
 
 _COMPILER_PACKAGES = ("base", "language", "schedule", "lowering", "codegen", "runtime")
 _SOURCE_SUFFIXES = (".py", ".ll", ".yaml")
 
 
-def source_digest(package: Path) -> str:
-    """Hash the compiler's source files under `package`, and the version of llvmlite."""
+def source_digest(package: Path, instructions: Path) -> str:
+    """Hash the compiler's sources under `package`, its instruction files, and the version of llvmlite."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for name in _COMPILER_PACKAGES:
-        for path in sorted((package / name).rglob("[!.]*")):
+    for folder in (*(package / name for name in _COMPILER_PACKAGES), instructions):
+        for path in sorted(folder.rglob("[!.]*")):
             if path.suffix in _SOURCE_SUFFIXES:
-                digest.update(path.relative_to(package).as_posix().encode() + b"\0" + path.read_bytes())
+                digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()[:12]
 
 
@@ -30,4 +32,4 @@ def is_this_release(version: str) -> bool:
     return version.partition("+")[0] == RELEASE
 
 
-COMPILER_VERSION = f"{RELEASE}+{source_digest(Path(__file__).parents[1])}"
+COMPILER_VERSION = f"{RELEASE}+{source_digest(Path(__file__).parents[1], data_folder('instructions'))}"
