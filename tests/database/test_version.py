@@ -33,3 +33,8 @@ def test_a_change_to_the_compiler_or_to_llvm_changes_the_version(copy, monkeypat
         digests.add(digest(copy))
     monkeypatch.setattr("llvmlite.__version__", "0.1")
     assert len({*digests, digest(copy)}) == 5
+
+
+def test_a_cluster_compares_its_workers_by_that_version():
+    remote = pytest.importorskip("pipeline.measure.cluster.remote")
+    assert COMPILER_VERSION in remote.version()
