@@ -59,7 +59,7 @@ class Executor:
             return workload.checker.check(steps)
         self._slots = {other: kernel for other, kernel in self._slots.items() if other < slot}
         self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled)), []
-        # The first check touches the pages of the buffers, and makes a GPU's driver load its compiler.
+        # The first check starts the thread pool, or makes a GPU's driver load its compiler.
         with nullcontext() if workload.has_run else self._memory.expected_growth():
             workload.has_run = True
             return workload.checker.check(self._slots[slot], quick=True), {}

@@ -135,6 +135,14 @@ def test_a_folder_of_schedules_serves_build_with_no_database(folder):
     pipeline.build(*GEMM, "schedules=kept")
 
 
+def test_the_shared_schedule_is_a_finalist_so_best_yaml_cannot_lose_to_it(folder):
+    (folder / "naive.yaml").write_text("steps: []")
+    options = ["op=gemm", "op.shape={M:64,N:64,K:64}", *BARE, "budget.trials=1", "database=none"]
+    shared = pipeline.tune(*options, "schedules=kept").record.trace
+    result = pipeline.tune(*options, "schedules=kept", "space=naive.yaml")
+    assert result.record.trace == shared != ()
+
+
 def test_with_no_gpu_a_run_says_so_and_shows_no_time(folder):
     if not pipeline.target("target=cuda").gpu.absent:
         pytest.skip("this machine has a CUDA device")

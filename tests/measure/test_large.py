@@ -8,7 +8,7 @@ from pipeline.language.reference import reference
 from pipeline.language.reference.cropping import crop, slices
 from pipeline.language.reference.independent_axes import independent_axes
 from pipeline.measure.check import checker as checker_module
-from pipeline.measure.check import plan
+from pipeline.measure.check import expected, plan
 from pipeline.measure.check.checker import Checker
 from pipeline.measure.check.data import random_values
 from tests.support.formulas import SMALL_SHAPES, formula, small_operator
@@ -19,6 +19,7 @@ from tests.support.written import written
 def low_threshold(monkeypatch):
     monkeypatch.setattr(plan, "_LARGE_COST", 1 << 15)
     monkeypatch.setattr(checker_module, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(expected, "_CHUNK_ELEMENTS", 1 << 11)
 
 
 def softmax(x):
@@ -136,10 +137,10 @@ def test_a_changed_input_is_found_among_repeated_rows():
 
 
 def test_only_a_large_operator_stops_after_one_call():
-    for op, expected in ((REPEATED["gemm"][0], 1), (small_operator("gemm"), 2)):
+    for op, count in ((REPEATED["gemm"][0], 1), (small_operator("gemm"), 2)):
         calls = []
         assert Checker(op, 0).check(kernel(np.matmul, calls.append), quick=True) is None
-        assert len(calls) == expected
+        assert len(calls) == count
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from pipeline.codegen.gpu import emulate
 from pipeline.codegen.gpu.cuda import find_ptxas
 from pipeline.lowering import lower
 from pipeline.measure.check.checker import Checker
+from pipeline.measure.workloads import device_of
 from pipeline.schedule import apply_steps, steps_from_data
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import tensors_read
@@ -64,7 +65,9 @@ def steps_of(text):
 def problem(op, steps, target):
     """What is wrong with the kernel, on the device or else in the host's run of the CUDA code."""
     func = lower(op, steps, target)
-    return Checker(op, 0).check(emulate(func) if target.gpu.absent else codegen.build(func, target))
+    if target.gpu.absent:
+        return Checker(op, 0).check(emulate(func))
+    return Checker(op, 0, device_of(target)).check(codegen.build(func, target))
 
 
 def host():

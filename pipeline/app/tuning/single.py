@@ -15,7 +15,7 @@ from pipeline.app.report import Report, render_report
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import ShowProgress
 from pipeline.app.tracking import TrackedRun, Tracker
-from pipeline.app.tuning.trial_log import Logbook
+from pipeline.app.tuning.trial_log import TrialLog
 from pipeline.base.atomic import write_atomic
 from pipeline.base.yaml_text import dump_yaml
 from pipeline.bench import Peaks
@@ -54,7 +54,7 @@ class TuningRun:
         shared = folder.query_tuning_record(job.workload, job.target) if folder else None
         name = f"{describe.operator_text(job.operator)} on {job.target.kind}, {job.config.search.name}"
         self.tracked = tracker.start_run(name, job.settings_data(), _tags(job), parent)
-        self._trial_log = Logbook(job, self.tracked, show)
+        self._trial_log = TrialLog(job, self.tracked, show)
         self.task = search.Task(
             job.operator, space, observer=self._trial_log, rivals=(shared.trace,) if shared else ()
         )

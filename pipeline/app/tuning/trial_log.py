@@ -19,7 +19,7 @@ _LEAST_USEFUL_TRIALS = 5
 _SLOW_TRIAL_SECONDS = 0.5  # faster trials never cause a warning about the budget
 
 
-class Logbook(search.Observer):
+class TrialLog(search.Observer):
     def __init__(self, job: Job, tracked: TrackedRun, show: ShowProgress) -> None:
         self.job, self.tracked, self.show = job, tracked, show
         self.path = job.run_dir / "trials.jsonl"

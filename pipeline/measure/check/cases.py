@@ -41,9 +41,15 @@ class _Repetition:
         self._rotations = rng.choice(period, count, replace=count > period)
         self._mask = period - 1
 
-    def __call__(self, indices: range) -> Array:
+    def __call__(self, indices: range) -> range | Array:
+        """Return the distinct slice for each index, as a range if they are consecutive."""
+        shift = self._mask.bit_length()
+        first = (indices.start + int(self._rotations[indices.start >> shift])) & self._mask
+        if indices.start >> shift == indices[-1] >> shift and first + len(indices) <= self._mask + 1:
+            return range(first, first + len(indices))
         positions = np.arange(indices.start, indices.stop)
-        return (positions + self._rotations[positions >> self._mask.bit_length()]) & self._mask
+        rotated: Array = (positions + self._rotations[positions >> shift]) & self._mask
+        return rotated
 
 
 class CompleteCase:
@@ -77,16 +83,18 @@ class CompleteCase:
 
     def _expand(self, name: str, box: Box, distinct: Array) -> Array:
         """Return a box of the full tensor, given its distinct slices."""
-        repeated = [d for d in range(len(box)) if (name, d) in self._repetitions]
-        part = view(
-            distinct, tuple(range(distinct.shape[d]) if d in repeated else r for d, r in enumerate(box))
-        )
-        for d in repeated:
-            positions = self._repetitions[name, d](box[d])
-            # `take` is the faster, but it first copies the whole of a source that is not contiguous.
-            part = (
-                part.take(positions, d) if part.flags.c_contiguous else part[(*[slice(None)] * d, positions)]
-            )
+        wanted = [
+            self._repetitions[name, d](indices) if (name, d) in self._repetitions else indices
+            for d, indices in enumerate(box)
+        ]
+        pairs = zip(wanted, distinct.shape, strict=True)
+        part = view(distinct, tuple(each if isinstance(each, range) else range(n) for each, n in pairs))
+        for d, positions in enumerate(wanted):
+            if isinstance(positions, range):
+                continue
+            # `take` beats indexing, but it first copies the whole of a source that is not contiguous.
+            before = (slice(None),) * d
+            part = part.take(positions, d) if part.flags.c_contiguous else part[(*before, positions)]
         return part
 
 

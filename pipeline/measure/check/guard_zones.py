@@ -35,6 +35,7 @@ class GuardedArray:
         self.array = whole[zone:-zone].reshape(shape)
         self._zones = {"before": bits_of(whole[:zone]), "after": bits_of(whole[-zone:])}
         self._poison = 0
+        self._bytes.fill(0)  # page faults belong to the preparation, not to the first trial
         self._copy = None if device == CPU else empty(self._bytes.shape, "uint8", device)
         self._view = None if self._copy is None else device_view(self._copy, _ZONE_BYTES, shape, dtype)
 
