@@ -38,6 +38,8 @@ class Stage:
     dtype: str
     reduce_axes: tuple[Axis, ...] = ()
     combiner: str | None = None  # "sum", "prod", "max" or "min"
+    # Set only by lowering: what a reduction stores instead of its total, which this reads as `name[axes]`.
+    finish: Expr | None = None
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

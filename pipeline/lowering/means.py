@@ -4,8 +4,8 @@ The subtraction cancels the leading digits, so the rounding errors of the sum be
 copies of 12345.678 minus their mean are not zero. The fix is the "shifted data" method, which adds up the
 deviations from a pivot, here the first term:
 
-    S[i] = sum(X[i, j] for j in range(N))          S[i] = sum(X[i, j] - p for j in range(N))
-    Mean[i] = S[i] / N                       ->    Mean[i] = p + S[i] / N
+    S[i] = sum(X[i, j] for j in range(N))          S[i] = p + sum(X[i, j] - p for j in range(N)) / N
+    Mean[i] = S[i] / N                       ->    Mean[i] = S[i]
 
 The pivot `p` is zero unless the first and the middle term are finite and nearly equal. So ordinary data,
 infinities and NaN give exactly what the formula gives, and an outlier does not become the pivot.
@@ -20,7 +20,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.base.dtypes import BOOL, INDEX, is_float
-from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, loads, map_operands, walk
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var, loads, map_operands, walk
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.structure import substituted
 
@@ -34,22 +34,21 @@ def shift_means(operator: Operator) -> Operator:
     sums = {total.name: total for total in _centering_sums(stages) if _can_shift(total, operator)}
     if not sums:
         return operator
+    plain_reads: set[str] = set()
 
-    def rewrite(expr: Expr) -> Expr:
+    def read_means(expr: Expr) -> Expr:
         if (read := _as_mean(expr, sums)) is not None:
-            return _mean(expr, read, sums[read.tensor])
-        if isinstance(expr, Load) and expr.tensor in sums:
-            return _unshifted(expr, sums[expr.tensor])
-        return map_operands(expr, rewrite)
+            return map_operands(read, read_means)
+        if isinstance(expr, Load):
+            plain_reads.add(expr.tensor)
+        return map_operands(expr, read_means)
 
-    rewritten = []
+    # A sum that is also read as a sum must keep its value.
     for stage in operator.stages:
-        stage = replace(stage, body=rewrite(stage.body))
-        if stage.name in sums:
-            sums[stage.name] = stage
-            stage = replace(stage, body=Binary("sub", stage.body, _pivot(stage), stage.dtype))
-        rewritten.append(stage)
-    return replace(operator, stages=tuple(rewritten))
+        read_means(stage.body)
+    sums = {name: total for name, total in sums.items() if name not in plain_reads}
+    readers = (replace(stage, body=read_means(stage.body)) for stage in operator.stages)
+    return replace(operator, stages=tuple(_shifted(x) if x.name in sums else x for x in readers))
 
 
 def _centering_sums(stages: Mapping[str, Stage]) -> Iterator[Stage]:
@@ -62,7 +61,7 @@ def _centering_sums(stages: Mapping[str, Stage]) -> Iterator[Stage]:
         if isinstance(node, Binary) and node.op == "sub":
             for data, mean in ((node.a, node.b), (node.b, node.a)):
                 read = _as_mean(_definition(mean, stages), sums)
-                if read and _tensors(sums[read.tensor].body) <= _tensors(data):
+                if read and sums[read.tensor].reads <= {load.tensor for load in loads(data)}:
                     yield sums[read.tensor]
 
 
@@ -100,17 +99,29 @@ def _quotient(expr: Expr) -> tuple[Expr, float]:
 
 def _can_shift(total: Stage, operator: Operator) -> bool:
     """An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot."""
-    data = max((math.prod(operator.tensors[name].shape) for name in _tensors(total.body)), default=0)
+    data = max((math.prod(operator.tensors[name].shape) for name in total.reads), default=0)
     return total.name not in operator.outputs and _count(total) > 1 and total.iterations <= data
 
 
-def _pivot(total: Stage, read: Load | None = None) -> Expr:
-    """Return the pivot of the element that `read` loads, or by default in terms of the sum's own axes."""
+def _shifted(total: Stage) -> Stage:
+    """Return a stage that adds up the deviations from the pivot, and stores the mean."""
+    dtype, pivot, count = total.dtype, _pivot(total), Const(float(_count(total)), total.dtype)
+    deviations = Load(total.name, tuple(Var(axis.name) for axis in total.axes), dtype)
+    mean: Expr = Binary("add", deviations, Binary("mul", pivot, count, dtype), dtype)
+    if _as_mean(deviations, {total.name: total}) is None:  # The terms are not divided yet.
+        # `p + S / N` is exact for a constant row. It cancels if the mean is far from the pivot.
+        offset = Binary("div", deviations, count, dtype)
+        doubled = Unary("abs", Binary("add", offset, offset, dtype), dtype)
+        near = Binary("lt", doubled, Unary("abs", pivot, dtype), BOOL)
+        mean = Select(near, Binary("add", pivot, offset, dtype), Binary("div", mean, count, dtype), dtype)
+    return replace(total, body=Binary("sub", total.body, pivot, dtype), finish=mean)
+
+
+def _pivot(total: Stage) -> Expr:
     dtype = total.dtype
-    point = dict(zip((axis.name for axis in total.axes), read.indices, strict=True)) if read else {}
-    first = substituted(total.body, point | {axis.name: Const(0, INDEX) for axis in total.reduce_axes})
+    first = substituted(total.body, {axis.name: Const(0, INDEX) for axis in total.reduce_axes})
     middle = substituted(
-        total.body, point | {axis.name: Const(axis.extent // 2, INDEX) for axis in total.reduce_axes}
+        total.body, {axis.name: Const(axis.extent // 2, INDEX) for axis in total.reduce_axes}
     )
     size, distance = Unary("abs", first, dtype), Unary("abs", Binary("sub", first, middle, dtype), dtype)
     close = Binary("lt", distance, Binary("mul", size, Const(_NEARLY_EQUAL, dtype), dtype), BOOL)
@@ -120,27 +131,5 @@ def _pivot(total: Stage, read: Load | None = None) -> Expr:
     return Select(usable, first, Const(0.0, dtype), dtype)
 
 
-def _unshifted(read: Load, total: Stage) -> Expr:
-    """Return the plain sum, `S + N * p`."""
-    shift = Binary("mul", _pivot(total, read), Const(float(_count(total)), read.dtype), read.dtype)
-    return Binary("add", read, shift, read.dtype)
-
-
-def _mean(formula: Expr, read: Load, total: Stage) -> Expr:
-    """Rewrite a mean. If it is far from the pivot, `p + S / N` would cancel, so `(S + N * p) / N` is used."""
-    if formula is read:
-        return _unshifted(read, total)
-    dtype, pivot = read.dtype, _pivot(total, read)
-    near = Binary(
-        "lt", Unary("abs", Binary("add", formula, formula, dtype), dtype), Unary("abs", pivot, dtype), BOOL
-    )
-    plain = map_operands(formula, lambda operand: _unshifted(read, total) if operand is read else operand)
-    return Select(near, Binary("add", pivot, formula, dtype), plain, dtype)
-
-
 def _count(total: Stage) -> int:
     return math.prod(axis.extent for axis in total.reduce_axes)
-
-
-def _tensors(expr: Expr) -> set[str]:
-    return {load.tensor for load in loads(expr)}

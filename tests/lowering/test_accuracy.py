@@ -157,6 +157,20 @@ def test_a_subtracted_mean_keeps_infinities_and_extremes(target):
     np.testing.assert_allclose(built(op, auto_steps(op, target), target)(x), expected, rtol=1e-6)
 
 
+def test_a_chain_of_subtracted_means_can_be_inlined():
+    lines = (f"S{n + 1}[j:9] = S{n}[j] - sum(S{n}[k] for k in range(9)) / 9" for n in range(8))
+    assert_right(written("\n".join(lines), S0=[9]), steps(*(f"inline: {{stage: S{n}}}" for n in range(1, 8))))
+
+
+def test_subtracted_means_are_right_under_random_schedules():
+    op, rng = load_operator("layer_norm", shape={"M": 3, "N": 11}), random.Random(0)
+    x = np.full((3, 11), 12345.678, np.float32)
+    for _ in range(4):
+        schedule = random_schedules.random_schedule(op, HOST, rng)
+        assert_right(op, schedule)
+        assert not normalised(op, schedule, HOST, x).any()
+
+
 def test_padding_adds_nothing_beside_an_infinite_weight():
     op = written(
         "P[l:4] = X[l - 1] if 1 <= l < 3 else 0\nY[p:2] = sum(P[p + r] * F[r] for r in range(3))",

@@ -5,13 +5,13 @@ that loop are put before it, consumers first, each over the region that the body
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import Cast, Expr, Load
+from pipeline.base.expr import Cast, Expr, Index, Load
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
@@ -177,20 +177,24 @@ class _NestBuilder:
         placed = dict(zip(unit.dims, point, strict=True))
         indices = tuple(placed.get(dim, affine.ZERO) for dim in range(len(result.axes)))
         slot = Slot(result.name, shifted(indices, region.origin))
-        if result is stage and stage.dtype == stage.body.dtype:
+        if result is stage and stage.dtype == stage.body.dtype and not stage.finish:
             return Destination(slot, None), ()
 
+        def with_total(reader: Stage, axes: Mapping[str, Index], total: Expr) -> Expr:
+            return expand(
+                self.plans,
+                reader,
+                axes,
+                domain.ranges,
+                lambda x, _: total if x.tensor == stage.name else None,
+            )
+
         def finish(value: Expr) -> Store:
+            if stage.finish:
+                value = with_total(replace(stage, body=stage.finish), domain.axes, value)
             if result is not stage:
                 axes = {axis.name: index for axis, index in zip(result.axes, indices, strict=True)}
-                total = value
-                value = expand(
-                    self.plans,
-                    result,
-                    axes,
-                    domain.ranges,
-                    lambda x, _: total if x.tensor == stage.name else None,
-                )
+                value = with_total(result, axes, value)
             return Store(
                 slot.buffer, slot.indices, value if value.dtype == result.dtype else Cast(value, result.dtype)
             )

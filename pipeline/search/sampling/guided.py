@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.models import Row, Scores
+from pipeline.search.pick import affordable
 from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import mutated, near, scattered
 from pipeline.search.sampling.samplers import PlanningSampler
@@ -22,6 +23,7 @@ from pipeline.search.settings import SearchSettings
 from pipeline.search.space.interface import Knobs
 
 _POOL_SIZE = 256  # how many scored but unmeasured points are kept
+_KNOBS_PER_CANDIDATE = 8  # With more knobs for each scored candidate, descent tries a sample of them.
 _ELITE = 6  # how many of the fastest points, and of the best-scored, serve as parents
 _EVOLVE_FIRST = 12  # trials before descent begins; after that, descent and evolution are equally likely
 _SCORE_NOISE = 0.03  # added to scores, because the model cannot resolve differences this small
@@ -39,6 +41,7 @@ class GuidedSampler(PlanningSampler):
     ) -> None:
         super().__init__(points)
         self._settings, self._describe, self._predict = settings, describe, predict
+        self._breadth = affordable(settings.breadth, points.op)
         self._rng = random.Random(seed)
         self._starts: list[Knobs] = [{}]
         self._pool: dict[Path, tuple[Point, Row]] = {}
@@ -80,7 +83,7 @@ class GuidedSampler(PlanningSampler):
         ):  # early trials steer the search, so they get two generations
             best_scored = self._ranked([point for point, _ in self._pool.values()])
             self._pool = {point.path: self._pool[point.path] for point in best_scored[:_POOL_SIZE]}
-            self._score(self._child(best_scored[:_ELITE]) for _ in range(4 * self._settings.breadth))
+            self._score(self._child(best_scored[:_ELITE]) for _ in range(4 * self._breadth))
         return self._take(self._ranked([point for point, _ in self._pool.values()]))
 
     def _child(self, best_scored: list[Point]) -> Point:
@@ -100,7 +103,10 @@ class GuidedSampler(PlanningSampler):
     def _descend(self) -> Point | None:
         best = self._elite[0][1]
         if self._neighbours[0] is not best:
-            moves = [(name, to) for name in best.free for to in self.points.neighbours(best, name, reach=2)]
+            knobs = best.free
+            if len(knobs) > _KNOBS_PER_CANDIDATE * self._breadth:
+                knobs = self._rng.sample(knobs, _KNOBS_PER_CANDIDATE * self._breadth)
+            moves = [(name, to) for name in knobs for to in self.points.neighbours(best, name, reach=2)]
             self._neighbours = (best, moves)
         moves = [move for move in self._neighbours[1] if self.points.is_open(move[1])]
         self._rng.shuffle(moves)
@@ -116,7 +122,7 @@ class GuidedSampler(PlanningSampler):
         return chosen
 
     def _explore(self) -> Point | None:
-        draws = (self.points.draw(scattered(0.7, self._rng)) for _ in range(4 * self._settings.breadth))
+        draws = (self.points.draw(scattered(0.7, self._rng)) for _ in range(4 * self._breadth))
         return self._take(self._ranked(self._score(draws)))
 
     def _score(self, points: Iterable[Point]) -> list[Point]:
@@ -127,7 +133,7 @@ class GuidedSampler(PlanningSampler):
             if is_new and (func := self.points.lower(point)):
                 self._pool[point.path] = point, self._describe(func)
                 added.append(point)
-                if len(added) == self._settings.breadth:
+                if len(added) == self._breadth:
                     break
         return added
 
