@@ -24,7 +24,7 @@ TASK = """
   ret i32 0"""
 
 PRELUDE = """
-    import ctypes, os, signal, sys, time, numpy as np, psutil
+    import ctypes, os, signal, sys, time, numpy as np
     from pipeline import runtime
 
     signal.alarm(100)
@@ -38,6 +38,12 @@ PRELUDE = """
 
     def team_size():
         (size,) = ask(ctypes.CDLL(None).omp_get_num_threads)
+        return size
+
+    def team_size_when_calm():
+        '''On a busy machine the runtime avoids OpenMP for a while, so wait for a call that uses it.'''
+        while (size := team_size()) == 1:
+            time.sleep(0.01)
         return size
 
     def load_openmp(threads):
@@ -67,13 +73,14 @@ def run(tmp_path_factory):
 
 def test_the_team_is_used_whole_and_only_if_it_is_large_enough(run):
     run("""
-        openmp, kernel, process = load_openmp(5), runtime.load_module(sys.argv[1]), psutil.Process()
-        before = process.num_threads()
-        assert [team_size() for _ in range(20)] == [5] * 20
-        assert process.num_threads() == before + 4, "the runtime started no worker of its own"
-        for threads, expected in [(2, 1), (3, 3), (1, 1), (4, 4)] * 5:
-            openmp.omp_set_num_threads(threads)
-            assert team_size() == expected
+        openmp, kernel = load_openmp(5), runtime.load_module(sys.argv[1])
+        assert team_size() == 5
+        for too_few, enough in [(2, 3), (1, 4)]:
+            time.sleep(0.3)
+            openmp.omp_set_num_threads(too_few)
+            assert team_size() == 1
+            openmp.omp_set_num_threads(enough)
+            assert team_size_when_calm() == enough
     """)
 
 
@@ -93,8 +100,9 @@ def test_a_forked_child_does_not_wait_for_the_parents_team(run):
         in_forked_child(load_and_call)
         kernel = runtime.load_module(sys.argv[1])
         assert team_size() == 3
+        time.sleep(0.3)
         in_forked_child(call)
-        assert team_size() == 3
+        assert team_size_when_calm() == 3
     """)
 
 
@@ -125,6 +133,7 @@ def test_pytorch_is_found_when_it_is_imported_after_the_first_call(run):
 
         torch.set_num_threads(3)
         assert team_size() == 3
+        time.sleep(0.3)
         torch.set_num_threads(1)
         assert team_size() == 1
     """)

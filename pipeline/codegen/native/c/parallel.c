@@ -32,7 +32,8 @@ static Status run_in_parallel(const Loop *loop, int threads) {
     if (openmp.in_parallel()) return run_serially(loop);  // the caller's team already occupies the cores
     // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned
     // for.
-    if (openmp.get_max_threads() >= threads) return run_on_openmp(loop, threads);
+    if (openmp.get_max_threads() >= threads && !openmp_stalled_recently())
+      return run_on_openmp(loop, threads);
   }
   return run_on_workers(loop, threads);
 }

@@ -12,6 +12,7 @@
 %struct.Tensor = type { ptr, i32, i32, i32, %struct.ElementType, ptr, ptr, i64 }
 %struct.timespec = type { i64, i64 }
 %union.pthread_attr_t = type { i64, [48 x i8] }
+%struct.Region = type { i32, i32, i64 }
 %struct.cpu_set_t = type { [16 x i64] }
 
 @pool_in_use = internal global ptr @run_on_own_pool, align 8
@@ -37,10 +38,12 @@
 @fork_handler_installed = internal unnamed_addr global i1 false, align 1
 @openmp.0 = internal unnamed_addr global i32 0, align 8
 @openmp.1 = internal unnamed_addr global i64 0, align 8
-@openmp.2 = internal unnamed_addr global ptr null, align 8
-@openmp.3 = internal unnamed_addr global ptr null, align 8
+@openmp.2 = internal unnamed_addr global i64 0, align 8
+@openmp.3 = internal unnamed_addr global i64 0, align 8
 @openmp.4 = internal unnamed_addr global ptr null, align 8
 @openmp.5 = internal unnamed_addr global ptr null, align 8
+@openmp.6 = internal unnamed_addr global ptr null, align 8
+@openmp.7 = internal unnamed_addr global ptr null, align 8
 @worker_job = internal global %struct.Job zeroinitializer, align 128
 @.str.14 = private unnamed_addr constant [14 x i8] c"GOMP_parallel\00", align 1
 @.str.15 = private unnamed_addr constant [20 x i8] c"omp_get_max_threads\00", align 1
@@ -938,292 +941,328 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #0 {
 ; Function Attrs: nounwind optsize uwtable
 define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #0 {
   %5 = alloca %union.pthread_attr_t, align 8
-  %6 = alloca [256 x i8], align 16
+  %6 = alloca %struct.timespec, align 8
   %7 = alloca %struct.timespec, align 8
-  %8 = alloca %struct.Loop, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %8) #14
-  store ptr %0, ptr %8, align 8
-  %9 = getelementptr inbounds nuw i8, ptr %8, i64 8
-  store ptr %1, ptr %9, align 8
-  %10 = getelementptr inbounds nuw i8, ptr %8, i64 16
-  store i64 %2, ptr %10, align 8
-  %11 = sext i32 %3 to i64
-  %12 = tail call noundef i64 @llvm.smin.i64(i64 %11, i64 %2)
-  %13 = tail call noundef i64 @llvm.smin.i64(i64 %12, i64 1024)
-  %14 = icmp slt i64 %12, 2
-  br i1 %14, label %22, label %15
+  %8 = alloca %struct.Region, align 8
+  %9 = alloca %struct.timespec, align 8
+  %10 = alloca [256 x i8], align 16
+  %11 = alloca %struct.timespec, align 8
+  %12 = alloca %struct.Loop, align 8
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %12) #14
+  store ptr %0, ptr %12, align 8
+  %13 = getelementptr inbounds nuw i8, ptr %12, i64 8
+  store ptr %1, ptr %13, align 8
+  %14 = getelementptr inbounds nuw i8, ptr %12, i64 16
+  store i64 %2, ptr %14, align 8
+  %15 = sext i32 %3 to i64
+  %16 = tail call noundef i64 @llvm.smin.i64(i64 %15, i64 %2)
+  %17 = tail call noundef i64 @llvm.smin.i64(i64 %16, i64 1024)
+  %18 = icmp slt i64 %16, 2
+  br i1 %18, label %26, label %19
 
-15:                                               ; preds = %4
-  %16 = atomicrmw xchg ptr @pool_locked, i8 1 acquire, align 128
-  %17 = trunc i8 %16 to i1
-  br i1 %17, label %18, label %34
+19:                                               ; preds = %4
+  %20 = atomicrmw xchg ptr @pool_locked, i8 1 acquire, align 128
+  %21 = trunc i8 %20 to i1
+  br i1 %21, label %22, label %38
 
-18:                                               ; preds = %15
-  %19 = load i64, ptr %10, align 8
-  %20 = load ptr, ptr %8, align 8
-  %21 = load ptr, ptr %9, align 8
-  br label %22
+22:                                               ; preds = %19
+  %23 = load i64, ptr %14, align 8
+  %24 = load ptr, ptr %12, align 8
+  %25 = load ptr, ptr %13, align 8
+  br label %26
 
-22:                                               ; preds = %18, %4
-  %23 = phi ptr [ %21, %18 ], [ %1, %4 ]
-  %24 = phi ptr [ %20, %18 ], [ %0, %4 ]
-  %25 = phi i64 [ %19, %18 ], [ %2, %4 ]
-  %26 = icmp sgt i64 %25, 0
-  br i1 %26, label %27, label %178
+26:                                               ; preds = %22, %4
+  %27 = phi ptr [ %25, %22 ], [ %1, %4 ]
+  %28 = phi ptr [ %24, %22 ], [ %0, %4 ]
+  %29 = phi i64 [ %23, %22 ], [ %2, %4 ]
+  %30 = icmp sgt i64 %29, 0
+  br i1 %30, label %31, label %202
 
-27:                                               ; preds = %22, %27
-  %28 = phi i64 [ %32, %27 ], [ 0, %22 ]
-  %29 = phi i32 [ %31, %27 ], [ 0, %22 ]
-  %30 = tail call i32 %24(ptr noundef %23, i64 noundef %28, i32 noundef 0) #17
-  %31 = or i32 %30, %29
-  %32 = add nuw nsw i64 %28, 1
-  %33 = icmp eq i64 %32, %25
-  br i1 %33, label %178, label %27, !llvm.loop !16
+31:                                               ; preds = %26, %31
+  %32 = phi i64 [ %36, %31 ], [ 0, %26 ]
+  %33 = phi i32 [ %35, %31 ], [ 0, %26 ]
+  %34 = tail call i32 %28(ptr noundef %27, i64 noundef %32, i32 noundef 0) #17
+  %35 = or i32 %34, %33
+  %36 = add nuw nsw i64 %32, 1
+  %37 = icmp eq i64 %36, %29
+  br i1 %37, label %202, label %31, !llvm.loop !16
 
-34:                                               ; preds = %15
-  %35 = trunc nuw i64 %13 to i32
-  %36 = load i1, ptr @fork_handler_installed, align 1
-  br i1 %36, label %39, label %37
+38:                                               ; preds = %19
+  %39 = trunc nuw i64 %17 to i32
+  %40 = load i1, ptr @fork_handler_installed, align 1
+  br i1 %40, label %43, label %41
 
-37:                                               ; preds = %34
-  %38 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #17
+41:                                               ; preds = %38
+  %42 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #17
   store i1 true, ptr @fork_handler_installed, align 1
-  br label %39
+  br label %43
 
-39:                                               ; preds = %37, %34
-  %40 = load i32, ptr @openmp.0, align 8
-  %41 = icmp eq i32 %40, 0
-  br i1 %41, label %42, label %104
+43:                                               ; preds = %41, %38
+  %44 = load i32, ptr @openmp.0, align 8
+  %45 = icmp eq i32 %44, 0
+  br i1 %45, label %46, label %108
 
-42:                                               ; preds = %39
-  %43 = load i32, ptr @worker_count, align 4
-  %44 = icmp sgt i32 %43, 0
-  br i1 %44, label %45, label %48
+46:                                               ; preds = %43
+  %47 = load i32, ptr @worker_count, align 4
+  %48 = icmp sgt i32 %47, 0
+  br i1 %48, label %49, label %52
 
-45:                                               ; preds = %42
-  %46 = load atomic i8, ptr getelementptr inbounds nuw (i8, ptr @workers, i64 128) monotonic, align 128
-  %47 = trunc i8 %46 to i1
-  br i1 %47, label %48, label %102
+49:                                               ; preds = %46
+  %50 = load atomic i8, ptr getelementptr inbounds nuw (i8, ptr @workers, i64 128) monotonic, align 128
+  %51 = trunc i8 %50 to i1
+  br i1 %51, label %52, label %106
 
-48:                                               ; preds = %45, %42
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #14
-  %49 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #17
-  %50 = load i64, ptr %7, align 8
-  %51 = mul nsw i64 %50, 1000000000
-  %52 = getelementptr inbounds nuw i8, ptr %7, i64 8
-  %53 = load i64, ptr %52, align 8
-  %54 = add nsw i64 %51, %53
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #14
-  %55 = load i64, ptr @openmp.1, align 8
-  %56 = icmp slt i64 %54, %55
-  br i1 %56, label %102, label %57
+52:                                               ; preds = %49, %46
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %11) #14
+  %53 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %11) #17
+  %54 = load i64, ptr %11, align 8
+  %55 = mul nsw i64 %54, 1000000000
+  %56 = getelementptr inbounds nuw i8, ptr %11, i64 8
+  %57 = load i64, ptr %56, align 8
+  %58 = add nsw i64 %55, %57
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %11) #14
+  %59 = load i64, ptr @openmp.1, align 8
+  %60 = icmp slt i64 %58, %59
+  br i1 %60, label %106, label %61
 
-57:                                               ; preds = %48
-  %58 = add nsw i64 %54, 20000000
-  store i64 %58, ptr @openmp.1, align 8
-  %59 = icmp eq ptr @dlsym, null
-  br i1 %59, label %60, label %61
-
-60:                                               ; preds = %57
-  store ptr null, ptr @openmp.2, align 8
-  br label %102
-
-61:                                               ; preds = %57
-  %62 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.14) #17
-  store ptr %62, ptr @openmp.2, align 8
-  %63 = icmp eq ptr %62, null
-  br i1 %63, label %102, label %64
+61:                                               ; preds = %52
+  %62 = add nsw i64 %58, 20000000
+  store i64 %62, ptr @openmp.1, align 8
+  %63 = icmp eq ptr @dlsym, null
+  br i1 %63, label %64, label %65
 
 64:                                               ; preds = %61
-  %65 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.15) #17
-  store ptr %65, ptr @openmp.3, align 8
-  %66 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.16) #17
+  store ptr null, ptr @openmp.4, align 8
+  br label %106
+
+65:                                               ; preds = %61
+  %66 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.14) #17
   store ptr %66, ptr @openmp.4, align 8
-  %67 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.17) #17
-  store ptr %67, ptr @openmp.5, align 8
-  %68 = load ptr, ptr @openmp.3, align 8
-  %69 = icmp ne ptr %68, null
-  %70 = load ptr, ptr @openmp.4, align 8
-  %71 = icmp ne ptr %70, null
-  %72 = select i1 %69, i1 %71, i1 false
-  %73 = icmp ne ptr %67, null
-  %74 = select i1 %72, i1 %73, i1 false
-  br i1 %74, label %75, label %100
+  %67 = icmp eq ptr %66, null
+  br i1 %67, label %106, label %68
 
-75:                                               ; preds = %64
-  call void @llvm.lifetime.start.p0(i64 256, ptr nonnull %6) #14
-  call void @llvm.memset.p0.i64(ptr noundef nonnull align 16 dereferenceable(256) %6, i8 0, i64 256, i1 false)
-  %76 = call i32 (ptr, i32, ...) @open(ptr noundef nonnull @.str.18, i32 noundef 524288) #17
-  %77 = icmp slt i32 %76, 0
-  br i1 %77, label %93, label %78
+68:                                               ; preds = %65
+  %69 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.15) #17
+  store ptr %69, ptr @openmp.5, align 8
+  %70 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.16) #17
+  store ptr %70, ptr @openmp.6, align 8
+  %71 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.17) #17
+  store ptr %71, ptr @openmp.7, align 8
+  %72 = load ptr, ptr @openmp.5, align 8
+  %73 = icmp ne ptr %72, null
+  %74 = load ptr, ptr @openmp.6, align 8
+  %75 = icmp ne ptr %74, null
+  %76 = select i1 %73, i1 %75, i1 false
+  %77 = icmp ne ptr %71, null
+  %78 = select i1 %76, i1 %77, i1 false
+  br i1 %78, label %79, label %104
 
-78:                                               ; preds = %75
-  %79 = call i64 @read(i32 noundef %76, ptr noundef nonnull %6, i64 noundef 255) #17
-  %80 = call i32 @close(i32 noundef %76) #17
-  %81 = call ptr @strrchr(ptr noundef nonnull dereferenceable(1) %6, i32 noundef 41) #19
-  %82 = icmp eq ptr %81, null
-  br i1 %82, label %93, label %84
+79:                                               ; preds = %68
+  call void @llvm.lifetime.start.p0(i64 256, ptr nonnull %10) #14
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 16 dereferenceable(256) %10, i8 0, i64 256, i1 false)
+  %80 = call i32 (ptr, i32, ...) @open(ptr noundef nonnull @.str.18, i32 noundef 524288) #17
+  %81 = icmp slt i32 %80, 0
+  br i1 %81, label %97, label %82
 
-83:                                               ; preds = %84
-  br i1 %90, label %94, label %93
+82:                                               ; preds = %79
+  %83 = call i64 @read(i32 noundef %80, ptr noundef nonnull %10, i64 noundef 255) #17
+  %84 = call i32 @close(i32 noundef %80) #17
+  %85 = call ptr @strrchr(ptr noundef nonnull dereferenceable(1) %10, i32 noundef 41) #19
+  %86 = icmp eq ptr %85, null
+  br i1 %86, label %97, label %88
 
-84:                                               ; preds = %78, %84
-  %85 = phi i32 [ %89, %84 ], [ 2, %78 ]
-  %86 = phi ptr [ %88, %84 ], [ %81, %78 ]
-  %87 = getelementptr inbounds nuw i8, ptr %86, i64 1
-  %88 = call ptr @strchr(ptr noundef nonnull dereferenceable(1) %87, i32 noundef 32) #19
-  %89 = add nuw nsw i32 %85, 1
-  %90 = icmp ne ptr %88, null
-  %91 = icmp samesign ult i32 %85, 8
-  %92 = select i1 %90, i1 %91, i1 false
-  br i1 %92, label %84, label %83, !llvm.loop !17
+87:                                               ; preds = %88
+  br i1 %94, label %98, label %97
 
-93:                                               ; preds = %83, %78, %75
-  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %6) #14
-  br label %99
+88:                                               ; preds = %82, %88
+  %89 = phi i32 [ %93, %88 ], [ 2, %82 ]
+  %90 = phi ptr [ %92, %88 ], [ %85, %82 ]
+  %91 = getelementptr inbounds nuw i8, ptr %90, i64 1
+  %92 = call ptr @strchr(ptr noundef nonnull dereferenceable(1) %91, i32 noundef 32) #19
+  %93 = add nuw nsw i32 %89, 1
+  %94 = icmp ne ptr %92, null
+  %95 = icmp samesign ult i32 %89, 8
+  %96 = select i1 %94, i1 %95, i1 false
+  br i1 %96, label %88, label %87, !llvm.loop !17
 
-94:                                               ; preds = %83
-  %95 = call i64 @strtoul(ptr nocapture noundef nonnull %88, ptr noundef null, i32 noundef 10) #17
-  %96 = freeze i64 %95
-  %97 = and i64 %96, 64
-  %98 = icmp eq i64 %97, 0
-  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %6) #14
-  br i1 %98, label %100, label %99
+97:                                               ; preds = %87, %82, %79
+  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #14
+  br label %103
 
-99:                                               ; preds = %94, %93
-  br label %100
+98:                                               ; preds = %87
+  %99 = call i64 @strtoul(ptr nocapture noundef nonnull %92, ptr noundef null, i32 noundef 10) #17
+  %100 = freeze i64 %99
+  %101 = and i64 %100, 64
+  %102 = icmp eq i64 %101, 0
+  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #14
+  br i1 %102, label %104, label %103
 
-100:                                              ; preds = %99, %94, %64
-  %101 = phi i32 [ 2, %64 ], [ 2, %99 ], [ 1, %94 ]
-  store i32 %101, ptr @openmp.0, align 8
+103:                                              ; preds = %98, %97
   br label %104
 
-102:                                              ; preds = %61, %60, %48, %45
-  %103 = load i32, ptr @openmp.0, align 8
-  br label %104
+104:                                              ; preds = %103, %98, %68
+  %105 = phi i32 [ 2, %68 ], [ 2, %103 ], [ 1, %98 ]
+  store i32 %105, ptr @openmp.0, align 8
+  br label %108
 
-104:                                              ; preds = %102, %100, %39
-  %105 = phi i32 [ %103, %102 ], [ %40, %39 ], [ %101, %100 ]
-  %106 = icmp eq i32 %105, 1
-  br i1 %106, label %107, label %130
+106:                                              ; preds = %65, %64, %52, %49
+  %107 = load i32, ptr @openmp.0, align 8
+  br label %108
 
-107:                                              ; preds = %104
-  %108 = load ptr, ptr @openmp.5, align 8
-  %109 = call i32 %108() #17
-  %110 = icmp eq i32 %109, 0
-  br i1 %110, label %123, label %111
+108:                                              ; preds = %106, %104, %43
+  %109 = phi i32 [ %107, %106 ], [ %44, %43 ], [ %105, %104 ]
+  %110 = icmp eq i32 %109, 1
+  br i1 %110, label %111, label %171
 
-111:                                              ; preds = %107
-  %112 = load i64, ptr %10, align 8
-  %113 = load ptr, ptr %8, align 8
-  %114 = load ptr, ptr %9, align 8
-  %115 = icmp sgt i64 %112, 0
-  br i1 %115, label %116, label %176
+111:                                              ; preds = %108
+  %112 = load ptr, ptr @openmp.7, align 8
+  %113 = call i32 %112() #17
+  %114 = icmp eq i32 %113, 0
+  br i1 %114, label %127, label %115
 
-116:                                              ; preds = %111, %116
-  %117 = phi i64 [ %121, %116 ], [ 0, %111 ]
-  %118 = phi i32 [ %120, %116 ], [ 0, %111 ]
-  %119 = call i32 %113(ptr noundef %114, i64 noundef %117, i32 noundef 0) #17
-  %120 = or i32 %119, %118
-  %121 = add nuw nsw i64 %117, 1
-  %122 = icmp eq i64 %121, %112
-  br i1 %122, label %176, label %116, !llvm.loop !16
+115:                                              ; preds = %111
+  %116 = load i64, ptr %14, align 8
+  %117 = load ptr, ptr %12, align 8
+  %118 = load ptr, ptr %13, align 8
+  %119 = icmp sgt i64 %116, 0
+  br i1 %119, label %120, label %200
 
-123:                                              ; preds = %107
-  %124 = load ptr, ptr @openmp.3, align 8
-  %125 = call i32 %124() #17
-  %126 = icmp slt i32 %125, %35
-  br i1 %126, label %130, label %127
+120:                                              ; preds = %115, %120
+  %121 = phi i64 [ %125, %120 ], [ 0, %115 ]
+  %122 = phi i32 [ %124, %120 ], [ 0, %115 ]
+  %123 = call i32 %117(ptr noundef %118, i64 noundef %121, i32 noundef 0) #17
+  %124 = or i32 %123, %122
+  %125 = add nuw nsw i64 %121, 1
+  %126 = icmp eq i64 %125, %116
+  br i1 %126, label %200, label %120, !llvm.loop !16
 
-127:                                              ; preds = %123
-  call fastcc void @publish_job(ptr noundef nonnull @openmp_job, ptr noundef nonnull readonly %8, i32 noundef %35) #18
-  %128 = load ptr, ptr @openmp.2, align 8
-  %129 = inttoptr i64 %13 to ptr
-  call void %128(ptr noundef nonnull @openmp_thread_main, ptr noundef nonnull %129, i32 noundef 0, i32 noundef 0) #17
-  br label %158
+127:                                              ; preds = %111
+  %128 = load ptr, ptr @openmp.5, align 8
+  %129 = call i32 %128() #17
+  %130 = icmp slt i32 %129, %39
+  br i1 %130, label %171, label %131
 
-130:                                              ; preds = %123, %104
-  %131 = load i32, ptr @worker_count, align 4
-  %132 = add nsw i32 %131, 1
-  %133 = icmp slt i32 %132, %35
-  br i1 %133, label %134, label %155
+131:                                              ; preds = %127
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %9) #14
+  %132 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %9) #17
+  %133 = load i64, ptr %9, align 8
+  %134 = mul nsw i64 %133, 1000000000
+  %135 = getelementptr inbounds nuw i8, ptr %9, i64 8
+  %136 = load i64, ptr %135, align 8
+  %137 = add nsw i64 %134, %136
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %9) #14
+  %138 = load i64, ptr @openmp.3, align 8
+  %139 = icmp slt i64 %137, %138
+  br i1 %139, label %171, label %140
 
-134:                                              ; preds = %130, %148
-  %135 = phi i32 [ %150, %148 ], [ %132, %130 ]
-  call void @llvm.lifetime.start.p0(i64 56, ptr nonnull %5) #14
-  %136 = sext i32 %135 to i64
-  %137 = getelementptr inbounds [1024 x %struct.Worker], ptr @workers, i64 0, i64 %136
-  %138 = getelementptr inbounds nuw i8, ptr %137, i64 8
-  %139 = call i32 @sem_init(ptr noundef nonnull %138, i32 noundef 0, i32 noundef 0) #17
-  %140 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #17
-  %141 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #17
-  %142 = getelementptr inbounds nuw i8, ptr %137, i64 40
-  %143 = inttoptr i64 %136 to ptr
-  %144 = call i32 @pthread_create(ptr noundef nonnull %142, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %143) #17
-  %145 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #17
-  %146 = icmp eq i32 %144, 0
-  call void @llvm.lifetime.end.p0(i64 56, ptr nonnull %5) #14
-  %147 = load i32, ptr @worker_count, align 4
-  br i1 %146, label %148, label %152
+140:                                              ; preds = %131
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %8) #14
+  store i32 %39, ptr %8, align 8
+  %141 = getelementptr inbounds nuw i8, ptr %8, i64 4
+  store i32 0, ptr %141, align 4
+  %142 = getelementptr inbounds nuw i8, ptr %8, i64 8
+  store i64 0, ptr %142, align 8
+  call fastcc void @publish_job(ptr noundef nonnull @openmp_job, ptr noundef nonnull readonly %12, i32 noundef %39) #18
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #14
+  %143 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #17
+  %144 = load i64, ptr %7, align 8
+  %145 = mul nsw i64 %144, 1000000000
+  %146 = getelementptr inbounds nuw i8, ptr %7, i64 8
+  %147 = load i64, ptr %146, align 8
+  %148 = add nsw i64 %145, %147
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #14
+  %149 = load ptr, ptr @openmp.4, align 8
+  call void %149(ptr noundef nonnull @openmp_thread_main, ptr noundef nonnull %8, i32 noundef 0, i32 noundef 0) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %6) #14
+  %150 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %6) #17
+  %151 = load i64, ptr %6, align 8
+  %152 = mul nsw i64 %151, 1000000000
+  %153 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  %154 = load i64, ptr %153, align 8
+  %155 = add nsw i64 %152, %154
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %6) #14
+  %156 = load i64, ptr %142, align 8
+  %157 = add i64 %148, %156
+  %158 = sub i64 %155, %157
+  %159 = icmp sgt i64 %158, 1000000
+  br i1 %159, label %160, label %169
 
-148:                                              ; preds = %134
-  %149 = add nsw i32 %147, 1
-  store i32 %149, ptr @worker_count, align 4
-  %150 = add nsw i32 %147, 2
-  %151 = icmp slt i32 %150, %35
-  br i1 %151, label %134, label %152, !llvm.loop !18
+160:                                              ; preds = %140
+  %161 = load i64, ptr @openmp.2, align 8
+  %162 = sub nsw i64 %148, %161
+  %163 = icmp slt i64 %162, 20000000
+  br i1 %163, label %164, label %168
 
-152:                                              ; preds = %148, %134
-  %153 = phi i32 [ %149, %148 ], [ %147, %134 ]
-  %154 = add nsw i32 %153, 1
-  br label %155
+164:                                              ; preds = %160
+  %165 = shl nsw i64 %158, 5
+  %166 = call i64 @llvm.umin.i64(i64 %165, i64 250000000)
+  %167 = add nsw i64 %166, %155
+  store i64 %167, ptr @openmp.3, align 8
+  br label %168
 
-155:                                              ; preds = %152, %130
-  %156 = phi i32 [ %154, %152 ], [ %132, %130 ]
-  %157 = call i32 @llvm.smin.i32(i32 %35, i32 %156)
-  call fastcc void @publish_job(ptr noundef nonnull @worker_job, ptr noundef nonnull readonly %8, i32 noundef %157) #18
-  call fastcc void @wake_workers(i32 noundef %157) #18
-  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %157) #18
-  br label %158
-
-158:                                              ; preds = %155, %127
-  %159 = phi ptr [ @worker_job, %155 ], [ @openmp_job, %127 ]
-  %160 = getelementptr inbounds nuw i8, ptr %159, i64 32
-  %161 = load atomic i64, ptr %160 acquire, align 32
-  %162 = icmp eq i64 %161, 0
-  br i1 %162, label %173, label %163
-
-163:                                              ; preds = %158, %169
-  %164 = phi i32 [ %170, %169 ], [ 1, %158 ]
-  call void @llvm.x86.sse2.pause()
-  %165 = and i32 %164, 127
-  %166 = icmp eq i32 %165, 0
-  br i1 %166, label %167, label %169
-
-167:                                              ; preds = %163
-  %168 = call i32 @sched_yield() #17
+168:                                              ; preds = %164, %160
+  store i64 %155, ptr @openmp.2, align 8
   br label %169
 
-169:                                              ; preds = %167, %163
-  %170 = add i32 %164, 1
-  %171 = load atomic i64, ptr %160 acquire, align 32
-  %172 = icmp eq i64 %171, 0
-  br i1 %172, label %173, label %163, !llvm.loop !19
+169:                                              ; preds = %168, %140
+  %170 = load i32, ptr %141, align 4
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %8) #14
+  br label %200
 
-173:                                              ; preds = %169, %158
-  %174 = getelementptr inbounds nuw i8, ptr %159, i64 40
-  %175 = load atomic i32, ptr %174 monotonic, align 8
-  br label %176
+171:                                              ; preds = %131, %127, %108
+  %172 = load i32, ptr @worker_count, align 4
+  %173 = add nsw i32 %172, 1
+  %174 = icmp slt i32 %173, %39
+  br i1 %174, label %175, label %196
 
-176:                                              ; preds = %116, %111, %173
-  %177 = phi i32 [ 0, %111 ], [ %175, %173 ], [ %120, %116 ]
+175:                                              ; preds = %171, %189
+  %176 = phi i32 [ %191, %189 ], [ %173, %171 ]
+  call void @llvm.lifetime.start.p0(i64 56, ptr nonnull %5) #14
+  %177 = sext i32 %176 to i64
+  %178 = getelementptr inbounds [1024 x %struct.Worker], ptr @workers, i64 0, i64 %177
+  %179 = getelementptr inbounds nuw i8, ptr %178, i64 8
+  %180 = call i32 @sem_init(ptr noundef nonnull %179, i32 noundef 0, i32 noundef 0) #17
+  %181 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #17
+  %182 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #17
+  %183 = getelementptr inbounds nuw i8, ptr %178, i64 40
+  %184 = inttoptr i64 %177 to ptr
+  %185 = call i32 @pthread_create(ptr noundef nonnull %183, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %184) #17
+  %186 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #17
+  %187 = icmp eq i32 %185, 0
+  call void @llvm.lifetime.end.p0(i64 56, ptr nonnull %5) #14
+  %188 = load i32, ptr @worker_count, align 4
+  br i1 %187, label %189, label %193
+
+189:                                              ; preds = %175
+  %190 = add nsw i32 %188, 1
+  store i32 %190, ptr @worker_count, align 4
+  %191 = add nsw i32 %188, 2
+  %192 = icmp slt i32 %191, %39
+  br i1 %192, label %175, label %193, !llvm.loop !18
+
+193:                                              ; preds = %189, %175
+  %194 = phi i32 [ %190, %189 ], [ %188, %175 ]
+  %195 = add nsw i32 %194, 1
+  br label %196
+
+196:                                              ; preds = %193, %171
+  %197 = phi i32 [ %195, %193 ], [ %173, %171 ]
+  %198 = call i32 @llvm.smin.i32(i32 %39, i32 %197)
+  call fastcc void @publish_job(ptr noundef nonnull @worker_job, ptr noundef nonnull readonly %12, i32 noundef %198) #18
+  call fastcc void @wake_workers(i32 noundef %198) #18
+  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %198) #18
+  %199 = call fastcc i32 @finish_job(ptr noundef nonnull @worker_job) #18
+  br label %200
+
+200:                                              ; preds = %120, %115, %169, %196
+  %201 = phi i32 [ %199, %196 ], [ %170, %169 ], [ 0, %115 ], [ %124, %120 ]
   store atomic i8 0, ptr @pool_locked release, align 128
-  br label %178
+  br label %202
 
-178:                                              ; preds = %27, %22, %176
-  %179 = phi i32 [ %177, %176 ], [ 0, %22 ], [ %31, %27 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %8) #14
-  ret i32 %179
+202:                                              ; preds = %31, %26, %200
+  %203 = phi i32 [ %201, %200 ], [ 0, %26 ], [ %35, %31 ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %12) #14
+  ret i32 %203
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -1259,7 +1298,7 @@ define internal fastcc void @wake_workers(i32 noundef %0) unnamed_addr #0 {
 17:                                               ; preds = %6, %11, %14
   %18 = add nuw nsw i64 %7, 1
   %19 = icmp eq i64 %18, %4
-  br i1 %19, label %5, label %6, !llvm.loop !20
+  br i1 %19, label %5, label %6, !llvm.loop !19
 }
 
 ; Function Attrs: optsize
@@ -1343,7 +1382,7 @@ define internal void @reset_after_fork() #9 {
   store atomic i64 0, ptr %9 monotonic, align 128
   %10 = add nuw nsw i64 %7, 1
   %11 = icmp eq i64 %10, %5
-  br i1 %11, label %12, label %6, !llvm.loop !21
+  br i1 %11, label %12, label %6, !llvm.loop !20
 
 12:                                               ; preds = %6, %0
   store i32 0, ptr @worker_count, align 4
@@ -1421,77 +1460,62 @@ define internal fastcc void @publish_job(ptr nocapture noundef writeonly initial
   %33 = getelementptr inbounds nuw [1024 x %struct.anon.0], ptr %20, i64 0, i64 %23
   store atomic i64 %32, ptr %33 release, align 128
   %34 = icmp eq i64 %25, %18
-  br i1 %34, label %21, label %22, !llvm.loop !22
+  br i1 %34, label %21, label %22, !llvm.loop !21
 }
 
 ; Function Attrs: nounwind optsize uwtable
-define internal void @openmp_thread_main(ptr noundef %0) #0 {
-  %2 = load ptr, ptr @openmp.4, align 8
-  %3 = tail call i32 %2() #17
-  %4 = ptrtoint ptr %0 to i64
-  %5 = trunc i64 %4 to i32
-  %6 = icmp slt i32 %3, %5
-  br i1 %6, label %7, label %12
+define internal void @openmp_thread_main(ptr nocapture noundef %0) #0 {
+  %2 = alloca %struct.timespec, align 8
+  %3 = alloca %struct.timespec, align 8
+  %4 = load ptr, ptr @openmp.6, align 8
+  %5 = tail call i32 %4() #17
+  %6 = icmp eq i32 %5, 0
+  br i1 %6, label %7, label %24
 
 7:                                                ; preds = %1
-  %8 = icmp sgt i32 %3, 0
-  br i1 %8, label %9, label %11
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %3) #14
+  %8 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %3) #17
+  %9 = load i64, ptr %3, align 8
+  %10 = getelementptr inbounds nuw i8, ptr %3, i64 8
+  %11 = load i64, ptr %10, align 8
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %3) #14
+  %12 = load i32, ptr %0, align 8
+  call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef 0, i32 noundef %12) #18
+  %13 = call fastcc i32 @finish_job(ptr noundef nonnull @openmp_job) #18
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 4
+  store i32 %13, ptr %14, align 4
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %2) #14
+  %15 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %2) #17
+  %16 = load i64, ptr %2, align 8
+  %17 = getelementptr inbounds nuw i8, ptr %2, i64 8
+  %18 = load i64, ptr %17, align 8
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %2) #14
+  %19 = sub i64 %16, %9
+  %20 = mul i64 %19, 1000000000
+  %21 = sub i64 %18, %11
+  %22 = add i64 %21, %20
+  %23 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  store i64 %22, ptr %23, align 8
+  br label %30
 
-9:                                                ; preds = %7
-  %10 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @openmp_job, i64 44) monotonic, align 4
-  tail call fastcc void @move_off_core(i32 noundef %10) #18
-  br label %11
+24:                                               ; preds = %1
+  %25 = load i32, ptr %0, align 8
+  %26 = icmp slt i32 %5, %25
+  br i1 %26, label %27, label %30
 
-11:                                               ; preds = %9, %7
-  tail call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef %3, i32 noundef %5) #18
-  br label %12
+27:                                               ; preds = %24
+  %28 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @openmp_job, i64 44) monotonic, align 4
+  tail call fastcc void @move_off_core(i32 noundef %28) #18
+  %29 = load i32, ptr %0, align 8
+  tail call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef %5, i32 noundef %29) #18
+  br label %30
 
-12:                                               ; preds = %1, %11
+30:                                               ; preds = %24, %27, %7
   ret void
 }
 
 ; Function Attrs: nounwind optsize
 declare i32 @sched_getcpu() local_unnamed_addr #3
-
-; Function Attrs: nounwind optsize uwtable
-define internal fastcc void @move_off_core(i32 noundef %0) unnamed_addr #0 {
-  %2 = alloca %struct.cpu_set_t, align 8
-  %3 = alloca %struct.cpu_set_t, align 8
-  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %2) #14
-  %4 = icmp ugt i32 %0, 1023
-  br i1 %4, label %22, label %5
-
-5:                                                ; preds = %1
-  %6 = tail call i32 @sched_getcpu() #17
-  %7 = icmp eq i32 %6, %0
-  br i1 %7, label %8, label %22
-
-8:                                                ; preds = %5
-  %9 = call i32 @sched_getaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
-  %10 = icmp eq i32 %9, 0
-  br i1 %10, label %11, label %22
-
-11:                                               ; preds = %8
-  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %3) #14
-  call void @llvm.memcpy.p0.p0.i64(ptr noundef nonnull align 8 dereferenceable(128) %3, ptr noundef nonnull align 8 dereferenceable(128) %2, i64 128, i1 false)
-  %12 = zext nneg i32 %0 to i64
-  %13 = and i64 %12, 63
-  %14 = shl nuw i64 1, %13
-  %15 = xor i64 %14, -1
-  %16 = lshr i64 %12, 6
-  %17 = getelementptr inbounds nuw i64, ptr %3, i64 %16
-  %18 = load i64, ptr %17, align 8
-  %19 = and i64 %18, %15
-  store i64 %19, ptr %17, align 8
-  %20 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %3) #17
-  %21 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
-  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %3) #14
-  br label %22
-
-22:                                               ; preds = %8, %1, %5, %11
-  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %2) #14
-  ret void
-}
 
 ; Function Attrs: nounwind optsize uwtable
 define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %1, i32 noundef %2) unnamed_addr #0 {
@@ -1615,23 +1639,93 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
   %91 = icmp slt i32 %90, %2
   %92 = select i1 %91, i32 %90, i32 0
   %93 = icmp eq i32 %92, %1
-  br i1 %93, label %94, label %10, !llvm.loop !23
+  br i1 %93, label %94, label %10, !llvm.loop !22
 
 94:                                               ; preds = %89
   ret void
 }
 
-; Function Attrs: nounwind optsize
-declare i32 @sched_getaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr #3
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc i32 @finish_job(ptr nocapture noundef readonly %0) unnamed_addr #0 {
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %3 = load atomic i64, ptr %2 acquire, align 32
+  %4 = icmp eq i64 %3, 0
+  br i1 %4, label %5, label %8
 
-; Function Attrs: nounwind optsize
-declare i32 @sched_setaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr #3
+5:                                                ; preds = %14, %1
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %7 = load atomic i32, ptr %6 monotonic, align 8
+  ret i32 %7
+
+8:                                                ; preds = %1, %14
+  %9 = phi i32 [ %15, %14 ], [ 1, %1 ]
+  tail call void @llvm.x86.sse2.pause()
+  %10 = and i32 %9, 127
+  %11 = icmp eq i32 %10, 0
+  br i1 %11, label %12, label %14
+
+12:                                               ; preds = %8
+  %13 = tail call i32 @sched_yield() #17
+  br label %14
+
+14:                                               ; preds = %8, %12
+  %15 = add i32 %9, 1
+  %16 = load atomic i64, ptr %2 acquire, align 32
+  %17 = icmp eq i64 %16, 0
+  br i1 %17, label %5, label %8, !llvm.loop !23
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc void @move_off_core(i32 noundef %0) unnamed_addr #0 {
+  %2 = alloca %struct.cpu_set_t, align 8
+  %3 = alloca %struct.cpu_set_t, align 8
+  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %2) #14
+  %4 = icmp ugt i32 %0, 1023
+  br i1 %4, label %22, label %5
+
+5:                                                ; preds = %1
+  %6 = tail call i32 @sched_getcpu() #17
+  %7 = icmp eq i32 %6, %0
+  br i1 %7, label %8, label %22
+
+8:                                                ; preds = %5
+  %9 = call i32 @sched_getaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
+  %10 = icmp eq i32 %9, 0
+  br i1 %10, label %11, label %22
+
+11:                                               ; preds = %8
+  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %3) #14
+  call void @llvm.memcpy.p0.p0.i64(ptr noundef nonnull align 8 dereferenceable(128) %3, ptr noundef nonnull align 8 dereferenceable(128) %2, i64 128, i1 false)
+  %12 = zext nneg i32 %0 to i64
+  %13 = and i64 %12, 63
+  %14 = shl nuw i64 1, %13
+  %15 = xor i64 %14, -1
+  %16 = lshr i64 %12, 6
+  %17 = getelementptr inbounds nuw i64, ptr %3, i64 %16
+  %18 = load i64, ptr %17, align 8
+  %19 = and i64 %18, %15
+  store i64 %19, ptr %17, align 8
+  %20 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %3) #17
+  %21 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
+  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %3) #14
+  br label %22
+
+22:                                               ; preds = %8, %1, %5, %11
+  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %2) #14
+  ret void
+}
 
 ; Function Attrs: nounwind optsize
 declare i32 @sched_yield() local_unnamed_addr #3
 
 ; Function Attrs: nounwind
 declare void @llvm.x86.sse2.pause() #14
+
+; Function Attrs: nounwind optsize
+declare i32 @sched_getaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr #3
+
+; Function Attrs: nounwind optsize
+declare i32 @sched_setaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr #3
 
 ; Function Attrs: nounwind optsize
 declare i32 @pthread_attr_init(ptr noundef) local_unnamed_addr #3
@@ -1790,6 +1884,9 @@ declare i32 @sem_wait(ptr noundef) local_unnamed_addr #6
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
 declare i64 @llvm.smin.i64(i64, i64) #15
+
+; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
+declare i64 @llvm.umin.i64(i64, i64) #15
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
 declare i32 @llvm.smin.i32(i32, i32) #15
