@@ -19,7 +19,7 @@ from pipeline.search import load_space
 from tests.support.cross import AARCH64, AVX2, AVX512, run_on_aarch64
 from tests.support.emulated_instructions import emulate
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
-from tests.support.random_schedules import random_point
+from tests.support.random_schedules import random_point, random_schedule
 from tests.support.written import written
 
 SIGNS = list(itertools.product(["int8", "uint8"], repeat=2))
@@ -175,8 +175,8 @@ def test_lowering_is_right_with_the_meaning_in_place_of_the_code(name, monkeypat
         operators = [bfloat16_product(), convolution(("bfloat16", "bfloat16"), 7, 9, "float32")]
     else:
         operators = [
-            convolution(SIGNS[0]),
-            product(SIGNS[3]),
+            convolution(SIGNS[0], channels=9, filters=4),
+            product(SIGNS[3], m=8, n=9, k=22),
             quantised("tensor zero points", rng.choice(SIGNS)),
         ]
     for op in operators:
@@ -184,6 +184,18 @@ def test_lowering_is_right_with_the_meaning_in_place_of_the_code(name, monkeypat
         checker = Checker(op, 0)
         for schedule in (None, random_point(load_space("auto", op, target), rng)):
             assert_right(op, schedule, target, checker)
+
+
+@pytest.mark.parametrize("name", ["pmaddwd_u8s8", "udot"])
+def test_random_schedules_with_tensorize_are_right(name, monkeypatch):
+    target, rng, tensorized = emulate(name, monkeypatch), random.Random(name), 0
+    for kind in QUANTISED:
+        op = quantised(kind, rng.choice(SIGNS))
+        schedule = random_schedule(op, target, rng)
+        if calls(op, schedule, target):
+            assert_right(op, schedule, target)
+            tensorized += 1
+    assert tensorized >= 2
 
 
 def test_every_form_compiles_to_its_instruction():
@@ -222,7 +234,7 @@ def without_tensorize(schedule):
 
 @pytest.mark.parametrize("target", [AVX2, extended(AVX512, "+avx512vnni"), ARM_DOTS], ids=str)
 def test_an_unrolled_group_of_bytes_needs_no_step(target):
-    for op in (product(SIGNS[0]), convolution(SIGNS[2])):
+    for op in (product(SIGNS[0], k=48), convolution(SIGNS[2], channels=8)):
         schedule = auto_steps(op, target)
         marked, plain = (
             str(specialize(lower(op, each, target), target)).count(" <- ")

@@ -1,9 +1,12 @@
 """Random legal schedules and random points of a space, for property tests."""
 
 import itertools
+from functools import partial
 
+from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
 from pipeline.lowering import lower
+from pipeline.lowering.instructions.catalog import shipped_instructions
 from pipeline.lowering.ir.traversal import unrolled_size
 from pipeline.schedule import apply_steps
 from pipeline.schedule import steps as s
@@ -24,8 +27,14 @@ def default_point(space, **knobs):
 
 
 def random_schedule(operator, target, rng, start=()):
-    """Steps are drawn blindly, and each is kept if the schedule still lowers."""
+    """Steps are drawn blindly, and each is kept if the schedule still lowers.
+
+    Dropping refused steps could hide a kind of step that is always refused, so tests/schedule/test_random.py
+    checks that every kind survives.
+    """
     steps = list(start)
+    # Large tiles compile slowly, so few schedules have them.
+    most_stores, unroll_chance = (160, 0.8) if rng.random() < 0.1 else (64, 0.2)
     names = (f"x{number}" for number in itertools.count())
 
     def attempt(step):
@@ -33,10 +42,11 @@ def random_schedule(operator, target, rng, start=()):
             func = lower(operator, [*steps, step], target)
         except ScheduleError:
             return
-        if unrolled_size(func.body) <= 64:  # larger ones only compile more slowly
+        if unrolled_size(func.body) <= most_stores:
             steps.append(step)
 
-    for draw in (draw_structure, draw_loops, _placement):
+    tensorize, placement = partial(_tensorize, operator, target), partial(_placement, unroll_chance)
+    for draw in (draw_structure, draw_loops, tensorize, placement):
         for name in reversed(list(apply_steps(operator, steps).plans)):
             for step in draw(name, lambda: apply_steps(operator, steps).plans, rng, names):
                 attempt(step)
@@ -71,16 +81,38 @@ def draw_loops(name, plans, rng, names):
             yield s.Tile(name, tuple(rng.sample(loops, 2)), factors, tuple(itertools.islice(names, 4)))
 
 
-def _placement(name, plans, rng, names):
+def _tensorize(operator, target, name, plans, rng, names):
+    """The steps that prepare a reduction for one of the target's instructions, and then `tensorize`."""
+    read = sorted(tensors_read(plans(), name))
+    sizes = {itemsize(operator.tensors[tensor].dtype) for tensor in read if tensor in operator.tensors}
+    fitting = [
+        instruction
+        for instruction in shipped_instructions().values()
+        if instruction.form(target.cpu, 4) and sizes & set(map(itemsize, instruction.operands.values()))
+    ]
+    reducing = [loop.name for loop in plans()[name].loops if loop.reduces]
+    if not fitting or not reducing or rng.random() < 0.2:
+        return
+    instruction, (outer, group) = rng.choice(fitting), itertools.islice(names, 2)
+    yield s.Split(name, rng.choice(reducing), (instruction.group,), (outer, group))
+    others = [loop for loop in plans()[name].names if loop != group]
+    yield s.Reorder(name, (*others[:-1], group, others[-1]))
+    for tensor in read:
+        yield s.CacheRead(name, tensor, rng.choice([None, *others[:-1]]), (group,))
+    yield s.Vectorize(name, others[-1])
+    yield s.Tensorize(name, group, instruction.name)
+
+
+def _placement(unroll_chance, name, plans, rng, names):
     loops = plans()[name].names
     if loops and rng.random() < 0.7:
         yield s.Vectorize(name, loops[-1])
     for loop in loops[-3:]:
-        if rng.random() < 0.2:
+        if rng.random() < unroll_chance:
             yield s.Unroll(name, loop)
     if rng.random() < 0.6:
-        partial = tuple(loop.name for loop in plans()[name].loops[-3:] if loop.reduces and rng.random() < 0.3)
-        yield s.CacheWrite(name, rng.choice([None, *loops]), partial)
+        copies = tuple(loop.name for loop in plans()[name].loops[-3:] if loop.reduces and rng.random() < 0.3)
+        yield s.CacheWrite(name, rng.choice([None, *loops]), copies)
     for tensor in sorted(tensors_read(plans(), name)):
         if rng.random() < 0.3:
             layout = tuple(rng.sample(loops[-2:], rng.randrange(len(loops[-2:]) + 1)))

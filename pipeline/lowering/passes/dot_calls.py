@@ -101,7 +101,11 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
         indices = tuple(affine.variable(loop.var) for loop in dims)
         clear = Store(sums.name, indices, Const(0, sums.dtype), initial=True)
         before += (Allocate(sums), *wrap(dims, (clear,)))
-        updates += wrap(levels, (dot.call(Element(sums.name, indices), operands),))
+        update = wrap(levels, (dot.call(Element(sums.name, indices), operands),))
+        if any(dims[-1].var in variables(operand) for operand in operands):
+            updates += update  # It shares its vector loads with the main call.
+        else:
+            before += wrap(reduction, update)  # In the main loop it would need a register for each row.
         terms.append(Binary("mul", weight, Load(sums.name, indices, sums.dtype), sums.dtype))
     total = terms[0]
     for term in terms[1:]:

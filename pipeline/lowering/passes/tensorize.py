@@ -14,13 +14,13 @@ unrolled loop also gets the target's best instruction, if it sums plain integer 
 the same result; schedules stored without a `tensorize` step rely on that.
 
 `check_tensorized` refuses a step that does not match as soon as the nest is built. The rewrite itself runs
-after loop partitioning has removed the guards from full tiles. A group that an edge of the tensor still cuts
-stays an ordinary unrolled loop.
+after loop partitioning has removed the guards from full tiles. A group that an edge of the tensor cuts short
+stays an ordinary unrolled loop (see `group_loops`).
 """
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from pipeline.base import affine
@@ -43,11 +43,11 @@ from pipeline.lowering.ir import (
     PrimFunc,
     Stmt,
     Store,
-    expressions,
     statements,
 )
 from pipeline.lowering.ir.traversal import flat_index, map_blocks, ranges_inside, substitute
 from pipeline.lowering.passes.dot_calls import DotProduct, build_calls
+from pipeline.lowering.passes.group_loops import perfect_nest, separate_partial_groups, sink
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.vectors import vector_width
 from pipeline.schedule.data import illegal
@@ -64,7 +64,7 @@ def check_tensorized(func: PrimFunc, target: Target) -> None:
             if not target.cpu:
                 raise illegal(loop.tensorize, f"the target {target.kind} has no instructions.")
             try:
-                _match(_perfect_nest(skip_identities((loop,))), func.buffers, target.cpu)
+                _match(perfect_nest(skip_identities((loop,))), func.buffers, target.cpu)
             except _Mismatch as reason:
                 raise illegal(loop.tensorize, str(reason)) from None
 
@@ -94,8 +94,10 @@ class _Rewriter:
     def _statement(self, stmt: Stmt, ranges: Ranges) -> Block:
         if dot := self._find(stmt, ranges):
             return self.rewrite(dot)
-        if isinstance(stmt, For) and stmt.tensorize and (sunk := _sink(stmt)):
-            return self.block(sunk, ranges)
+        if isinstance(stmt, For) and stmt.tensorize:
+            reshaped = sink(stmt) or separate_partial_groups(stmt, ranges)
+            if reshaped:
+                return self.block(reshaped, ranges)
         if isinstance(stmt, For) and _has_partial_group(stmt):
             copies = (
                 substitute(stmt.body, {stmt.var: affine.constant(at)}, ranges) for at in range(stmt.extent)
@@ -104,7 +106,7 @@ class _Rewriter:
         return (map_blocks(stmt, lambda inner: self.block(inner, ranges_inside(ranges, stmt))),)
 
     def _find(self, stmt: Stmt, ranges: Ranges) -> DotProduct | None:
-        nest = _perfect_nest((stmt,))
+        nest = perfect_nest((stmt,))
         if not nest or not isinstance(store := nest[-1], Store):
             return None
         levels = [level for level in nest if isinstance(level, For | If)]
@@ -114,34 +116,13 @@ class _Rewriter:
             if loop.var in guarded:
                 continue
             try:
-                selection = _match(_perfect_nest((loop,)), self.buffers, self.cpu)
+                selection = _match(perfect_nest((loop,)), self.buffers, self.cpu)
             except _Mismatch:
                 continue
             return DotProduct(
                 tuple(level for level in levels if level is not loop), loop, store, selection, ranges
             )
         return None
-
-
-def _sink(group: For) -> Block | None:
-    """Move a group loop one level inwards, if loop partitioning has split its body into several cases.
-
-    Every statement in the body adds to the same sum, so only the order of the terms changes.
-    """
-
-    def in_group(block: Block) -> Block:
-        return (replace(group, body=block),) if block else ()
-
-    match group.body:
-        case (For() | If() as inner,):
-            depends_on_group = any(group.var in variables(expr) for expr in expressions(inner))
-            is_vector = isinstance(inner, For) and inner.kind == VECTORIZE
-            if depends_on_group or is_vector or isinstance(_perfect_nest(group.body)[-1], Store):
-                return None
-            return (map_blocks(inner, in_group),)
-        case (_, _, *_):
-            return tuple(replace(group, body=(stmt,)) for stmt in group.body)
-    return None
 
 
 def _may_be_group(loop: For) -> bool:
@@ -165,15 +146,6 @@ def _has_partial_group(loop: For) -> bool:
     groups = {stmt.var for stmt in inner if isinstance(stmt, For) and _may_be_group(stmt)}
     guards = (guard for stmt in inner if isinstance(stmt, If) for guard in conjuncts(stmt.condition))
     return any(loop.var in names and names & groups for names in map(variables, guards))
-
-
-def _perfect_nest(block: Block) -> list[Stmt]:
-    """Return the statements from the outside in, for as long as each holds exactly one other."""
-    nest: list[Stmt] = []
-    while len(block) == 1:
-        nest.append(stmt := block[0])
-        block = stmt.body if isinstance(stmt, For) or (isinstance(stmt, If) and not stmt.orelse) else ()
-    return nest
 
 
 def _match(nest: list[Stmt], buffers: Mapping[str, Buffer], cpu: Cpu) -> Selection:

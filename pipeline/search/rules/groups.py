@@ -83,8 +83,7 @@ def group_terms(draft: Draft, name: str) -> GroupedStage | None:
         outer = Dim(f"{dim.name}.hi", ceil_div(dim.extent, size), True)
         grouped = {x.load: _count_in_groups(reads[x.load], x, dim, outer, size) for x in product.factors}
         if all(not read.needs_packing or _pays_to_pack(view, read) for read in grouped.values()):
-            zero_points = sum(factor.has_zero_point for factor in product.factors)
-            group = Group(f"{dim.name}.lo", size, zero_points)
+            group = Group(f"{dim.name}.lo", size)
             view = replace(
                 view,
                 splits=(*view.splits, Split(name, dim.name, (size,), (outer.name, group.loop))),

@@ -64,7 +64,6 @@ class Group:
 
     loop: str
     size: int
-    zero_points: int  # how many of the two factors have one
 
 
 @dataclass(frozen=True)

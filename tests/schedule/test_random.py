@@ -1,0 +1,25 @@
+"""The random schedules that other tests rely on really contain every kind of step, and large tiles."""
+
+import random
+from typing import get_args
+
+from pipeline.lowering import lower
+from pipeline.lowering.ir.traversal import unrolled_size
+from pipeline.schedule.steps import Bind, Step
+from tests.support.cross import AVX2
+from tests.support.formulas import small_operator
+from tests.support.random_schedules import random_schedule
+
+
+def test_every_kind_of_step_survives_and_some_tiles_are_large():
+    missing, largest = set(get_args(Step)) - {Bind}, 0  # only a GPU's schedules bind loops
+    operators = [small_operator(name) for name in ("conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8")]
+    for seed in range(200):
+        op = operators[seed % len(operators)]
+        schedule = random_schedule(op, AVX2, random.Random(seed))
+        missing -= set(map(type, schedule))
+        largest = max(largest, unrolled_size(lower(op, schedule, AVX2).body))
+        if not missing and largest > 64:
+            break
+    assert not missing
+    assert largest > 64
