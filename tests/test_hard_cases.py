@@ -1,4 +1,4 @@
-"""Hard cases that cross the whole product. `tests.benchmarks.hard_cases` has those that need a clock."""
+"""End-to-end tests of hard cases. The cases that need timing are in `tests.benchmarks.hard_cases`."""
 
 import contextlib
 import copy
@@ -6,22 +6,26 @@ import json
 import random
 import re
 
+import numpy as np
 import pytest
 
 import pipeline
 from pipeline import runtime, search
 from pipeline.base.documents import read_yaml
 from pipeline.base.files import data_folder
+from pipeline.base.limits import STAGES
 from pipeline.database import MemoryDatabase
 from pipeline.language import load_operator
 from pipeline.measure import LocalRunner
 from pipeline.measure.check.checker import Checker
 from pipeline.models.suite import load_suite
+from pipeline.schedule.steps import ComputeAt
+from pipeline.search.rules.footprints import LARGEST_GROUP
 from pipeline.search.space.interface import Refused
 from tests.support.command import command
 from tests.support.cross import AVX2, AVX512
 from tests.support.formulas import small_operator
-from tests.support.kernels import HOST, kernel
+from tests.support.kernels import HOST, assert_right, auto_steps, kernel
 from tests.support.recorded import runner_settings, settings
 from tests.support.written import written
 
@@ -57,7 +61,7 @@ def test_a_degenerate_operator_tunes_and_is_right(op, runner):
 
 @pytest.mark.parametrize("target", [AVX2, AVX512])
 def test_the_full_tiles_of_gemm_509_pay_nothing_for_the_remainder(target):
-    """Some inner loop has as large a share of multiply-adds as the best one of GEMM 512."""
+    """GEMM 509 has an inner loop with as large a share of multiply-adds as the best loop of GEMM 512."""
 
     def density(side):
         assembly = kernel(small_operator("gemm", M=side, N=side, K=side), target=target).get_source("asm")
@@ -77,7 +81,24 @@ def test_the_exported_kernel_is_the_one_that_was_tuned(folder):
     assert Checker(result.record.workload.operator, 1).check(runtime.load_module("exported.o")) is None
 
 
+def test_a_chain_as_long_as_the_limit_on_stages_is_right():
+    """Each stage shifts its input, so the stages cannot all be inlined and their regions all differ."""
+    lines = (f"S{n + 1}[i:8, j:300] = S{n}[i, max(j - 1, 0)] + 1" for n in range(STAGES))
+    x = np.arange(2400, dtype=np.float32).reshape(8, 300)
+    expected = x[:, np.maximum(np.arange(300) - STAGES, 0)] + STAGES
+    np.testing.assert_array_equal(kernel(written("\n".join(lines), S0=[8, 300]))(x), expected)
+
+
+def test_a_long_stencil_is_fused_in_groups_and_is_right():
+    stencil = "S{0}[i:8, j:40] = (S{1}[i, max(j - 1, 0)] + S{1}[i, j] + S{1}[i, min(j + 1, 39)]) / 3"
+    op = written("\n".join(stencil.format(n + 1, n) for n in range(2 * LARGEST_GROUP)), S0=[8, 40])
+    schedule = auto_steps(op)
+    assert len({step.consumer for step in schedule if isinstance(step, ComputeAt)}) == 2
+    assert_right(op, schedule)
+
+
 def places(data):
+    """Yield each container in nested data with each of its keys."""
     for key in data if isinstance(data, dict) else range(len(data)):
         yield data, key
         if isinstance(data[key], dict | list):
