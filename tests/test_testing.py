@@ -16,7 +16,7 @@ def test_default_ranges(dtype):
     if "float" in dtype:
         assert 0 <= least < 0.01 < 0.99 < most < 1
     else:
-        assert (least, most) == {"int8": (-128, 127), "uint8": (0, 255)}.get(dtype, (0, 9999))
+        assert (least, most) == {"bool": (0, 1), "int8": (-128, 127), "uint8": (0, 255)}.get(dtype, (0, 9999))
 
 
 def test_bounds_survive_rounding():

@@ -84,8 +84,8 @@ def _as_version_1(expr: Expr) -> Expr:
 def may_have_older_hash(op: Operator) -> bool:
     """Return whether stored records may have another hash for this operator, because of a corrected type.
 
-    The first release stored some weak stages too narrowly (see `precision.py`), and rounded a constant twice
-    in a cast to `bfloat16`. The schedules in such records are still legal.
+    The first release stored some weak stages too narrowly (see `precision.py`), and rounded twice in some
+    casts to `bfloat16`. The schedules in such records are still legal.
     """
     temporaries = (stage for stage in op.stages if stage.name not in op.outputs)
     widened = op.definition.get("dtype") != "float64" and any(s.dtype == "float64" for s in temporaries)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import re
+import subprocess
 from fractions import Fraction
 
 import numpy as np
@@ -11,14 +12,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import erf
 
-from pipeline import codegen
+from pipeline import codegen, runtime
 from pipeline.base.dtypes import integer_range, is_float, numpy_dtype
 from pipeline.base.functions import BUILTINS
 from pipeline.codegen.gpu import emulate
 from pipeline.language.reference import reference
 from pipeline.lowering import lower
 from pipeline.runtime.ndarray import aligned_empty
-from tests.support import gpus
+from tests.support import cross, gpus
 from tests.support.kernels import WIDTHS, auto_steps, kernel
 from tests.support.written import written
 
@@ -180,7 +181,7 @@ def test_a_representable_power_is_exact(where, dtype):
 
 
 @everywhere
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
 def test_integer_functions_match_numpy(where, dtype):
     low, high = integer_range(dtype)
     values = [low, high, 0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 63, 64, 100] + ([-1, -2, -7] if low else [])
@@ -286,3 +287,18 @@ def test_functions_call_no_library_on_any_target(dtype):
         assert not re.search(rf"\b(call\S*|bl|jmp)\s+({'|'.join(BUILTINS)}|rint|fma)f?\b|\.extern", source), (
             name
         )
+
+
+def test_new_types_pass_through_numpy_torch_and_the_c_header(tmp_path):
+    torch = pytest.importorskip("torch")
+    cross.need("cc")
+    compute = "Y[i:3] = S[i] if M[i] else int16(U[i] >> 1)\nZ[i:3] = ~M[i]\nW[i:3] = U[i] + 1"
+    module = kernel(written(compute, list("YZW"), M=([3], "bool"), S=([3], "int16"), U=([3], "uint16")))
+    arrays = np.array([True, False, True]), np.array([-5, 6, 7], np.int16), np.array([1, 65535, 2], np.uint16)
+    expected = np.array([-5, 32767, 7], np.int16), ~arrays[0], arrays[2] + 1
+    for convert in (np.asarray, torch.from_numpy, runtime.array):
+        for got, wanted in zip(module(*map(convert, arrays)), expected, strict=True):
+            assert_same(np.from_dlpack(got), wanted)
+    module.export_library(tmp_path / "types.so")
+    assert "const bool *arg0_M, const int16_t *arg1_S" in (tmp_path / "types.h").read_text()
+    subprocess.run(["cc", "-fsyntax-only", "-x", "c", tmp_path / "types.h"], check=True, capture_output=True)

@@ -171,9 +171,17 @@ def test_a_sum_that_signed_inputs_make_nan_is_still_checked():
     assert checker.check(kernel(lambda x: np.log(x)[1:].sum()))
 
 
+def test_a_bool_output_must_be_written_and_right():
+    checker = Checker(written("Y[i:99] = A[i] | B[i]", dtype="bool", A=[99], B=[99]), 0)
+    assert checker.check(np.logical_or) is None
+    assert "are wrong" in checker.check(np.logical_xor)
+    assert "not written" in checker.check(lambda a, b, y: np.copyto(y, False, where=~(a | b)))
+
+
 @pytest.mark.parametrize("dtype", BITS)
 def test_inputs_honour_their_range_and_are_aligned(dtype):
     ranges = [[0.1, 0.101], [3, 100]] if "float" in dtype else [[0, 1], [3, 100]]
+    ranges = [[0, 1], [1, 2]] if dtype == "bool" else ranges
     inputs = {name: {"shape": [999], "range": ends} for name, ends in zip("AB", ranges, strict=True)}
     checker = Checker(written("Y[i:999] = B[i]", dtype=dtype, **inputs), 0)
 

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from pipeline.base.dtypes import BITS, HALVES, integer_range, is_float, numpy_dtype
+from pipeline.base.dtypes import BITS, HALVES, integer_range, numpy_dtype
 from pipeline.base.functions import BUILTINS
 from pipeline.language import parameters
 
@@ -37,7 +37,7 @@ def _define(target, value, names):
 
 
 def _cast(dtype, x):
-    if not is_float(dtype) and isinstance(x, float | np.floating):
+    if "int" in dtype and isinstance(x, float | np.floating):
         low, high = integer_range(dtype)
         x = 0 if math.isnan(x) else int(max(low, min(float(x), high)))
     result = np.asarray(x).astype(numpy_dtype(dtype))

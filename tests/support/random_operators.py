@@ -41,6 +41,8 @@ class _Writer:
             axes = dict(zip("ijmn", shape, strict=False))
             dtype = self.dtype if self.chance(0.8) else self.pick(self.types)
             body = self.reduction(dtype, axes, 2) if self.chance(0.45) else self.value(dtype, axes, 3)
+            if self.chance(0.05):
+                body, dtype = f"bool({body} > 0)", "bool"
             head = ", ".join(f"{name}:{extent}" for name, extent in axes.items()) or "()"
             lines.append(f"T{number}[{head}] = {body}")
             self.stages[f"T{number}"] = shape, dtype
@@ -137,6 +139,12 @@ class _Writer:
                 [f"{a} {sign} {b} + 1", f"{a} % 3 {sign} 1", f"1 <= {a} < 6", f"{a} + {b} {sign} 7"]
             )
         dtype = self.pick([self.dtype, self.pick(self.types)])
+        if self.chance(0.2):
+            mask, other = (
+                self.load("bool", axes),
+                f"{self.pick(['isnan', 'isinf'])}({self.load(dtype, axes)})",
+            )
+            return self.pick([mask, f"(~{mask})", f"({mask} {self.pick('|^')} {other})"])
         return f"{self.load(dtype, axes)} {sign} {self.pick(['0', '1', self.load(self.dtype, axes)])}"
 
     def load(self, dtype, axes):

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.base.dtypes import BITS, integer_range, is_float, numpy_dtype
+from pipeline.base.dtypes import BITS, BOOL, integer_range, is_float, numpy_dtype
 from pipeline.language import Input, Operator
 from pipeline.language.reference.values import Array
 
@@ -38,8 +38,9 @@ def _random_batch(tensor: Input, rng: np.random.Generator, signed: bool) -> Arra
         rounded = values.astype(np.float64)
         values[(rounded < low) | (rounded >= high)] = low / 2 + high / 2
         return values
-    if tensor.range:
-        return np.asarray(rng.integers(int(tensor.range[0]), int(tensor.range[1]), tensor.shape, dtype))
+    if tensor.range or tensor.dtype == BOOL:
+        low, high = tensor.range or (0, 2)
+        return np.asarray(rng.integers(int(low), int(high), tensor.shape, dtype))
     least, greatest = integer_range(tensor.dtype)
     values = np.asarray(rng.integers(least if signed else 0, greatest, tensor.shape, dtype, endpoint=True))
     values >>= rng.integers(0, BITS[tensor.dtype] - 7, tensor.shape, dtype)
@@ -52,6 +53,8 @@ def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: in
 
     With a range, they are the numbers nearest to 0 in it, or halves, quarters and so on if it is narrow.
     """
+    if tensor.dtype == BOOL:
+        return random_values(tensor, rng, signed)
     low, high = tensor.range or (-size if signed and not tensor.dtype.startswith("u") else 0, size + 1)
     steps = [2.0**-power for power in range(9)] if tensor.range and is_float(tensor.dtype) else [1]
     for step in steps if max(-low, high) < 2**52 else []:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.base.dtypes import HALVES, integer_range, is_float, numpy_dtype
+from pipeline.base.dtypes import computed_in, integer_range, is_float, numpy_dtype
 from pipeline.language.reference import Bounded
 from pipeline.language.reference.cropping import Box, slices
 from pipeline.language.reference.values import Array
@@ -52,13 +52,13 @@ class Expected:
         unbounded = np.isinf(radius)
         informative = np.count_nonzero(np.isfinite(value) & ~unbounded) / value.size
         if not is_float(dtype):
-            least, greatest = (np.asarray(end, dtype) for end in integer_range(dtype))
-            slack = np.where(unbounded, 0, radius).astype(np.int64).astype(dtype)
+            least, greatest = (np.asarray(end, computed_in(dtype)) for end in integer_range(dtype))
+            slack = np.where(unbounded, 0, radius).astype(np.int64).astype(least.dtype)
             lower = np.where(unbounded, least, value - slack)
             return Expected(lower, np.where(unbounded, greatest, value + slack), None, informative)
         with np.errstate(all="ignore"):  # rounding is monotonic, so rounded ends enclose the rounded value
             ends = [np.asarray(value + sign * radius).astype(numpy_dtype(dtype)) for sign in (-1, 1)]
-        lower, upper = (end.astype("float32" if dtype in HALVES else dtype, copy=False) for end in ends)
+        lower, upper = (end.astype(computed_in(dtype), copy=False) for end in ends)
         return Expected(lower, upper, np.asarray(unbounded) if unbounded.any() else None, informative)
 
     def select(self, pick: Callable[[Array], Array]) -> "Expected":
@@ -68,7 +68,8 @@ class Expected:
 
     def accepts(self, output: Array, poison: int) -> Array:
         """Return a mask of the correct elements."""
-        values = output.astype(self.lower.dtype, copy=False)
+        # A bool is compared as a byte, because a conversion would turn poison into True.
+        values = bits_of(output) if output.dtype == bool else output.astype(self.lower.dtype, copy=False)
         correct = np.asarray((values >= self.lower) & (values <= self.upper))
         if values.dtype.kind != "f" or (self.unconstrained is None and correct.all()):
             return correct

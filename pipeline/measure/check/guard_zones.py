@@ -10,14 +10,15 @@ from pipeline.runtime.devices import CPU, Device
 from pipeline.runtime.ndarray import NDArray, aligned_empty, device_view, empty
 
 _ZONE_BYTES = 1 << 14  # a multiple of the alignment that any GPU requires of a view
-_QUIET_NANS = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0 << 16, "float64": 0x7FF8 << 48}
 _PATTERNS = (0xA5, 0x5A, 0x93, 0x6C)
 
 
 def poison(dtype: str, run: int) -> int:
     """Return a bit pattern that differs between runs. For floats it is a NaN that no arithmetic produces."""
     byte = _PATTERNS[run % len(_PATTERNS)]
-    return _QUIET_NANS[dtype] | byte & 0x3F if is_float(dtype) else int.from_bytes([byte] * itemsize(dtype))
+    if is_float(dtype):
+        return int(bits_of(np.array(np.nan, numpy_dtype(dtype)))) | byte & 0x3F
+    return int.from_bytes([byte] * itemsize(dtype))
 
 
 def bits_of(array: Array) -> Array:
