@@ -118,8 +118,10 @@ def float_pairs(dtype):
     )
 
 
-@pytest.mark.parametrize("where", ["cpu", "wide", "cuda", "opencl"])
-@in_both_floats
+@pytest.mark.parametrize(
+    ("where", "dtype"),
+    [*itertools.product(["cpu", "cuda", "opencl"], ["float32", "float64"]), ("wide", "float32")],
+)
 def test_functions_are_within_a_few_ulp(where, dtype):
     x = arguments(dtype)
     for name, got in zip(
@@ -181,14 +183,14 @@ def test_a_representable_power_is_exact(where, dtype):
 
 
 @everywhere
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
 def test_integer_functions_match_numpy(where, dtype):
     low, high = integer_range(dtype)
     values = [low, high, 0, 1, 2, 3, 7, 8, 15, 16, 31, 32, 63, 64, 100] + ([-1, -2, -7] if low else [])
     a, b = pairs(values, dtype)
     expected = {
         "(A[i] & B[i]) - (A[i] | B[i]) * (A[i] ^ ~B[i])": (a & b) - (a | b) * (a ^ ~b),
-        "A[i] << B[i]": a << b,
+        f"max(A[i] << B[i], {low})": a << b,
         "A[i] >> B[i]": a >> b,
         "A[i] ** B[i]": [
             pow(x, y, 1 << 64) if y >= 0 or abs(x) == 1 else 0

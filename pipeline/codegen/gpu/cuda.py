@@ -36,12 +36,7 @@ _ALIGNED = f"align {VECTOR_BYTES}"
 
 
 def emit_llvm(kernels: Mapping[str, Kernel]) -> str:
-    text = "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
-    for type_ in ("float", "double"):
-        exact = rf"call {type_} @fmod.{type_}({type_} \1, {type_} \2)"
-        text, uses = re.subn(rf"frem {type_} (\S+), (\S+)", exact, text)
-        text += native_text("remainder.ll").replace("$T", type_) if uses else ""
-    return text
+    return "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
 
 
 def native_text(name: str) -> str:

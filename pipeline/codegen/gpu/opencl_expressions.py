@@ -187,7 +187,7 @@ def _literal(const: Const) -> str:
     if not is_float(dtype):
         low, high = integer_range(dtype)
         whole = (int(value) - low) % (high - low + 1) + low
-        if low and whole == low:
+        if whole == low < 0 and BITS[dtype] >= 32:  # Its magnitude is too large for a literal of the type.
             return f"({C_TYPES[dtype]}){C_TYPES[dtype].upper()}_MIN"
         suffix = {"int32": "", "uint32": "u", "int64": "L", "uint64": "UL"}.get(dtype)
         return f"({C_TYPES[dtype]}){whole}" if suffix is None else f"{whole}{suffix}"
