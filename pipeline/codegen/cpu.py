@@ -26,9 +26,9 @@ from pipeline.lowering.ir import (
     Buffer,
     Call,
     For,
-    If,
     PrimFunc,
     Stmt,
+    blocks,
     statements,
 )
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written
@@ -78,16 +78,12 @@ def _workspace(block: Block, threads: int) -> int:
     """The bytes that the block needs at its peak."""
     used = peak = 0
     for stmt in block:
-        inner = 0
-        match stmt:
-            case Allocate(buffer) if not _on_stack(buffer):
-                used += round_up(buffer.nbytes, _LINE)
-            case If():
-                inner = max(_workspace(stmt.body, threads), _workspace(stmt.orelse, threads))
-            case For() if stmt.kind == PARALLEL:
-                inner = _thread_bytes(stmt) * threads
-            case For():
-                inner = _workspace(stmt.body, threads)
+        if isinstance(stmt, Allocate) and not _on_stack(stmt.buffer):
+            used += round_up(stmt.buffer.nbytes, _LINE)
+        if isinstance(stmt, For) and stmt.kind == PARALLEL:
+            inner = _thread_bytes(stmt) * threads
+        else:
+            inner = max((_workspace(nested, threads) for nested in blocks(stmt)), default=0)
         peak = max(peak, used + inner)
     return peak
 
@@ -164,6 +160,7 @@ class _CpuEmitter(Emitter):
             task.buffers[name] = self.buffers[name][0], task.slot(context, index, "ptr")
         for index, var in enumerate(self.counters, 1 + len(names)):
             task.counters[var] = task.slot(context, index, INDEX)
+        task.across_lanes = self.across_lanes
         task.counters[loop.var] = Value("%index", INDEX)
         task.unrolled, task.ranges = dict(self.unrolled), {**self.ranges, loop.var: (0, loop.extent - 1)}
         name = f"tw_task{len(self.functions)}"

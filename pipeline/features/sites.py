@@ -22,7 +22,7 @@ from pipeline.base.expr import (
     loads,
     operands,
 )
-from pipeline.lowering.ir import Allocate, Block, Buffer, For, If, PrimFunc, Store
+from pipeline.lowering.ir import Allocate, Block, Buffer, For, If, PrimFunc, Store, blocks
 
 _KINDS = {
     **dict.fromkeys(("add", "sub", "neg", "sum"), "addsub"),
@@ -78,6 +78,9 @@ def find_sites(func: PrimFunc) -> list[Site]:
                 accesses, operations = _examine(stmt, func.buffers)
                 allocated = allocations.get(stmt.buffer, 1)
                 sites.append(Site(stmt, loops, accesses, operations, iterations, allocated))
+            else:
+                for inner in blocks(stmt):
+                    visit(inner, loops, iterations)
 
     visit(func.body, (), 1)
     return sites

@@ -21,8 +21,11 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     Call,
+    CrossReduce,
+    DeviceKernel,
     For,
     If,
+    PipelinedCopy,
     Stmt,
     Store,
     statements,
@@ -33,6 +36,7 @@ from pipeline.schedule.reduction import OPERATIONS, identity
 
 class Emitter(ExpressionEmitter, ABC):
     _reducing = False  # whether the vector loop is a reduction's
+    across_lanes = False  # whether the statements are inside a `CrossReduce`
     _columns: Columns | None = None
 
     @abstractmethod
@@ -60,6 +64,12 @@ class Emitter(ExpressionEmitter, ABC):
                         self.loop(stmt)
                 case For() | Barrier():
                     self.special(stmt)
+                case CrossReduce():
+                    self.across_lanes = True
+                    self.block(stmt.body)
+                    self.across_lanes = False
+                case DeviceKernel() | PipelinedCopy():
+                    raise AssertionError(f"The GPU passes must remove each {type(stmt).__name__}.")
                 case _:
                     assert_never(stmt)
 
@@ -148,14 +158,14 @@ class Emitter(ExpressionEmitter, ABC):
                 memory.prefetch(source, distance)
         if place.stride == 0 and self.width > 1:
             value = self.value(store.value, mask)
-            if combiner:
+            if self.across_lanes and combiner:
                 nothing = constant(identity(combiner, value.dtype).value, value.dtype)
-                value = ops.fold_lanes(
-                    OPERATIONS[combiner], ops.widen(ops.select(mask, value, nothing), self.width)
-                )
-                value = ops.binary(OPERATIONS[combiner], memory.load(place, 1, mask), value)
-            elif value.width > 1:  # the lanes past the first lie beyond an extent of 1
+                lanes = ops.widen(ops.select(mask, value, nothing), self.width)
+                value = ops.fold_lanes(OPERATIONS[combiner], lanes)
+            elif value.width > 1:  # The axis has an extent of 1, so only the first lane exists.
                 value = ops.shuffle(value, value, [0])
+            if combiner:
+                value = ops.binary(OPERATIONS[combiner], memory.load(place, 1, mask), value)
             memory.store(place, value, ops.any_lane(mask))
             return
         in_registers = place.buffer.scope == "register"

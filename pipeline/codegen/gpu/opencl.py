@@ -21,8 +21,11 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     Call,
+    CrossReduce,
+    DeviceKernel,
     For,
     If,
+    PipelinedCopy,
     Store,
     expressions,
     statements,
@@ -123,6 +126,8 @@ class _Writer:
                     yield "barrier(CLK_LOCAL_MEM_FENCE);"
                 case Call():
                     raise AssertionError(f"OpenCL has no instruction {stmt.function}.")
+                case DeviceKernel() | CrossReduce() | PipelinedCopy():
+                    raise AssertionError(f"The GPU passes must remove each {type(stmt).__name__}.")
                 case _:
                     assert_never(stmt)
 

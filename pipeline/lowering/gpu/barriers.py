@@ -1,54 +1,58 @@
-"""Put a barrier wherever a thread may touch shared memory that another has touched since the last one.
+"""Insert a barrier wherever a thread may touch shared memory that another thread has touched since the last.
 
-Threads hand data over only between the statements of a block that allocates a shared buffer, or that swaps
-the halves of a double one. Within any other statement, an element is written by the one thread that reads it.
-A loop that hands over ends in a barrier: at its start one would do as well, but PoCL miscompiles a thread's
-test that stands between the last barrier and the loop's own.
+Threads exchange data only between the statements of a block that allocates a shared buffer, or of a loop that
+alternates between the slots of a pipelined one. Inside any other statement, the thread that writes an element
+is the only one that reads it, so the pass does not look inside.
+
+A loop that exchanges data gets a barrier at the end of its body. A barrier at the start would be equally
+valid, but PoCL miscompiles a divergent branch between the last barrier and the loop's back edge.
 """
 
 from dataclasses import dataclass, replace
 
-from pipeline.lowering.gpu.caches import DOUBLED
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Allocate, Barrier, Block, For, Stmt, statements
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written
 
 
 @dataclass(frozen=True)
-class _Touched:
+class _Accesses:
+    """The shared buffers that some statements read and write."""
+
     read: frozenset[str] = frozenset()
     written: frozenset[str] = frozenset()
 
-    def __or__(self, other: "_Touched") -> "_Touched":
-        return _Touched(self.read | other.read, self.written | other.written)
-
-    def races(self, later: "_Touched") -> bool:
-        overwritten = (name for name in self.read & later.written if not name.endswith(DOUBLED))
-        return bool(self.written & (later.read | later.written)) or any(overwritten)
+    def __or__(self, other: "_Accesses") -> "_Accesses":
+        return _Accesses(self.read | other.read, self.written | other.written)
 
 
 def place_barriers(kernel: Kernel) -> Block:
     shared = frozenset(buffer.name for buffer in kernel.shared)
+    pipelined = frozenset(buffer.name for buffer in kernel.shared if buffer.pipelined)
+
+    def races(earlier: _Accesses, later: _Accesses) -> bool:
+        # A write to a pipelined buffer goes to the slot that is not being read, so it may follow a read.
+        overwritten = (earlier.read & later.written) - pipelined
+        return bool(overwritten or earlier.written & (later.read | later.written))
+
+    def exchanges_data(loop: For, accesses: _Accesses) -> bool:
+        allocated = {stmt.buffer.name for stmt in statements(loop.body) if isinstance(stmt, Allocate)}
+        return bool(allocated & shared or accesses.read & accesses.written & pipelined)
 
     def visit(block: Block) -> Block:
         result: list[Stmt] = []
-        pending = _Touched()
+        pending = _Accesses()
         for stmt in block:
-            touched = _Touched(shared & buffers_read((stmt,)), shared & buffers_written((stmt,)))
-            if pending.races(touched):
+            accesses = _Accesses(shared & buffers_read((stmt,)), shared & buffers_written((stmt,)))
+            if races(pending, accesses):
                 result.append(Barrier())
-                pending = _Touched()
-            if isinstance(stmt, For) and _hands_over(stmt, touched):
+                pending = _Accesses()
+            if isinstance(stmt, For) and exchanges_data(stmt, accesses):
                 result.append(replace(stmt, body=(*visit(stmt.body), Barrier())))
-                pending = _Touched()
+                pending = _Accesses()
             else:
                 result.append(stmt)
-                pending |= touched
+                pending |= accesses
         return tuple(result)
 
     return visit(kernel.body) if shared else kernel.body
-
-
-def _hands_over(loop: For, touched: _Touched) -> bool:
-    allocates = any(isinstance(x, Allocate) and x.buffer.scope == "shared" for x in statements(loop.body))
-    return allocates or any(name.endswith(DOUBLED) for name in touched.read & touched.written)

@@ -1,17 +1,21 @@
-"""Keep the tests for a remainder out of a thread's innermost loops."""
+"""Keep the guards at a tile's edge out of a thread's innermost loops."""
 
 from dataclasses import replace
+from functools import partial
 
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Load, conjunction, conjuncts, loads, variables
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Block, For, If, Stmt, Store
 from pipeline.lowering.ir.simplify import within
-from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, enter, guarded, map_blocks
+from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, guarded, map_blocks, ranges_inside
 
 
 def relax_guards(kernel: Kernel) -> Block:
-    """Accumulate the points past the end of a tile too, where that is safe. They are never stored."""
+    """Drop the spatial guards from updates of accumulators, where all the loads stay inside their buffers.
+
+    The extra points beyond the tensor's edge are computed but never stored.
+    """
 
     def inside(load: Load, ranges: Ranges) -> bool:
         dims = zip(as_indices(load.indices), kernel.buffers[load.tensor].shape, strict=True)
@@ -26,31 +30,32 @@ def relax_guards(kernel: Kernel) -> Block:
         result: list[Stmt] = []
         for stmt in block:
             match stmt:
-                case For():
-                    inner = reducing | {stmt.var} if stmt.reduces else reducing
-                    result.append(replace(stmt, body=visit(stmt.body, enter(ranges, stmt), inner)))
                 case If(condition, (Store() as store,), (), True) if harmless(store, ranges):
                     result += guarded(
-                        [test for test in conjuncts(condition) if variables(test) & reducing], store
+                        [guard for guard in conjuncts(condition) if variables(guard) & reducing], store
                     )
                 case _:
-                    result.append(stmt)
+                    inner = reducing | {stmt.var} if isinstance(stmt, For) and stmt.reduces else reducing
+                    known = ranges_inside(ranges, stmt)
+                    result.append(map_blocks(stmt, partial(visit, ranges=known, reducing=inner)))
         return tuple(result)
 
     return visit(kernel.body, {}, set())
 
 
 def hoist_guards(block: Block) -> Block:
-    """`for i: if a and b(i): ...` becomes `if a: for i: if b(i): ...`."""
+    """Hoist loop-invariant guards: `for i: if a and b(i): ...` becomes `if a: for i: if b(i): ...`."""
     result: list[Stmt] = []
     for stmt in block:
         match stmt := map_blocks(stmt, hoist_guards):
             case If(outer, (If(inner, body, ()),), ()):
                 result.append(If(conjunction(conjuncts(outer) + conjuncts(inner)), body))
             case For(body=(If(condition, body, ()),)):
-                moving = [test for test in conjuncts(condition) if stmt.var in variables(test)]
-                fixed = [test for test in conjuncts(condition) if test not in moving]
-                result += branch(conjunction(fixed), (replace(stmt, body=branch(conjunction(moving), body)),))
+                varying = [guard for guard in conjuncts(condition) if stmt.var in variables(guard)]
+                invariant = [guard for guard in conjuncts(condition) if guard not in varying]
+                result += branch(
+                    conjunction(invariant), (replace(stmt, body=branch(conjunction(varying), body)),)
+                )
             case _:
                 result.append(stmt)
     return tuple(result)

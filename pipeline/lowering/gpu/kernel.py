@@ -1,7 +1,7 @@
-"""A GPU kernel, and how a function's statements fall into kernels."""
+"""A GPU kernel: its parameters, its launch geometry and its statements."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,12 +11,11 @@ from pipeline.base.expr import Index, Load
 from pipeline.lowering.ir import (
     BLOCK_AXES,
     THREAD_AXES,
-    Allocate,
     Block,
     Buffer,
+    DeviceKernel,
     For,
     PrimFunc,
-    Stmt,
     Store,
     statements,
 )
@@ -24,26 +23,28 @@ from pipeline.lowering.ir.traversal import buffers_read, buffers_written, flat_i
 
 AXES = (*BLOCK_AXES, *THREAD_AXES)
 PRIVATE = ("local", "register")
-VECTOR_BYTES = 16  # of the widest access; every buffer in memory starts at a multiple of it
+_GLOBAL = ("input", "output", "global")
+VECTOR_BYTES = 16  # The widest access. Every buffer in memory is aligned to this size.
 
 
 def hardware(axis: str) -> str:
-    """The variable for a block's or a thread's own index. No schedule can give a loop this name."""
+    """Return the variable that holds the block or thread index. No schedule can give a loop this name."""
     return f"#{axis}"
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """Once the passes have run, `body` is what each thread runs. It has no bound loop and reads the
-    `hardware` variables, no barrier stands under a test, and a vector loop is a plain copy of adjacent,
-    aligned elements.
+    """After the GPU passes, `body` is the code of one thread, and the emitters rely on three invariants.
+
+    No loop is bound, and the `hardware` variables stand in for the bound loops. No barrier is under a guard.
+    Each vector loop is a plain copy of adjacent, aligned elements.
     """
 
     parameters: tuple[Buffer, ...]
-    extents: Mapping[str, int]  # of each of the AXES
+    extents: Mapping[str, int]  # The number of blocks or threads along each of the AXES.
     body: Block
 
-    def running(self, body: Block) -> "Kernel":
+    def with_body(self, body: Block) -> "Kernel":
         return replace(self, body=body)
 
     @property
@@ -80,7 +81,7 @@ class Kernel:
         return flat_index(access, buffer)
 
     def as_function(self) -> PrimFunc:
-        """The kernel inside loops over its blocks and threads, to be printed or verified."""
+        """Wrap the body in loops over its blocks and threads, so that it can be printed or verified."""
         body = self.body
         for axis in (*THREAD_AXES, *BLOCK_AXES):
             body = (For(hardware(axis), self.extents[axis], axis, body),)
@@ -88,36 +89,17 @@ class Kernel:
 
 
 def linear(dims: Iterable[tuple[Index, int]]) -> tuple[Index, int]:
-    """The row-major position of indices with these extents, and how many positions there are."""
+    """Return the row-major position of some (index, extent) pairs, and the number of positions."""
     position, count = affine.ZERO, 1
     for index, extent in dims:
         position, count = affine.add(index, position, extent), count * extent
     return position, count
 
 
-def geometry(body: Block) -> dict[str, int]:
-    """Each axis is as long as the longest loop that is bound to it."""
-    loops = [stmt for stmt in statements(body) if isinstance(stmt, For)]
-    return {axis: max((loop.extent for loop in loops if loop.kind == axis), default=1) for axis in AXES}
-
-
-def root_stages(func: PrimFunc) -> Iterator[tuple[Block, tuple[Buffer, ...]]]:
-    """The statements of each stage that is computed whole, and the global buffers that they touch.
-
-    A stage begins with its allocations and caches, and ends with the last statement that stores its result.
-    """
-    whole = {name: each for name, each in func.buffers.items() if each.scope in ("input", "output", "global")}
-    stages: list[list[Stmt]] = [[]]
-    stored: set[str] = set()
-    for stmt in func.body:
-        if isinstance(stmt, Allocate) and stmt.buffer.name in whole:
-            continue
-        written = buffers_written((stmt,)) & whole.keys()
-        if stored and not written & stored:
-            stages.append([])
-            stored = set()
-        stages[-1].append(stmt)
-        stored |= written
-    for body in map(tuple, stages):
-        touched = buffers_read(body) | buffers_written(body)
-        yield body, tuple(buffer for name, buffer in whole.items() if name in touched)
+def make_kernel(region: DeviceKernel, func: PrimFunc) -> Kernel:
+    """The parameters are the global buffers in use. Each axis is as long as the longest loop bound to it."""
+    used = buffers_read(region.body) | buffers_written(region.body)
+    parameters = tuple(each for each in func.buffers.values() if each.name in used and each.scope in _GLOBAL)
+    loops = [stmt for stmt in statements(region.body) if isinstance(stmt, For)]
+    extents = {axis: max((loop.extent for loop in loops if loop.kind == axis), default=1) for axis in AXES}
+    return Kernel(parameters, extents, region.body)

@@ -1,4 +1,4 @@
-"""What a GPU cannot run: steps that would need threads to see each other's private data, and its limits."""
+"""Refuse what a GPU cannot run: steps that need another thread's private data, and kernels over a limit."""
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
@@ -6,7 +6,7 @@ from pipeline.base.integers import round_up
 from pipeline.base.target import Gpu, Target
 from pipeline.lowering.gpu import split_kernels
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, Kernel
-from pipeline.lowering.ir import BLOCK_AXES, SERIAL, THREAD_AXES, Allocate, Block, For, If, PrimFunc
+from pipeline.lowering.ir import BLOCK_AXES, SERIAL, THREAD_AXES, Allocate, Block, PrimFunc, blocks
 from pipeline.lowering.ir.traversal import buffers_written, unrolled_size
 from pipeline.lowering.nest.legality import MOST_UNROLLED
 from pipeline.schedule.data import illegal
@@ -17,7 +17,7 @@ from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue, Inline
 
 def check_bindings(plans: Plans) -> None:
     for plan in plans.values():
-        taken = {loop.kind for loop in _loops_round(plans, plan)}
+        taken = {loop.kind for loop in _enclosing_loops(plans, plan)}
         for loop in plan.loops:
             if loop.marked_by and plan.placement and loop.kind in BLOCK_AXES:
                 raise illegal(loop.marked_by, "a stage that is computed inside another runs in its blocks.")
@@ -26,7 +26,7 @@ def check_bindings(plans: Plans) -> None:
                     loop.marked_by, f"the stage is computed inside a loop that is {loop.kind} already."
                 )
         if plan.write_cache:
-            for loop in _through(plan, plan.write_cache.at):
+            for loop in _loops_down_to(plan, plan.write_cache.at):
                 if loop.reduces and loop.kind in THREAD_AXES:
                     raise illegal(
                         plan.write_cache,
@@ -36,15 +36,15 @@ def check_bindings(plans: Plans) -> None:
             _check_cache(plans, plan, cache)
 
 
-def _through(plan: StagePlan, at: str | None) -> tuple[Loop, ...]:
+def _loops_down_to(plan: StagePlan, at: str | None) -> tuple[Loop, ...]:
     return plan.loops[: plan.names.index(at) + 1] if at else ()
 
 
-def _loops_round(plans: Plans, plan: StagePlan) -> tuple[Loop, ...]:
+def _enclosing_loops(plans: Plans, plan: StagePlan) -> tuple[Loop, ...]:
     if not isinstance(plan.placement, ComputeAt):
         return ()
     consumer = plans[plan.placement.consumer]
-    return _loops_round(plans, consumer) + _through(consumer, plan.placement.loop)
+    return _enclosing_loops(plans, consumer) + _loops_down_to(consumer, plan.placement.loop)
 
 
 def _check_cache(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
@@ -61,7 +61,7 @@ def _check_cache(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
             plans[place.producer].placement if isinstance(place, FuseEpilogue) else place, ComputeAt
         ):
             raise illegal(step, f"'{name}' is computed at a loop, and so is not in global memory.")
-    if step.double_buffer and [loop.kind for loop in _through(plan, step.at)[-1:]] != [SERIAL]:
+    if step.double_buffer and [loop.kind for loop in _loops_down_to(plan, step.at)[-1:]] != [SERIAL]:
         raise illegal(
             step, "`double_buffer` fetches one iteration ahead, so `at` must name an unmarked loop."
         )
@@ -70,22 +70,23 @@ def _check_cache(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
 def check_limits(func: PrimFunc, target: Target) -> None:
     assert target.gpu
     for kernel in split_kernels(func):
-        for what, used, limit, mend in _demands(kernel, target.gpu):
+        for what, used, limit, hint in _demands(kernel, target.gpu):
             if used > limit:
                 stored = buffers_written(kernel.body)
                 name = next(buffer.name for buffer in kernel.parameters if buffer.name in stored)
                 raise ScheduleError(
                     f"The kernel of '{name}' needs {used} {what}, "
-                    f"over the limit of {limit} on {target.chip}. {mend}"
+                    f"over the limit of {limit} on {target.chip}. {hint}"
                 )
 
 
 def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
-    fewer, dims = "Split the bound loop.", zip(AXES, (*gpu.grid_dims, *gpu.block_dims), strict=True)
+    """Return, for each resource, its name, the amount used, the limit and a hint for the user."""
+    split_hint, dims = "Split the bound loop.", zip(AXES, (*gpu.grid_dims, *gpu.block_dims), strict=True)
     registers = min(gpu.registers_per_thread, gpu.registers_per_multiprocessor // kernel.threads)
     return [
-        ("threads a block", kernel.threads, gpu.threads_per_block, fewer),
-        *((f"values of {axis}", kernel.extents[axis], limit, fewer) for axis, limit in dims),
+        ("threads a block", kernel.threads, gpu.threads_per_block, split_hint),
+        *((f"values of {axis}", kernel.extents[axis], limit, split_hint) for axis, limit in dims),
         (
             "bytes of shared memory",
             shared_bytes(kernel),
@@ -94,9 +95,9 @@ def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
         ),
         (
             "registers a thread for its private tiles",
-            private_words(kernel.body),
+            private_registers(kernel.body),
             registers,
-            "Use smaller ones.",
+            "Use smaller tiles.",
         ),
         ("unrolled statements", unrolled_size(kernel.body), MOST_UNROLLED, "Unroll less."),
     ]
@@ -106,17 +107,11 @@ def shared_bytes(kernel: Kernel) -> int:
     return sum(round_up(buffer.nbytes, VECTOR_BYTES) for buffer in kernel.shared)
 
 
-def private_words(block: Block) -> int:
-    """The 32-bit registers that a thread's private buffers take at their peak."""
+def private_registers(block: Block) -> int:
+    """Return how many 32-bit registers a thread's private buffers take at their peak."""
     used = peak = 0
     for stmt in block:
-        inner = 0
-        match stmt:
-            case Allocate(buffer) if buffer.scope in PRIVATE:
-                used += buffer.size * max(itemsize(buffer.dtype) // 4, 1)
-            case If():
-                inner = max(private_words(stmt.body), private_words(stmt.orelse))
-            case For():
-                inner = private_words(stmt.body)
-        peak = max(peak, used + inner)
+        if isinstance(stmt, Allocate) and stmt.buffer.scope in PRIVATE:
+            used += stmt.buffer.size * max(itemsize(stmt.buffer.dtype) // 4, 1)
+        peak = max(peak, used + max(map(private_registers, blocks(stmt)), default=0))
     return peak

@@ -1,103 +1,75 @@
-"""Reductions across threads, through shared memory. Every thread ends with the whole result.
+"""Expand each `CrossReduce` over threads into an all-reduce through shared memory.
 
-The nest says so with an accumulator that is started outside a thread loop, and combined into inside it.
+Every thread first stores its partial result in a shared buffer. In a small group, each thread then combines
+all the partial results. A larger group takes two levels: about sqrt(n) threads each combine a strided slice
+and store the result, and then every thread combines those. Every thread ends with the whole result.
+
+A GPU thread runs a vector loop as an unrolled one, so a `CrossReduce` over lanes alone needs no further code.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from pipeline.base import affine
 from pipeline.base.expr import Expr, Index, Load
 from pipeline.base.integers import ceil_div
 from pipeline.lowering.gpu.kernel import Kernel, linear
-from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, For, If, Store
+from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, CrossReduce, Stmt, Store
 from pipeline.lowering.ir.simplify import below
-from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks
+from pipeline.lowering.ir.traversal import branch, map_blocks
 from pipeline.lowering.nest.domain import NestLoop, nest
 from pipeline.schedule.reduction import identity
 
-_DIRECT = 16  # up to this many values, each thread combines them all
+_MOST_IN_ONE_LEVEL = 16  # threads of a group
 
 
-@dataclass(frozen=True)
-class Reduction:
-    combiner: str
-    axes: frozenset[str]
-
-
-def thread_reductions(block: Block) -> dict[str, Reduction]:
-    """By accumulator, while loops are still bound."""
-    stores = list(_stores(block, frozenset()))
-    started = {store.buffer: axes for store, axes in stores if store.initial}
-    return {
-        store.buffer: Reduction(store.combiner, across)
-        for store, axes in stores
-        if store.combiner and (across := axes - started.get(store.buffer, axes))
-    }
-
-
-def _stores(block: Block, axes: frozenset[str]) -> Iterator[tuple[Store, frozenset[str]]]:
-    for stmt in block:
-        match stmt:
-            case Store():
-                yield stmt, axes
-            case If():
-                yield from _stores(stmt.body + stmt.orelse, axes)
-            case For():
-                yield from _stores(stmt.body, axes | {stmt.kind} if stmt.kind in THREAD_AXES else axes)
-
-
-def combine_across_threads(kernel: Kernel, reductions: Mapping[str, Reduction]) -> Block:
-    """Follow the last store to each such accumulator by the exchange."""
-
+def expand_cross_reductions(kernel: Kernel) -> Block:
     def visit(block: Block) -> Block:
-        result = [map_blocks(stmt, visit) for stmt in block]
+        result: list[Stmt] = []
         for stmt in block:
-            if isinstance(stmt, Allocate) and (name := stmt.buffer.name) in reductions:
-                last = max(place for place, other in enumerate(result) if name in buffers_written((other,)))
-                result[last + 1 : last + 1] = _exchange(kernel, stmt.buffer, reductions[name])
+            if isinstance(stmt, CrossReduce):
+                result += stmt.body + _all_reduce(kernel, stmt)
+            else:
+                result.append(map_blocks(stmt, visit))
         return tuple(result)
 
-    return visit(kernel.body) if reductions else kernel.body
+    return visit(kernel.body)
 
 
-def _exchange(kernel: Kernel, total: Buffer, reduction: Reduction) -> Block:
-    """Each thread posts its part. A few of each team combine a column of those, and all combine theirs."""
-    (member, size), (team, teams) = (
-        linear(
-            (kernel.index(a), kernel.extents[a]) for a in THREAD_AXES[::-1] if (a in reduction.axes) == across
-        )
-        for across in (True, False)
-    )
-    elements = [
-        NestLoop("", f"{total.name}#{dim}", extent, UNROLL, False) for dim, extent in enumerate(total.shape)
-    ]
-    own = tuple(level.index for level in elements)
-    several = [level for level in elements if level.extent > 1]
+def _all_reduce(kernel: Kernel, reduction: CrossReduce) -> Block:
+    """The threads that differ only along the reduced axes form a group, and each group has its own result."""
+    total, combiner = kernel.buffers[reduction.buffer], reduction.combiner
+    axes = {axis: (kernel.index(axis), kernel.extents[axis]) for axis in reversed(THREAD_AXES)}
+    member, group_size = linear(dim for axis, dim in axes.items() if axis in reduction.across)
+    group, groups = linear(dim for axis, dim in axes.items() if axis not in reduction.across)
+    if group_size == 1:
+        return ()
+    dims = [NestLoop("", f"{total.name}#{dim}", size, UNROLL, False) for dim, size in enumerate(total.shape)]
+    element, loops = tuple(dim.index for dim in dims), [dim for dim in dims if dim.extent > 1]
 
-    def present(place: Index, count: int, *loops: NestLoop) -> Expr:
-        return below(place, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in loops}})
+    def exists(position: Index, count: int, *inner: NestLoop) -> Expr:
+        return below(position, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in inner}})
 
-    def post(suffix: str, count: int) -> tuple[Buffer, Block]:
-        board = Buffer(f"{total.name}.{suffix}", (*total.shape, teams, count), total.dtype, "shared")
-        store = Store(board.name, (*own, team, member), Load(total.name, own, total.dtype))
-        return board, (Allocate(board), *branch(present(member, count), nest(several, (store,))))
+    def share(suffix: str, count: int) -> tuple[Buffer, Block]:
+        """The first `count` threads of each group store their totals in a new shared buffer."""
+        scratch = Buffer(f"{total.name}.{suffix}", (*total.shape, groups, count), total.dtype, "shared")
+        store = Store(scratch.name, (*element, group, member), Load(total.name, element, total.dtype))
+        return scratch, (Allocate(scratch), *branch(exists(member, count), nest(loops, (store,))))
 
-    def fold(board: Buffer, first: Index, stride: int) -> Block:
-        loop = NestLoop("", f"{total.name}#part", ceil_div(board.shape[-1], stride), UNROLL, True)
-        place = affine.add(first, loop.index, stride)
-        start = Store(total.name, own, identity(reduction.combiner, total.dtype), initial=True)
-        update = Store(
-            total.name, own, Load(board.name, (*own, team, place), total.dtype), reduction.combiner
-        )
-        return nest(several, (start, *nest([loop], branch(present(place, board.shape[-1], loop), (update,)))))
+    def combine(scratch: Buffer, first: Index, stride: int) -> Block:
+        """A thread sets its total to the combination of `scratch[first::stride]`."""
+        count = scratch.shape[-1]
+        loop = NestLoop("", f"{total.name}#part", ceil_div(count, stride), UNROLL, True)
+        position = affine.add(first, loop.index, stride)
+        start = Store(total.name, element, identity(combiner, total.dtype), initial=True)
+        part = Load(scratch.name, (*element, group, position), total.dtype)
+        update = branch(exists(position, count, loop), (Store(total.name, element, part, combiner),))
+        return nest(loops, (start, *nest([loop], update)))
 
-    board, body = post("parts", size)
-    if size > _DIRECT:
-        columns = 1 << (math.isqrt(size) - 1).bit_length()
+    scratch, body = share("parts", group_size)
+    if group_size > _MOST_IN_ONE_LEVEL:
+        columns = 1 << (math.isqrt(group_size) - 1).bit_length()
         column = affine.divide(member, columns, kernel.ranges)[1]
-        body += branch(present(member, columns), fold(board, column, columns))
-        board, second = post("columns", columns)
-        body += second
-    return body + fold(board, affine.ZERO, 1) if size > 1 else ()
+        body += branch(exists(member, columns), combine(scratch, column, columns))
+        scratch, second_level = share("columns", columns)
+        body += second_level
+    return body + combine(scratch, affine.ZERO, 1)

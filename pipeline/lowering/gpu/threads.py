@@ -1,8 +1,10 @@
-"""From loops that are bound, wherever they stand, to a body that every thread runs.
+"""Turn a nest with bound loops into one body that every thread runs.
 
-Outside any loop over one of its axes a thread repeats the others' private work, and leaves the stores to
-memory to the first of them. So a private buffer holds what a thread reads of it, unless it is written in a
-thread loop inside its scope: then it must be shared.
+    for t in threadIdx.x(32): Y[t] = ...      ->      if tid < 32: Y[tid] = ...
+
+A statement outside every loop over one thread axis is run redundantly by all the threads along that axis
+if it writes a private buffer, and by only the first of them if it writes memory. So a private buffer holds
+what its thread needs, unless a thread loop inside its scope writes it. Such a buffer must become shared.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,29 +13,43 @@ from dataclasses import replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import TRUE, Index
-from pipeline.lowering.gpu.copies import replicate
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, Kernel
-from pipeline.lowering.ir import THREAD_AXES, Allocate, Block, For, If, Stmt, Store, statements
+from pipeline.lowering.gpu.replication import replicate
+from pipeline.lowering.ir import THREAD_AXES, Allocate, Block, For, If, Stmt, Store, expressions, statements
 from pipeline.lowering.ir.simplify import Simplifier, below
-from pipeline.lowering.ir.traversal import branch, buffers_read, buffers_written, enter, guarded, substitute
+from pipeline.lowering.ir.traversal import (
+    branch,
+    buffers_read,
+    buffers_written,
+    enter,
+    guarded,
+    map_blocks,
+    substitute,
+)
 
-_SMALL = 8  # elements that each thread had better compute for itself than wait for
+_SMALL = 8  # Up to this many elements, recomputing a stage in each thread is cheaper than a barrier.
 
 
 def share_stages(block: Block) -> Block:
-    """Put in shared memory the stages that are computed at a loop for several threads at once."""
+    """Move to shared memory each `compute_at` stage that several threads compute or read together."""
     return _share(block, {})[0]
 
 
 def _share(block: Block, ranges: Ranges) -> tuple[Block, set[str]]:
     result: list[Stmt] = []
     names: set[str] = set()
+
+    def share_inside(inner: Block) -> Block:
+        body, found = _share(inner, ranges)
+        names.update(found)
+        return body
+
     for stmt in block:
         match stmt:
             case Allocate(buffer) if buffer.scope == "local":
-                teams = tuple(_thread_loops(block))
-                read = buffer.size > _SMALL and buffer.name in buffers_read(teams)
-                if read or buffer.name in buffers_written(teams):
+                thread_loops = tuple(_thread_loops(block))
+                read = buffer.size > _SMALL and buffer.name in buffers_read(thread_loops)
+                if read or buffer.name in buffers_written(thread_loops):
                     stmt = Allocate(replace(buffer, scope="shared"))
                     names.add(buffer.name)
             case For():
@@ -43,6 +59,8 @@ def _share(block: Block, ranges: Ranges) -> tuple[Block, set[str]]:
                     stmt, body=replicate(body, found, stmt, inner) if stmt.kind in THREAD_AXES else body
                 )
                 names |= found
+            case _:
+                stmt = map_blocks(stmt, share_inside)
         result.append(stmt)
     return tuple(result), names
 
@@ -52,7 +70,7 @@ def _thread_loops(block: Block) -> Iterator[For]:
 
 
 def assign_threads(kernel: Kernel) -> Block:
-    """Replace each bound loop by its body. Tests for idle threads go on the stores, never on a barrier."""
+    """Replace each bound loop with its body. Guards for idle threads go on stores, never on a barrier."""
 
     def visit(block: Block, ranges: Ranges, values: Mapping[str, Index], extents: Mapping[str, int]) -> Block:
         result: list[Stmt] = []
@@ -70,11 +88,12 @@ def assign_threads(kernel: Kernel) -> Block:
                     result += branch(Simplifier(values, ranges)(stmt.condition), body, orelse)
                 case Store():
                     private = kernel.buffers[stmt.buffer].scope in PRIVATE
-                    busy = extents if private else dict.fromkeys(THREAD_AXES, 1) | dict(extents)
-                    tests = [below(kernel.index(axis), extent, ranges) for axis, extent in busy.items()]
-                    result += guarded([x for x in tests if x != TRUE], *substitute((stmt,), values, ranges))
+                    active = extents if private else dict.fromkeys(THREAD_AXES, 1) | dict(extents)
+                    guards = [below(kernel.index(axis), extent, ranges) for axis, extent in active.items()]
+                    result += guarded([x for x in guards if x != TRUE], *substitute((stmt,), values, ranges))
                 case _:
-                    result.append(stmt)
+                    assert not expressions(stmt), f"Threads cannot be assigned to a {type(stmt).__name__}."
+                    result.append(map_blocks(stmt, lambda inner: visit(inner, ranges, values, extents)))
         return tuple(result)
 
     return visit(kernel.body, kernel.ranges, {}, {})

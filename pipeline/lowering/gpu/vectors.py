@@ -1,5 +1,7 @@
-"""A GPU thread computes on scalars, and has vectors only to move them. So a vector loop becomes an unrolled
-one, between wide copies of the operands that are adjacent and proved aligned:
+"""Lower vector loops for a GPU, whose threads compute on scalars and use vectors only for loads and stores.
+
+A vector loop becomes an unrolled loop, with wide copies before and after it for each operand whose elements
+are adjacent and provably aligned:
 
     for j in vectorize(4):                   for j in vectorize(4): x[j] = X[i * 4 + j]
         Y[i * 4 + j] = f(X[i * 4 + j])  ->   for j in unroll(4): y[j] = f(x[j])
@@ -38,7 +40,7 @@ from pipeline.lowering.ir.traversal import (
     substitute,
 )
 
-_MOST_UNROLLED = 32  # vectors
+_MOST_UNROLLED = 32  # A longer run of vectors stays a loop.
 
 
 def stage_vectors(kernel: Kernel) -> Block:
@@ -54,14 +56,14 @@ class _Stager:
         result: list[Stmt] = []
         for stmt in block:
             if isinstance(stmt, For) and stmt.kind == VECTORIZE:
-                result += self._cut(stmt, ranges)
+                result += self._split_into_vectors(stmt, ranges)
             elif isinstance(stmt, For):
                 result.append(replace(stmt, body=self.block(stmt.body, enter(ranges, stmt))))
             else:
                 result.append(map_blocks(stmt, lambda arm: self.block(arm, ranges)))
         return tuple(result)
 
-    def _cut(self, loop: For, ranges: Ranges) -> Block:
+    def _split_into_vectors(self, loop: For, ranges: Ranges) -> Block:
         touched = (self.kernel.buffers[name] for name in buffers_read(loop.body) | buffers_written(loop.body))
         widest = max(
             (itemsize(each.dtype) for each in touched if each.scope not in PRIVATE), default=VECTOR_BYTES
@@ -84,11 +86,13 @@ class _Stager:
         result: list[Stmt] = []
         for stmt in block:
             match stmt:
-                case If(condition, body, orelse) if test := _uniform(condition, loop, ranges):
-                    result += branch(test, self._lanes(body, loop, ranges), self._lanes(orelse, loop, ranges))
-                case Store(value=Select(condition, a, b)) if test := _uniform(condition, loop, ranges):
+                case If(condition, body, orelse) if uniform := _uniform(condition, loop, ranges):
+                    result += branch(
+                        uniform, self._lanes(body, loop, ranges), self._lanes(orelse, loop, ranges)
+                    )
+                case Store(value=Select(condition, a, b)) if uniform := _uniform(condition, loop, ranges):
                     arms = [self._lanes((replace(stmt, value=arm),), loop, ranges) for arm in (a, b)]
-                    result += branch(test, arms[0], arms[1])
+                    result += branch(uniform, arms[0], arms[1])
                 case Store():
                     result += self._store(stmt, loop)
                 case _:
@@ -113,7 +117,7 @@ class _Stager:
         result: list[Stmt] = []
         staged: dict[Expr, Expr] = {}
         lane = (affine.variable(loop.var),)
-        for load in dict.fromkeys(_certain_loads(store.value)):
+        for load in dict.fromkeys(_unguarded_loads(store.value)):
             if self._in_memory(load.tensor) and self._adjacent(load, load.tensor, loop):
                 allocation, staged[load] = staging(load.tensor, load.dtype)
                 result += allocation, each(VECTORIZE, Store(allocation.buffer.name, lane, load))
@@ -138,20 +142,20 @@ class _Stager:
         return aligned and affine.stride(flat, loop.var) == 1
 
 
-def _certain_loads(expr: Expr) -> Iterator[Load]:
-    """The loads that no condition guards."""
+def _unguarded_loads(expr: Expr) -> Iterator[Load]:
+    """Yield the loads that no condition guards."""
     match expr:
         case Load():
             yield expr
         case Select(first) | Binary("and" | "or", first):
-            yield from _certain_loads(first)
+            yield from _unguarded_loads(first)
         case _:
             for operand in operands(expr):
-                yield from _certain_loads(operand)
+                yield from _unguarded_loads(operand)
 
 
 def _uniform(condition: Expr, loop: For, ranges: Ranges) -> Expr | None:
-    """A test of indices as one for the whole vector, if all the lanes always agree on it."""
+    """Return the condition without the lane variable if all the lanes always agree on it, and else None."""
 
     def visit(expr: Expr) -> Expr:
         if (
@@ -164,4 +168,4 @@ def _uniform(condition: Expr, loop: For, ranges: Ranges) -> Expr | None:
 
     if loads(condition) or can_fault(condition):
         return None
-    return None if loop.var in variables(test := visit(condition)) else test
+    return None if loop.var in variables(uniform := visit(condition)) else uniform

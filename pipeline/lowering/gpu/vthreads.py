@@ -1,8 +1,11 @@
-"""Virtual threads: one thread plays them all, in step, so that they share its loads and its barriers.
+"""Virtual threads: one real thread runs them all in lockstep, so that they share its loads and its barriers.
 
-for v in vthread(2):                   allocate acc[2]
-    allocate acc                ->     for k: for v in unroll(2): acc[v] += ...
-    for k: acc += ...
+The virtual-thread loop sinks to the innermost level, and each buffer that differs between virtual threads
+gets a dimension for them:
+
+    for v in vthread(2):                   allocate acc[2]
+        allocate acc                ->     for k: for v in unroll(2): acc[v] += ...
+        for k: acc += ...
 """
 
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from dataclasses import replace
 
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import variables
-from pipeline.lowering.gpu.copies import replicate
+from pipeline.lowering.gpu.replication import replicate
 from pipeline.lowering.ir import (
     SERIAL,
     UNROLL,
@@ -18,6 +21,7 @@ from pipeline.lowering.ir import (
     VTHREAD,
     Allocate,
     Block,
+    CrossReduce,
     For,
     Stmt,
     expressions,
@@ -46,7 +50,7 @@ def sink_vthreads(block: Block, ranges: Ranges) -> Block:
 
 def _leaves(block: Block) -> Iterator[Stmt]:
     for stmt in block:
-        yield from _leaves(stmt.body) if isinstance(stmt, For) else (stmt,)
+        yield from _leaves(stmt.body) if isinstance(stmt, For | CrossReduce) else (stmt,)
 
 
 def _mentions(stmt: Stmt, var: str) -> bool:
@@ -54,7 +58,7 @@ def _mentions(stmt: Stmt, var: str) -> bool:
 
 
 def _differing(loop: For) -> set[str]:
-    """The buffers of the loop's body whose contents differ from one virtual thread to the next."""
+    """Return the buffers that the loop's body allocates and whose contents differ between virtual threads."""
     own = {stmt.buffer.name for stmt in statements(loop.body) if isinstance(stmt, Allocate)}
     effects = [
         (_mentions(stmt, loop.var), buffers_read((stmt,)), buffers_written((stmt,)) & own)
@@ -71,7 +75,7 @@ def _differing(loop: For) -> set[str]:
 
 def _sink(block: Block, loop: For) -> Block:
     def statement(stmt: Stmt) -> Stmt:
-        if isinstance(stmt, For) and stmt.kind != VECTORIZE:
+        if isinstance(stmt, CrossReduce) or (isinstance(stmt, For) and stmt.kind != VECTORIZE):
             return replace(stmt, body=_sink(stmt.body, loop))
         if _mentions(stmt, loop.var):
             return replace(loop, kind=UNROLL if loop.extent <= _MOST_UNROLLED else SERIAL, body=(stmt,))

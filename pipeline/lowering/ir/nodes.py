@@ -2,7 +2,7 @@
 
     PrimFunc = arguments, setup: Block, body: Block
     Block    = tuple of Stmt
-    Stmt     = For | If | Store | Call | Allocate | Barrier
+    Stmt     = For | If | Store | Call | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
 `Constraint`. Buffers are dense and row-major. A loop never shadows one that encloses it.
@@ -45,6 +45,7 @@ class Buffer:
     shape: tuple[int, ...]
     dtype: str
     scope: str
+    pipelined: bool = False  # whether it is filled one iteration ahead of its use (see `PipelinedCopy`)
 
     @property
     def size(self) -> int:
@@ -131,5 +132,38 @@ class Call:
     axes: tuple[tuple[str, int], ...] = ()
 
 
-Stmt = For | If | Store | Call | Allocate | Barrier
+@dataclass(frozen=True, slots=True)
+class DeviceKernel:
+    """One GPU launch, which computes the tensor `result`. Kernels stand at top level and run in order."""
+
+    result: str
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class CrossReduce:
+    """A reduction across vector lanes or GPU threads, into the private `buffer`.
+
+    `across` lists the kinds of the loops in `body` whose iterations run at the same time and update the same
+    element: VECTORIZE, or some of the THREAD_AXES. Afterwards each of those threads holds the whole result.
+    """
+
+    buffer: str
+    combiner: str
+    across: tuple[str, ...]
+    body: Block
+
+
+@dataclass(frozen=True, slots=True)
+class PipelinedCopy:
+    """The fill of the shared `buffer`, which may start during the previous iteration of the enclosing loop.
+
+    The buffer is allocated in the same block, and `body` reads only memory that the kernel does not write.
+    """
+
+    buffer: str
+    body: Block
+
+
+Stmt = For | If | Store | Call | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 Block = tuple[Stmt, ...]

@@ -5,7 +5,20 @@ from typing import assert_never
 
 from pipeline.base.expr import Load
 from pipeline.base.notation import format_expr
-from pipeline.lowering.ir.nodes import SERIAL, Allocate, Barrier, Block, Buffer, Call, For, If, Store
+from pipeline.lowering.ir.nodes import (
+    SERIAL,
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    Call,
+    CrossReduce,
+    DeviceKernel,
+    For,
+    If,
+    PipelinedCopy,
+    Store,
+)
 
 
 def format_function(
@@ -43,8 +56,21 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
                 yield f"{indent}{buffer.scope} {_declare(buffer)}"
             case Barrier():
                 yield f"{indent}barrier()"
+            case DeviceKernel() | CrossReduce() | PipelinedCopy():
+                yield f"{indent}with {_region(stmt)}:"
+                yield from _lines(stmt.body, depth + 1)
             case _:
                 assert_never(stmt)
+
+
+def _region(stmt: DeviceKernel | CrossReduce | PipelinedCopy) -> str:
+    match stmt:
+        case DeviceKernel():
+            return f"kernel({stmt.result})"
+        case CrossReduce():
+            return f"{stmt.combiner}_across({', '.join(stmt.across)}, into={stmt.buffer})"
+        case PipelinedCopy():
+            return f"pipelined_copy({stmt.buffer})"
 
 
 def _branches(stmt: If, depth: int, keyword: str) -> Iterator[str]:

@@ -68,6 +68,14 @@ def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges
     return tuple(result)
 
 
+def map_stores(block: Block, change: Callable[[Store], Store]) -> Block:
+    """Apply `change` to every `Store`, at any depth."""
+    return tuple(
+        change(stmt) if isinstance(stmt, Store) else map_blocks(stmt, partial(map_stores, change=change))
+        for stmt in block
+    )
+
+
 def substitute(
     block: Block, values: Mapping[str, Index], ranges: Ranges, on_load: Callable[[Load], Expr] | None = None
 ) -> Block:

@@ -14,18 +14,37 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     Call,
+    CrossReduce,
+    DeviceKernel,
     For,
     If,
+    PipelinedCopy,
     PrimFunc,
     Store,
+    blocks,
     expressions,
     statements,
     writes,
 )
+from pipeline.lowering.ir.traversal import buffers_written
 
 
 def verify(func: PrimFunc) -> None:
     _block(func.setup + func.body, {buffer.name: buffer for buffer in func.arguments}, frozenset())
+    _check_lane_reductions(func.setup + func.body)
+
+
+def _check_lane_reductions(block: Block) -> None:
+    """Outside a `CrossReduce`, each lane of a vector reduction loop must have its own accumulator."""
+    for stmt in block:
+        if isinstance(stmt, For) and stmt.kind == VECTORIZE and stmt.reduces and stmt.extent > 1:
+            for store in statements(stmt.body):
+                if isinstance(store, Store) and store.combiner:
+                    own = any(stmt.var in variables(index) for index in store.indices)
+                    _require(own, f"the lanes of {stmt.var} race on {store.buffer}")
+        elif not isinstance(stmt, CrossReduce):
+            for inner in blocks(stmt):
+                _check_lane_reductions(inner)
 
 
 def _require(holds: bool, message: str) -> None:
@@ -64,6 +83,15 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                     flat = all(isinstance(inner, If | Store | Call) for inner in statements(stmt.body))
                     _require(flat, f"the vector loop {stmt.var} holds more than stores and calls")
                 _block(stmt.body, buffers, loops | {stmt.var})
+            case DeviceKernel():
+                _require(not loops, f"the kernel of {stmt.result} is launched inside a loop")
+                _block(stmt.body, buffers, loops)
+            case CrossReduce() | PipelinedCopy():
+                scope = "register" if isinstance(stmt, CrossReduce) else "shared"
+                found = buffers.get(stmt.buffer)
+                _require(found is not None and found.scope == scope, f"{stmt.buffer} is no {scope} buffer")
+                _require(buffers_written(stmt.body) <= {stmt.buffer}, f"more than {stmt.buffer} is written")
+                _block(stmt.body, buffers, loops)
             case _:
                 assert_never(stmt)
 

@@ -23,6 +23,7 @@ from pipeline.lowering.ir import (
     Allocate,
     Block,
     Buffer,
+    CrossReduce,
     Store,
 )
 from pipeline.lowering.ir.simplify import constraint
@@ -159,9 +160,11 @@ class _Accumulators:
             fold = guarded(self.domain.spatial_guards, self._combine(first, slot))
             block += nest(self._tile(self.depth), branch(later, fold))
             slot = first
-        if self.across:  # A store that does not move with a vector or thread loop combines across that loop.
+        if self.across:
             allocation, total = self._allocate("total", spatial)
-            block += allocation + self._for_each(spatial + self.across, (self._combine(total, slot),))
+            update = self._for_each(spatial + self.across, (self._combine(total, slot),))
+            kinds = tuple(loop.kind for loop in self.across)
+            block += (*allocation, CrossReduce(total.buffer, self.combiner, kinds, update))
             slot = total
         store = self._pass_on(slot, parent, self.depth, spatial)
         if exact_term is None:
@@ -178,7 +181,9 @@ class _Accumulators:
         for suffix, kept in (("probe_lanes", lanes), ("probe", [])) if lanes else (("probe", []),):
             allocation, total = self._declare(suffix, kept)
             block += (allocation, *nest(kept, (Store(total.buffer, total.indices, zero, initial=True),)))
-            block += nest(loops, guarded(guards, self._combine(total, slot)))
+            update = nest(loops, guarded(guards, self._combine(total, slot)))
+            across_lanes = lanes and not kept
+            block += (CrossReduce(total.buffer, "sum", (VECTORIZE,), update),) if across_lanes else update
             slot, loops, guards = total, [replace(loop, reduces=True) for loop in kept], []
         return block, Binary("eq", self._read(slot), self._read(slot), BOOL)
 

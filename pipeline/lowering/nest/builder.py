@@ -16,7 +16,7 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
-from pipeline.lowering.ir import Allocate, Block, Buffer, Store
+from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.traversal import buffers_read, can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
@@ -47,8 +47,15 @@ def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
             result = unit.result
             if result.name not in operator.outputs:
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
-            body += builder.stage(unit, whole(result.shape), {})
+            nests = builder.stage(unit, whole(result.shape), {})
+            body += _as_kernel(result.name, nests) if target.gpu else nests
     return body
+
+
+def _as_kernel(result: str, nests: Block) -> Block:
+    """Wrap a stage's statements in a GPU kernel. The host allocates global buffers, so those stay outside."""
+    outside = tuple(stmt for stmt in nests if isinstance(stmt, Allocate) and stmt.buffer.scope == "global")
+    return (*outside, DeviceKernel(result, tuple(stmt for stmt in nests if stmt not in outside)))
 
 
 def _units(plans: Plans) -> list[_Unit]:
@@ -97,7 +104,7 @@ class _NestBuilder:
             domain = make_domain(plan, own, outer)
         before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
         after: dict[int, Block] = defaultdict(tuple)
-        caching = self._caching(plan, domain, before, after)
+        caching = self._caching(plan, domain, before)
         value = expand(self.plans, replace(stage, body=domain.body), domain.axes, domain.ranges, caching)
         destination, allocations = self._destination(
             unit, domain, region, own, bool(revisits(plan, domain, subtotals))
@@ -205,9 +212,7 @@ class _NestBuilder:
         running = Buffer(f"{stage.name}.running", own.shape, stage.body.dtype, scope)
         return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
 
-    def _caching(
-        self, plan: StagePlan, domain: Domain, before: dict[int, Block], after: dict[int, Block]
-    ) -> Intercept:
+    def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> Intercept:
         """Turns the loads that the stage caches into loads of the cache, and adds its fill to `before`."""
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
@@ -218,13 +223,7 @@ class _NestBuilder:
                 count = self.packed[load.tensor]
                 access = CachedRead(load, self.shapes[load.tensor], uncached(load))
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
-                if self.target.gpu:
-                    made = cache(step, access, domain, name)
-                    fill, known[load] = made.first, made.load
-                    before[depth - 1] += made.ahead
-                    after[depth] += made.last
-                else:
-                    fill, known[load] = pack(step, access, domain, name)
+                fill, known[load] = (cache if self.target.gpu else pack)(step, access, domain, name)
                 before[depth] += fill
             return known.get(load) if step else None
 

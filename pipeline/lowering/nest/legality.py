@@ -10,8 +10,8 @@ from pipeline.lowering.ir import (
     Allocate,
     Block,
     For,
-    If,
     PrimFunc,
+    blocks,
 )
 from pipeline.lowering.ir.traversal import loads_in, unrolled_size
 from pipeline.schedule.data import illegal
@@ -64,8 +64,6 @@ def _check_placements(block: Block, unavailable: dict[str, ComputeAt], parallel:
         match stmt:
             case Allocate(buffer):
                 unavailable = {name: step for name, step in unavailable.items() if name != buffer.name}
-            case If():
-                _check_placements(stmt.body + stmt.orelse, unavailable, parallel)
             case For() if parallel and stmt.kind == PARALLEL:
                 raise ScheduleError(
                     f"The parallel loop '{stmt.var}' is computed inside the parallel loop '{parallel.var}'. "
@@ -73,3 +71,6 @@ def _check_placements(block: Block, unavailable: dict[str, ComputeAt], parallel:
                 )
             case For():
                 _check_placements(stmt.body, unavailable, stmt if stmt.kind == PARALLEL else parallel)
+            case _:
+                for inner in blocks(stmt):
+                    _check_placements(inner, unavailable, parallel)

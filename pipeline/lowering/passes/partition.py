@@ -39,6 +39,7 @@ from pipeline.lowering.ir import (
     For,
     If,
     Stmt,
+    blocks,
     expressions,
     statements,
 )
@@ -121,9 +122,8 @@ def _tests(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Test]:
         for inner in stmt.body:
             yield from _tests(inner, outer, known)
         return
-    if isinstance(stmt, If):
-        for inner in stmt.body + stmt.orelse:
-            yield from _tests(inner, outer, ranges)
+    for inner in itertools.chain(*blocks(stmt)):
+        yield from _tests(inner, outer, ranges)
     # A test with two arms stands where it belongs: branching on it sooner would copy all that is between.
     tested = () if isinstance(stmt, If) and stmt.orelse else expressions(stmt)[-1:]
     for node in (node for expr in tested for node in walk(expr)):

@@ -11,7 +11,7 @@ from pipeline.base.dtypes import HALVES
 from pipeline.base.expr import Binary, Constraint, Expr, conjuncts
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu, Target
-from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, For, If, PrimFunc, Store
+from pipeline.lowering.ir import PARALLEL, UNROLL, VECTORIZE, Block, For, If, PrimFunc, Store, blocks
 from pipeline.lowering.ir.traversal import substitute
 from pipeline.lowering.passes.dot_calls import DotProduct, wrap
 from pipeline.lowering.passes.identities import skip_identities
@@ -92,6 +92,9 @@ def _stores(
             yield from _stores(stmt.orelse, loops, share * (1 - taken), cpu)
         elif isinstance(stmt, Store) and share > 0:
             yield stmt, loops, share
+        else:
+            for inner in blocks(stmt):
+                yield from _stores(inner, loops, share, cpu)
 
 
 def _chance(test: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:

@@ -16,9 +16,8 @@ from pipeline.base.expr import Binary, Index, Load, loads, variables
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Gpu, Target
 from pipeline.lowering.gpu import Kernel, split_kernels
-from pipeline.lowering.gpu.caches import PREFETCHED
 from pipeline.lowering.gpu.kernel import PRIVATE, VECTOR_BYTES, hardware
-from pipeline.lowering.gpu.limits import private_words, shared_bytes
+from pipeline.lowering.gpu.limits import private_registers, shared_bytes
 from pipeline.lowering.ir import SERIAL, THREAD_AXES, Barrier, Block, For, If, PrimFunc, Store
 from pipeline.search.cost.analytic.estimate import Estimate
 from pipeline.search.rules.view import cost
@@ -31,6 +30,7 @@ _NARROWEST_WARP = 32  # of a GPU
 _SWAP = 16  # instructions for each register
 _SECTOR, _BANKS = 32, 32
 _CACHE_SPEED = 1.5  # of L2, as a multiple of memory's
+_EXPOSED_WHEN_PIPELINED = 0.25  # the share of a load's latency that software pipelining does not hide
 _UNHIDDEN = 0.2  # of the time on the resources that are not the bottleneck
 
 Lanes = NDArray[np.int64]
@@ -58,7 +58,7 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
 def _kernel(kernel: Kernel, gpu: Gpu) -> Estimate:
     work = _Counter(kernel, gpu).count()
     blocks, warps = math.prod(kernel.grid), ceil_div(kernel.threads, gpu.warp)
-    registers = private_words(kernel.body) * 5 // 4 + _OTHER_REGISTERS
+    registers = private_registers(kernel.body) * 5 // 4 + _OTHER_REGISTERS
     if (
         gpu.warp < _NARROWEST_WARP
     ):  # a CPU, whose threads take turns and put their registers away at each barrier
@@ -114,8 +114,10 @@ class _Counter:
                 if scope not in PRIVATE:
                     self._access(access, loops, scope == "shared")
                 if scope not in (*PRIVATE, "shared") and (access.tensor != stmt.buffer or stmt.combiner):
+                    written = self.kernel.buffers[stmt.buffer]
+                    exposed = _EXPOSED_WHEN_PIPELINED if written.pipelined and written.scope in PRIVATE else 1
                     key = tuple(loop.var for loop in serial)
-                    waits[key] = max(waits.get(key, 0), runs / (4 if stmt.buffer.endswith(PREFETCHED) else 1))
+                    waits[key] = max(waits.get(key, 0), runs * exposed)
         self.work.waits = sum(waits.values())
         return self.work
 
