@@ -14,6 +14,7 @@ from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Problem
 from pipeline.language import Operator
 from pipeline.measure.check.checker import Checker
+from pipeline.measure.workloads import device_of
 from pipeline.schedule.steps import Steps
 
 # Relative to the largest expected value. These are loose, as libraries approximate functions and sum naively.
@@ -26,7 +27,8 @@ _DROP_RATIO = 1.6  # after two rounds, a form that is this many times slower tha
 class Ours:
     def load(self, op: Operator, target: Target, steps: Steps, seed: int) -> list[Array]:
         """Build and check the kernel. Return the timing inputs, followed by the kernel's outputs for them."""
-        module, checker = codegen.build(lowering.lower(op, steps, target), target), Checker(op, seed)
+        module = codegen.build(lowering.lower(op, steps, target), target)
+        checker = Checker(op, seed, device_of(target))
         if problem := checker.check(lambda *arrays: bound_call(module, op, arrays)()):
             raise KernelError(f"the kernel is wrong: {problem}")
         arrays = checker.timing_arrays()
@@ -49,8 +51,7 @@ def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) ->
 
 
 def _time_on_device(module: runtime.Module, target: Target, arrays: Sequence[Array], seconds: float) -> float:
-    assert target.gpu
-    device = runtime.device(target.kind, int(target.gpu.device) if target.gpu.device.isdigit() else 0)
+    device = device_of(target)
     return module.time_evaluator(module.entry_name, device, 1, 3, seconds * 1e3 / 3)(*arrays).median
 
 

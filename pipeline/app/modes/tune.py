@@ -10,6 +10,7 @@ from pipeline.app.tracking import Tracker, ui_command
 from pipeline.app.tuning.single import TuneResult, TuningRun
 from pipeline.app.tuning.suite import SuiteResult, tune_suite
 from pipeline.base.errors import ConfigError
+from pipeline.measure.runner import SLOW_CALL_SECONDS
 
 
 def run(job: Job) -> TuneResult | SuiteResult:
@@ -51,6 +52,8 @@ def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
     if job.config.report:
         bench.fma_peak(job.target)  # an extra reading, in case the machine is busy during the later one
     wanted, module = "numpy" in job.config.bench.peers, tuning.result.module
+    if wanted and (tuning.seconds or 0) > SLOW_CALL_SECONDS:
+        job.console.note("Timing the winner beside NumPy; bench.peers=[] skips this")
     ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
     if ratio:
         job.console.print_fields({"NumPy": f"the winner runs at {ratio:.2f} times its speed"})

@@ -17,6 +17,8 @@ from pipeline.measure.check.guard_zones import bits_of
 
 Draw = Callable[[Input], Array]
 
+SAMPLES = 4  # boxes of each output
+
 
 class Case(Protocol):
     @property
@@ -93,8 +95,8 @@ class CompleteCase:
             if isinstance(positions, range):
                 continue
             # `take` beats indexing, but it first copies the whole of a source that is not contiguous.
-            before = (slice(None),) * d
-            part = part.take(positions, d) if part.flags.c_contiguous else part[(*before, positions)]
+            index: tuple[slice | Array, ...] = (*[slice(None)] * d, positions)
+            part = part.take(positions, d) if part.flags.c_contiguous else part[index]
         return part
 
 
@@ -139,9 +141,9 @@ class SampledCase:
 
 
 def _sample_boxes(shape: tuple[int, ...], sizes: tuple[int, ...], rng: np.random.Generator) -> list[Box]:
-    """Return the first and the last box, which touch both edges of every dimension, and two random ones."""
+    """Return the first and the last box, which touch both edges of every dimension, and random ones."""
     last = np.subtract(shape, sizes, dtype=np.int64)
-    corners = [0 * last, last, rng.integers(last + 1), rng.integers(last + 1)]
+    corners = [0 * last, last, *(rng.integers(last + 1) for _ in range(SAMPLES - 2))]
     found = (tuple(range(at, at + size) for at, size in zip(c, sizes, strict=True)) for c in corners)
     return list(dict.fromkeys(found))
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def boxes(shape: tuple[int, ...], sizes: Iterable[int]) -> Iterator[Box]:
 
 def view(array: Array, box: Box) -> Array:
     """Return a view of the box. Unlike plain slicing, this gives an array for a scalar tensor too."""
-    return array[(*slices(box), ...)]
+    index: tuple[slice | EllipsisType, ...] = (*slices(box), ...)
+    return array[index]
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def compare(name: str, output: Array, poison: int, parts: Iterable[tuple[Box, Ex
         correct = expected.accepts(part, poison)
         compared += correct.size
         if not correct.all():
-            wrong += np.count_nonzero(~correct)
+            wrong += int(np.count_nonzero(~correct))
             offset = np.unravel_index(correct.argmin(), correct.shape)
             index = ", ".join(str(indices[at]) for indices, at in zip(box, offset, strict=True)) or "()"
             low, high = str(expected.lower[offset]), str(expected.upper[offset])

@@ -18,7 +18,7 @@ from pipeline.language import Input, Operator, Stage
 from pipeline.language.reference.cost import reference_cost
 from pipeline.language.reference.cropping import crop
 from pipeline.language.reference.independent_axes import IndependentAxis, independent_axes, with_extents
-from pipeline.measure.check.cases import Case, CompleteCase, Draw, SampledCase
+from pipeline.measure.check.cases import SAMPLES, Case, CompleteCase, Draw, SampledCase
 
 _LARGE_COST = 1 << 25  # in the units of `reference_cost`; about a second
 _REDUCTION = 16  # a smaller operator or a box is sought that costs at most this fraction of `_LARGE_COST`
@@ -72,7 +72,7 @@ def plan_check(op: Operator) -> Plan:
     if repeated_cost > _LARGE_COST:
         box_shapes = {name: _choose_box_shape(op, name) for name in op.outputs}
         box_cost = sum(reference_cost(_central_crop(op, *each)) for each in box_shapes.items())
-        if box_cost * _REDUCTION < repeated_cost:
+        if box_cost * SAMPLES < repeated_cost:
             return Plan(op, box_shapes=box_shapes)
     return Plan(op, periods)
 
