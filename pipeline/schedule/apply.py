@@ -122,7 +122,8 @@ def _check(operator: Operator, plans: Plans, step: Step) -> None:
         case CacheRead():
             _check_cache_read(plans, plan, step)
         case Prefetch():
-            _check_reads(plans, step)
+            if step.tensor != step.stage:
+                _check_reads(plans, step)
             if abs(step.distance) > TENSOR_BYTES:
                 raise Illegal("the distance is more than any tensor holds.")
 

@@ -146,7 +146,10 @@ class CacheRead:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Each vector the stage loads from the tensor also prefetches the one `distance` elements on."""
+    """Each vector the stage loads from the tensor also prefetches the one `distance` elements on.
+
+    If the tensor is the stage itself, each vector that the stage stores does so.
+    """
 
     stage: TensorName
     tensor: TensorName

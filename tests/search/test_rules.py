@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -144,3 +145,14 @@ def test_the_untuned_pick_of_a_product_beyond_the_caches_packs_a_wide_panel(size
     op = load_operator("gemm", shape=dict.fromkeys("MNK", size))
     knobs, _ = first_pick(load_space("auto", op, AVX2), op, AVX2)
     assert knobs["C.B.pack"] and knobs["C.j.block"] >= 4
+
+
+@pytest.mark.parametrize("name", ["gemm", "dense_relu"])
+def test_a_result_beyond_the_caches_is_prefetched_between_reduction_blocks(name):
+    op = load_operator(name, shape={"M": 211, "N": 203, "K": 300})
+    target = replace(HOST, cpu=replace(HOST.cpu, l1_bytes=1 << 11, l2_bytes=1 << 14, l3_bytes=1 << 16))
+    schedule = first_pick(load_space("auto", op, target), op, target)[1]
+    [step] = _of_kind(schedule, s.Prefetch)
+    assert step.tensor == step.stage and step.distance % 203 == 0
+    assert "llvm.prefetch" in kernel(op, schedule, target).get_source("ll")
+    assert_right(op, schedule, target)

@@ -152,6 +152,9 @@ class Emitter(ExpressionEmitter, ABC):
         ops, memory, combiner = self.ops, self.memory, store.combiner
         place = self.place(store.buffer, store, mask)
         for tensor, distance in store.prefetch:
+            if tensor == store.buffer and place.stride == 1:
+                memory.prefetch(place, distance)
+                continue
             # A gather's address may be worked out only under the conditions round it.
             load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fault(x)), None)
             if load and (source := self.place(tensor, load, mask)).stride == 1:

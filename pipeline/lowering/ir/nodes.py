@@ -94,7 +94,7 @@ class Store:
     initial: bool = False  # whether it stores a reduction's starting value
     prefetch: tuple[
         tuple[str, int], ...
-    ] = ()  # tensors, and how many elements ahead of their loads to prefetch
+    ] = ()  # tensors, and how many elements ahead of their accesses to prefetch
 
 
 @dataclass(frozen=True, slots=True)

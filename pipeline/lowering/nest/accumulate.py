@@ -94,6 +94,7 @@ class _Accumulators:
         assert plan.stage.combiner
         self.name, self.combiner, self.dtype = plan.stage.name, plan.stage.combiner, plan.stage.body.dtype
         self.domain, self.destination, self.cache = domain, destination, plan.write_cache
+        self.prefetch_distances = [step.distance for step in plan.prefetches if step.tensor == self.name]
         loops = domain.levels
         first = next((depth for depth, loop in enumerate(loops) if loop.reduces), len(loops))
         self.depth = domain.depth(self.cache.at) if self.cache else first
@@ -205,7 +206,8 @@ class _Accumulators:
         value, running, finish = self._read(slot), self.destination.running, self.destination.finish
 
         def each(store: Store) -> Block:
-            return self._for_each(loops, (store,))
+            ahead = tuple((store.buffer, distance) for distance in self.prefetch_distances)
+            return self._for_each(loops, (replace(store, prefetch=ahead),))
 
         def is_visit(iterations: list[int]) -> Expr:
             offsets = (affine.shift(loop.index, -at) for loop, at in zip(outer, iterations, strict=True))

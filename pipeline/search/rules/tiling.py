@@ -11,10 +11,11 @@ it would run once:
 import math
 from functools import partial
 
+from pipeline.base import affine
 from pipeline.base.dtypes import itemsize
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
-from pipeline.schedule.steps import CacheWrite, Tensorize, Unroll, Vectorize
+from pipeline.schedule.steps import CacheWrite, Prefetch, Tensorize, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import GroupedStage, group_terms
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads
@@ -78,6 +79,21 @@ class _Tiler:
         draft.add(*(Unroll(name, loop) for loop in (*layout.loops(unrolled, 2), *copies, *rows)))
         draft.add(*(self._tensorize_step(grouped) or Unroll(name, loop) for loop in group))
         draft.add(*(Vectorize(name, loop) for loop in lanes))
+        if blocks:
+            self._prefetch_result()
+
+    def _prefetch_result(self) -> None:
+        """Prefetch the next rows of a result that each reduction block must read from main memory again."""
+        stage, rows = self.view.stage, self.operands.rows
+        beyond_caches = math.prod(stage.shape) * self.size > self.cpu.l3_bytes
+        if not (beyond_caches and rows) or self.name in self.draft.boxes:
+            return
+        element = affine.flatten(
+            (self.view.axes[x.name] for x in stage.axes), affine.dense_strides(stage.shape)
+        )
+        distance = (affine.stride(element, rows[-1].name) or 0) * self.tile.extent(rows[-1])
+        if distance and self.draft.choose(f"{self.name}.prefetch_result", [False, True], True):
+            self.draft.add(Prefetch(self.name, self.name, distance))
 
     def _tensorize_step(self, grouped: GroupedStage | None) -> Tensorize | None:
         """Return the step for an instruction, unless the tile is too narrow or an operand does not fit."""
