@@ -1,4 +1,4 @@
-"""Who reads what, once inlined stages are seen through."""
+"""Find which stages read which tensors, looking through inlined stages."""
 
 from pipeline.base.expr import Var, loads
 from pipeline.language.operator import Stage
@@ -7,7 +7,7 @@ from pipeline.schedule.steps import Inline
 
 
 def tensors_read(plans: Plans, name: str) -> set[str]:
-    """The tensors in a stage's expression: the inlined stages, and those behind them too."""
+    """Return the tensors that a stage reads, including inlined stages and the tensors that those read."""
     found: set[str] = set()
     pending = [name]
     while pending:
@@ -18,14 +18,16 @@ def tensors_read(plans: Plans, name: str) -> set[str]:
 
 
 def readers(plans: Plans, tensor: str) -> list[str]:
-    """The stages that are not inlined and read the tensor."""
+    """Return the stages that read the tensor and are not inlined."""
     kept = (name for name, plan in plans.items() if not isinstance(plan.placement, Inline))
     return [name for name in kept if tensor in tensors_read(plans, name)]
 
 
 def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str | None, ...] | None:
-    """If the stage reads each element of the producer for one element of its own, and reads it nowhere
-    else: the stage's axis for each of the producer's, or None for one of extent 1.
+    """Match the producer's axes to the stage's, if the stage maps the producer's elements one to one.
+
+    The result has the name of the stage's axis for each axis of the producer, with None for an axis of extent
+    1. It is None if the stage reads the producer in any other way.
     """
     own = {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
     accesses = _accesses(plans, stage, producer.name)
@@ -41,7 +43,7 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
 
 
 def _accesses(plans: Plans, stage: Stage, tensor: str) -> set[tuple[str | None, ...]]:
-    """For each read of the tensor, the stage's axis in each dimension, or None if the index is no axis."""
+    """For each read of the tensor, return the axis that indexes each dimension (None for other indices)."""
     seen: set[tuple[str, tuple[str | None, ...]]] = set()
     pending = [(stage, tuple(axis.name if axis.extent > 1 else None for axis in stage.axes))]
     while pending:

@@ -1,4 +1,4 @@
-"""The steps that reshape and mark one stage's loops. Each raises `Illegal` with the reason."""
+"""Apply the steps that reshape or mark one stage's loops. Each function raises `Illegal` with the reason."""
 
 import re
 from dataclasses import replace
@@ -20,7 +20,7 @@ _LOOP_NAME = re.compile(r"[^\W\d][\w.]*")
 
 
 class Illegal(Exception):
-    """Why a step cannot apply. `apply_steps` adds the step's text."""
+    """The reason why a step cannot be applied. `apply_steps` adds the step's text to the message."""
 
 
 def position(plan: StagePlan, name: str) -> int:
@@ -35,7 +35,7 @@ def position(plan: StagePlan, name: str) -> int:
 def check_new_names(names: tuple[str, ...], taken: list[str]) -> None:
     for index, name in enumerate(names):
         if not (name.isidentifier() or _LOOP_NAME.fullmatch(name)):
-            raise Illegal(f"{name!r} is no name for a loop: use letters, digits, '_' and '.'.")
+            raise Illegal(f"{name!r} is not a valid loop name: use letters, digits, '_' and '.'.")
         if name in taken or name in names[:index]:
             raise Illegal(f"there is a loop '{name}' already; choose another name.")
 
@@ -44,14 +44,16 @@ def split(plan: StagePlan, step: Split) -> StagePlan:
     if not step.factors or min(step.factors) < 1:
         raise Illegal("it needs at least one factor, and each must be 1 or more.")
     if len(step.into) != len(step.factors) + 1:
-        raise Illegal(f"`into` needs {len(step.factors) + 1} names: the outer loop's, then one a factor.")
-    return _exchange(plan, step, position(plan, step.loop), 1, step.into)
+        raise Illegal(
+            f"`into` needs {len(step.factors) + 1} names: the outer loop's, then one for each factor."
+        )
+    return _replace_loops(plan, step, position(plan, step.loop), 1, step.into)
 
 
 def tile(plan: StagePlan, step: Tile) -> StagePlan:
     count = len(step.loops)
     if len(step.factors) != count or len(step.into) != 2 * count:
-        raise Illegal(f"{count} loops need {count} factors and {2 * count} names, the outer loops' first.")
+        raise Illegal(f"{count} loops need {count} factors and {2 * count} names, the outer loops first.")
     _positions(plan, step.loops)
     for index, (name, factor) in enumerate(zip(step.loops, step.factors, strict=True)):
         plan = split(plan, Split(step.stage, name, (factor,), step.into[index::count]))
@@ -62,11 +64,11 @@ def fuse(plan: StagePlan, step: Fuse) -> StagePlan:
     places = _positions(plan, step.loops)
     if places != list(range(places[0], places[0] + len(places))):
         raise Illegal(
-            f"the loops must be adjacent and outermost first, and stand as {', '.join(plan.names)}."
+            f"the loops must be adjacent and listed outermost first. The order is {', '.join(plan.names)}."
         )
     if len({plan.loops[place].reduces for place in places}) > 1:
         raise Illegal("a spatial loop and a reduction loop cannot be fused.")
-    return _exchange(plan, step, places[0], len(places), (step.into,))
+    return _replace_loops(plan, step, places[0], len(places), (step.into,))
 
 
 def reorder(plan: StagePlan, step: Reorder) -> StagePlan:
@@ -94,7 +96,7 @@ def mark(plan: StagePlan, step: Parallel | Vectorize | Unroll | Tensorize | Bind
     if loop.reduces and kind in (PARALLEL, VTHREAD, *BLOCK_AXES):
         raise Illegal(f"'{loop.name}' is a reduction loop, whose iterations would race. Use split_reduction.")
     if kind in (PARALLEL, *BLOCK_AXES, *THREAD_AXES) and any(other.kind == kind for other in plan.loops):
-        raise Illegal(f"another loop of the stage is {kind} already. Fuse the two first.")
+        raise Illegal(f"another loop of the stage is {kind} already. Fuse the two loops first.")
     marked = Loop(loop.name, loop.reduces, kind, step)
     return replace(plan, loops=(*plan.loops[:place], marked, *plan.loops[place + 1 :]))
 
@@ -105,9 +107,10 @@ def _positions(plan: StagePlan, names: tuple[str, ...]) -> list[int]:
     return [position(plan, name) for name in names]
 
 
-def _exchange(
+def _replace_loops(
     plan: StagePlan, step: Split | Fuse, start: int, count: int, names: tuple[str, ...]
 ) -> StagePlan:
+    """Replace `count` loops, starting at position `start`, by new loops with these names."""
     before, old, after = plan.loops[:start], plan.loops[start : start + count], plan.loops[start + count :]
     for loop in old:
         if loop.kind != SERIAL:

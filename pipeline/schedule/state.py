@@ -1,4 +1,4 @@
-"""A schedule as an immutable value: for each stage its loops, where it is computed, and its caches."""
+"""The immutable state that steps transform: each stage's loops, placement and caches."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,12 +31,15 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class StagePlan:
-    """Loops have no extents here: those of a stage that is computed inside another depend on the consumer."""
+    """How one stage is computed.
+
+    Loops have no extents yet, because the extents of a stage computed inside another depend on the consumer.
+    """
 
     stage: Stage
     loops: tuple[Loop, ...]
-    relations: tuple[Split | Fuse, ...] = ()  # from the stage's axes to `loops`
-    placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: whole, before its consumers
+    relations: tuple[Split | Fuse, ...] = ()  # the steps that turned the stage's axes into `loops`
+    placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: computed whole, before its consumers
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
@@ -62,7 +65,7 @@ Plans = Mapping[str, StagePlan]  # by stage, producers first
 
 @dataclass(frozen=True)
 class Schedule:
-    """The steps, and what they make of each stage."""
+    """A list of steps, and the plan that results for each stage."""
 
     trace: tuple[Step, ...]
     plans: Plans

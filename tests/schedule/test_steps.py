@@ -61,7 +61,7 @@ SPLIT = "split: {stage: C, loop: i, factors: [4], into: [i0, i1]}"
         ("gemm", ["split: {stage: C, loop: i, factors: [0], into: [a, b]}"], "1 or more"),
         ("gemm", ["split: {stage: C, loop: i, factors: [2], into: [a]}"], "needs 2 names"),
         ("gemm", ["split: {stage: C, loop: i, factors: [2], into: [a, j]}"], "a loop 'j' already"),
-        ("gemm", ["split: {stage: C, loop: i, factors: [2], into: [a, 'b; c']}"], "no name for a loop"),
+        ("gemm", ["split: {stage: C, loop: i, factors: [2], into: [a, 'b; c']}"], "not a valid loop name"),
         ("gemm", ["unroll: {stage: C, loop: i}", SPLIT], "marked unroll already"),
         ("gemm", ["parallel: {stage: C, loop: k}"], "would race"),
         ("gemm", ["parallel: {stage: C, loop: i}", "parallel: {stage: C, loop: j}"], "Fuse the two"),

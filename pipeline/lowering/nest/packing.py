@@ -1,5 +1,12 @@
-"""Read caches. A packed buffer has one dimension for each loop that moves the access, so the consumer reads
-it densely, whatever the access's own indices are: for a convolution's image that is im2col.
+"""Lower a CPU's `cache_read` step: copy what a stage reads into a buffer in the order that it reads it.
+
+The packed buffer has one dimension for each loop that indexes the access, so the stage reads it contiguously,
+whatever the original indices were. Packing the image of a convolution in this way is im2col.
+
+    for k in range(K):                          B.packed[k, j1] = B[k, 16 * j0 + j1]    # for all k and j1
+        for j1 in range(16):              ->    for k in range(K):
+            ... B[k, 16 * j0 + j1]                  for j1 in range(16):
+                                                        ... B.packed[k, j1]
 """
 
 from collections.abc import Sequence
@@ -15,21 +22,21 @@ from pipeline.lowering.nest.domain import Domain, NestLoop, digits, nest
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
-_SHORT = 8  # a loop of at most this many vectors or elements is unrolled
-MOST_INTERLEAVED = 4  # so few rows are read as vectors, which the emitter interleaves
+_SHORT_LOOP = 8  # a copy loop with at most this many iterations is unrolled
+MOST_INTERLEAVED = 4  # up to this many rows are read as vectors, which the emitter then interleaves
 
 
 @dataclass(frozen=True)
 class CachedRead:
-    """What a cache replaces: `load` of a tensor of `shape`, which is `value` if the tensor is inlined."""
+    """The access that a cache replaces."""
 
     load: Load
-    shape: tuple[int, ...]
-    value: Expr
+    shape: tuple[int, ...]  # of the tensor
+    value: Expr  # the load itself, or the stage's expression if the tensor is inlined
 
 
 def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
-    """The statements that fill the cache, and the load that reads it."""
+    """Return the statements that fill the cache, and the load that reads from it."""
     if any(map(can_fault, access.load.indices)):
         raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
     inside = domain.levels[domain.depth(step.at) :]
@@ -45,18 +52,20 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
         shape[-1] += step.pad
     buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local")
     slot = tuple(level.index for level in dims)
-    # The consumer's own guards keep it from the elements that lie outside the tensor.
-    tests = [test for i, n in zip(indices, access.shape, strict=True) for test in within(i, n, ranges)]
+    # Elements outside the tensor stay uninitialised. The consumer's own guards keep it from reading them.
+    bounds = zip(indices, access.shape, strict=True)
+    guards = [guard for index, extent in bounds for guard in within(index, extent, ranges)]
     source = affine.flatten(indices, affine.dense_strides(access.shape))
-    fill = nest(_copy_order(dims, source, shared), guarded(tests, Store(name, slot, access.value)))
+    fill = nest(_copy_order(dims, source, shared), guarded(guards, Store(name, slot, access.value)))
     return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
 
 
 def _unfuse(
     access: CachedRead, levels: Sequence[NestLoop], ranges: Ranges
 ) -> tuple[CachedRead, dict[NestLoop, Index], Ranges]:
-    """Take apart the fused loops, of which often only one part moves the access. Gives the access over the
-    parts, and each loop or part with its value in the consumer.
+    """Split fused loops back into their parts, because often only one part indexes the access.
+
+    Return the access in terms of the parts, the value of each loop or part in the consumer, and the ranges.
     """
     positions: dict[NestLoop, Index] = {}
     values = {}
@@ -80,25 +89,25 @@ def _unfuse(
 
 
 def _copy_order(dims: list[NestLoop], source: Index, shared: bool) -> list[NestLoop]:
-    """Walk the source in its own order, which the hardware prefetches, and store whole vectors."""
+    """Order the copy's loops to read the source sequentially, which prefetches well, and store vectors."""
     if not dims:
         return []
 
-    def distance(level: NestLoop) -> int:
+    def source_stride(level: NestLoop) -> int:
         step = affine.stride(source, level.var)
         return 1 << 62 if step is None else abs(step)
 
     *outer, last = (replace(level, kind=SERIAL, reduces=False, tensorize=None) for level in dims)
-    outer.sort(key=distance, reverse=True)
-    if outer and distance(last) != 1:
+    outer.sort(key=source_stride, reverse=True)
+    if outer and source_stride(last) != 1:
         dense = outer[-1]
-        if distance(dense) == 1 and last.extent <= MOST_INTERLEAVED < dense.extent:
+        if source_stride(dense) == 1 and last.extent <= MOST_INTERLEAVED < dense.extent:
             outer[-1], last = replace(last, kind=UNROLL), dense
-        elif dense.extent <= _SHORT:
+        elif dense.extent <= _SHORT_LOOP:
             outer[-1] = replace(dense, kind=UNROLL)
     if shared and outer:
         widest = next(
-            (level for level in outer if level.extent >= _SHORT), max(outer, key=lambda x: x.extent)
+            (level for level in outer if level.extent >= _SHORT_LOOP), max(outer, key=lambda x: x.extent)
         )
         outer = [replace(widest, kind=PARALLEL), *(level for level in outer if level is not widest)]
     return [*outer, replace(last, kind=VECTORIZE)]

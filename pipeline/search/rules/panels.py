@@ -1,4 +1,10 @@
-"""A tiled reduction's operands: which of them its register tiles share, and which are packed where."""
+"""Decide which operands of a tiled reduction are packed, and in which loop.
+
+Packing copies an operand into the order in which the register tiles read it. The copy pays when the operand
+is strided along the vector dim, or when many tiles read it. For A x B, with vectors along `j`:
+
+    B[k, j], rows far apart    ->    B.packed[j tile, k, j in the tile], one contiguous strip for each tile
+"""
 
 import math
 from collections.abc import Mapping
@@ -11,12 +17,14 @@ from pipeline.search.rules.registers import RegisterTile, reuse
 from pipeline.search.rules.view import Dim, Read
 
 _MOST_PACKED_BYTES = 1 << 28
-_PASSES_TO_PACK = 20  # over an operand by register tiles; with fewer, the copy costs more than it saves
+_PASSES_TO_PACK = 20  # if fewer register tiles read an operand, copying it costs more than it saves
 
 
 class Operands:
-    """The *panel* is the operand that is loaded as vectors and shared, as B is in A x B. The spatial dims
-    that move it are the *columns*, and the others the *rows*.
+    """The operands of one reduction.
+
+    The *panel* is the operand that is loaded as vectors and reused by several outputs, as B is in A x B. The
+    spatial dims that index the panel are the *columns*, and the other spatial dims are the *rows*.
     """
 
     def __init__(self, layout: LoopOrder, tile: RegisterTile) -> None:
@@ -24,25 +32,32 @@ class Operands:
         reads = layout.view.reads
         shared = [read for read in reads if tile.vector.name in read.strides and reuse(layout, read) > 1]
         self.panel = panel = min(shared, key=lambda read: read.nbytes, default=None)
-        # Each phase of a stride, as in a transposed convolution, meets a part of the panel of its own.
+        # In a transposed convolution, each phase of the stride reads a different part of the panel.
         self._phases = [dim for dim in layout.spatial if panel and dim.name in layout.view.phases]
-        moving = [dim for dim in layout.spatial if panel and dim.name in panel.strides]
-        self.columns = list(dict.fromkeys(self._phases + moving))
+        indexing = [dim for dim in layout.spatial if panel and dim.name in panel.strides]
+        self.columns = list(dict.fromkeys(self._phases + indexing))
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
         self.panel_is_largest = bool(panel and all(read.nbytes <= panel.nbytes for read in reads))
-        self._packed = [read for read in {read.tensor: read for read in reads}.values() if self._choose(read)]
+        self._packed = [
+            read for read in {read.tensor: read for read in reads}.values() if self._choose_to_pack(read)
+        ]
 
     def panel_bytes_a_term(self) -> int:
-        """The cache that one tile's part of the panel takes up. Left strided, it crowds into few sets."""
+        """Return the bytes of cache that one tile's strip of the panel takes for each term of the reduction.
+
+        An unpacked strip with a large power-of-two stride maps to few cache sets, and so counts as larger.
+        """
         size = itemsize(self._layout.view.dtype)
         width = math.prod(map(self._tile.extent, self.columns)) * size
         if not self.panel or any(read.tensor == self.panel.tensor for read in self._packed):
             return width
-        return max(width, math.gcd((self._step(self.panel) or 1) * size, WAY_BYTES) // 2)
+        return max(width, math.gcd((self._reduction_stride(self.panel) or 1) * size, WAY_BYTES) // 2)
 
     def pack(self, places: Mapping[str, str | None], tasks: Mapping[str, int], reduction: list[str]) -> None:
-        """Add the read caches. `places` names the loops that they may go in, `tasks` counts the blocks of
-        each spatial dim, and `reduction` is the loops of one tile's reduction.
+        """Add a `cache_read` step for each packed operand.
+
+        `places` names the loops in which a cache may be placed, `tasks` has the number of blocks of each
+        spatial dim, and `reduction` lists the reduction loops of one tile.
         """
         layout, draft, name = self._layout, self._layout.draft, self._layout.name
         made_per_task = {draft.result(stage).name for stage in draft.boxes}
@@ -53,9 +68,9 @@ class Operands:
                 repeated |= not any(axis in read.strides for axis in draft.row_axes[name])
             default = "whole" if (repeated or read.constant) and "whole" in choices else "block"
             place = draft.choose(f"{name}.{read.tensor}.pack_at", choices, default)
-            # An operand that is broadcast keeps its rows as they lie: packing it is then a plain copy.
-            along = self._tile.vector.name not in read.strides and self._step(read) == 1
-            last = list(reduction) if along else []
+            # A broadcast operand keeps its contiguous rows, so that packing it is a plain copy.
+            contiguous_rows = self._tile.vector.name not in read.strides and self._reduction_stride(read) == 1
+            last = list(reduction) if contiguous_rows else []
             if group := layout.view.group:
                 # All reads of a tensor get this layout, and an instruction needs the lanes' groups adjacent.
                 in_lanes = any(
@@ -76,25 +91,30 @@ class Operands:
     def _is_strided(self, read: Read) -> bool:
         return read.strides.get(self._tile.vector.name, 0) not in (0, 1)
 
-    def _moving(self, read: Read) -> list[Dim]:
+    def _indexing_dims(self, read: Read) -> list[Dim]:
         return [dim for dim in self._layout.spatial + self._layout.reducing if dim.name in read.strides]
 
-    def _step(self, read: Read) -> int | None:
-        """The operand's stride in the innermost reduction that moves it."""
-        return next((read.strides[dim.name] for dim in self._moving(read)[::-1] if dim.reduces), 0)
+    def _reduction_stride(self, read: Read) -> int | None:
+        """Return the operand's stride along the innermost reduction dim that indexes it."""
+        return next((read.strides[dim.name] for dim in self._indexing_dims(read)[::-1] if dim.reduces), 0)
 
-    def _choose(self, read: Read) -> bool:
-        layout, tile, moving = self._layout, self._tile, self._moving(read)
-        twins = self._reads_of(read.tensor)
-        nbytes = math.prod(dim.extent for dim in moving) * itemsize(layout.view.dtype)
-        if len(twins) > 2 or not all(twin.cacheable for twin in twins) or nbytes > _MOST_PACKED_BYTES:
+    def _choose_to_pack(self, read: Read) -> bool:
+        """Decide whether to pack the operand. Where either answer may be faster, the choice is a knob."""
+        layout, tile, indexing = self._layout, self._tile, self._indexing_dims(read)
+        same_tensor = self._reads_of(read.tensor)
+        nbytes = math.prod(dim.extent for dim in indexing) * itemsize(layout.view.dtype)
+        if (
+            len(same_tensor) > 2
+            or not all(other.cacheable for other in same_tensor)
+            or nbytes > _MOST_PACKED_BYTES
+        ):
             return False
-        strided = any(map(self._is_strided, twins))
-        if layout.view.group and (strided or any(twin.needs_packing for twin in twins)):
+        strided = any(map(self._is_strided, same_tensor))
+        if layout.view.group and (strided or any(other.needs_packing for other in same_tensor)):
             return True
-        passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in moving + self._phases)
-        if not any(dim.reduces for dim in moving) or not (passes > 1 or strided or read.constant):
+        passes = math.prod(tile.tiles(dim) for dim in layout.spatial if dim not in indexing + self._phases)
+        if not any(dim.reduces for dim in indexing) or not (passes > 1 or strided or read.constant):
             return False
-        dense = tile.vector.reduces or self._step(read) == tile.extent(tile.vector)
-        pays = self.panel in twins and not dense and (passes >= _PASSES_TO_PACK or read.constant)
+        dense = tile.vector.reduces or self._reduction_stride(read) == tile.extent(tile.vector)
+        pays = self.panel in same_tensor and not dense and (passes >= _PASSES_TO_PACK or read.constant)
         return layout.draft.choose(f"{layout.name}.{read.tensor}.pack", [False, True], strided or pays)

@@ -1,4 +1,9 @@
-"""Choose a reduction's register tile: which axis runs in lanes, and how many accumulators lie along which."""
+"""Choose a reduction's register tile: the dim that runs in vector lanes, and the accumulators along each dim.
+
+For a matrix product on AVX2, a typical tile is 6 rows by 2 vectors: 12 accumulators, 2 vectors of B and one
+broadcast element of A fill 15 of the 16 registers. A small model of cycles ranks every tile that fits. The
+best tile is the knobs' default, and tiles far behind it are left out of the space.
+"""
 
 import itertools
 import math
@@ -11,12 +16,12 @@ from pipeline.base.target import WAY_BYTES, Cpu
 from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.view import Dim, Read
 
-_LATENCY = 4  # cycles until an accumulator can be added to again
-_PER_CYCLE = 2  # vector loads, and as many multiply-adds
+_LATENCY = 4  # the cycles between two additions to one accumulator
+_PER_CYCLE = 2  # the vector loads that start in a cycle, and likewise the multiply-adds
 _L2_BYTES_PER_CYCLE = 28
-_REGISTERS_FOR_DOTS = 4  # that mend the signs or the width of their operands
-_MOST_SLIDING = 100  # updates
-_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
+_REGISTERS_FOR_DOTS = 4  # kept free for widening a dot product's operands, or correcting their signs
+_MOST_STENCIL_UPDATES = 100  # the most updates in a fully unrolled stencil
+_REGISTER_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 28)
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class RegisterTile:
     vector: Dim
     lanes: int
     rows: tuple[Dim, ...]
-    counts: Mapping[str, int]  # registers along the vector dim and each of the rows
+    counts: Mapping[str, int]  # the number of registers along the vector dim and along each row dim
 
     def extent(self, dim: Dim) -> int:
         return self.counts.get(dim.name, 1) * (self.lanes if dim == self.vector else 1)
@@ -34,7 +39,7 @@ class RegisterTile:
 
 
 def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
-    """Every tile that fits the registers is a choice. The defaults are those that a simple model prefers."""
+    """Choose among the tiles that fit in the registers. The defaults are the tile that the model prefers."""
     draft, name = layout.draft, layout.name
     if layout.view.group:
         cpu = replace(cpu, registers=cpu.registers - _REGISTERS_FOR_DOTS)
@@ -51,7 +56,7 @@ def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
 
 
 def _rank_tiles(layout: LoopOrder, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
-    """By vector dim, and best first, leaving out the dims that are hopeless."""
+    """Return the tiles for each vector dim, best first, without the dims and tiles that are far slower."""
     dims = layout.spatial + layout.reducing
     scored = {}
     for vector in [dim for dim in dims if layout.view.is_affine(dim)] or dims[-1:]:
@@ -77,36 +82,38 @@ def _tiles(layout: LoopOrder, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
     rows = tuple(sharing[-2:] or others[-1:])
     limits = {vector.name: ceil_div(vector.extent, lanes)} | {dim.name: dim.extent for dim in rows[::-1]}
     options = [
-        [count for count in sorted({*_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)]
+        [count for count in sorted({*_REGISTER_COUNTS, limit}) if count <= min(limit, cpu.registers - 2)]
         for limit in limits.values()
     ]
     if vector.reduces:
         options[0] = [count for count in options[0] if count in (1, 2, 4, 8)]
     every = (dict(zip(limits, counts, strict=True)) for counts in itertools.product(*options))
     tiles = (RegisterTile(vector, lanes, rows, counts) for counts in every)
-    return [tile for tile in tiles if _registers(tile) <= cpu.registers + 1]
+    return [tile for tile in tiles if _registers_needed(tile) <= cpu.registers + 1]
 
 
-def _registers(tile: RegisterTile) -> int:
-    """The accumulators, the operands that are held across the rows, and one that is not."""
+def _registers_needed(tile: RegisterTile) -> int:
+    """Count the accumulators, the operand vectors that all rows reuse, and one for the other operand."""
     accumulators, vectors = math.prod(tile.counts.values()), tile.counts[tile.vector.name]
     held = tile.counts[tile.rows[-1].name] if tile.vector.reduces and len(tile.rows) > 1 else vectors
     return accumulators + (held if accumulators > vectors else 0) + 1
 
 
 def reuse(layout: LoopOrder, read: Read) -> int:
-    """How many times the stage reads each element, by the spatial dims that do not move it."""
+    """Return how many outputs read each element: the extent of the spatial dims that do not index it."""
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
 def slides(layout: LoopOrder, tile: RegisterTile) -> bool:
-    """Whether its whole reduction is worth writing out, so that neighbouring rows share a window's loads."""
+    """Return whether to unroll a small stencil completely, so that adjacent outputs share their loads."""
     updates = math.prod(tile.counts.values()) * math.prod(dim.extent for dim in layout.reducing)
-    return updates <= _MOST_SLIDING and any(_fresh(layout, tile, read) < 1 for read in layout.view.reads)
+    return updates <= _MOST_STENCIL_UPDATES and any(
+        _distinct_load_fraction(layout, tile, read) < 1 for read in layout.view.reads
+    )
 
 
-def _fresh(layout: LoopOrder, tile: RegisterTile, read: Read) -> float:
-    """The share of a written-out tile's loads of the operand that differ."""
+def _distinct_load_fraction(layout: LoopOrder, tile: RegisterTile, read: Read) -> float:
+    """Return the fraction of the operand's loads that remain when adjacent outputs share them."""
     share = 1.0
     for row, tap in itertools.product(tile.rows, () if tile.vector.reduces else layout.reducing):
         step, unit, count = read.strides.get(row.name), read.strides.get(tap.name), tile.counts[row.name]
@@ -116,12 +123,13 @@ def _fresh(layout: LoopOrder, tile: RegisterTile, read: Read) -> float:
 
 
 def _imbalance(layout: LoopOrder, tile: RegisterTile, threads: int) -> float:
+    """Return the slowdown from sharing the tiles unevenly among the threads."""
     tiles = math.prod(map(tile.tiles, layout.spatial))
     return ceil_div(tiles, threads) * threads / tiles
 
 
 def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
-    """How many of the tile's rows of an operand compete for one set of the L1 cache."""
+    """Return how many of the tile's rows of an operand compete for one set of the L1 cache."""
     lines = 1.0
     for dim in tile.rows:
         if stride := read.strides.get(dim.name):
@@ -130,9 +138,9 @@ def _lines_in_one_set(read: Read, tile: RegisterTile, size: int) -> float:
 
 
 def _cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
-    """For the whole stage: its tiles, packing the operands that lie the wrong way, and storing the result."""
+    """Estimate the stage's cycles: running its tiles, packing strided operands, and storing the result."""
     sliding = slides(layout, tile)
-    total = _tile_cycles(layout, tile, cpu, sliding) * _handicap(layout, tile, cpu, sliding)
+    total = _tile_cycles(layout, tile, cpu, sliding) * _penalty(layout, tile, cpu, sliding)
     for read in layout.view.reads:
         if read.strides.get(tile.vector.name, 0) not in (0, 1):
             elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
@@ -140,17 +148,21 @@ def _cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
     outputs = math.prod(dim.extent for dim in layout.spatial)
     if tile.vector.reduces:
         return total + outputs * (3 + tile.counts[tile.vector.name] / _PER_CYCLE)
-    # One store holds the part of the tile that lies along the last axis. It costs more if it must be turned.
+    # One store writes the tile's extent along the last axis. It costs more if the tile must be transposed.
     return total + outputs * (1 if tile.vector == layout.spatial[-1] else 12) / tile.extent(
         layout.spatial[-1]
     )
 
 
 def _tile_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
-    """A step of a tile waits for its arithmetic, its loads, its accumulators, or a panel too large for L1."""
+    """Estimate the cycles of all tiles.
+
+    Each step of a tile is bound by arithmetic, by loads, by the accumulators' latency, or by L2 bandwidth if
+    the panel does not fit in L1.
+    """
     view, vector = layout.view, tile.vector
     tiled = (vector, *tile.rows)
-    shapes = []  # along each tiled dim: the full tiles and the last one, as (how many, registers)
+    shapes = []  # for each tiled dim, (number of tiles, registers) of the full tiles and of the last one
     for dim in tiled:
         full, rest = divmod(
             ceil_div(dim.extent, tile.lanes) if dim == vector else dim.extent, tile.counts[dim.name]
@@ -158,7 +170,7 @@ def _tile_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool)
         shapes.append([(full, tile.counts[dim.name]), *([(1, rest)] if rest else [])])
     terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
     panels = sum(vector.name in read.strides and reuse(layout, read) > 1 for read in view.reads)
-    fresh = [_fresh(layout, tile, read) if sliding else 1 for read in view.reads]
+    fresh = [_distinct_load_fraction(layout, tile, read) if sliding else 1 for read in view.reads]
     total = 0.0
     for parts in itertools.product(*shapes):
         counts = {dim.name: count for dim, (_, count) in zip(tiled, parts, strict=True)}
@@ -171,22 +183,27 @@ def _tile_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool)
         feeding = fed / _L2_BYTES_PER_CYCLE if fed * terms > cpu.l1_bytes else 0
         step = max(arithmetic / _PER_CYCLE, loads / _PER_CYCLE, feeding, _LATENCY) + 0.1 * loads + 0.25
         total += math.prod(number for number, _ in parts) * step
-    copies = 1.01 ** sum(len(shape) > 1 for shape in shapes)  # of the code, for the last tiles
+    copies = 1.01 ** sum(
+        len(shape) > 1 for shape in shapes
+    )  # each partial tile needs another copy of the code
     return total * copies * math.prod(dim.extent for dim in layout.dims if dim not in tiled)
 
 
-def _handicap(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
+def _penalty(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
+    """Return a factor for what `_tile_cycles` leaves out: spills, edges, streams and cache conflicts."""
     view = layout.view
-    factor = 1.2 if _registers(tile) > cpu.registers else 1.0
+    factor = 1.2 if _registers_needed(tile) > cpu.registers else 1.0
     if not sliding and len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
-        factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge
-        factor *= outer**0.01 if tile.tiles(tile.rows[1]) > 1 else 1  # rows side by side share pages
+        factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge tile
+        factor *= outer**0.01 if tile.tiles(tile.rows[1]) > 1 else 1  # adjacent rows share memory pages
     for read in view.reads:
-        if tile.vector.name in read.strides and not sliding:  # many streams at once defeat the caches
+        if tile.vector.name in read.strides and not sliding:  # many streams defeat the prefetchers
             factor *= math.prod(tile.counts[dim.name] for dim in tile.rows if dim.name in read.strides) ** 0.2
         lines = _lines_in_one_set(read, tile, itemsize(view.dtype))
         if sliding and lines > 1:
-            lines *= math.prod(dim.extent for dim in layout.reducing) * _fresh(layout, tile, read)
+            lines *= math.prod(dim.extent for dim in layout.reducing) * _distinct_load_fraction(
+                layout, tile, read
+            )
         if lines >= cpu.l1_bytes // WAY_BYTES:
             factor *= 1.4
     return factor

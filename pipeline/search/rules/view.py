@@ -1,4 +1,10 @@
-"""What rules may know of a stage: its loops, and how each of them moves each tensor that it reads."""
+"""Summarise a stage for the rules: its loops, and the stride of each loop in each tensor that it reads.
+
+Rules read a `View` instead of the stage's expression. An axis that an index divides by a constant is first
+split by that constant, so that every stride is a plain number:
+
+    X[c // 8, c % 8] with c in range(32)    ->    X[c.hi, c.lo] with the dims c.hi (4) and c.lo (8)
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -42,11 +48,11 @@ class Dim:
 
 @dataclass(frozen=True)
 class Read:
-    """A load as the stage writes it. If the tensor is inlined, the strides are those of what is behind it."""
+    """One load of the stage. For an inlined tensor, the strides are those of the loads in its expression."""
 
     load: Load
     value: Expr  # the load, or the inlined stage's expression
-    strides: Mapping[str, int | None]  # in elements, by the dims that move it; None where it varies
+    strides: Mapping[str, int | None]  # in elements, for each dim that indexes it; None if not constant
     nbytes: int
     cacheable: bool
     constant: bool
@@ -69,14 +75,14 @@ class Group:
 @dataclass(frozen=True)
 class View:
     stage: Stage
-    splits: tuple[Split, ...]  # from the axes to the dims
+    splits: tuple[Split, ...]  # the steps that turn the axes into the dims
     axes: Mapping[str, Index]  # each of the stage's axes in terms of the dims
     dims: tuple[Dim, ...]
     reads: tuple[Read, ...]
-    tested: frozenset[str]  # the dims in conditions
-    phases: frozenset[str]  # those of them in a test of a remainder
-    cost: int  # of one point, in simple instructions
-    dtype: str  # that sets the number of lanes
+    tested: frozenset[str]  # the dims that appear in conditions
+    phases: frozenset[str]  # the inner parts of split axes that a condition such as `i % 2 == 0` depends on
+    cost: int  # the simple instructions that one iteration takes
+    dtype: str  # the type that sets the number of vector lanes
     group: Group | None = None  # set where one dim, and the strides of the reads, count groups of terms
 
     def is_affine(self, dim: Dim) -> bool:
@@ -84,7 +90,7 @@ class View:
 
 
 def cost(expr: Expr) -> int:
-    """Roughly, the vector instructions that one evaluation takes, but for loads and tests of indices."""
+    """Estimate the vector instructions of one evaluation, leaving out loads and conditions on indices."""
     if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
         return 0
     expr = expand_reciprocal_power(expr)
@@ -98,37 +104,42 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
     shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
     shapes |= {other: plan.stage.shape for other, plan in plans.items()}
     constants = {tensor.name for tensor in operator.inputs if tensor.constant}
-    dims, axes, splits = _cut(stage, {})
-    dims, axes, splits = _cut(stage, _periods(expand(plans, stage, axes, dim_ranges(dims))))
+    dims, axes, splits = _split_axes(stage, {})
+    dims, axes, splits = _split_axes(stage, _periods(expand(plans, stage, axes, dim_ranges(dims))))
     reads: dict[Load, Read] = {}
 
     def record(load: Load, plainly: Callable[[Load], Expr]) -> Expr | None:
         if load.tensor in transparent:
             return None
         value = plainly(load)
-        behind = loads(value)
-        flat = [affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor])) for x in behind]
-        moving = variables(load)
+        source_loads = loads(value)
+        flat = [
+            affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor]))
+            for x in source_loads
+        ]
+        indexing = variables(load)
         strides = {
-            dim.name: _widest([affine.stride(x, dim.name) for x in flat])
+            dim.name: _largest_stride([affine.stride(x, dim.name) for x in flat])
             for dim in dims
-            if dim.name in moving
+            if dim.name in indexing
         }
         nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
-        sources = frozenset(x.tensor for x in behind)
+        sources = frozenset(x.tensor for x in source_loads)
         constant = bool(sources) and sources <= constants
         reads[load] = Read(load, value, strides, nbytes, not can_fault(load), constant, sources)
         return value
 
     body = expand(plans, stage, axes, dim_ranges(dims), record)
-    tests = [node for node in walk(body) if isinstance(node, Constraint)]
-    tested = frozenset(name for test in tests for name in variables(test))
+    conditions = [node for node in walk(body) if isinstance(node, Constraint)]
+    tested = frozenset(name for condition in conditions for name in variables(condition))
     remainders = [
-        test for test in tests if test.equality and any(affine.division(t) for t, _ in test.index.terms)
+        condition
+        for condition in conditions
+        if condition.equality and any(affine.division(t) for t, _ in condition.index.terms)
     ]
     inner_parts = frozenset(split.into[-1] for split in splits)
-    phases = inner_parts & {name for test in remainders for name in variables(test)}
-    gathered = {load.tensor for load in loads(body) if can_fault(load)}  # in an inlined stage too
+    phases = inner_parts & {name for condition in remainders for name in variables(condition)}
+    gathered = {load.tensor for load in loads(body) if can_fault(load)}  # including gathers in inlined stages
     dtype = stage.body.dtype
     return View(
         stage,
@@ -143,7 +154,7 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
     )
 
 
-def _widest(strides: list[int | None]) -> int | None:
+def _largest_stride(strides: list[int | None]) -> int | None:
     return None if None in strides else max((stride or 0 for stride in strides), key=abs, default=0)
 
 
@@ -152,7 +163,7 @@ def dim_ranges(dims: tuple[Dim, ...]) -> Ranges:
 
 
 def _periods(body: Expr) -> dict[str, int]:
-    """For each axis under a `//` or `%` by a constant, the number of steps after which that repeats."""
+    """Return the period of each axis that an index divides by a constant, with `//` or `%`."""
     periods: dict[str, int] = {}
     for index in (node for node in walk(body) if isinstance(node, Index)):
         for _, dividend, divisor in filter(None, (affine.division(term) for term, _ in index.terms)):
@@ -162,10 +173,10 @@ def _periods(body: Expr) -> dict[str, int]:
     return periods
 
 
-def _cut(
+def _split_axes(
     stage: Stage, periods: Mapping[str, int]
 ) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
-    """Split each axis by its period. That makes a group's channels, or one phase of a stride, affine."""
+    """Split each axis by its period, which makes a grouped or transposed convolution's indices affine."""
     dims: list[Dim] = []
     axes, splits = {}, []
     for axis in stage.axes + stage.reduce_axes:
