@@ -16,6 +16,7 @@ from pipeline.lowering.ir import Call, statements
 from pipeline.measure.check.checker import Checker
 from pipeline.schedule.steps import Tensorize, Unroll
 from pipeline.search import load_space
+from tests.support.command import command
 from tests.support.cross import AARCH64, AVX2, AVX512, run_on_aarch64
 from tests.support.emulated_instructions import emulate
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
@@ -250,6 +251,17 @@ def test_the_nest_shows_the_call_and_its_sign_correction():
     nest = str(specialize(func, target))
     assert "<- vpdpbusd(uint8(A[" in nest and "<- vpdpbusd(1, B.packed[" in nest
     assert "+= -128 * C.acc.correction1[" in nest
+
+
+def test_show_prints_the_calls(folder):
+    shown = command("op=gemm_int8", "target=neoverse_n1", "mode=show", "database=none").out
+    assert "instruction: sdot" in shown
+    assert "<- sdot(" in shown.partition("# Loop nest with instructions")[2]
+
+
+def test_booleans_are_not_taken_for_bytes():
+    op = product(("bool", "int8"))
+    assert not calls(op, auto_steps(op, ARM_DOTS), ARM_DOTS)
 
 
 BY_HAND = {

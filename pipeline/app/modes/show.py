@@ -6,6 +6,8 @@ from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, table
 from pipeline.database.schedule_file import format_steps
+from pipeline.lowering import specialize
+from pipeline.lowering.ir import Call, statements
 
 
 def run(job: Job) -> None:
@@ -19,6 +21,10 @@ def run(job: Job) -> None:
         f"# {describe.operator_text(job.operator)} on {job.target}\n{format_steps(choice.steps)}"
     )
     job.console.print(f"\n# Loop nest\n{choice.func}")
+    if job.target.cpu:
+        special = specialize(choice.func, job.target)
+        if any(isinstance(stmt, Call) for stmt in statements(special.setup + special.body)):
+            job.console.print(f"\n# Loop nest with instructions\n{special}")
     job.console.print(f"\n# Generated code\n{source.rstrip()}")
 
 

@@ -58,7 +58,8 @@ def _match_factor(expr: Expr, var: str) -> Factor | None:
     match expr:
         case Cast(operand):
             load = _widened_load(operand)
-            if load and itemsize(load.dtype) < itemsize(expr.dtype) and var in variables(load):
+            is_narrow = load and load.dtype != BOOL and itemsize(load.dtype) < itemsize(expr.dtype)
+            if load and is_narrow and var in variables(load):
                 return Factor(load, load, Const(0, expr.dtype))
         case Binary("add" | "sub" as op, rest, offset) if not is_float(expr.dtype):
             if op == "add" and var not in variables(rest):
