@@ -21,6 +21,7 @@ PRODUCTS = {
     "uint8 by int8": ("int32(A[i, k]) * int32(B[k, j])", "uint8", "int8"),
     "one zero point": ("(int32(A[i, k]) - 3) * int32(B[k, j])", "uint8", "int8"),
     "two zero points": ("(int32(A[i, k]) - 3) * (int32(B[k, j]) - int32(B[0, j]))", "uint8", "int8"),
+    "int16": ("int32(A[i, k]) * int32(B[k, j])", "int16", "int16"),
     "bfloat16": ("A[i, k] * B[k, j]", "bfloat16", "bfloat16"),
 }
 

@@ -259,6 +259,16 @@ def test_show_prints_the_calls(folder):
     assert "<- sdot(" in shown.partition("# Loop nest with instructions")[2]
 
 
+@pytest.mark.parametrize("signs", [("int16", "int16"), ("uint16", "int16")])
+@pytest.mark.parametrize("target", RUNNABLE[1:], ids=str)
+def test_products_of_16_bits_wrap_like_the_formula(signs, target):
+    op = product(signs, k=51)
+    assert calls(op, auto_steps(op, target), target) == {"pmaddwd"}
+    assert_right(op, target=target)
+    a, b = np.full((13, 51), np.iinfo(signs[0]).min, signs[0]), np.full((51, 37), -32768, signs[1])
+    assert np.array_equal(kernel(op, target=target)(a, b), a.astype(np.int32) @ b.astype(np.int32))
+
+
 def test_booleans_are_not_taken_for_bytes():
     op = product(("bool", "int8"))
     assert not calls(op, auto_steps(op, ARM_DOTS), ARM_DOTS)
