@@ -1,0 +1,63 @@
+"""Runs a graph one node at a time from Python, for constant folding and for tests."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from pipeline.base.dtypes import numpy_dtype
+from pipeline.compiler import Compiler
+from pipeline.graph.graph import Array, Graph, Node, Value
+from pipeline.language import Operator, reference, structural_hash
+from pipeline.language.reference.values import convert
+from pipeline.runtime import Module
+
+# Computes the outputs of a static operator from its inputs. All arrays have their tensors' own types.
+Engine = Callable[[Operator, Sequence[Array]], list[Array]]
+
+
+def by_reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
+    """Compute with the NumPy reference, and round each output to its type."""
+    types = [op.tensors[name].dtype for name in op.outputs]
+    with np.errstate(all="ignore"):
+        rounded = map(convert, reference(op, inputs), types)
+        return [np.asarray(array, numpy_dtype(dtype)) for array, dtype in zip(rounded, types, strict=True)]
+
+
+class ByKernels:
+    """An engine that compiles each distinct operator once, with the compiler's best schedule."""
+
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._modules: dict[str, Module] = {}
+
+    def __call__(self, op: Operator, inputs: Sequence[Array]) -> list[Array]:
+        key = structural_hash(op)
+        if key not in self._modules:
+            self._modules[key] = self._compiler.build(self._compiler.best(op))
+        tensors = [op.tensors[name] for name in op.outputs]
+        outputs = [np.empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in tensors]
+        self._modules[key](*(np.require(array, requirements="CA") for array in inputs), *outputs)
+        return outputs
+
+
+def run_node(
+    node: Node, inputs: Sequence[Array], sizes: Mapping[str, int], engine: Engine = by_reference
+) -> list[Array]:
+    return engine(node.operator, inputs)
+
+
+def run_graph(graph: Graph, inputs: Sequence[Array], engine: Engine = by_reference) -> list[Array]:
+    """Return the graph's outputs. An intermediate array is freed after its last use."""
+    sizes = graph.sizes_of([np.shape(array) for array in inputs])
+    arrays = dict(zip(graph.inputs, inputs, strict=True))
+
+    def array_of(value: Value) -> Array:
+        return arrays[value] if value.data is None else value.data
+
+    for node in graph.nodes:
+        results = run_node(node, [array_of(value) for value in node.inputs], sizes, engine)
+        arrays.update(zip(node.outputs, results, strict=True))
+        for value in node.inputs:
+            if graph.consumers[value][-1] is node and value not in graph.outputs:
+                arrays.pop(value, None)
+    return [arrays[value] if value.data is None else value.data.copy() for value in graph.outputs]
