@@ -31,7 +31,7 @@ from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.expressions import REDUCTIONS, Reader
 from pipeline.language.folding import Number
 from pipeline.language.operator import Axis, Input, Stage
-from pipeline.language.precision import stages_needing_float64
+from pipeline.language.precision import fits_float32, stages_needing_float64
 from pipeline.language.source import TOO_DEEP, Refusal, Source
 
 _FORMS = "A statement is 'name = expr' for a constant, or 'T[i:EXTENT, ...] = expr' for a stage."
@@ -310,7 +310,7 @@ class StageReader(Reader):
             takes_default = self.default != BOOL and arithmetic.cast_number(value, self.default) == value
         else:
             takes_default = weak and is_float(dtype) and is_float(self.default)
-        if name in self._widened:
+        if name in self._widened and not (fill and fits_float32(as_expr(value, "float64"))):
             dtype = "float64"
         elif takes_default:
             dtype = self.default

@@ -2,13 +2,16 @@
 
 A stage made of numbers and axes alone, such as `sum(1 / (k + 1) for k in range(100))`, is computed in
 `float64` and is normally stored in the operator's default type. That loses digits which a reader needs if the
-reader combines the stage with `float64` or integer data, or converts it to an integer.
+reader combines the stage with `float64` or integer data. A reduction inside a cast to an integer also keeps
+its digits, as the weak values around it do.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from pipeline.base.dtypes import BOOL, is_float
-from pipeline.base.expr import Cast, Expr, Load, Select, operands, walk
+from pipeline.base.expr import Cast, Const, Expr, Load, Select, operands, walk
 from pipeline.language.operator import Stage
 
 
@@ -29,10 +32,19 @@ def stages_needing_float64(
             wide = [operand for operand in operands(node) if operand.dtype == "float64"]
             if wide and node.dtype != "float64":  # A conversion or a comparison ends a float64 computation.
                 sources = {name for operand in wide for name in _sources(operand)}
-                to_integer = isinstance(node, Cast) and not is_float(node.dtype)
-                if to_integer or any(not types[name][1] for name in sources):
+                if any(not types[name][1] for name in sources):
                     found |= narrow & sources
+                elif isinstance(node, Cast) and not is_float(node.dtype):
+                    found |= {name for name in narrow & sources if not name.isidentifier()}
     return found
+
+
+def fits_float32(expr: Expr) -> bool:
+    """Return whether the expression only chooses among constants that `float32` holds exactly."""
+    if isinstance(expr, Select):
+        return fits_float32(expr.a) and fits_float32(expr.b)
+    with np.errstate(over="ignore"):
+        return isinstance(expr, Const) and float(np.float32(expr.value)) == expr.value
 
 
 def _sources(expr: Expr, through_narrowing: bool = False) -> Iterator[str]:

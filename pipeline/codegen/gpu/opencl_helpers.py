@@ -36,7 +36,7 @@ _FLOAT_HELPERS = {
         "    exact = exact && fma(1 / base, base, -1) == 0;",
         "    base = 1 / base;",
         "}",
-        "for (int bit = exact ? 1 << 21 : 0; exact && bit; bit /= 2) {",
+        "for (int bit = exact ? 1 << 31 - clz((int)count | 1) : 0; exact && bit; bit /= 2) {",
         "    $T factor = (int)count & bit ? base : 1, square = result * result;",
         "    exact = fma(result, result, -square) == 0 && fma(square, factor, -(square * factor)) == 0;",
         "    result = square * factor;",

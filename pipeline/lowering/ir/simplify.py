@@ -65,7 +65,7 @@ class Simplifier:
                     return self(expr.a if condition.value else expr.b)
                 return _as_term(Select(condition, self(expr.a), self(expr.b), expr.dtype))
         result = map_operands(expr, self)
-        if isinstance(result, Unary) and (operand := _as_index(result.a)):
+        if isinstance(result, Unary) and result.op in ("neg", "abs") and (operand := _as_index(result.a)):
             low, high = affine.bounds(operand, self.ranges)
             if result.op == "neg" or low >= 0 or high <= 0:
                 return _as_value(affine.scale(operand, 1 if result.op == "abs" and low >= 0 else -1))
