@@ -23,6 +23,12 @@ def target(request):
     return TARGETS[request.param]()
 
 
+def on_each_target(name, cases):
+    """Run every case on the CPU and with CUDA, and the first with OpenCL, which compiles slowly."""
+    pairs = [(case, kind) for case in cases for kind in ("cpu", "cuda")]
+    return pytest.mark.parametrize((name, "target"), [*pairs, (pairs[0][0], "opencl")], indirect=["target"])
+
+
 def built(op, schedule, target):
     func = lower(op, schedule, target)
     kernel = emulate(func) if target.gpu and target.gpu.absent else codegen.build(func, target)
@@ -72,7 +78,7 @@ LONG_SUMS = {
 }
 
 
-@pytest.mark.parametrize("name", LONG_SUMS)
+@on_each_target("name", LONG_SUMS)
 def test_a_long_sum_is_accurate(name, target):
     op, expected = LONG_SUMS[name]
     for schedule in schedules(op, target, 2 if target.cpu else 0):
@@ -114,12 +120,19 @@ def test_an_ordinary_matrix_product_has_one_accumulator(target):
     assert "subtotal" not in str(lower(op, auto_steps(op, target), target))
 
 
+def test_subtotals_do_not_make_a_large_gpu_tile_illegal():
+    op, target = load_operator("gemm", shape={"M": 256, "N": 128, "K": 32768}), gpus.host()
+    tile = {"C.parts": 1, "C.rows": 16, "C.columns": 8, "C.threads_y": 16, "C.threads_x": 16}
+    nest = str(lower(op, auto_steps(op, target, **tile), target))
+    assert "C.subtotal2: float32[4, 2, 4, 4]" in nest
+
+
 def normalised(op, schedule, target, x):
     length = x.shape[1]
     return built(op, schedule, target)(x, np.ones(length, x.dtype), np.zeros(length, x.dtype))
 
 
-@pytest.mark.parametrize("length", [7, 768, 5003])
+@on_each_target("length", [768, 7, 5003])
 def test_layer_norm_of_a_constant_row_is_zero(length, target):
     op = load_operator("layer_norm", shape={"M": 4, "N": length})
     x = np.repeat(np.float32([[12345.678], [-0.1], [7.7e20], [999.99]]), length, 1)
@@ -195,7 +208,7 @@ PADDED = {
 }
 
 
-@pytest.mark.parametrize("name", PADDED)
+@on_each_target("name", PADDED)
 def test_padding_gives_one_answer_under_every_schedule(name, target):
     op, rng = PADDED[name], random.Random(0)
     image, weights = filled(op, 1)

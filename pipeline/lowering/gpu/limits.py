@@ -95,7 +95,8 @@ def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
         ),
         (
             "registers a thread for its private tiles",
-            private_registers(kernel.body),
+            # Auxiliary buffers do not make a schedule illegal: the assembler spills what is rarely used.
+            private_registers(kernel.body, auxiliary=False),
             registers,
             "Use smaller tiles.",
         ),
@@ -107,11 +108,19 @@ def shared_bytes(kernel: Kernel) -> int:
     return sum(round_up(buffer.nbytes, VECTOR_BYTES) for buffer in kernel.shared)
 
 
-def private_registers(block: Block) -> int:
-    """Return how many 32-bit registers a thread's private buffers take at their peak."""
+def private_registers(block: Block, auxiliary: bool = True) -> int:
+    """Return how many 32-bit registers a thread's private buffers take at their peak.
+
+    Buffers that are marked auxiliary count only if `auxiliary` is true.
+    """
     used = peak = 0
     for stmt in block:
-        if isinstance(stmt, Allocate) and stmt.buffer.scope in PRIVATE:
+        if (
+            isinstance(stmt, Allocate)
+            and stmt.buffer.scope in PRIVATE
+            and (auxiliary or not stmt.buffer.auxiliary)
+        ):
             used += stmt.buffer.size * max(itemsize(stmt.buffer.dtype) // 4, 1)
-        peak = max(peak, used + max(map(private_registers, blocks(stmt)), default=0))
+        nested = (private_registers(inner, auxiliary) for inner in blocks(stmt))
+        peak = max(peak, used + max(nested, default=0))
     return peak

@@ -46,6 +46,7 @@ class Buffer:
     dtype: str
     scope: str
     pipelined: bool = False  # whether it is filled one iteration ahead of its use (see `PipelinedCopy`)
+    auxiliary: bool = False  # whether lowering added it for accuracy, as it does a subtotal of a long sum
 
     @property
     def size(self) -> int:

@@ -118,7 +118,7 @@ class _Accumulators:
                 result.after[depth] = self._finish_tile(result.slot, parent, exact_term)
             else:
                 number = subtotals.index(depth) + 1
-                result.before[depth], result.slot = self._allocate(f"subtotal{number}", tile)
+                result.before[depth], result.slot = self._allocate(f"subtotal{number}", tile, auxiliary=True)
                 result.after[depth] = self._pass_on(result.slot, parent, depth, tile)
             parent = result.slot
         return result
@@ -141,13 +141,16 @@ class _Accumulators:
         store = Store(slot.buffer, slot.indices, identity(self.combiner, self.dtype), initial=True)
         return self._for_each([replace(loop, reduces=False) for loop in loops], (store,))
 
-    def _declare(self, suffix: str, loops: Sequence[NestLoop]) -> tuple[Allocate, Slot]:
+    def _declare(self, suffix: str, loops: Sequence[NestLoop], auxiliary: bool) -> tuple[Allocate, Slot]:
         dims = [loop for loop in loops if loop.kind not in BLOCK_AXES + THREAD_AXES]
-        buffer = Buffer(f"{self.name}.{suffix}", tuple(dim.extent for dim in dims), self.dtype, "register")
+        shape = tuple(dim.extent for dim in dims)
+        buffer = Buffer(f"{self.name}.{suffix}", shape, self.dtype, "register", auxiliary=auxiliary)
         return Allocate(buffer), Slot(buffer.name, tuple(dim.index for dim in dims))
 
-    def _allocate(self, suffix: str, loops: Sequence[NestLoop]) -> tuple[Block, Slot]:
-        allocation, slot = self._declare(suffix, loops)
+    def _allocate(
+        self, suffix: str, loops: Sequence[NestLoop], auxiliary: bool = False
+    ) -> tuple[Block, Slot]:
+        allocation, slot = self._declare(suffix, loops, auxiliary)
         return (allocation, *self._start(slot, loops)), slot
 
     def _finish_tile(self, slot: Slot, parent: Slot | None, exact_term: Expr | None) -> Block:
@@ -180,7 +183,7 @@ class _Accumulators:
         loops, guards = spatial, self.domain.spatial_guards
         lanes = [loop for loop in spatial if loop.kind == VECTORIZE]
         for suffix, kept in (("probe_lanes", lanes), ("probe", [])) if lanes else (("probe", []),):
-            allocation, total = self._declare(suffix, kept)
+            allocation, total = self._declare(suffix, kept, auxiliary=True)
             block += (allocation, *nest(kept, (Store(total.buffer, total.indices, zero, initial=True),)))
             update = nest(loops, guarded(guards, self._combine(total, slot)))
             across_lanes = lanes and not kept
@@ -191,7 +194,7 @@ class _Accumulators:
     def _recompute(self, term: Expr, parent: Slot | None) -> Block:
         """Compute the tile again in plain serial loops, one element at a time, and pass each element on."""
         loops = [replace(loop, kind=SERIAL) for loop in self.domain.levels[self.depth :]]
-        allocation, slot = self._declare("exact", [])
+        allocation, slot = self._declare("exact", [], auxiliary=True)
         start = Store(slot.buffer, (), identity(self.combiner, self.dtype), initial=True)
         update = guarded(self.domain.reduce_guards, Store(slot.buffer, (), term, self.combiner))
         total = nest([loop for loop in loops if loop.reduces], update)
