@@ -1,10 +1,11 @@
-"""A PrimFunc as the two functions that a CPU module wraps:
+"""Emit a PrimFunc as the two LLVM functions that a CPU module wraps:
 
     i32 tw_setup(ptr args, ptr workspace, ptr constants)     fills `constants` from the constant inputs
     i32 tw_kernel(ptr args, ptr workspace, ptr constants)
 
-`args` holds the data pointers. The result is 0, or the bits of the faults met. The body of each parallel loop
-becomes a task for `tw_parallel`, which the module supplies.
+`args` holds the data pointers. The result is 0, or one bit for each kind of run-time error that occurred.
+Temporaries are laid out in `workspace` like a stack. The body of each parallel loop is outlined into a task
+function for `tw_parallel`, which the module supplies, and each thread gets its own part of the workspace.
 """
 
 from dataclasses import dataclass
@@ -34,9 +35,9 @@ from pipeline.lowering.ir import (
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written
 
 _STACK_BYTES = 4096  # a larger accumulator lives in the workspace
-_SMALL_BYTES = 64  # and so does any other buffer above this size
-_LINE = 64
-_PAGE = 4096  # between threads, so that one's prefetches take none of another's lines
+_SMALL_BYTES = 64  # any other buffer above this size lives in the workspace
+_CACHE_LINE = 64
+_PAGE = 4096  # the gap between threads' workspaces, so that no thread prefetches another's cache lines
 
 
 @dataclass(frozen=True)
@@ -56,17 +57,17 @@ def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
     for stmt in func.setup:
         if isinstance(stmt, Allocate):
             offsets[stmt.buffer] = constants_bytes
-            constants_bytes += round_up(stmt.buffer.nbytes, _LINE)
+            constants_bytes += round_up(stmt.buffer.nbytes, _CACHE_LINE)
     setup = tuple(stmt for stmt in func.setup if not isinstance(stmt, Allocate))
     functions = ["declare i32 @tw_parallel(ptr, ptr, i64, i32)\n"]
     for name, block in (("tw_setup", setup), ("tw_kernel", func.body)):
         emitter = _CpuEmitter(target, functions)
         for index, buffer in enumerate(func.arguments):
-            emitter.buffers[buffer.name] = buffer, emitter.slot(Value("%args", "ptr"), index, "ptr")
+            emitter.buffers[buffer.name] = buffer, emitter.load_entry(Value("%args", "ptr"), index, "ptr")
         for buffer, offset in offsets.items():
-            emitter.buffers[buffer.name] = buffer, emitter.bytes_on(Value("%constants", "ptr"), offset)
+            emitter.buffers[buffer.name] = buffer, emitter.byte_offset(Value("%constants", "ptr"), offset)
         emitter.define(f"{name}(ptr %args, ptr %workspace, ptr %constants)", block)
-    workspace_bytes = max(_workspace(block, target.threads) for block in (setup, func.body))
+    workspace_bytes = max(_workspace_bytes(block, target.threads) for block in (setup, func.body))
     return KernelIR("\n".join(functions), workspace_bytes, constants_bytes)
 
 
@@ -74,22 +75,22 @@ def _on_stack(buffer: Buffer) -> bool:
     return buffer.nbytes <= (_STACK_BYTES if buffer.scope == "register" else _SMALL_BYTES)
 
 
-def _workspace(block: Block, threads: int) -> int:
-    """The bytes that the block needs at its peak."""
+def _workspace_bytes(block: Block, threads: int) -> int:
+    """Return the most bytes of workspace that the block uses at one time."""
     used = peak = 0
     for stmt in block:
         if isinstance(stmt, Allocate) and not _on_stack(stmt.buffer):
-            used += round_up(stmt.buffer.nbytes, _LINE)
+            used += round_up(stmt.buffer.nbytes, _CACHE_LINE)
         if isinstance(stmt, For) and stmt.kind == PARALLEL:
             inner = _thread_bytes(stmt) * threads
         else:
-            inner = max((_workspace(nested, threads) for nested in blocks(stmt)), default=0)
+            inner = max((_workspace_bytes(nested, threads) for nested in blocks(stmt)), default=0)
         peak = max(peak, used + inner)
     return peak
 
 
 def _thread_bytes(loop: For) -> int:
-    size = _workspace(loop.body, 1)
+    size = _workspace_bytes(loop.body, 1)
     return size and round_up(size, _PAGE) + _PAGE
 
 
@@ -100,7 +101,7 @@ class _CpuEmitter(Emitter):
         self.target = target
         self.functions = functions
         self.workspace = Value("%workspace", "ptr")
-        self.used = 0  # bytes of the workspace
+        self.used = 0  # the bytes of the workspace that live buffers take
         self.stack: dict[Buffer, Value] = {}
 
     def define(self, signature: str, block: Block) -> None:
@@ -108,11 +109,11 @@ class _CpuEmitter(Emitter):
         result = self.builder.here(f"load i32, {self.faults}", "int32")
         self.functions.append(self.builder.finish(f"define internal i32 @{signature}", f"ret {result}"))
 
-    def bytes_on(self, pointer: Value, offset: int) -> Value:
+    def byte_offset(self, pointer: Value, offset: int) -> Value:
         return self.memory.advance(pointer, "uint8", constant(offset, INDEX))
 
-    def slot(self, array: Value, index: int, dtype: str) -> Value:
-        return self.builder.here(f"load {llvm_type(dtype)}, {self.bytes_on(array, 8 * index)}", dtype)
+    def load_entry(self, array: Value, index: int, dtype: str) -> Value:
+        return self.builder.here(f"load {llvm_type(dtype)}, {self.byte_offset(array, 8 * index)}", dtype)
 
     def block(self, block: Block) -> None:
         used = self.used
@@ -123,11 +124,11 @@ class _CpuEmitter(Emitter):
         if _on_stack(buffer):
             if buffer not in self.stack:
                 self.stack[buffer] = self.builder.alloca(
-                    f"[{buffer.size} x {llvm_type(buffer.dtype)}]", _LINE
+                    f"[{buffer.size} x {llvm_type(buffer.dtype)}]", _CACHE_LINE
                 )
             return self.stack[buffer]
-        offset, self.used = self.used, self.used + round_up(buffer.nbytes, _LINE)
-        return self.bytes_on(self.workspace, offset)
+        offset, self.used = self.used, self.used + round_up(buffer.nbytes, _CACHE_LINE)
+        return self.byte_offset(self.workspace, offset)
 
     def call(self, call: Call, mask: Value, kept: Value) -> None:
         assert self.target.cpu
@@ -141,25 +142,28 @@ class _CpuEmitter(Emitter):
         written = buffers_written(stmt.body)
         private = {inner.buffer.name for inner in statements(stmt.body) if isinstance(inner, Allocate)}
         names = sorted((buffers_read(stmt.body) | written) - private)
-        captured = [self.bytes_on(self.workspace, self.used), *(self.buffers[name][1] for name in names)]
+        captured = [self.byte_offset(self.workspace, self.used), *(self.buffers[name][1] for name in names)]
         captured += self.counters.values()
-        context = self.builder.alloca(f"[{len(captured)} x i64]", _LINE)
+        context = self.builder.alloca(f"[{len(captured)} x i64]", _CACHE_LINE)
         for index, value in enumerate(captured):
-            self.builder.do(f"store {value}, {self.bytes_on(context, 8 * index)}")
-        task = self._task(stmt, names)
+            self.builder.do(f"store {value}, {self.byte_offset(context, 8 * index)}")
+        task = self._define_task(stmt, names)
         call = f"call i32 @tw_parallel(ptr @{task}, {context}, i64 {stmt.extent}, i32 {self.target.threads})"
         self.add_faults(self.builder.here(call, "int32"))
         self.memory.forget(written)
 
-    def _task(self, loop: For, names: list[str]) -> str:
-        """Define the function that runs one iteration, from the context that `special` stores."""
+    def _define_task(self, loop: For, names: list[str]) -> str:
+        """Define the function that runs one iteration of a parallel loop, and return its name.
+
+        The function reads the buffers' addresses and the outer loops' counters from a context array.
+        """
         task, context = _CpuEmitter(self.target, self.functions), Value("%context", "ptr")
         own = task.ops.binary("mul", task.ops.cast(Value("%thread", "uint32"), INDEX), _thread_bytes(loop))
-        task.workspace = task.memory.advance(task.slot(context, 0, "ptr"), "uint8", own)
+        task.workspace = task.memory.advance(task.load_entry(context, 0, "ptr"), "uint8", own)
         for index, name in enumerate(names, 1):
-            task.buffers[name] = self.buffers[name][0], task.slot(context, index, "ptr")
+            task.buffers[name] = self.buffers[name][0], task.load_entry(context, index, "ptr")
         for index, var in enumerate(self.counters, 1 + len(names)):
-            task.counters[var] = task.slot(context, index, INDEX)
+            task.counters[var] = task.load_entry(context, index, INDEX)
         task.across_lanes = self.across_lanes
         task.counters[loop.var] = Value("%index", INDEX)
         task.unrolled, task.ranges = dict(self.unrolled), {**self.ranges, loop.var: (0, loop.extent - 1)}

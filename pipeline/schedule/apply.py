@@ -1,4 +1,8 @@
-"""Apply steps to an operator. Steps that point at loops are checked last, against the final loops."""
+"""Apply steps to an operator.
+
+Each step is first applied to its stage's plan. A step that refers to a loop, such as a cache's `at`, is
+checked only at the end, because later steps may still split or reorder the loops.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -59,7 +63,7 @@ def _plan(plans: Plans, name: str) -> StagePlan:
 
 
 def apply_step(plans: Plans, step: Step) -> Plans:
-    """One step, without the checks that wait for the final loops."""
+    """Apply one step, without the checks that need the final loops."""
     plan = _plan(plans, step.stage)
     if isinstance(step, Inline | FuseEpilogue | SplitReduction) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
@@ -99,7 +103,7 @@ def _transform(plan: StagePlan, step: Step) -> StagePlan:
             return replace(plan, read_caches=(*plan.read_caches, step))
         case Prefetch() if all(other.tensor != step.tensor for other in plan.prefetches):
             return replace(plan, prefetches=(*plan.prefetches, step))
-    raise Illegal(f"'{plan.stage.name}' has such a step already.")
+    raise Illegal(f"'{plan.stage.name}' already has a step of this kind, and can have only one.")
 
 
 def _check(operator: Operator, plans: Plans, step: Step) -> None:
@@ -112,7 +116,7 @@ def _check(operator: Operator, plans: Plans, step: Step) -> None:
         case Inline() if plan.stage.combiner:
             raise Illegal("a reduction cannot be inlined. Use compute_at.")
         case Inline() if step.stage in operator.outputs:
-            raise Illegal("an output must be stored whole.")
+            raise Illegal("an output must be stored whole, so it cannot be inlined.")
         case ComputeAt():
             _check_compute_at(operator, plans, step)
         case FuseEpilogue():
@@ -154,19 +158,19 @@ def _check_compute_at(operator: Operator, plans: Plans, step: ComputeAt) -> None
 def _check_epilogue(operator: Operator, plans: Plans, step: FuseEpilogue) -> None:
     producer = _plan(plans, step.producer).stage
     if not producer.combiner:
-        raise Illegal(f"'{producer.name}' is no reduction. Inline it instead.")
+        raise Illegal(f"'{producer.name}' is not a reduction. Inline it instead.")
     if producer.name in operator.outputs or readers(plans, producer.name) != [step.stage]:
-        raise Illegal(f"'{producer.name}' must be read by '{step.stage}' alone, and be no output.")
+        raise Illegal(f"'{producer.name}' must be read only by '{step.stage}', and must not be an output.")
     if elementwise_axes(plans, plans[step.stage].stage, producer) is None:
         raise Illegal(f"'{step.stage}' must read one element of '{producer.name}' for each of its own.")
 
 
 def _check_cache_write(plan: StagePlan, step: CacheWrite) -> None:
     if not plan.stage.combiner:
-        raise Illegal(f"'{step.stage}' is no reduction, and so has nothing to accumulate.")
+        raise Illegal(f"'{step.stage}' is not a reduction, so it has nothing to accumulate.")
     reducing = {loop.name for loop in _loops_inside(plan, step.at) if loop.reduces}
-    if stray := [name for name in step.partial if name not in reducing]:
-        raise Illegal(f"'{stray[0]}' is no reduction loop inside the cache.")
+    if invalid := [name for name in step.partial if name not in reducing]:
+        raise Illegal(f"'{invalid[0]}' is not a reduction loop inside the cache.")
 
 
 def _check_reads(plans: Plans, step: CacheRead | Prefetch) -> None:
@@ -179,10 +183,10 @@ def _check_cache_read(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
     _check_reads(plans, step)
     inside = [loop.name for loop in _loops_inside(plan, step.at)]
     if step.scope not in ("local", "shared"):
-        raise Illegal("`scope` is local or shared.")
+        raise Illegal("`scope` must be local or shared.")
     if step.pad < 0 or step.vector not in (1, 2, 4, 8, 16):
-        raise Illegal("`pad` is 0 or more, and `vector` is 1, 2, 4, 8 or 16.")
+        raise Illegal("`pad` must be 0 or more, and `vector` must be 1, 2, 4, 8 or 16.")
     for index, name in enumerate(step.layout):
         position(plan, name)
         if name in step.layout[:index] or (step.scope == "local" and name not in inside):
-            raise Illegal(f"`layout` names '{name}' twice, or it is not inside the cache.")
+            raise Illegal(f"`layout` names '{name}' twice, or that loop is not inside the cache.")

@@ -1,7 +1,7 @@
-"""The steps of a schedule, as frozen records. A step's name in YAML is its class's, in snake case.
+"""The steps of a schedule, as frozen records. A step's name in YAML is its class name in snake case.
 
-The field types say what a string names, so that reading, checking and renaming need no code per step. A loop
-belongs to the step's `stage`, unless the step has a `consumer`.
+The field types say whether a string names a tensor or a loop, so that parsing, checking and renaming need no
+code for each step. A loop belongs to the step's `consumer` if it has one, and otherwise to its `stage`.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ LoopName = Annotated[str, "loop"]
 
 @dataclass(frozen=True)
 class Split:
-    """`for i in range(20)` with factors `[8]` becomes `for i0 in range(3): for i1 in range(8)`."""
+    """Split a loop. With factors `[8]`, `range(20)` becomes an outer `range(3)` and an inner `range(8)`."""
 
     stage: TensorName
     loop: LoopName
@@ -23,7 +23,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Tile:
-    """`i, j` become `i0, j0, i1, j1`: each loop is split once, and the outer parts go first."""
+    """Split each loop once and put the outer parts first, so that `i, j` become `i0, j0, i1, j1`."""
 
     stage: TensorName
     loops: tuple[LoopName, ...]
@@ -33,7 +33,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Fuse:
-    """Adjacent loops, all spatial or all reductions, become one."""
+    """Merge adjacent loops into one. They must be all spatial loops or all reduction loops."""
 
     stage: TensorName
     loops: tuple[LoopName, ...]
@@ -42,7 +42,7 @@ class Fuse:
 
 @dataclass(frozen=True)
 class Reorder:
-    """The named loops trade places to stand in this order. The others stay."""
+    """Put the named loops in this order. The other loops keep their positions."""
 
     stage: TensorName
     loops: tuple[LoopName, ...]
@@ -50,7 +50,7 @@ class Reorder:
 
 @dataclass(frozen=True)
 class Parallel:
-    """A spatial loop's iterations are shared among the CPU's threads."""
+    """Share a spatial loop's iterations among the CPU's threads."""
 
     stage: TensorName
     loop: LoopName
@@ -58,7 +58,7 @@ class Parallel:
 
 @dataclass(frozen=True)
 class Vectorize:
-    """The innermost loop runs in vector lanes."""
+    """Run the innermost loop in vector lanes."""
 
     stage: TensorName
     loop: LoopName
@@ -66,7 +66,7 @@ class Vectorize:
 
 @dataclass(frozen=True)
 class Unroll:
-    """The loop's body is written out once an iteration."""
+    """Unroll the loop completely."""
 
     stage: TensorName
     loop: LoopName
@@ -83,7 +83,7 @@ class Tensorize:
 
 @dataclass(frozen=True)
 class Bind:
-    """The loop's iterations become a GPU's blocks, threads or virtual threads."""
+    """Map the loop's iterations to a GPU's blocks, threads or virtual threads."""
 
     stage: TensorName
     loop: LoopName
@@ -92,14 +92,14 @@ class Bind:
 
 @dataclass(frozen=True)
 class Inline:
-    """The stage is not stored: its expression stands wherever it is read."""
+    """Replace each read of the stage by its expression, so that the stage is never stored."""
 
     stage: TensorName
 
 
 @dataclass(frozen=True)
 class ComputeAt:
-    """Each iteration of the consumer's loop first computes the part of the stage that it reads."""
+    """Compute the stage inside the consumer's loop. Each iteration computes the region that it reads."""
 
     stage: TensorName
     consumer: TensorName
@@ -108,7 +108,7 @@ class ComputeAt:
 
 @dataclass(frozen=True)
 class FuseEpilogue:
-    """The element-wise stage is applied to each finished sum of `producer`, in the producer's loops."""
+    """Apply the element-wise stage to each finished result of `producer`, inside the producer's loops."""
 
     stage: TensorName
     producer: TensorName
@@ -116,7 +116,7 @@ class FuseEpilogue:
 
 @dataclass(frozen=True)
 class CacheWrite:
-    """Each iteration of `at` accumulates its tile in registers, and then stores it.
+    """Accumulate a tile in registers during each iteration of `at`, and store the tile at its end.
 
     Each iteration of a `partial` reduction loop, and each lane of a vectorised one, has its own accumulator.
     """
@@ -128,10 +128,11 @@ class CacheWrite:
 
 @dataclass(frozen=True)
 class CacheRead:
-    """Each iteration of `at` first packs what it reads of the tensor, with a dimension for each loop inside.
+    """At the start of each iteration of `at`, copy what that iteration reads of the tensor into a buffer.
 
-    `layout` orders those dimensions; loops that it leaves out come first. The other fields are for a GPU's
-    shared memory: spare elements after each row, the width of a fetch, and fetching one iteration ahead.
+    The buffer has a dimension for each inner loop that indexes the tensor. `layout` orders those dimensions,
+    and loops that it leaves out come first. `pad` adds unused elements after each row. The rest is for a
+    GPU: `vector` is the width of each load, and `double_buffer` loads one iteration ahead.
     """
 
     stage: TensorName
@@ -158,8 +159,10 @@ class Prefetch:
 
 @dataclass(frozen=True)
 class SplitReduction:
-    """A new stage `STAGE.partial` reduces each run of `factor` iterations; its first loop, `into`, counts the
-    runs. The stage itself is left to combine them, in a loop of that same name.
+    """Split a reduction into two stages, so that threads can share it.
+
+    A new stage `STAGE.partial` reduces each chunk of `factor` iterations. Its first loop, `into`, runs over
+    the chunks. The original stage combines the partial results, in a loop that is also named `into`.
     """
 
     stage: TensorName

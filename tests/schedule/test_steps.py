@@ -75,7 +75,7 @@ SPLIT = "split: {stage: C, loop: i, factors: [4], into: [i0, i1]}"
         ("gemm", ["cache_read: {stage: C, tensor: C}"], "does not read"),
         ("gemm", ["cache_read: {stage: C, tensor: A, at: j, layout: [i]}"], "not inside the cache"),
         ("gemm", ["cache_read: {stage: C, tensor: A, scope: shared}"], "for GPUs"),
-        ("gemm", ["cache_write: {stage: C, at: i, partial: [j]}"], "no reduction loop inside"),
+        ("gemm", ["cache_write: {stage: C, at: i, partial: [j]}"], "not a reduction loop inside"),
         ("gemm", [SPLIT, "split_reduction: {stage: C, loop: k, factor: 2, into: p}"], "Put it first"),
         ("gemm", ["prefetch: {stage: C, tensor: D, distance: 64}"], "does not read"),
         ("add", ["inline: {stage: C}"], "stored whole"),

@@ -1,11 +1,12 @@
-"""The rule for reductions, from a row's sum to a convolution. All get one nest, with a level left out where
-it would run once:
+"""The tiling rule for reductions on a CPU, from the sum of a row to a convolution.
 
-    tasks                 a block of each spatial axis, shared among the threads
-      reduction block     so that a panel of the streamed operand fits the cache
-        tiles             of one block, rows outside or vectors outside
-          reduction       accumulating in registers
-            register tile unrolled rows, and the vector
+Every reduction gets the same loop structure. A level that would run only once is left out.
+
+    tasks                   one block of each spatial dim, shared among the threads
+      reduction blocks      sized so that a strip of the panel (see `panels`) stays in the cache
+        tiles               the register tiles of one block, by rows or by columns
+          reduction         the block's terms, accumulated in registers
+            register tile   the unrolled rows, and the vector loop
 """
 
 import math
@@ -23,14 +24,15 @@ from pipeline.search.rules.panels import Operands
 from pipeline.search.rules.registers import choose_tile, slides
 from pipeline.search.rules.view import Dim
 
-_SHORTEST_BLOCK = 8  # of a reduction
+_SHORTEST_BLOCK = 8  # the fewest iterations in a reduction block
 _MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
-_LEAST_UPDATES = 8  # in one iteration of the innermost loop, to hide its own cost
+_LEAST_UPDATES = 8  # an iteration of the innermost loop needs this many to hide the loop's overhead
 
 
 def tile_reductions(draft: Draft, most_unrolled: int) -> None:
-    """Tile for registers, caches and threads, and pack the operands that are strided or much reused. The
-    innermost loop is unrolled to at most `most_unrolled` updates.
+    """Tile each reduction for registers, caches and threads, and pack its strided or much reused operands.
+
+    The innermost loop is unrolled to at most `most_unrolled` updates.
     """
     assert draft.target.cpu
     for name in draft.unscheduled():
@@ -52,12 +54,12 @@ class _Tiler:
         self.tile = choose_tile(layout, cpu, self.threads)
         self.size = itemsize(self.view.dtype)
         self.operands = Operands(layout, self.tile)
-        self.tasks: dict[str, int] = {}  # by dim
+        self.tasks: dict[str, int] = {}  # the number of blocks along each spatial dim
 
     def add_steps(self, grouped: GroupedStage | None) -> None:
         layout, tile, draft, name = self.layout, self.tile, self.draft, self.name
-        depth, unrolled = self._cut_reduction()
-        self._cut_spatial(depth)
+        depth, unrolled = self._split_reduction_dims()
+        self._split_spatial_dims(depth)
         first, second = self._choose_order("first", self.operands.panel_is_largest, 0)
         outer, inner = self._choose_order("outside", False, 1)
         blocks = layout.loops(layout.reducing, 0)
@@ -102,8 +104,8 @@ class _Tiler:
         vector = self.tile.vector
         return grouped.tensorize_step(self.cpu, vector.name, min(vector.extent, self.tile.extent(vector)))
 
-    def _cut_reduction(self) -> tuple[int, list[Dim]]:
-        """Gives the terms of one visit to a tile, and the dims that have an unrolled level."""
+    def _split_reduction_dims(self) -> tuple[int, list[Dim]]:
+        """Split the reduction dims. Return the number of terms in one block, and the dims to unroll."""
         layout, tile, draft = self.layout, self.tile, self.draft
         steps = {dim.name: tile.tiles(dim) for dim in layout.reducing}
         blocks = dict(steps)
@@ -136,34 +138,37 @@ class _Tiler:
         return self.cpu.l2_bytes / (16 if from_memory else 4)
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
-        """Whole short loops from the inside out, or a part of the first long one."""
+        """Choose unroll factors: short loops completely, innermost first, or else a part of one long loop."""
         updates = math.prod(self.tile.counts.values())
         room = self.most_unrolled // updates
-        ways: dict[int, dict[str, int]] = {1: {}}
+        options: dict[int, dict[str, int]] = {1: {}}
         whole: dict[str, int] = {}
         for name, extent in reversed(blocks.items()):
             total = math.prod(whole.values())
             if total * extent > room or extent > _SHORTEST_BLOCK:
                 if not whole:
-                    ways |= {factor: {name: factor} for factor in (2, 4) if factor <= min(room, extent)}
+                    options |= {factor: {name: factor} for factor in (2, 4) if factor <= min(room, extent)}
                 break
             whole = {**whole, name: extent}
-            ways[total * extent] = whole
-        sizes = sorted(ways)
-        least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop is more overhead than a long one
+            options[total * extent] = whole
+        sizes = sorted(options)
+        least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop has relatively more overhead
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
         default = sizes[-1] if slides(self.layout, self.tile) else default
-        return ways[self.draft.choose(f"{self.name}.unroll", sizes, default)]
+        return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
-    def _cut_spatial(self, depth: int) -> None:
-        """Cut first along what moves the largest operand, so that each thread reads its own part of it."""
+    def _split_spatial_dims(self, depth: int) -> None:
+        """Split the spatial dims into tasks and tiles.
+
+        The dims that index a large panel are split first, so that each thread reads its own part of it.
+        """
         tile, threads, operands, panel = self.tile, self.threads, self.operands, self.operands.panel
         small = not panel or (panel.nbytes <= self.cpu.l2_bytes / 4 and not operands.panel_is_largest)
-        unevenness = 1.0  # the largest task's work over the mean
+        imbalance = 1.0  # the largest task's work divided by the mean
         wanted = 1 if threads == 1 else 8 * threads if small else threads
         for dim in self.layout.spatial if small else operands.columns + operands.rows:
             tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
-            enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and unevenness < 1.1)
+            enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and imbalance < 1.1)
             goal = max(wanted, 4 * threads if dim in operands.rows else 1)
             count = 1 if enough or threads == 1 else ceil_div(goal, tasks)
             if dim in operands.columns and not small:
@@ -175,11 +180,11 @@ class _Tiler:
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
             block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, ceil_div(tiles, count))
             self.tasks[dim.name] = ceil_div(tiles, block)
-            unevenness *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
+            imbalance *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
             self.layout.cut(dim, block, tile.extent(dim))
 
     def _strip_tiles(self, dim: Dim) -> int:
-        """How many tiles wide a strip may be, if the rows under a sliding window are to stay in L1."""
+        """Return how many tiles wide a strip may be, so that the rows under a stencil stay in L1."""
         read = max(self.view.reads, key=lambda read: read.nbytes, default=None)
         step = abs(read.strides.get(dim.name) or 0) if read else 0
         beyond = [
@@ -188,7 +193,7 @@ class _Tiler:
         crowded = self.operands.panel and self.operands.panel.nbytes > self.cpu.l1_bytes / 4
         if not step or not beyond or crowded:
             return dim.extent
-        lines = math.prod(other.extent for other in beyond) + 1  # and the output's
+        lines = math.prod(other.extent for other in beyond) + 1  # one more for the output's row
         return max(1, self.cpu.l1_bytes // 2 // (lines * step * self.tile.extent(dim) * self.size))
 
     def _choose_order(self, knob: str, columns_first: bool, level: int) -> tuple[list[str], list[str]]:
