@@ -92,6 +92,7 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
     summed = {loop.var for loop in _loops(reduction + tile) if dot.is_summed(loop)}
     before: Block = ()
     updates: Block = ()
+    innermost: Block = ()
     terms: list[Expr] = []
     for weight, operands in corrections:
         levels = _project(dot, tile, operands)
@@ -101,17 +102,20 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
         indices = tuple(affine.variable(loop.var) for loop in dims)
         clear = Store(sums.name, indices, Const(0, sums.dtype), initial=True)
         before += (Allocate(sums), *wrap(dims, (clear,)))
-        update = wrap(levels, (dot.call(Element(sums.name, indices), operands),))
-        if any(dims[-1].var in variables(operand) for operand in operands):
-            updates += update  # It shares its vector loads with the main call.
+        update = (dot.call(Element(sums.name, indices), operands),)
+        if not any(dims[-1].var in variables(operand) for operand in operands):
+            # In the main loop, the sum of a broadcast factor would take a register for each row.
+            before += wrap(reduction + levels, update)
+        elif levels == tile:
+            innermost += update  # Each vector is used by both calls, and its register is then free.
         else:
-            before += wrap(reduction, update)  # In the main loop it would need a register for each row.
+            updates += wrap(levels, update)
         terms.append(Binary("mul", weight, Load(sums.name, indices, sums.dtype), sums.dtype))
     total = terms[0]
     for term in terms[1:]:
         total = Binary("add", total, term, total.dtype)
     after = wrap(_without(reduction + tile, summed), (Store(store.buffer, store.indices, total, "sum"),))
-    return wrap(outside, before + wrap(reduction, updates + wrap(tile, (main,))) + after)
+    return wrap(outside, before + wrap(reduction, updates + wrap(tile, (*innermost, main))) + after)
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:
