@@ -86,13 +86,13 @@ def test_extreme_bytes_do_not_saturate(signs, target):
         assert (module(np.full((13, 64), x, signs[0]), np.full((64, 37), y, signs[1])) == 64 * x * y).all()
 
 
-@pytest.mark.parametrize("signs", SIGNS)
+@pytest.mark.parametrize("signs", [*SIGNS, "zero points"])
 def test_aarch64_is_right(signs, tmp_path):
-    op = convolution(signs)
+    op = quantised("tensor zero points") if signs == "zero points" else convolution(signs)
     module = kernel(op, target=ARM_DOTS)
 
-    def run(x, f, y):
-        y[...] = run_on_aarch64(module, [x, f], tmp_path)[0]
+    def run(*arrays):
+        arrays[-1][...] = run_on_aarch64(module, arrays[:-1], tmp_path)[0]
 
     assert Checker(op, 0).check(run) is None
 

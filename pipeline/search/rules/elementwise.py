@@ -83,7 +83,7 @@ def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
             length % lanes == 0
             or length > 16 * lanes
             or not contiguous
-            or view.tested & {dim.name, last.name}
+            or view.guarded & {dim.name, last.name}
         ):
             break
         joined.insert(0, dim)

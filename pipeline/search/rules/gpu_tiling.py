@@ -44,7 +44,7 @@ def as_product(view: View) -> Product | None:
     reads = [read for read in view.reads if any(dim.name in read.strides for dim in sums)]
     moved = {dim: {place for place, read in enumerate(reads) if dim.name in read.strides} for dim in spatial}
     # The phase of a stride decides which terms exist. As a batch it is the same for all of a block.
-    phases = {split.into[1] for split in view.splits} & view.tested
+    phases = {split.into[1] for split in view.splits} & view.guarded
     moved |= {dim: set() for dim in spatial if dim.name in phases}
     last = next((moved[dim] for dim in reversed(spatial) if moved[dim]), set())
     columns = tuple(dim for dim in spatial if moved[dim] and moved[dim] == last)

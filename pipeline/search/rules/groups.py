@@ -73,7 +73,7 @@ def group_terms(draft: Draft, name: str) -> GroupedStage | None:
     )
     term, reads = _nonzero_term(body), {read.load: read for read in view.reads}
     for dim in reversed(view.dims):
-        if not dim.reduces or dim.name in view.tested or not view.is_affine(dim):
+        if not dim.reduces or dim.name in view.guarded or not view.is_affine(dim):
             continue
         product = match_product(term, dim.name)
         selection = product and select(product, cpu, cpu.lanes(product.dtype), lambda load: False)

@@ -194,7 +194,7 @@ def _penalty(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> 
     view = layout.view
     factor = 1.2 if _registers_needed(tile) > cpu.registers else 1.0
     if not sliding and len(tile.rows) > 1 and (outer := tile.counts[tile.rows[0].name]) > 1:
-        factor *= 1.03 if tile.rows[0].name in view.tested else 1  # more kinds of edge tile
+        factor *= 1.03 if tile.rows[0].name in view.guarded else 1  # more kinds of edge tile
         factor *= outer**0.01 if tile.tiles(tile.rows[1]) > 1 else 1  # adjacent rows share memory pages
     for read in view.reads:
         if tile.vector.name in read.strides and not sliding:  # many streams defeat the prefetchers

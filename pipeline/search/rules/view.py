@@ -79,7 +79,7 @@ class View:
     axes: Mapping[str, Index]  # each of the stage's axes in terms of the dims
     dims: tuple[Dim, ...]
     reads: tuple[Read, ...]
-    tested: frozenset[str]  # the dims that appear in conditions
+    guarded: frozenset[str]  # the dims that appear in conditions
     phases: frozenset[str]  # the inner parts of split axes that a condition such as `i % 2 == 0` depends on
     cost: int  # the simple instructions that one iteration takes
     dtype: str  # the type that sets the number of vector lanes
@@ -131,7 +131,7 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
 
     body = expand(plans, stage, axes, dim_ranges(dims), record)
     conditions = [node for node in walk(body) if isinstance(node, Constraint)]
-    tested = frozenset(name for condition in conditions for name in variables(condition))
+    guarded = frozenset(name for condition in conditions for name in variables(condition))
     remainders = [
         condition
         for condition in conditions
@@ -147,7 +147,7 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
         axes,
         dims,
         tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
-        tested,
+        guarded,
         phases,
         cost(body) + 1,
         "float32" if dtype in HALVES else dtype,
