@@ -1,4 +1,4 @@
-"""Operator and schedule to PrimFunc. The passes, one a file, are listed here in the order that they run."""
+"""Lower an operator and a schedule to a loop nest. This file calls the passes in the order that they run."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,7 +22,11 @@ __all__ = ["PrimFunc", "lower", "specialize"]
 
 
 def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc:
-    """The loop nest as scheduled: loops rounded up and guarded, vector and unrolled loops still loops."""
+    """Build the loop nest that the schedule describes, or raise a ScheduleError.
+
+    A loop that its tile size does not divide is rounded up, and its body is guarded. Vectorised and unrolled
+    loops are still loops. The cost models read this form, and `specialize` prepares it for code generation.
+    """
     plans = apply_steps(shift_means(operator), steps).plans
     check_steps_fit_target(plans, target)
     if target.gpu:
@@ -39,12 +43,12 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     check_tensorized(func, target)
     if target.gpu:
         check_limits(func, target)
-        return func  # its constant work is set apart by whole kernels, when they are launched
+        return func  # On a GPU, the launch plan moves whole constant kernels into the setup.
     return hoist_constants(func)
 
 
 def specialize(func: PrimFunc, target: Target) -> PrimFunc:
-    """The loop nest as an emitter takes it: machine vectors, and full tiles free of guards."""
+    """Prepare a CPU loop nest for the emitter: form machine vectors, and remove guards from full tiles."""
 
     def run(block: Block) -> Block:
         assert target.cpu

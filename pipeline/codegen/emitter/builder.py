@@ -1,8 +1,8 @@
-"""One LLVM function as text.
+"""Build the text of one LLVM function.
 
-Each loop and branch opens a scope. An instruction without effects is placed in the outermost scope that has
-all its operands, and is emitted once there. That is all the code motion and reuse that static loop nests
-need, and lets LLVM run with very few passes.
+Each loop and branch opens a scope. An instruction without side effects is placed in the outermost scope that
+defines all its operands, and is emitted only once there. Loop nests need no other loop-invariant code motion
+or common-subexpression elimination, so LLVM can run very few passes and compiles quickly.
 """
 
 import functools
@@ -19,17 +19,19 @@ _SCALARS = {name: dtype.llvm for name, dtype in DTYPES.items()}
 
 @functools.cache
 def llvm_type(dtype: str, width: int = 1) -> str:
-    """Anything that is no element type, such as "ptr", stands for itself."""
+    """Return the LLVM type of a scalar or vector. A name that is no data type, such as `ptr`, is kept."""
     scalar = _SCALARS.get(dtype, dtype)
     return scalar if width == 1 else f"<{width} x {scalar}>"
 
 
 class Value(NamedTuple):
+    """An LLVM value: a register or a constant."""
+
     text: str
     dtype: str
     width: int = 1
-    depth: int = 0  # of the scope that defines it
-    known: tuple[Any, ...] | None = None  # a constant's lanes
+    depth: int = 0  # the depth of the scope that defines it
+    known: tuple[Any, ...] | None = None  # the value of each lane, if it is a constant
 
     @property
     def type(self) -> str:
@@ -41,12 +43,16 @@ class Value(NamedTuple):
 
 @dataclass
 class Scope:
-    """`writes` is what a loop that runs at least once stores to. No load leaves any other scope."""
+    """The body of the function, of a loop or of a branch, while it is being emitted.
+
+    For a loop that runs at least once, `writes` names the buffers that the loop stores to, and loads of other
+    buffers may be hoisted out of it. For any other scope `writes` is None, and no load is hoisted.
+    """
 
     writes: set[str] | None = None
     lines: list[str] = field(default_factory=list)
     cache: dict[Hashable, Any] = field(default_factory=dict)
-    hoisted: int = 0  # vector loads that were moved out of it
+    hoisted: int = 0  # the number of loads hoisted out of this scope
 
 
 class IRBuilder:
@@ -68,10 +74,11 @@ class IRBuilder:
         return Value(name, "ptr")
 
     def pure(self, instruction: str, dtype: str, width: int, *operands: Value) -> Value:
-        """An instruction that is safe to run early, and whose result depends on its operands alone."""
+        """Emit an instruction without side effects, in the outermost scope that has its operands."""
         return self.placed(instruction, dtype, width, max([operand.depth for operand in operands], default=0))
 
     def placed(self, instruction: str, dtype: str, width: int, depth: int, version: Hashable = None) -> Value:
+        """Emit an instruction in the scope at `depth`, or reuse an equal one of the same `version` there."""
         scope = self.scopes[depth]
         value: Value | None = scope.cache.get((instruction, version))
         if value is None:
@@ -81,16 +88,16 @@ class IRBuilder:
         return value if value.dtype == dtype else value._replace(dtype=dtype)
 
     def here(self, instruction: str, dtype: str, width: int = 1) -> Value:
-        """An instruction that must run at this very point."""
+        """Emit an instruction at the current point. It is neither hoisted nor reused."""
         return self.placed(instruction, dtype, width, self.depth, next(self._numbers))
 
     def do(self, instruction: str, depth: int = -1) -> None:
-        """An effect: here, or in an outer scope, just before the loop or branch that is open."""
+        """Emit an instruction that has no result, at the current end of the scope at `depth`."""
         self.scopes[depth].lines.append(f"  {instruction}")
 
     @contextmanager
     def loop(self, count: Value, writes: set[str]) -> Iterator[Value]:
-        """Count from 0 up to `count`."""
+        """Emit a loop from 0 up to `count`, and yield its counter. The loop stores only to `writes`."""
         label = f"loop{next(self._numbers)}"
         certain = count.known is not None and count.known[0] > 0
         enters = "true" if certain else self.pure(f"icmp sgt {count}, 0", "bool", 1, count).text
@@ -111,7 +118,7 @@ class IRBuilder:
         ]
 
     def branches(self, condition: Value) -> Iterator[bool]:
-        """Yields True while the first arm is to be emitted, then False for the second."""
+        """Emit an if-else. The caller emits the first arm when True is yielded, and the second for False."""
         label = f"if{next(self._numbers)}"
         lines = [f"  br {condition}, label %{label}.True, label %{label}.False"]
         for arm in (True, False):

@@ -1,7 +1,9 @@
-"""Strided stores of neighbouring columns, held back and turned by shuffles into dense stores of rows.
+"""Combine strided vector stores to adjacent columns into contiguous stores of rows.
 
-A tile whose lanes run across the output's rows, as in a channels-first convolution, would otherwise be
-scattered one element at a time.
+In a channels-first convolution the vector lanes run across the rows of the output, so each store would be a
+scatter of single elements. Instead, the stores of an unrolled tile are deferred, transposed by shuffles, and
+stored one row at a time. This is instruction selection: it needs the constant offsets and lane masks that are
+known only once the loops are unrolled.
 """
 
 import itertools
@@ -18,20 +20,21 @@ _Column = tuple[Address, Value]
 
 
 class Columns:
-    """For one store in unrolled loops, which must not read the buffer that it writes."""
+    """The deferred stores of one unrolled `Store` statement, which must not read its own buffer."""
 
     def __init__(self, memory: MemoryEmitter) -> None:
         self._memory, self._depth = memory, memory.builder.depth
         self._held: dict[tuple[Value | None, Value], dict[int, _Column]] = defaultdict(dict)
 
     def hold(self, place: Address, value: Value, mask: Value) -> bool:
-        """Takes the store, if it is strided and runs whenever the loops do."""
+        """Defer the store if it is strided and under no run-time condition. Return whether it was deferred."""
         if abs(place.stride or 0) < 2 or not mask.known or self._memory.builder.depth != self._depth:
             return False
         self._held[place.anchor, mask][place.displacement] = place, value
         return True
 
     def flush(self) -> None:
+        """Emit all the deferred stores."""
         for (_, mask), columns in self._held.items():
             for run in _runs(columns):
                 self._store(run, mask)
@@ -45,16 +48,16 @@ class Columns:
             self._interleave(run, mask)
             return
         size = 1 << (len(run) - 1).bit_length()
-        turned = memory.transposed([value for _, value in run] + [first] * (size - len(run)))
+        transposed = memory.transposed([value for _, value in run] + [first] * (size - len(run)))
         used = constants([column < len(run) for column in range(size)], BOOL)
         for lane, active in enumerate(memory.ops.widen(mask, first.width).known or ()):
             if active:
-                rows, start = turned[lane % size], lane - lane % size
+                rows, start = transposed[lane % size], lane - lane % size
                 row = memory.moved(place, lane * (place.stride or 0))._replace(stride=1)
                 memory.store(row, memory.ops.shuffle(rows, rows, range(start, start + size)), used)
 
     def _interleave(self, run: list[_Column], mask: Value) -> None:
-        """Columns that leave no gap between the rows fill whole vectors."""
+        """Store columns that together fill whole rows. The rows adjoin, so full vectors are stored."""
         memory, ops, (place, first) = self._memory, self._memory.ops, run[0]
         count, width = len(run), first.width
         halves = [value for _, value in run] + [first] * (-count % 2)
@@ -62,14 +65,14 @@ class Columns:
             halves = [ops.shuffle(a, b, range(2 * width)) for a, b in (halves[:2], halves[2:])]
         active = ops.widen(mask, width).known or ()
         for start in range(0, count * width, width):
-            spots = [divmod(start + lane, count) for lane in range(width)]
-            value = ops.shuffle(halves[0], halves[1], [column * width + row for row, column in spots])
-            used = constants([active[row] for row, _ in spots], BOOL)
+            positions = [divmod(start + lane, count) for lane in range(width)]
+            value = ops.shuffle(halves[0], halves[1], [column * width + row for row, column in positions])
+            used = constants([active[row] for row, _ in positions], BOOL)
             memory.store(memory.moved(place, start)._replace(stride=1), value, used)
 
 
 def _runs(columns: dict[int, _Column]) -> Iterator[list[_Column]]:
-    """Neighbouring columns, at most a vector's worth at a time."""
+    """Group the columns into runs of adjacent ones, with no more columns in a run than a vector has lanes."""
     for _, group in itertools.groupby(enumerate(sorted(columns)), lambda item: item[1] - item[0]):
         run = [columns[displacement] for _, displacement in group]
         width = run[0][1].width

@@ -1,6 +1,7 @@
-"""Evaluate expressions at one point of a loop nest, across the lanes of the vector loop if there is one.
+"""Emit expressions as LLVM IR. Inside a vector loop, an expression is evaluated for all lanes at once.
 
-Both arms of a selection are evaluated, each under a mask that keeps its loads and faults to its own lanes.
+Both arms of a `Select` are evaluated. Each arm gets a mask of the lanes that choose it, so that the other
+lanes neither load memory nor report a run-time error.
 """
 
 import functools
@@ -37,7 +38,11 @@ GATHER_FAULT, DIVISION_FAULT = 1, 2
 
 
 class _Parts(NamedTuple):
-    """An index as `sum(uniform) + offset + lane * stride + sum(varying)`; `uniform` is outermost first."""
+    """An index, split as `sum(uniform) + offset + lane * stride + sum(varying)`.
+
+    The `uniform` terms are the same in all lanes. Those of outer loops come first, so that their partial sums
+    can be hoisted. The `varying` terms are vectors that are not linear in the lane.
+    """
 
     uniform: list[Value]
     offset: int
@@ -51,13 +56,13 @@ class ExpressionEmitter:
         self.ops = Arithmetic(builder, avx512)
         self.memory = MemoryEmitter(self.ops)
         self.buffers: dict[str, tuple[Buffer, Value]] = {}  # each with the pointer to its first element
-        self.counters: dict[str, Value] = {}  # of the loops that run
-        self.unrolled: dict[str, int] = {}  # of the loops that are written out
+        self.counters: dict[str, Value] = {}  # the counter of each enclosing loop that is not unrolled
+        self.unrolled: dict[str, int] = {}  # the current iteration of each enclosing unrolled loop
         self.ranges: dict[Term, Interval] = {}
-        self.index_type = INDEX  # of counters and index sums; a back end may prove that less will do
-        self.lane, self.width = "", 1  # the vector loop
+        self.index_type = INDEX  # a back end narrows this type if it can prove that all indices fit
+        self.lane, self.width = "", 1  # the variable and the extent of the enclosing vector loop
         self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
-        self.faults = builder.alloca("i32", 4)  # the kernel's result
+        self.faults = builder.alloca("i32", 4)  # the kernel's result: one bit for each kind of error
         builder.do(f"store i32 0, {self.faults}")
         self._flattened: dict[int, tuple[Load | Store | Element, Index]] = {}
 
@@ -92,6 +97,7 @@ class ExpressionEmitter:
         raise AssertionError(f"{expr} is not in normal form.")
 
     def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
+        """Compute the address of an access to the buffer `name`."""
         buffer, base = self.buffers[name]
         parts = self._parts(self.flat(name, access), mask)
         anchor = base
@@ -103,12 +109,14 @@ class ExpressionEmitter:
         return Address(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
 
     def flat(self, name: str, access: Load | Store | Element) -> Index:
+        """Return the offset of an access from the start of its buffer, in elements."""
         if id(access) not in self._flattened:
             index = flat_index(access, self.buffers[name][0])
-            self._flattened[id(access)] = access, index  # holding the access keeps its id its own
+            self._flattened[id(access)] = access, index  # the reference keeps the id from being reused
         return self._flattened[id(access)][1]
 
     def add_faults(self, bits: Value) -> None:
+        """Add run-time error bits to the kernel's result."""
         earlier = self.builder.here(f"load i32, {self.faults}", "int32")
         self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}")
 
@@ -144,6 +152,7 @@ class ExpressionEmitter:
         return ops.select(condition, self._where(expr.a, masks[0]), self._where(expr.b, masks[1]))
 
     def _where(self, expr: Expr, mask: Value) -> Value:
+        """Evaluate the expression under a mask, or return zero if the mask is known to be empty."""
         return constant(0, expr.dtype) if mask.known == (False,) else self.value(expr, mask)
 
     def _binary(self, expr: Binary, mask: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Loads and stores of scalars and vectors. A lane that is masked off touches no memory."""
+"""Emit loads and stores of scalars and vectors. A lane that is masked off touches no memory."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,41 +9,48 @@ from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, co
 from pipeline.codegen.emitter.builder import Value, llvm_type
 from pipeline.lowering.ir import Buffer
 
-_WIDEST_STRIDE = 4  # up to here, a strided load is dense loads and a shuffle
+_WIDEST_STRIDE = 4  # a load with a wider stride is a gather
 _BOOL_STORAGE = "uint8"  # LLVM would pack a vector of `i1` into bits
-_MOST_HOISTED = 18  # vectors that are kept in registers across one loop
+_MOST_HOISTED = 18  # the most loads hoisted out of one loop, since each occupies a register throughout it
 
 
 class Address(NamedTuple):
-    """Lane `n` is `n * stride` elements from `pointer`, or with no stride, `offsets[n]`."""
+    """The addresses of one vector access.
+
+    Lane `n` is `n * stride` elements from `pointer`. If `stride` is None, the access is a gather or scatter,
+    and lane `n` is `offsets[n]` elements from `pointer`.
+    """
 
     buffer: Buffer
     base: Value  # the buffer's first element
     pointer: Value
     stride: int | None = 0
     offsets: Value | None = None
-    align: int = 0  # in bytes, where it is known to exceed an element's
-    anchor: Value | None = None  # `pointer` is a constant `displacement` of elements from it
-    displacement: int = 0
+    align: int = 0  # the alignment in bytes, or 0 for the element's own
+    anchor: Value | None = None  # `pointer` without its constant offset
+    displacement: int = 0  # that constant offset, in elements
 
 
 class MemoryEmitter:
     def __init__(self, ops: Arithmetic) -> None:
         self.ops = ops
         self.builder = ops.builder
-        self._stores: Counter[str] = Counter()  # a load may be reused until its buffer's count changes
+        # The number of stores to each buffer so far. A load may be reused until that number changes.
+        self._stores: Counter[str] = Counter()
 
     def forget(self, names: set[str]) -> None:
-        """Something unseen has written these buffers."""
+        """Stop reusing earlier loads of these buffers, because other code may have written them."""
         self._stores.update(names)
 
     def advance(self, pointer: Value, dtype: str, offset: Value) -> Value:
+        """Return the pointer moved on by `offset` elements of `dtype`."""
         if offset.known == (0,):
             return pointer
         text = f"getelementptr {llvm_type(dtype)}, {pointer}, {offset}"
         return self.builder.pure(text, pointer.dtype, offset.width, pointer, offset)
 
     def load(self, place: Address, width: int, mask: Value) -> Value:
+        """Load a vector by the cheapest method that its stride allows. A stride of 0 gives a scalar."""
         ops, stride = self.ops, place.stride
         if stride == 0:
             return self._read(
@@ -56,12 +63,16 @@ class MemoryEmitter:
         return self._read(self._scattered(place, width), width, mask)
 
     def load_square(self, place: Address, width: int) -> list[Value]:
-        """The strided vectors at `place` and at the next `width - 1` elements: dense loads, transposed."""
+        """Load a square tile as contiguous rows, and return its columns. `place` is the first column."""
         assert place.stride
         return self.transposed([self._read(self.moved(place, n * place.stride), width) for n in range(width)])
 
     def transposed(self, vectors: list[Value]) -> list[Value]:
-        """Each square that a power of two of vectors make side by side, turned about its diagonal."""
+        """Transpose vectors by shuffles, treating each vector as a row.
+
+        The number of vectors, `n`, is a power of two. If the vectors have more than `n` lanes, each `n` by
+        `n` square is transposed separately.
+        """
         rows, width = list(vectors), vectors[0].width
         for size in (1 << bit for bit in range(len(rows).bit_length() - 1)):
             for top in (row for row in range(len(rows)) if not row & size):
@@ -93,7 +104,7 @@ class MemoryEmitter:
                     self.store(place, value, ALWAYS)
 
     def prefetch(self, place: Address, elements: int) -> None:
-        """It never faults, wherever it points."""
+        """Prefetch the address that lies `elements` ahead. A prefetch is safe even outside the buffer."""
         self.builder.do(
             f"call void @llvm.prefetch({self.moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
         )
@@ -103,12 +114,13 @@ class MemoryEmitter:
         return Address(place.buffer, place.base, pointer)
 
     def _scattered(self, place: Address, width: int) -> Address:
-        """The same lanes, as a vector of pointers."""
+        """Convert the address to a vector of pointers, as LLVM's gather and scatter need."""
         steps = [lane * (place.stride or 0) for lane in range(width)]
         offsets = place.offsets or constants(steps, "int32" if abs(steps[-1]) < 1 << 31 else INDEX)
         return Address(place.buffer, place.base, self.advance(place.pointer, place.buffer.dtype, offsets))
 
     def _read_strided(self, place: Address, stride: int, mask: Value) -> Value:
+        """Load a vector with a small stride as one wider contiguous load and a shuffle."""
         assert mask.known
         width = mask.width
         first = min(0, stride * (width - 1))
@@ -121,6 +133,7 @@ class MemoryEmitter:
         return self.ops.shuffle(dense, dense, lanes)
 
     def _read(self, place: Address, width: int, mask: Value = ALWAYS) -> Value:
+        """Emit one load instruction, hoisted out of the enclosing loops that do not write its buffer."""
         name, dtype, pointer = place.buffer.name, place.buffer.dtype, place.pointer
         if dtype == BOOL:
             stored = place._replace(buffer=replace(place.buffer, dtype=_BOOL_STORAGE))

@@ -1,4 +1,4 @@
-"""Emit statements. A back end adds where buffers live, and the kinds of loop that only it has."""
+"""Emit statements as LLVM IR. A back end subclasses `Emitter` to allocate buffers and run parallel loops."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -35,17 +35,17 @@ from pipeline.schedule.reduction import OPERATIONS, identity
 
 
 class Emitter(ExpressionEmitter, ABC):
-    _reducing = False  # whether the vector loop is a reduction's
+    _reducing = False  # whether the vector loop is a reduction loop
     across_lanes = False  # whether the statements are inside a `CrossReduce`
     _columns: Columns | None = None
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> Value:
-        """A pointer to the buffer's memory."""
+        """Reserve the buffer's memory, and return a pointer to it."""
 
     @abstractmethod
     def special(self, stmt: Stmt) -> None:
-        """Emit a parallel or bound loop, or a barrier."""
+        """Emit a statement that depends on the back end: a parallel loop, a GPU loop or a barrier."""
 
     def call(self, call: Call, mask: Value, kept: Value) -> None:
         """Emit an instruction for the lanes in `mask`. A back end that has instructions overrides this."""
@@ -75,6 +75,7 @@ class Emitter(ExpressionEmitter, ABC):
 
     @contextmanager
     def within(self, loop: For) -> Iterator[None]:
+        """Record the range of the loop's variable while its body is emitted."""
         self.ranges[loop.var] = (0, loop.extent - 1)
         yield
         del self.ranges[loop.var]
@@ -101,11 +102,13 @@ class Emitter(ExpressionEmitter, ABC):
             count = constant(loop.extent, self.index_type)
             for limit in loop.limits:
                 count = self.ops.binary("min", count, self.value(limit))
-            with self.builder.loop(count, buffers_written(loop.body)) as self.counters[loop.var]:
+            with self.builder.loop(count, buffers_written(loop.body)) as counter:
+                self.counters[loop.var] = counter
                 self.block(loop.body)
 
     @contextmanager
     def _holding_columns(self, loop: For) -> Iterator[None]:
+        """Defer the strided stores of an unrolled loop until its end, where they can be combined."""
         if self._columns or not _only_writes(loop):
             yield
             return
@@ -115,8 +118,11 @@ class Emitter(ExpressionEmitter, ABC):
         self._columns = None
 
     def _masked(self, block: Block, mask: Value, kept: Value) -> None:
-        """Run the `mask` lanes. An accumulator must stay as it is only outside `kept`: what its lanes past
-        the end of a tile hold is never stored.
+        """Emit the statements for the lanes in `mask`.
+
+        An accumulator in registers is updated under the looser mask `kept`, which saves a blend. That mask
+        also includes the lanes beyond the edge of a tile, which may hold anything because they are never
+        stored.
         """
         ops = self.ops
         for stmt in block:
@@ -131,8 +137,8 @@ class Emitter(ExpressionEmitter, ABC):
             if condition.width > 1:
                 for arm, lanes in ((stmt.body, condition), (stmt.orelse, ops.invert(condition))):
                     if arm and (active := ops.both(mask, lanes)) != NEVER:
-                        spare = stmt.remainder and not self._reducing
-                        binding = self._for_all_lanes(stmt.condition) if spare else lanes
+                        tail_is_unused = stmt.remainder and not self._reducing
+                        binding = self._for_all_lanes(stmt.condition) if tail_is_unused else lanes
                         self._masked(arm, active, ops.both(kept, binding))
                 continue
             for taken in condition.known or self.builder.branches(condition):
@@ -143,9 +149,9 @@ class Emitter(ExpressionEmitter, ABC):
                     self.block(arm)
 
     def _for_all_lanes(self, guard: Expr) -> Value:
-        """The part of a guard that does not depend on the lane, such as the end of a reduction."""
+        """Evaluate the conjuncts of a guard that are the same in all lanes, such as a reduction's bound."""
         return self.value(
-            conjunction([test for test in conjuncts(guard) if self.lane not in variables(test)])
+            conjunction([part for part in conjuncts(guard) if self.lane not in variables(part)])
         )
 
     def _store(self, store: Store, mask: Value, kept: Value) -> None:
@@ -155,7 +161,7 @@ class Emitter(ExpressionEmitter, ABC):
             if tensor == store.buffer and place.stride == 1:
                 memory.prefetch(place, distance)
                 continue
-            # A gather's address may be worked out only under the conditions round it.
+            # A gather is not prefetched, because its address is valid only under its guards.
             load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fault(x)), None)
             if load and (source := self.place(tensor, load, mask)).stride == 1:
                 memory.prefetch(source, distance)
@@ -184,6 +190,7 @@ class Emitter(ExpressionEmitter, ABC):
             memory.store(place, value, ALWAYS if in_registers else mask)
 
     def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
+        """Return `earlier` combined with the store's value, as a fused multiply-add where possible."""
         match store:
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
@@ -196,7 +203,7 @@ def _tests(value: Expr, var: str) -> bool:
 
 
 def _only_writes(loop: For) -> bool:
-    """Whether it holds just one plain store, to a buffer that it does not read, and no loop that runs."""
+    """Return whether the loop is a fully unrolled nest around one store that does not read its own buffer."""
     inner = list(statements(loop.body))
     leaves = [stmt for stmt in inner if not isinstance(stmt, For | If)]
     match leaves:

@@ -1,10 +1,15 @@
-"""Cut each vector loop into machine vectors.
+"""Split each vectorised loop into vectors of the machine's width.
 
-Afterwards a vector loop's extent is a power of two that fits a register, and the last dimension of an
-accumulator is a whole number of such vectors, so that it can be loaded and stored without a mask.
+    for j in vectorize(20): ...    ->    for j' in unroll(3):
+                                             for j in vectorize(8):
+                                                 if j' * 8 + j < 20: ...
 
-A function such as `exp` is one long chain of instructions, of which a core overlaps few. A long loop over one
-gets vectors of several registers, which LLVM splits into chains that run side by side.
+Afterwards the extent of a vector loop is a power of two. The last dimension of an accumulator is padded to a
+whole number of vectors, so that it can be loaded and stored without a mask.
+
+A vector normally fills one register. The exception is a long loop over a function such as `exp`, which is one
+long chain of dependent instructions. That loop gets vectors of several registers, and LLVM splits them into
+independent chains that the core can overlap.
 """
 
 from collections.abc import Mapping
@@ -32,10 +37,10 @@ from pipeline.lowering.ir import (
 from pipeline.lowering.ir.simplify import below
 from pipeline.lowering.ir.traversal import enter, flat_index, guarded, loads_in, map_blocks, substitute
 
-_UNROLLED_VECTORS = 4  # a longer run of vectors is a loop, unless it is an accumulator's
-_MOST_REGISTERS = 64
+_UNROLLED_VECTORS = 4  # the most vectors to unroll in an ordinary loop
+_MOST_REGISTERS = 64  # the most vectors to unroll in a loop over an accumulator
 _CHAINS = {name for name, builtin in BUILTINS.items() if builtin.long_chain}
-_CHAIN_REGISTERS = 8  # that one vector of a function needs, its constants included
+_CHAIN_REGISTERS = 8  # the registers that one chain of a function needs, with its constants
 
 
 def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Block:
@@ -43,6 +48,7 @@ def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Bloc
 
 
 def vector_width(extent: int, dtype: str, cpu: Cpu) -> int:
+    """Return the number of lanes for a loop of this extent. Half-precision types count as float32."""
     return min(cpu.lanes("float32" if dtype in HALVES else dtype), 1 << (extent - 1).bit_length())
 
 
@@ -64,12 +70,12 @@ class _VectorSplitter:
         if stmt.kind == VECTORIZE:
             return self._split(stmt, ranges)
         body = self.block(stmt.body, enter(ranges, stmt))
-        if stmt.kind == SERIAL and (width := self._transposes(stmt)):
+        if stmt.kind == SERIAL and (width := self._transposed_tile_size(stmt)):
             return self._tile_transposition(replace(stmt, body=body), width, ranges)
         return replace(stmt, body=body)
 
     def _width(self, loop: For) -> tuple[int, bool]:
-        """The lanes of the loop's vectors, and whether it touches an accumulator."""
+        """Return the number of lanes for the loop, and whether the loop accesses an accumulator."""
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
         names = [name for store in stores for name in (store.buffer, *(x.tensor for x in loads_in(store)))]
         touched = [self.buffers[name] for name in names]
@@ -90,7 +96,7 @@ class _VectorSplitter:
         return replace(outer, kind=UNROLL if unrolled else SERIAL, body=(inner,))
 
     def _is_chain(self, loop: For) -> bool:
-        """Whether it applies a function to what lies densely along it."""
+        """Return whether the loop computes a long-latency function, and has only contiguous loads."""
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
         calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary | Binary))
         flats = (flat_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
@@ -98,8 +104,11 @@ class _VectorSplitter:
             affine.stride(flat, loop.var) in (0, 1) for flat in flats
         )
 
-    def _transposes(self, loop: For) -> int:
-        """The vector width, if this loop walks along the rows that the vector loop inside it cuts across."""
+    def _transposed_tile_size(self, loop: For) -> int:
+        """Return the tile size if this loop and the vector loop inside it read a transposed operand, else 0.
+
+        An operand is transposed if it is contiguous along this loop and strided along the vector loop.
+        """
         inner = loop.body[0]
         if len(loop.body) > 1 or not isinstance(inner, For) or inner.kind != VECTORIZE or loop.reduces:
             return 0
@@ -111,7 +120,7 @@ class _VectorSplitter:
         return 0
 
     def _tile_transposition(self, loop: For, width: int, ranges: Ranges) -> For:
-        """Put an unrolled run of the loop right round the vector loop: the emitter turns it by shuffles."""
+        """Tile the two loops into unrolled squares, which `transpose_loads` then transposes in registers."""
         (vectors,) = loop.body
         assert isinstance(vectors, For)
         if vectors.kind == VECTORIZE:
@@ -124,11 +133,15 @@ class _VectorSplitter:
 
 
 def _strip_mine(loop: For, width: int, ranges: Ranges) -> tuple[For, For]:
-    """An outer loop still without a body, and the loop cut to `width`. No schedule can name a loop `x'`."""
+    """Split a loop into an outer loop, whose body is left empty, and an inner loop of `width` iterations.
+
+    The outer variable's name ends in a prime, which no schedule can use, so the name is unique.
+    """
     outer = For(f"{loop.var}'", ceil_div(loop.extent, width), SERIAL, (), loop.reduces)
     inner = replace(loop, extent=width)
     ranges = enter(enter(ranges, outer), inner)
-    value = affine.add(affine.variable(loop.var), affine.variable(outer.var), width * (outer.extent > 1))
+    step = width if outer.extent > 1 else 0
+    value = affine.add(affine.variable(loop.var), affine.variable(outer.var), step)
     exists = below(value, loop.extent, ranges)
     body = substitute(loop.body, {loop.var: value}, ranges)
     return outer, replace(inner, body=guarded([] if exists == TRUE else [exists], *body))
