@@ -36,7 +36,7 @@ class ByKernels:
             self._modules[key] = self._compiler.build(self._compiler.best(op))
         tensors = [op.tensors[name] for name in op.outputs]
         outputs = [np.empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in tensors]
-        self._modules[key](*(np.require(array, requirements="CA") for array in inputs), *outputs)
+        self._modules[key](*(np.require(array, requirements=["C", "A"]) for array in inputs), *outputs)
         return outputs
 
 
