@@ -73,10 +73,13 @@ class LlvmToolchain:
         texts = [descriptors.library_metadata(manifest, descriptions)]
         if cpu_code:
             _, system = isa.platform_of(triple)
-            texts += [descriptors.library_entry_points(list(cpu_code), system), *native.runtime_ir(triple)]
+            cpu_programs = {symbol: programs[symbol] for symbol in cpu_code}
+            texts += [descriptors.library_entry_points(cpu_programs, system), *native.runtime_ir(triple)]
         for symbol, code in cpu_code.items():
             texts.append(_kernel_ir(programs[symbol], symbol, isa.probes(triple, code.features)))
-        return _compiler(triple).object(*texts, hidden=native.INTERNAL_SYMBOLS)
+        # A shared compiler would remember the addresses in `llvm.used`, and retain a later module's globals.
+        compiler = llvm.Compiler(triple, _baseline_chip(triple), "")
+        return compiler.object(*texts, hidden=native.INTERNAL_SYMBOLS)
 
 
 def _compiler(triple: str) -> llvm.Compiler:

@@ -57,12 +57,23 @@ def _share(argument: Argument, value: Any, stream: int) -> NDArray:
 def _check_type_and_shape(argument: Argument, dtype: str, shape: tuple[int, ...]) -> None:
     if dtype != argument.dtype and not (dtype == "bool" and accepts_bool(argument)):
         raise ArgumentTypeError(f"Argument {argument.label} was given the wrong dtype, {dtype}.")
-    if shape != argument.shape:
+    if shape != argument.shape and not _has_static_extents(argument, shape):
         raise ArgumentError(f"Argument {argument.label} was given the wrong shape, {shape}.")
+
+
+def _has_static_extents(argument: Argument, shape: tuple[int, ...]) -> bool:
+    """Return whether the shape fits a dynamic argument, leaving the extents that vary to `SizeReader`."""
+    if argument.dims is None or len(shape) != len(argument.dims):
+        return False
+    return all(
+        dim == extent for dim, extent in zip(argument.dims, shape, strict=True) if isinstance(dim, int)
+    )
 
 
 def _overlaps_itself(host: np.ndarray[Any, Any]) -> bool:
     """Return whether some stride is less than the bytes spanned by the dimensions with smaller strides."""
+    if not host.size:
+        return False
     span = host.itemsize
     for stride, extent in sorted(zip(map(abs, host.strides), host.shape, strict=True)):
         if extent > 1 and stride < span:
@@ -72,15 +83,25 @@ def _overlaps_itself(host: np.ndarray[Any, Any]) -> bool:
 
 
 def check_no_overlap(given: Sequence[tuple[Argument, NDArray]]) -> None:
-    """Raise an error if an output shares memory with an earlier argument."""
+    """Raise an error if an output shares memory with an earlier argument, unless it is updated in place."""
     for position, (argument, array) in enumerate(given):
         for other, earlier in given[:position] if argument.role == "output" else ():
-            if _overlap(array, earlier):
+            if _overlap(array, earlier) and not (argument.updates == other.name and is_same(array, earlier)):
                 raise ArgumentError(f"Argument {argument.label} is an output, and overlaps {other.label}.")
 
 
+def is_same(one: NDArray, other: NDArray) -> bool:
+    """Return whether two arrays of one shape and type consist of the same elements, in the same order."""
+    if one.device != other.device or one.address != other.address:
+        return False
+    if one.host is None or other.host is None:
+        return True
+    steps = zip(one.shape, one.host.strides, other.host.strides, strict=False)
+    return one.host.dtype == other.host.dtype and all(a == b for extent, a, b in steps if extent > 1)
+
+
 def _overlap(one: NDArray, other: NDArray) -> bool:
-    if one.device != other.device:
+    if one.device != other.device or not (one.nbytes and other.nbytes):
         return False
     if one.host is not None:
         return np.shares_memory(one.host, other.host)

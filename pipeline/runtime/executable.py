@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Protocol
 
 from pipeline.base.errors import DeviceError
 from pipeline.runtime.devices import Device
+from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 
 
@@ -13,6 +14,7 @@ class Executable(Protocol):
     """Runs a program. The caller has checked that the arrays are dense, aligned and on one suitable device.
 
     `constants` is the result of `prepare`. If it is None, the call prepares the constant inputs itself.
+    `sizes` holds the run-time sizes, which agree with the arrays' shapes.
     """
 
     def default_device(self) -> Device:
@@ -27,10 +29,12 @@ class Executable(Protocol):
     def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> Any:
         """Do the work that depends only on the constant inputs. The other arrays may be None."""
 
-    def run(self, arrays: Sequence[NDArray], constants: Any, stream: int, wait: bool) -> None:
+    def run(
+        self, arrays: Sequence[NDArray], constants: Any, stream: int, wait: bool, sizes: SizeValues
+    ) -> None:
         """Run the program once. Unless `wait` is set, a GPU may still be working when this returns."""
 
-    def time(self, arrays: Sequence[NDArray], constants: Any, number: int) -> float:
+    def time(self, arrays: Sequence[NDArray], constants: Any, number: int, sizes: SizeValues) -> float:
         """Return the total time of `number` runs, in seconds."""
 
 

@@ -12,7 +12,7 @@ from pipeline.base.atomic import write_atomic
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.header import format_header
 from pipeline.runtime.linker import link_in_memory
-from pipeline.runtime.program import FORMAT, Program, Toolchain
+from pipeline.runtime.program import Program, Toolchain
 
 Linker = Callable[[str, list[str]], object]
 PREFIX = "tilewright_"
@@ -32,7 +32,8 @@ class Library:
         self._imports = imports
 
     def object(self, toolchain: Toolchain) -> bytes:
-        manifest = {"format": FORMAT, "symbols": list(self._programs), "imports": self._imports}
+        version = max(program.format for program in self._programs.values())
+        manifest = {"format": version, "symbols": list(self._programs), "imports": self._imports}
         return toolchain.library(self._programs, json.dumps(manifest))
 
     def export(self, path: Path, toolchain: Toolchain, fcompile: Linker | None) -> None:
@@ -67,6 +68,7 @@ def _by_symbol(programs: Sequence[Program]) -> dict[str, Program]:
         for number in itertools.count(1):
             symbol = PREFIX + program.name + (f"_{number}" if number > 1 else "")
             symbols = {symbol + suffix for suffix in _SYMBOL_SUFFIXES}
+            symbols |= {f"{symbol}_sized"} if program.sizes else set()
             if taken.isdisjoint(symbols):
                 break
         taken |= symbols

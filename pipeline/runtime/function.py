@@ -15,10 +15,14 @@ from pipeline.runtime.conversion import as_numpy, new_outputs
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
 from pipeline.runtime.executable import Executable
+from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray, empty
 from pipeline.runtime.program import Argument, Program
+from pipeline.runtime.sizes import SizeReader
 
 _Given = list[tuple[Argument, NDArray]]
+_Sizes = Mapping[str, int] | None  # the `sizes` keyword of a call
+_NO_SIZES: SizeValues = {}
 
 
 class PackedFunc:
@@ -52,29 +56,37 @@ class KernelFunction(PackedFunc):
         self._input_count = len(self.arguments) - len(self._outputs)
         self._shortcut = kernel.shortcut(constants)
         self._bound_arrays = tuple(array.host for array in bound.values())
+        self._bound_values = tuple(bound.values())
+        self._size_readers: dict[tuple[Any, ...], SizeReader] = {}
         # Reorders a call's values, followed by the bound arrays, into the order of the program's arguments.
         names = [each.name for each in self.arguments] + list(bound)
         self._reorder = operator.itemgetter(*(names.index(each.name) for each in program.arguments))
 
-    def __call__(self, *values: Any, stream: Any = None) -> Any:
+    def __call__(self, *values: Any, stream: Any = None, sizes: _Sizes = None) -> Any:
         """Run the kernel. Fill the outputs if they are given, and otherwise allocate and return them.
 
         Several outputs are returned as a tuple. `stream` is a CUDA stream, as a handle or as PyTorch's
         object. With a stream, a call whose arguments are all on the device may return before the kernel ends.
+        `sizes` gives the values of run-time sizes that the arguments do not show.
         """
         outputs: tuple[Any, ...] = ()
         if len(values) == self._input_count:
-            outputs = new_outputs(self._outputs, values)
+            known = _NO_SIZES
+            if self._program.sizes or sizes is not None:
+                known = self._solve_sizes(values, sizes, stream)
+            outputs = new_outputs(self._outputs, values, known)
             values += outputs
         elif len(values) != len(self.arguments):
             raise self._count_error(len(values))
+        elif sizes is not None:
+            self._solve_sizes(values, sizes, stream)
         finished = (
             self._shortcut
             and stream is None
             and (self._try_fast(values) or self._try_fast(tuple(map(as_numpy, self.arguments, values))))
         )
         if not finished:
-            self._call_general(values, stream, outputs_are_new=bool(outputs))
+            self._call_general(values, stream, sizes, outputs_are_new=bool(outputs))
         return outputs[0] if len(outputs) == 1 else outputs or None
 
     def bind(self, /, **inputs: Any) -> "KernelFunction":
@@ -86,22 +98,36 @@ class KernelFunction(PackedFunc):
             if argument.role == "constant" and argument.name not in inputs:
                 raise ArgumentTypeError(f"Binding '{self.name}' needs its constant input {argument.label}.")
         given = [(bindable[name], arguments.checked(bindable[name], value)) for name, value in inputs.items()]
+        if self._program.sizes:
+            present = self._bound_pairs() + given
+            SizeReader(self._program.sizes, [each for each, _ in present]).read(
+                [array for _, array in present]
+            )
         device = self._choose_device(given)
         bound = {**self._bound, **{argument.name: array.copyto(device) for argument, array in given}}
         constants = self._kernel.prepare([bound.get(each.name) for each in self._program.arguments], device)
         return KernelFunction(self._program, self._kernel, bound, constants)
 
-    def stopwatch(self, values: Sequence[Any], device: Device) -> Callable[[int], float]:
+    def stopwatch(
+        self, values: Sequence[Any], device: Device, sizes: _Sizes = None
+    ) -> Callable[[int], float]:
         """Return a function that runs the kernel a given number of times, and returns the total seconds.
 
-        Arguments are copied and constants are packed here, so that neither is timed.
+        Arguments are copied and constants are packed here, so that neither is timed. An in-place output
+        that is not given is updated in place, in a copy of its input.
         """
         if len(values) not in (self._input_count, len(self.arguments)):
             raise self._count_error(len(values))
-        given = self._check(values, stream=0)
-        arrays = self._stage(given, self._choose_device(given, device))
+        given, known = self._check(values, sizes, stream=0)
+        device = self._choose_device(given, device)
+        arrays = self._stage(given, device, known)
+        names = [each.name for each in self._program.arguments]
+        for output in self.arguments[len(values) :]:
+            if output.updates:
+                source = names.index(output.updates)
+                arrays[source] = arrays[source].copyto(arrays[names.index(output.name)])
         constants = self._kernel.prepare(arrays, arrays[-1].device)
-        return lambda number: self._kernel.time(arrays, constants, number)
+        return lambda number: self._kernel.time(arrays, constants, number, known)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the bound inputs, but not the packed constants, which the copy packs again."""
@@ -115,18 +141,20 @@ class KernelFunction(PackedFunc):
             check_status(status, self.name)
         return not status
 
-    def _call_general(self, values: tuple[Any, ...], stream: Any, outputs_are_new: bool) -> None:
+    def _call_general(
+        self, values: tuple[Any, ...], stream: Any, sizes: _Sizes, outputs_are_new: bool
+    ) -> None:
         handle = self._stream_handle(stream)
-        given = self._check(values, handle)
+        given, known = self._check(values, sizes, handle)
         device = self._choose_device(given)
         # A new output holds no data, so there is nothing to copy to the kernel's device.
         skipped = self._outputs if outputs_are_new else ()
         kept = [(each, array) for each, array in given if each not in skipped or array.device == device]
-        arrays = self._stage(kept, device)
+        arrays = self._stage(kept, device, known)
         staged = dict(zip(self._program.arguments, arrays, strict=True))
         copied = [(argument, array) for argument, array in given if staged[argument] is not array]
         wait = stream is None or outputs_are_new or bool(copied)
-        self._kernel.run(arrays, self._constants, handle, wait)
+        self._kernel.run(arrays, self._constants, handle, wait, known)
         for argument, array in copied:
             if argument.role == "output":
                 staged[argument].copyto(array)
@@ -139,27 +167,64 @@ class KernelFunction(PackedFunc):
             f"{len(names)} with its outputs ({', '.join(names)}), but was given {count}."
         )
 
-    def _check(self, values: Sequence[Any], stream: int) -> _Given:
+    def _check(self, values: Sequence[Any], sizes: _Sizes, stream: int) -> tuple[_Given, SizeValues]:
+        """Return the values as arrays, and the run-time sizes."""
         pairs = zip(self.arguments, values, strict=False)
         given = [(argument, arguments.checked(argument, value, stream)) for argument, value in pairs]
+        known = _NO_SIZES
+        if self._program.sizes or sizes is not None:
+            arrays = (*self._bound_values, *(array for _, array in given))
+            known = self._size_reader(len(values), sizes).read(arrays, sizes)
         arguments.check_no_overlap(given)
-        return given
+        return given, known
 
-    def _stage(self, given: _Given, device: Device) -> list[NDArray]:
+    def _solve_sizes(self, values: tuple[Any, ...], sizes: _Sizes, stream: Any) -> SizeValues:
+        """Return the run-time sizes quickly, from values that are checked only afterwards."""
+        reader = self._size_reader(len(values), sizes)
+        try:
+            return reader.solve(self._bound_values + values, sizes)
+        except (AttributeError, IndexError, TypeError, ArgumentError):
+            pass  # Either a value has no `shape` attribute, or the full check explains what is wrong.
+        return self._check(values, sizes, self._stream_handle(stream))[1]
+
+    def _size_reader(self, count: int, sizes: _Sizes) -> SizeReader:
+        """Return the reader for the bound inputs, followed by the first `count` arguments."""
+        if sizes is not None and type(sizes) is not dict and not isinstance(sizes, Mapping):
+            raise ArgumentTypeError(f"`sizes` maps names to values, as in {{'M': 8}}, but is {sizes!r:.60}.")
+        key = (count, *sizes) if sizes else (count,)
+        if reader := self._size_readers.get(key):
+            return reader
+        present = [each for each, _ in self._bound_pairs()] + list(self.arguments[:count])
+        reader = SizeReader(self._program.sizes, present, frozenset(sizes or ()))
+        if reader.missing:
+            raise ArgumentTypeError(
+                f"The inputs of '{self.name}' do not show the size {' or '.join(reader.missing)}. "
+                f"Pass the outputs, or sizes={{'{reader.missing[0]}': ...}}."
+            )
+        return self._size_readers.setdefault(key, reader)
+
+    def _bound_pairs(self) -> _Given:
+        by_name = {each.name: each for each in self._program.arguments}
+        return [(by_name[name], array) for name, array in self._bound.items()]
+
+    def _stage(self, given: _Given, device: Device, sizes: SizeValues) -> list[NDArray]:
         """Return an array on the device for each of the program's arguments, allocating those not given."""
-        arrays = {**self._bound, **{each.name: arguments.staged(array, device) for each, array in given}}
+        originals = {each.name: array for each, array in given}
+        arrays = dict(self._bound)
+        for each, array in given:
+            if each.updates in originals and arguments.is_same(array, originals[each.updates]):
+                arrays[each.name] = arrays[each.updates]
+            else:
+                arrays[each.name] = arguments.staged(array, device)
         return [
-            arrays.get(each.name) or empty(each.shape, each.datatype, device)
+            arrays.get(each.name) or empty(each.shape_at(sizes), each.datatype, device)
             for each in self._program.arguments
         ]
 
     def _choose_device(self, given: _Given, requested: Device | None = None) -> Device:
         """Return the GPU that the arguments are on, or else the requested GPU, or else the default device."""
         kind = self._program.kind
-        bound = [
-            (each, self._bound[each.name]) for each in self._program.arguments if each.name in self._bound
-        ]
-        found = arguments.common_device(kind, bound + given)
+        found = arguments.common_device(kind, self._bound_pairs() + given)
         if requested and (requested.kind != kind or found not in (None, requested)):
             raise ArgumentError(f"'{self.name}' runs on {found or kind}, not on the device {requested}.")
         gpu = found or (requested if kind != "cpu" else None)

@@ -1,16 +1,19 @@
 /* Kernels exported by Tilewright. Link with the exported library, and with -lm -pthread.
  *
- * Each kernel NAME has four functions, which any number of threads may call at once. Each returns
+ * Each kernel NAME has these functions, which any number of threads may call at once. Each returns
  * TILEWRIGHT_OK on success. On failure it returns another status, and writes an explanation to `message`,
  * which is either NULL or a buffer of TILEWRIGHT_MESSAGE_BYTES.
  *
  *   NAME         runs the kernel on `count` tensors: the inputs in order, then the outputs. Each tensor must
  *                be on the CPU, dense, row-major and aligned to its element size. An output must not overlap
- *                any other argument.
- *   NAME_arrays  does the same on plain pointers.
+ *                any other argument, but an in-place output may be the same memory as its input. Run-time
+ *                sizes are read from the shapes. The data of an empty tensor may be NULL.
+ *   NAME_arrays  does the same on plain pointers, followed by the run-time sizes if the kernel has any.
  *   NAME_bind    packs the constant inputs once, into `*constants`, and ignores the other tensors.
  *                Release the packed constants with tilewright_free.
  *   NAME_bound   runs the kernel with constants from NAME_bind. Pass it the same constant inputs, unchanged.
+ *   NAME_sized   exists for a kernel with run-time sizes. It runs on an array of plain pointers and an array
+ *                of the sizes. `constants` is from NAME_bind, or is NULL.
  *
  * If you also use dlpack.h, include it before this file.
  */

@@ -15,13 +15,22 @@ $table
 int32_t $symbol(const DLTensor *tensors, int32_t count, char *message);
 int32_t ${symbol}_bind(void **constants, const DLTensor *tensors, int32_t count, char *message);
 int32_t ${symbol}_bound(const void *constants, const DLTensor *tensors, int32_t count, char *message);
-
+""")
+_STATIC_ARRAYS = Template("""
 static inline int32_t ${symbol}_arrays($pointers, char *message) {
   int64_t extents[] = {$extents};
   DLTensor tensors[] = {
 $tensors
   };
   return $symbol(tensors, $count, message);
+}""")
+_DYNAMIC_ARRAYS = Template("""\
+int32_t ${symbol}_sized(const void *constants, const void *const *data, const int64_t *sizes, char *message);
+
+static inline int32_t ${symbol}_arrays($pointers, $size_parameters, char *message) {
+  const void *data[] = {$data};
+  int64_t sizes[] = {$sizes};
+  return ${symbol}_sized(NULL, data, sizes, message);
 }""")
 
 
@@ -33,24 +42,54 @@ def format_header(programs: Mapping[str, Program]) -> str:
 def _declarations(symbol: str, program: Program) -> str:
     if program.cpu is None:
         return f"/* {program.name} runs on {program.kind}: call it through pipeline.runtime.load_module. */"
-    table, pointers, tensors = [], [], []
-    extents: list[int] = []
+    names = [f"arg{position}_{_sanitize(each.name)}" for position, each in enumerate(program.arguments)]
+    pointers = ", ".join(
+        _pointer_type(each) + name for each, name in zip(program.arguments, names, strict=True)
+    )
+    arrays = _dynamic_arrays if program.sizes else _static_arrays
+    functions = _CPU_KERNEL.substitute(chip=_sanitize(program.cpu.chip), table=_table(program), symbol=symbol)
+    return functions + arrays(program, symbol, names, pointers)
+
+
+def _table(program: Program) -> str:
+    rows = []
     for position, argument in enumerate(program.arguments):
-        safe_name, dtype = _sanitize(argument.name), argument.datatype
-        name = f"arg{position}_{safe_name}"
-        table.append(f" *   {position}  {safe_name}  {dtype}{list(argument.shape)}  {argument.role}")
-        pointers.append(f"{_pointer_type(argument)}{name}")
+        role = argument.role + (f", which may be {_sanitize(argument.updates)}" if argument.updates else "")
+        rows.append(
+            f" *   {position}  {_sanitize(argument.name)}  {argument.dtype}{argument.shape_text}  {role}"
+        )
+    if program.sizes:
+        rows.append(" * Its run-time sizes are:")
+    for index, size in enumerate(program.sizes):
+        rows.append(f" *   {index}  {size.name}  from {size.low} to {size.high}")
+    return "\n".join(rows)
+
+
+def _static_arrays(program: Program, symbol: str, names: list[str], pointers: str) -> str:
+    tensors = []
+    extents: list[int] = []
+    for argument, name in zip(program.arguments, names, strict=True):
+        dtype = argument.datatype
         layout = f"{len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
         tensors.append(f"    {{(void *){name}, {{kDLCPU, 0}}, {layout}, NULL, 0}},")
         extents += argument.shape
-    return _CPU_KERNEL.substitute(
-        chip=_sanitize(program.cpu.chip),
-        table="\n".join(table),
+    return _STATIC_ARRAYS.substitute(
         symbol=symbol,
-        pointers=", ".join(pointers),
+        pointers=pointers,
         extents=", ".join(map(str, extents or [1])),
         tensors="\n".join(tensors),
         count=len(tensors),
+    )
+
+
+def _dynamic_arrays(program: Program, symbol: str, names: list[str], pointers: str) -> str:
+    sizes = [f"size{index}_{_sanitize(size.name)}" for index, size in enumerate(program.sizes)]
+    return _DYNAMIC_ARRAYS.substitute(
+        symbol=symbol,
+        pointers=pointers,
+        size_parameters=", ".join(f"int64_t {size}" for size in sizes),
+        data=", ".join(names),
+        sizes=", ".join(sizes),
     )
 
 

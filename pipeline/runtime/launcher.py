@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.runtime.devices import Device
 from pipeline.runtime.drivers import DeviceMemory, Launches, open_driver
 from pipeline.runtime.errors import ArgumentError, check_status
+from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Launch, Program
 
@@ -25,9 +26,10 @@ class _LoadedProgram:
     def __init__(self, program: Program, device: Device) -> None:
         assert program.plan
         self._program, self._plan, self._driver = program, program.plan, device.driver
-        kernels = {launch.kernel for launch in self._plan.setup + self._plan.launches}
+        kernels = {launch.kernel for launch in self._plan.all_launches}
         self._code = self._driver.load(program.sources[self._driver.source_format], kernels)
         self._temporaries = self._allocate_temporaries()
+        self._spare = self._driver.allocate(program.spare_bytes) if program.spare_bytes else None
         self._captured_temporaries: dict[int, Buffers] = {}
         self._last_use: Any = None  # the event of the last call that may still be using the temporaries
         self._fault_flag: Buffers = {}
@@ -39,22 +41,24 @@ class _LoadedProgram:
         constant = (each for each in self._plan.temporaries if each.constant)
         constants = {each.name: self._driver.allocate(each.nbytes) for each in constant}
         self._wait_for_temporaries(0)
-        launches = self._with_memory(self._plan.setup, arrays, self._temporaries | constants)
+        launches = self._with_memory(self._plan.setup, arrays, self._temporaries | constants, {})
         self._driver.launch(self._code, launches, 0)
         self._finish(0)
         return constants
 
-    def run(self, arrays: Sequence[NDArray], constants: Buffers, stream: int, wait: bool) -> None:
-        launches = self._plan.launches if constants else self._plan.setup + self._plan.launches
+    def run(
+        self, arrays: Sequence[NDArray], constants: Buffers, stream: int, wait: bool, sizes: SizeValues
+    ) -> None:
+        launches = (() if constants else self._plan.setup) + self._plan.launches_at(sizes)
         if self._driver.is_capturing(stream):
             buffers = self._temporaries_for_capture(stream, wait) | constants
-            self._driver.launch(self._code, self._with_memory(launches, arrays, buffers), stream)
+            self._driver.launch(self._code, self._with_memory(launches, arrays, buffers, sizes), stream)
             return
         uses_temporaries = len(constants) < len(self._temporaries)
         if uses_temporaries:
             self._wait_for_temporaries(stream)
         buffers = self._temporaries | constants
-        self._driver.launch(self._code, self._with_memory(launches, arrays, buffers), stream)
+        self._driver.launch(self._code, self._with_memory(launches, arrays, buffers, sizes), stream)
         event = None
         if wait or self._plan.fault:
             self._finish(stream)
@@ -63,9 +67,11 @@ class _LoadedProgram:
         if uses_temporaries:
             self._last_use = event
 
-    def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int) -> float:
+    def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int, sizes: SizeValues) -> float:
         self._wait_for_temporaries(0)
-        launches = self._with_memory(self._plan.launches, arrays, self._temporaries | constants)
+        launches = self._with_memory(
+            self._plan.launches_at(sizes), arrays, self._temporaries | constants, sizes
+        )
         seconds = self._driver.time(self._code, launches, number)
         self._finish(0)
         return seconds
@@ -88,13 +94,21 @@ class _LoadedProgram:
             self._driver.wait_for(stream, self._last_use)
 
     def _with_memory(
-        self, launches: Sequence[Launch], arrays: Sequence[NDArray | None], temporaries: Buffers
+        self,
+        launches: Sequence[Launch],
+        arrays: Sequence[NDArray | None],
+        temporaries: Buffers,
+        sizes: SizeValues,
     ) -> Launches:
-        """Pair each launch with the device memory of its parameters."""
-        pairs = zip(self._program.arguments, arrays, strict=True)
-        given = {argument.name: array.memory for argument, array in pairs if array and array.memory}
-        buffers = temporaries | self._fault_flag | given
-        return [(launch, [buffers[name] for name in launch.buffers]) for launch in launches]
+        """Pair each launch with the values of its parameters. Spare memory stands in for empty arrays."""
+        buffers = temporaries | self._fault_flag
+        for argument, array in zip(self._program.arguments, arrays, strict=True):
+            if array and array.memory:
+                buffers[argument.name] = self._spare if self._spare and 0 in array.shape else array.memory
+        return [
+            (launch, [*(buffers[name] for name in launch.buffers), *(sizes[name] for name in launch.sizes)])
+            for launch in launches
+        ]
 
     def _finish(self, stream: int) -> None:
         """Wait for the stream, and raise KernelError if a kernel has set the fault flag."""
@@ -128,13 +142,15 @@ class GpuKernel:
         with self._lock:
             return self._load(device).prepare(arrays)
 
-    def run(self, arrays: Sequence[NDArray], constants: Buffers | None, stream: int, wait: bool) -> None:
+    def run(
+        self, arrays: Sequence[NDArray], constants: Buffers | None, stream: int, wait: bool, sizes: SizeValues
+    ) -> None:
         with self._lock:
-            self._load(arrays[-1].device).run(arrays, constants or {}, stream, wait)
+            self._load(arrays[-1].device).run(arrays, constants or {}, stream, wait, sizes)
 
-    def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int) -> float:
+    def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int, sizes: SizeValues) -> float:
         with self._lock:
-            return self._load(arrays[-1].device).time(arrays, constants, number)
+            return self._load(arrays[-1].device).time(arrays, constants, number, sizes)
 
     def _load(self, device: Device) -> _LoadedProgram:
         if device not in self._loaded:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, ExportError, UnknownNameError
 from pipeline.runtime.executable import Executable
 from pipeline.runtime.function import KernelFunction
-from pipeline.runtime.program import Argument, Program, Toolchain
+from pipeline.runtime.program import Argument, Program, Size, Toolchain
 
 _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
@@ -41,11 +41,18 @@ class Module:
         return self._program.arguments
 
     @property
+    def sizes(self) -> tuple[Size, ...]:
+        """The sizes that are read from the arguments at each call. Each has a name, `low` and `high`."""
+        return self._program.sizes
+
+    @property
     def imported_modules(self) -> list[Module]:
         return list(self._imports)
 
-    def __call__(self, *values: Any, stream: Any = None) -> Any:
-        return self.entry_func(*values) if stream is None else self.entry_func(*values, stream=stream)
+    def __call__(self, *values: Any, stream: Any = None, sizes: Mapping[str, int] | None = None) -> Any:
+        if stream is None and sizes is None:
+            return self.entry_func(*values)
+        return self.entry_func(*values, stream=stream, sizes=sizes)
 
     def __getitem__(self, name: str) -> KernelFunction:
         return self.get_function(name, query_imports=True)

@@ -15,6 +15,7 @@ import numpy as np
 from pipeline.base.errors import DeviceError
 from pipeline.runtime.devices import CPU, Device
 from pipeline.runtime.errors import check_status
+from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Program
 
@@ -107,12 +108,22 @@ class NativeKernel:
         check_status(status, self._program.name)
         return _Constants(block, self._runtime)
 
-    def run(self, arrays: Sequence[NDArray], constants: _Constants | None, stream: int, wait: bool) -> None:
-        self.time(arrays, constants, 1)
+    def run(
+        self,
+        arrays: Sequence[NDArray],
+        constants: _Constants | None,
+        stream: int,
+        wait: bool,
+        sizes: SizeValues,
+    ) -> None:
+        self.time(arrays, constants, 1, sizes)
 
-    def time(self, arrays: Sequence[NDArray], constants: _Constants | None, number: int) -> float:
+    def time(
+        self, arrays: Sequence[NDArray], constants: _Constants | None, number: int, sizes: SizeValues
+    ) -> float:
         nanoseconds = c_int64()
-        pointers = _pointers(arrays)
+        values = (c_int64 * len(sizes))(*(sizes[size.name] for size in self._program.sizes))
+        pointers = _pointers(arrays, ctypes.addressof(values))
         status = self._runtime.table.time_runs(self._address, pointers, constants, number, nanoseconds)
         check_status(status, self._program.name)
         return nanoseconds.value / 1e9
@@ -122,8 +133,10 @@ class NativeKernel:
         return self
 
 
-def _pointers(arrays: Sequence[NDArray | None]) -> ctypes.Array[c_void_p]:
-    return (c_void_p * len(arrays))(*(array.address if array else None for array in arrays))
+def _pointers(arrays: Sequence[NDArray | None], sizes: int | None = None) -> ctypes.Array[c_void_p]:
+    """Return the `arguments` of a native Call: the data, or NULL for an empty array, and then the sizes."""
+    data = (array.address if array and array.nbytes else None for array in arrays)
+    return (c_void_p * (len(arrays) + 1))(*data, sizes)
 
 
 def _free_workspaces(address: int, runtime: NativeRuntime, _owner: object) -> None:

@@ -7,20 +7,35 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.errors import LoadError
+from pipeline.runtime.formula import Formula, SizeValues, evaluator, format_formula, sizes_in
 
-FORMAT = 1  # The format version of these records and of the native tables in codegen/native/.
+# The newest format version of these records. Version 2 added the fields below, which are stored only where
+# they are set. A program that sets none of them is stored as version 1, which every release can load.
+FORMAT = 2
+_VERSION_2_FIELDS = ("sizes", "dims", "updates", "variants")
+
+
+@dataclass(frozen=True)
+class Size:
+    """A size that each call reads from its arguments. It may be anything from `low` to `high`, inclusive."""
+
+    name: str
+    low: int
+    high: int
 
 
 @dataclass(frozen=True)
 class Argument:
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # the largest shape, if it depends on run-time sizes
     dtype: str
     role: str  # "input", "constant" (an input that can be bound) or "output"
+    dims: tuple[Formula, ...] | None = None  # the shape at run time, unless it is static
+    updates: str | None = None  # for an in-place output, the input that may be the same array
 
     @cached_property
     def datatype(self) -> DataType:
@@ -31,8 +46,17 @@ class Argument:
         return math.prod(self.shape) * self.datatype.itemsize
 
     @property
+    def shape_text(self) -> str:
+        return f"[{', '.join(map(format_formula, self.dims or self.shape))}]"
+
+    @property
     def label(self) -> str:
-        return f"'{self.name}' ({self.dtype}{list(self.shape)})"
+        return f"'{self.name}' ({self.dtype}{self.shape_text})"
+
+    def shape_at(self, sizes: SizeValues) -> tuple[int, ...]:
+        if not self.dims:
+            return self.shape
+        return tuple([evaluator(dim)(sizes) if type(dim) is not int else dim for dim in self.dims])
 
 
 @dataclass(frozen=True)
@@ -58,9 +82,23 @@ class Launch:
     """One launch of a GPU kernel."""
 
     kernel: str  # the kernel's name in the source code
-    grid: tuple[int, int, int]  # in blocks
+    grid: tuple[Formula, Formula, Formula]  # in blocks
     block: tuple[int, int, int]
     buffers: tuple[str, ...]  # for each parameter, the name of an argument, a temporary or the fault flag
+    sizes: tuple[str, ...] = ()  # the run-time sizes that follow the buffers, as int64 parameters
+
+    @property
+    def blocks(self) -> tuple[int, int, int]:
+        """The grid of a launch that depends on no size, such as one from `LaunchPlan.launches_at`."""
+        return cast(tuple[int, int, int], self.grid)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The launches for calls whose sizes lie within narrower ranges."""
+
+    ranges: tuple[Size, ...]
+    launches: tuple[Launch, ...]
 
 
 @dataclass(frozen=True)
@@ -75,6 +113,28 @@ class LaunchPlan:
     setup: tuple[Launch, ...] = ()
     temporaries: tuple[Temporary, ...] = ()
     fault: str | None = None
+    variants: tuple[Variant, ...] = ()  # The first whose ranges hold the sizes runs in place of `launches`.
+
+    @property
+    def all_launches(self) -> tuple[Launch, ...]:
+        return self.setup + self.launches + tuple(each for one in self.variants for each in one.launches)
+
+    def launches_at(self, sizes: SizeValues) -> tuple[Launch, ...]:
+        """Return the launches that follow `setup` in a call with these sizes, except those with no blocks."""
+        if not sizes:
+            return self.launches
+        fitting = (
+            variant.launches
+            for variant in self.variants
+            if all(size.low <= sizes[size.name] <= size.high for size in variant.ranges)
+        )
+
+        launches = []
+        for launch in next(fitting, self.launches):
+            x, y, z = (evaluator(extent)(sizes) for extent in launch.grid)
+            if min(x, y, z) > 0:
+                launches.append(Launch(launch.kernel, (x, y, z), launch.block, launch.buffers, launch.sizes))
+        return tuple(launches)
 
 
 @dataclass(frozen=True)
@@ -87,9 +147,39 @@ class Program:
     sources: Mapping[str, str]  # by format, the most readable first
     cpu: CpuCode | None = None
     plan: LaunchPlan | None = None
+    sizes: tuple[Size, ...] = ()
+
+    @property
+    def format(self) -> int:
+        return FORMAT if self.sizes or any(argument.updates for argument in self.arguments) else 1
+
+    @property
+    def spare_bytes(self) -> int:
+        """The size of the memory that stands in for an empty argument, which a kernel may still read.
+
+        A masked load reads the first element, and a failed gather reads index 0 of the empty dimension.
+        """
+        return max(
+            (
+                math.prod(max(extent, 1) for other, extent in enumerate(argument.shape) if other != axis)
+                * argument.datatype.itemsize
+                for argument in self.arguments
+                for axis, dim in enumerate(argument.dims or argument.shape)
+                if self._may_be_zero(dim)
+            ),
+            default=0,
+        )
+
+    def _may_be_zero(self, dim: Formula) -> bool:
+        if isinstance(dim, str):
+            return any(size.name == dim and size.low == 0 for size in self.sizes)
+        return dim == 0 or bool(sizes_in(dim))
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **dataclasses.asdict(self)}
+        def record(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in fields if value or key not in _VERSION_2_FIELDS}
+
+        return {"format": self.format, **dataclasses.asdict(self, dict_factory=record)}
 
     @staticmethod
     def from_json(data: dict[str, Any], where: str) -> Program:
@@ -97,24 +187,32 @@ class Program:
         arguments, plan = _records(Argument, data["arguments"]), data["plan"]
         if plan:
             launches, setup = _records(Launch, plan["launches"]), _records(Launch, plan["setup"])
-            plan = LaunchPlan(launches, setup, _records(Temporary, plan["temporaries"]), plan["fault"])
+            variants = tuple(
+                Variant(_records(Size, each["ranges"]), _records(Launch, each["launches"]))
+                for each in plan.get("variants", ())
+            )
+            plan = LaunchPlan(
+                launches, setup, _records(Temporary, plan["temporaries"]), plan["fault"], variants
+            )
         cpu = data["cpu"] and CpuCode(**data["cpu"])
-        return Program(data["name"], data["kind"], arguments, data["sources"], cpu, plan)
+        sizes = _records(Size, data.get("sizes", []))
+        return Program(data["name"], data["kind"], arguments, data["sources"], cpu, plan, sizes)
 
 
 def check_format(data: dict[str, Any], where: str) -> None:
-    if data["format"] != FORMAT:
+    if data["format"] not in range(1, FORMAT + 1):
         raise LoadError(
-            f"{where} has format {data['format']}, and this Tilewright reads format {FORMAT}. "
+            f"{where} has format {data['format']}, and this Tilewright reads formats 1 to {FORMAT}. "
             "Load it with the version that exported it, or export it again."
         )
 
 
 def _records(record: type, rows: list[dict[str, Any]]) -> tuple[Any, ...]:
-    return tuple(
-        record(**{key: tuple(value) if isinstance(value, list) else value for key, value in row.items()})
-        for row in rows
-    )
+    return tuple(record(**{key: _as_tuples(value) for key, value in row.items()}) for row in rows)
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 class Toolchain(Protocol):

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -48,8 +48,8 @@ def time_evaluator(
     if not 0 <= min_repeat_ms < math.inf:
         raise ArgumentError(f"min_repeat_ms must be finite and not negative, not {min_repeat_ms!r}.")
 
-    def evaluate(*values: Any) -> ProfileResult:
-        return profile(function.stopwatch(values, device), int(number), repeat, min_repeat_ms / 1e3)
+    def evaluate(*values: Any, sizes: Mapping[str, int] | None = None) -> ProfileResult:
+        return profile(function.stopwatch(values, device, sizes), int(number), repeat, min_repeat_ms / 1e3)
 
     return evaluate
 

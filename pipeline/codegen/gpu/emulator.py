@@ -55,7 +55,7 @@ class HostRun:
         fault = memory[self._plan.fault or ""] = np.zeros(1, np.int32)
         for launch in self._plan.setup + self._plan.launches:
             addresses = [memory[name].ctypes.data for name in launch.buffers]
-            self._code.launch(launch.kernel, launch.grid, launch.block, addresses)
+            self._code.launch(launch.kernel, launch.blocks, launch.block, addresses)
         check_status(int(fault[0]), self._func.name)
 
 

@@ -14,6 +14,7 @@ FOLDER = Path(__file__).parent
 INTERNAL_SYMBOLS = (
     "tw_python_table",
     "tw_call",
+    "tw_call_sized",
     "tw_bind",
     "tw_stop_workers",
     "tw_free_workspaces",

@@ -1,21 +1,27 @@
 """The LLVM IR that connects generated kernels to the runtime: their descriptions and their public symbols."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from pipeline.base.integers import round_up
 from pipeline.codegen import llvm
 from pipeline.codegen.hardware.isa import Probe
-from pipeline.runtime.program import Argument, Program
+from pipeline.runtime.formula import OPERATIONS, Formula
+from pipeline.runtime.program import Argument, Program, Size
+from pipeline.runtime.sizes import plan_readings
 
-# These mirror the structures and the Role enumeration in c/kernel.h.
+# These mirror the structures and the enumerations in c/kernel.h.
 _TYPES = """
 %ElementType = type { i8, i8, i16 }
-%Parameter = type { ptr, ptr, i64, i32, %ElementType, i32 }
+%Formula = type { i32, i64, ptr, ptr }
+%Size = type { ptr, i64, i64, i32, i32, i32 }
+%Parameter = type { ptr, ptr, i32, %ElementType, i32, i32 }
 %Feature = type { ptr, i32, i32, i32, i32, i32 }
-%Code = type { ptr, ptr, i64, i64 }
-%Kernel = type { ptr, %Code, i32, ptr, ptr, [8 x ptr] }
+%Code = type { ptr, ptr, i64, i64, i64 }
+%Kernel = type { ptr, %Code, i32, ptr, i32, ptr, ptr, [8 x ptr] }
 """
 _ROLES = {"input": 0, "constant": 1, "output": 2}
+_OPERATIONS = ("number", "size", *OPERATIONS)
+_NO_PARAMETER = -1
 _CACHE_LINE_BYTES = 64
 
 
@@ -32,25 +38,47 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
         lines.append(f"{name} = private constant {constant}")
         return f"ptr {name}"
 
+    size_names = [size.name for size in program.sizes]
+    positions = {argument.name: position for position, argument in enumerate(program.arguments)}
+
+    def formula(node: Formula) -> str:
+        if isinstance(node, tuple):
+            a, b = (private(f"%Formula {formula(operand)}") for operand in node[1:])
+            return f"{{ i32 {_OPERATIONS.index(node[0])}, i64 0, {a}, {b} }}"
+        kind, value = ("size", size_names.index(node)) if isinstance(node, str) else ("number", node)
+        return f"{{ i32 {_OPERATIONS.index(kind)}, i64 {value}, ptr null, ptr null }}"
+
+    def size(record: Size, source: tuple[int, int]) -> str:
+        numbers = f"i64 {record.low}, i64 {record.high}, i32 {size_names.index(record.name)}"
+        return f"{{ {private(_string(record.name))}, {numbers}, i32 {source[0]}, i32 {source[1]} }}"
+
     def parameter(argument: Argument) -> str:
         label = private(_string(argument.label))
-        shape = private(_array("i64", map(str, argument.shape)))
+        shape = private(_array("%Formula", map(formula, argument.dims or argument.shape)))
         datatype = argument.datatype
         element = f"%ElementType {{ i8 {datatype.type_code}, i8 {datatype.bits}, i16 {datatype.lanes} }}"
         rank, role = len(argument.shape), _ROLES[argument.role]
-        return f"{{ {label}, {shape}, i64 {argument.nbytes}, i32 {rank}, {element}, i32 {role} }}"
+        updates = positions[argument.updates] if argument.updates else _NO_PARAMETER
+        return f"{{ {label}, {shape}, i32 {rank}, {element}, i32 {role}, i32 {updates} }}"
 
     def feature(name: str, probe: Probe) -> str:
         return f"{{ {private(_string(name))}, {', '.join(f'i32 {field}' for field in probe)} }}"
 
     parameters = private(_array("%Parameter", map(parameter, program.arguments)))
     features = private(_array("%Feature", [*map(feature, probes, probes.values()), "zeroinitializer"]))
-    workspace_bytes = round_up(program.cpu.workspace_bytes, _CACHE_LINE_BYTES)
+    sources = {
+        each.size: (each.position, each.axis) for each in plan_readings(program.sizes, program.arguments)
+    }
+    sources |= {each: (_NO_PARAMETER, 0) for each in program.sizes if each not in sources}
+    sizes = private(_array("%Size", map(size, sources, sources.values())))
+    blocks = (program.cpu.workspace_bytes, program.cpu.constants_bytes, program.spare_bytes)
+    memory = ", ".join(f"i64 {round_up(nbytes, _CACHE_LINE_BYTES)}" for nbytes in blocks)
     lines.append(f"""
 @{symbol}_kernel = global %Kernel {{
   ptr @tw_python_table,
-  %Code {{ ptr @tw_kernel, ptr @tw_setup, i64 {workspace_bytes}, i64 {program.cpu.constants_bytes} }},
-  i32 {len(program.arguments)}, {parameters}, {features}, [8 x ptr] zeroinitializer
+  %Code {{ ptr @tw_kernel, ptr @tw_setup, {memory} }},
+  i32 {len(program.arguments)}, {parameters}, i32 {len(program.sizes)}, {sizes},
+  {features}, [8 x ptr] zeroinitializer
 }}, align {_CACHE_LINE_BYTES}
 """)
     return "\n".join(lines)
@@ -64,15 +92,18 @@ def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
     return "\n".join(lines)
 
 
-def library_entry_points(symbols: Sequence[str], system: str) -> str:
+def library_entry_points(programs: Mapping[str, Program], system: str) -> str:
     """Return IR for the C functions of these CPU kernels, and for the clean-up when a library is unloaded."""
-    releases = "\n".join(f"  call void @tw_free_workspaces(ptr @{symbol}_kernel)" for symbol in symbols)
+    releases = "\n".join(f"  call void @tw_free_workspaces(ptr @{symbol}_kernel)" for symbol in programs)
+    sized = [symbol for symbol, program in programs.items() if program.sizes]
     return f"""
 declare i32 @tw_call(ptr, ptr, ptr, i32, ptr)
+declare i32 @tw_call_sized(ptr, ptr, ptr, ptr, ptr)
 declare i32 @tw_bind(ptr, ptr, ptr, i32, ptr)
 declare void @tw_stop_workers()
 declare void @tw_free_workspaces(ptr)
-{"".join(map(_c_functions, symbols))}
+{"".join(map(_c_functions, programs))}
+{"".join(map(_sized_function, sized))}
 define internal void @unload() {{
   call void @tw_stop_workers()
 {releases}
@@ -111,6 +142,16 @@ define i32 @{symbol}_bind(ptr %result, {common}) {{
 
 define i32 @{symbol}_bound(ptr %constants, {common}) {{
   %status = call i32 @tw_call(ptr @{symbol}_kernel, ptr %constants, {common})
+  ret i32 %status
+}}
+"""
+
+
+def _sized_function(symbol: str) -> str:
+    parameters = "ptr %constants, ptr %data, ptr %sizes, ptr %message"
+    return f"""
+define i32 @{symbol}_sized({parameters}) {{
+  %status = call i32 @tw_call_sized(ptr @{symbol}_kernel, {parameters})
   ret i32 %status
 }}
 """

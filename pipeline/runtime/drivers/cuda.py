@@ -223,12 +223,12 @@ class CudaDriver:
 def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:
     """Queue the launches `times` over. The driver takes an array of pointers to the parameters' values."""
     prepared = []
-    for launch, memories in launches:
-        array = ctypes.c_uint64 * len(memories)
-        values = array(*[memory.handle for memory in memories])
+    for launch, parameters in launches:
+        array = ctypes.c_uint64 * len(parameters)
+        values = array(*[each if isinstance(each, int) else each.handle for each in parameters])
         first = ctypes.addressof(values)
         pointers = array(*range(first, first + ctypes.sizeof(values), _POINTER_BYTES))
-        prepared.append(((code.functions[launch.kernel], *launch.grid, *launch.block), pointers, values))
+        prepared.append(((code.functions[launch.kernel], *launch.blocks, *launch.block), pointers, values))
     for geometry, pointers, _values in prepared * times:
         call("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0)
 

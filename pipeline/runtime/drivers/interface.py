@@ -19,7 +19,8 @@ class DeviceMemory:
     buffer: Any = None  # the pyopencl buffer, for OpenCL
 
 
-Launches = Sequence[tuple[Launch, Sequence[DeviceMemory]]]  # each launch with the memory of its parameters
+# Each launch, whose grid consists of numbers, with the values of its parameters: memory, or int64 sizes.
+Launches = Sequence[tuple[Launch, Sequence[DeviceMemory | int]]]
 
 
 class Driver(Protocol):

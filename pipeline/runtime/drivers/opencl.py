@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import math
+import operator
 import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray as HostArray
 
@@ -123,6 +125,8 @@ class OpenClDriver:
 
     def time(self, code: dict[str, Any], launches: Launches, number: int) -> float:
         """Use the events' timestamps if they are in nanoseconds, and otherwise the host's clock."""
+        if not launches:
+            return 0.0
         with self._translating_errors():
             use_timestamps = self._counts_nanoseconds
             self._queue.finish()
@@ -169,11 +173,11 @@ class OpenClDriver:
 
     def _enqueue(self, code: dict[str, Any], launches: Launches) -> list[Any]:
         events = []
-        for launch, memories in launches:
+        for launch, parameters in launches:
             kernel = code[launch.kernel]
-            for position, memory in enumerate(memories):
-                kernel.set_arg(position, memory.buffer)
-            items = tuple(blocks * threads for blocks, threads in zip(launch.grid, launch.block, strict=True))
+            for position, each in enumerate(parameters):
+                kernel.set_arg(position, np.int64(each) if isinstance(each, int) else each.buffer)
+            items = tuple(map(operator.mul, launch.blocks, launch.block))
             try:
                 events.append(cl.enqueue_nd_range_kernel(self._queue, kernel, items, launch.block))
             except cl.Error:

@@ -1,5 +1,5 @@
 // The records that the compiler emits for each kernel, and the types that the runtime's files share.
-// ../descriptors.py writes Parameter, Feature and Kernel as LLVM IR, and must agree with this file.
+// ../descriptors.py writes these records as LLVM IR, and must agree with this file.
 // Pointers have 64 bits on every supported platform.
 #pragma once
 
@@ -38,14 +38,47 @@ typedef struct {
 
 typedef enum { ROLE_INPUT, ROLE_CONSTANT, ROLE_OUTPUT } Role;
 
+// From ADD on, these are in the order of OPERATIONS in runtime/formula.py.
+typedef enum {
+  NUMBER,
+  SIZE,
+  ADD,
+  SUBTRACT,
+  MULTIPLY,
+  FLOOR_DIVIDE,
+  MODULO,
+  MINIMUM,
+  MAXIMUM,
+  AT_MOST,
+  EQUAL,
+} Operation;
+
+// An integer formula over the run-time sizes.
+typedef struct Formula {
+  Operation operation;
+  int64_t value;  // the number, or the index of the size
+  const struct Formula *a, *b;
+} Formula;
+
+// A run-time size, and the extent that it is read from.
+typedef struct {
+  const char *name;
+  int64_t low, high;  // both included
+  int32_t index;      // in the array of sizes that generated code reads
+  int32_t parameter;  // NO_PARAMETER if no extent shows the size, so that the caller must state it
+  int32_t axis;
+} Size;
+
+enum { NO_PARAMETER = -1 };
+
 // What a kernel expects of one argument.
 typedef struct {
   const char *label;  // for messages, such as "'A' (float32[2, 3])"
-  const int64_t *shape;
-  int64_t bytes;
+  const Formula *shape;
   int32_t rank;
   ElementType type;
   Role role;
+  int32_t updates;  // for an in-place output, the index of its input, and otherwise NO_PARAMETER
 } Parameter;
 
 // An instruction-set extension, and where the processor reports it. See Probe in hardware/isa.py.
@@ -55,7 +88,8 @@ typedef struct {
   uint32_t register_state;  // the bits of XCR0 that the operating system must have enabled
 } Feature;
 
-// A generated function. `arguments` holds the data pointers, in the order of the kernel's parameters.
+// A generated function. `arguments` holds the data pointers, in the order of the kernel's parameters, and then
+// a pointer to the run-time sizes.
 typedef Status (*KernelFunction)(void *const *arguments, void *workspace, void *constants);
 
 // The generated code of a kernel, and the memory that the code needs.
@@ -63,7 +97,8 @@ typedef struct {
   KernelFunction compute;
   KernelFunction pack_constants;  // fills `constants` from the constant inputs
   int64_t workspace_bytes;        // a multiple of 64
-  int64_t constants_bytes;
+  int64_t constants_bytes;        // a multiple of 64
+  int64_t spare_bytes;            // of the memory that stands in for empty arguments
 } Code;
 
 enum { MAX_IDLE_WORKSPACES = 8 };
@@ -73,6 +108,8 @@ typedef struct {
   Code code;
   int32_t parameter_count;
   const Parameter *parameters;  // the inputs, then the outputs
+  int32_t size_count;
+  const Size *sizes;  // in the order in which they are read
   // The extensions that the code needs, ending with a NULL name. Cleared once all have been found.
   _Atomic(const Feature *) unchecked_features;
   _Atomic(void *) idle_workspaces[MAX_IDLE_WORKSPACES];
@@ -82,9 +119,11 @@ typedef struct {
 // decided from the arguments is decided once and recorded here.
 typedef struct {
   Kernel *kernel;
-  void **arguments;
+  void **arguments;  // as for a KernelFunction, except that an empty argument is NULL
   void *constants;  // packed earlier by a bind, or NULL to pack them within the call
 } Call;
+
+static inline int64_t *sizes_of(const Call *call) { return call->arguments[call->kernel->parameter_count]; }
 
 static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline uint64_t ceil_div(uint64_t a, uint64_t b) { return (a + b - 1) / b; }

@@ -40,10 +40,11 @@ static void *take_idle_workspace(Kernel *kernel) {
   return NULL;
 }
 
-// Returns a workspace followed by room for the constants of an unbound call, or NULL.
+// Returns a workspace followed by room for the constants of an unbound call and by spare memory, or NULL.
 static char *acquire_workspace(Kernel *kernel) {
+  const Code *code = &kernel->code;
   void *idle = take_idle_workspace(kernel);
-  return idle ? idle : allocate(kernel->code.workspace_bytes + kernel->code.constants_bytes);
+  return idle ? idle : allocate(code->workspace_bytes + code->constants_bytes + code->spare_bytes);
 }
 
 static void release_workspace(Kernel *kernel, void *workspace) {

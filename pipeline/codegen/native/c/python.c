@@ -5,8 +5,8 @@
 // The file needs no header or symbol of Python's: runtime/native.py passes in all that depends on the
 // interpreter.
 //
-// Libraries of every version with the same FORMAT are called through PythonCaller and PythonTable, so the
-// existing fields of both must stay as they are. runtime/native.py mirrors them.
+// Libraries of every format version are called through PythonCaller and PythonTable, so the existing
+// fields of both must stay as they are. runtime/native.py mirrors them.
 
 typedef struct PyObject PyObject;
 
@@ -80,7 +80,9 @@ static Status call_with_arrays(const PythonCaller *caller, PyObject *tuple) {
     if (!read_array(caller, index, caller->PyTuple_GetItem(tuple, index), &tensors[index]))
       return STATUS_BAD_ARGUMENT;
 
-  void *arguments[count];
+  int64_t sizes[caller->kernel->size_count + 1];
+  void *arguments[count + 1];
+  arguments[count] = sizes;
   Call call = {caller->kernel, arguments, caller->constants};
   if (check_call(&call, tensors, count, ALL_TENSORS, NULL) != STATUS_OK) return STATUS_BAD_ARGUMENT;
   void *thread_state = caller->PyEval_SaveThread();

@@ -1,16 +1,39 @@
 // Runs generated code on arguments that have been checked. No other file calls a kernel's functions.
 
+// Generated code may read the first row of an empty argument, in a masked load or a failed gather, so spare
+// memory stands in for empty arguments.
+static void replace_empty_arguments(const Call *call, char *workspace, void **arguments) {
+  const Code *code = &call->kernel->code;
+  int count = call->kernel->parameter_count;
+  char *spare = workspace + code->workspace_bytes + code->constants_bytes;
+  for (int index = 0; index < count; index++) arguments[index] = call->arguments[index] ?: spare;
+  arguments[count] = call->arguments[count];
+}
+
+// Generated code assumes that an in-place output already holds the values of its input.
+static void copy_updated_inputs(const Call *call) {
+  for (int index = 0; index < call->kernel->parameter_count; index++) {
+    const Parameter *parameter = &call->kernel->parameters[index];
+    if (parameter->updates == NO_PARAMETER) continue;
+    void *output = call->arguments[index], *input = call->arguments[parameter->updates];
+    if (output != input) memcpy(output, input, argument_bytes(parameter, sizes_of(call)));
+  }
+}
+
 static Status run_call(const Call *call) {
   const Code *code = &call->kernel->code;
   char *workspace = acquire_workspace(call->kernel);
   if (!workspace) return STATUS_OUT_OF_MEMORY;
+  void *arguments[call->kernel->parameter_count + 1];
+  replace_empty_arguments(call, workspace, arguments);
+  copy_updated_inputs(call);
   Status status = STATUS_OK;
   void *constants = call->constants;
   if (!constants) {
     constants = workspace + code->workspace_bytes;
-    status = code->pack_constants(call->arguments, workspace, constants);
+    status = code->pack_constants(arguments, workspace, constants);
   }
-  if (status == STATUS_OK) status = code->compute(call->arguments, workspace, constants);
+  if (status == STATUS_OK) status = code->compute(arguments, workspace, constants);
   release_workspace(call->kernel, workspace);
   return status;
 }
@@ -22,7 +45,9 @@ static Status pack_constants(Kernel *kernel, void **arguments, void **result) {
   void *workspace = constants ? acquire_workspace(kernel) : NULL;
   Status status = STATUS_OUT_OF_MEMORY;
   if (workspace) {
-    status = kernel->code.pack_constants(arguments, workspace, constants);
+    void *readable[kernel->parameter_count + 1];
+    replace_empty_arguments(&(Call){kernel, arguments}, workspace, readable);
+    status = kernel->code.pack_constants(readable, workspace, constants);
     release_workspace(kernel, workspace);
   }
   if (status == STATUS_OK)

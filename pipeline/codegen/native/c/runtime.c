@@ -20,6 +20,7 @@
 #include "openmp.c"    // the threads of the process's OpenMP library
 #include "parallel.c"  // tw_parallel, which generated code calls for each parallel loop
 
+#include "sizes.c"   // reads run-time sizes from shapes
 #include "memory.c"  // workspaces and packed constants
 #include "run.c"     // runs, binds and times a kernel on checked arguments
 #include "check.c"   // checks tensors against a kernel's parameters

@@ -7,9 +7,11 @@
 %struct.Loop = type { ptr, ptr, i64 }
 %struct.anon.0 = type { i64, [120 x i8] }
 %struct.Call = type { ptr, ptr, ptr }
-%struct.Parameter = type { ptr, ptr, i64, i32, %struct.ElementType, i32 }
+%struct.Parameter = type { ptr, ptr, i32, %struct.ElementType, i32, i32 }
 %struct.ElementType = type { i8, i8, i16 }
+%struct.Formula = type { i32, i64, ptr, ptr }
 %struct.Tensor = type { ptr, i32, i32, i32, %struct.ElementType, ptr, ptr, i64 }
+%struct.Size = type { ptr, i64, i64, i32, i32, i32 }
 %struct.timespec = type { i64, i64 }
 %union.pthread_attr_t = type { i64, [56 x i8] }
 %struct.Region = type { i32, i32, i64 }
@@ -24,17 +26,23 @@
 @.str = private unnamed_addr constant [59 x i8] c"this processor lacks %s, which the kernel was compiled for\00", align 1
 @.str.1 = private unnamed_addr constant [46 x i8] c"the kernel takes %d tensors, but was given %d\00", align 1
 @.str.2 = private unnamed_addr constant [15 x i8] c"argument %s %s\00", align 1
-@.str.3 = private unnamed_addr constant [51 x i8] c"argument %s is an output, and overlaps argument %s\00", align 1
-@.str.4 = private unnamed_addr constant [18 x i8] c"is not on the CPU\00", align 1
-@.str.5 = private unnamed_addr constant [31 x i8] c"was given another element type\00", align 1
-@.str.6 = private unnamed_addr constant [24 x i8] c"was given another shape\00", align 1
-@.str.7 = private unnamed_addr constant [27 x i8] c"is not dense and row-major\00", align 1
-@.str.8 = private unnamed_addr constant [39 x i8] c"is null, or not aligned to its element\00", align 1
-@.str.9 = private unnamed_addr constant [3 x i8] c"%s\00", align 1
-@.str.10 = private unnamed_addr constant [33 x i8] c"a gather's index is out of range\00", align 1
-@.str.11 = private unnamed_addr constant [31 x i8] c"an integer was divided by zero\00", align 1
-@.str.12 = private unnamed_addr constant [46 x i8] c"there is no memory for the kernel's workspace\00", align 1
-@.str.13 = private unnamed_addr constant [68 x i8] c"a gather's index is out of range and an integer was divided by zero\00", align 1
+@.str.3 = private unnamed_addr constant [18 x i8] c"is not on the CPU\00", align 1
+@.str.4 = private unnamed_addr constant [31 x i8] c"was given another element type\00", align 1
+@.str.5 = private unnamed_addr constant [24 x i8] c"was given another shape\00", align 1
+@.str.6 = private unnamed_addr constant [80 x i8] c"no shape shows the size %s, so call the function that ends in _sized or _arrays\00", align 1
+@.str.7 = private unnamed_addr constant [80 x i8] c"argument %s has extent %lld in dimension %d, which fits no %s from %lld to %lld\00", align 1
+@.str.8 = private unnamed_addr constant [34 x i8] c", with %s = %lld from argument %s\00", align 1
+@.str.9 = private unnamed_addr constant [51 x i8] c"argument %s is an output, and overlaps argument %s\00", align 1
+@.str.10 = private unnamed_addr constant [36 x i8] c"argument %s was given another shape\00", align 1
+@.str.11 = private unnamed_addr constant [66 x i8] c"argument %s has extent %lld in dimension %d, but should have %lld\00", align 1
+@.str.12 = private unnamed_addr constant [27 x i8] c"is not dense and row-major\00", align 1
+@.str.13 = private unnamed_addr constant [39 x i8] c"is null, or not aligned to its element\00", align 1
+@.str.14 = private unnamed_addr constant [3 x i8] c"%s\00", align 1
+@.str.15 = private unnamed_addr constant [33 x i8] c"a gather's index is out of range\00", align 1
+@.str.16 = private unnamed_addr constant [31 x i8] c"an integer was divided by zero\00", align 1
+@.str.17 = private unnamed_addr constant [46 x i8] c"there is no memory for the kernel's workspace\00", align 1
+@.str.18 = private unnamed_addr constant [68 x i8] c"a gather's index is out of range and an integer was divided by zero\00", align 1
+@.str.19 = private unnamed_addr constant [71 x i8] c"the size %s is %lld, but the kernel was built for %s from %lld to %lld\00", align 1
 @fork_handler_installed = internal unnamed_addr global i1 false, align 1
 @openmp.0 = internal unnamed_addr global i32 0, align 8
 @openmp.1 = internal unnamed_addr global i64 0, align 8
@@ -45,18 +53,18 @@
 @openmp.6 = internal unnamed_addr global ptr null, align 8
 @openmp.7 = internal unnamed_addr global ptr null, align 8
 @worker_job = internal global %struct.Job zeroinitializer, align 128
-@.str.14 = private unnamed_addr constant [14 x i8] c"GOMP_parallel\00", align 1
-@.str.15 = private unnamed_addr constant [20 x i8] c"omp_get_max_threads\00", align 1
-@.str.16 = private unnamed_addr constant [19 x i8] c"omp_get_thread_num\00", align 1
-@.str.17 = private unnamed_addr constant [16 x i8] c"omp_in_parallel\00", align 1
-@.str.18 = private unnamed_addr constant [16 x i8] c"/proc/self/stat\00", align 1
+@.str.20 = private unnamed_addr constant [14 x i8] c"GOMP_parallel\00", align 1
+@.str.21 = private unnamed_addr constant [20 x i8] c"omp_get_max_threads\00", align 1
+@.str.22 = private unnamed_addr constant [19 x i8] c"omp_get_thread_num\00", align 1
+@.str.23 = private unnamed_addr constant [16 x i8] c"omp_in_parallel\00", align 1
+@.str.24 = private unnamed_addr constant [16 x i8] c"/proc/self/stat\00", align 1
 @openmp_job = internal global %struct.Job zeroinitializer, align 128
-@switch.table.report.rel = private unnamed_addr constant [6 x i32] [i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.10 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.11 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.13 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.13 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.13 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.12 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32)], align 4
+@switch.table.report.rel = private unnamed_addr constant [6 x i32] [i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.15 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.16 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.18 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.18 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.18 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32), i32 trunc (i64 sub (i64 ptrtoint (ptr @.str.17 to i64), i64 ptrtoint (ptr @switch.table.report.rel to i64)) to i32)], align 4
 
 ; Function Attrs: nounwind optsize uwtable
 define weak i32 @tw_parallel(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) local_unnamed_addr #0 {
   %5 = load ptr, ptr @pool_in_use, align 8
-  %6 = tail call i32 %5(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #17
+  %6 = tail call i32 %5(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #18
   ret i32 %6
 }
 
@@ -70,7 +78,7 @@ define void @tw_stop_workers() local_unnamed_addr #0 {
   store atomic i8 1, ptr @stopping monotonic, align 128
   %4 = load i32, ptr @worker_count, align 4
   %5 = add nsw i32 %4, 1
-  tail call fastcc void @wake_workers(i32 noundef %5) #18
+  tail call fastcc void @wake_workers(i32 noundef %5) #19
   %6 = load i32, ptr @worker_count, align 4
   %7 = icmp slt i32 %6, 1
   br i1 %7, label %17, label %8
@@ -79,7 +87,7 @@ define void @tw_stop_workers() local_unnamed_addr #0 {
   %9 = phi i64 [ %13, %8 ], [ 1, %3 ]
   %10 = getelementptr inbounds nuw [1024 x %struct.Worker], ptr @workers, i64 0, i64 %9, i32 2
   %11 = load i64, ptr %10, align 8
-  %12 = tail call i32 @pthread_join(i64 noundef %11, ptr noundef null) #17
+  %12 = tail call i32 @pthread_join(i64 noundef %11, ptr noundef null) #18
   %13 = add nuw nsw i64 %9, 1
   %14 = load i32, ptr @worker_count, align 4
   %15 = sext i32 %14 to i64
@@ -100,7 +108,7 @@ define weak void @tilewright_free(ptr noundef %0) #0 {
   %5 = load ptr, ptr %4, align 8
   %6 = getelementptr inbounds i8, ptr %0, i64 -8
   %7 = load i64, ptr %6, align 8
-  %8 = tail call i32 @munmap(ptr noundef %5, i64 noundef %7) #17
+  %8 = tail call i32 @munmap(ptr noundef %5, i64 noundef %7) #18
   br label %9
 
 9:                                                ; preds = %1, %3
@@ -121,7 +129,7 @@ declare void @llvm.lifetime.end.p0(i64 immarg, ptr nocapture) #1
 
 ; Function Attrs: nounwind optsize uwtable
 define void @tw_free_workspaces(ptr nocapture noundef %0) #0 {
-  %2 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 88
   br label %8
 
 3:                                                ; preds = %8
@@ -145,285 +153,347 @@ define void @tw_free_workspaces(ptr nocapture noundef %0) #0 {
 
 14:                                               ; preds = %8
   %15 = inttoptr i64 %11 to ptr
-  tail call void @tilewright_free(ptr noundef nonnull %15) #18
+  tail call void @tilewright_free(ptr noundef nonnull %15) #19
   br label %6
 }
 
 ; Function Attrs: nounwind optsize uwtable
 define i32 @tw_call(ptr noundef %0, ptr noundef %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
   %6 = alloca %struct.Call, align 8
-  %7 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 64
   %8 = load i32, ptr %7, align 8
-  %9 = zext i32 %8 to i64
-  %10 = alloca ptr, i64 %9, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #19
+  %9 = add nsw i32 %8, 1
+  %10 = zext i32 %9 to i64
+  %11 = alloca i64, i64 %10, align 8
+  %12 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %13 = load i32, ptr %12, align 8
+  %14 = add nsw i32 %13, 1
+  %15 = zext i32 %14 to i64
+  %16 = alloca ptr, i64 %15, align 8
+  %17 = sext i32 %13 to i64
+  %18 = getelementptr inbounds ptr, ptr %16, i64 %17
+  store ptr %11, ptr %18, align 8
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #20
   store ptr %0, ptr %6, align 8
-  %11 = getelementptr inbounds nuw i8, ptr %6, i64 8
-  store ptr %10, ptr %11, align 8
-  %12 = getelementptr inbounds nuw i8, ptr %6, i64 16
-  store ptr %1, ptr %12, align 8
-  %13 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 0, ptr noundef %4) #18
-  %14 = icmp eq i32 %13, 0
-  br i1 %14, label %15, label %18
+  %19 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  store ptr %16, ptr %19, align 8
+  %20 = getelementptr inbounds nuw i8, ptr %6, i64 16
+  store ptr %1, ptr %20, align 8
+  %21 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 0, ptr noundef %4) #19
+  %22 = icmp eq i32 %21, 0
+  br i1 %22, label %23, label %26
 
-15:                                               ; preds = %5
-  %16 = call fastcc i32 @run_call(ptr noundef %6) #18
-  %17 = call fastcc i32 @report(i32 noundef %16, ptr noundef %4) #18
-  br label %18
+23:                                               ; preds = %5
+  %24 = call fastcc i32 @run_call(ptr noundef %6) #19
+  %25 = call fastcc i32 @report(i32 noundef %24, ptr noundef %4) #19
+  br label %26
 
-18:                                               ; preds = %5, %15
-  %19 = phi i32 [ %16, %15 ], [ %13, %5 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #19
-  ret i32 %19
+26:                                               ; preds = %5, %23
+  %27 = phi i32 [ %24, %23 ], [ %21, %5 ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #20
+  ret i32 %27
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind willreturn
 declare ptr @llvm.stacksave.p0() #4
 
 ; Function Attrs: nounwind optsize uwtable
-define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef nonnull readonly %0, ptr noundef readonly %1, i32 noundef %2, i32 noundef range(i32 0, 2) %3, ptr noundef writeonly %4) unnamed_addr #0 {
+define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef nonnull readonly %0, ptr noundef readonly %1, i32 noundef %2, i32 noundef range(i32 0, 3) %3, ptr noundef %4) unnamed_addr #0 {
   %6 = load ptr, ptr %0, align 8
-  %7 = tail call ptr @missing_feature(ptr noundef %6) #18
+  %7 = tail call ptr @missing_feature(ptr noundef %6) #19
   %8 = icmp eq ptr %7, null
   br i1 %8, label %13, label %9
 
 9:                                                ; preds = %5
   %10 = icmp eq ptr %4, null
-  br i1 %10, label %168, label %11
+  br i1 %10, label %201, label %11
 
 11:                                               ; preds = %9
-  %12 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str, ptr noundef nonnull %7) #17
-  br label %168
+  %12 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str, ptr noundef nonnull %7) #18
+  br label %201
 
 13:                                               ; preds = %5
   %14 = icmp eq ptr %1, null
   %15 = select i1 %14, i32 0, i32 %2
-  %16 = getelementptr inbounds nuw i8, ptr %6, i64 40
+  %16 = getelementptr inbounds nuw i8, ptr %6, i64 48
   %17 = load i32, ptr %16, align 8
   %18 = icmp eq i32 %15, %17
   br i1 %18, label %19, label %26
 
 19:                                               ; preds = %13
   %20 = icmp sgt i32 %15, 0
-  br i1 %20, label %21, label %168
+  br i1 %20, label %21, label %97
 
 21:                                               ; preds = %19
-  %22 = getelementptr inbounds nuw i8, ptr %6, i64 48
-  %23 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %24 = icmp eq i32 %3, 0
+  %22 = getelementptr inbounds nuw i8, ptr %6, i64 56
+  %23 = load ptr, ptr %22, align 8
+  %24 = icmp eq i32 %3, 2
   %25 = zext nneg i32 %15 to i64
   br label %30
 
 26:                                               ; preds = %13
   %27 = icmp eq ptr %4, null
-  br i1 %27, label %168, label %28
+  br i1 %27, label %201, label %28
 
 28:                                               ; preds = %26
-  %29 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.1, i32 noundef %17, i32 noundef %15) #17
-  br label %168
+  %29 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.1, i32 noundef %17, i32 noundef %15) #18
+  br label %201
 
-30:                                               ; preds = %21, %165
-  %31 = phi i64 [ 0, %21 ], [ %166, %165 ]
-  %32 = load ptr, ptr %22, align 8
-  %33 = getelementptr inbounds nuw %struct.Parameter, ptr %32, i64 %31
-  %34 = load ptr, ptr %23, align 8
-  %35 = getelementptr inbounds nuw ptr, ptr %34, i64 %31
-  store ptr null, ptr %35, align 8
-  br i1 %24, label %40, label %36
+30:                                               ; preds = %21, %94
+  %31 = phi i64 [ 0, %21 ], [ %95, %94 ]
+  %32 = getelementptr inbounds nuw %struct.Parameter, ptr %23, i64 %31
+  br i1 %24, label %33, label %53
 
-36:                                               ; preds = %30
-  %37 = getelementptr inbounds nuw i8, ptr %33, i64 32
-  %38 = load i32, ptr %37, align 8
-  %39 = icmp eq i32 %38, 1
-  br i1 %39, label %40, label %165
+33:                                               ; preds = %30
+  %34 = getelementptr inbounds nuw i8, ptr %32, i64 16
+  %35 = load i32, ptr %34, align 8
+  %36 = icmp sgt i32 %35, 0
+  br i1 %36, label %37, label %49
 
-40:                                               ; preds = %36, %30
-  %41 = getelementptr inbounds nuw %struct.Tensor, ptr %1, i64 %31
-  %42 = getelementptr inbounds nuw i8, ptr %41, i64 8
-  %43 = load i32, ptr %42, align 8
-  switch i32 %43, label %120 [
-    i32 1, label %44
-    i32 3, label %44
+37:                                               ; preds = %33
+  %38 = getelementptr inbounds nuw i8, ptr %32, i64 8
+  %39 = load ptr, ptr %38, align 8
+  %40 = zext nneg i32 %35 to i64
+  br label %44
+
+41:                                               ; preds = %44
+  %42 = add nuw nsw i64 %45, 1
+  %43 = icmp eq i64 %42, %40
+  br i1 %43, label %49, label %44, !llvm.loop !6
+
+44:                                               ; preds = %41, %37
+  %45 = phi i64 [ 0, %37 ], [ %42, %41 ]
+  %46 = getelementptr inbounds nuw %struct.Formula, ptr %39, i64 %45
+  %47 = load i32, ptr %46, align 8
+  %48 = icmp eq i32 %47, 0
+  br i1 %48, label %41, label %94
+
+49:                                               ; preds = %41, %33
+  %50 = getelementptr inbounds nuw i8, ptr %32, i64 24
+  %51 = load i32, ptr %50, align 8
+  %52 = icmp eq i32 %51, 1
+  br i1 %52, label %53, label %94
+
+53:                                               ; preds = %30, %49
+  %54 = getelementptr inbounds nuw %struct.Tensor, ptr %1, i64 %31
+  %55 = getelementptr inbounds nuw i8, ptr %54, i64 8
+  %56 = load i32, ptr %55, align 8
+  switch i32 %56, label %88 [
+    i32 1, label %57
+    i32 3, label %57
   ]
 
-44:                                               ; preds = %40, %40
-  %45 = getelementptr inbounds nuw i8, ptr %33, i64 28
-  %46 = load i32, ptr %45, align 4
-  %47 = lshr i32 %46, 16
-  %48 = getelementptr inbounds nuw i8, ptr %41, i64 20
-  %49 = load i8, ptr %48, align 4
-  %50 = trunc i32 %46 to i8
-  %51 = icmp eq i8 %49, %50
-  %52 = lshr i32 %46, 8
-  %53 = trunc i32 %52 to i8
-  br i1 %51, label %54, label %120
+57:                                               ; preds = %53, %53
+  %58 = getelementptr inbounds nuw i8, ptr %32, i64 20
+  %59 = load i32, ptr %58, align 4
+  %60 = lshr i32 %59, 16
+  %61 = getelementptr inbounds nuw i8, ptr %54, i64 20
+  %62 = load i8, ptr %61, align 4
+  %63 = trunc i32 %59 to i8
+  %64 = icmp eq i8 %62, %63
+  br i1 %64, label %65, label %88
 
-54:                                               ; preds = %44
-  %55 = getelementptr inbounds nuw i8, ptr %41, i64 21
-  %56 = load i8, ptr %55, align 1
-  %57 = icmp eq i8 %56, %53
-  br i1 %57, label %58, label %120
+65:                                               ; preds = %57
+  %66 = getelementptr inbounds nuw i8, ptr %54, i64 21
+  %67 = load i8, ptr %66, align 1
+  %68 = lshr i32 %59, 8
+  %69 = trunc i32 %68 to i8
+  %70 = icmp eq i8 %67, %69
+  br i1 %70, label %71, label %88
 
-58:                                               ; preds = %54
-  %59 = getelementptr inbounds nuw i8, ptr %41, i64 22
-  %60 = load i16, ptr %59, align 2
-  %61 = zext i16 %60 to i32
-  %62 = icmp eq i32 %47, %61
-  br i1 %62, label %63, label %120
+71:                                               ; preds = %65
+  %72 = getelementptr inbounds nuw i8, ptr %54, i64 22
+  %73 = load i16, ptr %72, align 2
+  %74 = zext i16 %73 to i32
+  %75 = icmp eq i32 %60, %74
+  br i1 %75, label %76, label %88
 
-63:                                               ; preds = %58
-  %64 = getelementptr inbounds nuw i8, ptr %41, i64 16
-  %65 = load i32, ptr %64, align 8
-  %66 = getelementptr inbounds nuw i8, ptr %33, i64 24
-  %67 = load i32, ptr %66, align 8
-  %68 = icmp eq i32 %65, %67
-  br i1 %68, label %69, label %120
+76:                                               ; preds = %71
+  %77 = getelementptr inbounds nuw i8, ptr %54, i64 16
+  %78 = load i32, ptr %77, align 8
+  %79 = getelementptr inbounds nuw i8, ptr %32, i64 16
+  %80 = load i32, ptr %79, align 8
+  %81 = icmp eq i32 %78, %80
+  br i1 %81, label %82, label %88
 
-69:                                               ; preds = %63
-  %70 = icmp sgt i32 %65, 0
-  br i1 %70, label %71, label %107
+82:                                               ; preds = %76
+  %83 = icmp sgt i32 %78, 0
+  br i1 %83, label %84, label %94
 
-71:                                               ; preds = %69
-  %72 = getelementptr inbounds nuw i8, ptr %41, i64 24
-  %73 = load ptr, ptr %72, align 8
-  %74 = icmp eq ptr %73, null
-  br i1 %74, label %120, label %75
+84:                                               ; preds = %82
+  %85 = getelementptr inbounds nuw i8, ptr %54, i64 24
+  %86 = load ptr, ptr %85, align 8
+  %87 = icmp eq ptr %86, null
+  br i1 %87, label %88, label %94
 
-75:                                               ; preds = %71
-  %76 = getelementptr inbounds nuw i8, ptr %33, i64 8
-  %77 = load ptr, ptr %76, align 8
-  %78 = zext nneg i32 %65 to i64
-  br label %82
+88:                                               ; preds = %53, %71, %84, %76, %65, %57
+  %89 = phi ptr [ @.str.4, %57 ], [ @.str.4, %65 ], [ @.str.5, %76 ], [ @.str.5, %84 ], [ @.str.4, %71 ], [ @.str.3, %53 ]
+  %90 = icmp eq ptr %4, null
+  br i1 %90, label %201, label %91
 
-79:                                               ; preds = %82
-  %80 = add nuw nsw i64 %83, 1
-  %81 = icmp eq i64 %80, %78
-  br i1 %81, label %89, label %82, !llvm.loop !6
+91:                                               ; preds = %88
+  %92 = load ptr, ptr %32, align 8
+  %93 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.2, ptr noundef %92, ptr noundef nonnull %89) #18
+  br label %201
 
-82:                                               ; preds = %79, %75
-  %83 = phi i64 [ 0, %75 ], [ %80, %79 ]
-  %84 = getelementptr inbounds nuw i64, ptr %73, i64 %83
-  %85 = load i64, ptr %84, align 8
-  %86 = getelementptr inbounds nuw i64, ptr %77, i64 %83
-  %87 = load i64, ptr %86, align 8
-  %88 = icmp eq i64 %85, %87
-  br i1 %88, label %79, label %120
+94:                                               ; preds = %44, %82, %84, %49
+  %95 = add nuw nsw i64 %31, 1
+  %96 = icmp eq i64 %95, %25
+  br i1 %96, label %97, label %30, !llvm.loop !7
 
-89:                                               ; preds = %79
-  %90 = getelementptr inbounds nuw i8, ptr %41, i64 32
-  %91 = load ptr, ptr %90, align 8
-  %92 = icmp eq ptr %91, null
-  br i1 %92, label %107, label %93
+97:                                               ; preds = %94, %19
+  %98 = icmp eq i32 %3, 0
+  br i1 %98, label %99, label %199
 
-93:                                               ; preds = %89, %104
-  %94 = phi i64 [ %96, %104 ], [ %78, %89 ]
-  %95 = phi i64 [ %105, %104 ], [ 1, %89 ]
-  %96 = add nsw i64 %94, -1
-  %97 = getelementptr inbounds nuw i64, ptr %73, i64 %96
-  %98 = load i64, ptr %97, align 8
-  %99 = icmp eq i64 %98, 1
-  br i1 %99, label %104, label %100
+99:                                               ; preds = %97
+  %100 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %101 = load ptr, ptr %100, align 8
+  %102 = load ptr, ptr %0, align 8
+  %103 = getelementptr inbounds nuw i8, ptr %102, i64 48
+  %104 = load i32, ptr %103, align 8
+  %105 = sext i32 %104 to i64
+  %106 = getelementptr inbounds ptr, ptr %101, i64 %105
+  %107 = load ptr, ptr %106, align 8
+  %108 = getelementptr inbounds nuw i8, ptr %6, i64 64
+  %109 = load i32, ptr %108, align 8
+  %110 = icmp sgt i32 %109, 0
+  br i1 %110, label %111, label %199
 
-100:                                              ; preds = %93
-  %101 = getelementptr inbounds nuw i64, ptr %91, i64 %96
-  %102 = load i64, ptr %101, align 8
-  %103 = icmp eq i64 %102, %95
-  br i1 %103, label %104, label %120
+111:                                              ; preds = %99
+  %112 = getelementptr inbounds nuw i8, ptr %6, i64 72
+  %113 = getelementptr inbounds nuw i8, ptr %6, i64 56
+  br label %114
 
-104:                                              ; preds = %100, %93
-  %105 = mul nsw i64 %98, %95
-  %106 = icmp samesign ult i64 %94, 2
-  br i1 %106, label %107, label %93, !llvm.loop !7
+114:                                              ; preds = %194, %111
+  %115 = phi i64 [ 0, %111 ], [ %195, %194 ]
+  %116 = load ptr, ptr %112, align 8
+  %117 = getelementptr inbounds nuw %struct.Size, ptr %116, i64 %115
+  %118 = getelementptr inbounds nuw i8, ptr %117, i64 28
+  %119 = load i32, ptr %118, align 4
+  %120 = icmp eq i32 %119, -1
+  br i1 %120, label %121, label %126
 
-107:                                              ; preds = %104, %89, %69
-  %108 = load ptr, ptr %41, align 8
-  %109 = icmp eq ptr %108, null
-  br i1 %109, label %120, label %110
-
-110:                                              ; preds = %107
-  %111 = getelementptr inbounds nuw i8, ptr %41, i64 40
-  %112 = load i64, ptr %111, align 8
-  %113 = getelementptr inbounds nuw i8, ptr %108, i64 %112
-  %114 = lshr i8 %53, 3
-  %115 = zext nneg i8 %114 to i64
-  %116 = add nsw i64 %115, -1
-  %117 = ptrtoint ptr %113 to i64
-  %118 = and i64 %116, %117
-  %119 = icmp eq i64 %118, 0
-  br i1 %119, label %126, label %120
-
-120:                                              ; preds = %40, %58, %107, %110, %54, %44, %71, %63, %82, %100
-  %121 = phi ptr [ @.str.7, %100 ], [ @.str.6, %82 ], [ @.str.4, %40 ], [ @.str.5, %58 ], [ @.str.8, %107 ], [ @.str.8, %110 ], [ @.str.5, %54 ], [ @.str.5, %44 ], [ @.str.6, %71 ], [ @.str.6, %63 ]
+121:                                              ; preds = %114
   %122 = icmp eq ptr %4, null
-  br i1 %122, label %168, label %123
+  br i1 %122, label %201, label %123
 
-123:                                              ; preds = %120
-  %124 = load ptr, ptr %33, align 8
-  %125 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.2, ptr noundef %124, ptr noundef nonnull %121) #17
-  br label %168
+123:                                              ; preds = %121
+  %124 = load ptr, ptr %117, align 8
+  %125 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.6, ptr noundef %124) #18
+  br label %201
 
-126:                                              ; preds = %110
-  %127 = load ptr, ptr %23, align 8
-  %128 = getelementptr inbounds nuw ptr, ptr %127, i64 %31
-  store ptr %113, ptr %128, align 8
-  %129 = getelementptr inbounds nuw i8, ptr %33, i64 32
-  %130 = load i32, ptr %129, align 8
-  %131 = icmp eq i32 %130, 2
-  br i1 %131, label %132, label %165
-
-132:                                              ; preds = %126
-  %133 = load ptr, ptr %0, align 8
-  %134 = getelementptr inbounds nuw i8, ptr %133, i64 48
-  %135 = load ptr, ptr %134, align 8
-  %136 = load ptr, ptr %23, align 8
-  %137 = getelementptr inbounds nuw ptr, ptr %136, i64 %31
-  %138 = load ptr, ptr %137, align 8
-  %139 = ptrtoint ptr %138 to i64
-  %140 = getelementptr inbounds nuw %struct.Parameter, ptr %135, i64 %31, i32 2
+126:                                              ; preds = %114
+  %127 = load ptr, ptr %113, align 8
+  %128 = sext i32 %119 to i64
+  %129 = getelementptr inbounds %struct.Parameter, ptr %127, i64 %128
+  %130 = getelementptr inbounds nuw i8, ptr %129, i64 8
+  %131 = load ptr, ptr %130, align 8
+  %132 = getelementptr inbounds nuw i8, ptr %117, i64 32
+  %133 = load i32, ptr %132, align 8
+  %134 = sext i32 %133 to i64
+  %135 = getelementptr inbounds %struct.Formula, ptr %131, i64 %134
+  %136 = getelementptr inbounds %struct.Tensor, ptr %1, i64 %128, i32 5
+  %137 = load ptr, ptr %136, align 8
+  %138 = getelementptr inbounds i64, ptr %137, i64 %134
+  %139 = load i64, ptr %138, align 8
+  %140 = getelementptr inbounds nuw i8, ptr %117, i64 8
   %141 = load i64, ptr %140, align 8
-  %142 = add i64 %141, %139
-  %143 = icmp eq i64 %31, 0
-  br i1 %143, label %165, label %144
+  %142 = getelementptr inbounds nuw i8, ptr %117, i64 16
+  %143 = load i64, ptr %142, align 8
+  %144 = getelementptr inbounds nuw i8, ptr %117, i64 24
+  %145 = load i32, ptr %144, align 8
+  %146 = sext i32 %145 to i64
+  %147 = getelementptr inbounds i64, ptr %107, i64 %146
+  %148 = load i32, ptr %135, align 8
+  %149 = icmp eq i32 %148, 1
+  br i1 %149, label %150, label %154
 
-144:                                              ; preds = %132, %156
-  %145 = phi i64 [ %157, %156 ], [ 0, %132 ]
-  %146 = getelementptr inbounds nuw ptr, ptr %136, i64 %145
-  %147 = load ptr, ptr %146, align 8
-  %148 = ptrtoint ptr %147 to i64
-  %149 = icmp ugt i64 %142, %148
-  br i1 %149, label %150, label %156
+150:                                              ; preds = %126
+  store i64 %139, ptr %147, align 8
+  %151 = icmp sle i64 %141, %139
+  %152 = icmp sle i64 %139, %143
+  %153 = select i1 %151, i1 %152, i1 false
+  br i1 %153, label %194, label %180
 
-150:                                              ; preds = %144
-  %151 = getelementptr inbounds nuw %struct.Parameter, ptr %135, i64 %145
-  %152 = getelementptr inbounds nuw i8, ptr %151, i64 16
-  %153 = load i64, ptr %152, align 8
-  %154 = add i64 %153, %148
-  %155 = icmp ugt i64 %154, %139
-  br i1 %155, label %159, label %156
+154:                                              ; preds = %126
+  store i64 %143, ptr %147, align 8
+  %155 = tail call fastcc i64 @evaluate(ptr noundef nonnull readonly %135, ptr noundef %107) #19
+  store i64 %141, ptr %147, align 8
+  %156 = tail call fastcc i64 @evaluate(ptr noundef nonnull readonly %135, ptr noundef %107) #19
+  %157 = icmp sgt i64 %156, %155
+  %158 = icmp slt i64 %141, %143
+  br i1 %158, label %159, label %176
 
-156:                                              ; preds = %150, %144
-  %157 = add nuw nsw i64 %145, 1
-  %158 = icmp eq i64 %157, %31
-  br i1 %158, label %165, label %144, !llvm.loop !8
+159:                                              ; preds = %154, %172
+  %160 = phi i64 [ %174, %172 ], [ %141, %154 ]
+  %161 = phi i64 [ %173, %172 ], [ %143, %154 ]
+  %162 = sub nsw i64 %161, %160
+  %163 = sdiv i64 %162, 2
+  %164 = add nsw i64 %163, %160
+  store i64 %164, ptr %147, align 8
+  %165 = tail call fastcc i64 @evaluate(ptr noundef nonnull readonly %135, ptr noundef nonnull %107) #19
+  br i1 %157, label %168, label %166
 
-159:                                              ; preds = %150
-  %160 = icmp eq ptr %4, null
-  br i1 %160, label %168, label %161
+166:                                              ; preds = %159
+  %167 = icmp slt i64 %165, %139
+  br i1 %167, label %170, label %172
 
-161:                                              ; preds = %159
-  %162 = load ptr, ptr %33, align 8
-  %163 = load ptr, ptr %151, align 8
-  %164 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.3, ptr noundef %162, ptr noundef %163) #17
-  br label %168
+168:                                              ; preds = %159
+  %169 = icmp sgt i64 %165, %139
+  br i1 %169, label %170, label %172
 
-165:                                              ; preds = %156, %132, %126, %36
-  %166 = add nuw nsw i64 %31, 1
-  %167 = icmp eq i64 %166, %25
-  br i1 %167, label %168, label %30, !llvm.loop !9
+170:                                              ; preds = %168, %166
+  %171 = add nsw i64 %164, 1
+  br label %172
 
-168:                                              ; preds = %165, %19, %120, %123, %159, %161, %28, %26, %11, %9
-  %169 = phi i32 [ 5, %9 ], [ 5, %11 ], [ 4, %26 ], [ 4, %28 ], [ 4, %161 ], [ 4, %159 ], [ 4, %123 ], [ 4, %120 ], [ 0, %19 ], [ 0, %165 ]
-  ret i32 %169
+172:                                              ; preds = %170, %168, %166
+  %173 = phi i64 [ %161, %170 ], [ %164, %168 ], [ %164, %166 ]
+  %174 = phi i64 [ %171, %170 ], [ %160, %168 ], [ %160, %166 ]
+  %175 = icmp slt i64 %174, %173
+  br i1 %175, label %159, label %176, !llvm.loop !8
+
+176:                                              ; preds = %172, %154
+  %177 = phi i64 [ %141, %154 ], [ %174, %172 ]
+  store i64 %177, ptr %147, align 8
+  %178 = tail call fastcc i64 @evaluate(ptr noundef nonnull readonly %135, ptr noundef nonnull %107) #19
+  %179 = icmp eq i64 %178, %139
+  br i1 %179, label %194, label %180
+
+180:                                              ; preds = %176, %150
+  %181 = trunc nuw nsw i64 %115 to i32
+  %182 = icmp eq ptr %4, null
+  br i1 %182, label %193, label %183
+
+183:                                              ; preds = %180
+  %184 = getelementptr inbounds nuw i8, ptr %117, i64 16
+  %185 = getelementptr inbounds nuw i8, ptr %117, i64 8
+  %186 = getelementptr inbounds nuw i8, ptr %117, i64 32
+  %187 = load ptr, ptr %129, align 8
+  %188 = load i32, ptr %186, align 8
+  %189 = load ptr, ptr %117, align 8
+  %190 = load i64, ptr %185, align 8
+  %191 = load i64, ptr %184, align 8
+  %192 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.7, ptr noundef %187, i64 noundef %139, i32 noundef %188, ptr noundef %189, i64 noundef %190, i64 noundef %191) #18
+  br label %193
+
+193:                                              ; preds = %183, %180
+  tail call fastcc void @explain_sizes(ptr noundef readonly %6, i32 noundef %181, ptr noundef nonnull %135, ptr noundef nonnull %107, ptr noundef %4) #19
+  br label %201
+
+194:                                              ; preds = %176, %150
+  %195 = add nuw nsw i64 %115, 1
+  %196 = load i32, ptr %108, align 8
+  %197 = sext i32 %196 to i64
+  %198 = icmp slt i64 %195, %197
+  br i1 %198, label %114, label %199, !llvm.loop !9
+
+199:                                              ; preds = %194, %97, %99
+  %200 = tail call fastcc i32 @check_data(ptr noundef %0, ptr noundef %1, i32 noundef %3, ptr noundef %4) #19
+  br label %201
+
+201:                                              ; preds = %121, %123, %193, %91, %88, %199, %28, %26, %11, %9
+  %202 = phi i32 [ 5, %9 ], [ 5, %11 ], [ 4, %26 ], [ 4, %28 ], [ %200, %199 ], [ 4, %88 ], [ 4, %91 ], [ 4, %121 ], [ 4, %123 ], [ 4, %193 ]
+  ret i32 %202
 }
 
 ; Function Attrs: nofree nounwind optsize uwtable
@@ -445,8 +515,8 @@ define internal fastcc noundef i32 @report(i32 noundef returned %0, ptr noundef 
   br label %13
 
 13:                                               ; preds = %6, %9
-  %14 = phi ptr [ %12, %9 ], [ @.str.13, %6 ]
-  %15 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %1, i64 noundef 256, ptr noundef nonnull @.str.9, ptr noundef nonnull %14) #17
+  %14 = phi ptr [ %12, %9 ], [ @.str.18, %6 ]
+  %15 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %1, i64 noundef 256, ptr noundef nonnull @.str.14, ptr noundef nonnull %14) #18
   br label %16
 
 16:                                               ; preds = %13, %2
@@ -457,219 +527,564 @@ define internal fastcc noundef i32 @report(i32 noundef returned %0, ptr noundef 
 define internal fastcc i32 @run_call(ptr nocapture noundef nonnull readonly %0) unnamed_addr #0 {
   %2 = load ptr, ptr %0, align 8
   %3 = getelementptr inbounds nuw i8, ptr %2, i64 8
-  %4 = getelementptr inbounds nuw i8, ptr %2, i64 64
-  br label %8
+  %4 = tail call fastcc ptr @acquire_workspace(ptr noundef %2) #19
+  %5 = icmp eq ptr %4, null
+  br i1 %5, label %111, label %6
 
-5:                                                ; preds = %8
-  %6 = add nuw nsw i64 %9, 1
-  %7 = icmp eq i64 %6, 8
-  br i1 %7, label %15, label %8, !llvm.loop !10
+6:                                                ; preds = %1
+  %7 = load ptr, ptr %0, align 8
+  %8 = getelementptr inbounds nuw i8, ptr %7, i64 48
+  %9 = load i32, ptr %8, align 8
+  %10 = add nsw i32 %9, 1
+  %11 = zext i32 %10 to i64
+  %12 = tail call ptr @llvm.stacksave.p0()
+  %13 = alloca ptr, i64 %11, align 8
+  %14 = load ptr, ptr %0, align 8
+  %15 = getelementptr inbounds nuw i8, ptr %14, i64 48
+  %16 = load i32, ptr %15, align 8
+  %17 = getelementptr inbounds nuw i8, ptr %14, i64 24
+  %18 = load i64, ptr %17, align 8
+  %19 = getelementptr inbounds i8, ptr %4, i64 %18
+  %20 = getelementptr inbounds nuw i8, ptr %14, i64 32
+  %21 = load i64, ptr %20, align 8
+  %22 = getelementptr inbounds i8, ptr %19, i64 %21
+  %23 = icmp sgt i32 %16, 0
+  %24 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  br i1 %23, label %31, label %25
 
-8:                                                ; preds = %5, %1
-  %9 = phi i64 [ 0, %1 ], [ %6, %5 ]
-  %10 = getelementptr inbounds nuw [8 x ptr], ptr %4, i64 0, i64 %9
-  %11 = atomicrmw xchg ptr %10, i64 0 acquire, align 8
-  %12 = icmp eq i64 %11, 0
-  br i1 %12, label %5, label %13
+25:                                               ; preds = %6
+  %26 = load ptr, ptr %24, align 8
+  %27 = sext i32 %16 to i64
+  %28 = getelementptr inbounds ptr, ptr %26, i64 %27
+  %29 = load ptr, ptr %28, align 8
+  %30 = getelementptr inbounds ptr, ptr %13, i64 %27
+  store ptr %29, ptr %30, align 8
+  br label %80
 
-13:                                               ; preds = %8
-  %14 = inttoptr i64 %11 to ptr
-  br label %22
+31:                                               ; preds = %6
+  %32 = zext nneg i32 %16 to i64
+  %33 = load ptr, ptr %24, align 8
+  br label %34
 
-15:                                               ; preds = %5
-  %16 = getelementptr inbounds nuw i8, ptr %2, i64 24
-  %17 = load i64, ptr %16, align 8
-  %18 = getelementptr inbounds nuw i8, ptr %2, i64 32
-  %19 = load i64, ptr %18, align 8
-  %20 = add nsw i64 %19, %17
-  %21 = tail call fastcc ptr @allocate(i64 noundef %20) #18
-  br label %22
+34:                                               ; preds = %34, %31
+  %35 = phi i64 [ 0, %31 ], [ %41, %34 ]
+  %36 = getelementptr inbounds nuw ptr, ptr %33, i64 %35
+  %37 = load ptr, ptr %36, align 8
+  %38 = icmp eq ptr %37, null
+  %39 = select i1 %38, ptr %22, ptr %37
+  %40 = getelementptr inbounds nuw ptr, ptr %13, i64 %35
+  store ptr %39, ptr %40, align 8
+  %41 = add nuw nsw i64 %35, 1
+  %42 = icmp eq i64 %41, %32
+  br i1 %42, label %43, label %34, !llvm.loop !10
 
-22:                                               ; preds = %13, %15
-  %23 = phi ptr [ %21, %15 ], [ %14, %13 ]
-  %24 = icmp eq ptr %23, null
-  br i1 %24, label %59, label %25
+43:                                               ; preds = %34
+  %44 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %45 = zext nneg i32 %16 to i64
+  %46 = getelementptr inbounds nuw ptr, ptr %33, i64 %45
+  %47 = load ptr, ptr %46, align 8
+  %48 = getelementptr inbounds nuw ptr, ptr %13, i64 %45
+  store ptr %47, ptr %48, align 8
+  br label %49
 
-25:                                               ; preds = %22
-  %26 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %27 = load ptr, ptr %26, align 8
-  %28 = icmp eq ptr %27, null
-  br i1 %28, label %29, label %39
+49:                                               ; preds = %43, %73
+  %50 = phi ptr [ %74, %73 ], [ %14, %43 ]
+  %51 = phi i64 [ %75, %73 ], [ 0, %43 ]
+  %52 = phi i32 [ %77, %73 ], [ %16, %43 ]
+  %53 = getelementptr inbounds nuw i8, ptr %50, i64 56
+  %54 = load ptr, ptr %53, align 8
+  %55 = getelementptr inbounds nuw %struct.Parameter, ptr %54, i64 %51
+  %56 = getelementptr inbounds nuw i8, ptr %55, i64 28
+  %57 = load i32, ptr %56, align 4
+  %58 = icmp eq i32 %57, -1
+  br i1 %58, label %73, label %59
 
-29:                                               ; preds = %25
-  %30 = getelementptr inbounds nuw i8, ptr %2, i64 24
-  %31 = load i64, ptr %30, align 8
-  %32 = getelementptr inbounds i8, ptr %23, i64 %31
-  %33 = getelementptr inbounds nuw i8, ptr %2, i64 16
-  %34 = load ptr, ptr %33, align 8
-  %35 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %36 = load ptr, ptr %35, align 8
-  %37 = tail call i32 %34(ptr noundef %36, ptr noundef nonnull %23, ptr noundef nonnull %32) #17
-  %38 = icmp eq i32 %37, 0
-  br i1 %38, label %39, label %45
+59:                                               ; preds = %49
+  %60 = load ptr, ptr %44, align 8
+  %61 = getelementptr inbounds nuw ptr, ptr %60, i64 %51
+  %62 = load ptr, ptr %61, align 8
+  %63 = sext i32 %57 to i64
+  %64 = getelementptr inbounds ptr, ptr %60, i64 %63
+  %65 = load ptr, ptr %64, align 8
+  %66 = icmp eq ptr %62, %65
+  br i1 %66, label %73, label %67
 
-39:                                               ; preds = %25, %29
-  %40 = phi ptr [ %32, %29 ], [ %27, %25 ]
-  %41 = load ptr, ptr %3, align 8
-  %42 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %43 = load ptr, ptr %42, align 8
-  %44 = tail call i32 %41(ptr noundef %43, ptr noundef nonnull %23, ptr noundef %40) #17
-  br label %45
+67:                                               ; preds = %59
+  %68 = sext i32 %52 to i64
+  %69 = getelementptr inbounds ptr, ptr %60, i64 %68
+  %70 = load ptr, ptr %69, align 8
+  %71 = tail call fastcc i64 @argument_bytes(ptr noundef nonnull %55, ptr noundef %70) #19
+  tail call void @llvm.memcpy.p0.p0.i64(ptr align 1 %62, ptr align 1 %65, i64 %71, i1 false)
+  %72 = load ptr, ptr %0, align 8
+  br label %73
 
-45:                                               ; preds = %39, %29
-  %46 = phi i32 [ %44, %39 ], [ %37, %29 ]
-  %47 = load ptr, ptr %0, align 8
-  %48 = getelementptr inbounds nuw i8, ptr %47, i64 64
-  %49 = ptrtoint ptr %23 to i64
-  br label %53
+73:                                               ; preds = %67, %59, %49
+  %74 = phi ptr [ %50, %59 ], [ %72, %67 ], [ %50, %49 ]
+  %75 = add nuw nsw i64 %51, 1
+  %76 = getelementptr inbounds nuw i8, ptr %74, i64 48
+  %77 = load i32, ptr %76, align 8
+  %78 = sext i32 %77 to i64
+  %79 = icmp slt i64 %75, %78
+  br i1 %79, label %49, label %80, !llvm.loop !11
 
-50:                                               ; preds = %53
-  %51 = add nuw nsw i64 %54, 1
-  %52 = icmp eq i64 %51, 8
-  br i1 %52, label %58, label %53, !llvm.loop !11
+80:                                               ; preds = %73, %25
+  %81 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %82 = load ptr, ptr %81, align 8
+  %83 = icmp eq ptr %82, null
+  br i1 %83, label %84, label %92
 
-53:                                               ; preds = %50, %45
-  %54 = phi i64 [ 0, %45 ], [ %51, %50 ]
-  %55 = getelementptr inbounds nuw [8 x ptr], ptr %48, i64 0, i64 %54
-  %56 = cmpxchg ptr %55, i64 0, i64 %49 release monotonic, align 8
-  %57 = extractvalue { i64, i1 } %56, 1
-  br i1 %57, label %59, label %50
+84:                                               ; preds = %80
+  %85 = getelementptr inbounds nuw i8, ptr %2, i64 24
+  %86 = load i64, ptr %85, align 8
+  %87 = getelementptr inbounds i8, ptr %4, i64 %86
+  %88 = getelementptr inbounds nuw i8, ptr %2, i64 16
+  %89 = load ptr, ptr %88, align 8
+  %90 = call i32 %89(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef nonnull %87) #18
+  %91 = icmp eq i32 %90, 0
+  br i1 %91, label %92, label %96
 
-58:                                               ; preds = %50
-  tail call void @tilewright_free(ptr noundef nonnull %23) #18
-  br label %59
+92:                                               ; preds = %80, %84
+  %93 = phi ptr [ %87, %84 ], [ %82, %80 ]
+  %94 = load ptr, ptr %3, align 8
+  %95 = call i32 %94(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef %93) #18
+  br label %96
 
-59:                                               ; preds = %53, %58, %22
-  %60 = phi i32 [ 6, %22 ], [ %46, %58 ], [ %46, %53 ]
-  ret i32 %60
+96:                                               ; preds = %92, %84
+  %97 = phi i32 [ %95, %92 ], [ %90, %84 ]
+  %98 = load ptr, ptr %0, align 8
+  %99 = getelementptr inbounds nuw i8, ptr %98, i64 88
+  %100 = ptrtoint ptr %4 to i64
+  br label %104
+
+101:                                              ; preds = %104
+  %102 = add nuw nsw i64 %105, 1
+  %103 = icmp eq i64 %102, 8
+  br i1 %103, label %109, label %104, !llvm.loop !12
+
+104:                                              ; preds = %101, %96
+  %105 = phi i64 [ 0, %96 ], [ %102, %101 ]
+  %106 = getelementptr inbounds nuw [8 x ptr], ptr %99, i64 0, i64 %105
+  %107 = cmpxchg ptr %106, i64 0, i64 %100 release monotonic, align 8
+  %108 = extractvalue { i64, i1 } %107, 1
+  br i1 %108, label %110, label %101
+
+109:                                              ; preds = %101
+  call void @tilewright_free(ptr noundef nonnull %4) #19
+  br label %110
+
+110:                                              ; preds = %104, %109
+  call void @llvm.stackrestore.p0(ptr %12)
+  br label %111
+
+111:                                              ; preds = %1, %110
+  %112 = phi i32 [ %97, %110 ], [ 6, %1 ]
+  ret i32 %112
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind willreturn
 declare void @llvm.stackrestore.p0(ptr) #4
 
 ; Function Attrs: nounwind optsize uwtable
-define i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes((0, 8)) %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
+define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef readonly %2, ptr noundef %3, ptr noundef %4) local_unnamed_addr #0 {
   %6 = alloca %struct.Call, align 8
-  %7 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %8 = load i32, ptr %7, align 8
-  %9 = zext i32 %8 to i64
-  %10 = alloca ptr, i64 %9, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #19
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 72
+  %8 = load ptr, ptr %7, align 8
+  %9 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %10 = load i32, ptr %9, align 8
+  %11 = sext i32 %10 to i64
+  %12 = getelementptr inbounds %struct.Size, ptr %8, i64 %11
+  %13 = icmp sgt i32 %10, 0
+  br i1 %13, label %14, label %38
+
+14:                                               ; preds = %5, %35
+  %15 = phi ptr [ %36, %35 ], [ %8, %5 ]
+  %16 = getelementptr inbounds nuw i8, ptr %15, i64 24
+  %17 = load i32, ptr %16, align 8
+  %18 = sext i32 %17 to i64
+  %19 = getelementptr inbounds i64, ptr %3, i64 %18
+  %20 = load i64, ptr %19, align 8
+  %21 = getelementptr inbounds nuw i8, ptr %15, i64 8
+  %22 = load i64, ptr %21, align 8
+  %23 = icmp slt i64 %20, %22
+  br i1 %23, label %28, label %24
+
+24:                                               ; preds = %14
+  %25 = getelementptr inbounds nuw i8, ptr %15, i64 16
+  %26 = load i64, ptr %25, align 8
+  %27 = icmp sgt i64 %20, %26
+  br i1 %27, label %28, label %35
+
+28:                                               ; preds = %24, %14
+  %29 = icmp eq ptr %4, null
+  br i1 %29, label %118, label %30
+
+30:                                               ; preds = %28
+  %31 = load ptr, ptr %15, align 8
+  %32 = getelementptr inbounds nuw i8, ptr %15, i64 16
+  %33 = load i64, ptr %32, align 8
+  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %4, i64 noundef 256, ptr noundef nonnull @.str.19, ptr noundef %31, i64 noundef %20, ptr noundef %31, i64 noundef %22, i64 noundef %33) #18
+  br label %118
+
+35:                                               ; preds = %24
+  %36 = getelementptr inbounds nuw i8, ptr %15, i64 40
+  %37 = icmp ult ptr %36, %12
+  br i1 %37, label %14, label %38, !llvm.loop !13
+
+38:                                               ; preds = %35, %5
+  %39 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %40 = load i32, ptr %39, align 8
+  %41 = icmp sgt i32 %40, 0
+  br i1 %41, label %46, label %42
+
+42:                                               ; preds = %38
+  %43 = zext i32 %40 to i64
+  %44 = tail call ptr @llvm.stacksave.p0()
+  %45 = alloca %struct.Tensor, i64 %43, align 8
+  br label %65
+
+46:                                               ; preds = %38
+  %47 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %48 = load ptr, ptr %47, align 8
+  %49 = zext nneg i32 %40 to i64
+  br label %57
+
+50:                                               ; preds = %57
+  %51 = add nsw i32 %62, 1
+  %52 = zext i32 %51 to i64
+  %53 = tail call ptr @llvm.stacksave.p0()
+  %54 = alloca i64, i64 %52, align 8
+  %55 = alloca %struct.Tensor, i64 %49, align 8
+  %56 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  br label %77
+
+57:                                               ; preds = %46, %57
+  %58 = phi i64 [ 0, %46 ], [ %63, %57 ]
+  %59 = phi i32 [ 0, %46 ], [ %62, %57 ]
+  %60 = getelementptr inbounds nuw %struct.Parameter, ptr %48, i64 %58, i32 2
+  %61 = load i32, ptr %60, align 8
+  %62 = add nsw i32 %61, %59
+  %63 = add nuw nsw i64 %58, 1
+  %64 = icmp eq i64 %63, %49
+  br i1 %64, label %50, label %57, !llvm.loop !14
+
+65:                                               ; preds = %98, %42
+  %66 = phi ptr [ %45, %42 ], [ %55, %98 ]
+  %67 = phi ptr [ %44, %42 ], [ %53, %98 ]
+  %68 = add nsw i32 %40, 1
+  %69 = zext i32 %68 to i64
+  %70 = alloca ptr, i64 %69, align 8
+  %71 = sext i32 %40 to i64
+  %72 = getelementptr inbounds ptr, ptr %70, i64 %71
+  store ptr %3, ptr %72, align 8
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #20
   store ptr %0, ptr %6, align 8
-  %11 = getelementptr inbounds nuw i8, ptr %6, i64 8
-  store ptr %10, ptr %11, align 8
-  %12 = getelementptr inbounds nuw i8, ptr %6, i64 16
-  store ptr null, ptr %12, align 8
-  store ptr null, ptr %1, align 8
-  %13 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 1, ptr noundef %4) #18
-  %14 = icmp eq i32 %13, 0
-  br i1 %14, label %15, label %18
+  %73 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  store ptr %70, ptr %73, align 8
+  %74 = getelementptr inbounds nuw i8, ptr %6, i64 16
+  store ptr %1, ptr %74, align 8
+  %75 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef nonnull %66, i32 noundef %40, i32 noundef 1, ptr noundef %4) #19
+  %76 = icmp eq i32 %75, 0
+  br i1 %76, label %113, label %116
 
-15:                                               ; preds = %5
-  %16 = call i32 @pack_constants(ptr noundef nonnull %0, ptr noundef nonnull %10, ptr noundef nonnull %1) #18
-  %17 = call fastcc i32 @report(i32 noundef %16, ptr noundef %4) #18
-  br label %18
+77:                                               ; preds = %50, %98
+  %78 = phi i64 [ 0, %50 ], [ %100, %98 ]
+  %79 = phi ptr [ %54, %50 ], [ %99, %98 ]
+  %80 = load ptr, ptr %56, align 8
+  %81 = getelementptr inbounds nuw %struct.Parameter, ptr %80, i64 %78
+  %82 = getelementptr inbounds nuw %struct.Tensor, ptr %55, i64 %78
+  %83 = getelementptr inbounds nuw ptr, ptr %2, i64 %78
+  %84 = load ptr, ptr %83, align 8
+  %85 = getelementptr inbounds nuw i8, ptr %81, i64 16
+  %86 = load i32, ptr %85, align 8
+  %87 = getelementptr inbounds nuw i8, ptr %81, i64 20
+  %88 = load i32, ptr %87, align 4
+  store ptr %84, ptr %82, align 8
+  %89 = getelementptr inbounds nuw i8, ptr %82, i64 8
+  store i32 1, ptr %89, align 8
+  %90 = getelementptr inbounds nuw i8, ptr %82, i64 12
+  store i32 0, ptr %90, align 4
+  %91 = getelementptr inbounds nuw i8, ptr %82, i64 16
+  store i32 %86, ptr %91, align 8
+  %92 = getelementptr inbounds nuw i8, ptr %82, i64 20
+  store i32 %88, ptr %92, align 4
+  %93 = getelementptr inbounds nuw i8, ptr %82, i64 24
+  store ptr %79, ptr %93, align 8
+  %94 = getelementptr inbounds nuw i8, ptr %82, i64 32
+  %95 = icmp sgt i32 %86, 0
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %94, i8 0, i64 16, i1 false)
+  br i1 %95, label %96, label %98
 
-18:                                               ; preds = %5, %15
-  %19 = phi i32 [ %16, %15 ], [ %13, %5 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #19
-  ret i32 %19
+96:                                               ; preds = %77
+  %97 = getelementptr inbounds nuw i8, ptr %81, i64 8
+  br label %102
+
+98:                                               ; preds = %102, %77
+  %99 = phi ptr [ %79, %77 ], [ %108, %102 ]
+  %100 = add nuw nsw i64 %78, 1
+  %101 = icmp eq i64 %100, %49
+  br i1 %101, label %65, label %77, !llvm.loop !15
+
+102:                                              ; preds = %96, %102
+  %103 = phi i64 [ 0, %96 ], [ %109, %102 ]
+  %104 = phi ptr [ %79, %96 ], [ %108, %102 ]
+  %105 = load ptr, ptr %97, align 8
+  %106 = getelementptr inbounds nuw %struct.Formula, ptr %105, i64 %103
+  %107 = call fastcc i64 @evaluate(ptr noundef %106, ptr noundef %3) #19
+  %108 = getelementptr inbounds nuw i8, ptr %104, i64 8
+  store i64 %107, ptr %104, align 8
+  %109 = add nuw nsw i64 %103, 1
+  %110 = load i32, ptr %85, align 8
+  %111 = sext i32 %110 to i64
+  %112 = icmp slt i64 %109, %111
+  br i1 %112, label %102, label %98, !llvm.loop !16
+
+113:                                              ; preds = %65
+  %114 = call fastcc i32 @run_call(ptr noundef %6) #19
+  %115 = call fastcc i32 @report(i32 noundef %114, ptr noundef %4) #19
+  br label %116
+
+116:                                              ; preds = %65, %113
+  %117 = phi i32 [ %114, %113 ], [ %75, %65 ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #20
+  call void @llvm.stackrestore.p0(ptr %67)
+  br label %118
+
+118:                                              ; preds = %30, %28, %116
+  %119 = phi i32 [ %117, %116 ], [ 4, %28 ], [ 4, %30 ]
+  ret i32 %119
+}
+
+; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
+define internal fastcc i64 @evaluate(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #6 {
+  %3 = load i32, ptr %0, align 8
+  switch i32 %3, label %12 [
+    i32 0, label %4
+    i32 1, label %7
+  ]
+
+4:                                                ; preds = %2
+  %5 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %6 = load i64, ptr %5, align 8
+  br label %52
+
+7:                                                ; preds = %2
+  %8 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %9 = load i64, ptr %8, align 8
+  %10 = getelementptr inbounds i64, ptr %1, i64 %9
+  %11 = load i64, ptr %10, align 8
+  br label %52
+
+12:                                               ; preds = %2
+  %13 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %14 = load ptr, ptr %13, align 8
+  %15 = tail call fastcc i64 @evaluate(ptr noundef %14, ptr noundef %1) #19
+  %16 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %17 = load ptr, ptr %16, align 8
+  %18 = tail call fastcc i64 @evaluate(ptr noundef %17, ptr noundef %1) #19
+  switch i32 %3, label %35 [
+    i32 2, label %19
+    i32 3, label %21
+    i32 4, label %23
+    i32 7, label %25
+    i32 8, label %27
+    i32 9, label %29
+    i32 10, label %32
+  ]
+
+19:                                               ; preds = %12
+  %20 = add nsw i64 %18, %15
+  br label %52
+
+21:                                               ; preds = %12
+  %22 = sub nsw i64 %15, %18
+  br label %52
+
+23:                                               ; preds = %12
+  %24 = mul nsw i64 %18, %15
+  br label %52
+
+25:                                               ; preds = %12
+  %26 = tail call i64 @llvm.smin.i64(i64 %15, i64 %18)
+  br label %52
+
+27:                                               ; preds = %12
+  %28 = tail call i64 @llvm.smax.i64(i64 %15, i64 %18)
+  br label %52
+
+29:                                               ; preds = %12
+  %30 = icmp sle i64 %15, %18
+  %31 = zext i1 %30 to i64
+  br label %52
+
+32:                                               ; preds = %12
+  %33 = icmp eq i64 %15, %18
+  %34 = zext i1 %33 to i64
+  br label %52
+
+35:                                               ; preds = %12
+  %36 = icmp eq i64 %18, 0
+  br i1 %36, label %52, label %37
+
+37:                                               ; preds = %35
+  %38 = freeze i64 %15
+  %39 = freeze i64 %18
+  %40 = sdiv i64 %38, %39
+  %41 = mul i64 %40, %39
+  %42 = sub i64 %38, %41
+  %43 = icmp eq i64 %42, 0
+  %44 = xor i64 %18, %15
+  %45 = ashr i64 %44, 63
+  %46 = select i1 %43, i64 0, i64 %45
+  %47 = add i64 %46, %40
+  %48 = icmp eq i32 %3, 5
+  %49 = mul nsw i64 %47, %18
+  %50 = sub nsw i64 %15, %49
+  %51 = select i1 %48, i64 %47, i64 %50
+  br label %52
+
+52:                                               ; preds = %19, %21, %23, %25, %27, %29, %32, %37, %35, %7, %4
+  %53 = phi i64 [ %6, %4 ], [ %11, %7 ], [ %51, %37 ], [ %34, %32 ], [ %31, %29 ], [ %28, %27 ], [ %26, %25 ], [ %24, %23 ], [ %22, %21 ], [ %20, %19 ], [ 0, %35 ]
+  ret i64 %53
 }
 
 ; Function Attrs: nounwind optsize uwtable
-define internal i32 @pack_constants(ptr nocapture noundef %0, ptr noundef %1, ptr nocapture noundef writeonly %2) #0 {
+define i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes((0, 8)) %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
+  %6 = alloca %struct.Call, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %8 = load i32, ptr %7, align 8
+  %9 = add nsw i32 %8, 1
+  %10 = zext i32 %9 to i64
+  %11 = alloca ptr, i64 %10, align 8
+  %12 = sext i32 %8 to i64
+  %13 = getelementptr inbounds ptr, ptr %11, i64 %12
+  store ptr null, ptr %13, align 8
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #20
+  store ptr %0, ptr %6, align 8
+  %14 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  store ptr %11, ptr %14, align 8
+  %15 = getelementptr inbounds nuw i8, ptr %6, i64 16
+  store ptr null, ptr %15, align 8
+  store ptr null, ptr %1, align 8
+  %16 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 2, ptr noundef %4) #19
+  %17 = icmp eq i32 %16, 0
+  br i1 %17, label %18, label %21
+
+18:                                               ; preds = %5
+  %19 = call i32 @pack_constants(ptr noundef nonnull %0, ptr noundef nonnull %11, ptr noundef nonnull %1) #19
+  %20 = call fastcc i32 @report(i32 noundef %19, ptr noundef %4) #19
+  br label %21
+
+21:                                               ; preds = %5, %18
+  %22 = phi i32 [ %19, %18 ], [ %16, %5 ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #20
+  ret i32 %22
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal i32 @pack_constants(ptr nocapture noundef %0, ptr nocapture noundef readonly %1, ptr nocapture noundef writeonly %2) #0 {
   %4 = getelementptr inbounds nuw i8, ptr %0, i64 32
   %5 = load i64, ptr %4, align 8
-  %6 = tail call fastcc ptr @allocate(i64 noundef %5) #18
+  %6 = tail call fastcc ptr @allocate(i64 noundef %5) #19
   %7 = icmp eq ptr %6, null
-  br i1 %7, label %46, label %8
+  br i1 %7, label %58, label %8
 
 8:                                                ; preds = %3
-  %9 = getelementptr inbounds nuw i8, ptr %0, i64 64
-  br label %13
+  %9 = tail call fastcc ptr @acquire_workspace(ptr noundef nonnull %0) #19
+  %10 = icmp eq ptr %9, null
+  br i1 %10, label %58, label %11
 
-10:                                               ; preds = %13
-  %11 = add nuw nsw i64 %14, 1
-  %12 = icmp eq i64 %11, 8
-  br i1 %12, label %20, label %13, !llvm.loop !10
+11:                                               ; preds = %8
+  %12 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %13 = load i32, ptr %12, align 8
+  %14 = add nsw i32 %13, 1
+  %15 = zext i32 %14 to i64
+  %16 = tail call ptr @llvm.stacksave.p0()
+  %17 = alloca ptr, i64 %15, align 8
+  %18 = load i32, ptr %12, align 8
+  %19 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %20 = load i64, ptr %19, align 8
+  %21 = getelementptr inbounds i8, ptr %9, i64 %20
+  %22 = load i64, ptr %4, align 8
+  %23 = getelementptr inbounds i8, ptr %21, i64 %22
+  %24 = icmp sgt i32 %18, 0
+  br i1 %24, label %25, label %36
 
-13:                                               ; preds = %10, %8
-  %14 = phi i64 [ 0, %8 ], [ %11, %10 ]
-  %15 = getelementptr inbounds nuw [8 x ptr], ptr %9, i64 0, i64 %14
-  %16 = atomicrmw xchg ptr %15, i64 0 acquire, align 8
-  %17 = icmp eq i64 %16, 0
-  br i1 %17, label %10, label %18
+25:                                               ; preds = %11
+  %26 = zext nneg i32 %18 to i64
+  br label %27
 
-18:                                               ; preds = %13
-  %19 = inttoptr i64 %16 to ptr
-  br label %26
+27:                                               ; preds = %27, %25
+  %28 = phi i64 [ 0, %25 ], [ %34, %27 ]
+  %29 = getelementptr inbounds nuw ptr, ptr %1, i64 %28
+  %30 = load ptr, ptr %29, align 8
+  %31 = icmp eq ptr %30, null
+  %32 = select i1 %31, ptr %23, ptr %30
+  %33 = getelementptr inbounds nuw ptr, ptr %17, i64 %28
+  store ptr %32, ptr %33, align 8
+  %34 = add nuw nsw i64 %28, 1
+  %35 = icmp eq i64 %34, %26
+  br i1 %35, label %36, label %27, !llvm.loop !10
 
-20:                                               ; preds = %10
-  %21 = getelementptr inbounds nuw i8, ptr %0, i64 24
-  %22 = load i64, ptr %21, align 8
-  %23 = load i64, ptr %4, align 8
-  %24 = add nsw i64 %23, %22
-  %25 = tail call fastcc ptr @allocate(i64 noundef %24) #18
-  br label %26
+36:                                               ; preds = %27, %11
+  %37 = sext i32 %18 to i64
+  %38 = getelementptr inbounds ptr, ptr %1, i64 %37
+  %39 = load ptr, ptr %38, align 8
+  %40 = getelementptr inbounds ptr, ptr %17, i64 %37
+  store ptr %39, ptr %40, align 8
+  %41 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %42 = load ptr, ptr %41, align 8
+  %43 = call i32 %42(ptr noundef nonnull %17, ptr noundef nonnull %9, ptr noundef nonnull %6) #18
+  %44 = getelementptr inbounds nuw i8, ptr %0, i64 88
+  %45 = ptrtoint ptr %9 to i64
+  br label %49
 
-26:                                               ; preds = %20, %18
-  %27 = phi ptr [ %25, %20 ], [ %19, %18 ]
-  %28 = icmp eq ptr %27, null
-  br i1 %28, label %46, label %29
+46:                                               ; preds = %49
+  %47 = add nuw nsw i64 %50, 1
+  %48 = icmp eq i64 %47, 8
+  br i1 %48, label %54, label %49, !llvm.loop !12
 
-29:                                               ; preds = %26
-  %30 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %31 = load ptr, ptr %30, align 8
-  %32 = tail call i32 %31(ptr noundef %1, ptr noundef nonnull %27, ptr noundef nonnull %6) #17
-  %33 = ptrtoint ptr %27 to i64
-  br label %37
+49:                                               ; preds = %46, %36
+  %50 = phi i64 [ 0, %36 ], [ %47, %46 ]
+  %51 = getelementptr inbounds nuw [8 x ptr], ptr %44, i64 0, i64 %50
+  %52 = cmpxchg ptr %51, i64 0, i64 %45 release monotonic, align 8
+  %53 = extractvalue { i64, i1 } %52, 1
+  br i1 %53, label %55, label %46
 
-34:                                               ; preds = %37
-  %35 = add nuw nsw i64 %38, 1
-  %36 = icmp eq i64 %35, 8
-  br i1 %36, label %42, label %37, !llvm.loop !11
+54:                                               ; preds = %46
+  call void @tilewright_free(ptr noundef nonnull %9) #19
+  br label %55
 
-37:                                               ; preds = %34, %29
-  %38 = phi i64 [ 0, %29 ], [ %35, %34 ]
-  %39 = getelementptr inbounds nuw [8 x ptr], ptr %9, i64 0, i64 %38
-  %40 = cmpxchg ptr %39, i64 0, i64 %33 release monotonic, align 8
-  %41 = extractvalue { i64, i1 } %40, 1
-  br i1 %41, label %43, label %34
+55:                                               ; preds = %49, %54
+  call void @llvm.stackrestore.p0(ptr %16)
+  %56 = icmp eq i32 %43, 0
+  br i1 %56, label %57, label %58
 
-42:                                               ; preds = %34
-  tail call void @tilewright_free(ptr noundef nonnull %27) #18
-  br label %43
-
-43:                                               ; preds = %37, %42
-  %44 = icmp eq i32 %32, 0
-  br i1 %44, label %45, label %46
-
-45:                                               ; preds = %43
+57:                                               ; preds = %55
   store ptr %6, ptr %2, align 8
-  br label %48
+  br label %60
 
-46:                                               ; preds = %3, %26, %43
-  %47 = phi i32 [ %32, %43 ], [ 6, %26 ], [ 6, %3 ]
-  tail call void @tilewright_free(ptr noundef %6) #18
-  br label %48
+58:                                               ; preds = %3, %8, %55
+  %59 = phi i32 [ %43, %55 ], [ 6, %8 ], [ 6, %3 ]
+  call void @tilewright_free(ptr noundef %6) #19
+  br label %60
 
-48:                                               ; preds = %46, %45
-  %49 = phi i32 [ %47, %46 ], [ 0, %45 ]
-  ret i32 %49
+60:                                               ; preds = %58, %57
+  %61 = phi i32 [ %59, %58 ], [ 0, %57 ]
+  ret i32 %61
 }
 
 ; Function Attrs: nounwind optsize uwtable
 define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr noundef %1) #0 {
   %3 = alloca %struct.Call, align 8
   %4 = load ptr, ptr %0, align 8
-  %5 = getelementptr inbounds nuw i8, ptr %4, i64 40
+  %5 = getelementptr inbounds nuw i8, ptr %4, i64 48
   %6 = load i32, ptr %5, align 8
   %7 = getelementptr inbounds nuw i8, ptr %0, i64 40
   %8 = load ptr, ptr %7, align 8
-  %9 = tail call i64 %8(ptr noundef %1) #17
+  %9 = tail call i64 %8(ptr noundef %1) #18
   %10 = sext i32 %6 to i64
   %11 = icmp eq i64 %9, %10
-  br i1 %11, label %12, label %97
+  br i1 %11, label %12, label %105
 
 12:                                               ; preds = %2
   %13 = zext i32 %6 to i64
@@ -692,7 +1107,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
 24:                                               ; preds = %19, %61
   %25 = phi i64 [ 0, %19 ], [ %75, %61 ]
   %26 = load ptr, ptr %20, align 8
-  %27 = tail call ptr %26(ptr noundef %1, i64 noundef %25) #17
+  %27 = tail call ptr %26(ptr noundef %1, i64 noundef %25) #18
   %28 = getelementptr inbounds nuw %struct.Tensor, ptr %15, i64 %25
   %29 = load i64, ptr %21, align 8
   %30 = getelementptr inbounds i8, ptr %27, i64 %29
@@ -700,17 +1115,17 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %32 = load ptr, ptr %31, align 8
   %33 = load ptr, ptr %22, align 8
   %34 = icmp eq ptr %32, %33
-  br i1 %34, label %35, label %95
+  br i1 %34, label %35, label %103
 
 35:                                               ; preds = %24
   %36 = load ptr, ptr %0, align 8
-  %37 = getelementptr inbounds nuw i8, ptr %36, i64 48
+  %37 = getelementptr inbounds nuw i8, ptr %36, i64 56
   %38 = load ptr, ptr %37, align 8
   %39 = getelementptr inbounds nuw %struct.Parameter, ptr %38, i64 %25
   %40 = getelementptr inbounds nuw i8, ptr %30, i64 40
   %41 = load ptr, ptr %40, align 8
   %42 = getelementptr inbounds i8, ptr %41, i64 %29
-  %43 = getelementptr inbounds nuw i8, ptr %39, i64 32
+  %43 = getelementptr inbounds nuw i8, ptr %39, i64 24
   %44 = load i32, ptr %43, align 8
   %45 = icmp eq i32 %44, 2
   %46 = getelementptr inbounds nuw i8, ptr %30, i64 48
@@ -718,7 +1133,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %48 = select i1 %45, i32 -1026, i32 -2
   %49 = or i32 %48, %47
   %50 = icmp eq i32 %49, -1
-  br i1 %50, label %51, label %95
+  br i1 %50, label %51, label %103
 
 51:                                               ; preds = %35
   %52 = load ptr, ptr %42, align 8
@@ -726,19 +1141,19 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %54 = getelementptr inbounds nuw ptr, ptr %53, i64 %25
   %55 = load ptr, ptr %54, align 8
   %56 = icmp eq ptr %52, %55
-  br i1 %56, label %57, label %95
+  br i1 %56, label %57, label %103
 
 57:                                               ; preds = %51
   %58 = getelementptr inbounds nuw i8, ptr %42, i64 10
   %59 = load i8, ptr %58, align 2
   %60 = icmp eq i8 %59, 62
-  br i1 %60, label %95, label %61
+  br i1 %60, label %103, label %61
 
 61:                                               ; preds = %57
   %62 = load ptr, ptr %30, align 8
   %63 = getelementptr inbounds nuw i8, ptr %30, i64 8
   %64 = load i32, ptr %63, align 8
-  %65 = getelementptr inbounds nuw i8, ptr %39, i64 28
+  %65 = getelementptr inbounds nuw i8, ptr %39, i64 20
   %66 = load i32, ptr %65, align 4
   %67 = getelementptr inbounds nuw i8, ptr %30, i64 16
   %68 = load ptr, ptr %67, align 8
@@ -757,46 +1172,55 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %74, i8 0, i64 16, i1 false)
   %75 = add nuw nsw i64 %25, 1
   %76 = icmp eq i64 %75, %13
-  br i1 %76, label %77, label %24, !llvm.loop !12
+  br i1 %76, label %77, label %24, !llvm.loop !17
 
 77:                                               ; preds = %61, %17
   %78 = phi ptr [ %18, %17 ], [ %36, %61 ]
-  %79 = alloca ptr, i64 %13, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %3) #19
+  %79 = getelementptr inbounds nuw i8, ptr %78, i64 64
+  %80 = load i32, ptr %79, align 8
+  %81 = add nsw i32 %80, 1
+  %82 = zext i32 %81 to i64
+  %83 = alloca i64, i64 %82, align 8
+  %84 = add nsw i32 %6, 1
+  %85 = zext i32 %84 to i64
+  %86 = alloca ptr, i64 %85, align 8
+  %87 = getelementptr inbounds ptr, ptr %86, i64 %9
+  store ptr %83, ptr %87, align 8
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %3) #20
   store ptr %78, ptr %3, align 8
-  %80 = getelementptr inbounds nuw i8, ptr %3, i64 8
-  store ptr %79, ptr %80, align 8
-  %81 = getelementptr inbounds nuw i8, ptr %3, i64 16
-  %82 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %83 = load ptr, ptr %82, align 8
-  store ptr %83, ptr %81, align 8
-  %84 = call fastcc i32 @check_call(ptr noundef %3, ptr noundef nonnull %15, i32 noundef %6, i32 noundef 0, ptr noundef null) #18
-  %85 = icmp eq i32 %84, 0
-  br i1 %85, label %86, label %93
+  %88 = getelementptr inbounds nuw i8, ptr %3, i64 8
+  store ptr %86, ptr %88, align 8
+  %89 = getelementptr inbounds nuw i8, ptr %3, i64 16
+  %90 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %91 = load ptr, ptr %90, align 8
+  store ptr %91, ptr %89, align 8
+  %92 = call fastcc i32 @check_call(ptr noundef %3, ptr noundef nonnull %15, i32 noundef %6, i32 noundef 0, ptr noundef null) #19
+  %93 = icmp eq i32 %92, 0
+  br i1 %93, label %94, label %101
 
-86:                                               ; preds = %77
-  %87 = getelementptr inbounds nuw i8, ptr %0, i64 56
-  %88 = load ptr, ptr %87, align 8
-  %89 = call ptr %88() #17
-  %90 = call fastcc i32 @run_call(ptr noundef %3) #18
-  %91 = getelementptr inbounds nuw i8, ptr %0, i64 64
-  %92 = load ptr, ptr %91, align 8
-  call void %92(ptr noundef %89) #17
-  br label %93
+94:                                               ; preds = %77
+  %95 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %96 = load ptr, ptr %95, align 8
+  %97 = call ptr %96() #18
+  %98 = call fastcc i32 @run_call(ptr noundef %3) #19
+  %99 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %100 = load ptr, ptr %99, align 8
+  call void %100(ptr noundef %97) #18
+  br label %101
 
-93:                                               ; preds = %77, %86
-  %94 = phi i32 [ %90, %86 ], [ 4, %77 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %3) #19
-  br label %95
+101:                                              ; preds = %77, %94
+  %102 = phi i32 [ %98, %94 ], [ 4, %77 ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %3) #20
+  br label %103
 
-95:                                               ; preds = %57, %51, %35, %24, %93
-  %96 = phi i32 [ %94, %93 ], [ 4, %24 ], [ 4, %35 ], [ 4, %51 ], [ 4, %57 ]
+103:                                              ; preds = %57, %51, %35, %24, %101
+  %104 = phi i32 [ %102, %101 ], [ 4, %24 ], [ 4, %35 ], [ 4, %51 ], [ 4, %57 ]
   call void @llvm.stackrestore.p0(ptr %14)
-  br label %97
+  br label %105
 
-97:                                               ; preds = %2, %95
-  %98 = phi i32 [ %96, %95 ], [ 4, %2 ]
-  ret i32 %98
+105:                                              ; preds = %2, %103
+  %106 = phi i32 [ %104, %103 ], [ 4, %2 ]
+  ret i32 %106
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -804,48 +1228,48 @@ define internal i32 @time_runs(ptr noundef %0, ptr noundef %1, ptr noundef %2, i
   %6 = alloca %struct.timespec, align 8
   %7 = alloca %struct.timespec, align 8
   %8 = alloca %struct.Call, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %8) #19
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %8) #20
   store ptr %0, ptr %8, align 8
   %9 = getelementptr inbounds nuw i8, ptr %8, i64 8
   store ptr %1, ptr %9, align 8
   %10 = getelementptr inbounds nuw i8, ptr %8, i64 16
   store ptr %2, ptr %10, align 8
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #19
-  %11 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #20
+  %11 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #18
   %12 = load i64, ptr %7, align 8
   %13 = getelementptr inbounds nuw i8, ptr %7, i64 8
   %14 = load i64, ptr %13, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #20
   br label %15
 
 15:                                               ; preds = %15, %5
   %16 = phi i64 [ %3, %5 ], [ %19, %15 ]
-  %17 = call fastcc i32 @run_call(ptr noundef %8) #18
+  %17 = call fastcc i32 @run_call(ptr noundef %8) #19
   %18 = icmp eq i32 %17, 0
   %19 = add nsw i64 %16, -1
   %20 = icmp sgt i64 %16, 1
   %21 = select i1 %18, i1 %20, i1 false
-  br i1 %21, label %15, label %22, !llvm.loop !13
+  br i1 %21, label %15, label %22, !llvm.loop !18
 
 22:                                               ; preds = %15
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %6) #19
-  %23 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %6) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %6) #20
+  %23 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %6) #18
   %24 = load i64, ptr %6, align 8
   %25 = getelementptr inbounds nuw i8, ptr %6, i64 8
   %26 = load i64, ptr %25, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %6) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %6) #20
   %27 = sub i64 %24, %12
   %28 = mul i64 %27, 1000000000
   %29 = sub i64 %26, %14
   %30 = add i64 %29, %28
   store i64 %30, ptr %4, align 8
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %8) #19
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %8) #20
   ret i32 %17
 }
 
 ; Function Attrs: nounwind optsize uwtable
 define internal ptr @missing_feature(ptr nocapture noundef %0) #0 {
-  %2 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 80
   %3 = load atomic i64, ptr %2 monotonic, align 8
   %4 = icmp eq i64 %3, 0
   br i1 %4, label %28, label %5
@@ -861,7 +1285,7 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #0 {
   %11 = getelementptr inbounds nuw i8, ptr %10, i64 8
   %12 = load i32, ptr %11, align 8
   %13 = zext i32 %12 to i64
-  %14 = tail call i64 @getauxval(i64 noundef %13) #17
+  %14 = tail call i64 @getauxval(i64 noundef %13) #18
   %15 = trunc i64 %14 to i32
   %16 = getelementptr inbounds nuw i8, ptr %10, i64 20
   %17 = load i32, ptr %16, align 4
@@ -878,7 +1302,7 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #0 {
   %24 = getelementptr inbounds nuw i8, ptr %10, i64 32
   %25 = load ptr, ptr %24, align 8
   %26 = icmp eq ptr %25, null
-  br i1 %26, label %27, label %9, !llvm.loop !14
+  br i1 %26, label %27, label %9, !llvm.loop !19
 
 27:                                               ; preds = %23, %5
   store atomic i64 0, ptr %2 monotonic, align 8
@@ -899,7 +1323,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   %10 = alloca [256 x i8], align 1
   %11 = alloca %struct.timespec, align 8
   %12 = alloca %struct.Loop, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %12) #19
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %12) #20
   store ptr %0, ptr %12, align 8
   %13 = getelementptr inbounds nuw i8, ptr %12, i64 8
   store ptr %1, ptr %13, align 8
@@ -932,11 +1356,11 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 31:                                               ; preds = %26, %31
   %32 = phi i64 [ %36, %31 ], [ 0, %26 ]
   %33 = phi i32 [ %35, %31 ], [ 0, %26 ]
-  %34 = tail call i32 %28(ptr noundef %27, i64 noundef %32, i32 noundef 0) #17
+  %34 = tail call i32 %28(ptr noundef %27, i64 noundef %32, i32 noundef 0) #18
   %35 = or i32 %34, %33
   %36 = add nuw nsw i64 %32, 1
   %37 = icmp eq i64 %36, %29
-  br i1 %37, label %202, label %31, !llvm.loop !15
+  br i1 %37, label %202, label %31, !llvm.loop !20
 
 38:                                               ; preds = %19
   %39 = trunc nuw i64 %17 to i32
@@ -944,7 +1368,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   br i1 %40, label %43, label %41
 
 41:                                               ; preds = %38
-  %42 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #17
+  %42 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #18
   store i1 true, ptr @fork_handler_installed, align 1
   br label %43
 
@@ -964,14 +1388,14 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   br i1 %51, label %52, label %106
 
 52:                                               ; preds = %49, %46
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %11) #19
-  %53 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %11) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %11) #20
+  %53 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %11) #18
   %54 = load i64, ptr %11, align 8
   %55 = mul nsw i64 %54, 1000000000
   %56 = getelementptr inbounds nuw i8, ptr %11, i64 8
   %57 = load i64, ptr %56, align 8
   %58 = add nsw i64 %55, %57
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %11) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %11) #20
   %59 = load i64, ptr @openmp.1, align 8
   %60 = icmp slt i64 %58, %59
   br i1 %60, label %106, label %61
@@ -987,17 +1411,17 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   br label %106
 
 65:                                               ; preds = %61
-  %66 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.14) #17
+  %66 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.20) #18
   store ptr %66, ptr @openmp.4, align 8
   %67 = icmp eq ptr %66, null
   br i1 %67, label %106, label %68
 
 68:                                               ; preds = %65
-  %69 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.15) #17
+  %69 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.21) #18
   store ptr %69, ptr @openmp.5, align 8
-  %70 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.16) #17
+  %70 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.22) #18
   store ptr %70, ptr @openmp.6, align 8
-  %71 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.17) #17
+  %71 = call ptr @dlsym(ptr noundef null, ptr noundef nonnull @.str.23) #18
   store ptr %71, ptr @openmp.7, align 8
   %72 = load ptr, ptr @openmp.5, align 8
   %73 = icmp ne ptr %72, null
@@ -1009,16 +1433,16 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   br i1 %78, label %79, label %104
 
 79:                                               ; preds = %68
-  call void @llvm.lifetime.start.p0(i64 256, ptr nonnull %10) #19
+  call void @llvm.lifetime.start.p0(i64 256, ptr nonnull %10) #20
   call void @llvm.memset.p0.i64(ptr noundef nonnull align 1 dereferenceable(256) %10, i8 0, i64 256, i1 false)
-  %80 = call i32 (ptr, i32, ...) @open(ptr noundef nonnull @.str.18, i32 noundef 524288) #17
+  %80 = call i32 (ptr, i32, ...) @open(ptr noundef nonnull @.str.24, i32 noundef 524288) #18
   %81 = icmp slt i32 %80, 0
   br i1 %81, label %97, label %82
 
 82:                                               ; preds = %79
-  %83 = call i64 @read(i32 noundef %80, ptr noundef nonnull %10, i64 noundef 255) #17
-  %84 = call i32 @close(i32 noundef %80) #17
-  %85 = call ptr @strrchr(ptr noundef nonnull dereferenceable(1) %10, i32 noundef 41) #20
+  %83 = call i64 @read(i32 noundef %80, ptr noundef nonnull %10, i64 noundef 255) #18
+  %84 = call i32 @close(i32 noundef %80) #18
+  %85 = call ptr @strrchr(ptr noundef nonnull dereferenceable(1) %10, i32 noundef 41) #21
   %86 = icmp eq ptr %85, null
   br i1 %86, label %97, label %88
 
@@ -1029,23 +1453,23 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   %89 = phi i32 [ %93, %88 ], [ 2, %82 ]
   %90 = phi ptr [ %92, %88 ], [ %85, %82 ]
   %91 = getelementptr inbounds nuw i8, ptr %90, i64 1
-  %92 = call ptr @strchr(ptr noundef nonnull dereferenceable(1) %91, i32 noundef 32) #20
+  %92 = call ptr @strchr(ptr noundef nonnull dereferenceable(1) %91, i32 noundef 32) #21
   %93 = add nuw nsw i32 %89, 1
   %94 = icmp ne ptr %92, null
   %95 = icmp samesign ult i32 %89, 8
   %96 = select i1 %94, i1 %95, i1 false
-  br i1 %96, label %88, label %87, !llvm.loop !16
+  br i1 %96, label %88, label %87, !llvm.loop !21
 
 97:                                               ; preds = %87, %82, %79
-  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #19
+  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #20
   br label %103
 
 98:                                               ; preds = %87
-  %99 = call i64 @strtoul(ptr nocapture noundef nonnull %92, ptr noundef null, i32 noundef 10) #17
+  %99 = call i64 @strtoul(ptr nocapture noundef nonnull %92, ptr noundef null, i32 noundef 10) #18
   %100 = freeze i64 %99
   %101 = and i64 %100, 64
   %102 = icmp eq i64 %101, 0
-  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #19
+  call void @llvm.lifetime.end.p0(i64 256, ptr nonnull %10) #20
   br i1 %102, label %104, label %103
 
 103:                                              ; preds = %98, %97
@@ -1067,7 +1491,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 
 111:                                              ; preds = %108
   %112 = load ptr, ptr @openmp.7, align 8
-  %113 = call i32 %112() #17
+  %113 = call i32 %112() #18
   %114 = icmp eq i32 %113, 0
   br i1 %114, label %127, label %115
 
@@ -1081,57 +1505,57 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 120:                                              ; preds = %115, %120
   %121 = phi i64 [ %125, %120 ], [ 0, %115 ]
   %122 = phi i32 [ %124, %120 ], [ 0, %115 ]
-  %123 = call i32 %117(ptr noundef %118, i64 noundef %121, i32 noundef 0) #17
+  %123 = call i32 %117(ptr noundef %118, i64 noundef %121, i32 noundef 0) #18
   %124 = or i32 %123, %122
   %125 = add nuw nsw i64 %121, 1
   %126 = icmp eq i64 %125, %116
-  br i1 %126, label %200, label %120, !llvm.loop !15
+  br i1 %126, label %200, label %120, !llvm.loop !20
 
 127:                                              ; preds = %111
   %128 = load ptr, ptr @openmp.5, align 8
-  %129 = call i32 %128() #17
+  %129 = call i32 %128() #18
   %130 = icmp slt i32 %129, %39
   br i1 %130, label %171, label %131
 
 131:                                              ; preds = %127
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %9) #19
-  %132 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %9) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %9) #20
+  %132 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %9) #18
   %133 = load i64, ptr %9, align 8
   %134 = mul nsw i64 %133, 1000000000
   %135 = getelementptr inbounds nuw i8, ptr %9, i64 8
   %136 = load i64, ptr %135, align 8
   %137 = add nsw i64 %134, %136
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %9) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %9) #20
   %138 = load i64, ptr @openmp.3, align 8
   %139 = icmp slt i64 %137, %138
   br i1 %139, label %171, label %140
 
 140:                                              ; preds = %131
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %8) #19
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %8) #20
   store i32 %39, ptr %8, align 8
   %141 = getelementptr inbounds nuw i8, ptr %8, i64 4
   store i32 0, ptr %141, align 4
   %142 = getelementptr inbounds nuw i8, ptr %8, i64 8
   store i64 0, ptr %142, align 8
-  call fastcc void @publish_job(ptr noundef nonnull @openmp_job, ptr noundef nonnull readonly %12, i32 noundef %39) #18
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #19
-  %143 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #17
+  call fastcc void @publish_job(ptr noundef nonnull @openmp_job, ptr noundef nonnull readonly %12, i32 noundef %39) #19
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %7) #20
+  %143 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %7) #18
   %144 = load i64, ptr %7, align 8
   %145 = mul nsw i64 %144, 1000000000
   %146 = getelementptr inbounds nuw i8, ptr %7, i64 8
   %147 = load i64, ptr %146, align 8
   %148 = add nsw i64 %145, %147
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %7) #20
   %149 = load ptr, ptr @openmp.4, align 8
-  call void %149(ptr noundef nonnull @openmp_thread_main, ptr noundef nonnull %8, i32 noundef 0, i32 noundef 0) #17
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %6) #19
-  %150 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %6) #17
+  call void %149(ptr noundef nonnull @openmp_thread_main, ptr noundef nonnull %8, i32 noundef 0, i32 noundef 0) #18
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %6) #20
+  %150 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %6) #18
   %151 = load i64, ptr %6, align 8
   %152 = mul nsw i64 %151, 1000000000
   %153 = getelementptr inbounds nuw i8, ptr %6, i64 8
   %154 = load i64, ptr %153, align 8
   %155 = add nsw i64 %152, %154
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %6) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %6) #20
   %156 = load i64, ptr %142, align 8
   %157 = add i64 %148, %156
   %158 = sub i64 %155, %157
@@ -1157,7 +1581,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 
 169:                                              ; preds = %168, %140
   %170 = load i32, ptr %141, align 4
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %8) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %8) #20
   br label %200
 
 171:                                              ; preds = %131, %127, %108
@@ -1168,19 +1592,19 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 
 175:                                              ; preds = %171, %189
   %176 = phi i32 [ %191, %189 ], [ %173, %171 ]
-  call void @llvm.lifetime.start.p0(i64 64, ptr nonnull %5) #19
+  call void @llvm.lifetime.start.p0(i64 64, ptr nonnull %5) #20
   %177 = sext i32 %176 to i64
   %178 = getelementptr inbounds [1024 x %struct.Worker], ptr @workers, i64 0, i64 %177
   %179 = getelementptr inbounds nuw i8, ptr %178, i64 8
-  %180 = call i32 @sem_init(ptr noundef nonnull %179, i32 noundef 0, i32 noundef 0) #17
-  %181 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #17
-  %182 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #17
+  %180 = call i32 @sem_init(ptr noundef nonnull %179, i32 noundef 0, i32 noundef 0) #18
+  %181 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #18
+  %182 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #18
   %183 = getelementptr inbounds nuw i8, ptr %178, i64 40
   %184 = inttoptr i64 %177 to ptr
-  %185 = call i32 @pthread_create(ptr noundef nonnull %183, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %184) #17
-  %186 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #17
+  %185 = call i32 @pthread_create(ptr noundef nonnull %183, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %184) #18
+  %186 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #18
   %187 = icmp eq i32 %185, 0
-  call void @llvm.lifetime.end.p0(i64 64, ptr nonnull %5) #19
+  call void @llvm.lifetime.end.p0(i64 64, ptr nonnull %5) #20
   %188 = load i32, ptr @worker_count, align 4
   br i1 %187, label %189, label %193
 
@@ -1189,7 +1613,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
   store i32 %190, ptr @worker_count, align 4
   %191 = add nsw i32 %188, 2
   %192 = icmp slt i32 %191, %39
-  br i1 %192, label %175, label %193, !llvm.loop !17
+  br i1 %192, label %175, label %193, !llvm.loop !22
 
 193:                                              ; preds = %189, %175
   %194 = phi i32 [ %190, %189 ], [ %188, %175 ]
@@ -1199,10 +1623,10 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 196:                                              ; preds = %193, %171
   %197 = phi i32 [ %195, %193 ], [ %173, %171 ]
   %198 = call i32 @llvm.smin.i32(i32 %39, i32 %197)
-  call fastcc void @publish_job(ptr noundef nonnull @worker_job, ptr noundef nonnull readonly %12, i32 noundef %198) #18
-  call fastcc void @wake_workers(i32 noundef %198) #18
-  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %198) #18
-  %199 = call fastcc i32 @finish_job(ptr noundef nonnull @worker_job) #18
+  call fastcc void @publish_job(ptr noundef nonnull @worker_job, ptr noundef nonnull readonly %12, i32 noundef %198) #19
+  call fastcc void @wake_workers(i32 noundef %198) #19
+  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %198) #19
+  %199 = call fastcc i32 @finish_job(ptr noundef nonnull @worker_job) #19
   br label %200
 
 200:                                              ; preds = %120, %115, %169, %196
@@ -1212,7 +1636,7 @@ define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef
 
 202:                                              ; preds = %31, %26, %200
   %203 = phi i32 [ %201, %200 ], [ 0, %26 ], [ %35, %31 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %12) #19
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %12) #20
   ret i32 %203
 }
 
@@ -1243,23 +1667,451 @@ define internal fastcc void @wake_workers(i32 noundef %0) unnamed_addr #0 {
 
 14:                                               ; preds = %11
   %15 = getelementptr inbounds nuw i8, ptr %8, i64 8
-  %16 = tail call i32 @sem_post(ptr noundef nonnull %15) #17
+  %16 = tail call i32 @sem_post(ptr noundef nonnull %15) #18
   br label %17
 
 17:                                               ; preds = %6, %11, %14
   %18 = add nuw nsw i64 %7, 1
   %19 = icmp eq i64 %18, %4
-  br i1 %19, label %5, label %6, !llvm.loop !18
+  br i1 %19, label %5, label %6, !llvm.loop !23
 }
 
 ; Function Attrs: optsize
-declare i32 @pthread_join(i64 noundef, ptr noundef) local_unnamed_addr #6
+declare i32 @pthread_join(i64 noundef, ptr noundef) local_unnamed_addr #7
 
 ; Function Attrs: nounwind optsize
 declare i32 @sem_post(ptr noundef) local_unnamed_addr #3
 
 ; Function Attrs: nofree nounwind optsize
-declare noundef i32 @snprintf(ptr noalias nocapture noundef writeonly, i64 noundef, ptr nocapture noundef readonly, ...) local_unnamed_addr #7
+declare noundef i32 @snprintf(ptr noalias nocapture noundef writeonly, i64 noundef, ptr nocapture noundef readonly, ...) local_unnamed_addr #8
+
+; Function Attrs: nofree nounwind optsize uwtable
+define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef nonnull readonly %0, ptr nocapture noundef readonly %1, i32 noundef range(i32 0, 3) %2, ptr noundef %3) unnamed_addr #5 {
+  %5 = load ptr, ptr %0, align 8
+  %6 = getelementptr inbounds nuw i8, ptr %5, i64 48
+  %7 = load i32, ptr %6, align 8
+  %8 = zext i32 %7 to i64
+  %9 = alloca i64, i64 %8, align 8
+  %10 = icmp sgt i32 %7, 0
+  br i1 %10, label %11, label %185
+
+11:                                               ; preds = %4
+  %12 = getelementptr inbounds nuw i8, ptr %5, i64 56
+  %13 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %14 = icmp eq i32 %2, 2
+  br label %15
+
+15:                                               ; preds = %11, %180
+  %16 = phi i64 [ 0, %11 ], [ %181, %180 ]
+  %17 = load ptr, ptr %12, align 8
+  %18 = getelementptr inbounds nuw %struct.Parameter, ptr %17, i64 %16
+  %19 = load ptr, ptr %13, align 8
+  %20 = getelementptr inbounds nuw ptr, ptr %19, i64 %16
+  store ptr null, ptr %20, align 8
+  %21 = getelementptr inbounds nuw i8, ptr %18, i64 16
+  %22 = load i32, ptr %21, align 8
+  br i1 %14, label %23, label %41
+
+23:                                               ; preds = %15
+  %24 = icmp sgt i32 %22, 0
+  br i1 %24, label %25, label %37
+
+25:                                               ; preds = %23
+  %26 = getelementptr inbounds nuw i8, ptr %18, i64 8
+  %27 = load ptr, ptr %26, align 8
+  %28 = zext nneg i32 %22 to i64
+  br label %32
+
+29:                                               ; preds = %32
+  %30 = add nuw nsw i64 %33, 1
+  %31 = icmp eq i64 %30, %28
+  br i1 %31, label %37, label %32, !llvm.loop !6
+
+32:                                               ; preds = %29, %25
+  %33 = phi i64 [ 0, %25 ], [ %30, %29 ]
+  %34 = getelementptr inbounds nuw %struct.Formula, ptr %27, i64 %33
+  %35 = load i32, ptr %34, align 8
+  %36 = icmp eq i32 %35, 0
+  br i1 %36, label %29, label %180
+
+37:                                               ; preds = %29, %23
+  %38 = getelementptr inbounds nuw i8, ptr %18, i64 24
+  %39 = load i32, ptr %38, align 8
+  %40 = icmp eq i32 %39, 1
+  br i1 %40, label %41, label %180
+
+41:                                               ; preds = %15, %37
+  %42 = getelementptr inbounds nuw %struct.Tensor, ptr %1, i64 %16
+  %43 = load ptr, ptr %13, align 8
+  %44 = load ptr, ptr %0, align 8
+  %45 = getelementptr inbounds nuw i8, ptr %44, i64 48
+  %46 = load i32, ptr %45, align 8
+  %47 = sext i32 %46 to i64
+  %48 = getelementptr inbounds ptr, ptr %43, i64 %47
+  %49 = load ptr, ptr %48, align 8
+  %50 = icmp sgt i32 %22, 0
+  br i1 %50, label %51, label %83
+
+51:                                               ; preds = %41
+  %52 = getelementptr inbounds nuw i8, ptr %18, i64 8
+  %53 = load ptr, ptr %52, align 8
+  %54 = getelementptr inbounds nuw i8, ptr %42, i64 24
+  %55 = zext nneg i32 %22 to i64
+  br label %56
+
+56:                                               ; preds = %80, %51
+  %57 = phi i64 [ 0, %51 ], [ %81, %80 ]
+  %58 = getelementptr inbounds nuw %struct.Formula, ptr %53, i64 %57
+  %59 = tail call fastcc i64 @evaluate(ptr noundef %58, ptr noundef %49) #19
+  %60 = load ptr, ptr %54, align 8
+  %61 = getelementptr inbounds nuw i64, ptr %60, i64 %57
+  %62 = load i64, ptr %61, align 8
+  %63 = icmp eq i64 %62, %59
+  br i1 %63, label %80, label %64
+
+64:                                               ; preds = %56
+  %65 = trunc nuw nsw i64 %57 to i32
+  %66 = load i32, ptr %58, align 8
+  %67 = icmp eq i32 %66, 0
+  %68 = icmp eq ptr %3, null
+  br i1 %67, label %69, label %73
+
+69:                                               ; preds = %64
+  br i1 %68, label %185, label %70
+
+70:                                               ; preds = %69
+  %71 = load ptr, ptr %18, align 8
+  %72 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %3, i64 noundef 256, ptr noundef nonnull @.str.10, ptr noundef %71) #18
+  br label %185
+
+73:                                               ; preds = %64
+  br i1 %68, label %77, label %74
+
+74:                                               ; preds = %73
+  %75 = load ptr, ptr %18, align 8
+  %76 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %3, i64 noundef 256, ptr noundef nonnull @.str.11, ptr noundef %75, i64 noundef %62, i32 noundef %65, i64 noundef %59) #18
+  br label %77
+
+77:                                               ; preds = %74, %73
+  %78 = getelementptr inbounds nuw i8, ptr %5, i64 64
+  %79 = load i32, ptr %78, align 8
+  tail call fastcc void @explain_sizes(ptr noundef readonly %5, i32 noundef %79, ptr noundef nonnull %58, ptr noundef %49, ptr noundef %3) #19
+  br label %185
+
+80:                                               ; preds = %56
+  %81 = add nuw nsw i64 %57, 1
+  %82 = icmp eq i64 %81, %55
+  br i1 %82, label %83, label %56, !llvm.loop !24
+
+83:                                               ; preds = %80, %41
+  %84 = tail call fastcc i64 @argument_bytes(ptr noundef %18, ptr noundef %49) #19
+  %85 = getelementptr inbounds nuw i64, ptr %9, i64 %16
+  store i64 %84, ptr %85, align 8
+  %86 = icmp eq i64 %84, 0
+  br i1 %86, label %180, label %87
+
+87:                                               ; preds = %83
+  %88 = getelementptr inbounds nuw i8, ptr %42, i64 32
+  %89 = load ptr, ptr %88, align 8
+  %90 = icmp eq ptr %89, null
+  br i1 %90, label %113, label %91
+
+91:                                               ; preds = %87
+  %92 = getelementptr inbounds nuw i8, ptr %42, i64 16
+  %93 = load i32, ptr %92, align 8
+  %94 = icmp slt i32 %93, 1
+  br i1 %94, label %113, label %95
+
+95:                                               ; preds = %91
+  %96 = getelementptr inbounds nuw i8, ptr %42, i64 24
+  %97 = load ptr, ptr %96, align 8
+  %98 = zext nneg i32 %93 to i64
+  br label %99
+
+99:                                               ; preds = %110, %95
+  %100 = phi i64 [ %98, %95 ], [ %102, %110 ]
+  %101 = phi i64 [ 1, %95 ], [ %111, %110 ]
+  %102 = add nsw i64 %100, -1
+  %103 = getelementptr inbounds nuw i64, ptr %97, i64 %102
+  %104 = load i64, ptr %103, align 8
+  %105 = icmp eq i64 %104, 1
+  br i1 %105, label %110, label %106
+
+106:                                              ; preds = %99
+  %107 = getelementptr inbounds nuw i64, ptr %89, i64 %102
+  %108 = load i64, ptr %107, align 8
+  %109 = icmp eq i64 %108, %101
+  br i1 %109, label %110, label %128
+
+110:                                              ; preds = %106, %99
+  %111 = mul nsw i64 %104, %101
+  %112 = icmp samesign ult i64 %100, 2
+  br i1 %112, label %113, label %99, !llvm.loop !25
+
+113:                                              ; preds = %110, %91, %87
+  %114 = load ptr, ptr %42, align 8
+  %115 = icmp eq ptr %114, null
+  br i1 %115, label %128, label %116
+
+116:                                              ; preds = %113
+  %117 = getelementptr inbounds nuw i8, ptr %42, i64 40
+  %118 = load i64, ptr %117, align 8
+  %119 = getelementptr inbounds nuw i8, ptr %114, i64 %118
+  %120 = getelementptr inbounds nuw i8, ptr %18, i64 21
+  %121 = load i8, ptr %120, align 1
+  %122 = lshr i8 %121, 3
+  %123 = zext nneg i8 %122 to i64
+  %124 = add nsw i64 %123, -1
+  %125 = ptrtoint ptr %119 to i64
+  %126 = and i64 %124, %125
+  %127 = icmp eq i64 %126, 0
+  br i1 %127, label %134, label %128
+
+128:                                              ; preds = %113, %116, %106
+  %129 = phi ptr [ @.str.12, %106 ], [ @.str.13, %116 ], [ @.str.13, %113 ]
+  %130 = icmp eq ptr %3, null
+  br i1 %130, label %185, label %131
+
+131:                                              ; preds = %128
+  %132 = load ptr, ptr %18, align 8
+  %133 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %3, i64 noundef 256, ptr noundef nonnull @.str.2, ptr noundef %132, ptr noundef nonnull %129) #18
+  br label %185
+
+134:                                              ; preds = %116
+  %135 = getelementptr inbounds nuw ptr, ptr %43, i64 %16
+  store ptr %119, ptr %135, align 8
+  %136 = getelementptr inbounds nuw i8, ptr %18, i64 24
+  %137 = load i32, ptr %136, align 8
+  %138 = icmp eq i32 %137, 2
+  br i1 %138, label %139, label %180
+
+139:                                              ; preds = %134
+  %140 = load ptr, ptr %0, align 8
+  %141 = getelementptr inbounds nuw i8, ptr %140, i64 56
+  %142 = load ptr, ptr %141, align 8
+  %143 = load ptr, ptr %13, align 8
+  %144 = getelementptr inbounds nuw ptr, ptr %143, i64 %16
+  %145 = load ptr, ptr %144, align 8
+  %146 = ptrtoint ptr %145 to i64
+  %147 = add i64 %84, %146
+  %148 = icmp eq i64 %16, 0
+  br i1 %148, label %180, label %149
+
+149:                                              ; preds = %139
+  %150 = getelementptr inbounds nuw %struct.Parameter, ptr %142, i64 %16, i32 5
+  %151 = load i32, ptr %150, align 4
+  %152 = zext i32 %151 to i64
+  br label %153
+
+153:                                              ; preds = %168, %149
+  %154 = phi i64 [ 0, %149 ], [ %169, %168 ]
+  %155 = getelementptr inbounds nuw ptr, ptr %143, i64 %154
+  %156 = load ptr, ptr %155, align 8
+  %157 = ptrtoint ptr %156 to i64
+  %158 = icmp ne i64 %154, %152
+  %159 = icmp ne ptr %156, %145
+  %160 = select i1 %158, i1 true, i1 %159
+  %161 = icmp ugt i64 %147, %157
+  %162 = select i1 %160, i1 %161, i1 false
+  br i1 %162, label %163, label %168
+
+163:                                              ; preds = %153
+  %164 = getelementptr inbounds nuw i64, ptr %9, i64 %154
+  %165 = load i64, ptr %164, align 8
+  %166 = add i64 %165, %157
+  %167 = icmp ugt i64 %166, %146
+  br i1 %167, label %171, label %168
+
+168:                                              ; preds = %163, %153
+  %169 = add nuw nsw i64 %154, 1
+  %170 = icmp eq i64 %169, %16
+  br i1 %170, label %180, label %153, !llvm.loop !26
+
+171:                                              ; preds = %163
+  %172 = icmp eq ptr %142, null
+  br i1 %172, label %180, label %173
+
+173:                                              ; preds = %171
+  %174 = icmp eq ptr %3, null
+  br i1 %174, label %185, label %175
+
+175:                                              ; preds = %173
+  %176 = getelementptr inbounds nuw %struct.Parameter, ptr %142, i64 %154
+  %177 = load ptr, ptr %18, align 8
+  %178 = load ptr, ptr %176, align 8
+  %179 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull dereferenceable(1) %3, i64 noundef 256, ptr noundef nonnull @.str.9, ptr noundef %177, ptr noundef %178) #18
+  br label %185
+
+180:                                              ; preds = %32, %168, %139, %134, %37, %171, %83
+  %181 = add nuw nsw i64 %16, 1
+  %182 = load i32, ptr %6, align 8
+  %183 = sext i32 %182 to i64
+  %184 = icmp slt i64 %181, %183
+  br i1 %184, label %15, label %185, !llvm.loop !27
+
+185:                                              ; preds = %180, %4, %77, %69, %70, %175, %173, %131, %128
+  %186 = phi i32 [ 4, %77 ], [ 4, %69 ], [ 4, %70 ], [ 4, %175 ], [ 4, %173 ], [ 4, %131 ], [ 4, %128 ], [ 0, %4 ], [ 0, %180 ]
+  ret i32 %186
+}
+
+; Function Attrs: nofree nounwind optsize uwtable
+define internal fastcc void @explain_sizes(ptr nocapture noundef readonly %0, i32 noundef %1, ptr nocapture noundef readonly %2, ptr nocapture noundef readonly %3, ptr noundef %4) unnamed_addr #5 {
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 72
+  %7 = icmp eq ptr %4, null
+  br i1 %7, label %14, label %8
+
+8:                                                ; preds = %5
+  %9 = sext i32 %1 to i64
+  %10 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %11 = icmp sgt i32 %1, 0
+  br i1 %11, label %12, label %14
+
+12:                                               ; preds = %8
+  %13 = load ptr, ptr %6, align 8
+  br label %15
+
+14:                                               ; preds = %35, %8, %5
+  ret void
+
+15:                                               ; preds = %12, %35
+  %16 = phi ptr [ %13, %12 ], [ %36, %35 ]
+  %17 = getelementptr inbounds nuw i8, ptr %16, i64 24
+  %18 = load i32, ptr %17, align 8
+  %19 = tail call fastcc i1 @mentions(ptr noundef %2, i32 noundef %18) #19
+  br i1 %19, label %20, label %35
+
+20:                                               ; preds = %15
+  %21 = tail call i64 @strlen(ptr noundef nonnull dereferenceable(1) %4) #21
+  %22 = getelementptr inbounds nuw i8, ptr %4, i64 %21
+  %23 = sub i64 256, %21
+  %24 = load ptr, ptr %16, align 8
+  %25 = sext i32 %18 to i64
+  %26 = getelementptr inbounds i64, ptr %3, i64 %25
+  %27 = load i64, ptr %26, align 8
+  %28 = load ptr, ptr %10, align 8
+  %29 = getelementptr inbounds nuw i8, ptr %16, i64 28
+  %30 = load i32, ptr %29, align 4
+  %31 = sext i32 %30 to i64
+  %32 = getelementptr inbounds %struct.Parameter, ptr %28, i64 %31
+  %33 = load ptr, ptr %32, align 8
+  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr noundef nonnull %22, i64 noundef %23, ptr noundef nonnull @.str.8, ptr noundef %24, i64 noundef %27, ptr noundef %33) #18
+  br label %35
+
+35:                                               ; preds = %15, %20
+  %36 = getelementptr inbounds nuw i8, ptr %16, i64 40
+  %37 = load ptr, ptr %6, align 8
+  %38 = getelementptr inbounds nuw %struct.Size, ptr %37, i64 %9
+  %39 = icmp ult ptr %36, %38
+  br i1 %39, label %15, label %14
+}
+
+; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
+define internal fastcc i1 @mentions(ptr nocapture noundef readonly %0, i32 noundef %1) unnamed_addr #6 {
+  br label %3
+
+3:                                                ; preds = %15, %2
+  %4 = phi ptr [ %0, %2 ], [ %17, %15 ]
+  %5 = load i32, ptr %4, align 8
+  switch i32 %5, label %11 [
+    i32 0, label %18
+    i32 1, label %6
+  ]
+
+6:                                                ; preds = %3
+  %7 = getelementptr inbounds nuw i8, ptr %4, i64 8
+  %8 = load i64, ptr %7, align 8
+  %9 = sext i32 %1 to i64
+  %10 = icmp eq i64 %8, %9
+  br label %18
+
+11:                                               ; preds = %3
+  %12 = getelementptr inbounds nuw i8, ptr %4, i64 16
+  %13 = load ptr, ptr %12, align 8
+  %14 = tail call fastcc i1 @mentions(ptr noundef %13, i32 noundef %1) #19
+  br i1 %14, label %18, label %15
+
+15:                                               ; preds = %11
+  %16 = getelementptr inbounds nuw i8, ptr %4, i64 24
+  %17 = load ptr, ptr %16, align 8
+  br label %3
+
+18:                                               ; preds = %11, %3, %6
+  %19 = phi i1 [ %10, %6 ], [ true, %11 ], [ false, %3 ]
+  ret i1 %19
+}
+
+; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
+declare i64 @strlen(ptr nocapture noundef) local_unnamed_addr #9
+
+; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
+define internal fastcc i64 @argument_bytes(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #6 {
+  %3 = getelementptr inbounds nuw i8, ptr %0, i64 21
+  %4 = load i8, ptr %3, align 1
+  %5 = lshr i8 %4, 3
+  %6 = zext nneg i8 %5 to i64
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %8 = load i32, ptr %7, align 8
+  %9 = icmp sgt i32 %8, 0
+  br i1 %9, label %10, label %14
+
+10:                                               ; preds = %2
+  %11 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %12 = load ptr, ptr %11, align 8
+  %13 = zext nneg i32 %8 to i64
+  br label %16
+
+14:                                               ; preds = %16, %2
+  %15 = phi i64 [ %6, %2 ], [ %21, %16 ]
+  ret i64 %15
+
+16:                                               ; preds = %10, %16
+  %17 = phi i64 [ 0, %10 ], [ %22, %16 ]
+  %18 = phi i64 [ %6, %10 ], [ %21, %16 ]
+  %19 = getelementptr inbounds nuw %struct.Formula, ptr %12, i64 %17
+  %20 = tail call fastcc i64 @evaluate(ptr noundef %19, ptr noundef %1) #19
+  %21 = mul nsw i64 %20, %18
+  %22 = add nuw nsw i64 %17, 1
+  %23 = icmp eq i64 %22, %13
+  br i1 %23, label %14, label %16, !llvm.loop !28
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc ptr @acquire_workspace(ptr nocapture noundef %0) unnamed_addr #0 {
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 88
+  br label %6
+
+3:                                                ; preds = %6
+  %4 = add nuw nsw i64 %7, 1
+  %5 = icmp eq i64 %4, 8
+  br i1 %5, label %13, label %6, !llvm.loop !29
+
+6:                                                ; preds = %3, %1
+  %7 = phi i64 [ 0, %1 ], [ %4, %3 ]
+  %8 = getelementptr inbounds nuw [8 x ptr], ptr %2, i64 0, i64 %7
+  %9 = atomicrmw xchg ptr %8, i64 0 acquire, align 8
+  %10 = icmp eq i64 %9, 0
+  br i1 %10, label %3, label %11
+
+11:                                               ; preds = %6
+  %12 = inttoptr i64 %9 to ptr
+  br label %23
+
+13:                                               ; preds = %3
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %15 = load i64, ptr %14, align 8
+  %16 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %17 = load i64, ptr %16, align 8
+  %18 = add nsw i64 %17, %15
+  %19 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %20 = load i64, ptr %19, align 8
+  %21 = add nsw i64 %18, %20
+  %22 = tail call fastcc ptr @allocate(i64 noundef %21) #19
+  br label %23
+
+23:                                               ; preds = %11, %13
+  %24 = phi ptr [ %22, %13 ], [ %12, %11 ]
+  ret ptr %24
+}
 
 ; Function Attrs: nounwind optsize uwtable
 define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
@@ -1270,7 +2122,7 @@ define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
   %6 = add i64 %5, %0
   %7 = and i64 %6, %3
   %8 = add i64 %7, %4
-  %9 = tail call ptr @mmap(ptr noundef null, i64 noundef %8, i32 noundef 3, i32 noundef 34, i32 noundef -1, i64 noundef 0) #17
+  %9 = tail call ptr @mmap(ptr noundef null, i64 noundef %8, i32 noundef 3, i32 noundef 34, i32 noundef -1, i64 noundef 0) #18
   %10 = icmp eq ptr %9, inttoptr (i64 -1 to ptr)
   br i1 %10, label %19, label %11
 
@@ -1285,7 +2137,7 @@ define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
   br i1 %2, label %17, label %19
 
 17:                                               ; preds = %11
-  %18 = tail call i32 @madvise(ptr noundef %14, i64 noundef range(i64 0, -63) %7, i32 noundef 14) #17
+  %18 = tail call i32 @madvise(ptr noundef %14, i64 noundef range(i64 0, -63) %7, i32 noundef 14) #18
   br label %19
 
 19:                                               ; preds = %11, %17, %1
@@ -1297,7 +2149,7 @@ define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
 declare ptr @mmap(ptr noundef, i64 noundef, i32 noundef, i32 noundef, i32 noundef, i64 noundef) local_unnamed_addr #3
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare ptr @llvm.ptrmask.p0.i64(ptr, i64) #8
+declare ptr @llvm.ptrmask.p0.i64(ptr, i64) #10
 
 ; Function Attrs: nounwind optsize
 declare i32 @madvise(ptr noundef, i64 noundef, i32 noundef) local_unnamed_addr #3
@@ -1312,7 +2164,7 @@ declare i64 @getauxval(i64 noundef) local_unnamed_addr #3
 declare i32 @pthread_atfork(ptr noundef, ptr noundef, ptr noundef) local_unnamed_addr #3
 
 ; Function Attrs: nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable
-define internal void @reset_after_fork() #9 {
+define internal void @reset_after_fork() #11 {
   %1 = load i32, ptr @worker_count, align 4
   %2 = icmp slt i32 %1, 0
   br i1 %2, label %12, label %3
@@ -1330,7 +2182,7 @@ define internal void @reset_after_fork() #9 {
   store atomic i64 0, ptr %9 monotonic, align 128
   %10 = add nuw nsw i64 %7, 1
   %11 = icmp eq i64 %10, %5
-  br i1 %11, label %12, label %6, !llvm.loop !19
+  br i1 %11, label %12, label %6, !llvm.loop !30
 
 12:                                               ; preds = %6, %0
   store i32 0, ptr @worker_count, align 4
@@ -1343,25 +2195,25 @@ define internal void @reset_after_fork() #9 {
 declare extern_weak ptr @dlsym(ptr noundef, ptr noundef) #3
 
 ; Function Attrs: mustprogress nocallback nofree nounwind willreturn memory(argmem: write)
-declare void @llvm.memset.p0.i64(ptr nocapture writeonly, i8, i64, i1 immarg) #10
+declare void @llvm.memset.p0.i64(ptr nocapture writeonly, i8, i64, i1 immarg) #12
 
 ; Function Attrs: nofree optsize
-declare noundef i32 @open(ptr nocapture noundef readonly, i32 noundef, ...) local_unnamed_addr #11
+declare noundef i32 @open(ptr nocapture noundef readonly, i32 noundef, ...) local_unnamed_addr #13
 
 ; Function Attrs: nofree optsize
-declare noundef i64 @read(i32 noundef, ptr nocapture noundef, i64 noundef) local_unnamed_addr #11
+declare noundef i64 @read(i32 noundef, ptr nocapture noundef, i64 noundef) local_unnamed_addr #13
 
 ; Function Attrs: optsize
-declare i32 @close(i32 noundef) local_unnamed_addr #6
+declare i32 @close(i32 noundef) local_unnamed_addr #7
 
 ; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
-declare ptr @strrchr(ptr noundef, i32 noundef) local_unnamed_addr #12
+declare ptr @strrchr(ptr noundef, i32 noundef) local_unnamed_addr #9
 
 ; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
-declare ptr @strchr(ptr noundef, i32 noundef) local_unnamed_addr #12
+declare ptr @strchr(ptr noundef, i32 noundef) local_unnamed_addr #9
 
 ; Function Attrs: mustprogress nofree nounwind optsize willreturn
-declare i64 @strtoul(ptr noundef readonly, ptr nocapture noundef, i32 noundef) local_unnamed_addr #13
+declare i64 @strtoul(ptr noundef readonly, ptr nocapture noundef, i32 noundef) local_unnamed_addr #14
 
 ; Function Attrs: nounwind optsize uwtable
 define internal fastcc void @publish_job(ptr nocapture noundef writeonly initializes((0, 32)) %0, ptr nocapture noundef nonnull readonly %1, i32 noundef %2) unnamed_addr #0 {
@@ -1380,7 +2232,7 @@ define internal fastcc void @publish_job(ptr nocapture noundef writeonly initial
   %13 = getelementptr inbounds nuw i8, ptr %0, i64 40
   store atomic i32 0, ptr %13 monotonic, align 8
   %14 = getelementptr inbounds nuw i8, ptr %0, i64 44
-  %15 = tail call i32 @sched_getcpu() #17
+  %15 = tail call i32 @sched_getcpu() #18
   store atomic i32 %15, ptr %14 monotonic, align 4
   %16 = icmp sgt i32 %2, 0
   br i1 %16, label %17, label %21
@@ -1408,7 +2260,7 @@ define internal fastcc void @publish_job(ptr nocapture noundef writeonly initial
   %33 = getelementptr inbounds nuw [1024 x %struct.anon.0], ptr %20, i64 0, i64 %23
   store atomic i64 %32, ptr %33 release, align 128
   %34 = icmp eq i64 %25, %18
-  br i1 %34, label %21, label %22, !llvm.loop !20
+  br i1 %34, label %21, label %22, !llvm.loop !31
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -1416,28 +2268,28 @@ define internal void @openmp_thread_main(ptr nocapture noundef %0) #0 {
   %2 = alloca %struct.timespec, align 8
   %3 = alloca %struct.timespec, align 8
   %4 = load ptr, ptr @openmp.6, align 8
-  %5 = tail call i32 %4() #17
+  %5 = tail call i32 %4() #18
   %6 = icmp eq i32 %5, 0
   br i1 %6, label %7, label %24
 
 7:                                                ; preds = %1
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %3) #19
-  %8 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %3) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %3) #20
+  %8 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %3) #18
   %9 = load i64, ptr %3, align 8
   %10 = getelementptr inbounds nuw i8, ptr %3, i64 8
   %11 = load i64, ptr %10, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %3) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %3) #20
   %12 = load i32, ptr %0, align 8
-  call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef 0, i32 noundef %12) #18
-  %13 = call fastcc i32 @finish_job(ptr noundef nonnull @openmp_job) #18
+  call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef 0, i32 noundef %12) #19
+  %13 = call fastcc i32 @finish_job(ptr noundef nonnull @openmp_job) #19
   %14 = getelementptr inbounds nuw i8, ptr %0, i64 4
   store i32 %13, ptr %14, align 4
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %2) #19
-  %15 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %2) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %2) #20
+  %15 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %2) #18
   %16 = load i64, ptr %2, align 8
   %17 = getelementptr inbounds nuw i8, ptr %2, i64 8
   %18 = load i64, ptr %17, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %2) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %2) #20
   %19 = sub i64 %16, %9
   %20 = mul i64 %19, 1000000000
   %21 = sub i64 %18, %11
@@ -1453,9 +2305,9 @@ define internal void @openmp_thread_main(ptr nocapture noundef %0) #0 {
 
 27:                                               ; preds = %24
   %28 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @openmp_job, i64 44) monotonic, align 4
-  tail call fastcc void @move_off_core(i32 noundef %28) #18
+  tail call fastcc void @move_off_core(i32 noundef %28) #19
   %29 = load i32, ptr %0, align 8
-  tail call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef %5, i32 noundef %29) #18
+  tail call fastcc void @work_on_job(ptr noundef nonnull @openmp_job, i32 noundef %5, i32 noundef %29) #19
   br label %30
 
 30:                                               ; preds = %24, %27, %7
@@ -1543,11 +2395,11 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
 61:                                               ; preds = %50, %61
   %62 = phi i64 [ %66, %61 ], [ %57, %50 ]
   %63 = phi i32 [ %65, %61 ], [ 0, %50 ]
-  %64 = tail call i32 %58(ptr noundef %59, i64 noundef %62, i32 noundef %1) #17
+  %64 = tail call i32 %58(ptr noundef %59, i64 noundef %62, i32 noundef %1) #18
   %65 = or i32 %64, %63
   %66 = add i64 %62, 1
   %67 = icmp eq i64 %66, %56
-  br i1 %67, label %68, label %61, !llvm.loop !15
+  br i1 %67, label %68, label %61, !llvm.loop !20
 
 68:                                               ; preds = %61
   %69 = icmp eq i32 %65, 0
@@ -1587,7 +2439,7 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
   %91 = icmp slt i32 %90, %2
   %92 = select i1 %91, i32 %90, i32 0
   %93 = icmp eq i32 %92, %1
-  br i1 %93, label %94, label %10, !llvm.loop !21
+  br i1 %93, label %94, label %10, !llvm.loop !32
 
 94:                                               ; preds = %89
   ret void
@@ -1613,36 +2465,36 @@ define internal fastcc i32 @finish_job(ptr nocapture noundef readonly %0) unname
   br i1 %11, label %12, label %14
 
 12:                                               ; preds = %8
-  %13 = tail call i32 @sched_yield() #17
+  %13 = tail call i32 @sched_yield() #18
   br label %14
 
 14:                                               ; preds = %8, %12
   %15 = add i32 %9, 1
   %16 = load atomic i64, ptr %2 acquire, align 32
   %17 = icmp eq i64 %16, 0
-  br i1 %17, label %5, label %8, !llvm.loop !22
+  br i1 %17, label %5, label %8, !llvm.loop !33
 }
 
 ; Function Attrs: nounwind optsize uwtable
 define internal fastcc void @move_off_core(i32 noundef %0) unnamed_addr #0 {
   %2 = alloca %struct.cpu_set_t, align 8
   %3 = alloca %struct.cpu_set_t, align 8
-  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %2) #19
+  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %2) #20
   %4 = icmp ugt i32 %0, 1023
   br i1 %4, label %22, label %5
 
 5:                                                ; preds = %1
-  %6 = tail call i32 @sched_getcpu() #17
+  %6 = tail call i32 @sched_getcpu() #18
   %7 = icmp eq i32 %6, %0
   br i1 %7, label %8, label %22
 
 8:                                                ; preds = %5
-  %9 = call i32 @sched_getaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
+  %9 = call i32 @sched_getaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #18
   %10 = icmp eq i32 %9, 0
   br i1 %10, label %11, label %22
 
 11:                                               ; preds = %8
-  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %3) #19
+  call void @llvm.lifetime.start.p0(i64 128, ptr nonnull %3) #20
   call void @llvm.memcpy.p0.p0.i64(ptr noundef nonnull align 8 dereferenceable(128) %3, ptr noundef nonnull align 8 dereferenceable(128) %2, i64 128, i1 false)
   %12 = zext nneg i32 %0 to i64
   %13 = and i64 %12, 63
@@ -1653,13 +2505,13 @@ define internal fastcc void @move_off_core(i32 noundef %0) unnamed_addr #0 {
   %18 = load i64, ptr %17, align 8
   %19 = and i64 %18, %15
   store i64 %19, ptr %17, align 8
-  %20 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %3) #17
-  %21 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #17
-  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %3) #19
+  %20 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %3) #18
+  %21 = call i32 @sched_setaffinity(i32 noundef 0, i64 noundef 128, ptr noundef nonnull %2) #18
+  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %3) #20
   br label %22
 
 22:                                               ; preds = %8, %1, %5, %11
-  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %2) #19
+  call void @llvm.lifetime.end.p0(i64 128, ptr nonnull %2) #20
   ret void
 }
 
@@ -1667,7 +2519,7 @@ define internal fastcc void @move_off_core(i32 noundef %0) unnamed_addr #0 {
 declare i32 @sched_yield() local_unnamed_addr #3
 
 ; Function Attrs: mustprogress nofree nounwind willreturn
-declare void @llvm.aarch64.isb(i32) #14
+declare void @llvm.aarch64.isb(i32) #15
 
 ; Function Attrs: nounwind optsize
 declare i32 @sched_getaffinity(i32 noundef, i64 noundef, ptr noundef) local_unnamed_addr #3
@@ -1706,16 +2558,16 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
 
 16:                                               ; preds = %8, %87
   %17 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 44) monotonic, align 4
-  call fastcc void @move_off_core(i32 noundef %17) #18
+  call fastcc void @move_off_core(i32 noundef %17) #19
   br label %18
 
 18:                                               ; preds = %60, %16
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %3) #19
-  %19 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %3) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %3) #20
+  %19 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %3) #18
   %20 = load i64, ptr %3, align 8
   %21 = mul nsw i64 %20, 1000000000
   %22 = load i64, ptr %9, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %3) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %3) #20
   %23 = add i64 %22, 300000
   %24 = add i64 %23, %21
   %25 = load atomic i64, ptr %12 monotonic, align 128
@@ -1737,19 +2589,19 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
   br i1 %37, label %38, label %49
 
 38:                                               ; preds = %34
-  %39 = call i32 @sched_yield() #17
+  %39 = call i32 @sched_yield() #18
   %40 = load atomic i8, ptr @stopping monotonic, align 128
   %41 = trunc nuw i8 %40 to i1
   br i1 %41, label %62, label %42
 
 42:                                               ; preds = %38
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %2) #19
-  %43 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %2) #17
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %2) #20
+  %43 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %2) #18
   %44 = load i64, ptr %2, align 8
   %45 = mul nsw i64 %44, 1000000000
   %46 = load i64, ptr %13, align 8
   %47 = add nsw i64 %45, %46
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %2) #19
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %2) #20
   %48 = icmp slt i64 %47, %24
   br i1 %48, label %49, label %62
 
@@ -1768,8 +2620,8 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
 
 60:                                               ; preds = %49, %18
   %61 = phi i32 [ %27, %18 ], [ %53, %49 ]
-  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef %5, i32 noundef %61) #18
-  br label %18, !llvm.loop !23
+  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef %5, i32 noundef %61) #19
+  br label %18, !llvm.loop !34
 
 62:                                               ; preds = %38, %42
   store atomic i8 1, ptr %14 monotonic, align 128
@@ -1801,21 +2653,21 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
   br i1 %80, label %81, label %83
 
 81:                                               ; preds = %78
-  %82 = call i32 @sem_post(ptr noundef nonnull %15) #17
+  %82 = call i32 @sem_post(ptr noundef nonnull %15) #18
   br label %83
 
 83:                                               ; preds = %81, %78, %75, %72
   br label %84
 
 84:                                               ; preds = %83, %84
-  %85 = call i32 @sem_wait(ptr noundef nonnull %15) #17
+  %85 = call i32 @sem_wait(ptr noundef nonnull %15) #18
   %86 = icmp eq i32 %85, 0
-  br i1 %86, label %87, label %84, !llvm.loop !24
+  br i1 %86, label %87, label %84, !llvm.loop !35
 
 87:                                               ; preds = %84
   %88 = load atomic i8, ptr @stopping monotonic, align 128
   %89 = trunc nuw i8 %88 to i1
-  br i1 %89, label %90, label %16, !llvm.loop !25
+  br i1 %89, label %90, label %16, !llvm.loop !36
 
 90:                                               ; preds = %87, %1
   ret ptr null
@@ -1828,19 +2680,22 @@ declare i32 @pthread_attr_destroy(ptr noundef) local_unnamed_addr #3
 declare i32 @sem_init(ptr noundef, i32 noundef, i32 noundef) local_unnamed_addr #3
 
 ; Function Attrs: optsize
-declare i32 @sem_wait(ptr noundef) local_unnamed_addr #6
+declare i32 @sem_wait(ptr noundef) local_unnamed_addr #7
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smin.i64(i64, i64) #15
+declare i64 @llvm.smax.i64(i64, i64) #16
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.umin.i64(i64, i64) #15
+declare i64 @llvm.smin.i64(i64, i64) #16
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i32 @llvm.smin.i32(i32, i32) #15
+declare i64 @llvm.umin.i64(i64, i64) #16
+
+; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
+declare i32 @llvm.smin.i32(i32, i32) #16
 
 ; Function Attrs: nocallback nofree nosync nounwind willreturn memory(argmem: read)
-declare ptr @llvm.load.relative.i64(ptr, i64) #16
+declare ptr @llvm.load.relative.i64(ptr, i64) #17
 
 attributes #0 = { nounwind optsize uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
 attributes #1 = { mustprogress nocallback nofree nosync nounwind willreturn memory(argmem: readwrite) }
@@ -1848,21 +2703,22 @@ attributes #2 = { mustprogress nocallback nofree nounwind willreturn memory(argm
 attributes #3 = { nounwind optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
 attributes #4 = { mustprogress nocallback nofree nosync nounwind willreturn }
 attributes #5 = { nofree nounwind optsize uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #6 = { optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #7 = { nofree nounwind optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #8 = { mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none) }
-attributes #9 = { nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #10 = { mustprogress nocallback nofree nounwind willreturn memory(argmem: write) }
-attributes #11 = { nofree optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #12 = { mustprogress nofree nounwind optsize willreturn memory(argmem: read) "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #13 = { mustprogress nofree nounwind optsize willreturn "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #14 = { mustprogress nofree nounwind willreturn }
-attributes #15 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
-attributes #16 = { nocallback nofree nosync nounwind willreturn memory(argmem: read) }
-attributes #17 = { nounwind optsize }
-attributes #18 = { optsize }
-attributes #19 = { nounwind }
-attributes #20 = { nounwind optsize willreturn memory(read) }
+attributes #6 = { nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #7 = { optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #8 = { nofree nounwind optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #9 = { mustprogress nofree nounwind optsize willreturn memory(argmem: read) "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #10 = { mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none) }
+attributes #11 = { nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #12 = { mustprogress nocallback nofree nounwind willreturn memory(argmem: write) }
+attributes #13 = { nofree optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #14 = { mustprogress nofree nounwind optsize willreturn "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #15 = { mustprogress nofree nounwind willreturn }
+attributes #16 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
+attributes #17 = { nocallback nofree nosync nounwind willreturn memory(argmem: read) }
+attributes #18 = { nounwind optsize }
+attributes #19 = { optsize }
+attributes #20 = { nounwind }
+attributes #21 = { nounwind optsize willreturn memory(read) }
 
 !llvm.module.flags = !{!0, !1, !2}
 
@@ -1892,3 +2748,14 @@ attributes #20 = { nounwind optsize willreturn memory(read) }
 !23 = distinct !{!23, !4}
 !24 = distinct !{!24, !4}
 !25 = distinct !{!25, !4}
+!26 = distinct !{!26, !4}
+!27 = distinct !{!27, !4}
+!28 = distinct !{!28, !4}
+!29 = distinct !{!29, !4}
+!30 = distinct !{!30, !4}
+!31 = distinct !{!31, !4}
+!32 = distinct !{!32, !4}
+!33 = distinct !{!33, !4}
+!34 = distinct !{!34, !4}
+!35 = distinct !{!35, !4}
+!36 = distinct !{!36, !4}
