@@ -43,7 +43,9 @@ class ByKernels:
 def run_node(
     node: Node, inputs: Sequence[Array], sizes: Mapping[str, int], engine: Engine = by_reference
 ) -> list[Array]:
-    return engine(node.operator, inputs)
+    op = node.operator
+    results = engine(op, [np.reshape(x, tensor.shape) for x, tensor in zip(inputs, op.inputs, strict=True)])
+    return [x.reshape(value.shape_at(sizes)) for x, value in zip(results, node.outputs, strict=True)]
 
 
 def run_graph(graph: Graph, inputs: Sequence[Array], engine: Engine = by_reference) -> list[Array]:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import Any
 
 from numpy.typing import NDArray
 
 from pipeline.base.errors import UserError
-from pipeline.graph.dims import Shape, Size, bounds, evaluate, sizes_in
+from pipeline.graph.dims import Shape, Size, bounds, evaluate, product, sizes_in
 from pipeline.language import Operator
 
 Array = NDArray[Any]
@@ -48,6 +49,7 @@ class Node:
     """One call of an operator. `inputs` and `outputs` are in the order of the operator's arguments.
 
     The operator's run-time sizes are among the graph's, under the same names. An input may repeat.
+    An argument may have another shape than its value, with the same number of elements: a reshape is free.
     """
 
     operator: Operator
@@ -111,11 +113,10 @@ class Graph:
                 defined.add(value)
             for value, argument in zip(node.inputs + node.outputs, node.operator.arguments, strict=True):
                 assert value.dtype == argument.dtype, f"{node}: {value} is passed as {argument.dtype}"
-                assert value.rank == len(argument.shape), f"{node}: {value} is passed as {argument.shape}"
-                for dim, extent in zip(value.shape, argument.shape, strict=True):
-                    assert not isinstance(dim, int) or dim == extent, (
-                        f"{node}: {value} is not {argument.shape}"
-                    )
+                count = product(value.shape)
+                assert not isinstance(count, int) or count in (0, prod(argument.shape)), (
+                    f"{node}: {value} is passed as {argument.shape}"
+                )
                 assert sizes_in(value.shape) <= set(self.sizes), f"{node}: {value} has an unknown size"
         assert len(set(self.outputs)) == len(self.outputs), "an output is listed twice"
         for value in self.outputs:
