@@ -15,6 +15,7 @@ from pipeline.lowering.passes.constants import hoist_constants
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.partition import partition_loops
 from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
+from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
 from pipeline.schedule import Step, apply_steps
 
@@ -55,7 +56,8 @@ def specialize(func: PrimFunc, target: Target) -> PrimFunc:
         block = skip_identities(block)
         block = split_vectors(block, func.buffers, target.cpu)
         block = partition_loops(block)
-        return tensorize_loops(block, func.buffers, target.cpu)
+        block = tensorize_loops(block, func.buffers, target.cpu)
+        return transpose_loads(block, func.buffers)
 
     special = replace(func, setup=run(func.setup), body=run(func.body))
     verify(special)

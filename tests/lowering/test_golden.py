@@ -42,6 +42,7 @@ CASES = {
             "vectorize: {stage: Y, loop: k}",
         ),
     ),
+    "transpose_tiles": ("transpose", {"shape": {"M": 16, "N": 20}}, ("vectorize: {stage: Y, loop: i}",)),
     "softmax_rows": (
         "softmax",
         {"shape": {"M": 4, "N": 20}},

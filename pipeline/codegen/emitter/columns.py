@@ -27,7 +27,7 @@ class Columns:
         self._held: dict[tuple[Value | None, Value], dict[int, _Column]] = defaultdict(dict)
 
     def hold(self, place: Address, value: Value, mask: Value) -> bool:
-        """Defer the store if it is strided and under no run-time condition. Return whether it was deferred."""
+        """Defer the store if it is strided and unconditional. Return whether it was deferred."""
         if abs(place.stride or 0) < 2 or not mask.known or self._memory.builder.depth != self._depth:
             return False
         self._held[place.anchor, mask][place.displacement] = place, value

@@ -22,8 +22,6 @@ from pipeline.base.expr import (
     Load,
     Select,
     Unary,
-    loads,
-    operands,
 )
 from pipeline.base.functions import BUILTINS
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
@@ -32,7 +30,7 @@ from pipeline.codegen.emitter.functions import emit_function
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.lowering.ir import Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier
-from pipeline.lowering.ir.traversal import can_fault, flat_index
+from pipeline.lowering.ir.traversal import can_fault, flat_index, may_guard_access
 
 GATHER_FAULT, DIVISION_FAULT = 1, 2
 
@@ -61,7 +59,6 @@ class ExpressionEmitter:
         self.ranges: dict[Term, Interval] = {}
         self.index_type = INDEX  # a back end narrows this type if it can prove that all indices fit
         self.lane, self.width = "", 1  # the variable and the extent of the enclosing vector loop
-        self.square = ""  # an unguarded unrolled loop directly round it, of the same extent
         self.faults = builder.alloca("i32", 4)  # the kernel's result: one bit for each kind of error
         builder.do(f"store i32 0, {self.faults}")
         self._flattened: dict[int, tuple[Load | Store | Element, Index]] = {}
@@ -127,19 +124,7 @@ class ExpressionEmitter:
 
     def _load(self, load: Load, mask: Value) -> Value:
         place = self.place(load.tensor, load, mask)
-        if place.buffer.scope == "register":
-            return self.memory.load(place, self.width, ALWAYS)
-        across = place.stride is not None and abs(place.stride) >= self.width > 1
-        if (
-            not (self.square and across and mask == ALWAYS)
-            or affine.stride(self.flat(load.tensor, load), self.square) != 1
-        ):
-            return self.memory.load(place, self.width, mask)
-        column, cache = self.unrolled[self.square], self.builder.scopes[-1].cache
-        if column == 0:
-            cache[id(load)] = self.memory.load_square(place, self.width)
-        columns: list[Value] = cache[id(load)]
-        return columns[column]
+        return self.memory.load(place, self.width, ALWAYS if place.buffer.scope == "register" else mask)
 
     def _select(self, expr: Select, mask: Value) -> Value:
         ops = self.ops
@@ -147,7 +132,7 @@ class ExpressionEmitter:
         if condition.known and condition.width == 1:
             return self.value(expr.a if condition.known[0] else expr.b, mask)
         masks = [mask, mask]
-        if _tests_indices(expr.condition) or can_fault(expr):
+        if may_guard_access(expr.condition) or can_fault(expr):
             masks = [ops.both(mask, condition), ops.both(mask, ops.invert(condition))]
         return ops.select(condition, self._where(expr.a, masks[0]), self._where(expr.b, masks[1]))
 
@@ -160,7 +145,7 @@ class ExpressionEmitter:
         a = self.value(expr.a, mask)
         if op in ("and", "or"):
             flip = ops.invert if op == "or" else lambda value: value
-            guard = ops.both(mask, flip(a)) if _tests_indices(expr.a) or can_fault(expr.b) else mask
+            guard = ops.both(mask, flip(a)) if may_guard_access(expr.a) or can_fault(expr.b) else mask
             return flip(ops.both(flip(a), flip(self._where(expr.b, guard))))
         b = self.value(expr.b, mask)
         if op in BUILTINS or (op in ("floordiv", "mod") and is_float(b.dtype)):
@@ -216,10 +201,3 @@ class ExpressionEmitter:
         known = constants([parts.offset + lane * parts.stride for lane in lanes], self.index_type)
         terms = [*parts.uniform, *([known] if known.known != (0,) else []), *parts.varying]
         return functools.reduce(lambda a, b: self.ops.binary("add", a, b), terms or [known])
-
-
-def _tests_indices(condition: Expr) -> bool:
-    """Whether the condition may be what keeps an access inside its tensor."""
-    if isinstance(condition, Index) or (condition.dtype == BOOL and not loads(condition)):
-        return True
-    return not isinstance(condition, Load) and any(map(_tests_indices, operands(condition)))

@@ -62,11 +62,6 @@ class MemoryEmitter:
             return self._read_strided(place, stride, ops.widen(mask, width))
         return self._read(self._scattered(place, width), width, mask)
 
-    def load_square(self, place: Address, width: int) -> list[Value]:
-        """Load a square tile as contiguous rows, and return its columns. `place` is the first column."""
-        assert place.stride
-        return self.transposed([self._read(self.moved(place, n * place.stride), width) for n in range(width)])
-
     def transposed(self, vectors: list[Value]) -> list[Value]:
         """Transpose vectors by shuffles, treating each vector as a row.
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import assert_never
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Constraint, Expr, conjunction, conjuncts, loads, variables, walk
+from pipeline.base.expr import Binary, Expr, Load, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
@@ -23,11 +23,13 @@ from pipeline.lowering.ir import (
     Call,
     CrossReduce,
     DeviceKernel,
+    Element,
     For,
     If,
     PipelinedCopy,
     Stmt,
     Store,
+    Transpose,
     statements,
 )
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault
@@ -56,6 +58,8 @@ class Emitter(ExpressionEmitter, ABC):
             match stmt:
                 case Store() | If() | Call():
                     self._masked((stmt,), ALWAYS, ALWAYS)
+                case Transpose():
+                    self._transpose(stmt)
                 case Allocate(buffer):
                     self.buffers[buffer.name] = buffer, self.allocate(buffer)
                     self.memory.forget({buffer.name})
@@ -84,16 +88,10 @@ class Emitter(ExpressionEmitter, ABC):
 
     def loop(self, loop: For) -> None:
         if loop.kind == UNROLL or (loop.extent == 1 and not loop.limits):
-            match loop.body:
-                case (For(_, loop.extent, "vectorize", (Store(value=value),)),) if not _tests(
-                    value, loop.var
-                ):
-                    self.square = loop.var
             with self._holding_columns(loop):
                 for iteration in range(loop.extent):
                     self.unrolled[loop.var] = iteration
                     self.block(loop.body)
-            self.square = ""
         elif loop.kind == VECTORIZE:
             self.lane, self.width, self._reducing = loop.var, loop.extent, loop.reduces
             self.block(loop.body)
@@ -105,6 +103,25 @@ class Emitter(ExpressionEmitter, ABC):
             with self.builder.loop(count, buffers_written(loop.body)) as counter:
                 self.counters[loop.var] = counter
                 self.block(loop.body)
+
+    def _transpose(self, tile: Transpose) -> None:
+        (column, size), (row, _) = tile.axes
+
+        def vector_at(name: str, access: Load | Element, along: str, across: str, at: int) -> Address:
+            self.lane, self.unrolled[across] = along, at
+            place = self.place(name, access, ALWAYS)
+            del self.unrolled[across]
+            return place
+
+        self.width = size
+        self.ranges.update({column: (0, size - 1), row: (0, size - 1)})
+        sources = (vector_at(tile.source.tensor, tile.source, column, row, at) for at in range(size))
+        rows = [self.memory.load(place, size, ALWAYS) for place in sources]
+        for at, vector in enumerate(self.memory.transposed(rows)):
+            place = vector_at(tile.destination.buffer, tile.destination, row, column, at)
+            self.memory.store(place, vector, ALWAYS)
+        del self.ranges[column], self.ranges[row]
+        self.lane, self.width = "", 1
 
     @contextmanager
     def _holding_columns(self, loop: For) -> Iterator[None]:
@@ -195,11 +212,6 @@ class Emitter(ExpressionEmitter, ABC):
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
         return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))
-
-
-def _tests(value: Expr, var: str) -> bool:
-    """Whether a test of the variable may keep some of its iterations from a load."""
-    return any(isinstance(node, Constraint) and var in variables(node) for node in walk(value))
 
 
 def _only_writes(loop: For) -> bool:

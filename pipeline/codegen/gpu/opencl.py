@@ -27,6 +27,7 @@ from pipeline.lowering.ir import (
     If,
     PipelinedCopy,
     Store,
+    Transpose,
     expressions,
     statements,
 )
@@ -124,8 +125,8 @@ class _Writer:
                         yield f"{self._array(buffer)};"
                 case Barrier():
                     yield "barrier(CLK_LOCAL_MEM_FENCE);"
-                case Call():
-                    raise AssertionError(f"OpenCL has no instruction {stmt.function}.")
+                case Call() | Transpose():
+                    raise AssertionError(f"Only the CPU passes may make a {type(stmt).__name__}.")
                 case DeviceKernel() | CrossReduce() | PipelinedCopy():
                     raise AssertionError(f"The GPU passes must remove each {type(stmt).__name__}.")
                 case _:

@@ -23,6 +23,7 @@ from pipeline.lowering.ir.nodes import (
     PipelinedCopy,
     Stmt,
     Store,
+    Transpose,
 )
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "PrimFunc",
     "Stmt",
     "Store",
+    "Transpose",
     "blocks",
     "expressions",
     "statements",

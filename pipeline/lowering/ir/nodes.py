@@ -2,7 +2,8 @@
 
     PrimFunc = arguments, setup: Block, body: Block
     Block    = tuple of Stmt
-    Stmt     = For | If | Store | Call | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
+    Stmt     = For | If | Store | Call | Transpose | Allocate
+             | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
 `Constraint`. Buffers are dense and row-major. A loop never shadows one that encloses it.
@@ -18,7 +19,7 @@ from dataclasses import dataclass
 
 from pipeline.base.affine import dense_strides
 from pipeline.base.dtypes import itemsize
-from pipeline.base.expr import Expr, Index
+from pipeline.base.expr import Expr, Index, Load
 from pipeline.schedule.state import BLOCK_AXES as BLOCK_AXES
 from pipeline.schedule.state import PARALLEL as PARALLEL
 from pipeline.schedule.state import SERIAL as SERIAL
@@ -134,6 +135,19 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class Transpose:
+    """Copy a square tile from `source` to `destination` by contiguous vector loads, shuffles and stores.
+
+    `axes` binds two variables, as in a `Call`. The source is contiguous along the first of them, and the
+    destination along the second.
+    """
+
+    destination: Element
+    source: Load
+    axes: tuple[tuple[str, int], tuple[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
 class DeviceKernel:
     """One GPU launch, which computes the tensor `result`. Kernels stand at top level and run in order."""
 
@@ -166,5 +180,5 @@ class PipelinedCopy:
     body: Block
 
 
-Stmt = For | If | Store | Call | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
+Stmt = For | If | Store | Call | Transpose | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 Block = tuple[Stmt, ...]

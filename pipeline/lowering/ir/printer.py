@@ -18,6 +18,7 @@ from pipeline.lowering.ir.nodes import (
     If,
     PipelinedCopy,
     Store,
+    Transpose,
 )
 
 
@@ -52,6 +53,8 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
                 yield indent + _assignment(stmt) + hints
             case Call():
                 yield indent + _call(stmt)
+            case Transpose():
+                yield indent + _call(Call("transpose", (stmt.destination,), (stmt.source,), stmt.axes))
             case Allocate(buffer):
                 yield f"{indent}{buffer.scope} {_declare(buffer)}"
             case Barrier():

@@ -6,8 +6,8 @@ from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Checked, Const, Expr, Index, Load, conjunction, loads, walk
+from pipeline.base.dtypes import BOOL, is_float
+from pipeline.base.expr import Binary, Checked, Const, Expr, Index, Load, conjunction, loads, operands, walk
 from pipeline.lowering.ir import (
     UNROLL,
     Allocate,
@@ -19,6 +19,7 @@ from pipeline.lowering.ir import (
     If,
     Stmt,
     Store,
+    Transpose,
     blocks,
     expressions,
     statements,
@@ -36,7 +37,7 @@ def enter(ranges: Ranges, loop: For) -> Ranges:
 
 def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
     """Return `ranges` with the variables that the statement binds."""
-    if isinstance(stmt, Call):
+    if isinstance(stmt, Call | Transpose):
         return {**ranges, **{name: (0, extent - 1) for name, extent in stmt.axes}}
     return enter(ranges, stmt) if isinstance(stmt, For) else ranges
 
@@ -145,6 +146,13 @@ def can_fault(expr: Expr) -> bool:
                 if not (isinstance(divisor, Const) and divisor.value):
                     return True
     return False
+
+
+def may_guard_access(condition: Expr) -> bool:
+    """Return whether the condition depends on indices, and so may be what keeps an access in bounds."""
+    if isinstance(condition, Index) or (condition.dtype == BOOL and not loads(condition)):
+        return True
+    return not isinstance(condition, Load) and any(map(may_guard_access, operands(condition)))
 
 
 def shifted(indices: tuple[Expr, ...], origin: tuple[Index, ...]) -> tuple[Index, ...]:

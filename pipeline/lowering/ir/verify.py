@@ -21,6 +21,7 @@ from pipeline.lowering.ir import (
     PipelinedCopy,
     PrimFunc,
     Store,
+    Transpose,
     blocks,
     expressions,
     statements,
@@ -55,7 +56,7 @@ def _require(holds: bool, message: str) -> None:
 def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> None:
     buffers = dict(outer)
     for stmt in block:
-        axes = dict(stmt.axes) if isinstance(stmt, Call) else {}
+        axes = dict(stmt.axes) if isinstance(stmt, Call | Transpose) else {}
         for expr in expressions(stmt):
             _expression(expr, buffers, loops.union(axes))
         for element in writes(stmt):
@@ -70,8 +71,8 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                 buffers[buffer.name] = buffer
             case Store() | Barrier():
                 pass
-            case Call():
-                _require(loops.isdisjoint(axes), f"an axis of {stmt.function} shadows a loop")
+            case Call() | Transpose():
+                _require(loops.isdisjoint(axes), f"one of the axes {', '.join(axes)} shadows a loop")
             case If():
                 _require(stmt.condition.dtype == BOOL, "a condition is not a bool")
                 _block(stmt.body, buffers, loops)

@@ -1,0 +1,83 @@
+"""Replace strided vector loads by contiguous loads and a transpose in registers.
+
+    for i in unroll(8):                  register tile: float32[8, 8]
+        for j in vectorize(8):     ->    tile[i, j] <- transpose(A[j, i] for i in range(8) for j in range(8))
+            B[i, j] = A[j, i]            for i in unroll(8):
+                                             for j in vectorize(8):
+                                                 B[i, j] = tile[i, j]
+
+Each `A[j, i]` would be a gather, but the eight of them together cover eight contiguous rows of `A`.
+`split_vectors` forms such square tiles. This pass runs after loop partitioning, because the whole square is
+loaded, and so a load that is still under a guard must stay as it is.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from pipeline.base import affine
+from pipeline.base.expr import Binary, Expr, Load, Select, map_operands
+from pipeline.lowering.ir import (
+    UNROLL,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    Element,
+    For,
+    Stmt,
+    Store,
+    Transpose,
+)
+from pipeline.lowering.ir.traversal import can_fault, flat_index, map_blocks, may_guard_access
+
+
+def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
+    numbers = itertools.count(1)
+
+    def visit(block: Block) -> Block:
+        return tuple(new for stmt in block for new in rewrite(stmt))
+
+    def rewrite(stmt: Stmt) -> Block:
+        match stmt:
+            case For(body=(For(body=(Store() as store,)) as vector,)) if _is_square(stmt, vector):
+                return _transpose_tile(stmt, vector, store, buffers, numbers)
+        return (map_blocks(stmt, visit),)
+
+    return visit(block)
+
+
+def _is_square(outer: For, inner: For) -> bool:
+    return outer.kind == UNROLL and inner.kind == VECTORIZE and outer.extent == inner.extent > 1
+
+
+def _transpose_tile(
+    outer: For, vector: For, store: Store, buffers: Mapping[str, Buffer], numbers: Iterator[int]
+) -> Block:
+    size, indices = vector.extent, (affine.variable(outer.var), affine.variable(vector.var))
+    tiles: dict[Load, Buffer] = {}
+
+    def is_transposed(load: Load) -> bool:
+        buffer = buffers.get(load.tensor)
+        if buffer is None or buffer.scope == "register" or load.tensor == store.buffer:
+            return False
+        offset = flat_index(load, buffer)
+        return affine.stride(offset, outer.var) == 1 and abs(affine.stride(offset, vector.var) or 0) >= size
+
+    def redirect(expr: Expr) -> Expr:
+        match expr:
+            case Load() if is_transposed(expr):
+                if expr not in tiles:
+                    name = f"{expr.tensor}.transposed'{next(numbers)}"
+                    tiles[expr] = Buffer(name, (size, size), expr.dtype, "register")
+                return Load(tiles[expr].name, indices, expr.dtype)
+            case Select(guard) | Binary("and" | "or", guard) if may_guard_access(guard) or can_fault(expr):
+                return expr
+        return map_operands(expr, redirect)
+
+    store = replace(store, value=redirect(store.value))
+    axes = (outer.var, size), (vector.var, size)
+    fills: Block = ()
+    for load, tile in tiles.items():
+        fills += (Allocate(tile), Transpose(Element(tile.name, indices), load, axes))
+    return (*fills, replace(outer, body=(replace(vector, body=(store,)),)))
