@@ -28,7 +28,8 @@ def validate_records(job: Job, stored: list[TuningRecord], files: list[TuningRec
             if not (target := _target_here(job, record)):
                 job.console.print(f"{name}: skipped, it is for another machine")
                 continue
-            result = _measure(runner, record, target)
+            with job.console.waiting(f"checking {name}"):
+                result = _measure(runner, record, target)
             if is_stored and result.status != UNTIMED:
                 again = TuningRecord(
                     record.trace, record.workload, result.run_secs or None, target,

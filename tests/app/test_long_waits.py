@@ -10,6 +10,7 @@ from pipeline.app.tuning.trial_log import TrialLog
 from pipeline.language import load_operator
 from pipeline.measure import Measurement
 from pipeline.search import Budget, Trial
+from tests.support.command import command
 
 
 def test_piped_output_gets_a_line_when_the_status_stands_still(capsys, monkeypatch):
@@ -22,6 +23,27 @@ def test_piped_output_gets_a_line_when_the_status_stands_still(capsys, monkeypat
             time.sleep(0.01)
             printed += capsys.readouterr().err
     assert "Still working" in printed
+
+
+def test_piped_output_gets_an_occasional_line_while_the_status_moves(capsys, monkeypatch):
+    with console.Console().progress() as show:
+        show(0.25, "3 trials")
+        monkeypatch.setattr(console, "_LINE_SECONDS", 0)
+        show(0.5, "6 trials")
+    assert capsys.readouterr().err == "50% done: 6 trials\n"
+
+
+@pytest.mark.parametrize(("what", "warning"), [
+    ("op=one.yaml", "no real search: the time was up after 1 trial."),
+    ("suite=two.yaml", "no search for 2 of 2 workloads"),
+])  # fmt: skip
+def test_a_budget_that_ends_before_any_search_is_named(what, warning, folder, monkeypatch):
+    monkeypatch.setattr("pipeline.app.tuning.trial_log._SLOW_TRIAL_SECONDS", 1e9)
+    (folder / "one.yaml").write_text("{inputs: {X: [8]}, compute: 'Y[i:8] = X[i] + 1', outputs: [Y]}")
+    (folder / "two.yaml").write_text("workloads: [one.yaml, {op: transpose, shape: {M: 8, N: 8}}]")
+    bare = "tracking=none", "report=false", "bench.peers=[]", "runner.retime_rounds=1", "runner.builders=1"
+    done = command(what, "budget.seconds=0.001", *bare)
+    assert done.status == 0 and warning in done.err
 
 
 @pytest.mark.parametrize(("size", "seconds", "trials", "words"), [

@@ -53,7 +53,8 @@ def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
         for choice in pending:
             name = choice.operator.name
             try:
-                result = runner.measure(choice.operator, target, choice.steps)
+                with console.waiting(f"checking {name}"):
+                    result = runner.measure(choice.operator, target, choice.steps)
             except (OperatorError, measure.WorkloadError, measure.RunnerError) as error:
                 console.warn(f"{name} is not checked: {error}")
                 continue

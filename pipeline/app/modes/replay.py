@@ -17,7 +17,8 @@ def run(job: Job) -> None:
     with job.runner() as runner:
         choices = [choose(job), choose(job, name=against)] if against else [choose(job)]
         job.announce("Replaying")
-        measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
+        with job.console.waiting("checking and timing"):
+            measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
     if against:
         job.console.print(_changes(*choices))
     width = max(len(choice.origin) for choice in choices)

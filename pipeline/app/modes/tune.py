@@ -5,7 +5,7 @@ import time
 from pipeline import bench, search
 from pipeline.app.job import Job
 from pipeline.app.terminal import describe
-from pipeline.app.terminal.console import format_path
+from pipeline.app.terminal.console import format_path, plural
 from pipeline.app.tracking import Tracker, ui_command
 from pipeline.app.tuning.single import TuneResult, TuningRun
 from pipeline.app.tuning.suite import SuiteResult, tune_suite
@@ -33,6 +33,11 @@ def run(job: Job) -> TuneResult | SuiteResult:
         if outcome.error and not (outcome.trials or outcome.winner):
             raise outcome.error  # there is nothing to report or to log
         console.print_fields(_summary(tuning))
+        if tuning.ran_out_of_time:
+            console.warn(
+                f"budget.seconds={config.budget.seconds:g} allowed no real search: the time was up after "
+                f"{plural(len(outcome.trials), 'trial')}. Give it more."
+            )
         tuning.publish(*_compare(tuning))
     tuning.write_result()
     console.print_fields(_output_paths(tuning))
@@ -54,7 +59,8 @@ def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
     wanted, module = "numpy" in job.config.bench.peers, tuning.result.module
     if wanted and (tuning.seconds or 0) > SLOW_CALL_SECONDS:
         job.console.note("Timing the winner beside NumPy; bench.peers=[] skips this")
-    ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
+    with job.console.waiting("timing beside NumPy"):
+        ratio = bench.numpy_ratio(job.operator, job.target, module, job.config.seed) if wanted else None
     if ratio:
         job.console.print_fields({"NumPy": f"the winner runs at {ratio:.2f} times its speed"})
     return bench.peaks(job.target) if job.config.report else None, ratio

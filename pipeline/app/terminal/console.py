@@ -17,6 +17,7 @@ from rich.table import Column, Table
 ShowProgress = Callable[[float, str], None]  # takes the fraction that is done, and a short status
 
 _REMINDER_SECONDS = 15.0
+_LINE_SECONDS = 30.0  # between the lines that replace the bar in piped output
 
 
 class Console:
@@ -47,24 +48,22 @@ class Console:
 
     @contextmanager
     def progress(self) -> Iterator[ShowProgress]:
-        """Show a progress bar. It is redrawn only on an update, since animation would disturb timings."""
-        if not (self._err.is_terminal or self._err.is_jupyter):
-            with self._reminders() as show:
-                yield show
-            return
-        columns = BarColumn(bar_width=24), TextColumn("{task.description}", markup=False)
-        with Progress(
-            *columns, console=self._err, auto_refresh=False, transient=True, redirect_stdout=False
-        ) as bar:
-            task = bar.add_task("starting", total=1)
-            yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
+        """Show a progress bar, or an occasional line if the output is piped."""
+        has_bar = self._err.is_terminal or self._err.is_jupyter
+        with self._bar() if has_bar else self._lines() as draw, self.waiting("starting") as restart:
+
+            def show(done: float, text: str) -> None:
+                restart(text)
+                draw(done, text)
+
+            yield show
 
     @contextmanager
-    def _reminders(self) -> Iterator[ShowProgress]:
-        """Piped output has no bar. Print a line instead whenever the status has not changed for long."""
-        status, updated, finished = "starting", time.monotonic(), threading.Event()
+    def waiting(self, status: str) -> Iterator[Callable[[str], None]]:
+        """Print a reminder whenever the status has not changed for long. Yield the function that sets it."""
+        updated, finished = time.monotonic(), threading.Event()
 
-        def show(done: float, text: str) -> None:
+        def restart(text: str) -> None:
             nonlocal status, updated
             status, updated = text, time.monotonic()
 
@@ -76,10 +75,32 @@ class Console:
         thread = threading.Thread(target=remind, daemon=True)
         thread.start()
         try:
-            yield show
+            yield restart
         finally:
             finished.set()
             thread.join()
+
+    @contextmanager
+    def _bar(self) -> Iterator[ShowProgress]:
+        """The bar is redrawn only on an update, since animation would disturb timings."""
+        columns = BarColumn(bar_width=24), TextColumn("{task.description}", markup=False)
+        with Progress(
+            *columns, console=self._err, auto_refresh=False, transient=True, redirect_stdout=False
+        ) as bar:
+            task = bar.add_task("starting", total=1)
+            yield lambda done, text: bar.update(task, completed=done, description=text, refresh=True)
+
+    @contextmanager
+    def _lines(self) -> Iterator[ShowProgress]:
+        printed = time.monotonic()
+
+        def draw(done: float, text: str) -> None:
+            nonlocal printed
+            if time.monotonic() - printed >= _LINE_SECONDS:
+                printed = time.monotonic()
+                self.note(f"{done:.0%} done: {text}")
+
+        yield draw
 
 
 class LibraryConsole(Console):

@@ -71,6 +71,10 @@ class TuningRun:
         return self.outcome.stop == "interrupted"
 
     @property
+    def ran_out_of_time(self) -> bool:
+        return self._trial_log.ran_out_of_time(self.outcome)
+
+    @property
     def report_path(self) -> Path | None:
         """The report's path, or None if there is none. An interrupted run skips the report."""
         return self.job.run_dir / _REPORT if self.job.config.report and not self.interrupted else None

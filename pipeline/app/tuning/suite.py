@@ -150,6 +150,16 @@ class _SuiteRun:
         for name, run in self.runs.items():
             if crashes := describe.crash_text(run.outcome):
                 self.job.console.print(f"{name}: {crashes}.")
+        self._warn_if_budget_was_short()
+
+    def _warn_if_budget_was_short(self) -> None:
+        """A suite gives few trials to its light workloads on purpose, so only a missing search is named."""
+        short = [run for run in self.runs.values() if run.ran_out_of_time and len(run.outcome.trials) <= 1]
+        if short:
+            self.job.console.warn(
+                f"budget.seconds={self.job.config.budget.seconds:g} allowed no search for {len(short)} of "
+                f"{plural(len(self.runs), 'workload')}. Give it more."
+            )
 
     def publish(self) -> None:
         job, tracked = self.job, self.tracked

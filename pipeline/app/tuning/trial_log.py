@@ -13,7 +13,7 @@ from pipeline.app.terminal.console import ShowProgress, format_seconds, plural
 from pipeline.app.tracking import Span, TrackedRun
 from pipeline.measure.check.plan import is_large
 from pipeline.schedule import format_step, steps_to_data
-from pipeline.search import Round, Trial
+from pipeline.search import Outcome, Round, Trial
 
 _LEAST_USEFUL_TRIALS = 5
 _SLOW_TRIAL_SECONDS = 0.5  # faster trials never cause a warning about the budget
@@ -28,6 +28,7 @@ class TrialLog(search.Observer):
         self._round: list[Trial] = []
         self._rounds = 0
         self._reference_seconds = 0.0
+        self._warned_of_budget = False
 
     def on_start(self) -> None:
         self._announce_if_large("preparing the inputs and the reference, outside the budget")
@@ -64,6 +65,12 @@ class TrialLog(search.Observer):
             names = search.feature_names(self.job.config.cost_model, len(trials[0].features))
             self.tracked.log_table("trials_table.json", [_table_row(trial, names) for trial in trials])
 
+    def ran_out_of_time(self, outcome: Outcome) -> bool:
+        """Return whether the time ended before a real search, and no warning has predicted that."""
+        too_few = len(outcome.trials) < min(_LEAST_USEFUL_TRIALS, self.job.config.budget.trials or math.inf)
+        timed = not describe.absence(self.job.target)
+        return outcome.stop == "seconds" and too_few and timed and not self._warned_of_budget
+
     def _announce_if_large(self, activity: str) -> None:
         if is_large(self.job.operator):
             self.job.console.note(f"{describe.operator_text(self.job.operator)}: {activity}")
@@ -74,6 +81,7 @@ class TrialLog(search.Observer):
         if not (budget.seconds and trial.measurement.seconds and each > _SLOW_TRIAL_SECONDS):
             return
         if budget.seconds / each < min(_LEAST_USEFUL_TRIALS, budget.trials or math.inf):
+            self._warned_of_budget = True
             self.job.console.warn(
                 f"One trial of {describe.operator_text(self.job.operator)} takes {format_seconds(each)}, so "
                 f"budget.seconds={budget.seconds:g} allows no real search. For 30 trials, use "
