@@ -28,8 +28,8 @@ COMPARISONS = [
     "gemm M=4096 N=4096 K=4096",
     "conv2d N=32 H=14 W=14 C=256 K=256",
 ]
-# The limits are in seconds. A stage that ends early leaves its time to the stages after it.
-TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 150, 60
+# The limits are in seconds, and scale with --limit. A stage that ends early leaves its time to later ones.
+TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 200, 60
 STATUSES = ("passed", "FAILED", "skipped")
 TOOLKIT = "/usr/local/cuda/bin"
 
@@ -68,7 +68,7 @@ class Session:
         if status == 0 and answers:
             result = Result(name, **answers[-1])
         else:
-            result = Result(name, "FAILED", "It ran out of time." if status is None else lines[-1][:300])
+            result = Result(name, "FAILED", "It ran out of time." if status is None else _cause(lines[-1]))
         result.seconds = time.monotonic() - start
         return self.add(result, text)
 
@@ -97,6 +97,13 @@ class Session:
         finally:
             _kill(process)
             self._running.discard(process)
+
+
+def _cause(last_line):
+    if last_line.startswith(("ModuleNotFoundError", "ImportError")):
+        version = "{}.{}".format(*sys.version_info)
+        return f"{last_line[:200]}. Pack its package with pip's --python-version {version}; see docs/gpus.md."
+    return last_line[:300]
 
 
 def _kill(process):
@@ -151,7 +158,7 @@ def run_sanitizer(session, tool, deadline):
 
 def run_stages(session, pool, options, end):
     def deadline(seconds):
-        return min(time.monotonic() + seconds, end)
+        return min(time.monotonic() + seconds * options.limit / TOTAL_LIMIT, end)
 
     if session.run("machine", ["machine"], deadline(MACHINE_LIMIT)).status != "passed":
         print("The other parts will probably fail for the same reason.")
@@ -174,7 +181,7 @@ def run_stages(session, pool, options, end):
     for position, case in enumerate(options.compare):  # These run alone, since their times are published.
         limit = (end - time.monotonic()) / (len(options.compare) - position)
         seconds = max(round(min(options.seconds, limit / 2)), 1)
-        session.run(f"tune {case}", ["compare", seconds, *case.split()], deadline(limit))
+        session.run(f"tune {case}", ["compare", seconds, *case.split()], time.monotonic() + limit)
 
 
 def parse_options():

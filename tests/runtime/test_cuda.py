@@ -86,6 +86,12 @@ def test_gpu_check_goes_on_after_a_failure(stand_in, tmp_path):
     assert "Unpacked." in (tmp_path / "gpu-check.log").read_text()
 
 
+def test_gpu_check_says_how_to_pack_a_missing_package(tmp_path):
+    wrapper = [sys.executable, "-c", "import not_packed"]
+    result = Session(tmp_path, tmp_path).run("machine", [], time.monotonic() + 60, wrapper)
+    assert "'not_packed'. Pack its package with pip's --python-version 3." in result.detail
+
+
 def test_gpu_check_ends_a_part_at_its_limit(tmp_path):
     result = Session(tmp_path, tmp_path).run("stuck", [], time.monotonic() + 0.5, ["sh", "-c", "sleep 600"])
     assert (result.status, result.detail) == ("FAILED", "It ran out of time.")
