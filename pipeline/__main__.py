@@ -1,10 +1,12 @@
-"""`python -m pipeline`, and the `pipeline` script."""
+"""The entry point of `python -m pipeline` and of the `pipeline` script."""
 
 import sys
 
 
 def main() -> int:
-    # XGBoost would spend over a second importing scikit-learn, which it can do without.
+    # XGBoost imports scikit-learn if it is installed, which adds a second or more to a search, and has no
+    # setting to prevent that. The command never uses scikit-learn, so it hides the package. The Python API
+    # does not, because its caller may need the package.
     sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
     try:
         from pipeline.app.cli import run_command

@@ -1,4 +1,4 @@
-"""The GPU back ends: PTX through LLVM, and OpenCL C. Both are thin emitters of `lowering.gpu`'s kernels."""
+"""The GPU back ends, which emit the kernels of `lowering.gpu` as PTX (through LLVM) or as OpenCL C."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,10 @@ def build(func: PrimFunc, target: Target) -> Module:
 
 
 def emulate(func: PrimFunc) -> Callable[..., None]:
-    """The CUDA kernels, run on this host. It takes the inputs and then the outputs, aligned to 16 bytes."""
+    """Return a function that runs the CUDA kernels on the host's CPU.
+
+    The function takes the input arrays and then the output arrays, each aligned to 16 bytes.
+    """
     from pipeline.codegen.gpu import emulator, plan
 
     return emulator.HostRun(func, *plan.plan_launches(func))

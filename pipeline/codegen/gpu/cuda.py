@@ -1,4 +1,4 @@
-"""Kernels as LLVM IR for NVPTX, and that as PTX."""
+"""Emit GPU kernels as LLVM IR for the NVPTX back end, and compile that IR to PTX."""
 
 import math
 import re
@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import TilewrightError
@@ -24,19 +25,32 @@ from pipeline.lowering.ir import Barrier, Buffer, Element, Stmt, Store
 from pipeline.lowering.ir.traversal import buffers_written
 
 GLOBAL = "ptr addrspace(1)"
-BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
-REGISTERS = {
-    axis: f"@llvm.nvvm.read.ptx.sreg.{'ctaid' if axis.startswith('block') else 'tid'}.{axis[-1]}"
-    for axis in AXES
-}
-_ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # a driver compiles the PTX of one for any later chip
-_TOOLKIT = "/usr/local/cuda/bin"  # where NVIDIA's installers put it, without adding it to PATH
+_ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # PTX for one of these also runs on later chips
+_TOOLKIT = "/usr/local/cuda/bin"  # NVIDIA's installers put ptxas here, and do not add it to PATH
 _PTXAS_SECONDS = 8
 _ALIGNED = f"align {VECTOR_BYTES}"
 
 
-def emit_llvm(kernels: Mapping[str, Kernel]) -> str:
-    return "\n".join(_CudaEmitter(name, kernel).define() for name, kernel in kernels.items())
+class Platform(NamedTuple):
+    """The few pieces of a kernel's LLVM IR that differ between a GPU and the emulator."""
+
+    define: str  # the start of a kernel's definition
+    barrier: str  # the instruction that waits for all threads of the block
+    indices: Mapping[
+        str, str
+    ]  # for each of the AXES, the call that returns the block's or the thread's index
+
+
+_REGISTERS = ("ctaid.x", "ctaid.y", "ctaid.z", "tid.x", "tid.y", "tid.z")
+NVPTX = Platform(
+    "define ptx_kernel",
+    "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)",
+    {axis: f"@llvm.nvvm.read.ptx.sreg.{name}()" for axis, name in zip(AXES, _REGISTERS, strict=True)},
+)
+
+
+def emit_llvm(kernels: Mapping[str, Kernel], platform: Platform = NVPTX) -> str:
+    return "\n".join(_CudaEmitter(name, kernel, platform).define() for name, kernel in kernels.items())
 
 
 def native_text(name: str) -> str:
@@ -52,7 +66,7 @@ def compile_ptx(text: str, arch: str) -> str:
 
 
 def resource_notes(ptx: str, arch: str) -> dict[str, int]:
-    """Return the largest register count of any kernel on this chip, and the total of spilled bytes.
+    """Assemble the PTX, and return the largest register count of any kernel and the total bytes spilled.
 
     The result is empty without a `ptxas` that supports the chip. Invalid PTX raises an error.
     """
@@ -91,9 +105,9 @@ def _baseline(arch: str) -> str:
 
 
 class _CudaEmitter(Emitter):
-    def __init__(self, name: str, kernel: Kernel) -> None:
+    def __init__(self, name: str, kernel: Kernel, platform: Platform) -> None:
         super().__init__(IRBuilder())
-        self.name, self.kernel = name, kernel
+        self.name, self.kernel, self.platform = name, kernel, platform
         self.index_type = index_type(kernel)
         self.ranges = dict(kernel.ranges)
         self.shared = {
@@ -108,10 +122,10 @@ class _CudaEmitter(Emitter):
             self.buffers[buffer.name] = buffer, Value(f"%arg{number}", GLOBAL)
             access = "" if buffer.name in written else " readonly"
             parameters.append(f"{GLOBAL} noalias{access} {_ALIGNED} %arg{number}")
-        for axis, register in REGISTERS.items():
+        for axis, read_index in self.platform.indices.items():
             if kernel.extents[axis] > 1:
                 own = self.builder.here(
-                    f"call range(i32 0, {kernel.extents[axis]}) i32 {register}()", "uint32"
+                    f"call range(i32 0, {kernel.extents[axis]}) i32 {read_index}", "uint32"
                 )
                 self.counters[hardware(axis)] = self.ops.cast(own, self.index_type)
         self.block(kernel.body)
@@ -126,7 +140,7 @@ class _CudaEmitter(Emitter):
             for each in kernel.shared
         )
         bound = f'"nvvm.maxntid"="{kernel.threads}"'
-        header = f"define ptx_kernel void @{self.name}({', '.join(parameters)}) {bound}"
+        header = f"{self.platform.define} void @{self.name}({', '.join(parameters)}) {bound}"
         return shared + self.builder.finish(header, "ret void")
 
     def allocate(self, buffer: Buffer) -> Value:
@@ -138,11 +152,15 @@ class _CudaEmitter(Emitter):
 
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, Barrier)
-        self.builder.do(BARRIER)
+        self.builder.do(self.platform.barrier)
         self.memory.forget(set(self.shared))
 
     def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
-        """With the alignment stated, NVPTX also joins an unrolled tile's neighbouring scalar accesses."""
+        """Compute the address of an access together with its provable alignment.
+
+        Given the alignment, NVPTX merges the adjacent scalar accesses of an unrolled tile into vector
+        accesses.
+        """
         place = super().place(name, access, mask)
         if place.buffer.scope in PRIVATE:
             return place

@@ -1,6 +1,8 @@
-"""Run the CUDA kernels' own LLVM IR on this host, with only the thread indices and the barrier replaced.
+"""Run CUDA kernels on the host's CPU, so that they can be checked without a GPU.
 
-`fibers.ll` holds the scheduler. Memory that a GPU leaves uninitialised is poisoned here.
+The kernels come from the same emitter as for a GPU. Only the thread indices and the barrier differ: they call
+the scheduler in `fibers.ll`, which runs each GPU thread as a fiber. Memory that a GPU leaves uninitialised is
+filled with a poison value here.
 """
 
 import ctypes
@@ -18,16 +20,26 @@ from pipeline.codegen import llvm
 from pipeline.codegen.gpu import cuda
 from pipeline.codegen.hardware.host import host_target
 from pipeline.lowering.gpu import Kernel
-from pipeline.lowering.gpu.kernel import VECTOR_BYTES
+from pipeline.lowering.gpu.kernel import AXES, VECTOR_BYTES
 from pipeline.lowering.ir import Barrier, PrimFunc, statements
 from pipeline.runtime.errors import check_status
 from pipeline.runtime.program import Launch, LaunchPlan
 
-_CONTEXT_BYTES, _FIBER_BYTES = 8 << 10, 128 << 10  # room for any ucontext_t, and for that with a stack
-# The words of a ucontext_t that hold uc_link, uc_stack.ss_sp and uc_stack.ss_size.
-_CONTEXT_WORDS = [4, 1, 2] if sys.platform == "darwin" else [1, 2, 4]
-_WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
-_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _WORD, _WORD, _POINTER, _POINTER, _WORD)
+_CONTEXT_BYTES, _FIBER_BYTES = 8 << 10, 128 << 10  # a fiber is its ucontext_t followed by its stack
+# The offsets, in units of 8 bytes, of uc_link, uc_stack.ss_sp and uc_stack.ss_size in a ucontext_t.
+_CONTEXT_FIELDS = [4, 1, 2] if sys.platform == "darwin" else [1, 2, 4]
+_INT64, _POINTER = ctypes.c_int64, ctypes.c_void_p
+_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int32, _POINTER, _POINTER, _INT64, _INT64, _POINTER, _POINTER, _INT64)
+
+HOST = cuda.Platform(
+    "define internal",
+    "call void @host.barrier()",
+    {
+        axis: f"@host.coordinate(ptr {counter}, i64 {first}, i64 {number})"
+        for counter, first in (("@host.block", 0), ("@host.thread", 3))
+        for number, axis in enumerate(AXES[first : first + 3], first)
+    },
+)
 
 
 class HostEntry(NamedTuple):
@@ -44,7 +56,7 @@ class HostRun:
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
         self._func, self._plan = func, plan
         entries = {each.kernel: _entry(each, kernels[each.kernel]) for each in plan.setup + plan.launches}
-        self._code = HostCode(cuda.emit_llvm(kernels), entries)
+        self._code = HostCode(cuda.emit_llvm(kernels, HOST), entries)
 
     def __call__(self, *arrays: NDArray[Any]) -> None:
         memory = {buffer.name: array for buffer, array in zip(self._func.arguments, arrays, strict=True)}
@@ -60,12 +72,12 @@ class HostRun:
 
 
 class HostCode:
-    """The LLVM IR of CUDA kernels, compiled for the host."""
+    """CUDA kernels, compiled for the host from LLVM IR that was emitted for the `HOST` platform."""
 
     def __init__(self, text: str, entries: Mapping[str, HostEntry]) -> None:
         self._entries = entries
         wrappers = (_wrappers(name, entry) for name, entry in entries.items())
-        text = "\n".join([_for_host(text), cuda.native_text("fibers.ll"), *wrappers])
+        text = "\n".join([text, cuda.native_text("fibers.ll"), *wrappers])
         host = host_target()
         assert host.cpu
         self._object = llvm.LoadedObject(
@@ -76,7 +88,7 @@ class HostCode:
         arguments = np.array(addresses, np.uintp)
         address, threads = self._object.address, math.prod(block)
         _POINTER.from_address(address("host_arguments")).value = arguments.ctypes.data
-        (_WORD * 6).from_address(address("host_extents"))[:] = [*grid, *block]
+        (_INT64 * 6).from_address(address("host_extents"))[:] = [*grid, *block]
         scheduler, *fibers = self._contexts(threads if self._entries[name].has_barrier else 0)
         diverged = _LAUNCH(address("host_launch"))(
             address(f"{name}_thread"), address(f"{name}_poison"), math.prod(grid),
@@ -86,12 +98,12 @@ class HostCode:
             raise KernelError(f"{name}: some threads of a block ended while others waited at a barrier.")
 
     def _contexts(self, count: int) -> NDArray[np.uint64]:
-        """A row for the scheduler, and one for each fiber. Only the pages that are used take memory."""
+        """Return an array with a context in each row: the scheduler's, then those of `count` fibers."""
         rows = np.frombuffer(mmap.mmap(-1, (count + 1) * _FIBER_BYTES), np.uint64).reshape(count + 1, -1)
         capture = ctypes.CFUNCTYPE(None, _POINTER)(self._object.address("host_capture"))
         for row in rows[1:]:
             capture(row.ctypes.data)
-            row[_CONTEXT_WORDS] = (
+            row[_CONTEXT_FIELDS] = (
                 rows.ctypes.data,
                 row.ctypes.data + _CONTEXT_BYTES,
                 _FIBER_BYTES - _CONTEXT_BYTES,
@@ -104,18 +116,8 @@ def _entry(launch: Launch, kernel: Kernel) -> HostEntry:
     return HostEntry(len(launch.buffers), has_barrier, tuple(buffer.nbytes for buffer in kernel.shared))
 
 
-def _for_host(text: str) -> str:
-    text = text.replace("define ptx_kernel", "define internal").replace(
-        cuda.BARRIER, "call void @host.barrier()"
-    )
-    for axis, register in enumerate(cuda.REGISTERS.values()):
-        counter = "@host.block, i64 0" if axis < 3 else "@host.thread, i64 3"
-        text = text.replace(f"{register}()", f"@host.coordinate(ptr {counter}, i64 {axis})")
-    return text
-
-
 def _wrappers(name: str, entry: HostEntry) -> str:
-    """A function that runs the current thread, and one that poisons the shared memory for a new block."""
+    """Return the IR of two functions: one calls the kernel, and one poisons its shared memory."""
     lines, arguments = [f"define void @{name}_thread() {{", "%all = load ptr, ptr @host_arguments"], []
     for number in range(entry.parameters):
         lines.append(f"%at{number} = getelementptr ptr, ptr %all, i64 {number}")

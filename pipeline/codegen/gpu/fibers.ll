@@ -1,6 +1,7 @@
 ; Runs one launch of a CUDA kernel on the host: block after block, with one fiber for each thread of a block.
-; A fiber runs until it reaches a barrier or its end, so a thread is as far ahead of the others as a GPU could
-; ever let it be, and a missing barrier shows. Odd blocks run their threads in reverse.
+; A fiber runs until it reaches a barrier or its end. Each thread therefore gets as far ahead of the others as
+; a GPU could ever let it, so a missing barrier gives a wrong result. Odd blocks run their threads in reverse
+; order, which exposes races in the other direction.
 ;
 ; A fiber's memory starts with its ucontext_t, whose stack and link the caller has set.
 
@@ -24,20 +25,21 @@ define internal void @host.barrier() noinline {
   ret void
 }
 
-; The context of each fiber, which `host_launch` then restarts for every block.
+; Initialises a fiber's context. `host_launch` then restarts the fiber for every block.
 define void @host_capture(ptr %fiber) {
   call i32 @getcontext(ptr %fiber)
   ret void
 }
 
-; Gives each thread a turn, and returns how many now wait at a barrier. With no fibers, a turn is a plain call.
-define internal i64 @host.turns(ptr %kernel, i64 %threads, i1 %reverse, ptr %fibers, i64 %stride, i1 %first) {
+; Runs each thread of the block up to its next barrier or its end, and returns how many now wait at a barrier.
+; A kernel without barriers gets no fibers, and each of its threads is a plain call.
+define internal i64 @host.run_threads(ptr %kernel, i64 %threads, i1 %reverse, ptr %fibers, i64 %stride, i1 %first) {
 entry:
   store i64 0, ptr @host.waiting
   %last = sub i64 %threads, 1
   %plain = icmp eq ptr %fibers, null
-  br label %turn
-turn:
+  br label %each
+each:
   %number = phi i64 [0, %entry], [%next, %done]
   %opposite = sub i64 %last, %number
   %thread = select i1 %reverse, i64 %opposite, i64 %number
@@ -61,7 +63,7 @@ resume:
 done:
   %next = add i64 %number, 1
   %again = icmp slt i64 %next, %threads
-  br i1 %again, label %turn, label %end
+  br i1 %again, label %each, label %end
 end:
   %waiting = load i64, ptr @host.waiting
   ret i64 %waiting
@@ -80,10 +82,10 @@ block:
   br label %round
 round:
   %first = phi i1 [true, %block], [false, %round]
-  %waiting = call i64 @host.turns(ptr %kernel, i64 %threads, i1 %reverse, ptr %fibers, i64 %stride, i1 %first)
+  %waiting = call i64 @host.run_threads(ptr %kernel, i64 %threads, i1 %reverse, ptr %fibers, i64 %stride, i1 %first)
   %all = icmp eq i64 %waiting, %threads
-  br i1 %all, label %round, label %parted
-parted:
+  br i1 %all, label %round, label %not_all
+not_all:
   %none = icmp eq i64 %waiting, 0
   br i1 %none, label %finished, label %diverged
 finished:
@@ -96,11 +98,12 @@ end:
   ret i32 0
 }
 
-@host_extents = global [6 x i64] zeroinitializer  ; of the grid and then of the block, x first
-; llvmlite reserves too little for the table of library calls that follows the data. This alignment leaves room.
+@host_extents = global [6 x i64] zeroinitializer  ; the grid's x, y and z, then the block's
+; llvmlite reserves no room for the global offset table that follows the data. This alignment leaves some.
 @host_arguments = global ptr null, align 4096
 
-; Coordinate number `axis` of the running thread, where `start` is 0 for its block's and 3 for its own.
+; Converts the linear index in `counter` to the coordinate along `host_extents[axis]`. `start` is 0 for a
+; block's index and 3 for a thread's.
 define internal i32 @host.coordinate(ptr %counter, i64 %start, i64 %axis) {
 entry:
   %linear = load i64, ptr %counter

@@ -1,4 +1,4 @@
-"""Kernels as OpenCL C 1.2."""
+"""Emit GPU kernels as OpenCL C 1.2."""
 
 import re
 import unicodedata
@@ -50,7 +50,7 @@ def emit_source(kernels: Mapping[str, Kernel]) -> str:
 
 
 class _Names:
-    """C identifiers for the user's names. Each ends in `_`, as no word of OpenCL C or of its headers does."""
+    """Maps the user's names to C identifiers. Each ends in `_`, so it is no reserved name of OpenCL C."""
 
     def __init__(self) -> None:
         self._given: dict[tuple[str, str], str] = {}
@@ -107,7 +107,7 @@ class _Writer:
                     yield self._copy(stmt, ranges)
                 case For():
                     var = self.names("loop", stmt.var)
-                    # Copies of a barrier gain nothing, and PoCL's compile time explodes with their number.
+                    # Unrolling around a barrier gains nothing, and makes PoCL very slow to compile.
                     if stmt.kind == UNROLL and Barrier() not in stmt.body:
                         yield "#pragma unroll"
                     yield f"for ({self.index_type} {var} = 0; {var} < {stmt.extent}; {var}++) {{"
@@ -147,8 +147,11 @@ class _Writer:
         return f"{place} = {self.text.bare(value, ranges)};"
 
     def _copy(self, loop: For, ranges: Ranges) -> str:
-        """A cast pointer tells the compiler of the alignment. A private array is taken lane by lane, so that
-        it can stay in registers: PoCL miscompiles one whose address is held across a barrier.
+        """Emit a vector loop, which on a GPU is always a plain copy, as one vector load and store.
+
+        Memory is accessed through a pointer to a vector type, which tells the compiler the alignment. A
+        private array is accessed one element at a time, so that it can stay in registers. PoCL also
+        miscompiles a private array whose address is held across a barrier.
         """
         (store,) = loop.body
         assert isinstance(store, Store) and isinstance(store.value, Load)

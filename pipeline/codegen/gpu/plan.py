@@ -1,4 +1,4 @@
-"""The launches of a function's kernels, and the memory between them."""
+"""Plan the launches of a function's GPU kernels, and the temporary buffers that pass data between them."""
 
 from pipeline.base.affine import Ranges, bounds, variable
 from pipeline.base.dtypes import INDEX
@@ -16,7 +16,10 @@ _NARROW = 1 << 30
 
 
 def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
-    """The kernels by name. Those that depend on constant inputs alone make up the plan's `setup`."""
+    """Return the function's kernels by name, and the plan for launching them.
+
+    A kernel that depends only on constant inputs goes into the plan's `setup`, and so runs only once.
+    """
     stem = entry_name(func).strip("_0123456789")[:_LONGEST_NAME] or "op"
     kernels = {f"{stem}_kernel{number}": kernel for number, kernel in enumerate(split_kernels(func))}
     temporaries = {name: buffer for name, buffer in func.buffers.items() if buffer.scope == "global"}
@@ -33,7 +36,7 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
         )
         if once := once and bool(func.constants):
             constant |= written
-        buffers = names + (_FAULT,) * may_fault(kernel)
+        buffers = (*names, _FAULT) if may_fault(kernel) else names
         (setup if once else launches).append(Launch(name, kernel.grid, kernel.block, buffers))
     memory = tuple(Temporary(name, buffer.nbytes, name in constant) for name, buffer in temporaries.items())
     fault = _FAULT if any(_FAULT in launch.buffers for launch in setup + launches) else None
@@ -41,12 +44,15 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
 
 
 def may_fault(kernel: Kernel) -> bool:
-    """Such a kernel takes one more parameter, the flag that it sets."""
+    """Return whether the kernel can meet a run-time error. If so, it takes an error flag as a parameter."""
     return any(can_fault(expr) for stmt in statements(kernel.body) for expr in expressions(stmt))
 
 
 def index_type(kernel: Kernel) -> str:
-    """`int32` if that holds every index, however its terms are summed: a GPU has no 64-bit adder."""
+    """Return `int32` if every index fits in it in any order of summing, and otherwise `int64`.
+
+    A GPU has no 64-bit adder, so 32-bit indices are faster.
+    """
 
     def magnitude(index: Index, ranges: Ranges) -> int:
         reach = (abs(weight) * max(map(abs, bounds(variable(term), ranges))) for term, weight in index.terms)

@@ -60,8 +60,10 @@ def strays(monkeypatch):
     """Gives whether a right kernel made such an access."""
     emit = cuda.emit_llvm
 
-    def emit_probed(kernels):
-        texts = (probed(name, each, emit({name: each}).splitlines()) for name, each in kernels.items())
+    def emit_probed(kernels, platform):
+        texts = (
+            probed(name, each, emit({name: each}, platform).splitlines()) for name, each in kernels.items()
+        )
         return "\n".join(line for text in texts for line in text) + PROBE
 
     def run(op, steps):
@@ -81,7 +83,7 @@ def test_every_access_is_inside_its_buffer_and_as_aligned_as_it_says(name, draw,
 
 
 @pytest.mark.parametrize("pad", [1, 4])
-def test_wide_accesses_round_a_double_buffer(pad, strays):
+def test_wide_accesses_around_a_double_buffer(pad, strays):
     steps = steps_of(TILED_GEMM.replace("false", "true").replace("pad: 4", f"pad: {pad}"))
     assert not strays(load_operator("gemm", shape={"M": 33, "N": 36, "K": 20}), steps)
 

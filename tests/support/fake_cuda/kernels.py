@@ -74,13 +74,24 @@ def _parameters(entry):
     return entry.partition(")")[0].count(".param")
 
 
+def _for_host(text):
+    """A loaded module has only the IR that was emitted for a GPU, so convert that to the emulator's."""
+    from pipeline.codegen.gpu.cuda import NVPTX
+    from pipeline.codegen.gpu.emulator import HOST
+
+    for axis, call in NVPTX.indices.items():
+        text = text.replace(call, HOST.indices[axis])
+    return text.replace(NVPTX.define, HOST.define).replace(NVPTX.barrier, HOST.barrier)
+
+
 def _emulated(ptx, entries):
     from pipeline.codegen.gpu.emulator import HostCode, HostEntry
 
     programs = (each for each in gc.get_objects() if type(each) is Program)
     text = next(each.sources["ll"] for each in programs if each.sources.get("ptx") == ptx)
     code = HostCode(
-        text, {name: HostEntry(_parameters(body), "bar.sync" in body) for name, body in entries.items()}
+        _for_host(text),
+        {name: HostEntry(_parameters(body), "bar.sync" in body) for name, body in entries.items()},
     )
     kernels = {}
     for name in entries:
