@@ -12,6 +12,7 @@ mode: tune
 op:
   name: null       # set by op=NAME or op=PATH
   shape: {}
+  dynamic: {}      # sizes that vary at run time, as in op.dynamic.M=[1,512]
   dtype: null
   constants: null
 suite: null

@@ -56,7 +56,9 @@ class Job:
     def operator(self) -> Operator:
         """The operator that `op=` names, or else the one in the schedule file."""
         op = self.config.op
-        changes: dict[str, Any] = {"shape": op.shape, "dtype": op.dtype, "constants": op.constants}
+        changes: dict[str, Any] = {
+            key: getattr(op, key) for key in ("shape", "dynamic", "dtype", "constants")
+        }
         if op.name:
             return load_operator(self.find("op", op.name), **changes)
         if not self.schedule_file:
@@ -180,7 +182,8 @@ class SuiteEntryJob(Job):
 
 def _with_operator(config: Config, op: Operator, name: str) -> Config:
     shape, dtype = dict(op.definition.get("shape", {})), op.definition.get("dtype")
-    return replace(config, op=replace(config.op, name=name, shape=shape, dtype=dtype))
+    dynamic = {**config.op.dynamic, **op.definition.get("dynamic", {})}
+    return replace(config, op=replace(config.op, name=name, shape=shape, dynamic=dynamic, dtype=dtype))
 
 
 def read_schedule(name: str) -> ScheduleFile:

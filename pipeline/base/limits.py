@@ -9,6 +9,7 @@ EXPRESSION_NODES = 20_000  # per stage, after powers and chained comparisons are
 CONSTANTS = 1000
 CONSTANT_BITS = 128  # in the magnitude of an integer constant
 INPUTS = 64
+SIZES = 16  # that vary at run time
 STAGES = 256
 AXES = 16  # per stage, including reduction axes; also the maximum rank of an input
 TENSOR_BYTES = 1 << 36

@@ -63,7 +63,8 @@ class Workload:
         return hash(self.shash)
 
     def __str__(self) -> str:
-        values = self.operator.definition.get("shape", {})
+        values = dict(self.operator.definition.get("shape", {}))
+        values |= {size.name: f"{size.low}..{size.high}" for size in self.operator.sizes}
         shape = ", ".join(f"{name}={value}" for name, value in values.items())
         return f"{self.operator.name}({shape})"
 

@@ -14,16 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
-
-@dataclass(frozen=True)
-class Size:
-    """A run-time size, which may be anything from `low` to `high`, both included."""
-
-    name: str
-    low: int
-    high: int
-    typical: int
-
+from pipeline.language.operator import Size as Size
 
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 

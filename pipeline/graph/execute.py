@@ -7,7 +7,8 @@ import numpy as np
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.compiler import Compiler
 from pipeline.graph.graph import Array, Graph, Node, Value
-from pipeline.language import Operator, reference, structural_hash
+from pipeline.language import Operator, at_sizes, reference, structural_hash
+from pipeline.language.operator import array_shape
 from pipeline.language.reference.values import convert
 from pipeline.runtime import Module
 
@@ -35,7 +36,7 @@ class ByKernels:
         if key not in self._modules:
             self._modules[key] = self._compiler.build(self._compiler.best(op))
         tensors = [op.tensors[name] for name in op.outputs]
-        outputs = [np.empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in tensors]
+        outputs = [np.empty(array_shape(tensor), numpy_dtype(tensor.dtype)) for tensor in tensors]
         self._modules[key](*(np.require(array, requirements=["C", "A"]) for array in inputs), *outputs)
         return outputs
 
@@ -43,8 +44,8 @@ class ByKernels:
 def run_node(
     node: Node, inputs: Sequence[Array], sizes: Mapping[str, int], engine: Engine = by_reference
 ) -> list[Array]:
-    op = node.operator
-    results = engine(op, [np.reshape(x, tensor.shape) for x, tensor in zip(inputs, op.inputs, strict=True)])
+    op = at_sizes(node.operator, sizes)
+    results = engine(op, [np.reshape(x, array_shape(t)) for x, t in zip(inputs, op.inputs, strict=True)])
     return [x.reshape(value.shape_at(sizes)) for x, value in zip(results, node.outputs, strict=True)]
 
 

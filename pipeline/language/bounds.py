@@ -1,8 +1,9 @@
 """Proves that a stage stays inside its tensors, never divides by a zero index, and overflows no index.
 
 Each claim is tried in three ways: by interval arithmetic, by linear inequalities under the node's guards, and
-by enumerating every value of the few axes involved. The last way is exact, and finds the range that an error
-reports. A condition proves nothing if it reads data or calls a function that kernels only approximate.
+by enumerating every value of the few axes and sizes involved. The last way is exact, and finds the range
+that an error reports. A condition proves nothing if it reads data or calls a function that kernels only
+approximate.
 """
 
 import math
@@ -23,6 +24,7 @@ from pipeline.base.expr import (
     Load,
     Select,
     Unary,
+    Var,
     conjunction,
     conjuncts,
     loads,
@@ -32,9 +34,10 @@ from pipeline.base.expr import (
     walk,
 )
 from pipeline.base.functions import BUILTINS
+from pipeline.base.notation import format_expr
 from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language.inequalities import contradictory
-from pipeline.language.operator import Input, Stage
+from pipeline.language.operator import Input, Size, Stage, dimensions, limit_guards, size_ranges
 from pipeline.language.reference.pointwise import Evaluator, tiles
 
 _MOST_WORK = 1 << 29  # the limit on points times operations in an enumeration
@@ -65,12 +68,15 @@ def can_fail(expr: Expr) -> bool:
     )
 
 
-def find_fault(stage: Stage, tensors: Mapping[str, Input | Stage]) -> Fault | None:
+def find_fault(
+    stage: Stage, tensors: Mapping[str, Input | Stage], sizes: Sequence[Size] = ()
+) -> Fault | None:
     """Return the first node of the stage that cannot be proved safe, or None."""
-    prover = _Prover({axis.name: axis.extent for axis in stage.axes + stage.reduce_axes})
-    for node, guards in _guarded_nodes(stage.body, ()):
+    axes = stage.axes + stage.reduce_axes
+    prover = _Prover({axis.name: axis.extent for axis in axes}, sizes)
+    for node, guards in _guarded_nodes(stage.body, tuple(limit_guards(axes))):
         if isinstance(node, Load):
-            problem = prover.access_problem(node, tensors[node.tensor].shape, guards)
+            problem = prover.access_problem(node, dimensions(tensors[node.tensor]), guards)
         else:
             problem = prover.arithmetic_problem(node, guards)
         if problem:
@@ -119,26 +125,32 @@ def related_conditions(conditions: list[Expr], names: set[str]) -> tuple[list[Ex
     return [condition for condition, found in zip(conditions, mentioned, strict=True) if found & names], names
 
 
-class _Prover:
-    def __init__(self, extents: Mapping[str, int]) -> None:
-        self.extents = extents
-        self.ranges: affine.Ranges = {name: (0, extent - 1) for name, extent in extents.items()}
+def _existing(extent: Expr) -> str:
+    if not isinstance(extent, Const):
+        return f"must stay below {format_expr(extent)} at every size"
+    return f"only 0 to {extent.value - 1} exist" if extent.value else "that dimension is empty"
 
-    def access_problem(self, load: Load, shape: tuple[int, ...], guards: Sequence[Expr]) -> str | None:
+
+class _Prover:
+    def __init__(self, extents: Mapping[str, int], sizes: Sequence[Size]) -> None:
+        self.sizes = size_ranges(sizes)
+        self.ranges = self.sizes | {name: (0, extent - 1) for name, extent in extents.items()}
+
+    def access_problem(self, load: Load, shape: Sequence[Expr], guards: Sequence[Expr]) -> str | None:
         for position, (index, extent) in enumerate(zip(load.indices, shape, strict=True)):
             index = index.a if isinstance(index, Checked) else index
             low, high = affine.bounds(index, self.ranges)
-            if loads(index) or (low >= 0 and high < extent):
+            above = Binary("le", extent, index, BOOL)
+            if loads(index) or (low >= 0 and high < affine.bounds(extent, self.ranges)[0]):
                 continue
-            below, above = (
-                Binary("lt", index, Const(0, INDEX), BOOL),
-                Binary("le", Const(extent, INDEX), index, BOOL),
-            )
-            if found := self.range_if_violated(index, Binary("or", below, above, BOOL), guards):
+            if isinstance(index, Var) and low >= 0 and Binary("lt", index, extent, BOOL) in guards:
+                continue
+            outside = Binary("or", Binary("lt", index, Const(0, INDEX), BOOL), above, BOOL)
+            if found := self.range_if_violated(index, outside, guards):
                 wraps = " A negative index does not wrap." if found[0] < 0 else ""
                 return (
                     f"can leave '{load.tensor}': its index in dimension {position} ranges from {found[0]} to "
-                    f"{found[1]}, and only 0 to {extent - 1} exist.{wraps} Fix the extents, or guard it: "
+                    f"{found[1]}, and {_existing(extent)}.{wraps} Fix the extents, or guard it: "
                     "'x if condition else 0'."
                 )
         return None
@@ -169,10 +181,11 @@ class _Prover:
     def range_if_violated(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
         """Return the range of `value` if `bad` can hold under the guards, and None if it cannot."""
         known = [part for guard in guards for part in conjuncts(without_data(guard, True))]
-        related, names = related_conditions(known, variables(value))
-        if contradictory([bad, *related], self.ranges) or contradictory(known, self.ranges):
+        related, names = related_conditions(known, variables(value) | variables(bad))
+        if any(contradictory(case, self.ranges, self.sizes.keys()) for case in ([bad, *related], known)):
             return None
-        extents = {name: extent for name, extent in self.extents.items() if name in names}
+        starts = {name: self.ranges[name][0] for name in sorted(names)}
+        extents = {name: self.ranges[name][1] - start + 1 for name, start in starts.items()}
         operations = sum(1 for expr in (bad, *related) for _ in walk(expr))
         if math.prod(extents.values()) * operations > _MOST_WORK:
             return affine.bounds(value, self.ranges)
@@ -180,7 +193,8 @@ class _Prover:
         violated = False
         computed = [_as_computed(expr) for expr in (conjunction(related), value, bad)]
         for tile in tiles(extents, [names], _TILE_POINTS):
-            evaluator = Evaluator({}, tile, bounded=False)
+            points = {name: range(starts[name] + r.start, starts[name] + r.stop) for name, r in tile.items()}
+            evaluator = Evaluator({}, points, bounded=False)
             live, values, hits = np.broadcast_arrays(*map(evaluator.unchecked, computed))
             if live.any():
                 ends += [int(values[live].min()), int(values[live].max())]

@@ -110,14 +110,24 @@ class OperatorBuilder:
 
     def __init__(self, name: str, dtype: str = "float32") -> None:
         self._name, self._dtype = name, dtype
+        self._shape: dict[str, int] = {}
+        self._dynamic: dict[str, list[int]] = {}
         self._inputs: dict[str, dict[str, Any]] = {}
         self._statements: list[str] = []
 
-    def input(self, name: str, shape: Sequence[int], **options: Any) -> Term:
+    def size(self, name: str, low: int, high: int, typical: int | None = None) -> Term:
+        """Declare a size that each call may set to anything from `low` to `high`."""
+        self._shape[name], self._dynamic[name] = high if typical is None else typical, [low, high]
+        return _name(name)
+
+    def input(self, name: str, shape: Sequence[Operand | str], **options: Any) -> Term:
         """Declare the next argument. The options are those of an input's long form, such as `dtype`."""
         if name in self._inputs:
             raise ValueError(f"The operator '{self._name}' already has an input '{name}'.")
-        self._inputs[name] = {"shape": list(shape), **options}
+        self._inputs[name] = {
+            "shape": [dim if isinstance(dim, int) else str(dim) for dim in shape],
+            **options,
+        }
         return _name(name)
 
     def stage(self, name: str, axes: Mapping[str, Operand], value: Callable[..., Operand]) -> Term:
@@ -129,4 +139,5 @@ class OperatorBuilder:
     def build(self, *outputs: Term) -> Operator:
         """Return the checked operator. `operator_yaml` writes it as a file."""
         definition = {"dtype": self._dtype, "inputs": self._inputs, "compute": "".join(self._statements)}
-        return parse_operator(definition | {"outputs": list(map(str, outputs))}, self._name)
+        sizes = {"shape": self._shape, "dynamic": self._dynamic}
+        return parse_operator({**definition, **sizes, "outputs": list(map(str, outputs))}, self._name)

@@ -1,20 +1,18 @@
-"""The statements of `compute`: constants, and stages with their reductions."""
+"""Reads the stages of `compute`. A reduction that is nested in an expression becomes a stage of its own."""
 
 import ast
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 
-from pipeline.base import limits
+from pipeline.base import affine, limits
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import BOOL, HALVES, INDEX, computed_in, integer_range, is_float, itemsize
+from pipeline.base.dtypes import BOOL, HALVES, INDEX, computed_in, is_float
 from pipeline.base.errors import suggestion
 from pipeline.base.expr import (
     Cast,
     Checked,
-    Const,
     Expr,
     Load,
     Select,
@@ -28,55 +26,12 @@ from pipeline.base.expr import (
 from pipeline.language import arithmetic
 from pipeline.language.arithmetic import Typed, Value, as_condition, as_expr, type_of
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.expressions import REDUCTIONS, Reader
-from pipeline.language.folding import Number
-from pipeline.language.operator import Axis, Input, Stage
+from pipeline.language.expressions import REDUCTIONS
+from pipeline.language.extents import ExtentReader, check_size
+from pipeline.language.operator import Axis, Input, Size, Stage, identity
 from pipeline.language.precision import fits_float32, stages_needing_float64
+from pipeline.language.ranges import Loop, reduction_loop
 from pipeline.language.source import TOO_DEEP, Refusal, Source
-
-_FORMS = "A statement is 'name = expr' for a constant, or 'T[i:EXTENT, ...] = expr' for a stage."
-
-
-def read_constants(
-    source: Source, statements: list[ast.stmt], shape: Mapping[str, Number]
-) -> dict[str, Number]:
-    """The shape's values, then each `name = expr`. Assertions on them are checked."""
-    constants = dict(shape)
-    reader = Reader(source, constants)
-    for statement in statements:
-        match statement:
-            case ast.Assign([ast.Name(name) as target], value):
-                if name in constants or name == "inf":
-                    raise source.error(target, f"'{name}' is already defined. Choose another name.")
-                if len(constants) >= limits.CONSTANTS:
-                    raise source.error(target, f"This is past the limit of {limits.CONSTANTS:,} constants.")
-                constants[name] = reader.number(value)
-            case ast.Assign([ast.Subscript(ast.Name())]):
-                pass
-            case ast.Assert(test, None):
-                if not reader.number(test):
-                    raise source.error(test, "The shape does not meet this condition.")
-            case ast.AugAssign():
-                raise source.error(
-                    statement, "A stage is defined once. Accumulate with sum(... for k in range(K))."
-                )
-            case _:
-                raise source.error(statement, _FORMS)
-    return constants
-
-
-def check_size(name: str, shape: tuple[int, ...], dtype: str) -> None:
-    if len(shape) > limits.AXES:
-        raise Refusal(f"'{name}' is past the limit of {limits.AXES} axes.")
-    if math.prod(shape) * itemsize(dtype) > limits.TENSOR_BYTES:
-        limit = f"{limits.TENSOR_BYTES >> 30} GiB"
-        raise Refusal(f"'{name}' of shape {list(shape)} is past the limit on a tensor's memory, {limit}.")
-
-
-def _identity(combiner: str, dtype: str) -> Const:
-    low, high = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
-    value = {"sum": 0, "prod": 1, "max": low, "min": high}[combiner]
-    return Const(float(value) if is_float(dtype) else value, dtype)
 
 
 def _guarded(stage: Stage, guards: list[Expr]) -> Stage:
@@ -85,7 +40,7 @@ def _guarded(stage: Stage, guards: list[Expr]) -> Stage:
     assert stage.combiner
     dtype = stage.body.dtype
     return replace(
-        stage, body=Select(conjunction(guards), stage.body, _identity(stage.combiner, dtype), dtype)
+        stage, body=Select(conjunction(guards), stage.body, identity(stage.combiner, dtype), dtype)
     )
 
 
@@ -96,7 +51,8 @@ def _indices(node: ast.Subscript) -> list[ast.expr]:
 def read_stages(
     source: Source,
     statements: list[ast.stmt],
-    constants: Mapping[str, Number],
+    constants: Mapping[str, Value],
+    sizes: Sequence[Size],
     inputs: Sequence[Input],
     dtype: str,
     outputs: Collection[str],
@@ -104,7 +60,7 @@ def read_stages(
     """Read every stage. If a reader needs a weak stage in `float64`, read them again with that type."""
     widened: set[str] = set()
     while True:
-        reader = StageReader(source, constants, inputs, dtype, widened)
+        reader = StageReader(source, constants, sizes, inputs, dtype, widened)
         for statement in statements:
             match statement:
                 case ast.Assign([ast.Subscript() as target], value):
@@ -115,25 +71,27 @@ def read_stages(
         widened = widened | needed
 
 
-class StageReader(Reader):
-    """Reads stages in order. Half-precision ones come out as `float32`; `types` remembers them."""
+class StageReader(ExtentReader):
+    """Reads stages in order. A half-precision stage comes out as `float32`, and `types` has its own type."""
 
     def __init__(
         self,
         source: Source,
-        constants: Mapping[str, Number],
+        constants: Mapping[str, Value],
+        sizes: Sequence[Size],
         inputs: Sequence[Input],
         dtype: str,
         widened: Collection[str] = (),
     ) -> None:
-        super().__init__(source, constants)
+        super().__init__(source, constants, sizes)
         self.default = dtype
         self._widened = widened  # the weak stages that are stored as float64
         self.tensors: dict[str, Input | Stage] = {tensor.name: tensor for tensor in inputs}
-        self.types = {tensor.name: (tensor.dtype, False) for tensor in inputs}  # as a reader of it sees it
+        # The type that the readers of each tensor see, and whether that type is weak.
+        self.types = {tensor.name: (tensor.dtype, False) for tensor in inputs}
         self.stages: list[Stage] = []
-        self._owner = ""
-        self._axes: list[Axis] = []  # that enclose the current node, outermost first
+        self._owner = ""  # the name that the current statement defines
+        self._axes: list[Axis] = []  # the axes that enclose the current node, outermost first
         self._scope: dict[str, Value] = {}
         self._written: dict[int, tuple[ast.expr, Expr]] = {}  # where each tree was written, by its id
 
@@ -146,7 +104,8 @@ class StageReader(Reader):
         for index in _indices(target):
             match index:
                 case ast.Slice(ast.Name() as axis, ast.expr() as extent, None):
-                    self._open_axis(axis, range(self.extent(extent)), self._axes)
+                    dimension = Axis(self._axis_name(axis, self._axes), *self.extent(extent))
+                    self._open(axis, Loop(dimension, Typed(Var(dimension.name), INDEX, weak=True)))
                 case _:
                     raise self.source.error(index, f"Give each axis a name and an extent: {name}[i:M, j:N].")
         try:
@@ -180,7 +139,7 @@ class StageReader(Reader):
         return [*self._scope, *self.constants]
 
     def axis_ranges(self) -> Ranges:
-        return {axis.name: (0, axis.extent - 1) for axis in self._axes}
+        return self.size_ranges | {axis.name: (0, axis.extent - 1) for axis in self._axes}
 
     def cast(self, value: Value, dtype: str) -> Value:
         return arithmetic.cast(value, dtype)
@@ -201,9 +160,9 @@ class StageReader(Reader):
         stage, seen_as = self._reduce("", combiner, generator, [])
         guards = [part for guard in self.guards for part in conjuncts(guard)]
         # A guard on other axes would multiply the work, so it is kept only if the terms need it.
-        used = variables(stage.body)
+        used = variables(stage.body) | self.size_ranges.keys()
         lean = self._over_used_axes(_guarded(stage, [guard for guard in guards if variables(guard) <= used]))
-        if guards and (can_fail(lean.body) or find_fault(lean, self.tensors)):
+        if guards and (can_fail(lean.body) or find_fault(lean, self.tensors, self.sizes)):
             lean = self._over_used_axes(_guarded(stage, guards))
         name = self._nested_name(combiner)
         self._add(replace(lean, name=name), seen_as)
@@ -243,30 +202,44 @@ class StageReader(Reader):
             return Typed(as_condition(Typed(load, tensor.dtype)), BOOL, weak)
         return Typed(Cast(load, "float32") if tensor.dtype in HALVES else load, dtype, weak)
 
-    def _open_axis(self, node: ast.Name, values: range, siblings: Sequence[Axis]) -> None:
-        """Bring an axis into scope. Like Python, it may hide an outer one, unless both are one stage's."""
+    def _axis_name(self, node: ast.Name, siblings: Sequence[Axis]) -> str:
+        """As in Python, an axis may hide an outer one of the same name, unless both belong to one stage."""
         name = node.id
         if name in self.constants or name == "inf" or any(axis.name == name for axis in siblings):
             raise self.source.error(node, f"The name '{name}' is taken. Give this axis another.")
         if len(self._axes) >= limits.AXES:
             raise self.source.error(node, f"This is past the limit of {limits.AXES} axes in a stage.")
-        while any(axis.name == name for axis in self._axes):
+        while name in self.axis_ranges():
             name += "_"
-        self._axes.append(Axis(name, -((values.start - values.stop) // values.step)))
-        scaled = arithmetic.binary("mul", Typed(Var(name), INDEX, weak=True), values.step)
-        self._scope[node.id] = arithmetic.binary("add", scaled, values.start)
+        return name
 
-    def _range(self, node: ast.expr) -> range:
+    def _open(self, node: ast.Name, loop: Loop) -> None:
+        self._axes.append(loop.axis)
+        self._scope[node.id] = loop.value
+
+    def _loop(self, name: str, node: ast.expr) -> Loop:
         match node:
             case ast.Call(ast.Name("range"), arguments, []) if 1 <= len(arguments) <= 3:
-                mend = "Extents are constants: for a triangular sum write 'for k in range(K) if k <= i'."
-                bounds = [self.integer(argument, mend) for argument in arguments]
-                if bounds[2:] != [0] and (values := range(*bounds)):
-                    return values
-                raise self.source.error(
-                    node, f"range({', '.join(map(str, bounds))}) is empty. Check the shape."
-                )
+                ends = [self._range_end(argument) for argument in arguments[:2]]
+                start, stop = ends if len(ends) == 2 else (0, ends[0])
+                step = self.integer(arguments[2], "A range's step cannot vary.") if arguments[2:] else 1
+                if step == 0:
+                    raise self.source.error(node, "A range's step cannot be 0.")
+                if isinstance(start, int) and isinstance(stop, int) and (stop - start) * step < 0:
+                    problem = f"This range's ends, {start} and {stop}, are out of order. Check the shape."
+                    raise self.source.error(node, problem)
+                return reduction_loop(name, start, stop, step, self._axes, self.axis_ranges())
         raise self.source.error(node, "A reduction runs over range(stop) or range(start, stop[, step]).")
+
+    def _range_end(self, node: ast.expr) -> Value:
+        value = self.value(node)
+        if not isinstance(value, Typed):
+            return self.integer(node)
+        if any(is_float(part.dtype) for part in walk(value.expr)):
+            raise self.source.error(node, "The ends of a range are integers. Divide with '//'.")
+        if loads(value.expr):
+            raise self.source.error(node, "The ends of a range cannot read a tensor.")
+        return Typed(as_expr(value, INDEX), INDEX, weak=True)
 
     @contextmanager
     def _inner_scope(self) -> Iterator[None]:
@@ -284,9 +257,9 @@ class StageReader(Reader):
             for clause in generator.generators:
                 if not isinstance(clause.target, ast.Name) or clause.is_async:
                     raise self.source.error(clause.target, "Write one 'for k in range(K)' for each axis.")
-                self._open_axis(clause.target, self._range(clause.iter), [*axes, *self._axes[first:]])
-                for node in clause.ifs:
-                    test = self.test(node)
+                loop = self._loop(self._axis_name(clause.target, [*axes, *self._axes[first:]]), clause.iter)
+                self._open(clause.target, loop)
+                for test in chain(loop.conditions, map(self.test, clause.ifs)):
                     if test is not True:
                         filters.append(as_condition(test))
                         self.limited(arithmetic.condition(conjunction(filters)))
@@ -302,12 +275,12 @@ class StageReader(Reader):
         return _guarded(Stage(name, tuple(axes), body, body.dtype, reduce_axes, combiner), filters), seen_as
 
     def _stored(self, name: str, value: Value, fill: bool) -> tuple[Expr, tuple[str, bool]]:
-        """The tree that a stage stores for a value, and the type that its readers see."""
+        """Return the tree that a stage stores for a value, and the type that its readers see."""
         dtype, weak = type_of(value)
         if dtype == BOOL:
             return as_expr(value, "uint8"), (BOOL, weak)
-        if fill and isinstance(value, int):
-            takes_default = self.default != BOOL and arithmetic.cast_number(value, self.default) == value
+        if fill and dtype == INDEX and weak and self.depends_on_sizes_alone(value):
+            takes_default = self.default != BOOL and self._fits_default(value)
         else:
             takes_default = weak and is_float(dtype) and is_float(self.default)
         if name in self._widened and not (fill and fits_float32(as_expr(value, "float64"))):
@@ -315,6 +288,13 @@ class StageReader(Reader):
         elif takes_default:
             dtype = self.default
         return as_expr(value, computed_in(dtype)), (dtype, weak)
+
+    def _fits_default(self, integer: Value) -> bool:
+        """Return whether the default type holds the integer exactly, at both ends of the integer's range."""
+        if not isinstance(integer, Typed):
+            return arithmetic.cast_number(integer, self.default) == integer
+        low, high = affine.bounds(integer.expr, self.size_ranges)
+        return all(map(self._fits_default, (low, low + 1, high - 1, high)))
 
     def _add(self, stage: Stage, seen_as: tuple[str, bool]) -> None:
         check_size(stage.name, stage.shape, stage.dtype)
@@ -325,7 +305,7 @@ class StageReader(Reader):
             )
         if len(self.stages) >= limits.STAGES:
             raise Refusal(f"This is past the limit of {limits.STAGES} stages.")
-        if fault := find_fault(stage, self.tensors):
+        if fault := find_fault(stage, self.tensors, self.sizes):
             if id(fault.node) not in self._written:
                 raise Refusal(f"An expression here {fault.problem}")
             node = self._written[id(fault.node)][0]

@@ -12,7 +12,7 @@ from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
 from pipeline.base.expr import Cast, Checked, Expr, Load, Var, map_operands, variables, walk
 from pipeline.language.arithmetic import cast_number
 from pipeline.language.folding import Number
-from pipeline.language.operator import Input, Stage
+from pipeline.language.operator import Input, Size, Stage, size_ranges
 from pipeline.language.source import Refusal
 
 _SEARCH_LIMIT = 1 << 40  # the largest magnitude that is tried for the values of an index tensor
@@ -36,7 +36,9 @@ def check_range(ends: Sequence[Number], dtype: str) -> tuple[Number, Number]:
     return low, high
 
 
-def infer_ranges(inputs: Sequence[Input], stages: Sequence[Stage]) -> tuple[Input, ...]:
+def infer_ranges(
+    inputs: Sequence[Input], stages: Sequence[Stage], sizes: Sequence[Size]
+) -> tuple[Input, ...]:
     """Give each integer input that feeds a gather, and has no range, one that keeps it in bounds."""
     free = {tensor.name for tensor in inputs if _is_integer(tensor.dtype) and not tensor.range}
     given = {
@@ -46,7 +48,7 @@ def infer_ranges(inputs: Sequence[Input], stages: Sequence[Stage]) -> tuple[Inpu
     gathered: set[str] = set()
     for position, stage in enumerate(stages):
         for gather in dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)):
-            index = _GatherIndex(gather, stage, stages[:position], given, free)
+            index = _GatherIndex(gather, stage, stages[:position], given, free, sizes)
             low, high = index.widest_safe_interval()
             gathered |= index.sources
             found |= {name: (max(low, found[name][0]), min(high, found[name][1])) for name in index.sources}
@@ -84,7 +86,9 @@ class _GatherIndex:
         earlier: Sequence[Stage],
         given: Mapping[str, Interval],
         free: set[str],
+        sizes: Sequence[Size],
     ) -> None:
+        self.size_ranges = size_ranges(sizes)
         self.extent = gather.extent
         self.given = given
         self.steps = [(replace(owner, combiner=None), _over_tensors(gather.a))]
@@ -98,6 +102,7 @@ class _GatherIndex:
     def interval(self, low: int, high: int) -> Interval:
         inputs = {**self.given, **dict.fromkeys(self.sources, (low, high))}
         ranges: dict[Term, Interval] = {f"[{name}]": interval for name, interval in inputs.items()}
+        ranges |= self.size_ranges
         for stage, expr in self.steps:
             ranges |= {axis.name: (0, axis.extent - 1) for axis in stage.axes + stage.reduce_axes}
             least, greatest = bounds(expr, ranges)

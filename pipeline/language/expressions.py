@@ -1,6 +1,7 @@
 """Reads Python's syntax tree of an expression into a value.
 
-`Reader` knows only constants. Its subclass in `compute.py` adds axes, tensors and reductions.
+`Reader` knows only constants. Its subclasses add run-time sizes (`extents.py`), and then axes, tensors and
+reductions (`compute.py`).
 """
 
 import ast
@@ -48,7 +49,7 @@ _SUMMARY = "It has arithmetic, comparisons, and, or, not, 'x if c else y', funct
 
 
 class Reader:
-    def __init__(self, source: Source, constants: Mapping[str, Number]) -> None:
+    def __init__(self, source: Source, constants: Mapping[str, Value]) -> None:
         self.source = source
         self.constants = constants
         self.guards: list[Expr] = []  # the conditions under which the current node is evaluated
@@ -70,17 +71,10 @@ class Reader:
             raise self.source.error(node, f"This must be a whole number, but is {number}.")
         return int(number)
 
-    def extent(self, node: ast.expr) -> int:
-        extent = self.integer(node, "Extents are constants.")
-        if extent < 1:
-            raise self.source.error(
-                node, f"An extent must be at least 1, but this is {extent}. Check the shape."
-            )
-        return extent
-
     def name(self, name: str) -> Value:
         if name in self.constants:
-            return checked(self.constants[name])
+            value = self.constants[name]
+            return value if isinstance(value, Typed) else checked(value)
         if name == "inf":
             return math.inf
         raise Refusal(f"Unknown name '{name}'.{suggestion(name, self.known_names())}")
@@ -89,7 +83,7 @@ class Reader:
         return list(self.constants)
 
     def axis_ranges(self) -> Ranges:
-        """Return the least and the greatest value of each axis in scope."""
+        """Return the least and the greatest value of each axis and run-time size in scope."""
         return {}
 
     def access(self, node: ast.Subscript) -> Value:

@@ -52,8 +52,20 @@ _INFIX = {
 def structural_hash(op: Operator) -> str:
     """Return a hash that is equal for operators which differ only in names, comments and formatting."""
     op = canonical(op)
-    text = json.dumps([list(map(_input_key, op.inputs)), list(map(_stage_key, op.stages)), op.outputs])
+    key = [list(map(_input_key, op.inputs)), list(map(_stage_key, op.stages)), op.outputs]
+    additions = {name: value for name, value in _additions(op).items() if value}
+    text = json.dumps([*key, additions] if additions else key)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _additions(op: Operator) -> dict[str, Any]:
+    """Return the parts that version 1 of the format lacks. Each is empty for an operator of that version."""
+    limits = [limit for tensor in op.inputs for limit in tensor.limits]
+    limits += [axis.limit for stage in op.stages for axis in stage.axes + stage.reduce_axes]
+    return {
+        "sizes": [[size.low, size.high] for size in op.sizes],
+        "limits": [[position, _spell(limit)] for position, limit in enumerate(limits) if limit],
+    }
 
 
 def _input_key(tensor: Input) -> list[Any]:

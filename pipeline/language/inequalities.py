@@ -6,6 +6,8 @@ The conditions are first split into cases. A case is a list of affine forms that
 
 - `x // c` becomes a new variable `q` with `0 <= x - c*q < c`.
 - `min`, `max`, `abs` and conditional expressions split a case in two.
+- A product such as `b * S`, where `S` is a run-time size, becomes a variable of its own. Each form is then
+  multiplied by `S`, which is never negative, to relate that variable to the others.
 - Any other expression becomes a variable of which only the interval is known.
 
 Fourier-Motzkin elimination, with rounding to integers, then looks for a contradiction in each case. No step
@@ -13,35 +15,82 @@ loses a solution, so a proof is sound. The method is incomplete, so it may fail 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from itertools import product
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges, Term, add, scale, shift
 from pipeline.base.dtypes import INDEX
-from pipeline.base.expr import Binary, Const, Expr, Index, Select, Unary, Var, loads
+from pipeline.base.expr import Binary, Const, Expr, Index, Select, Unary, Var, loads, variables
 
 Case = tuple[Index, ...]
 _MOST_CASES = 256
 _MOST_FORMS = 400
+_MOST_PRODUCTS = 32  # from multiplying two forms
+_ROUNDS = 2  # of multiplying forms by sizes; the second round bounds the products that the first has made
 
 
 class _TooHard(Exception):
     """The conditions split into too many cases."""
 
 
-def contradictory(conditions: Sequence[Expr], ranges: Ranges) -> bool:
+def contradictory(conditions: Sequence[Expr], ranges: Ranges, sizes: Collection[Term] = ()) -> bool:
     """Return True if it is proved that no point within the ranges meets all the conditions."""
-    splitter = _CaseSplitter(ranges)
+    products = _Products(sizes)
+    splitter = _CaseSplitter(ranges, products)
     cases: list[Case] = [()]
     try:
         for condition in conditions:
             cases = [
                 case for case in _both(cases, splitter.cases(condition, True)) if not _refuted(case, ranges)
             ]
+        return all(products.factors and _refuted(products.consequences(c, ranges), ranges) for c in cases)
     except _TooHard:
         return False
-    return not cases
+
+
+class _Products:
+    """Names the products of variables, so that a polynomial is an affine form over those names."""
+
+    def __init__(self, sizes: Collection[Term]) -> None:
+        self.sizes = set(sizes)  # variables that depend on no axis and are never negative
+        self.factors: dict[Term, Counter[Term]] = {}
+
+    def multiply(self, x: Index, y: Index) -> Index:
+        if len(x.terms) * len(y.terms) > _MOST_PRODUCTS or len(self.factors) > _MOST_FORMS:
+            raise _TooHard
+        pairs = [
+            (affine.variable(self._name(self._of(a) + self._of(b))), m * n)
+            for (a, m), (b, n) in product(x.terms, y.terms)
+        ]
+        return affine.combine([*pairs, (x, y.offset), (y, x.offset)], -x.offset * y.offset)
+
+    def consequences(self, case: Case, ranges: Ranges) -> Case:
+        """Return the case together with its forms times sizes, where that mentions a product of the case."""
+        terms = {term for form in case for term, _ in form.terms}
+        factors = sorted({factor for term in terms for factor in self._of(term)}, key=str)
+        base = _tightest([*case, *_range_forms(factors, ranges)])
+        base += [affine.variable(factor) for factor in factors if factor in self.sizes - ranges.keys()]
+        forms = dict.fromkeys(base)
+        for _ in range(_ROUNDS):
+            known = {term for form in forms for term, _ in form.terms if term in self.factors}
+            for form, term in product(base, sorted(known, key=str)):
+                for own, _ in form.terms:
+                    multiplier = self._of(term) - self._of(own)
+                    if multiplier and self._of(own) <= self._of(term) and multiplier.keys() <= self.sizes:
+                        forms[self.multiply(form, affine.variable(self._name(multiplier)))] = None
+        return tuple(forms)
+
+    def _of(self, term: Term) -> Counter[Term]:
+        return self.factors.get(term) or Counter([term])
+
+    def _name(self, factors: Counter[Term]) -> Term:
+        if factors.total() == 1:
+            return next(iter(factors))
+        name = " * ".join(sorted(f"({factor})" for factor in factors.elements()))
+        self.factors[name] = factors
+        return name
 
 
 def _check_case_count(count: int) -> None:
@@ -56,8 +105,9 @@ def _both(first: list[Case], second: list[Case]) -> list[Case]:
 
 
 class _CaseSplitter:
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: Ranges, products: _Products) -> None:
         self.ranges = ranges
+        self.products = products
 
     def cases(self, condition: Expr, holds: bool) -> list[Case]:
         """Return cases that cover every point where the condition has the truth value `holds`."""
@@ -114,15 +164,31 @@ class _CaseSplitter:
                 return [((), add(x, y, 1 if expr.op == "add" else -1))]
             case "mul" if not x.terms or not y.terms:
                 return [((), scale(x, y.offset) if x.terms else scale(y, x.offset))]
+            case "mul" if self._is_size(expr.a) or self._is_size(expr.b):
+                return [((), self.products.multiply(x, y))]
             case "min" | "max":
                 lead = add(x, y, -1) if expr.op == "max" else add(y, x, -1)
                 return [((lead,), x), ((scale(lead, -1),), y)]
             case "floordiv" | "mod" if not y.terms and y.offset > 0:
                 quotient = affine.variable(f"{x} // {y.offset}")
-                remainder = add(x, quotient, -y.offset)
-                case = (remainder, shift(scale(remainder, -1), y.offset - 1))
-                return [(case, quotient if expr.op == "floordiv" else remainder)]
+                return [self._divided(expr, x, y, quotient, scale(quotient, y.offset))]
+            case "floordiv" | "mod" if self._is_size(expr.b):
+                quotient = affine.variable(f"{x} // {y}")
+                case, form = self._divided(expr, x, y, quotient, self.products.multiply(quotient, y))
+                not_positive, unknown = self.unknown(expr)
+                return [(case, form), ((*not_positive, scale(y, -1)), unknown)]
         return [self.unknown(expr)]
+
+    def _divided(self, expr: Binary, x: Index, y: Index, quotient: Index, whole: Index) -> tuple[Case, Index]:
+        """Return the form of a division by a positive `y`. `whole` is the quotient times `y`."""
+        if self._is_size(expr) and affine.bounds(expr.a, self.ranges)[0] >= 0 and not y.terms:
+            self.products.sizes.add(quotient.terms[0][0])
+        remainder = add(x, whole, -1)
+        return (remainder, shift(add(y, remainder, -1), -1)), quotient if expr.op == "floordiv" else remainder
+
+    def _is_size(self, expr: Expr) -> bool:
+        names = variables(expr)
+        return bool(names) and names <= self.products.sizes
 
     def unknown(self, expr: Expr) -> tuple[Case, Index]:
         """Return a new variable for the expression, with the case that bounds it."""
@@ -153,12 +219,14 @@ def _tightest(forms: Iterable[Index]) -> list[Index]:
     return [Index(terms, offset) for terms, offset in offsets.items()]
 
 
+def _range_forms(terms: Iterable[Term], ranges: Ranges) -> list[Index]:
+    known = [(term, *ranges[term]) for term in terms if term in ranges]
+    return [form for t, low, high in known for form in (Index(((t, 1),), -low), Index(((t, -1),), high))]
+
+
 def _refuted(case: Case, ranges: Ranges) -> bool:
     """Eliminate one variable after another, and return True if a negative constant must be `>= 0`."""
-    forms = list(case)
-    for term in dict.fromkeys(term for form in case for term, _ in form.terms if term in ranges):
-        low, high = ranges[term]
-        forms += [shift(affine.variable(term), -low), Index(((term, -1),), high)]
+    forms = [*case, *_range_forms(dict.fromkeys(term for form in case for term, _ in form.terms), ranges)]
     while len(forms := _tightest(forms)) <= _MOST_FORMS:
         if any(not form.terms and form.offset < 0 for form in forms):
             return True

@@ -1,18 +1,50 @@
-"""An operator after parsing and checking: concrete shapes, explicit types, no constants left."""
+"""An operator after parsing and checking: its shapes are known, its types explicit, its constants folded.
+
+An extent that varies at run time has two parts. `extent` and `shape` hold a static upper bound of at least 1,
+which is all that tiles and temporaries need. A `limit` is the expression for the actual extent, and is None
+where the bound is exact. An extent of 0 is therefore the bound 1 with the limit 0.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pipeline.base.expr import Expr, loads
+from pipeline.base.affine import Interval, Term
+from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
+from pipeline.base.expr import Binary, Const, Expr, Var, loads
+
+
+@dataclass(frozen=True)
+class Size:
+    """An integer that each call supplies, from `low` to `high` inclusive. Expressions hold it as a `Var`."""
+
+    name: str
+    low: int
+    high: int
+    typical: int
+
+
+def size_ranges(sizes: Iterable[Size]) -> dict[Term, Interval]:
+    return {size.name: (size.low, size.high) for size in sizes}
 
 
 @dataclass(frozen=True)
 class Axis:
     name: str
     extent: int
+    limit: Expr | None = None
+
+    @property
+    def count(self) -> Expr:
+        """The number of values that the axis takes in a call."""
+        return self.limit or Const(self.extent, INDEX)
+
+
+def limit_guards(axes: Iterable[Axis]) -> list[Expr]:
+    """Return the condition `axis < limit` for each of the axes that has a limit."""
+    return [Binary("lt", Var(axis.name), axis.limit, BOOL) for axis in axes if axis.limit]
 
 
 @dataclass(frozen=True)
@@ -22,14 +54,19 @@ class Input:
     dtype: str
     range: tuple[float, float] | None = None  # [low, high) of the data in checks and timings
     constant: bool = False  # may be packed once, when it is bound to a module
+    limits: tuple[Expr | None, ...] = ()  # one for each dimension; an empty tuple stands for no limits
+
+    def __post_init__(self) -> None:
+        if not any(self.limits):
+            object.__setattr__(self, "limits", (None,) * len(self.shape))
 
 
 @dataclass(frozen=True)
 class Stage:
     """`name[axes] = body`, or with a combiner `name[axes] = combiner(body for reduce_axes)`.
 
-    A reduction accumulates in `body.dtype`. That is also `dtype`, but for a half-precision output: its body
-    is `float32` and is rounded when stored, and no other stage reads it.
+    A reduction accumulates in `body.dtype`, which is normally also `dtype`. The exception is a half-precision
+    output: its body is `float32` and is rounded when it is stored, and no other stage reads it.
     """
 
     name: str
@@ -46,6 +83,10 @@ class Stage:
         return tuple(axis.extent for axis in self.axes)
 
     @cached_property
+    def limits(self) -> tuple[Expr | None, ...]:
+        return tuple(axis.limit for axis in self.axes)
+
+    @cached_property
     def reads(self) -> frozenset[str]:
         """The names of the tensors that the body loads."""
         return frozenset(load.tensor for load in loads(self.body))
@@ -55,15 +96,35 @@ class Stage:
         return math.prod(axis.extent for axis in self.axes + self.reduce_axes)
 
 
+def identity(combiner: str, dtype: str) -> Const:
+    """Return the result of a reduction that has no terms."""
+    low, high = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
+    value = {"sum": 0, "prod": 1, "max": low, "min": high}[combiner]
+    return Const(float(value) if is_float(dtype) else value, dtype)
+
+
+def dimensions(tensor: Input | Stage) -> tuple[Expr, ...]:
+    """Return the tensor's actual extents, as expressions."""
+    pairs = zip(tensor.shape, tensor.limits, strict=True)
+    return tuple(limit or Const(extent, INDEX) for extent, limit in pairs)
+
+
+def array_shape(tensor: Input | Stage) -> tuple[int, ...]:
+    """Return the shape of an array for a tensor of a static operator. It is `shape`, unless it is empty."""
+    pairs = zip(tensor.shape, tensor.limits, strict=True)
+    return tuple(int(limit.value) if isinstance(limit, Const) else extent for extent, limit in pairs)
+
+
 @dataclass(frozen=True)
 class Operator:
-    """Stages stand in an order of definition, and each is an output or is read by a later one."""
+    """Each stage comes after the stages that it reads, and is either an output or read by a later stage."""
 
     name: str
     inputs: tuple[Input, ...]
     stages: tuple[Stage, ...]
     outputs: tuple[str, ...]
     definition: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the file, overrides applied
+    sizes: tuple[Size, ...] = ()
 
     @cached_property
     def tensors(self) -> dict[str, Input | Stage]:

@@ -1,4 +1,4 @@
-"""What naming the outputs settles: which stages are needed, and where half precision is rounded."""
+"""Applies the list of outputs: drops the stages that no output needs, and rounds half-precision outputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -12,11 +12,14 @@ from pipeline.base.errors import OperatorError
 TOO_DEEP = (
     f"The expression is nested past the limit on depth, {limits.EXPRESSION_DEPTH}. Split it into stages."
 )
-_SHOWN = 100  # characters of a long line, either side of the fault
+_SHOWN = 100  # how many characters of a long line are shown on each side of an error
 
 
 class Refusal(Exception):
-    """A fault found by code that knows no position. Whoever holds the syntax adds one."""
+    """An error in an operator, raised by code that does not know where in the text it is.
+
+    A caller that has the syntax node turns it into an `OperatorError` with a position.
+    """
 
 
 @dataclass(frozen=True)

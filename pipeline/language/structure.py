@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pipeline.base.expr import Expr, Load, Var, map_operands
 from pipeline.language.operator import Axis, Operator, Stage
+from pipeline.language.symbolic import simplified
 
 
 def renamed(expr: Expr, tensors: Mapping[str, str], axes: Mapping[str, str]) -> Expr:
@@ -23,18 +24,31 @@ def substituted(expr: Expr, values: Mapping[str, Expr]) -> Expr:
 
 
 def canonical(op: Operator) -> Operator:
-    """Rename the tensors to t0, t1, ... (inputs first) and each stage's axes to a0, a1, ..."""
+    """Rename the tensors to t0, t1, ... (inputs first), the sizes to s0, ..., each stage's axes to a0, ..."""
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
-    inputs = tuple(replace(tensor, name=names[tensor.name]) for tensor in op.inputs)
-    stages = tuple(_canonical_stage(stage, names) for stage in op.stages)
-    return Operator("op", inputs, stages, tuple(names[name] for name in op.outputs))
+    sizes = {size.name: f"s{position}" for position, size in enumerate(op.sizes)}
+    inputs = tuple(
+        replace(tensor, name=names[tensor.name], limits=tuple(_limit(x, names, sizes) for x in tensor.limits))
+        for tensor in op.inputs
+    )
+    stages = tuple(_canonical_stage(stage, names, sizes) for stage in op.stages)
+    outputs = tuple(names[name] for name in op.outputs)
+    return Operator(
+        "op", inputs, stages, outputs, sizes=tuple(replace(s, name=sizes[s.name]) for s in op.sizes)
+    )
 
 
-def _canonical_stage(stage: Stage, tensors: Mapping[str, str]) -> Stage:
+def _canonical_stage(stage: Stage, tensors: Mapping[str, str], sizes: Mapping[str, str]) -> Stage:
     names = {axis.name: f"a{position}" for position, axis in enumerate(stage.axes + stage.reduce_axes)}
+    names |= sizes
     axes, reduce_axes = (
-        tuple(Axis(names[axis.name], axis.extent) for axis in group)
+        tuple(Axis(names[axis.name], axis.extent, _limit(axis.limit, tensors, names)) for axis in group)
         for group in (stage.axes, stage.reduce_axes)
     )
     body = renamed(stage.body, tensors, names)
-    return Stage(tensors[stage.name], axes, body, stage.dtype, reduce_axes, stage.combiner)
+    return replace(stage, name=tensors[stage.name], axes=axes, body=body, reduce_axes=reduce_axes)
+
+
+def _limit(limit: Expr | None, tensors: Mapping[str, str], names: Mapping[str, str]) -> Expr | None:
+    """A limit is simplified again, because the order of its terms depends on their names."""
+    return simplified(renamed(limit, tensors, names)) if limit else None

@@ -21,8 +21,9 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import related_conditions, without_data
-from pipeline.language.operator import Operator, Stage
+from pipeline.language.operator import Operator, Stage, limit_guards
 from pipeline.language.reference.pointwise import Evaluator, tiles
+from pipeline.language.sizes import at_sizes
 
 _MOST_POINTS = 1 << 26  # a condition over more than this is taken to keep every term
 _TILE_POINTS = 1 << 18
@@ -30,9 +31,12 @@ _TILE_POINTS = 1 << 18
 
 @lru_cache(maxsize=256)
 def flops(op: Operator) -> int:
-    """Arithmetic on data, as written. A function counts as one operation; indices, conditions, casts and the
-    terms that a condition on axes leaves out of a reduction count as none.
+    """Count the arithmetic on data that the formula asks for, at the typical sizes.
+
+    A function counts as one operation. Indices, conditions and casts count as none, and neither do the terms
+    that a condition on axes leaves out of a reduction.
     """
+    op = at_sizes(op)
     return sum(_terms(stage) * (_operations(stage.body) + bool(stage.combiner)) for stage in op.stages)
 
 
@@ -45,7 +49,7 @@ def _operations(expr: Expr) -> int:
 
 
 def _terms(stage: Stage) -> int:
-    conditions: list[Expr] = []
+    conditions = limit_guards(stage.axes + stage.reduce_axes)
     body = stage.body
     while stage.combiner and isinstance(body, Select) and isinstance(body.b, Const):
         conditions += filter(variables, conjuncts(without_data(body.condition, True)))
@@ -60,7 +64,7 @@ def _terms(stage: Stage) -> int:
 
 
 def _share(condition: Expr, extents: dict[str, int]) -> Fraction:
-    """Of the points of the condition's own axes, the share at which it holds."""
+    """Return the fraction of the points of these axes at which the condition holds."""
     points = math.prod(extents.values())
     if points > _MOST_POINTS:
         return Fraction(1)

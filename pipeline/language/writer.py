@@ -20,18 +20,24 @@ from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select,
 from pipeline.base.notation import format_expr
 from pipeline.base.yaml_text import dump_yaml
 from pipeline.language.loader import parse_operator
-from pipeline.language.operator import Input, Operator, Stage
+from pipeline.language.operator import Input, Operator, Size, Stage, dimensions
 from pipeline.language.structure import renamed
 
 
 def operator_yaml(op: Operator) -> str:
     """Return the text of an operator file that reads back as this operator."""
-    written = op if op.definition else operator_from_stages(op.name, op.inputs, op.stages, op.outputs)
+    written = (
+        op if op.definition else operator_from_stages(op.name, op.inputs, op.stages, op.outputs, op.sizes)
+    )
     return dump_yaml(dict(written.definition))
 
 
 def operator_from_stages(
-    name: str, inputs: Sequence[Input], stages: Sequence[Stage], outputs: Sequence[str]
+    name: str,
+    inputs: Sequence[Input],
+    stages: Sequence[Stage],
+    outputs: Sequence[str],
+    sizes: Sequence[Size] = (),
 ) -> Operator:
     """Return the checked operator, with a definition. A name such as `Y.sum` becomes `Y_sum`."""
     everything: list[Input | Stage] = [*inputs, *stages]
@@ -39,15 +45,18 @@ def operator_from_stages(
     types = {names[tensor.name]: tensor.dtype for tensor in inputs}
     lines = []
     for stage in stages:
-        axes = _identifiers(axis.name for axis in stage.axes + stage.reduce_axes)
+        axes = _identifiers(each.name for group in (sizes, stage.axes, stage.reduce_axes) for each in group)
         named = replace(stage, name=names[stage.name], body=renamed(stage.body, names, axes))
         lines.append(_statement(named, axes, types, stage.name in outputs))
         types[named.name] = _visible_type(named.body, types) or stage.dtype
-    definition = {
+    definition: dict[str, Any] = {
         "inputs": {names[tensor.name]: _input_entry(tensor) for tensor in inputs},
         "compute": "\n".join(lines) + "\n",
         "outputs": [names[output] for output in outputs],
     }
+    if sizes:
+        ranges = {size.name: [size.low, size.high] for size in sizes}
+        definition = {"shape": {size.name: size.typical for size in sizes}, "dynamic": ranges, **definition}
     return parse_operator(definition, name)
 
 
@@ -64,7 +73,8 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
 
 
 def _input_entry(tensor: Input) -> dict[str, Any]:
-    entry: dict[str, Any] = {"shape": list(tensor.shape), "dtype": tensor.dtype, "constant": tensor.constant}
+    shape = [dim.value if isinstance(dim, Const) else format_expr(dim) for dim in dimensions(tensor)]
+    entry: dict[str, Any] = {"shape": shape, "dtype": tensor.dtype, "constant": tensor.constant}
     return entry | {"range": list(tensor.range)} if tensor.range else entry
 
 
@@ -74,11 +84,13 @@ def _statement(stage: Stage, axes: Mapping[str, str], types: Mapping[str, str], 
     if is_output and visible in HALVES and visible != stage.dtype:
         value, visible = f"{stage.body.dtype}({value})", stage.body.dtype
     if stage.combiner:
-        loops = " ".join(f"for {axes[axis.name]} in range({axis.extent})" for axis in stage.reduce_axes)
+        loops = " ".join(
+            f"for {axes[axis.name]} in range({format_expr(axis.count)})" for axis in stage.reduce_axes
+        )
         value = f"{stage.combiner}({value} {loops})"
     if stage.dtype in (*HALVES, BOOL) and visible != stage.dtype:
         value = f"{stage.dtype}({value})"
-    head = ", ".join(f"{axes[axis.name]}:{axis.extent}" for axis in stage.axes)
+    head = ", ".join(f"{axes[axis.name]}:{format_expr(axis.count)}" for axis in stage.axes)
     return f"{stage.name}[{head or '()'}] = {value}"
 
 

@@ -15,7 +15,7 @@ from pipeline.base.values import as_int, check_keys
 from pipeline.base.yaml_text import dump_yaml
 from pipeline.language import Operator, load_operator, parse_operator, structural_hash
 
-_KEYS = ("name", "op", "shape", "dtype", "constants", "count")
+_KEYS = ("name", "op", "shape", "dynamic", "dtype", "constants", "count")
 _NAME_LENGTH = 80
 
 
@@ -106,7 +106,7 @@ def _read_entry(item: Any, folder: Path, where: str) -> SuiteEntry:
 
 
 def _read_operator(item: Mapping[str, Any], folder: Path, name: str) -> Operator:
-    op, changes = item["op"], {key: item.get(key) for key in ("shape", "dtype", "constants")}
+    op, changes = item["op"], {key: item.get(key) for key in ("shape", "dynamic", "dtype", "constants")}
     if isinstance(op, Mapping):
         return parse_operator(op, name, key_prefix="", **changes)
     if not isinstance(op, str) or not op.strip():

@@ -1,23 +1,17 @@
 """The identity of each kind of reduction, and the `split_reduction` step."""
 
-import math
 from dataclasses import replace
 
-from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
+from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import Binary, Const, Load, Select, Var
 from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Axis, Stage
+from pipeline.language.operator import identity as identity
 from pipeline.language.structure import substituted
 from pipeline.schedule.loops import Illegal, check_new_names
 from pipeline.schedule.steps import SplitReduction
 
 OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # the binary operation of a combiner
-
-
-def identity(combiner: str, dtype: str) -> Const:
-    """Return the value that a reduction starts from, which leaves any term unchanged."""
-    low, high = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
-    return Const({"sum": 0, "prod": 1, "max": low, "min": high}[combiner], dtype)
 
 
 def split_reduction(stage: Stage, step: SplitReduction) -> tuple[Stage, Stage]:

@@ -77,7 +77,7 @@ def test_an_error_points_at_its_place(load):
         ("outputs", "output", "Did you mean 'outputs'"),
         ("float32", "flaot32", "line 2, dtype.*Did you mean 'float32'"),
         ("M: 1024", "M: many", r"line 3, shape\.M: expected a number"),
-        ("M: 1024", "M: 0", r"line 5, inputs\.A: An extent must be at least 1"),
+        ("M: 1024", "M: -1", r"line 5, inputs\.A: An extent cannot be negative"),
         ("M: 1024", "M: 2.5", "whole number"),
         ("M: 1024", "M: 1000000000000", "limit on a tensor's memory"),
         ("A: [M, K]", "A: M", "Expected a list"),

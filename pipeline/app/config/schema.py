@@ -18,13 +18,14 @@ NAMED_SCHEDULES = ("best", "naive")
 class OperatorSettings:
     name: str | None
     shape: dict[str, Any]
+    dynamic: dict[str, Any]
     dtype: str | None
     constants: tuple[str, ...] | None
 
     @property
     def changed(self) -> bool:
         """Whether anything overrides the operator's file."""
-        return bool(self.shape or self.dtype or self.constants is not None)
+        return bool(self.shape or self.dynamic or self.dtype or self.constants is not None)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from operator import add
 
 import numpy as np
 
-from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Expr, Load, conjunction, variables
-from pipeline.language.operator import Operator, Stage
+from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.expr import Const, Expr, Load, conjunction, variables
+from pipeline.language.operator import Operator, Stage, array_shape, identity
 from pipeline.language.padding import counted_terms
 from pipeline.language.reference.envelope import envelope, suits_envelope
 from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
@@ -34,18 +34,26 @@ def bounded_reference(op: Operator, inputs: Sequence[Array]) -> list[Bounded]:
 
 
 def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
+    """An empty tensor is held at its static bound, so that a load under a false guard finds an element."""
+    if op.sizes:
+        raise ValueError(f"'{op.name}' has run-time sizes. Choose their values with at_sizes.")
     tensors: dict[str, Bounded] = {}
     for tensor, array in zip(op.inputs, inputs, strict=True):
-        if np.shape(array) != tensor.shape:
-            raise ValueError(f"'{tensor.name}' must have the shape {tensor.shape}, not {np.shape(array)}")
-        tensors[tensor.name] = Bounded(np.asarray(array, held_as(tensor.dtype)))
+        if np.shape(array) != (shape := array_shape(tensor)):
+            raise ValueError(f"'{tensor.name}' must have the shape {shape}, not {np.shape(array)}")
+        held = np.zeros(tensor.shape) if 0 in shape else array
+        tensors[tensor.name] = Bounded(np.asarray(held, held_as(tensor.dtype)))
     stages = {stage.name: stage for stage in op.stages}
     with np.errstate(all="ignore"):
         for stage in op.stages:
             tensors[stage.name] = _StageEvaluator(
                 stage, tensors, bounded, counted_terms(stage, stages)
             ).result()
-    return [tensors[name] for name in op.outputs]
+    return [_cropped(tensors[name], array_shape(stages[name])) for name in op.outputs]
+
+
+def _cropped(tensor: Bounded, shape: tuple[int, ...]) -> Bounded:
+    return tensor.map(lambda array: array[tuple(map(slice, shape))]) if 0 in shape else tensor
 
 
 def _broadcast(array: Array, tile: Tile) -> Array:
@@ -68,6 +76,9 @@ class _StageEvaluator:
 
     def result(self) -> Bounded:
         value = np.empty(self.stage.shape, held_as(self.dtype))
+        if any(axis.limit == Const(0, INDEX) for axis in self.stage.axes + self.stage.reduce_axes):
+            value[...] = identity(self.stage.combiner or "sum", self.dtype).value
+            return Bounded(value)
         radius = None
         for region, part in self.regions(self.blas_contraction()):
             value[region] = part.value
