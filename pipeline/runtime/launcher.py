@@ -8,12 +8,15 @@ import numpy as np
 
 from pipeline.runtime.devices import Device
 from pipeline.runtime.drivers import DeviceMemory, Launches, open_driver
+from pipeline.runtime.drivers.interface import Copy
 from pipeline.runtime.errors import ArgumentError, check_status
 from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Launch, Program
 
 Buffers = dict[str, DeviceMemory]
+_SNAPSHOT = "#snapshot of "  # No tensor's name can start like this.
+_EMPTY_CALL_SECONDS = 1e-9  # for a call that launches nothing. A timer would repeat a time of 0 for ever.
 
 
 class _LoadedProgram:
@@ -41,24 +44,24 @@ class _LoadedProgram:
         constant = (each for each in self._plan.temporaries if each.constant)
         constants = {each.name: self._driver.allocate(each.nbytes) for each in constant}
         self._wait_for_temporaries(0)
-        launches = self._with_memory(self._plan.setup, arrays, self._temporaries | constants, {})
-        self._driver.launch(self._code, launches, 0)
+        buffers = self._with_arguments(self._temporaries | constants, arrays)
+        self._driver.launch(self._code, _with_parameters(self._plan.setup, buffers, {}), 0)
         self._finish(0)
         return constants
 
     def run(
         self, arrays: Sequence[NDArray], constants: Buffers, stream: int, wait: bool, sizes: SizeValues
     ) -> None:
-        launches = (() if constants else self._plan.setup) + self._plan.launches_at(sizes)
+        setup = () if constants else self._plan.setup
         if self._driver.is_capturing(stream):
             buffers = self._temporaries_for_capture(stream, wait) | constants
-            self._driver.launch(self._code, self._with_memory(launches, arrays, buffers, sizes), stream)
+            self._driver.launch(self._code, self._call(setup, arrays, buffers, sizes), stream)
             return
         uses_temporaries = len(constants) < len(self._temporaries)
         if uses_temporaries:
             self._wait_for_temporaries(stream)
         buffers = self._temporaries | constants
-        self._driver.launch(self._code, self._with_memory(launches, arrays, buffers, sizes), stream)
+        self._driver.launch(self._code, self._call(setup, arrays, buffers, sizes), stream)
         event = None
         if wait or self._plan.fault:
             self._finish(stream)
@@ -69,15 +72,17 @@ class _LoadedProgram:
 
     def time(self, arrays: Sequence[NDArray], constants: Buffers, number: int, sizes: SizeValues) -> float:
         self._wait_for_temporaries(0)
-        launches = self._with_memory(
-            self._plan.launches_at(sizes), arrays, self._temporaries | constants, sizes
-        )
+        launches = self._call((), arrays, self._temporaries | constants, sizes)
+        if not launches:
+            return number * _EMPTY_CALL_SECONDS
         seconds = self._driver.time(self._code, launches, number)
         self._finish(0)
         return seconds
 
     def _allocate_temporaries(self) -> Buffers:
-        return {each.name: self._driver.allocate(each.nbytes) for each in self._plan.temporaries}
+        sizes = {each.name: each.nbytes for each in self._plan.temporaries}
+        sizes |= {_SNAPSHOT + each.name: each.nbytes for each in self._program.arguments if each.snapshot}
+        return {name: self._driver.allocate(nbytes) for name, nbytes in sizes.items()}
 
     def _temporaries_for_capture(self, stream: int, wait: bool) -> Buffers:
         if wait:
@@ -93,22 +98,28 @@ class _LoadedProgram:
         if self._last_use is not None:
             self._driver.wait_for(stream, self._last_use)
 
-    def _with_memory(
-        self,
-        launches: Sequence[Launch],
-        arrays: Sequence[NDArray | None],
-        temporaries: Buffers,
-        sizes: SizeValues,
-    ) -> Launches:
-        """Pair each launch with the values of its parameters. Spare memory stands in for empty arrays."""
+    def _with_arguments(self, temporaries: Buffers, arrays: Sequence[NDArray | None]) -> Buffers:
+        """Return all the memory of a call by name. Spare memory stands in for empty arrays."""
         buffers = temporaries | self._fault_flag
         for argument, array in zip(self._program.arguments, arrays, strict=True):
             if array and array.memory:
                 buffers[argument.name] = self._spare if self._spare and 0 in array.shape else array.memory
-        return [
-            (launch, [*(buffers[name] for name in launch.buffers), *(sizes[name] for name in launch.sizes)])
-            for launch in launches
-        ]
+        return buffers
+
+    def _call(
+        self, setup: tuple[Launch, ...], arrays: Sequence[NDArray], temporaries: Buffers, sizes: SizeValues
+    ) -> Launches:
+        """Return the work of one call. It starts with the copies that in-place outputs need."""
+        buffers, copies = self._with_arguments(temporaries, arrays), []
+        for output in self._program.arguments:
+            if output.updates and (nbytes := output.nbytes_at(sizes)):
+                new, old = buffers[output.name], buffers[output.updates]
+                if new.handle != old.handle:
+                    copies.append(Copy(new, old, nbytes))
+                elif output.snapshot:
+                    buffers[output.updates] = buffers[_SNAPSHOT + output.name]
+                    copies.append(Copy(buffers[output.updates], old, nbytes))
+        return [*copies, *_with_parameters(setup + self._plan.launches_at(sizes), buffers, sizes)]
 
     def _finish(self, stream: int) -> None:
         """Wait for the stream, and raise KernelError if a kernel has set the fault flag."""
@@ -119,6 +130,13 @@ class _LoadedProgram:
             if status[0]:
                 self._driver.write(flag, np.zeros(1, np.int32))
             check_status(int(status[0]), self._program.name)
+
+
+def _with_parameters(launches: Sequence[Launch], buffers: Buffers, sizes: SizeValues) -> Launches:
+    return [
+        (launch, [*(buffers[name] for name in launch.buffers), *(sizes[name] for name in launch.sizes)])
+        for launch in launches
+    ]
 
 
 class GpuKernel:

@@ -16,7 +16,7 @@ from pipeline.runtime.formula import Formula, SizeValues, evaluator, format_form
 # The newest format version of these records. Version 2 added the fields below, which are stored only where
 # they are set. A program that sets none of them is stored as version 1, which every release can load.
 FORMAT = 2
-_VERSION_2_FIELDS = ("sizes", "dims", "updates", "variants")
+_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "variants")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Argument:
     role: str  # "input", "constant" (an input that can be bound) or "output"
     dims: tuple[Formula, ...] | None = None  # the shape at run time, unless it is static
     updates: str | None = None  # for an in-place output, the input that may be the same array
+    snapshot: bool = False  # whether the kernel then reads a copy of that input, made before it starts
 
     @cached_property
     def datatype(self) -> DataType:
@@ -52,6 +53,9 @@ class Argument:
     @property
     def label(self) -> str:
         return f"'{self.name}' ({self.dtype}{self.shape_text})"
+
+    def nbytes_at(self, sizes: SizeValues) -> int:
+        return math.prod(self.shape_at(sizes)) * self.datatype.itemsize
 
     def shape_at(self, sizes: SizeValues) -> tuple[int, ...]:
         if not self.dims:

@@ -14,7 +14,7 @@ _TYPES = """
 %ElementType = type { i8, i8, i16 }
 %Formula = type { i32, i64, ptr, ptr }
 %Size = type { ptr, i64, i64, i32, i32, i32 }
-%Parameter = type { ptr, ptr, i32, %ElementType, i32, i32 }
+%Parameter = type { ptr, ptr, i32, %ElementType, i32, i32, i64 }
 %Feature = type { ptr, i32, i32, i32, i32, i32 }
 %Code = type { ptr, ptr, i64, i64, i64 }
 %Kernel = type { ptr, %Code, i32, ptr, i32, ptr, ptr, [8 x ptr] }
@@ -41,6 +41,12 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
     size_names = [size.name for size in program.sizes]
     positions = {argument.name: position for position, argument in enumerate(program.arguments)}
 
+    workspace_bytes, snapshots = round_up(program.cpu.workspace_bytes, _CACHE_LINE_BYTES), {}
+    for argument in program.arguments:
+        if argument.snapshot:
+            snapshots[argument.name] = workspace_bytes
+            workspace_bytes += round_up(argument.nbytes, _CACHE_LINE_BYTES)
+
     def formula(node: Formula) -> str:
         if isinstance(node, tuple):
             a, b = (private(f"%Formula {formula(operand)}") for operand in node[1:])
@@ -59,7 +65,8 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
         element = f"%ElementType {{ i8 {datatype.type_code}, i8 {datatype.bits}, i16 {datatype.lanes} }}"
         rank, role = len(argument.shape), _ROLES[argument.role]
         updates = positions[argument.updates] if argument.updates else _NO_PARAMETER
-        return f"{{ {label}, {shape}, i32 {rank}, {element}, i32 {role}, i32 {updates} }}"
+        snapshot = snapshots.get(argument.name, -1)
+        return f"{{ {label}, {shape}, i32 {rank}, {element}, i32 {role}, i32 {updates}, i64 {snapshot} }}"
 
     def feature(name: str, probe: Probe) -> str:
         return f"{{ {private(_string(name))}, {', '.join(f'i32 {field}' for field in probe)} }}"
@@ -71,7 +78,7 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
     }
     sources |= {each: (_NO_PARAMETER, 0) for each in program.sizes if each not in sources}
     sizes = private(_array("%Size", map(size, sources, sources.values())))
-    blocks = (program.cpu.workspace_bytes, program.cpu.constants_bytes, program.spare_bytes)
+    blocks = (workspace_bytes, program.cpu.constants_bytes, program.spare_bytes)
     memory = ", ".join(f"i64 {round_up(nbytes, _CACHE_LINE_BYTES)}" for nbytes in blocks)
     lines.append(f"""
 @{symbol}_kernel = global %Kernel {{

@@ -21,7 +21,7 @@ from numpy.typing import NDArray as HostArray
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.base.integers import ceil_div
 from pipeline.runtime.drivers.cuda_api import bindings, call, elapsed_seconds, initialize
-from pipeline.runtime.drivers.interface import DeviceMemory, Launches, find_device
+from pipeline.runtime.drivers.interface import Copy, DeviceMemory, Launches, find_device
 
 _LOG_BYTES = 8192
 _POINTER_BYTES = 8
@@ -222,15 +222,24 @@ class CudaDriver:
 
 def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:
     """Queue the launches `times` over. The driver takes an array of pointers to the parameters' values."""
-    prepared = []
-    for launch, parameters in launches:
+    calls: list[tuple[Any, ...]] = []
+    kept_alive = []
+    for step in launches:
+        if isinstance(step, Copy):
+            calls.append(
+                ("cuMemcpyDtoDAsync", step.destination.handle, step.source.handle, step.nbytes, stream)
+            )
+            continue
+        launch, parameters = step
         array = ctypes.c_uint64 * len(parameters)
         values = array(*[each if isinstance(each, int) else each.handle for each in parameters])
         first = ctypes.addressof(values)
         pointers = array(*range(first, first + ctypes.sizeof(values), _POINTER_BYTES))
-        prepared.append(((code.functions[launch.kernel], *launch.blocks, *launch.block), pointers, values))
-    for geometry, pointers, _values in prepared * times:
-        call("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0)
+        kept_alive.append((pointers, values))
+        geometry = code.functions[launch.kernel], *launch.blocks, *launch.block
+        calls.append(("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0))
+    for each in calls * times:
+        call(*each)
 
 
 def _relaxed_mode() -> Any:

@@ -19,8 +19,17 @@ class DeviceMemory:
     buffer: Any = None  # the pyopencl buffer, for OpenCL
 
 
+@dataclass(frozen=True)
+class Copy:
+    """A copy within a device, which is queued like a launch."""
+
+    destination: DeviceMemory
+    source: DeviceMemory
+    nbytes: int
+
+
 # Each launch, whose grid consists of numbers, with the values of its parameters: memory, or int64 sizes.
-Launches = Sequence[tuple[Launch, Sequence[DeviceMemory | int]]]
+Launches = Sequence[tuple[Launch, Sequence[DeviceMemory | int]] | Copy]
 
 
 class Driver(Protocol):

@@ -13,7 +13,7 @@ import pyopencl as cl
 from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
-from pipeline.runtime.drivers.interface import DeviceMemory, Launches, find_device
+from pipeline.runtime.drivers.interface import Copy, DeviceMemory, Launches, find_device
 from pipeline.runtime.errors import ArgumentError
 
 _SIMULATOR = "Oclgrind"
@@ -125,8 +125,6 @@ class OpenClDriver:
 
     def time(self, code: dict[str, Any], launches: Launches, number: int) -> float:
         """Use the events' timestamps if they are in nanoseconds, and otherwise the host's clock."""
-        if not launches:
-            return 0.0
         with self._translating_errors():
             use_timestamps = self._counts_nanoseconds
             self._queue.finish()
@@ -173,7 +171,12 @@ class OpenClDriver:
 
     def _enqueue(self, code: dict[str, Any], launches: Launches) -> list[Any]:
         events = []
-        for launch, parameters in launches:
+        for step in launches:
+            if isinstance(step, Copy):
+                buffers = step.destination.buffer, step.source.buffer
+                events.append(cl.enqueue_copy(self._queue, *buffers, byte_count=step.nbytes))
+                continue
+            launch, parameters = step
             kernel = code[launch.kernel]
             for position, each in enumerate(parameters):
                 kernel.set_arg(position, np.int64(each) if isinstance(each, int) else each.buffer)

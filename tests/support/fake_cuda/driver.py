@@ -205,6 +205,13 @@ def cuMemcpyDtoD(destination, source, size):
     _copy(destination, source, size, (True, True))
 
 
+@api("pppp", since=3020)
+def cuMemcpyDtoDAsync(destination, source, size, stream):
+    _require(all(machine.is_on_device(machine.current(), each, size) for each in (destination, source)))
+    work = Work(lambda: ctypes.memmove(destination, source, size), {source}, {destination})
+    machine.enqueue(machine.get(Stream, stream), work)
+
+
 @api("ppipp", since=2010)
 def cuModuleLoadDataEx(result, image, count, options, values):
     context = machine.current()
@@ -245,6 +252,7 @@ def cuLaunchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointer
     _require(not shared_bytes and not extra)
     addresses = (c_size_t * function.parameters).from_address(pointers)
     parameters = [c_size_t.from_address(address).value for address in addresses]
+    buffers = [value for position, value in enumerate(parameters) if position not in function.scalars]
     # A graph that repeats one launch, as a timing graph does, computes its result only once in each replay.
     repeated = stream.capture and (handle, *parameters) in stream.capture.launches
     if stream.capture:
@@ -254,15 +262,15 @@ def cuLaunchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointer
         context.clock += KERNEL_SECONDS + math.prod(grid + block) / _THREADS_PER_SECOND
         if context.fault or repeated:
             return
-        if not all(machine.is_on_device(context, address, 1) for address in parameters):
+        if not all(machine.is_on_device(context, address, 1) for address in buffers):
             context.fault = "ILLEGAL_ADDRESS"
-        elif any(address % 16 for address in parameters):
+        elif any(address % 16 for address in buffers):
             context.fault = "MISALIGNED_ADDRESS"
         else:
             function.run(grid, block, parameters)
 
     machine.host_clock += LAUNCH_SECONDS
-    machine.enqueue(stream, Work(run, set(parameters), {parameters[each] for each in function.written}))
+    machine.enqueue(stream, Work(run, set(buffers), {parameters[each] for each in function.written}))
 
 
 @api("pi")

@@ -35,6 +35,7 @@ class Function:
     max_threads: int
     written: set[int]  # the positions of the parameters that the kernel writes through
     run: Callable  # takes the grid, the block and the parameters
+    scalars: tuple[int, ...] = ()  # the positions of the parameters that are not pointers
 
 
 @dataclass(eq=False)
@@ -97,7 +98,8 @@ def _emulated(ptx, entries):
     for name in entries:
         parameters = re.search(rf"define ptx_kernel void @{name}\((.*)", text)[1].split(",")
         written = {position for position, parameter in enumerate(parameters) if "noalias align" in parameter}
-        kernels[name] = written, functools.partial(code.launch, name)
+        scalars = tuple(position for position, parameter in enumerate(parameters) if "%size" in parameter)
+        kernels[name] = written, functools.partial(code.launch, name), scalars
     return kernels
 
 

@@ -78,7 +78,8 @@ typedef struct {
   int32_t rank;
   ElementType type;
   Role role;
-  int32_t updates;  // for an in-place output, the index of its input, and otherwise NO_PARAMETER
+  int32_t updates;   // for an in-place output, the index of its input, and otherwise NO_PARAMETER
+  int64_t snapshot;  // where in the workspace that input is copied if it is the output's memory, or -1
 } Parameter;
 
 // An instruction-set extension, and where the processor reports it. See Probe in hardware/isa.py.

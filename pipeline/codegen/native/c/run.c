@@ -10,13 +10,18 @@ static void replace_empty_arguments(const Call *call, char *workspace, void **ar
   arguments[count] = call->arguments[count];
 }
 
-// Generated code assumes that an in-place output already holds the values of its input.
-static void copy_updated_inputs(const Call *call) {
+// Generated code assumes that an in-place output already holds the values of its input. Code that reads the
+// input while it writes the output also needs the two to be separate memory.
+static void prepare_updates(const Call *call, char *workspace, void **arguments) {
   for (int index = 0; index < call->kernel->parameter_count; index++) {
     const Parameter *parameter = &call->kernel->parameters[index];
     if (parameter->updates == NO_PARAMETER) continue;
-    void *output = call->arguments[index], *input = call->arguments[parameter->updates];
-    if (output != input) memcpy(output, input, argument_bytes(parameter, sizes_of(call)));
+    void *output = arguments[index], **input = &arguments[parameter->updates];
+    int64_t bytes = argument_bytes(parameter, sizes_of(call));
+    if (output != *input)
+      memcpy(output, *input, bytes);
+    else if (parameter->snapshot >= 0)
+      *input = memcpy(workspace + parameter->snapshot, output, bytes);
   }
 }
 
@@ -26,7 +31,7 @@ static Status run_call(const Call *call) {
   if (!workspace) return STATUS_OUT_OF_MEMORY;
   void *arguments[call->kernel->parameter_count + 1];
   replace_empty_arguments(call, workspace, arguments);
-  copy_updated_inputs(call);
+  prepare_updates(call, workspace, arguments);
   Status status = STATUS_OK;
   void *constants = call->constants;
   if (!constants) {

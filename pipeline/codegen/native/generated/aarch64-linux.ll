@@ -7,7 +7,7 @@
 %struct.Loop = type { ptr, ptr, i64 }
 %struct.anon.0 = type { i64, [120 x i8] }
 %struct.Call = type { ptr, ptr, ptr }
-%struct.Parameter = type { ptr, ptr, i32, %struct.ElementType, i32, i32 }
+%struct.Parameter = type { ptr, ptr, i32, %struct.ElementType, i32, i32, i64 }
 %struct.ElementType = type { i8, i8, i16 }
 %struct.Formula = type { i32, i64, ptr, ptr }
 %struct.Tensor = type { ptr, i32, i32, i32, %struct.ElementType, ptr, ptr, i64 }
@@ -529,7 +529,7 @@ define internal fastcc i32 @run_call(ptr nocapture noundef nonnull readonly %0) 
   %3 = getelementptr inbounds nuw i8, ptr %2, i64 8
   %4 = tail call fastcc ptr @acquire_workspace(ptr noundef %2) #19
   %5 = icmp eq ptr %4, null
-  br i1 %5, label %111, label %6
+  br i1 %5, label %116, label %6
 
 6:                                                ; preds = %1
   %7 = load ptr, ptr %0, align 8
@@ -559,7 +559,7 @@ define internal fastcc i32 @run_call(ptr nocapture noundef nonnull readonly %0) 
   %29 = load ptr, ptr %28, align 8
   %30 = getelementptr inbounds ptr, ptr %13, i64 %27
   store ptr %29, ptr %30, align 8
-  br label %80
+  br label %85
 
 31:                                               ; preds = %6
   %32 = zext nneg i32 %16 to i64
@@ -587,98 +587,109 @@ define internal fastcc i32 @run_call(ptr nocapture noundef nonnull readonly %0) 
   store ptr %47, ptr %48, align 8
   br label %49
 
-49:                                               ; preds = %43, %73
-  %50 = phi ptr [ %74, %73 ], [ %14, %43 ]
-  %51 = phi i64 [ %75, %73 ], [ 0, %43 ]
-  %52 = phi i32 [ %77, %73 ], [ %16, %43 ]
-  %53 = getelementptr inbounds nuw i8, ptr %50, i64 56
+49:                                               ; preds = %43, %78
+  %50 = phi i64 [ %79, %78 ], [ 0, %43 ]
+  %51 = phi i32 [ %82, %78 ], [ %16, %43 ]
+  %52 = phi ptr [ %80, %78 ], [ %14, %43 ]
+  %53 = getelementptr inbounds nuw i8, ptr %52, i64 56
   %54 = load ptr, ptr %53, align 8
-  %55 = getelementptr inbounds nuw %struct.Parameter, ptr %54, i64 %51
+  %55 = getelementptr inbounds nuw %struct.Parameter, ptr %54, i64 %50
   %56 = getelementptr inbounds nuw i8, ptr %55, i64 28
   %57 = load i32, ptr %56, align 4
   %58 = icmp eq i32 %57, -1
-  br i1 %58, label %73, label %59
+  br i1 %58, label %78, label %59
 
 59:                                               ; preds = %49
-  %60 = load ptr, ptr %44, align 8
-  %61 = getelementptr inbounds nuw ptr, ptr %60, i64 %51
-  %62 = load ptr, ptr %61, align 8
-  %63 = sext i32 %57 to i64
-  %64 = getelementptr inbounds ptr, ptr %60, i64 %63
-  %65 = load ptr, ptr %64, align 8
-  %66 = icmp eq ptr %62, %65
-  br i1 %66, label %73, label %67
+  %60 = getelementptr inbounds nuw ptr, ptr %13, i64 %50
+  %61 = load ptr, ptr %60, align 8
+  %62 = sext i32 %57 to i64
+  %63 = getelementptr inbounds ptr, ptr %13, i64 %62
+  %64 = load ptr, ptr %44, align 8
+  %65 = sext i32 %51 to i64
+  %66 = getelementptr inbounds ptr, ptr %64, i64 %65
+  %67 = load ptr, ptr %66, align 8
+  %68 = tail call fastcc i64 @argument_bytes(ptr noundef nonnull %55, ptr noundef %67) #19
+  %69 = load ptr, ptr %63, align 8
+  %70 = icmp eq ptr %61, %69
+  br i1 %70, label %72, label %71
 
-67:                                               ; preds = %59
-  %68 = sext i32 %52 to i64
-  %69 = getelementptr inbounds ptr, ptr %60, i64 %68
-  %70 = load ptr, ptr %69, align 8
-  %71 = tail call fastcc i64 @argument_bytes(ptr noundef nonnull %55, ptr noundef %70) #19
-  tail call void @llvm.memcpy.p0.p0.i64(ptr align 1 %62, ptr align 1 %65, i64 %71, i1 false)
-  %72 = load ptr, ptr %0, align 8
-  br label %73
+71:                                               ; preds = %59
+  tail call void @llvm.memcpy.p0.p0.i64(ptr align 1 %61, ptr align 1 %69, i64 %68, i1 false)
+  br label %78
 
-73:                                               ; preds = %67, %59, %49
-  %74 = phi ptr [ %50, %59 ], [ %72, %67 ], [ %50, %49 ]
-  %75 = add nuw nsw i64 %51, 1
-  %76 = getelementptr inbounds nuw i8, ptr %74, i64 48
-  %77 = load i32, ptr %76, align 8
-  %78 = sext i32 %77 to i64
-  %79 = icmp slt i64 %75, %78
-  br i1 %79, label %49, label %80, !llvm.loop !11
+72:                                               ; preds = %59
+  %73 = getelementptr inbounds nuw i8, ptr %55, i64 32
+  %74 = load i64, ptr %73, align 8
+  %75 = icmp sgt i64 %74, -1
+  br i1 %75, label %76, label %78
 
-80:                                               ; preds = %73, %25
-  %81 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %82 = load ptr, ptr %81, align 8
-  %83 = icmp eq ptr %82, null
-  br i1 %83, label %84, label %92
+76:                                               ; preds = %72
+  %77 = getelementptr inbounds nuw i8, ptr %4, i64 %74
+  tail call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 1 %77, ptr align 1 %61, i64 %68, i1 false)
+  store ptr %77, ptr %63, align 8
+  br label %78
 
-84:                                               ; preds = %80
-  %85 = getelementptr inbounds nuw i8, ptr %2, i64 24
-  %86 = load i64, ptr %85, align 8
-  %87 = getelementptr inbounds i8, ptr %4, i64 %86
-  %88 = getelementptr inbounds nuw i8, ptr %2, i64 16
-  %89 = load ptr, ptr %88, align 8
-  %90 = call i32 %89(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef nonnull %87) #18
-  %91 = icmp eq i32 %90, 0
-  br i1 %91, label %92, label %96
+78:                                               ; preds = %76, %72, %71, %49
+  %79 = add nuw nsw i64 %50, 1
+  %80 = load ptr, ptr %0, align 8
+  %81 = getelementptr inbounds nuw i8, ptr %80, i64 48
+  %82 = load i32, ptr %81, align 8
+  %83 = sext i32 %82 to i64
+  %84 = icmp slt i64 %79, %83
+  br i1 %84, label %49, label %85, !llvm.loop !11
 
-92:                                               ; preds = %80, %84
-  %93 = phi ptr [ %87, %84 ], [ %82, %80 ]
-  %94 = load ptr, ptr %3, align 8
-  %95 = call i32 %94(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef %93) #18
-  br label %96
+85:                                               ; preds = %78, %25
+  %86 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %87 = load ptr, ptr %86, align 8
+  %88 = icmp eq ptr %87, null
+  br i1 %88, label %89, label %97
 
-96:                                               ; preds = %92, %84
-  %97 = phi i32 [ %95, %92 ], [ %90, %84 ]
-  %98 = load ptr, ptr %0, align 8
-  %99 = getelementptr inbounds nuw i8, ptr %98, i64 88
-  %100 = ptrtoint ptr %4 to i64
-  br label %104
+89:                                               ; preds = %85
+  %90 = getelementptr inbounds nuw i8, ptr %2, i64 24
+  %91 = load i64, ptr %90, align 8
+  %92 = getelementptr inbounds i8, ptr %4, i64 %91
+  %93 = getelementptr inbounds nuw i8, ptr %2, i64 16
+  %94 = load ptr, ptr %93, align 8
+  %95 = call i32 %94(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef nonnull %92) #18
+  %96 = icmp eq i32 %95, 0
+  br i1 %96, label %97, label %101
 
-101:                                              ; preds = %104
-  %102 = add nuw nsw i64 %105, 1
-  %103 = icmp eq i64 %102, 8
-  br i1 %103, label %109, label %104, !llvm.loop !12
+97:                                               ; preds = %85, %89
+  %98 = phi ptr [ %92, %89 ], [ %87, %85 ]
+  %99 = load ptr, ptr %3, align 8
+  %100 = call i32 %99(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef %98) #18
+  br label %101
 
-104:                                              ; preds = %101, %96
-  %105 = phi i64 [ 0, %96 ], [ %102, %101 ]
-  %106 = getelementptr inbounds nuw [8 x ptr], ptr %99, i64 0, i64 %105
-  %107 = cmpxchg ptr %106, i64 0, i64 %100 release monotonic, align 8
-  %108 = extractvalue { i64, i1 } %107, 1
-  br i1 %108, label %110, label %101
+101:                                              ; preds = %97, %89
+  %102 = phi i32 [ %100, %97 ], [ %95, %89 ]
+  %103 = load ptr, ptr %0, align 8
+  %104 = getelementptr inbounds nuw i8, ptr %103, i64 88
+  %105 = ptrtoint ptr %4 to i64
+  br label %109
 
-109:                                              ; preds = %101
+106:                                              ; preds = %109
+  %107 = add nuw nsw i64 %110, 1
+  %108 = icmp eq i64 %107, 8
+  br i1 %108, label %114, label %109, !llvm.loop !12
+
+109:                                              ; preds = %106, %101
+  %110 = phi i64 [ 0, %101 ], [ %107, %106 ]
+  %111 = getelementptr inbounds nuw [8 x ptr], ptr %104, i64 0, i64 %110
+  %112 = cmpxchg ptr %111, i64 0, i64 %105 release monotonic, align 8
+  %113 = extractvalue { i64, i1 } %112, 1
+  br i1 %113, label %115, label %106
+
+114:                                              ; preds = %106
   call void @tilewright_free(ptr noundef nonnull %4) #19
-  br label %110
+  br label %115
 
-110:                                              ; preds = %104, %109
+115:                                              ; preds = %109, %114
   call void @llvm.stackrestore.p0(ptr %12)
-  br label %111
+  br label %116
 
-111:                                              ; preds = %1, %110
-  %112 = phi i32 [ %97, %110 ], [ 6, %1 ]
-  ret i32 %112
+116:                                              ; preds = %1, %115
+  %117 = phi i32 [ %102, %115 ], [ 6, %1 ]
+  ret i32 %117
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind willreturn
