@@ -43,7 +43,7 @@ def cheap(monkeypatch):
 def run_commands(block):
     for line in COMMAND.findall(block.replace("\\\n", " ")):
         words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)
-        done = command(*words, *["--cfg", "job"] * bool(ONLY_CHECKED.search(line)))
+        done = command(*words, *(["--cfg", "job"] if ONLY_CHECKED.search(line) else []))
         assert done.status == 0, f"{line}\n{done.err}"
 
 

@@ -1,3 +1,3 @@
-# Every point in order, the last knob changing fastest.
+# Tries every point in order, with the last knob changing fastest.
 defaults: [guided, _self_]
 name: grid

@@ -1,3 +1,3 @@
-# Every knob drawn uniformly, with no repeats.
+# Draws every knob uniformly, and never repeats a point.
 defaults: [guided, _self_]
 name: random

@@ -1,5 +1,5 @@
 # This machine, detected.
 kind: cpu
-threads: null  # the cores that this process may use
+threads: null  # null: one for each core that this process may use
 chip: null
 cpu: null

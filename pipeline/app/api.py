@@ -71,7 +71,11 @@ def target(*overrides: str) -> Target:
 
 
 def _log_if_unchecked(job: Job, choice: Choice) -> None:
-    """Log rather than warn: the caller asked for this schedule, and may have turned warnings into errors."""
+    """Log a message if the kernel has never been checked.
+
+    This is not a warning, because the caller asked for this schedule and may have turned warnings into
+    errors.
+    """
     if choice.untuned or choice.checked_by == COMPILER_VERSION or job.compiler.is_checked(choice):
         return
     subject = f"The kernel of {choice.operator.name} ({choice.origin})"

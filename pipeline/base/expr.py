@@ -24,7 +24,7 @@ class Const:
     dtype: str
 
     def __eq__(self, other: object) -> bool:
-        """Unlike in Python, 0.0 and -0.0 are unequal, because one cannot replace the other."""
+        """Compare two constants. Unlike in Python, 0.0 and -0.0 differ, as one cannot replace the other."""
         return (
             isinstance(other, Const)
             and self.value == other.value

@@ -21,16 +21,17 @@ Ends = tuple[Any, Any]  # two arrays: the least and the greatest value that an o
 
 @dataclass(frozen=True)
 class Slope:
-    """An error in the operand is magnified by at most this factor."""
+    """Describes a function that magnifies an error in its operand by at most this factor."""
 
     steepest: float
 
 
 @dataclass(frozen=True)
 class Monotonic:
-    """The function is monotonic in each operand, so its extremes over a box lie at the box's corners.
+    """Describes a function that is monotonic in each operand, for the purpose of bounding its error.
 
-    `unless` takes the `Ends` of each operand, and says where the box holds a pole, a jump or a turning point.
+    The extremes of such a function over a box of operand values lie at the box's corners. `unless` takes the
+    `Ends` of each operand, and says where the box holds a pole, a jump or a turning point.
     `operand_roundings` widens the first operand, for code that rounds it during range reduction.
     """
 
@@ -40,12 +41,12 @@ class Monotonic:
 
 @dataclass(frozen=True)
 class Discrete:
-    """The result is an integer or a truth value, and may be anything if an operand is not known exactly."""
+    """Describes a function whose integer or boolean result may be anything if an operand is inexact."""
 
 
 @dataclass(frozen=True)
 class Classifies:
-    """The result is a truth value that no finite error in the operand can change."""
+    """Describes a predicate, such as `isnan`, whose result no finite error in the operand can change."""
 
 
 @dataclass(frozen=True)

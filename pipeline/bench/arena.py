@@ -46,9 +46,10 @@ def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], th
 
 
 class Arena:
-    """Call `enter` with a kernel, then `contest` to time it.
+    """Times our kernel against the libraries, one workload at a time.
 
-    A failure of our kernel raises ChildError. A failure of a library is only recorded in the result.
+    Call `enter` with a kernel, then `contest` to time it. A failure of our kernel raises ChildError. A
+    failure of a library is only recorded in the result.
     """
 
     def __init__(self, target: Target, libraries: Sequence[PeerLibrary], seed: int) -> None:

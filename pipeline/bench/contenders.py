@@ -1,4 +1,7 @@
-"""The code in each contender's process: `load` sets up and checks a workload, and `time` runs one round."""
+"""The code that runs in a benchmark's child processes: one for our kernel, and one for each library.
+
+In each process, `load` sets up and checks a workload, and `time` times it for one round.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -213,7 +213,7 @@ def _factors(body: Expr) -> Iterator[Load]:
 
 
 def _widens(cast: Cast) -> bool:
-    """Whether a cast is lossless. NumPy lacks bfloat16, so it is treated like float16."""
+    """Return whether a cast is lossless. NumPy lacks bfloat16, so that type is treated like float16."""
     source, result = ("float16" if dtype == "bfloat16" else dtype for dtype in (cast.a.dtype, cast.dtype))
     return np.can_cast(source, result)
 

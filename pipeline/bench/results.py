@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Times:
-    """One contender's seconds per call, in each round."""
+    """The seconds per call of our kernel or of one library, in each round of a benchmark."""
 
     rounds: tuple[float, ...]
     form: str = ""
@@ -36,7 +36,7 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Contest:
-    """All times for one workload. `left_out[library][form]` is the reason why that form was not timed."""
+    """All times for one workload. `left_out[library][form]` says why an implementation was not timed."""
 
     ours: Times
     peers: Mapping[str, Times] = field(default_factory=dict)

@@ -97,7 +97,7 @@ def geometric_mean(rows: Sequence[Row]) -> float | None:
 
 @dataclass(frozen=True)
 class Total:
-    """The sums of count times seconds, over the rows that a library ran."""
+    """The total time of a suite, ours and one library's, over the workloads that the library could run."""
 
     rows: int
     ours: float

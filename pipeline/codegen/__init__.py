@@ -1,4 +1,4 @@
-"""From a PrimFunc to a module that runs: LLVM for CPUs, LLVM to PTX, OpenCL C."""
+"""Compile a PrimFunc to a module that runs: by LLVM for CPUs and CUDA, and as OpenCL C for OpenCL."""
 
 from pipeline.base.target import Target
 from pipeline.lowering.ir import PrimFunc
@@ -8,7 +8,11 @@ __all__ = ["build"]
 
 
 def build(func: PrimFunc, target: Target) -> Module:
-    """For a target that this machine cannot run, the module has sources and exports, but a call raises."""
+    """Compile a lowered function for a target.
+
+    If this machine cannot run the target's code, the module can still be inspected and exported, but calling
+    it raises an error.
+    """
     # Each back end is imported on first use, so that a worker starts with no more than it needs.
     if target.kind != "cpu":
         from pipeline.codegen.gpu import build as build_for_gpu

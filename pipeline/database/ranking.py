@@ -56,7 +56,8 @@ def untimed_pick(versions: Iterable[Series]) -> TuningRecord | None:
 def _not_overruled(records: Iterable[TuningRecord], newer: Sequence[Series]) -> Iterator[TuningRecord]:
     """Skip the records whose schedule a newer compiler has measured too.
 
-    One trial is weaker evidence than a re-timing, so it overrules a re-timed record only by finding a defect.
+    A single trial is weaker evidence than a final re-timing, so it replaces a re-timed record only if it
+    shows that the kernel fails.
     """
     for record in records:
         statuses = {later.status for series in newer for later in series.records_of(record.fingerprint)}

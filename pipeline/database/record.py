@@ -128,7 +128,9 @@ class TuningRecord:
 
     @cached_property
     def cost(self) -> float:
-        """The time that ranks records. A record that was not re-timed uses its mean, to discount luck."""
+        """The time by which records are ranked. Unless the record was re-timed, it is the mean of the
+        samples.
+        """
         if self.seconds is None or not self.run_secs:
             return math.inf
         return self.seconds if self.retimed else sum(self.run_secs) / len(self.run_secs)

@@ -10,7 +10,10 @@ from pipeline.database.version import COMPILER_VERSION, is_this_release
 
 @dataclass
 class Series(ABC):
-    """The lookups that a store provides. Every query of `Database` is written in terms of them."""
+    """The lookups on the records of one workload, target and compiler version.
+
+    Every query of `Database` is written in terms of these lookups.
+    """
 
     shash: str
     target_key: str

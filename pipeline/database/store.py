@@ -127,7 +127,9 @@ class Database(ABC):
         return lower(record.workload.operator, record.trace, target) if record else None
 
     def history(self, workload: Workload, target: Target, limit: int | None = None) -> list[TuningRecord]:
-        """Return what this release has tried, oldest first. A limit keeps that many records, and the best."""
+        """Return the records of this release, oldest first. With a limit, return the latest ones and the
+        best.
+        """
         versions = [series for series in self._series_for(workload, target) if series.of_this_release]
         records = _recent(versions, limit)
         if len(records) == limit:
@@ -180,16 +182,19 @@ class Database(ABC):
         return records
 
     def _supersede(self, retimed: list[TuningRecord]) -> None:
-        """Commit re-timed records.
+        """Commit re-timed records, each in place of an earlier record of the same schedule.
 
-        A store that can delete also removes one earlier record of the same schedule for each, so that it
-        holds one record per trial. It removes a re-timed record if there is one. A timed record replaces
-        only a timed one, and a record without a time replaces only another without.
+        A store that can delete thereby holds one record for each trial. It removes an earlier re-timed record
+        if there is one. A timed record replaces only a timed one, and a record without a time replaces only
+        another without.
         """
         self.commit_tuning_records(retimed)
 
     def _series(self, workload: Workload | None = None) -> list[Series]:
-        """Return the series of one workload or of all, latest first. A store with an index overrides this."""
+        """Return the records, grouped by workload, target and compiler version, with the latest group first.
+
+        A store that has an index overrides this method.
+        """
         records = self.get_all_tuning_records()
         return group_records(record for record in records if workload is None or record.workload == workload)
 

@@ -66,7 +66,7 @@ def _centering_sums(stages: Mapping[str, Stage]) -> Iterator[Stage]:
 
 
 def _definition(expr: Expr, stages: Mapping[str, Stage]) -> Expr:
-    """Look through casts, and through reads of stages that reduce nothing."""
+    """Return the expression that defines a value, looking through casts and element-wise stages."""
     while True:
         if isinstance(expr, Cast):
             expr = expr.a
@@ -98,7 +98,10 @@ def _quotient(expr: Expr) -> tuple[Expr, float]:
 
 
 def _can_shift(total: Stage, operator: Operator) -> bool:
-    """An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot."""
+    """Return whether the sum may be rewritten around a pivot.
+
+    An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot.
+    """
     data = max((math.prod(operator.tensors[name].shape) for name in total.reads), default=0)
     return total.name not in operator.outputs and _count(total) > 1 and total.iterations <= data
 

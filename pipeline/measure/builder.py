@@ -1,4 +1,4 @@
-"""The child process that compiles. Several run in parallel, but none while a kernel is being timed."""
+"""The child process that compiles kernels. Several run in parallel, but never during a timing."""
 
 import pickle
 import time
@@ -21,7 +21,7 @@ class Built(NamedTuple):
 
 class Builder:
     def ready(self) -> None:
-        """Return once the imports are done, which must not count against a build's timeout."""
+        """Do nothing. The parent calls this to wait for the imports, before a build's timeout starts."""
 
     def build(self, op: Operator, target: Target, steps: Steps) -> Built:
         start = time.perf_counter()

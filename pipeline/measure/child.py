@@ -23,14 +23,16 @@ from pipeline.base.errors import DeviceUnavailableError, UserError
 
 # Idle BLAS and OpenMP threads must sleep at once: by default they spin, and take a core from the kernel.
 _QUIET_THREADS = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
+START_TIMEOUT = 300.0  # seconds that a child may take to start, on a very slow machine
 _LONGEST_WAIT = 1e6  # seconds; poll() overflows on more
 _OUTPUT_TAIL_BYTES = 600  # how much of a dead child's output is quoted
 
 
 class ChildError(Exception):
-    """The method raised an exception, the child died, or it was killed for taking too long (`timed_out`).
+    """A call to a child process failed: the method raised, the child died, or the call timed out.
 
-    `by_user` marks a UserError in the child, and `device_unavailable` a DeviceUnavailableError.
+    `by_user` is set if the method raised a UserError, and `device_unavailable` if it raised a
+    DeviceUnavailableError.
     """
 
     def __init__(
@@ -41,10 +43,10 @@ class ChildError(Exception):
 
 
 class Child:
-    """A proxy for the object that `factory`, a "module:name", makes in the child.
+    """A proxy for an object that lives in a child process.
 
-    The process starts on demand, and restarts after it has ended. By default it gets this process's
-    environment, with BLAS and OpenMP told not to spin.
+    `factory`, written as "module:name", makes the object. The process starts on demand, and restarts after it
+    has ended. By default it gets this process's environment, with BLAS and OpenMP told not to spin.
     """
 
     def __init__(self, factory: str, *arguments: Any, environment: dict[str, str] | None = None) -> None:
@@ -52,6 +54,7 @@ class Child:
         self._environment = environment or {**os.environ, **_QUIET_THREADS}
         self._process: subprocess.Popen[bytes] | None = None
         self._awaiting = False
+        self._first_size: int | None = None
 
     @property
     def pid(self) -> int | None:
@@ -62,6 +65,7 @@ class Child:
         if self._process and not self._awaiting and self._process.poll() is None:
             return
         self.close()
+        self._first_size = None
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         with theirs:
@@ -76,6 +80,22 @@ class Child:
         self._connection = Connection(ours.detach())
         self._end = weakref.finalize(self, _end, self._process, self._connection, self._output, os.getpid())
         self._write(self._factory_call)
+
+    def close_if_grown(self, megabytes: float) -> None:
+        """End the child if it has leaked this much since it was first asked. The next call starts a new one.
+
+        The hosted object must have a method `size`, which returns its memory use in bytes.
+        """
+        if self.pid is None:
+            return
+        try:
+            size: int = self.call(START_TIMEOUT, "size")
+        except ChildError:  # the child has ended already
+            return
+        if self._first_size is None:
+            self._first_size = size
+        elif size - self._first_size > megabytes * 2**20:
+            self.close()
 
     def post(self, method: str, *arguments: Any) -> None:
         """Call the method without waiting, and discard its result or exception."""
@@ -144,7 +164,7 @@ def _end(process: subprocess.Popen[bytes], connection: Connection, output: IO[by
 
 
 def serve() -> None:
-    """The child's main function."""
+    """Run in the child process: make the hosted object, then answer calls until the parent hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with, args=(int(sys.argv[2]),), daemon=True).start()
     connection = Connection(int(sys.argv[1]))
@@ -172,7 +192,10 @@ def _answer(method: Any, arguments: tuple[Any, ...]) -> tuple[ChildError | None,
 
 
 def _die_with(parent: int) -> None:
-    """Kill this process once its parent is gone. Kernels and LLVM release the GIL, so this still runs."""
+    """Kill this process once its parent is gone.
+
+    This runs in a thread. Kernels and LLVM release the GIL, so it works even while one of them hangs.
+    """
     while os.getppid() == parent:
         time.sleep(0.25)
     os.killpg(0, signal.SIGKILL)

@@ -13,15 +13,19 @@ from pipeline.runtime import Module
 
 Timer = Callable[[Module, int], list[float]]  # takes that many samples of a kernel
 
-FAR_BEHIND = 3.0  # times the best time; such a candidate is not worth timing the probe for
-_PROMISING = 1.3  # times the best time; a candidate within this gets all its samples
+FAR_BEHIND = 3.0  # the probe is not timed for a candidate that is this many times slower than the best
+_PROMISING = 1.3  # a candidate within this factor of the best time gets all its samples
 _SIGNIFICANT_SPEEDUP = 1.1
-_CORRECTED_LEAD_WEIGHT = 0.1  # a lead that only the correction produces may be noise, so little of it counts
+# If a candidate beats the best time only after the correction, that may be noise. This share of it counts.
+_CORRECTED_LEAD_WEIGHT = 0.1
 
 
 @dataclass
 class _Probe:
-    """The probe is kept even when faster kernels appear, since each replacement adds measurement noise."""
+    """A kernel that is timed repeatedly to track the machine's speed.
+
+    It is replaced only by a much faster kernel, because each replacement adds measurement noise.
+    """
 
     module: Module
     fastest: float
@@ -29,7 +33,8 @@ class _Probe:
     slowdown: float = 1.0
 
     def update(self, seconds: float) -> float:
-        """Take in a new time. Return the machine's speedup over the fastest so far, or 1 if it is small.
+        """Record a new time of the probe, and return the speedup over its fastest time, or 1 if that is
+        small.
 
         A slowdown counts only if two times in a row show it, because one may be a short burst of load.
         """
@@ -39,12 +44,12 @@ class _Probe:
 
 
 class DriftCorrector:
-    """Samples the candidates of one workload, and keeps their corrected times comparable."""
+    """Times the candidates of one workload, and corrects those times for changes in the machine's speed."""
 
     def __init__(self) -> None:
         self._probe: _Probe | None = None
         # The machine's speedup since the first trial. Corrected times stay on that trial's scale. If the
-        # search began with a best time from an earlier run, the scale is not ours to change and stays 1.
+        # search began with a best time from an earlier run, that time fixes the scale, and this stays 1.
         self.speedup = 1.0
         self._owns_scale = False
 
@@ -55,7 +60,10 @@ class DriftCorrector:
     def sample(
         self, module: Module, best: float | None, repeats: int, timer: Timer
     ) -> tuple[list[float], float]:
-        """Return two samples, or `repeats` for a promising kernel, and the factor that inflates them."""
+        """Time a kernel. Return the samples, and the factor by which the machine was slower than usual.
+
+        A promising kernel gets `repeats` samples, and any other gets two.
+        """
         best = (best or math.inf) / self.speedup
         samples, probe = timer(module, min(2, repeats)), self._probe
         if probe and min(samples) < FAR_BEHIND * best * probe.slowdown:

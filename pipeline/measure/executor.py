@@ -35,7 +35,11 @@ class CheckedKernel:
 
 
 class Executor:
-    """`prepare` selects a workload, and `check` loads a kernel into a numbered slot for the other methods."""
+    """Checks and times the kernels of one workload at a time.
+
+    `prepare` selects the workload. `check` loads a kernel into a numbered slot, and the other methods refer
+    to the kernel by that number.
+    """
 
     _workload: PreparedWorkload
 
@@ -43,17 +47,20 @@ class Executor:
         self._settings = settings
         self._cache, self._memory = WorkloadCache(seed), MemoryAccount()
         self._slots: dict[int, CheckedKernel] = {}
-        self._arguments: list[Any] = []  # to time on; empty once a check has overwritten them
+        self._arguments: list[Any] = []  # the arrays for timing; emptied when a check overwrites them
 
     def prepare(self, op: Operator, target: Target) -> float:
-        """Return the seconds that the reference took, which suggest how long a check may take."""
+        """Select a workload. Return the seconds that its reference took, as a guide to a check's duration."""
         self._arguments = []
         with self._memory.expected_growth():
             self._workload = self._cache.get(op, target)
         return self._workload.setup_seconds
 
     def check(self, slot: int, pickled: bytes, steps: Steps) -> tuple[str | None, dict[str, str]]:
-        """Run the quick check. Return what is wrong, or None, and notes. Later slots are emptied."""
+        """Load a kernel into the slot, empty all later slots, and run the quick check on the kernel.
+
+        Return a description of what is wrong (or None), and notes to store with the trial.
+        """
         workload = self._workload
         if isinstance(workload.checker, Emulator):
             return workload.checker.check(steps)
@@ -65,12 +72,15 @@ class Executor:
             return workload.checker.check(self._slots[slot], quick=True), {}
 
     def check_fully(self, slot: int) -> str | None:
-        """Return what the full check finds wrong. For a small operator the quick check was the full one."""
+        """Run the full check, and return what is wrong or None. Only a large operator needs this step."""
         self._arguments = []
         return self._checker.check(self._slots[slot].module) if self._checker.is_large else None
 
     def time(self, slot: int, best: float | None) -> tuple[list[float], float]:
-        """Time a trial and empty its slot. Return the samples, and the drift factor that inflates them."""
+        """Time the kernel in the slot, and unload it.
+
+        Return the samples, and the factor by which the machine was slower than usual (see `measure.drift`).
+        """
         kernel, drift = self._slots.pop(slot), self._workload.drift
         if best is None:
             drift.restart()
@@ -93,11 +103,17 @@ class Executor:
         return self._memory.unexplained_bytes()
 
     def _is_slower_on_cpu(self, kernel: CheckedKernel, seconds: float) -> bool:
-        """On a GPU, the first calls include loading the code, so their duration says little."""
+        """Return whether this is a CPU kernel whose call during the check took longer than `seconds`.
+
+        On a GPU the first calls include loading the code, so their duration says little.
+        """
         return bool(self._workload.target.cpu) and kernel.call_seconds > seconds
 
     def _time_one_call(self, kernel: CheckedKernel, reuse_check: bool) -> float:
-        """The check served as the warm-up. Its call is a valid sample unless it also packed constants."""
+        """Time a single call of a slow kernel, for which the check has served as the warm-up.
+
+        With `reuse_check`, the check's own call is the sample, unless that call also packed constants.
+        """
         if reuse_check and not any(tensor.constant for tensor in self._workload.op.inputs):
             return kernel.call_seconds
         device = device_of(self._workload.target)

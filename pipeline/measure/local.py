@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.base.errors import OperatorError
 from pipeline.base.target import Target
-from pipeline.codegen.hardware.host import usable_cores
 from pipeline.language.operator import Operator
-from pipeline.measure.child import Child, ChildError
+from pipeline.measure.build_pool import BuildPool
+from pipeline.measure.child import START_TIMEOUT, Child, ChildError
 from pipeline.measure.runner import (
-    BUILD_ERROR,
     CRASH,
     OK,
     SLOW_CALL_SECONDS,
@@ -31,29 +30,31 @@ from pipeline.schedule.steps import Steps
 if TYPE_CHECKING:
     from pipeline.measure.builder import Built
 
-_START_TIMEOUT = 300.0
-_SECONDS_PER_ITERATION = 1e-7  # allowed while there is no best time; a naive kernel takes a twentieth of this
-_LEAST_ROUNDS = 3  # of a re-timing
+# The time limit for each loop iteration while no best time is known. A naive kernel needs a twentieth of it.
+_SECONDS_PER_ITERATION = 1e-7
+_LEAST_ROUNDS = 3  # a re-timing runs this many rounds even if its time is up
 _DROP_FACTOR = 1.5  # a finalist that is this many times slower than the fastest gets no more rounds
 
 
 class LocalRunner(Runner):
-    """`builder` and `executor` name the classes that the child processes host."""
+    """Measures schedules on this machine, in child processes.
+
+    The attributes `builder` and `executor` name the classes that those processes host.
+    """
 
     builder = "pipeline.measure.builder:Builder"
     executor = "pipeline.measure.executor:Executor"
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings = settings
-        self._builders = [Child(self.builder) for _ in range(min(settings.builders, usable_cores()))]
+        self._pool = BuildPool(self.builder, settings)
         self._executor = Child(self.executor, settings, seed)
-        self._first_size: dict[Child, tuple[int | None, int]] = {}
         self._executor.start()
-        self._builders[0].start()
+        self._pool.children[0].start()
 
     @property
     def width(self) -> int:
-        return len(self._builders)
+        return len(self._pool.children)
 
     def detect(self, make_target: Callable[[], Target]) -> Target:
         return make_target()
@@ -64,16 +65,16 @@ class LocalRunner(Runner):
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
     ) -> Iterator[tuple[int, Measurement]]:
-        for index, built in enumerate(self._build(op, target, schedules)):
+        for index, built in enumerate(self._pool.build(op, target, schedules)):
             limit, waited = self._select(op, target, best_seconds)
             result = self._check(0, built, schedules[index], target, limit)
             if result.status == OK:
                 result = self._time(result, limit, best_seconds)
-            self._replace_if_grown(self._executor)
+            self._executor.close_if_grown(self._settings.max_growth_mb)
             yield index, replace(result, reference_seconds=waited)
 
     def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
-        builds = list(self._build(op, target, schedules))
+        builds = list(self._pool.build(op, target, schedules))
         results: dict[int, Measurement] = {}
         while len(results) < len(schedules):  # a failure ends the executor, so the others start over
             limit, _ = self._select(op, target, None)
@@ -89,39 +90,15 @@ class LocalRunner(Runner):
         return [results[slot] for slot in range(len(schedules))]
 
     def close(self) -> None:
-        for child in (*self._builders, self._executor):
+        for child in (*self._pool.children, self._executor):
             child.close()
 
-    def _build(
-        self, op: Operator, target: Target, schedules: Sequence[Steps]
-    ) -> Iterator["Built | Measurement"]:
-        """Build in batches. Nothing is yielded during a batch, so no build can disturb a timing."""
-        for start in range(0, len(schedules), self.width):
-            batch = list(zip(self._builders, schedules[start : start + self.width], strict=False))
-            for builder, _ in batch:
-                builder.send("ready")
-            for builder, _ in batch:
-                try:
-                    builder.receive(_START_TIMEOUT)
-                except ChildError as error:
-                    raise RunnerError(f"The worker did not start: {error}") from None
-            for builder, steps in batch:
-                builder.send("build", op, target, steps)
-            yield from [self._collect(builder) for builder, _ in batch]
-
-    def _collect(self, builder: Child) -> "Built | Measurement":
-        start = time.perf_counter()
-        try:
-            built: Built = builder.receive(self._settings.build_timeout)
-        except ChildError as error:
-            status, hint = (TIMEOUT, " (runner.build_timeout)") if error.timed_out else (BUILD_ERROR, "")
-            durations = {"build": time.perf_counter() - start}
-            return Measurement(status, error=f"build: {error}{hint}", durations=durations)
-        self._replace_if_grown(builder)
-        return built
-
     def _select(self, op: Operator, target: Target, best: float | None) -> tuple[float, float]:
-        """Prepare the executor for a workload. Return a call's time limit, and the wait for the reference."""
+        """Prepare the executor for a workload.
+
+        Return the time limit for one check or timing, and the seconds that were spent waiting for the
+        reference.
+        """
         start = time.perf_counter()
         try:
             setup: float = self._executor.call(_reference_limit(op), "prepare", op, target)
@@ -144,9 +121,9 @@ class LocalRunner(Runner):
         result, verdict = self._phase(result, "check", limit, "check", slot, built.module, steps)
         if verdict is None:
             return result
-        fault, notes = verdict
+        problem, notes = verdict
         result = replace(result, notes={**built.notes, **notes})
-        return self._wrong(result, fault) if fault else result
+        return self._wrong(result, problem) if problem else result
 
     def _time(self, result: Measurement, limit: float, best: float | None) -> Measurement:
         result, timing = self._phase(result, "measure", limit, "time", 0, best)
@@ -176,32 +153,35 @@ class LocalRunner(Runner):
             if done >= _LEAST_ROUNDS or fastest > SLOW_CALL_SECONDS:
                 remaining = [slot for slot in remaining if min(samples[slot]) <= _DROP_FACTOR * fastest]
         winner = min(samples, key=lambda slot: statistics.median(samples[slot]))
-        result, fault = self._phase(
+        result, problem = self._phase(
             finalists[winner], "check", limit + reference_limit, "check_fully", winner
         )
-        if fault or result.failed:
-            return {winner: self._wrong(result, fault) if fault else result}
+        if problem or result.failed:
+            return {winner: self._wrong(result, problem) if problem else result}
         return {slot: _timed(result, samples[slot]) for slot, result in finalists.items()}
 
-    def _wrong(self, result: Measurement, fault: str) -> Measurement:
+    def _wrong(self, result: Measurement, problem: str) -> Measurement:
         self._executor.close()  # a wrong kernel may have written anywhere
-        return replace(result, status=WRONG, error=fault)
+        return replace(result, status=WRONG, error=problem)
 
     def _phase(self, result: Measurement, phase: str, limit: float, *call: Any) -> tuple[Measurement, Any]:
-        """Call the executor. Return the result with the phase's duration and any failure, and the answer."""
+        """Call a method of the executor as one phase of a measurement.
+
+        Return `result`, updated with the phase's duration and any failure, and the method's return value.
+        """
         start, answer = time.perf_counter(), None
         try:
             answer = self._executor.call(limit, *call)
         except ChildError as error:
             self._stop_if_unavailable(error)
-            self._executor.close()  # a GPU's context does not survive a fault
+            self._executor.close()  # a GPU's context is unusable after a failed kernel
             status, hint = (TIMEOUT, " (runner.run_timeout)") if error.timed_out else (CRASH, "")
             result = replace(result, status=status, error=f"{phase}: {error}{hint}")
         spent = result.durations.get(phase, 0) + time.perf_counter() - start
         return replace(result, durations={**result.durations, phase: spent}), answer
 
     def _stop_if_unavailable(self, error: ChildError) -> None:
-        """A busy or missing device is not the candidate's fault, so it must not become a measurement."""
+        """End the run if the device is busy or missing, so that the candidate is not recorded as failed."""
         if error.device_unavailable:
             self._executor.close()
             raise RunnerError(
@@ -209,26 +189,13 @@ class LocalRunner(Runner):
                 "Run again when the device is available."
             ) from None
 
-    def _replace_if_grown(self, child: Child) -> None:
-        if child.pid is None:
-            return
-        try:
-            size: int = child.call(_START_TIMEOUT, "size")
-        except ChildError:  # the child has ended, and the next call starts a new one
-            return
-        pid, first = self._first_size.get(child, (None, 0))
-        if pid != child.pid:
-            self._first_size[child] = child.pid, size
-        elif size - first > self._settings.max_growth_mb * 2**20:
-            child.close()
-
 
 def _naive_seconds(op: Operator) -> float:
     return _SECONDS_PER_ITERATION * sum(stage.iterations for stage in op.stages)
 
 
 def _reference_limit(op: Operator) -> float:
-    return _START_TIMEOUT + 10 * _naive_seconds(op)
+    return START_TIMEOUT + 10 * _naive_seconds(op)
 
 
 def _timed(result: Measurement, samples: Sequence[float]) -> Measurement:

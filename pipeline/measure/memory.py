@@ -14,7 +14,7 @@ class MemoryAccount:
         self._expected = 0
 
     def unexplained_bytes(self) -> int:
-        """The interpreter's own memory is included, so only a change of this figure means anything."""
+        """Return the resident memory less the expected growth. A rise in this figure suggests a leak."""
         return self._process.memory_info().rss - self._expected
 
     @contextmanager

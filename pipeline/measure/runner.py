@@ -56,7 +56,10 @@ class RunnerSettings:
 
 @dataclass(frozen=True)
 class Measurement:
-    """`seconds` and `run_secs` are set only when the status is `ok`, `error` only when it is a failure."""
+    """The result of building, checking and timing one schedule.
+
+    `seconds` and `run_secs` are set only if the status is `ok`, and `error` only if it is a failure.
+    """
 
     status: str
     seconds: float | None = None
@@ -78,6 +81,8 @@ class Measurement:
 
 
 class Runner(Protocol):
+    """Builds, checks and times schedules, on this machine or on a cluster."""
+
     @property
     def width(self) -> int:
         """The number of schedules that `measure_many` can work on in parallel."""
@@ -91,12 +96,16 @@ class Runner(Protocol):
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
     ) -> Iterator[tuple[int, Measurement]]:
-        """Yield each schedule's position and measurement as it ends. Slow candidates get fewer samples."""
+        """Measure the schedules, and yield the position and the measurement of each as it finishes.
+
+        A candidate that is much slower than `best_seconds` gets fewer samples.
+        """
 
     def compare(self, op: Operator, target: Target, schedules: Sequence[Steps]) -> list[Measurement]:
-        """Check the schedules, and time them in interleaved rounds on one machine. `seconds` is the median.
+        """Check the schedules, and time them in interleaved rounds on one machine.
 
-        The fastest one that is `ok` has passed the full check, however large the operator is.
+        Each result's `seconds` is the median of its rounds. The fastest schedule whose status is `ok` has
+        passed the full check, however large the operator is.
         """
 
     def close(self) -> None: ...

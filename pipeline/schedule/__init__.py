@@ -1,4 +1,4 @@
-"""Steps as data, and the state that they transform."""
+"""Schedules: the steps that reshape an operator's loops, and the code that applies and checks them."""
 
 from pipeline.schedule.apply import apply_steps
 from pipeline.schedule.data import format_step, steps_from_data, steps_to_data

@@ -31,9 +31,10 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class StagePlan:
-    """How one stage is computed.
+    """The loops, placement and caches of one stage, after the schedule's steps.
 
-    Loops have no extents yet, because the extents of a stage computed inside another depend on the consumer.
+    The loops have no extents yet, because the extents of a stage that is computed inside another depend on
+    that consumer.
     """
 
     stage: Stage

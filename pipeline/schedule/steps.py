@@ -147,9 +147,9 @@ class CacheRead:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Each vector the stage loads from the tensor also prefetches the one `distance` elements on.
+    """Prefetch the data that lies `distance` elements beyond each vector that the stage loads from `tensor`.
 
-    If the tensor is the stage itself, each vector that the stage stores does so.
+    If `tensor` is the stage itself, the prefetches accompany the stage's stores instead.
     """
 
     stage: TensorName

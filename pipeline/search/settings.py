@@ -8,7 +8,7 @@ from pipeline.base.values import require_positive
 
 @dataclass(frozen=True)
 class Budget:
-    """None lifts a limit. `patience` counts trials since the best time last improved."""
+    """The limits of a search. None lifts a limit. `patience` counts trials since the last improvement."""
 
     trials: int | None
     seconds: float | None

@@ -59,7 +59,7 @@ def test_replay_sets_two_schedules_side_by_side(folder):
     done = command(*GEMM, "mode=replay", "schedule=naive", "against=größe = 1.yaml", "runner.retime_rounds=2")
     assert done.status == 0
     assert "+split: {stage: C, loop: j" in done.out
-    assert done.out.count("GFLOP/s") == 2 and "in turns" in done.out
+    assert done.out.count("GFLOP/s") == 2 and "in alternation" in done.out
 
 
 def test_export_writes_a_library_that_runs(folder):

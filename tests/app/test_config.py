@@ -61,7 +61,7 @@ def test_a_sweep_has_every_combination():
 
 
 @pytest.mark.parametrize(
-    ("argument", "words"),
+    ("argument", "message"),
     [
         ("budget.trails=3", "Unknown key 'budget.trails'. Did you mean 'budget.trials'?"),
         ("+sead=3", "Did you mean 'seed'?"),
@@ -94,10 +94,10 @@ def test_a_sweep_has_every_combination():
         ("hydra/launcher=joblib", "runner=dask"),
     ],
 )
-def test_a_wrong_override_is_named(argument, words):
+def test_a_wrong_override_is_named(argument, message):
     with pytest.raises(ConfigError) as raised:
         config(argument)
-    assert words in str(raised.value) and "\n" not in str(raised.value)
+    assert message in str(raised.value) and "\n" not in str(raised.value)
 
 
 def test_cfg_shows_the_operator_and_hides_passwords(monkeypatch):

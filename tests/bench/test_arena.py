@@ -1,4 +1,4 @@
-"""Turns, ratios and the contenders' processes."""
+"""Interleaved rounds, speed ratios and the processes of a benchmark."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +19,13 @@ from tests.support.formulas import small_operator
 
 
 def test_contenders_time_interleaved_in_a_rotating_order():
-    turns = []
-    timers = {name: lambda seconds, name=name: turns.append((name, seconds)) or len(turns) for name in "abc"}
+    calls = []
+    timers = {name: lambda seconds, name=name: calls.append((name, seconds)) or len(calls) for name in "abc"}
     assert time_interleaved(timers, 4.5, 3) == {"a": (1, 6, 8), "b": (2, 4, 9), "c": (3, 5, 7)}
-    assert {seconds for _, seconds in turns} == {0.5}
+    assert {seconds for _, seconds in calls} == {0.5}
 
 
-def test_threads_are_kept_apart_for_a_turn_only():
+def test_threads_are_kept_apart_for_one_round_only():
     if not (cores := cores_to_fill(1 << 20)):
         pytest.skip("it needs two cores, and threads that can be pinned")
     with ThreadPoolExecutor(1) as pool:

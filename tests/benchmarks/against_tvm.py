@@ -1,4 +1,4 @@
-"""Our winners beside TVM MetaSchedule's, checked and re-timed in turns, and how soon we reached TVM's speed.
+"""Check and time our winners beside TVM MetaSchedule's, and report how soon we reached TVM's speed.
 
     TVM_PYTHON tests/benchmarks/tvm_peer.py tune RESULTS
     python -m tests.benchmarks.against_tvm TVM_PYTHON RESULTS OUTPUT_DIR

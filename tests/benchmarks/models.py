@@ -108,7 +108,7 @@ def main():
         overrides += [f"onnx.dims.{key}={size}" for key, size in dims.items()]
         budget = [f"budget.seconds={options.tune}", "budget.trials=null", "report=false"]
         timing = ["mode=bench", "bench.peers=[onnxruntime]", f"bench.seconds={options.seconds}"]
-        for more in [budget] * bool(options.tune) + [timing]:
+        for more in [budget, timing] if options.tune else [timing]:
             if status := run_command(overrides + more):
                 raise SystemExit(status)
         imported = import_model(path, dims, channels_last=True)

@@ -3,7 +3,7 @@
     python -m tests.benchmarks.search                                  # everything: about 25 minutes
     python -m tests.benchmarks.search --parts trials --workloads gemm --seeds 0
 
-Every search starts from an empty database. Kernels that are compared are timed again together, in turns.
+Every search starts from an empty database. Kernels that are compared are timed again in alternation.
 The trials of one random search serve both as the baseline and as the candidates that the model must rank.
 """
 
@@ -84,7 +84,7 @@ class Benchmark:
         yield "speed of guided over tpe at equal wall time", 1, by_tpe / ours
 
     def ranking(self):
-        """A trial's own time is a glimpse, so the candidates are also timed again, in turns."""
+        """A trial's own time is noisy, so the candidates are also timed again, in alternation."""
         drawn = self.random_200().trials
         again = dict(zip((t.steps for t in drawn), self.seconds(*(t.steps for t in drawn)), strict=True))
         for name, seen in (
@@ -96,7 +96,7 @@ class Benchmark:
             predicted = model.predict("", [trial.features for trial in unseen]) if unseen else []
             for truth, seconds in (
                 ("timed once", [trial.measurement.seconds for trial in unseen]),
-                ("timed in turns", [again[trial.steps] for trial in unseen]),
+                ("timed in alternation", [again[trial.steps] for trial in unseen]),
             ):
                 figure = f"accuracy after 100 {name} trials, on other random candidates {truth}"
                 yield figure, 0.8, search.pairwise_accuracy(predicted, seconds)

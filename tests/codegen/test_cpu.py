@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.base.errors import KernelError
+from pipeline.base.integers import round_up
 from pipeline.measure.check.checker import Checker
 from pipeline.search import load_space
 from tests.support.cross import AARCH64, AVX2, AVX512, run_on_aarch64
@@ -38,7 +39,7 @@ def test_the_same_call_twice():
 def _between_guard_pages(array, at_end):
     """A copy that ends, or starts, at a page which no one may read."""
     page = mmap.PAGESIZE
-    size = -(-array.nbytes // page) * page
+    size = round_up(array.nbytes, page)
     whole = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
     for start in (0, page + size):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + start), page, 0) == 0

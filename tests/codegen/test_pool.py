@@ -64,13 +64,13 @@ def test_tasks_do_run_together_also_after_the_workers_have_slept_and_after_a_for
           atomicrmw add ptr %p0, i32 1 seq_cst
           br label %wait
         wait:
-          %turn = phi i64 [ 0, %0 ], [ %next, %again ]
+          %spins = phi i64 [ 0, %0 ], [ %next, %again ]
           %arrived = load atomic i32, ptr %p0 seq_cst, align 4
           %all = icmp eq i32 %arrived, 3
           br i1 %all, label %met, label %again
         again:
-          %next = add i64 %turn, 1
-          %patient = icmp ult i64 %turn, 20000000000
+          %next = add i64 %spins, 1
+          %patient = icmp ult i64 %spins, 20000000000
           br i1 %patient, label %wait, label %alone
         met:
           ret i32 0

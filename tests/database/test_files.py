@@ -125,7 +125,7 @@ def test_a_folder_finds_a_winner_through_a_renamed_operator_and_on_its_target_on
 @pytest.mark.parametrize(
     ("times", "kept"), [([1.0, 2.0], 4), ([1.0, 1.0], 4), ([1.0, None], 4), ([2.0, 1.0], 8), ([None, 1.0], 8)]
 )
-def test_a_file_is_replaced_only_by_a_winner_that_beats_it_in_turns(tmp_path, times, kept):
+def test_a_file_is_replaced_only_by_a_winner_that_beats_it_in_alternation(tmp_path, times, kept):
     folder = ScheduleFolder(tmp_path)
     folder.offer(record(4, 1.0), never)
     folder.offer(record(8, 0.5 if kept == 4 else 9.0), lambda schedules: times)

@@ -116,7 +116,7 @@ def test_values(text, expected):
     (found,) = reference(
         written(f"Y[i:4] = {text}", Q=([4], "int8")), [np.array([-128, -7, 0, 127], np.int8)]
     )
-    assert found.tolist() == pytest.approx(expected, rel=1e-7 * (found.dtype.kind == "f"), abs=0)
+    assert found.tolist() == pytest.approx(expected, rel=1e-7 if found.dtype.kind == "f" else 0, abs=0)
 
 
 def test_naming_a_weak_value_does_not_change_its_type():

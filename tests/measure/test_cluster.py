@@ -91,7 +91,7 @@ def test_a_cluster_that_loses_a_worker_and_then_its_scheduler(cluster, caplog):
         assert [trial.measurement.status for trial in outcome.trials] == ["ok"] * 5
         assert len({trial.steps for trial in outcome.trials}) == 5
         assert len(database) == 5
-        assert len(submitted) == 7 and submitted[2] not in submitted[3:]  # five, one again, and the finals
+        assert len(submitted) == 7 and submitted[2] not in submitted[3:]  # 5 trials, a retry, the re-timing
         assert orphans and outcome.winner.record.retimed
 
         class Saboteur(search.Observer):
@@ -121,9 +121,9 @@ def test_an_unreachable_scheduler_is_named():
 
 
 @pytest.mark.parametrize(
-    ("address", "changes", "words"),
+    ("address", "changes", "message"),
     [("nonsense", {}, "tcp://HOST:PORT"), ("tls://127.0.0.1:0", {"tls_cert": "absent.pem"}, "absent.pem")],
 )
-def test_bad_settings_are_refused_before_connecting(address, changes, words):
-    with pytest.raises(ConfigError, match=words):
+def test_bad_settings_are_refused_before_connecting(address, changes, message):
+    with pytest.raises(ConfigError, match=message):
         open_runner(dask_settings(address, **changes), 0)

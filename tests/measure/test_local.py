@@ -46,8 +46,8 @@ def test_each_fault_costs_one_trial(runner):
         "fine": ("ok", ""),
     }
     results = dict(runner.measure_many(OP, TARGET, [fault(name) for name in expected]))
-    for index, (status, words) in enumerate(expected.values()):
-        assert results[index].status == status and words in (results[index].error or "")
+    for index, (status, message) in enumerate(expected.values()):
+        assert results[index].status == status and message in (results[index].error or "")
         assert (results[index].seconds is None) == (status != "ok")
 
 
@@ -107,7 +107,7 @@ def test_many_builds_leave_memory_descriptors_and_temporary_files_level(tmp_path
     """`tests.benchmarks.hard_cases` makes 2,000."""
 
     def usage():
-        children = [psutil.Process(child.pid) for child in (runner._executor, runner._builders[0])]
+        children = [psutil.Process(child.pid) for child in (runner._executor, runner._pool.children[0])]
         return sum(p.num_fds() for p in (*children, psutil.Process())), sum(
             p.memory_info().rss for p in children
         )

@@ -174,11 +174,11 @@ def test_the_gil_is_released():
       store atomic i32 1, ptr %p1 seq_cst, align 4
       br label %wait
     wait:
-      %turn = phi i64 [ 0, %0 ], [ %next, %wait ]
-      %next = add i64 %turn, 1
+      %spins = phi i64 [ 0, %0 ], [ %next, %wait ]
+      %next = add i64 %spins, 1
       %flag = load atomic i32, ptr %p0 seq_cst, align 4
       %unset = icmp eq i32 %flag, 0
-      %patient = icmp ult i64 %turn, 20000000000
+      %patient = icmp ult i64 %spins, 20000000000
       %again = and i1 %unset, %patient
       br i1 %again, label %wait, label %done
     done:

@@ -62,7 +62,7 @@ def test_a_formula_that_fails_for_some_values_refuses_only_those(draw):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "message"),
     [
         ("knob: {a: [1]}\n" + SPLIT, "Did you mean 'knobs'"),
         ("knobs: {a: [1]}\n", "'steps' is missing"),
@@ -87,10 +87,10 @@ def test_a_formula_that_fails_for_some_values_refuses_only_those(draw):
         ("rules: []\nknobs: {a: [1]}\n", "unknown key 'knobs'"),
     ],
 )
-def test_errors_name_the_file_and_the_place(draw, text, words):
+def test_errors_name_the_file_and_the_place(draw, text, message):
     with pytest.raises(UserError) as caught:
         draw(text)
-    assert "mine.yaml" in str(caught.value) and words in str(caught.value)
+    assert "mine.yaml" in str(caught.value) and message in str(caught.value)
 
 
 def test_the_analytic_model_improves_on_poor_defaults():

@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True)
 class CpuSettings:
-    """The target is this machine's CPU, unless `chip` and `cpu` describe another."""
+    """The config of a CPU target. It is this machine's CPU, unless `chip` and `cpu` describe another."""
 
     kind: Literal["cpu"]
     threads: int | None

@@ -26,7 +26,7 @@ def run(job: Job) -> None:
         job.console.print(f"  {choice.origin:<{width}}  {_verdict(job, measurement)}")
     if against and (first := measurements[0].seconds) and (second := measurements[1].seconds):
         job.console.print(
-            f"Timed in turns, the first runs at {second / first:.2f} times the speed of the second."
+            f"Timed in alternation, the first runs at {second / first:.2f} times the speed of the second."
         )
     elif recorded := _recorded(job):
         job.console.print(recorded)

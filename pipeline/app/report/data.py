@@ -1,4 +1,4 @@
-"""What a report is made from."""
+"""The data from which a run's report is rendered."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ class Console:
             self.print(f"  {label:<10} {text}")
 
     def note(self, text: str) -> None:
-        """Say what a long wait is for."""
+        """Tell the user what the command is doing during a long wait."""
         self._err.print(text, style="dim", soft_wrap=True)
 
     def warn(self, text: str) -> None:
@@ -82,7 +82,7 @@ class Console:
 
     @contextmanager
     def _bar(self) -> Iterator[ShowProgress]:
-        """The bar is redrawn only on an update, since animation would disturb timings."""
+        """Show a progress bar. It is redrawn only on an update, since animation would disturb timings."""
         columns = BarColumn(bar_width=24), TextColumn("{task.description}", markup=False)
         with Progress(
             *columns, console=self._err, auto_refresh=False, transient=True, redirect_stdout=False

@@ -41,9 +41,10 @@ _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class TrackingStore:
-    """The parent numbers the runs, so that it need not wait for MLflow's ids.
+    """Writes runs, metrics and traces to one MLflow store.
 
-    `ids` holds the runs that an earlier sidecar started, if that one died.
+    The parent process numbers the runs itself, so that it need not wait for MLflow's ids. `ids` holds the
+    runs that an earlier sidecar started, if that sidecar died.
     """
 
     def __init__(self, uri: str | None, experiment: str, folder: str, ids: dict[int, str]) -> None:
@@ -209,7 +210,7 @@ def _reason(error: Exception) -> str:
 
 @contextmanager
 def _without_retries() -> Iterator[None]:
-    """MLflow reads this variable for each request."""
+    """Turn off MLflow's retries for a while, by the environment variable that it reads for each request."""
     retries, os.environ[_RETRIES] = os.environ[_RETRIES], "0"
     try:
         yield

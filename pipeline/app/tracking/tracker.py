@@ -91,7 +91,9 @@ class Tracker:
             self._calls.append(call)
 
     def tick(self, elapsed: float) -> None:
-        """Flush if an update is due. The first one waits too, because loading MLflow takes seconds."""
+        """Send the queued calls if an update is due. The first is delayed too, as MLflow takes seconds to
+        load.
+        """
         waited = time.monotonic() - self._flushed
         if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()

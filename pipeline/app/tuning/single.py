@@ -41,7 +41,11 @@ class TuneResult:
 
 
 class TuningRun:
-    """Pass `task` to the search and its outcome to `save`. Then `publish`, flush, and `write_result`."""
+    """The files and the MLflow run of one workload's search.
+
+    The caller passes `task` to the search and the search's outcome to `save`. It then calls `publish`,
+    flushes the tracker, and calls `write_result`.
+    """
 
     outcome: Outcome
 

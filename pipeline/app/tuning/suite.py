@@ -33,7 +33,7 @@ from pipeline.runtime import Module
 
 @dataclass(frozen=True)
 class SuiteResult:
-    """`module[name]` is a workload's kernel, and `records[name]` its record."""
+    """The result of tuning a suite. `module[name]` is a workload's kernel, and `records[name]` its record."""
 
     module: Module
     records: Mapping[str, TuningRecord]
@@ -153,7 +153,11 @@ class _SuiteRun:
         self._warn_if_budget_was_short()
 
     def _warn_if_budget_was_short(self) -> None:
-        """A suite gives few trials to its light workloads on purpose, so only a missing search is named."""
+        """Warn about the workloads for which the budget allowed no search at all.
+
+        A workload with only a few trials gets no warning, since a suite gives few to light workloads on
+        purpose.
+        """
         short = [run for run in self.runs.values() if run.ran_out_of_time and len(run.outcome.trials) <= 1]
         if short:
             self.job.console.warn(

@@ -41,7 +41,7 @@ LIBRARIES = (
 
 @dataclass(frozen=True)
 class Problem:
-    """A call with its arrays, in the call's layout. A form may pre-pack `constant` inputs before timing."""
+    """A library call with its input arrays. A library may pre-pack the `constant` inputs before timing."""
 
     call: Call
     inputs: list[Array]
@@ -56,7 +56,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Form:
-    """`run` is the function that is timed. `result` runs the computation once and returns its output."""
+    """One way in which a library can compute a problem.
+
+    `run` is the function that is timed. `result` runs the computation once and returns its output.
+    """
 
     run: Callable[[], object]
     result: Callable[[], Array]

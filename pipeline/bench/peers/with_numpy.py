@@ -1,4 +1,4 @@
-"""NumPy's forms. NumPy has no convolution or pooling, and `erf` comes from SciPy."""
+"""The NumPy implementations to benchmark against. NumPy has no convolution or pooling."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""ONNX Runtime's forms: a session for each graph, with every array bound in advance."""
+"""The ONNX Runtime implementations to benchmark against: sessions with every array bound in advance."""
 
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence

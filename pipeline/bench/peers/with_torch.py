@@ -1,4 +1,4 @@
-"""PyTorch's forms: its eager calls in either layout, and the fused oneDNN calls that its compiler uses."""
+"""The PyTorch implementations to benchmark against: eager calls, and the oneDNN calls of its compiler."""
 
 import itertools
 from collections.abc import Callable

@@ -17,7 +17,10 @@ _MAX_STATIC_SHARED_BYTES = 48 << 10
 
 @dataclass(frozen=True)
 class GpuSettings:
-    """With `detect`, the target is this machine's device, and `chip` and `gpu` apply only without one."""
+    """The config of a GPU target.
+
+    With `detect`, the target is this machine's device, and `chip` and `gpu` apply only if there is none.
+    """
 
     kind: Literal["cuda", "opencl"]
     detect: bool
@@ -61,7 +64,7 @@ def gpu_target(settings: GpuSettings) -> Target:
 
 
 def locate(target: Target, device: str = "", required: bool = False) -> Target:
-    """Return the target with the index of a device that has its chip, or else marked as absent."""
+    """Find a device of the target's chip. Return the target with that device's index, or marked as absent."""
     try:
         driver = open_driver(target.kind, device or target.chip)
         if not is_chip(driver.name, target.chip):

@@ -122,7 +122,7 @@ def _linux_caches() -> dict[int, int]:
 
 
 def _darwin_caches() -> dict[int, int]:
-    """Prefer the performance cores' sizes. On Apple silicon, the plain keys describe the efficiency cores."""
+    """Return the size of the data cache at each level on macOS, for the performance cores if it has any."""
     caches = {}
     for level, name in enumerate(("l1dcachesize", "l2cachesize", "l3cachesize"), 1):
         if size := _sysctl(f"hw.perflevel0.{name}") or _sysctl(f"hw.{name}"):

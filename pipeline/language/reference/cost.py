@@ -6,7 +6,8 @@ from pipeline.base.expr import variables
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.reference.sums import contraction
 
-# The unit of cost is one element of an elementwise stage with its error bound. These many take as long:
+# The unit of cost is one element of an elementwise stage with its error bound.
+# Each constant below says how many elements or terms of its kind take as long as one unit.
 _COPIED_ELEMENTS = 4
 _REDUCED_TERMS = 2
 _BLAS_TERMS = 200

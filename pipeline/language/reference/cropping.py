@@ -44,7 +44,10 @@ def _required_boxes(op: Operator, output: str, box: Box) -> dict[str, Box]:
 
 
 def _clamped(interval: affine.Interval, extent: int) -> range:
-    """Indices outside a tensor occur only under a false guard, where the value read does not matter."""
+    """Clamp an interval of indices to a tensor's extent.
+
+    Indices outside a tensor occur only under a false guard, where the value that is read does not matter.
+    """
     first, last = (min(max(end, 0), extent - 1) for end in interval)
     return range(first, last + 1)
 

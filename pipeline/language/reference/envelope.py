@@ -33,7 +33,9 @@ class Envelope:
 
 
 def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
-    """Return whether a stage makes so many terms from so little data that the looser bound pays off."""
+    """Return whether a stage has so many terms for each input element that one shared error bound
+    pays off.
+    """
     if stage.combiner not in ("sum", "max", "min") or not is_float(stage.body.dtype):
         return False
     data = max((tensors[load.tensor].value.size for load in loads(stage.body)), default=0)
@@ -41,7 +43,11 @@ def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
 
 
 def envelope(expr: Expr, evaluator: Evaluator) -> Envelope | None:
-    """Return None if a value may be infinite or NaN, or evaluation fails. Those need elementwise bounds."""
+    """Evaluate an expression on a tile, with one error bound for all its elements.
+
+    Return None if a value may be infinite or NaN, or if evaluation fails. Such a tile needs a separate bound
+    for each element.
+    """
     try:
         found = _envelope(expr, evaluator, variables(expr))
     except KernelError:

@@ -43,7 +43,11 @@ def _is_linear(index: Expr) -> bool:
 
 
 class Evaluator:
-    """Evaluates both arms of a `Select` everywhere, and reports a failure only where its guards hold."""
+    """Evaluates expressions on a tile with NumPy.
+
+    Both arms of a `Select` are evaluated at every point, but a failure is reported only at the points whose
+    guards hold.
+    """
 
     def __init__(self, tensors: Mapping[str, Bounded], tile: Tile, bounded: bool) -> None:
         self.tensors = tensors

@@ -25,10 +25,11 @@ _ROUNDINGS = {"add": 2, "sub": 2, "mul": 2, "div": 6}  # the error allowed to an
 
 @dataclass(frozen=True)
 class Bounded:
-    """A correct kernel gives `value` to within `radius`, which broadcasts against it. None means 0.
+    """A reference value with an error bound: a correct kernel gives `value` to within `radius`.
 
-    An infinite radius allows anything, NaN included. With a finite radius, a value that is not finite must be
-    matched exactly. The radius of a condition is 1 where it could be either true or false.
+    `radius` broadcasts against `value`, and None means 0. An infinite radius allows anything, NaN included.
+    With a finite radius, a value that is not finite must be matched exactly. The radius of a condition is 1
+    where it could be either true or false.
     """
 
     value: Array
@@ -51,7 +52,9 @@ def magnitude(values: Array) -> Array:
 
 
 def settle(value: Array, radius: Any, dtype: str) -> Bounded:
-    """Return the bound, with an infinite radius where it is NaN or where the value may overflow its type."""
+    """Attach an error bound to a value, making the bound infinite where it is NaN or the value
+    may overflow.
+    """
     value, radius = np.asarray(value), np.asarray(radius, np.float64)
     if np.isnan(widest := radius.max()):
         radius, widest = np.where(np.isnan(radius), np.inf, radius), np.inf
@@ -82,7 +85,7 @@ def _ends(x: Bounded) -> tuple[Array, Array]:
 
 
 def _monotonic_radius(function: Callable[..., Any], value: Array, *operands: Bounded) -> Any:
-    """Return the radius of a function that is monotonic in each operand, from its values at the corners."""
+    """Return the error bound of a monotonic function, from its values at the ends of its operands' ranges."""
     if all(operand.radius is None for operand in operands):
         return 0.0
     ends = [(operand.value,) if operand.radius is None else _ends(operand) for operand in operands]
@@ -109,7 +112,7 @@ def _is_exact(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) 
 
 
 def _propagated(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
-    """Return the part of a binary operation's radius that comes from the radii of its operands."""
+    """Return the part of a binary operation's error bound that comes from the errors of its operands."""
     if op == "div":
         margin = np.abs(b.value) - b.error
         return np.where(margin > 0, (a.error + magnitude(value) * b.error) / margin, np.inf)
@@ -134,7 +137,7 @@ def _may_be_zero(x: Bounded) -> Any:
 
 
 def _propagated_by_function(builtin: Builtin, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Any:
-    """Return the part of a built-in function's radius that comes from the radii of its operands."""
+    """Return the part of a built-in function's error bound that comes from the errors of its operands."""
     error = sum(operand.error for operand in operands)
     match builtin.sensitivity if operands[0].value.dtype.kind == "f" else Discrete():
         case Discrete():
@@ -162,7 +165,7 @@ def _bound_function(builtin: Builtin, value: Array, operands: tuple[Bounded, ...
 
 
 def _floored_radius(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -> Any:
-    """Return the radius of `//` or `%` on floats. Both jump where the quotient crosses a whole number."""
+    """Return the error bound of `//` or `%` on floats. Both jump where the quotient passes a whole number."""
     quotient = np.asarray(a.value / b.value)
     radius = _propagated("div", quotient, a, b, dtype) + _ROUNDINGS["div"] * UNIT[dtype] * np.abs(quotient)
     radius = np.where(_is_exact(op, quotient, (a, b), dtype), 0, radius)

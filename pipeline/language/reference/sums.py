@@ -46,8 +46,8 @@ class Sum:
     def bound(self, terms: int, dtype: str) -> Bounded:
         """Return the sum with an error bound that holds for any order of addition.
 
-        Each addition is off by at most one rounding of `size`. If all terms are multiples of a grid that the
-        type resolves at that size, every partial sum is exact.
+        Each addition is off by at most one rounding of `size`. The bound is zero if all terms are multiples
+        of a power of two (`grid`) that is large enough for every partial sum to be exact.
         """
         if not is_float(dtype):
             return settle(self.value, self.carried, dtype)
@@ -170,7 +170,7 @@ def _norms(matrices: Array) -> Array:
 
 
 def _integer_product(a: Array, b: Array, dtype: str) -> Array:
-    """Multiply integer matrices with wraparound, in limbs whose products float64 sums exactly."""
+    """Multiply integer matrices with wraparound, by splitting them into pieces that float64 sums exactly."""
     limbs = ceil_div(BITS[dtype], _LIMB_BITS)
     a_limbs, b_limbs = _limbs(a, limbs), _limbs(b, limbs)
     parts = (
@@ -203,7 +203,7 @@ class _MatrixAxes:
         self.summed = list(range(spatial, len(self.sizes)))
 
     def matrices(self, side: Bounded, own: list[int]) -> Bounded:
-        """Reshape one side to [batch, own, summed]."""
+        """Reshape one factor to [batch, rows or columns, summed] for a batched matrix product."""
         groups = (self.batch, own, self.summed)
         order = [d for group in groups for d in group]
         whole = [size if d in order else 1 for d, size in enumerate(self.sizes)]

@@ -34,10 +34,11 @@ def hardware(axis: str) -> str:
 
 @dataclass(frozen=True)
 class Kernel:
-    """After the GPU passes, `body` is the code of one thread, and the emitters rely on three invariants.
+    """One GPU kernel. After the GPU passes, `body` is the code that each thread runs.
 
-    No loop is bound, and the `hardware` variables stand in for the bound loops. No barrier is under a guard.
-    Each vector loop is a plain copy of adjacent, aligned elements.
+    The emitters then rely on three invariants. No loop is bound to blocks or threads: the `hardware`
+    variables have replaced those loops. No barrier is under a guard. Each vector loop is a plain copy of
+    adjacent, aligned elements.
     """
 
     parameters: tuple[Buffer, ...]
@@ -89,7 +90,7 @@ class Kernel:
 
 
 def linear(dims: Iterable[tuple[Index, int]]) -> tuple[Index, int]:
-    """Return the row-major position of some (index, extent) pairs, and the number of positions."""
+    """Flatten (index, extent) pairs in row-major order. Return the flat index and the total extent."""
     position, count = affine.ZERO, 1
     for index, extent in dims:
         position, count = affine.add(index, position, extent), count * extent
@@ -97,7 +98,11 @@ def linear(dims: Iterable[tuple[Index, int]]) -> tuple[Index, int]:
 
 
 def make_kernel(region: DeviceKernel, func: PrimFunc) -> Kernel:
-    """The parameters are the global buffers in use. Each axis is as long as the longest loop bound to it."""
+    """Make a `Kernel` from a `DeviceKernel` statement.
+
+    Its parameters are the global buffers that it uses. Each block or thread axis is as long as the longest
+    loop that is bound to it.
+    """
     used = buffers_read(region.body) | buffers_written(region.body)
     parameters = tuple(each for each in func.buffers.values() if each.name in used and each.scope in _GLOBAL)
     loops = [stmt for stmt in statements(region.body) if isinstance(stmt, For)]

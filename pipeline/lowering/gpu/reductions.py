@@ -36,7 +36,10 @@ def expand_cross_reductions(kernel: Kernel) -> Block:
 
 
 def _all_reduce(kernel: Kernel, reduction: CrossReduce) -> Block:
-    """The threads that differ only along the reduced axes form a group, and each group has its own result."""
+    """Return the statements that combine the threads' partial results.
+
+    The threads that differ only along the reduced axes form a group, and each group has its own result.
+    """
     total, combiner = kernel.buffers[reduction.buffer], reduction.combiner
     axes = {axis: (kernel.index(axis), kernel.extents[axis]) for axis in reversed(THREAD_AXES)}
     member, group_size = linear(dim for axis, dim in axes.items() if axis in reduction.across)
@@ -50,13 +53,13 @@ def _all_reduce(kernel: Kernel, reduction: CrossReduce) -> Block:
         return below(position, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in inner}})
 
     def share(suffix: str, count: int) -> tuple[Buffer, Block]:
-        """The first `count` threads of each group store their totals in a new shared buffer."""
+        """Make the first `count` threads of each group store their totals in a new shared buffer."""
         scratch = Buffer(f"{total.name}.{suffix}", (*total.shape, groups, count), total.dtype, "shared")
         store = Store(scratch.name, (*element, group, member), Load(total.name, element, total.dtype))
         return scratch, (Allocate(scratch), *branch(exists(member, count), nest(loops, (store,))))
 
     def combine(scratch: Buffer, first: Index, stride: int) -> Block:
-        """A thread sets its total to the combination of `scratch[first::stride]`."""
+        """Make each thread set its total to the reduction of `scratch[first::stride]`."""
         count = scratch.shape[-1]
         loop = NestLoop("", f"{total.name}#part", ceil_div(count, stride), UNROLL, True)
         position = affine.add(first, loop.index, stride)

@@ -20,7 +20,7 @@ from pipeline.lowering.instructions.products import match_product
 
 @dataclass(frozen=True)
 class Form:
-    """One vector width of an instruction, which a CPU has if it has all of `features`."""
+    """The variant of an instruction for one vector width. A CPU needs all of `features` to run it."""
 
     lanes: int
     features: tuple[str, ...]

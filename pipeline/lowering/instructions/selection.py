@@ -24,8 +24,10 @@ class Selection:
     factors: tuple[Factor, Factor]
 
     def rank(self, is_vector: IsVector) -> tuple[int, int, int, int]:
-        """Lower is better. Each zero point costs a sum of the other factor, and a sum of a broadcast factor
-        takes a register for each row of a tile, so a zero point is cheaper on the broadcast factor.
+        """Return a sort key by which the cheapest selection comes first.
+
+        A zero point costs an extra sum of the other factor. A sum of a broadcast factor takes a register for
+        each row of a tile, so a zero point is cheaper on the broadcast factor.
         """
         shifted = [factor for factor in self.factors if factor.has_zero_point]
         converted = [factor for factor in self.factors if factor.narrow != factor.load]
@@ -50,7 +52,7 @@ def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Sele
 def select(
     product: Product, cpu: Cpu, lanes: int, is_vector: IsVector, group: int | None = None
 ) -> Selection | None:
-    """Return the CPU's best instruction of this many lanes, and of `group` terms a lane if that is given."""
+    """Return the CPU's best instruction for the product, with `lanes` lanes and, if given, `group` terms."""
     options = [
         fit(product, instruction, is_vector)
         for instruction in shipped_instructions().values()

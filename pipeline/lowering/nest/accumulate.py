@@ -43,9 +43,10 @@ class Slot:
 
 @dataclass(frozen=True)
 class Destination:
-    """Where a stage's values go. `running` holds unfinished results between visits to a tile.
+    """Where a reduction stores its results.
 
-    `finish` builds the store of a complete result. It is None if `running` is the result itself.
+    `running` holds unfinished results between the iterations of outer reduction loops. `finish` builds the
+    store of a complete result. It is None if `running` is the final destination.
     """
 
     running: Slot
@@ -54,7 +55,10 @@ class Destination:
 
 @dataclass
 class Accumulation:
-    """The update goes to `slot`. `before[n]` and `after[n]` begin and end the body of the nth loop."""
+    """The statements that surround a reduction's update, and the element that the update adds to (`slot`).
+
+    `before[n]` and `after[n]` begin and end the body of the nth loop.
+    """
 
     slot: Slot
     before: dict[int, Block] = field(default_factory=dict)
@@ -76,7 +80,7 @@ def accumulate(
 
 
 def revisits(plan: StagePlan, domain: Domain, subtotals: Sequence[str]) -> list[NestLoop]:
-    """Return the reduction loops outside every accumulator. Each of their iterations visits the result."""
+    """Return the reduction loops outside every accumulator. Each of their iterations updates the result."""
     depth = min(map(domain.depth, (plan.write_cache.at, *subtotals))) if plan.write_cache else 0
     return _reducing(domain.levels[:depth])
 
@@ -154,7 +158,7 @@ class _Accumulators:
         return (allocation, *self._start(slot, loops)), slot
 
     def _finish_tile(self, slot: Slot, parent: Slot | None, exact_term: Expr | None) -> Block:
-        """Combine the copies, lanes and threads that share an element, and pass the tile on."""
+        """Combine the partial accumulators of each element of a tile, and add or store the finished tile."""
         spatial = _spatial(self.domain.levels[self.depth :])
         block: Block = ()
         if self.copies:
@@ -177,7 +181,7 @@ class _Accumulators:
         return block + probe + branch(has_no_nan, store, self._recompute(exact_term, parent))
 
     def _probe_for_nan(self, slot: Slot, spatial: list[NestLoop]) -> tuple[Block, Expr]:
-        """Add up the tile, first lane by lane and then across the lanes. Any NaN in it makes that sum NaN."""
+        """Build a test for NaN in a tile. It sums the tile, since any NaN makes that sum NaN."""
         zero = identity(self.combiner, self.dtype)
         block: Block = ()
         loops, guards = spatial, self.domain.spatial_guards
@@ -192,7 +196,7 @@ class _Accumulators:
         return block, Binary("eq", self._read(slot), self._read(slot), BOOL)
 
     def _recompute(self, term: Expr, parent: Slot | None) -> Block:
-        """Compute the tile again in plain serial loops, one element at a time, and pass each element on."""
+        """Compute a tile that held a NaN again, one element at a time and without the padding's terms."""
         loops = [replace(loop, kind=SERIAL) for loop in self.domain.levels[self.depth :]]
         allocation, slot = self._declare("exact", [], auxiliary=True)
         start = Store(slot.buffer, (), identity(self.combiner, self.dtype), initial=True)
@@ -202,7 +206,7 @@ class _Accumulators:
         return self._for_each(_spatial(loops), element)
 
     def _pass_on(self, slot: Slot, parent: Slot | None, depth: int, loops: list[NestLoop]) -> Block:
-        """Add an accumulator to the next one out. The outermost one is stored to the destination instead."""
+        """Add an accumulator to the enclosing one. The outermost is stored to the destination instead."""
         if parent:
             return self._for_each([replace(x, reduces=False) for x in loops], (self._combine(parent, slot),))
         outer = _reducing(self.domain.levels[:depth])

@@ -22,7 +22,7 @@ from pipeline.schedule.state import StagePlan
 
 
 def missing_guards(term: Expr, counted: Sequence[Expr], domain: Domain) -> list[Expr]:
-    """Return those of the conditions in `counted` that the lowered term does not show."""
+    """Return the conditions that exclude padding (`counted`) and that the lowered term does not yet test."""
     if not counted:
         return []
     required = conjuncts(Simplifier(domain.axes, domain.ranges)(conjunction(list(counted))))

@@ -69,7 +69,10 @@ def _is_long(stage: Stage) -> bool:
 
 
 def _block_size(extent: int, most: int) -> int:
-    """Prefer a divisor of the extent, which needs no guard. Otherwise make the blocks nearly equal."""
+    """Choose how many terms, up to `most`, go into one subtotal.
+
+    A divisor of the extent is preferred, because it needs no guard. Otherwise the blocks are nearly equal.
+    """
     divisors = (size for size in range(most, most // 2, -1) if extent % size == 0)
     return next(divisors, ceil_div(extent, ceil_div(extent, most)))
 

@@ -119,7 +119,7 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:
-    """Yield the weight of each extra sum, and the operands of the call that computes that sum."""
+    """Yield each sum that corrects for a zero point: its weight, and the operands that compute it."""
     first, second = dot.selection.factors
     first_ones, second_ones = Const(1, first.narrow.dtype), Const(1, second.narrow.dtype)
     if first.has_zero_point:

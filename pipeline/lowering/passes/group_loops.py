@@ -33,7 +33,9 @@ def perfect_nest(block: Block) -> list[Stmt]:
 
 
 def sink(group: For) -> Block | None:
-    """Move a group loop one level inwards, if loop partitioning has split its body into several cases."""
+    """Move a tensorized loop one level inwards, if loop partitioning has split its body into
+    several cases.
+    """
 
     def in_group(block: Block) -> Block:
         return (replace(group, body=block),) if block else ()
@@ -51,7 +53,11 @@ def sink(group: For) -> Block | None:
 
 
 def separate_partial_groups(group: For, ranges: Ranges) -> Block | None:
-    """Give the whole groups one nest and the others an unrolled one, if a guard depends on the group loop."""
+    """Split a tensorized loop that has a guard on its variable into two nests.
+
+    The first covers the groups of terms that are wholly in bounds, and can use the instruction. The second
+    covers the others in a plain unrolled loop.
+    """
     *levels, store = perfect_nest((group,))
     guards = [level for level in levels if isinstance(level, If) and group.var in variables(level.condition)]
     if not guards or not isinstance(store, Store):

@@ -1,4 +1,4 @@
-"""A case is one set of inputs, together with what the reference says about the outputs for them."""
+"""Test cases for a kernel. A case is one set of inputs, with the bounds of the correct outputs."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -17,7 +17,7 @@ from pipeline.measure.check.guard_zones import bits_of
 
 Draw = Callable[[Input], Array]
 
-SAMPLES = 4  # boxes of each output
+SAMPLES = 4  # the number of regions of each output that a sampled case checks
 
 
 class Case(Protocol):
@@ -32,10 +32,10 @@ class Case(Protocol):
 
 
 class _Repetition:
-    """Maps the indices of a long axis to `period` distinct slices. `period` is a power of two.
+    """Maps each index of a long axis to one of `period` distinct slices of test data.
 
-    Each period is rotated by its own random amount, so that a kernel that reads the wrong slice gets other
-    data, whatever the distance between the two.
+    `period` is a power of two. Each repetition of the slices is rotated by its own random amount, so that a
+    kernel that reads the wrong slice gets other data, whatever the distance between the two.
     """
 
     def __init__(self, extent: int, period: int, rng: np.random.Generator) -> None:
@@ -55,7 +55,7 @@ class _Repetition:
 
 
 class CompleteCase:
-    """Holds bounds for every output element.
+    """A test case with bounds for every output element.
 
     Along each axis in `periods`, the inputs repeat that many distinct slices. The outputs then repeat in the
     same pattern, so only the distinct slices are computed and stored.
@@ -84,7 +84,7 @@ class CompleteCase:
         return compare(name, output, poison, parts)
 
     def _expand(self, name: str, box: Box, distinct: Array) -> Array:
-        """Return a box of the full tensor, given its distinct slices."""
+        """Return one rectangular region of the full tensor, by repeating the tensor's distinct slices."""
         wanted = [
             self._repetitions[name, d](indices) if (name, d) in self._repetitions else indices
             for d, indices in enumerate(box)
@@ -101,7 +101,10 @@ class CompleteCase:
 
 
 class SampledCase:
-    """Holds bounds for a few boxes of each output, and computes those of any other box on demand."""
+    """A test case with bounds for a few rectangular regions (boxes) of each output.
+
+    The bounds for any other box are computed on demand.
+    """
 
     def __init__(
         self,
@@ -141,7 +144,7 @@ class SampledCase:
 
 
 def _sample_boxes(shape: tuple[int, ...], sizes: tuple[int, ...], rng: np.random.Generator) -> list[Box]:
-    """Return the first and the last box, which touch both edges of every dimension, and random ones."""
+    """Choose the regions of an output to check: two opposite corners, and a few random places."""
     last = np.subtract(shape, sizes, dtype=np.int64)
     corners = [0 * last, last, *(rng.integers(last + 1) for _ in range(SAMPLES - 2))]
     found = (tuple(range(at, at + size) for at, size in zip(c, sizes, strict=True)) for c in corners)
@@ -149,7 +152,11 @@ def _sample_boxes(shape: tuple[int, ...], sizes: tuple[int, ...], rng: np.random
 
 
 def _first_poisoned(output: Array, poison: int) -> Iterator[Box]:
-    """Yield the first element that still holds poison. An integer may do so rightly, so it is compared."""
+    """Yield the position of the first output element that still holds its initial poison value, if any.
+
+    The kernel has probably not written that element. An integer result may equal the poison by chance,
+    though, so the caller compares the element with the reference.
+    """
     for box in chunks(output.shape):
         poisoned = np.asarray(bits_of(view(output, box)) == poison)
         if poisoned.any():

@@ -80,7 +80,10 @@ class Checker:
     def _make_cases(
         self, label: str, values: Callable[..., Array], rng: np.random.Generator
     ) -> list[tuple[str, Case]]:
-        """Use signed inputs. Add positive ones if the signed fail or give mostly NaN, as under a log."""
+        """Make the test cases, starting with random inputs of both signs.
+
+        Positive inputs are added if the signed ones fail or give mostly NaN, as they do under a logarithm.
+        """
         cases = []
         for signed in (True, False):
             try:

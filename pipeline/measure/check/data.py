@@ -17,7 +17,10 @@ _BATCH = 1 << 16  # values generated at a time, which keeps the float64 temporar
 
 
 def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Array:
-    """Without a range, floats lie between -1 and 1, and integers have every magnitude but are never 0."""
+    """Return random data for an input, within its `range` if it has one.
+
+    Without a range, floats lie between -1 and 1, and integers have every magnitude but are never 0.
+    """
     return _in_batches(tensor, lambda batch: _random_batch(batch, rng, signed))
 
 
@@ -49,9 +52,10 @@ def _random_batch(tensor: Input, rng: np.random.Generator, signed: bool) -> Arra
 
 
 def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: int) -> Array:
-    """Return whole numbers up to `size`, whose float sums are exact. They are nonzero, so every term counts.
+    """Return small nonzero whole numbers for an input, so that sums are exact and every term counts.
 
-    With a range, they are the numbers nearest to 0 in it, or halves, quarters and so on if it is narrow.
+    Their magnitude is at most `size`. If the input has a range, they are the whole numbers nearest to 0 in
+    it, or halves, quarters and so on if the range is narrow.
     """
     if tensor.dtype == BOOL:
         return random_values(tensor, rng, signed)
@@ -73,10 +77,10 @@ def _choose_batch(choices: Array, rng: np.random.Generator, tensor: Input) -> Ar
 
 
 def small_sizes(op: Operator) -> list[int]:
-    """Return the `size` of each run on small values.
+    """Return the largest magnitude of the inputs in each test run on small whole numbers.
 
-    The first is the largest that keeps the longest sum exact. A run with size 1 follows for very long sums
-    and for products, where larger values would hide a lost term.
+    The first magnitude is the largest that keeps the longest sum exact. A run with magnitude 1 follows for
+    very long sums and for products, where larger values would hide a lost term.
     """
     terms = [stage.iterations // math.prod(stage.shape) for stage in op.stages if stage.combiner == "sum"]
     longest = max(terms, default=1)

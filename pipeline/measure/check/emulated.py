@@ -21,7 +21,9 @@ class Emulator:
         self._checker = Checker(self._small, seed)
 
     def check(self, steps: Steps) -> tuple[str | None, dict[str, str]]:
-        """Return what is wrong, or None, and notes for the trial."""
+        """Check a schedule by emulation. Return what is wrong (or None), and notes to store with
+        the trial.
+        """
         try:
             func = lower(self._small, steps, self._target)
         except ScheduleError:  # the steps are legal only for the original extents

@@ -18,13 +18,13 @@ _CHUNK_ELEMENTS = 1 << 17
 
 
 def chunks(shape: tuple[int, ...]) -> Iterator[Box]:
-    """Cover a shape with contiguous boxes in row-major order, so that NumPy's temporaries stay small."""
+    """Cover a shape with small contiguous regions in row-major order, to keep NumPy's temporaries small."""
     steps = [max(_CHUNK_ELEMENTS // math.prod(shape[d + 1 :]), 1) for d in range(len(shape))]
     return boxes(shape, steps)
 
 
 def boxes(shape: tuple[int, ...], sizes: Iterable[int]) -> Iterator[Box]:
-    """Cover a shape with boxes of these sizes, in row-major order."""
+    """Cover a shape with rectangular regions of these sizes, in row-major order."""
     pieces = [
         [range(start, min(start + size, extent)) for start in range(0, extent, size)]
         for extent, size in zip(shape, sizes, strict=True)
@@ -33,14 +33,14 @@ def boxes(shape: tuple[int, ...], sizes: Iterable[int]) -> Iterator[Box]:
 
 
 def view(array: Array, box: Box) -> Array:
-    """Return a view of the box. Unlike plain slicing, this gives an array for a scalar tensor too."""
+    """Return a view of a region of the array. Unlike slicing, this gives an array for a scalar too."""
     index: tuple[slice | EllipsisType, ...] = (*slices(box), ...)
     return array[index]
 
 
 @dataclass(frozen=True)
 class Expected:
-    """The least and the greatest correct value of each element. Both are NaN where NaN is required."""
+    """The least and the greatest correct value of each output element. Both are NaN where NaN is required."""
 
     lower: Array
     upper: Array

@@ -1,4 +1,9 @@
-"""Aligned arrays between guard zones, and the poison that fills the zones and unwritten outputs."""
+"""Arrays that reveal a kernel's stray or missing writes.
+
+Each array lies between two guard zones. The zones and the outputs are first filled with a recognisable bit
+pattern, the poison. A changed zone shows a write out of bounds, and poison that is left in an output shows an
+element that was never written.
+"""
 
 import math
 

@@ -1,8 +1,8 @@
 """Chooses how an operator is checked, so that the reference stays affordable at any size.
 
-1. A small operator gets the full reference.
-2. A large one gets inputs that repeat along its independent axes. Every output element is still compared.
-3. If that does not save enough, a few boxes of each output are compared, and the rest only on demand.
+- A small operator gets the full reference.
+- A large one gets inputs that repeat along its independent axes. Every output element is still compared.
+- If that does not save enough, only a few rectangular regions (boxes) of each output are compared at first.
 """
 
 import math
@@ -21,7 +21,7 @@ from pipeline.language.reference.independent_axes import IndependentAxis, indepe
 from pipeline.measure.check.cases import SAMPLES, Case, CompleteCase, Draw, SampledCase
 
 _LARGE_COST = 1 << 25  # in the units of `reference_cost`; about a second
-_REDUCTION = 16  # a smaller operator or a box is sought that costs at most this fraction of `_LARGE_COST`
+_REDUCTION = 16  # a shrunken operator or a box should cost at most `_LARGE_COST` divided by this
 _LEAST_PERIOD = 16
 _USEFUL_HALVING = 0.8  # a box is halved only if its cost falls to this fraction or below
 _REFERENCE_BYTES = 16  # for each element: a float64 value and its error bound
@@ -34,7 +34,10 @@ def is_large(op: Operator) -> bool:
 
 @dataclass(frozen=True)
 class Plan:
-    """At most one of the two mappings has entries. With neither, the full reference is used."""
+    """How one operator is checked: with inputs that repeat (`periods`), or on samples (`box_shapes`).
+
+    At most one of the two mappings has entries. If neither has, the full reference is computed.
+    """
 
     op: Operator
     periods: dict[IndependentAxis, int] = field(default_factory=dict)
@@ -46,7 +49,7 @@ class Plan:
         return CompleteCase(self.op, self.periods, draw, rng)
 
     def require_memory(self, cases: int) -> None:
-        """Refuse at once a check that would end with the system killing the process."""
+        """Raise an OperatorError if the check needs more memory than the machine has."""
         stored = with_extents(self.op, self.periods)
         evaluated = [_central_crop(self.op, *each) for each in self.box_shapes.items()] or [stored]
         elements = max(sum(math.prod(tensor.shape) for tensor in op.tensors.values()) for op in evaluated)
@@ -89,7 +92,7 @@ def _choose_periods(op: Operator) -> dict[IndependentAxis, int]:
 
 
 def _choose_box_shape(op: Operator, output: str) -> tuple[int, ...]:
-    """Halve the dimension that saves most, until a box is cheap or no halving helps."""
+    """Choose the shape of an output's sampled regions, by halving dimensions until a region is cheap."""
 
     def cost(sizes: tuple[int, ...]) -> float:
         return reference_cost(_central_crop(op, output, sizes))

@@ -36,7 +36,7 @@ class Identity:
         return self.target.key, is_untimed(self.target)
 
     def describe(self, other: "Identity") -> str:
-        """Describe the target in enough detail to tell it from the other's."""
+        """Describe this worker's target in enough detail to tell it from the other worker's."""
         if is_untimed(self.target):
             return "no device"
         return self.target.key if str(self.target) == str(other.target) else str(self.target)

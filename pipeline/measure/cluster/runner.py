@@ -36,7 +36,7 @@ class _Call:
 
 
 class DaskRunner(Runner):
-    """Call `detect` first, since it decides which workers take part."""
+    """Measures schedules on a Dask cluster. Call `detect` first, since it decides which workers take part."""
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
         self._settings, self._seed = settings, seed
@@ -86,7 +86,7 @@ class DaskRunner(Runner):
     def _distribute(
         self, method: str, op: Operator, calls: list[tuple[Any, ...]]
     ) -> Iterator[tuple[int, Any]]:
-        """Yield each call's result exactly once. A call whose worker is lost goes to another."""
+        """Run the calls on the workers, and yield each result once. A lost worker's call goes to another."""
         waiting = deque(_Call(index, arguments) for index, arguments in enumerate(calls))
         in_flight: dict[str, tuple[_Call, distributed.Future]] = {}
         while waiting or in_flight:

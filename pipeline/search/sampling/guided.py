@@ -52,7 +52,7 @@ class GuidedSampler(PlanningSampler):
         self._neighbours: tuple[Point | None, list[tuple[str, Point]]] = (None, [])
 
     def start_from(self, starts: Iterable[Knobs]) -> None:
-        """Queue these knob values as the next trials, each mapped to the nearest choices."""
+        """Queue these sets of knob values as the next trials. Each value is moved to its nearest choice."""
         self._starts[:0] = starts
 
     def learn(self, point: Point, seconds: float | None) -> None:
@@ -126,7 +126,7 @@ class GuidedSampler(PlanningSampler):
         return self._take(self._ranked(self._score(draws)))
 
     def _score(self, points: Iterable[Point]) -> list[Point]:
-        """Add the first `breadth` new, valid points to the pool."""
+        """Score the first `breadth` new, valid points with the cost model, and keep them as candidates."""
         added: list[Point] = []
         for point in points:
             is_new = point.path not in self._pool and self.points.is_open(point)
@@ -138,7 +138,9 @@ class GuidedSampler(PlanningSampler):
         return added
 
     def _ranked(self, points: list[Point], penalty: Callable[[Point], float] = lambda _: 0) -> list[Point]:
-        """Sort points of the pool by score, best first. Without a model, the order is random."""
+        """Sort candidate points by the cost model's score, best first. Without a model, the order
+        is random.
+        """
         scores = self._predict([self._pool[point.path][1] for point in points]) if points else None
         noisy = [
             (0 if scores is None else scores[index]) + self._rng.gauss(0, _SCORE_NOISE) - penalty(point)

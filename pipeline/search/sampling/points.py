@@ -41,7 +41,10 @@ _reported_crashes: set[tuple[str, int | None]] = set()  # the file and line that
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """The knobs that a space asked for, the position of each chosen value, and the steps or the refusal."""
+    """One point of a space: a value for each knob, and the steps that result or the reason for a refusal.
+
+    `path` holds the position of each value among the choices of the corresponding knob in `asked`.
+    """
 
     asked: tuple[Knob, ...]
     path: Path
@@ -57,7 +60,10 @@ class Point:
 
     @property
     def departures(self) -> dict[str, Value]:
-        """The knobs that differ from their defaults. Redrawing from these lets dependent defaults adapt."""
+        """The values of the knobs that differ from their defaults.
+
+        When a point is redrawn from only these values, the other knobs follow any change in their defaults.
+        """
         return {knob.name: knob.choices[at] for knob, at in self.answers() if at != knob.default}
 
     @property
@@ -67,6 +73,8 @@ class Point:
 
 
 class Points:
+    """Draws the points of one space, and remembers which of them have been tried or refused."""
+
     def __init__(self, space: Space, op: Operator, target: Target) -> None:
         self.space, self.op, self.target = space, op, target
         self.refused: Counter[str] = Counter()
@@ -101,7 +109,7 @@ class Points:
         return Point(tuple(asked), tuple(path), steps, refusal)
 
     def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
-        """Return the points that differ in this one knob. A numeric knob moves at most `reach` positions."""
+        """Return the points that differ only in this knob. A numeric knob moves at most `reach` choices."""
         knob, here = next(answer for answer in point.answers() if answer[0].name == name)
         others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
         others = [at for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
@@ -113,7 +121,7 @@ class Points:
         return point.path[-1] not in self._closed.get(point.path[:-1], ())
 
     def lower(self, point: Point) -> PrimFunc | None:
-        """Return the loop nest of a valid, open point. Any other point is counted as refused and closed."""
+        """Return the point's loop nest. If the point is invalid or was tried, count it as refused instead."""
         if not self.is_open(point):
             self.refused[point.refusal or REPEATED] += 1
             return None
@@ -130,7 +138,7 @@ class Points:
         return None
 
     def novel(self, point: Point) -> PrimFunc | None:
-        """Like `lower`, but also refuse a point whose code was already tried with other knob values."""
+        """Lower the point, but refuse it if other knob values that were tried gave the same code."""
         func = self.lower(point)
         if func and (_digest(func) in self._codes or self._names.fingerprint(point.steps) in self._tried):
             self._refuse(point, SAME_CODE)
@@ -138,7 +146,7 @@ class Points:
         return func
 
     def claim(self, point: Point) -> PrimFunc | None:
-        """Like `novel`, but also mark the point as tried."""
+        """Lower the point if its code has not been tried yet, and mark the point as tried."""
         if func := self.novel(point):
             self._close(point)
             self.remember(func)
@@ -149,7 +157,9 @@ class Points:
         self._codes.add(_digest(func))
 
     def scan(self, pick: Callable[[list[int]], int]) -> Point | None:
-        """Return a novel point, or None if none is found. `pick` selects one of a knob's open positions."""
+        """Walk the tree of knobs to an untried point, or return None. `pick` chooses among a
+        knob's branches.
+        """
         effort = 0
         while not self._exhausted and effort < _SCAN_EFFORT:
             known = self.refused[KNOWN]
@@ -192,7 +202,7 @@ class Points:
         self._exhausted = True
 
     def _representative(self, message: str) -> str:
-        """Return the first message that differs from this one only in its numbers, to count them together."""
+        """Return the first refusal message that differs only in its numbers, so that both count as one."""
         return self._messages.setdefault(_NUMBER.sub("", message), message)
 
 

@@ -19,7 +19,10 @@ class Knob:
         return all(_is_number(choice) for choice in self.choices)
 
     def nearest(self, value: Value) -> int:
-        """Return the position of the value, else of the closest number by ratio, else of the default."""
+        """Return the position of a value among a knob's choices.
+
+        If the value is not a choice, use the number that is closest by ratio, or else the knob's default.
+        """
         if value in self.choices:
             return self.choices.index(value)
         if not (_is_number(value) and self.ordered):
@@ -37,7 +40,7 @@ def near(knobs: Knobs) -> Policy:
 
 
 def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
-    """Like `near`, but change each knob in `names`, preferring a neighbouring choice."""
+    """Return a policy that keeps these values but changes the knobs in `names`, mostly to a nearby choice."""
     stay = near(knobs)
 
     def policy(knob: Knob) -> int:

@@ -29,7 +29,7 @@ class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
 
     @abc.abstractmethod
     def plan(self) -> Point | None:
-        """Return a novel point, or None if there is none."""
+        """Return a point whose code has not been tried, or None if there is none."""
 
     def learn(self, point: Point, seconds: float | None) -> None:
         """Record a point's time. None means that it failed."""
@@ -124,7 +124,10 @@ def new_study(sampler: optuna.samplers.BaseSampler | None = None) -> optuna.Stud
 
 
 def _parameter(knob: Knob) -> str:
-    """Name the Optuna parameter after the choices too: they can vary for a knob, but not for a parameter."""
+    """Return the name of a knob's Optuna parameter.
+
+    The name includes the choices, because a knob's choices can vary and an Optuna parameter's cannot.
+    """
     return f"{knob.name} {list(knob.choices)}"
 
 

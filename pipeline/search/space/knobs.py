@@ -45,7 +45,10 @@ class Formula:
             raise Refused(f"{self.where}: {error}") from None
 
     def _check_evaluates(self) -> None:
-        """Reject a formula that fails for three unrelated sets of values, as an unknown function does."""
+        """Reject a formula that can never be evaluated, such as one that calls an unknown function.
+
+        Three unrelated sets of values are tried, since one set may fail by chance, as in a division by zero.
+        """
         failures = []
         for first, stride in ((1, 0), (7, 4), (1009, -13)):
             try:
@@ -161,7 +164,7 @@ def _name_knob(name: str, given: list[Any], default: Any, known: Sequence[str], 
 
 
 def _is_literal(value: Any, known: Sequence[str]) -> bool:
-    """Whether a listed value is a literal, such as a loop's name, and not a number or a formula."""
+    """Return whether a knob's value is a literal, such as a loop's name, and not a number or a formula."""
     if isinstance(value, str):
         return bool(re.fullmatch(r"[^\W\d][\w.]*", value)) and value not in known
     return not isinstance(value, int | float)

@@ -52,7 +52,10 @@ def target_values(op: Operator, target: Target) -> dict[str, Number]:
 
 
 class TemplateSpace:
-    """Asks for knobs in the file's order, and checks each condition as soon as its knobs have values."""
+    """A space that a user wrote in YAML, as steps with placeholders for knobs.
+
+    It asks for the knobs in the file's order, and checks each condition as soon as its knobs have values.
+    """
 
     def __init__(self, document: Document, source: str, op: Operator, target: Target) -> None:
         check_keys(document.data, ("doc", "knobs", "require", "steps"), ("steps",), source)

@@ -25,16 +25,21 @@ if TYPE_CHECKING:
 
 
 def tune(task: Task, target: Target, settings: Settings, database: Database, runner: Runner) -> Outcome:
-    """Search, then re-time the finalists. Ctrl-C and a failed search are reported in the outcome."""
+    """Search one workload's space, then time the best few schedules again to choose the winner.
+
+    Ctrl-C and a failed search are reported in the outcome, and are not raised.
+    """
     return tune_suite([task], target, settings, database, runner)[0]
 
 
 def tune_suite(
     tasks: Sequence[Task], target: Target, settings: Settings, database: Database, runner: Runner
 ) -> list[Outcome]:
-    """Tune several tasks. Each round goes to the task where it should reduce the weighted total most.
+    """Tune several tasks under one budget.
 
-    Merge equal workloads beforehand. A task that the budget never reaches gets its untuned pick, checked.
+    Each round of trials goes to the task where it should most reduce the suite's weighted total time. The
+    caller must merge equal workloads first. A task that the budget never reaches gets its untuned schedule,
+    after a check.
     """
     from pipeline.search.tuning.tuner import Shared, Tuner  # late, since Optuna is slow to import
 
@@ -76,7 +81,7 @@ class _Budget:
         self._deadline = started + min(settings.budget.seconds or math.inf, longest)
 
     def trials_left(self) -> int:
-        """Return how many more trials may start. The first one always may, however short the time."""
+        """Return how many more trials may start. The very first trial may start even if the time is up."""
         used = sum(len(tuner.trials) for tuner in self._tuners)
         excluded = sum(tuner.task.observer.overhead + tuner.reference_seconds for tuner in self._tuners)
         return 0 if used and time.monotonic() - excluded >= self._deadline else self._trials - used
@@ -122,7 +127,10 @@ def _outcome(
     stop: str | None,
     error: TilewrightError | None,
 ) -> Outcome:
-    """`stop` and `error` are set if the run was cut short. `finalists` is None without a re-timing."""
+    """Choose a workload's winner and assemble the result of its search.
+
+    `stop` and `error` are set if the run was cut short. `finalists` is None if there was no final re-timing.
+    """
     if is_untimed(target):
         winner = tuner.selection.pick_untimed()
     elif finalists is None:

@@ -20,7 +20,7 @@ class SearchError(TilewrightError, RuntimeError):
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A candidate that counted against the budget."""
+    """One candidate schedule that was measured, and so counted against the budget."""
 
     number: int  # from 0, within its workload and this run
     knobs: Knobs
@@ -36,7 +36,8 @@ class Trial:
 class Round:
     number: int
     trials: int  # so far
-    accuracy: float | None  # the fraction of pairs with a trial of this round that the model ranked correctly
+    # Of the pairs of trials that include one from this round, the fraction that the model ranked correctly.
+    accuracy: float | None
 
 
 class Observer:
@@ -45,16 +46,16 @@ class Observer:
     overhead = 0.0  # seconds spent in these methods that the budget excludes
 
     def on_start(self) -> None:
-        """The reference is about to be computed, and then the first trial measured."""
+        """Called before the reference is computed and the first trial is measured."""
 
     def on_trial(self, trial: Trial) -> None:
-        """The trial has ended, and is in the database."""
+        """Called when a trial has ended and has been stored in the database."""
 
     def on_round(self, round_: Round) -> None:
-        """A few trials have ended, and the cost model is about to learn from them."""
+        """Called after each round of trials, before the cost model learns from them."""
 
     def on_retiming(self, count: int) -> None:
-        """The search is over, and this many finalists are about to be re-timed."""
+        """Called when the search is over, before its `count` best schedules are timed again."""
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,11 @@ class WinnerSelection:
             self._failed.add(record.fingerprint)
 
     def finalists(self, count: int, required: Iterable[tuple[Steps, Knobs]]) -> list[TuningRecord]:
-        """Return the fastest records, the database's best and its nearest hint, and the required ones."""
+        """Return the records to time again at the end of the search.
+
+        They are the fastest of this search, the database's best, the best from the most similar other target
+        or release, and those that the caller requires.
+        """
         by_cost = [record for _, record in sorted(self._entries, key=lambda entry: entry[0])]
         if by_cost and by_cost[0].seconds:
             count = min(count, max(_LEAST_FINALISTS, int(_SECONDS_PER_ROUND / by_cost[0].seconds)))
@@ -61,13 +65,16 @@ class WinnerSelection:
         return [Finalist(r.trace, r.knobs, m, r) for r, (m, _) in zip(records, ranked, strict=True)]
 
     def check_untimed(self, steps: Steps, knobs: Knobs, runner: Runner) -> None:
-        """Add a schedule as the last resort, if it passes its check."""
+        """Check a schedule without timing it. If it passes, it becomes the winner of last resort."""
         measurement = runner.measure(self._workload.operator, self._target, steps)
         if not measurement.failed:
             self.add(self.record(steps, knobs, measurement), math.inf)
 
     def pick_untimed(self) -> Finalist | None:
-        """Return the checked schedule that the analytic model ranks best, an earlier run's pick included."""
+        """Choose the winner when there is no device: the checked schedule that the analytic model ranks best.
+
+        The choice of an earlier run takes part too.
+        """
         stored = lowered(self._stored_best(), self._target)
         earlier = [(estimate(func, self._target).seconds, record) for record, func in stored]
         measured = [record for _, record in earlier if record.seconds]

@@ -29,7 +29,7 @@ def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[T
 
 
 def teach(model: CostModel, database: Database, own: Collection[Workload]) -> None:
-    """Give the model the records of workloads that are not in `own`. Each tuner adds its own records."""
+    """Give the cost model the stored records of other workloads. Those in `own` come from their tuners."""
     if model.learns and model.settings.experience:
         records = database.experience(model.target, model.settings.experience)
         others = [record for record in records if record.workload not in own]
@@ -84,7 +84,7 @@ def _axis_counts(op: Operator) -> tuple[int, int]:
 
 
 def _distance(a: Operator, b: Operator) -> float:
-    """Measure how much two operators with equal `_axis_counts` differ in extents and in number of stages."""
+    """Measure how much two operators of the same form differ in their extents and number of stages."""
     axes = ((*stage.axes, *stage.reduce_axes) for stage in map(_heaviest_stage, (a, b)))
     ratios = (x.extent / y.extent for x, y in zip(*axes, strict=True))
     return sum(abs(math.log(ratio)) for ratio in ratios) + abs(len(a.stages) - len(b.stages))

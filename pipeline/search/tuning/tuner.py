@@ -51,7 +51,10 @@ class _Proposal:
 
 
 class Tuner:
-    """`stop` is set once the tuner will run no more trials. `progress` has the best time after each."""
+    """The search for one workload's fastest schedule.
+
+    `stop` is set once the tuner will run no more trials. `progress` holds the best time after each trial.
+    """
 
     def __init__(self, task: Task, shared: Shared) -> None:
         self.task, self.workload, self._shared = task, Workload(task.op), shared
@@ -211,7 +214,10 @@ class Tuner:
 
 
 def _spans(durations: Mapping[str, float], sent: float, ended: float) -> dict[str, tuple[float, float]]:
-    """Place the phases in time: the build starts when sent, and the check and timing end the trial."""
+    """Estimate when each phase of a trial started and ended, from the durations of the phases.
+
+    The build starts when the trial is sent to the runner, and the check and the timing come last.
+    """
     spans = {}
     for phase in ("measure", "check"):
         if phase in durations:

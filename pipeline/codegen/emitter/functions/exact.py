@@ -24,7 +24,10 @@ def sign(x: Number) -> Number:
 
 
 def _is_valid_shift(count: Number) -> Number:
-    """LLVM leaves any other shift undefined, where NumPy shifts all the bits out."""
+    """Return whether a shift count is below the type's width.
+
+    LLVM leaves any other shift undefined, whereas NumPy shifts all the bits out.
+    """
     return count.cast(f"uint{BITS[count.dtype]}") < BITS[count.dtype]
 
 
@@ -84,7 +87,7 @@ def float_mod(a: Number, b: Number) -> Number:
 
 @emits("floordiv")
 def float_floordiv(a: Number, b: Number) -> Number:
-    """Follow NumPy step by step. The quotient is rounded to the nearest whole number, with ties down."""
+    """Compute `a // b` for floats by the same steps as NumPy, so that the results are identical."""
     remainder, ratio = fmod(a, b), a / b
     quotient = (a - remainder) / b
     quotient = select(_has_wrong_sign(remainder, b), quotient - 1, quotient)

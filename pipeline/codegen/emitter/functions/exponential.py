@@ -11,7 +11,10 @@ _EXPM1_FLOOR = -40.0  # below it, expm1 rounds to -1 in every type
 
 
 def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
-    """Write `x` as `n ln(2) + r` with `|r| <= ln(2) / 2`. Return `n` plus the type's rounder, `n` and `r`."""
+    """Write `x` as `n ln(2) + r` with `|r| <= ln(2) / 2`.
+
+    Return a float that has the integer `n` in its low bits (see `rounder`), and then `n` and `r`.
+    """
     head, tail = CONSTANTS[x.dtype].ln2
     shifted = x.fma(1 / math.log(2), x.format.rounder)
     n = shifted - x.format.rounder
@@ -19,7 +22,7 @@ def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
 
 
 def _as_integer(shifted: Number) -> Number:
-    """Return the integer that was left in the low bits of a float by adding the type's rounder."""
+    """Return the integer in the low bits of a float to which the rounding constant (`rounder`) was added."""
     origin = shifted.like(shifted.format.rounder).bits()
     return shifted.bits() - origin
 
@@ -29,7 +32,7 @@ def _power_of_two(exponent: Number, like: Number) -> Number:
 
 
 def times_power_of_two(x: Number, shifted: Number, n: Number) -> Number:
-    """Return `x * 2^n`, where `shifted` is `n` plus the type's rounder."""
+    """Return `x * 2^n`, where `shifted` is `n` plus the rounding constant, as `_reduce_by_ln2` gives it."""
     if x.ops.avx512 and x.value.width * BITS[x.dtype] >= 512:
         return _scalef(x, n)
     whole = _as_integer(shifted)

@@ -89,9 +89,10 @@ def _reduce_large(x: Number) -> tuple[Number, Number]:
 
 
 def _window_of_two_over_pi(shift: Number, x: Number) -> list[Number]:
-    """Return the window, low word first, for a float whose exponent is `shift` below the largest.
+    """Return the bits of 2 / pi that matter for reducing one argument, as 32-bit words, lowest first.
 
-    The window is cut from one long constant by a barrel shifter of selections, which needs no table.
+    The argument's exponent is `shift` below the largest possible one. The bits are cut from one long constant
+    by a barrel shifter of selections, which needs no table.
     """
     form, count = x.format, _WINDOW_WORDS[x.dtype]
     bits = int(2 / _pi() * 2 ** (form.exponent_bias - form.fraction_bits + 32 * count - 2))
