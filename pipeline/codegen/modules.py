@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from dataclasses import replace
 
 from pipeline.base.target import Target
 from pipeline.codegen.support import LlvmToolchain, load_kernel
@@ -40,7 +41,12 @@ def entry_name(func: PrimFunc) -> str:
 
 
 def _arguments(func: PrimFunc) -> tuple[Argument, ...]:
-    def role(buffer: Buffer) -> str:
-        return "constant" if buffer.name in func.constants else buffer.scope
+    updates = {update.output: update for update in func.updates}
 
-    return tuple(Argument(each.name, each.shape, each.dtype, role(each)) for each in func.arguments)
+    def argument(buffer: Buffer) -> Argument:
+        role = "constant" if buffer.name in func.constants else buffer.scope
+        plain = Argument(buffer.name, buffer.shape, buffer.dtype, role)
+        update = updates.get(buffer.name)
+        return replace(plain, updates=update.source, snapshot=update.snapshot) if update else plain
+
+    return tuple(map(argument, func.arguments))

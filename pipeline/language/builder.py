@@ -136,8 +136,9 @@ class OperatorBuilder:
         self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")
         return _name(name)
 
-    def build(self, *outputs: Term) -> Operator:
+    def build(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> Operator:
         """Return the checked operator. `operator_yaml` writes it as a file."""
         definition = {"dtype": self._dtype, "inputs": self._inputs, "compute": "".join(self._statements)}
         sizes = {"shape": self._shape, "dynamic": self._dynamic}
-        return parse_operator({**definition, **sizes, "outputs": list(map(str, outputs))}, self._name)
+        results = {"outputs": list(map(str, outputs)), "inplace": inplace}
+        return parse_operator({**definition, **sizes, **results}, self._name)

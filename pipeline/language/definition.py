@@ -18,7 +18,7 @@ from pipeline.base.yaml_text import KeyPath
 from pipeline.language.folding import Number, checked
 from pipeline.language.source import Refusal
 
-_KEYS = ("doc", "dtype", "shape", "dynamic", "inputs", "constants", "compute", "outputs")
+_KEYS = ("doc", "dtype", "shape", "dynamic", "inputs", "constants", "compute", "outputs", "inplace")
 _INPUT_KEYS = ("shape", "dtype", "range", "constant")
 
 
@@ -78,11 +78,10 @@ def normalise(data: Any, origin: Origin, overrides: Overrides) -> dict[str, Any]
             raise OperatorError(f"{where}: '{name}' is no input.{suggestion(name, inputs)}")
     if constants:
         definition["constants"] = [name for name in inputs if name in constants]
-    return {
-        **definition,
-        "compute": data["compute"],
-        "outputs": _names(data["outputs"], origin.at("outputs")),
-    }
+    definition |= {"compute": data["compute"], "outputs": _names(data["outputs"], origin.at("outputs"))}
+    if pairs := _named(data, "inplace", limits.INPUTS, origin):
+        definition["inplace"] = {key: _name(name, origin.at("inplace", key)) for key, name in pairs.items()}
+    return definition
 
 
 def _name(name: Any, where: str) -> str:

@@ -65,6 +65,7 @@ def _additions(op: Operator) -> dict[str, Any]:
     return {
         "sizes": [[size.low, size.high] for size in op.sizes],
         "limits": [[position, _spell(limit)] for position, limit in enumerate(limits) if limit],
+        "inplace": op.inplace,
     }
 
 

@@ -19,6 +19,7 @@ from pipeline.language.definition import Origin, Overrides, normalise
 from pipeline.language.expressions import Reader
 from pipeline.language.extents import ExtentReader, check_size, numbers_at, read_constants
 from pipeline.language.folding import Number
+from pipeline.language.inplace import check_inplace
 from pipeline.language.operator import Input, Operator, Size, Stage
 from pipeline.language.outputs import finish_stages
 from pipeline.language.source import Refusal, Source
@@ -144,9 +145,16 @@ def _build(definition: dict[str, Any], name: str, origin: Origin) -> Operator:
     inputs = [_read_input(key, definition, constants, sizes, origin) for key in definition["inputs"]]
     outputs = tuple(definition["outputs"])
     reader = read_stages(source, statements, constants, sizes, inputs, definition["dtype"], outputs)
+    inplace = definition.get("inplace", {})
     try:
-        stages = finish_stages(reader.stages, outputs, reader.types)
+        stages = finish_stages(reader.stages, outputs, reader.types, inplace)
     except Refusal as refusal:
         raise origin.error(("outputs",), str(refusal)) from None
     ordered = _in_order_of_use(sizes, inputs, stages)
-    return Operator(name, infer_ranges(inputs, stages, sizes), stages, outputs, definition, ordered)
+    pairs = tuple((key, inplace[key]) for key in dict.fromkeys([*outputs, *inplace]) if key in inplace)
+    op = Operator(name, infer_ranges(inputs, stages, sizes), stages, outputs, definition, ordered, pairs)
+    try:
+        check_inplace(op)
+    except Refusal as refusal:
+        raise origin.error(("inplace",), str(refusal)) from None
+    return op

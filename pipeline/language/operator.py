@@ -125,6 +125,7 @@ class Operator:
     outputs: tuple[str, ...]
     definition: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the file, overrides applied
     sizes: tuple[Size, ...] = ()
+    inplace: tuple[tuple[str, str], ...] = ()  # each output that may be the same array as an input, with it
 
     @cached_property
     def tensors(self) -> dict[str, Input | Stage]:

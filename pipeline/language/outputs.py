@@ -1,6 +1,6 @@
 """Applies the list of outputs: drops the stages that no output needs, and rounds half-precision outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, HALVES
@@ -12,7 +12,10 @@ from pipeline.language.structure import renamed
 
 
 def finish_stages(
-    stages: Sequence[Stage], outputs: Sequence[str], types: Mapping[str, tuple[str, bool]]
+    stages: Sequence[Stage],
+    outputs: Sequence[str],
+    types: Mapping[str, tuple[str, bool]],
+    inplace: Container[str],
 ) -> tuple[Stage, ...]:
     """`types` has the type that the user sees for every tensor, and whether that type is weak."""
     _check_outputs(outputs, [stage.name for stage in stages if "." not in stage.name], types)
@@ -30,8 +33,10 @@ def finish_stages(
         stage = replace(stage, body=renamed(stage.body, wide, {}))
         if name in wide:
             finished.append(replace(stage, name=wide[name]))
-            copy = Load(wide[name], tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
-            stage = Stage(name, stage.axes, copy, stage.dtype)
+            # An in-place output repeats the formula, which shows the elements that keep their value.
+            if name not in inplace or stage.combiner:
+                copy = Load(wide[name], tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
+                stage = Stage(name, stage.axes, copy, stage.dtype)
         finished.append(_rounded(stage, types[name][0]) if name in converted else stage)
     return tuple(finished)
 

@@ -33,9 +33,9 @@ def canonical(op: Operator) -> Operator:
     )
     stages = tuple(_canonical_stage(stage, names, sizes) for stage in op.stages)
     outputs = tuple(names[name] for name in op.outputs)
-    return Operator(
-        "op", inputs, stages, outputs, sizes=tuple(replace(s, name=sizes[s.name]) for s in op.sizes)
-    )
+    new_sizes = tuple(replace(size, name=sizes[size.name]) for size in op.sizes)
+    inplace = tuple((names[output], names[source]) for output, source in op.inplace)
+    return Operator("op", inputs, stages, outputs, sizes=new_sizes, inplace=inplace)
 
 
 def _canonical_stage(stage: Stage, tensors: Mapping[str, str], sizes: Mapping[str, str]) -> Stage:

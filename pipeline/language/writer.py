@@ -26,10 +26,9 @@ from pipeline.language.structure import renamed
 
 def operator_yaml(op: Operator) -> str:
     """Return the text of an operator file that reads back as this operator."""
-    written = (
-        op if op.definition else operator_from_stages(op.name, op.inputs, op.stages, op.outputs, op.sizes)
-    )
-    return dump_yaml(dict(written.definition))
+    if not op.definition:
+        op = operator_from_stages(op.name, op.inputs, op.stages, op.outputs, op.sizes, op.inplace)
+    return dump_yaml(dict(op.definition))
 
 
 def operator_from_stages(
@@ -38,6 +37,7 @@ def operator_from_stages(
     stages: Sequence[Stage],
     outputs: Sequence[str],
     sizes: Sequence[Size] = (),
+    inplace: Sequence[tuple[str, str]] = (),
 ) -> Operator:
     """Return the checked operator, with a definition. A name such as `Y.sum` becomes `Y_sum`."""
     everything: list[Input | Stage] = [*inputs, *stages]
@@ -53,6 +53,7 @@ def operator_from_stages(
         "inputs": {names[tensor.name]: _input_entry(tensor) for tensor in inputs},
         "compute": "\n".join(lines) + "\n",
         "outputs": [names[output] for output in outputs],
+        "inplace": {names[output]: names[source] for output, source in inplace},
     }
     if sizes:
         ranges = {size.name: [size.low, size.high] for size in sizes}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
+from pipeline.lowering.inplace.stores import update_in_place
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
 from pipeline.lowering.ir.verify import verify
 from pipeline.lowering.means import shift_means
@@ -40,6 +41,7 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     )
     constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
     func = PrimFunc(operator.name, arguments, build_nests(operator, plans, target), constants=constants)
+    func = update_in_place(func, operator.inplace)
     check_nest(func, plans)
     check_tensorized(func, target)
     if target.gpu:

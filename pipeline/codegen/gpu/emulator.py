@@ -23,6 +23,7 @@ from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, VECTOR_BYTES
 from pipeline.lowering.ir import Barrier, PrimFunc, statements
 from pipeline.runtime.errors import check_status
+from pipeline.runtime.ndarray import aligned_empty
 from pipeline.runtime.program import Launch, LaunchPlan
 
 _CONTEXT_BYTES, _FIBER_BYTES = 8 << 10, 128 << 10  # a fiber is its ucontext_t followed by its stack
@@ -61,9 +62,13 @@ class HostRun:
     def __call__(self, *arrays: NDArray[Any]) -> None:
         memory = {buffer.name: array for buffer, array in zip(self._func.arguments, arrays, strict=True)}
         assert all(array.ctypes.data % VECTOR_BYTES == 0 for array in arrays)
+        for update in self._func.updates:
+            memory[update.output][...] = memory[update.source]
+            if update.snapshot:
+                memory[update.source] = _poisoned(memory[update.output].nbytes)
+                memory[update.source][:] = memory[update.output].reshape(-1).view(np.uint8)
         for temporary in self._plan.temporaries:
-            memory[temporary.name] = np.frombuffer(mmap.mmap(-1, temporary.nbytes), np.uint8)
-            memory[temporary.name].fill(0xFF)
+            memory[temporary.name] = _poisoned(temporary.nbytes)
         fault = memory[self._plan.fault or ""] = np.zeros(1, np.int32)
         for launch in self._plan.setup + self._plan.launches:
             addresses = [memory[name].ctypes.data for name in launch.buffers]
@@ -109,6 +114,12 @@ class HostCode:
                 _FIBER_BYTES - _CONTEXT_BYTES,
             )
         return rows
+
+
+def _poisoned(nbytes: int) -> NDArray[np.uint8]:
+    memory = aligned_empty((nbytes,), np.dtype(np.uint8))
+    memory.fill(0xFF)
+    return memory
 
 
 def _entry(launch: Launch, kernel: Kernel) -> HostEntry:

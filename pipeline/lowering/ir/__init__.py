@@ -1,7 +1,7 @@
 """The loop-nest IR: its nodes, and the code that traverses, simplifies, prints and verifies it."""
 
 from pipeline.lowering.ir.fields import blocks, expressions, statements, writes
-from pipeline.lowering.ir.function import PrimFunc
+from pipeline.lowering.ir.function import PrimFunc, Update
 from pipeline.lowering.ir.nodes import (
     BLOCK_AXES,
     PARALLEL,
@@ -49,6 +49,7 @@ __all__ = [
     "Stmt",
     "Store",
     "Transpose",
+    "Update",
     "blocks",
     "expressions",
     "statements",

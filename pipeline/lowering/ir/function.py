@@ -9,6 +9,15 @@ from pipeline.lowering.ir.printer import format_function
 
 
 @dataclass(frozen=True)
+class Update:
+    """An output that starts with the values of the input `source`, and may be the same memory."""
+
+    output: str
+    source: str
+    snapshot: bool  # whether `source` is still read after the first store, and so must be separate memory
+
+
+@dataclass(frozen=True)
 class PrimFunc:
     """A lowered operator. `setup` reads only constant inputs, so one run of it serves many runs of `body`."""
 
@@ -17,6 +26,7 @@ class PrimFunc:
     body: Block
     setup: Block = ()
     constants: tuple[str, ...] = ()  # the inputs that are marked constant
+    updates: tuple[Update, ...] = ()
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:

@@ -6,7 +6,7 @@ that loop are put before it, consumers first, each over the region that the body
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pipeline.base import affine
@@ -16,7 +16,9 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
+from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
+from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import buffers_read, can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
@@ -37,6 +39,7 @@ class _Unit:
     plan: StagePlan
     result: Stage
     dims: tuple[int | None, ...]  # for each axis of the plan's stage, the result's; None for an extent of 1
+    positions: Mapping[str, Index] = field(default_factory=dict)  # see `inplace.windows.Window`
 
 
 def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
@@ -44,12 +47,25 @@ def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
     body: Block = ()
     for unit in builder.units:
         if unit.plan.placement is None:
+            unit = _in_window(unit, operator)
             result = unit.result
             if result.name not in operator.outputs:
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
             nests = builder.stage(unit, whole(result.shape), {})
             body += _as_kernel(result.name, nests) if target.gpu else nests
     return body
+
+
+def _in_window(unit: _Unit, operator: Operator) -> _Unit:
+    """Shorten the axes of an in-place output to the elements that may change."""
+    source = dict(operator.inplace).get(unit.result.name)
+    if source is None or unit.plan.stage.combiner:
+        return unit
+    window = find_window(unit.result, source, operator)
+    if not window.positions:
+        return unit
+    plan = replace(unit.plan, stage=window.stage, read_caches=())  # The indices of its loads may read data.
+    return _Unit(plan, window.stage, unit.dims, window.positions)
 
 
 def _as_kernel(result: str, nests: Block) -> Block:
@@ -181,6 +197,10 @@ class _NestBuilder:
     ) -> tuple[Destination, Block]:
         stage, result = unit.plan.stage, unit.result
         point = tuple(domain.axes[axis.name] for axis in stage.axes)
+        if unit.positions:
+            moved = (unit.positions.get(axis.name, affine.variable(axis.name)) for axis in stage.axes)
+            values = (expand(self.plans, replace(stage, body=x), domain.axes, domain.ranges) for x in moved)
+            point = tuple(map(Simplifier({}, domain.ranges).index, values))
         placed = dict(zip(unit.dims, point, strict=True))
         indices = tuple(placed.get(dim, affine.ZERO) for dim in range(len(result.axes)))
         slot = Slot(result.name, shifted(indices, region.origin))

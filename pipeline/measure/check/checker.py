@@ -74,8 +74,10 @@ class Checker:
         return [buffer.array for buffer in self._buffers.values()]
 
     def timing_arrays_on_device(self) -> list[Array | NDArray]:
+        """An in-place output is the same array as its input, as it is in the calls that matter."""
         self._fill_buffers(self._cases[0][1], 0)
-        return self._upload()
+        arrays = dict(zip(self._buffers, self._upload(), strict=True))
+        return list((arrays | {output: arrays[source] for output, source in self._op.inplace}).values())
 
     def _make_cases(
         self, label: str, values: Callable[..., Array], rng: np.random.Generator

@@ -1,0 +1,142 @@
+"""Shorten the axes of an in-place output to the window of elements that may change.
+
+    Out[t:T, d:D] = New[d] if t == Pos else Cache[t, d]
+
+can change only one row, so its stage is built with one value of `t`, and with `start = clamp(Pos, 0, T - 1)`:
+
+    Out[start + t, d] = New[d] if start + t == Pos else Cache[start + t, d]
+
+The formula keeps its condition, so a window only has to contain the changes. The schedule applies to the
+shorter axes, as it does to a stage that is computed over part of its region.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from pipeline.base import affine
+from pipeline.base.affine import Ranges
+from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.expr import (
+    Atom,
+    Binary,
+    Cast,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Unary,
+    Var,
+    conjuncts,
+    loads,
+    variables,
+)
+from pipeline.language.operator import Axis, Operator, Stage, dimensions, size_ranges
+from pipeline.language.structure import substituted
+from pipeline.lowering.inplace.stores import split_change
+from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.traversal import can_fault
+
+_SIGNED = ("int32", INDEX)  # the types whose sums are read as sums of integers
+
+
+@dataclass(frozen=True)
+class Window:
+    """`stage` has the shorter axes. `positions` maps each of those to the output's index along it."""
+
+    stage: Stage
+    positions: Mapping[str, Index]
+
+
+def find_window(stage: Stage, source: str, operator: Operator) -> Window:
+    """Return the window of a stage that may replace the input `source`, and that is not a reduction."""
+    ranges = size_ranges(operator.sizes)
+    ranges.update((axis.name, (0, axis.extent - 1)) for axis in stage.axes)
+    single = {axis.name: affine.ZERO for axis in stage.axes if axis.extent == 1}
+    simplify = Simplifier(single, ranges)
+    old = Load(source, tuple(simplify.index(Var(axis.name)) for axis in stage.axes), stage.dtype)
+    changes, _ = split_change(simplify(stage.body), old)
+    forms = [
+        form
+        for condition in conjuncts(changes)
+        if not can_fault(condition) and all(_is_always_inside(x, stage, operator) for x in loads(condition))
+        for form in _nonnegative_forms(condition)
+    ]
+    axes, positions = {axis.name: axis for axis in stage.axes}, dict[str, Index]()
+    for axis in stage.axes:
+        # The start of a window may depend only on axes that keep their whole length.
+        independent = [form for form in forms if variables(form).isdisjoint(positions)]
+        if any(axis.name in variables(position) for position in positions.values()):
+            continue
+        if found := _axis_window(axis, independent, set(axes), ranges):
+            axes[axis.name], start = found
+            positions[axis.name] = affine.add(affine.variable(axis.name), simplify.index(start))
+    return Window(
+        replace(stage, axes=tuple(axes.values()), body=substituted(stage.body, positions)), positions
+    )
+
+
+def _is_always_inside(load: Load, stage: Stage, operator: Operator) -> bool:
+    """Return whether the load is within its tensor at every point of the stage, with no guard."""
+    counts: dict[Expr, Expr] = {affine.variable(axis.name): axis.count for axis in stage.axes}
+    return all(
+        counts.get(index) == count or (index == affine.ZERO and isinstance(count, Const) and count.value > 0)
+        for index, count in zip(load.indices, dimensions(operator.tensors[load.tensor]), strict=True)
+    )
+
+
+def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
+    """Yield affine forms that are at least 0 wherever the condition holds."""
+    match condition:
+        case Constraint(index, equality):
+            yield from (index, affine.scale(index, -1)) if equality else (index,)
+        case Binary("lt" | "le" | "eq" as op, a, b) if not is_float(a.dtype):
+            difference = affine.add(_linear(b), _linear(a), -1)
+            yield from _nonnegative_forms(Constraint(affine.shift(difference, -(op == "lt")), op == "eq"))
+        case Unary("not", Binary("lt" | "le" | "ne" as op, a, b, dtype)):
+            yield from _nonnegative_forms(Binary({"lt": "le", "le": "lt", "ne": "eq"}[op], b, a, dtype))
+
+
+def _linear(expr: Expr) -> Index:
+    """Return an integer as an affine form. Unlike `Simplifier`, this looks into sums with one load."""
+    match expr:
+        case Const(value):
+            return affine.constant(int(value))
+        case Index(terms, offset):
+            parts = (
+                (_linear(term.expr) if isinstance(term, Atom) else affine.variable(term), weight)
+                for term, weight in terms
+            )
+            return affine.combine(parts, offset)
+        case Cast(a, dtype) if dtype in _SIGNED and (
+            a.dtype == "int32" or (a.dtype == INDEX and not loads(a))
+        ):
+            return _linear(a)
+        case Binary("add" | "sub" as op, a, b, dtype) if dtype in _SIGNED and not (loads(a) and loads(b)):
+            return affine.add(_linear(a), _linear(b), 1 if op == "add" else -1)
+    return affine.opaque(expr if expr.dtype == INDEX else Cast(expr, INDEX))
+
+
+def _axis_window(axis: Axis, forms: list[Index], axes: set[str], ranges: Ranges) -> tuple[Axis, Expr] | None:
+    """Return the shorter axis and the window's start, if the forms bound the axis from both sides."""
+    own = affine.variable(axis.name)
+    firsts = [affine.add(own, form, -1) for form in forms if affine.stride(form, axis.name) == 1]
+    lasts = [affine.add(own, form) for form in forms if affine.stride(form, axis.name) == -1]
+    for first in firsts:
+        for last in lasts:
+            width = affine.shift(affine.add(last, first, -1), 1)
+            if not affine.reads_data(width) and variables(width).isdisjoint(axes):
+                count = Simplifier({}, ranges)(_min(width, axis.count))
+                extent = min(max(affine.bounds(count, ranges)[1], 1), axis.extent)
+                limit = None if count == Const(extent, INDEX) else count
+                start = _max(_min(first, Binary("sub", axis.count, count, INDEX)), affine.ZERO)
+                return Axis(axis.name, extent, limit), start
+    return None
+
+
+def _min(a: Expr, b: Expr) -> Expr:
+    return Binary("min", a, b, INDEX)
+
+
+def _max(a: Expr, b: Expr) -> Expr:
+    return Binary("max", a, b, INDEX)
