@@ -1,0 +1,106 @@
+"""Draw the kernels' boundaries. A kernel stores only its last stage, and nothing else reads the others.
+
+* A product or a window is a kernel, together with its padding and its epilogue.
+* Two products without weights, with a softmax or a like reduction of rows between them, are one kernel. This
+  is attention, whose scores then never leave the cache.
+* Any other stage joins the kernel that alone reads it, unless that has a product. So a norm is one kernel
+  however it is spelt out, and it includes the residual sum if no product has taken that as its epilogue.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from pipeline.base.expr import Load
+from pipeline.graph.passes.indices import position_of
+from pipeline.graph.passes.program import Program, Tensor
+from pipeline.graph.passes.structure import epilogue_of, factors_of, is_heavy, is_padding, weights_of
+
+_MOST_STAGES, _MOST_READS = 16, 40
+
+
+def write_sinks_in_place(program: Program) -> Program:
+    """Where a sink is a plain copy of a stage, store the stage in the sink's value."""
+    tensors = dict(program.tensors)
+    for name, sink in program.tensors.items():
+        if sink.value and isinstance(sink.body, Load) and sink.body.indices == sink.point:
+            source = tensors[sink.body.tensor]
+            if not sink.combiner and not source.value and source.shape == sink.shape:
+                tensors[sink.body.tensor] = replace(
+                    source, value=sink.value, origins=source.origins | sink.origins
+                )
+                del tensors[name]
+    return program.with_tensors(tensors)
+
+
+def group_stages(program: Program) -> list[list[str]]:
+    """Return the stages of each kernel. Producers come first, among the kernels and within each."""
+    return _Grouper(program).groups()
+
+
+class _Grouper:
+    def __init__(self, program: Program) -> None:
+        self._program, self._tensors = program, program.tensors
+        self._order = {name: position for position, name in enumerate(program.tensors)}
+        # The heavy stage behind each epilogue. Of two, such as the branches of a residual, the later wins.
+        heavy = [name for name, tensor in program.tensors.items() if is_heavy(tensor)]
+        self._centres = {name: name for name in heavy}
+        self._centres |= {last: name for name in heavy if (last := epilogue_of(program, name))}
+
+    def groups(self) -> list[list[str]]:
+        groups: list[list[str]] = []
+        placed: set[str] = set()
+        for name in reversed(list(self._tensors)):
+            if self._tensors[name].body and name not in placed:
+                groups.append(sorted(self._kernel_ending_in(name), key=self._order.__getitem__))
+                placed.update(groups[-1])
+        return groups[::-1]
+
+    def _kernel_ending_in(self, last: str) -> set[str]:
+        if (centre := self._centres.get(last)) is None:
+            return self._grown({last}, lambda name: name not in self._centres)
+        unit = {last, centre}
+        operands = self._tensors[centre].reads
+        padded = self._grown(unit, lambda name: name in operands and self._is_plain_padding(name))
+        return self._attention(centre, unit) or padded
+
+    def _is_plain_padding(self, name: str) -> bool:
+        return is_padding(self._tensors[name]) and name not in self._centres
+
+    def _attention(self, centre: str, unit: set[str]) -> set[str] | None:
+        second = self._tensors[centre]
+        for load in second.loads if self._is_weightless_product(centre) else ():
+            scores = self._tensors[load.tensor].shape
+            kept = (position_of(index) in range(len(second.shape)) for index in load.indices)
+            rows = tuple(extent for extent, is_row in zip(scores, kept, strict=True) if is_row)
+            shapes = (scores, rows)
+            group = self._grown(unit, lambda x: x not in self._centres and self._tensors[x].shape in shapes)  # noqa: B023
+            if not any(self._tensors[name].combiner for name in group - unit):
+                continue
+            for name in self._candidates(group):
+                first = self._centres.get(name)
+                if first and self._tensors[name].shape == scores and self._is_weightless_product(first):
+                    return group | {name, first}
+        return None
+
+    def _is_weightless_product(self, name: str) -> bool:
+        return bool(factors_of(self._tensors[name])) and not weights_of(self._tensors[name], self._tensors)
+
+    def _grown(self, group: set[str], accepts: Callable[[str], bool]) -> set[str]:
+        group = set(group)
+        while len(group) < _MOST_STAGES and (name := next(filter(accepts, self._candidates(group)), None)):
+            group.add(name)
+        return group
+
+    def _candidates(self, group: set[str]) -> list[str]:
+        """Return the stages that only the group reads, and that leave it with few enough inputs."""
+        read = _reads(group, self._tensors)
+        return [
+            name
+            for name in sorted(read, key=self._order.__getitem__, reverse=True)
+            if not self._tensors[name].value and group.issuperset(self._program.readers[name])
+            if len(read.union(self._tensors[name].reads)) <= _MOST_READS
+        ]
+
+
+def _reads(group: set[str], tensors: Mapping[str, Tensor]) -> set[str]:
+    return {read for name in group for read in tensors[name].reads} - group
