@@ -30,6 +30,9 @@ report: true
 onnx:
   dims: {}         # sizes of a model's symbolic dimensions: onnx.dims.batch=1
   layout: channels_last   # of its convolutions and poolings; or channels_first, as ONNX has them
+cache:             # of networks' graphs and compiled kernels
+  dir: ${oc.env:TILEWRIGHT_CACHE,'~/.cache/tilewright'}   # null: no cache
+  gigabytes: 10.0  # beyond this, the entries that were used longest ago are deleted
 bench:
   seconds: 2.4     # of timing for each row, shared by the contenders
   rounds: 5

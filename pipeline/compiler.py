@@ -55,11 +55,16 @@ class Compiler:
 
     def best(self, op: Operator) -> Choice:
         """Return the winner in the schedules folder, else the database's, else the space's first pick."""
+        return self.stored(op) or self.untuned(op)
+
+    def stored(self, op: Operator) -> Choice | None:
+        """Return the winner in the schedules folder, else the database's, if either has one."""
         workload = Workload(op)
         if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
             return self._from_record(record, "the best in the schedules folder")
-        if choice := self._best_in_database(workload):
-            return choice
+        return self._best_in_database(workload)
+
+    def untuned(self, op: Operator) -> Choice:
         knobs, steps = search.first_pick(self.space_for(op), op, self.target)
         return Choice(
             op, steps, knobs, lowering.lower(op, steps, self.target), "the untuned pick", untuned=True

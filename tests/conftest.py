@@ -3,6 +3,7 @@
 import os
 import runpy
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,10 @@ os.environ |= {
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     "MLFLOW_MODEL_CATALOG_URI": "",
 }
+
+# No test reads or fills the developer's own cache.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["TILEWRIGHT_CACHE"] = _CACHE.name
 
 # The PoCL from PyPI needs a patch on new processors, in this process and in every Python process it starts.
 _SITE = str(Path(__file__).parent / "support" / "site")

@@ -17,6 +17,7 @@ from pipeline.app.folders import folder_name, make_folder, make_run_folder
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
 from pipeline.base.atomic import write_atomic
+from pipeline.base.cache import Cache
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.files import find_data
 from pipeline.base.target import Target
@@ -107,6 +108,11 @@ class Job:
         """The compiler for the current `target`. A misspelt `space=` is refused even if it is never used."""
         space = find_data(DATA_FOLDERS["space"], self.find("space", self.config.space))
         return Compiler(self.target, self.database, self.schedule_folder, str(space))
+
+    @property
+    def cache(self) -> Cache | None:
+        settings = self.config.cache
+        return Cache(settings.dir, int(settings.gigabytes * 1e9)) if settings.dir else None
 
     def find(self, key: str, name: str) -> str:
         """Return the path of an operator, space or suite file in --config-dir. If none is there, `name`."""

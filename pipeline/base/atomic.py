@@ -1,16 +1,19 @@
 """Atomic file replacement. The runtime uses this module, so it imports only the standard library."""
 
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_atomic(path: str | Path, text: str | bytes) -> None:
+def write_atomic(path: str | Path, text: str | bytes | Iterable[bytes | memoryview]) -> None:
     """Replace a file in one step, so that a reader, a kill or a full disk never finds half of it."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        temporary.write_bytes(text.encode() if isinstance(text, str) else text)
+        data = text.encode() if isinstance(text, str) else text
+        with temporary.open("wb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -33,8 +33,12 @@ def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[s
 
 
 def entry_name(func: PrimFunc) -> str:
-    """Return the function's name as a C identifier. For example, `Größe 2` becomes `Grosse_2`."""
-    decomposed = unicodedata.normalize("NFKD", func.name)
+    return c_identifier(func.name)
+
+
+def c_identifier(text: str) -> str:
+    """Return the text as a C identifier. For example, `Größe 2` becomes `Grosse_2`."""
+    decomposed = unicodedata.normalize("NFKD", text)
     folded = "".join(each if each.isascii() else each.casefold() for each in decomposed)
     name = re.sub(r"\W", "_", folded.encode("ascii", "ignore").decode()) or "kernel"
     return f"_{name}" if name[0].isdigit() else name

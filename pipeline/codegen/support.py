@@ -4,8 +4,9 @@ import ctypes
 import functools
 import json
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from pipeline.codegen import llvm, native
 from pipeline.codegen.hardware import isa
@@ -37,8 +38,8 @@ def load_kernel(program: Program, object_code: bytes | None = None) -> Executabl
     """
     assert program.cpu
     compiler = _compiler(program.cpu.triple)
-    if reason := why_not_runnable(program.cpu.triple, program.cpu.features):
-        return Unavailable(f"Cannot run '{program.name}' here: {reason}. Export it, or use target=cpu.")
+    if refusal := _refusal(program):
+        return refusal
     return _JitKernel(program, object_code or compiler.loadable(_kernel_ir(program, _JIT_SYMBOL, probes={})))
 
 
@@ -56,6 +57,34 @@ class _JitKernel(NativeKernel):
         return load_kernel, (self._program, self._object_code)
 
 
+def load_plan(program: Program, kernels: Sequence[Executable]) -> NativeKernel | Unavailable:
+    """Load the plan of a CPU network, given its kernels as `load_kernel` returns them."""
+    return _refusal(program) or _JitPlan(program, cast(Sequence[NativeKernel], kernels))
+
+
+def _refusal(program: Program) -> Unavailable | None:
+    assert program.cpu
+    if reason := why_not_runnable(program.cpu.triple, program.cpu.features):
+        return Unavailable(f"Cannot run '{program.name}' here: {reason}. Export it, or use target=cpu.")
+    return None
+
+
+class _JitPlan(NativeKernel):
+    """The plan of a network whose kernels are loaded in this process. It holds their addresses."""
+
+    def __init__(self, program: Program, kernels: Sequence[NativeKernel]) -> None:
+        with _RUNTIME_LOCK:
+            runtime = _process_runtime()
+        addresses = [f"inttoptr (i64 {kernel.address} to ptr)" for kernel in kernels]
+        text = descriptors.kernel_descriptor(program, _JIT_SYMBOL, {}, addresses)
+        loaded = llvm.LoadedObject(_compiler(host_triple()).loadable(text))
+        super().__init__(program, loaded.address(f"{_JIT_SYMBOL}_kernel"), runtime, owner=loaded)
+        self._kernels = kernels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_plan, (self._program, self._kernels)
+
+
 class LlvmToolchain:
     """The services of the compiler that a built module needs later: assembly listings and libraries."""
 
@@ -69,17 +98,34 @@ class LlvmToolchain:
         if len(triples) > 1:
             raise ExportError(f"One library cannot hold code for {' and '.join(triples.values())}.")
         triple = next(iter(triples.values()), host_triple())
-        descriptions = {symbol: json.dumps(program.as_json()) for symbol, program in programs.items()}
+        descriptions = {symbol: _description(program) for symbol, program in programs.items()}
         texts = [descriptors.library_metadata(manifest, descriptions)]
         if cpu_code:
             _, system = isa.platform_of(triple)
             cpu_programs = {symbol: programs[symbol] for symbol in cpu_code}
             texts += [descriptors.library_entry_points(cpu_programs, system), *native.runtime_ir(triple)]
+        hidden: tuple[str, ...] = native.INTERNAL_SYMBOLS
         for symbol, code in cpu_code.items():
-            texts.append(_kernel_ir(programs[symbol], symbol, isa.probes(triple, code.features)))
+            program, probes = programs[symbol], isa.probes(triple, code.features)
+            if not program.network:
+                texts.append(_kernel_ir(program, symbol, probes))
+                continue
+            parts = {f"{symbol}.{number}": kernel for number, kernel in enumerate(program.kernels)}
+            records = [f"@{part}_kernel" for part in parts]
+            declarations = "".join(f"{record} = external global i8\n" for record in records)
+            texts.append(declarations + descriptors.kernel_descriptor(program, symbol, probes, records))
+            texts += [_kernel_ir(kernel, part, probes={}) for part, kernel in parts.items()]
+            hidden += tuple(record.removeprefix("@") for record in records)
         # A shared compiler would remember the addresses in `llvm.used`, and retain a later module's globals.
         compiler = llvm.Compiler(triple, _baseline_chip(triple), "")
-        return compiler.object(*texts, hidden=native.INTERNAL_SYMBOLS)
+        return compiler.object(*texts, hidden=hidden)
+
+
+def _description(program: Program) -> str:
+    """Return the program as JSON. The sources of a CPU network's kernels are large, and no run needs them."""
+    if program.cpu:
+        program = replace(program, kernels=tuple(replace(each, sources={}) for each in program.kernels))
+    return json.dumps(program.as_json())
 
 
 def _compiler(triple: str) -> llvm.Compiler:

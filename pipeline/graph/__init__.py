@@ -3,6 +3,7 @@
 dims       dimensions that depend on run-time sizes
 graph      values, nodes and the graph
 execute    runs a graph node by node from Python
+plan       turns a graph into one module that holds its weights
 """
 
 from pipeline.graph.dims import Dim, Shape, Size, SymbolicDim, symbol

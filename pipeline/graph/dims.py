@@ -11,10 +11,11 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from math import prod
 
 from pipeline.language.operator import Size as Size
+from pipeline.runtime.formula import Formula
 
 _OPERATIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 
@@ -112,6 +113,21 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
         return _OPERATIONS[factor.operation](evaluate(factor.a, sizes), evaluate(factor.b, sizes))
 
     return sum(coefficient * prod(map(value, monomial)) for monomial, coefficient in _terms(dim))
+
+
+def as_formula(dim: Dim) -> Formula:
+    """Return the dimension in the form that the runtime evaluates."""
+
+    def factor(each: _Factor) -> Formula:
+        return (
+            each.name if isinstance(each, Size) else (each.operation, as_formula(each.a), as_formula(each.b))
+        )
+
+    def term(monomial: _Monomial, coefficient: int) -> Formula:
+        scale: list[Formula] = [] if monomial and coefficient == 1 else [coefficient]
+        return reduce(lambda a, b: ("*", a, b), [*scale, *map(factor, monomial)])
+
+    return reduce(lambda a, b: ("+", a, b), [term(*each) for each in _terms(dim)])
 
 
 def bounds(dim: Dim) -> tuple[int, int]:

@@ -130,7 +130,7 @@ class OperatorBuilder:
         }
         return _name(name)
 
-    def stage(self, name: str, axes: Mapping[str, Operand], value: Callable[..., Operand]) -> Term:
+    def stage(self, name: str, axes: Mapping[str, Operand | str], value: Callable[..., Operand]) -> Term:
         """Define a tensor whose element at the named axes is `value(*axes)`."""
         head = ", ".join(f"{axis}:{extent}" for axis, extent in axes.items())
         self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")

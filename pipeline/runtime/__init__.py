@@ -15,6 +15,7 @@ from pipeline.runtime.function import PackedFunc
 from pipeline.runtime.loader import load_module, system_lib
 from pipeline.runtime.module import Module
 from pipeline.runtime.ndarray import NDArray, array, empty, from_dlpack
+from pipeline.runtime.network import Network
 from pipeline.runtime.registry import get_global_func, register_func
 from pipeline.runtime.timer import ProfileResult
 
@@ -30,6 +31,7 @@ __all__ = [
     "LoadError",
     "Module",
     "NDArray",
+    "Network",
     "PackedFunc",
     "ProfileResult",
     "TilewrightError",

@@ -1,10 +1,13 @@
 """The runtime's exceptions, and the status codes that native code returns."""
 
+from collections.abc import Sequence
+
 from pipeline.base.errors import KernelError, TilewrightError, UserError
 
 # These values mirror Status in codegen/native/c/kernel.h. The faults are bits, which may be combined.
 REFUSED = 4  # The arguments were not accepted, and the kernel did not run.
 NO_MEMORY = 6
+_STEP_SHIFT = 8  # The bits from here up count the step of a network's plan that faulted, from 1.
 _FAULTS = {1: "a gather's index is out of range", 2: "an integer was divided by zero"}
 
 
@@ -34,10 +37,20 @@ class LoadError(UserError):
     """A file is missing, is damaged, or is not a library that this version can load."""
 
 
-def check_status(status: int, kernel: str) -> None:
-    """Raise the exception that corresponds to a run's status. Do nothing if the run succeeded."""
+def at_step(status: int, number: int) -> int:
+    """Return the status of a network whose step with this number, counted from 0, had this status."""
+    return status | (number + 1) << _STEP_SHIFT
+
+
+def check_status(status: int, kernel: str, labels: Sequence[str] = ()) -> None:
+    """Raise the exception that corresponds to a run's status. Do nothing if the run succeeded.
+
+    `labels` names the steps of a network.
+    """
     if status == NO_MEMORY:
         raise MemoryError(f"There is not enough memory for the workspace of '{kernel}'.")
     if status:
         faults = " and ".join(text for bit, text in _FAULTS.items() if status & bit)
-        raise KernelError(f"In '{kernel}', {faults or f'status {status}'}. Its outputs are not valid.")
+        step = status >> _STEP_SHIFT
+        where = f"{labels[step - 1]} of '{kernel}'" if step else f"'{kernel}'"
+        raise KernelError(f"In {where}, {faults or f'status {status}'}. Its outputs are not valid.")

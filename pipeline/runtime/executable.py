@@ -50,4 +50,4 @@ class Unavailable:
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise DeviceError(self.reason)
 
-    default_device = prepare = run = time = _refuse
+    default_device = prepare = run = time = profile = _refuse

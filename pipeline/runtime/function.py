@@ -113,8 +113,18 @@ class KernelFunction(PackedFunc):
     ) -> Callable[[int], float]:
         """Return a function that runs the kernel a given number of times, and returns the total seconds.
 
-        Arguments are copied and constants are packed here, so that neither is timed. An in-place output
-        that is not given is updated in place, in a copy of its input.
+        Arguments are copied and constants are packed here, so that neither is timed.
+        """
+        arrays, known = self.stage_for_timing(values, device, sizes)
+        constants = self._kernel.prepare(arrays, arrays[-1].device)
+        return lambda number: self._kernel.time(arrays, constants, number, known)
+
+    def stage_for_timing(
+        self, values: Sequence[Any], device: Device | None, sizes: _Sizes
+    ) -> tuple[list[NDArray], SizeValues]:
+        """Return an array on the device for each of the program's arguments, and the run-time sizes.
+
+        An in-place output that is not given is updated in place, in a copy of its input.
         """
         if len(values) not in (self._input_count, len(self.arguments)):
             raise self._count_error(len(values))
@@ -126,8 +136,7 @@ class KernelFunction(PackedFunc):
             if output.updates:
                 source = names.index(output.updates)
                 arrays[source] = arrays[source].copyto(arrays[names.index(output.name)])
-        constants = self._kernel.prepare(arrays, arrays[-1].device)
-        return lambda number: self._kernel.time(arrays, constants, number, known)
+        return arrays, known
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the bound inputs, but not the packed constants, which the copy packs again."""
@@ -138,7 +147,7 @@ class KernelFunction(PackedFunc):
         assert self._shortcut
         status = self._shortcut(self._reorder(values + self._bound_arrays) if self._bound_arrays else values)
         if status and status != REFUSED:
-            check_status(status, self.name)
+            check_status(status, self.name, self._program.step_labels)
         return not status
 
     def _call_general(

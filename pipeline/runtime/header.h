@@ -15,6 +15,12 @@
  *   NAME_sized   exists for a kernel with run-time sizes. It runs on an array of plain pointers and an array
  *                of the sizes. `constants` is from NAME_bind, or is NULL.
  *
+ * A network has no constant inputs, and so no NAME_bind or NAME_bound. Its first call maps its weights from the
+ * file of that name beside the library, or beside the program if the network is linked into the program.
+ *
+ *   NAME_load    maps the weights from `path` instead, or from the usual place if `path` is NULL. It is optional,
+ *                and does nothing once the weights are mapped.
+ *
  * If you also use dlpack.h, include it before this file.
  */
 #pragma once
@@ -36,7 +42,8 @@ enum {
   TILEWRIGHT_DIVISION_BY_ZERO = 2, /* The status is 3 if both faults occurred. */
   TILEWRIGHT_BAD_ARGUMENT = 4,
   TILEWRIGHT_UNSUPPORTED_CPU = 5,
-  TILEWRIGHT_OUT_OF_MEMORY = 6
+  TILEWRIGHT_OUT_OF_MEMORY = 6,
+  TILEWRIGHT_BAD_WEIGHTS = 7
 };
 
 #ifndef DLPACK_DLPACK_H_

@@ -7,15 +7,19 @@ from string import Template
 
 from pipeline.base.dtypes import DTYPES
 from pipeline.runtime.program import Argument, Program
+from pipeline.runtime.weights import SUFFIX
 
 _CPU_KERNEL = Template("""\
 /* Compiled for $chip. Its tensors are:
 $table
  */
 int32_t $symbol(const DLTensor *tensors, int32_t count, char *message);
+""")
+_BINDING = Template("""\
 int32_t ${symbol}_bind(void **constants, const DLTensor *tensors, int32_t count, char *message);
 int32_t ${symbol}_bound(const void *constants, const DLTensor *tensors, int32_t count, char *message);
 """)
+_LOADING = Template("int32_t ${symbol}_load(const char *path, char *message);\n")
 _STATIC_ARRAYS = Template("""
 static inline int32_t ${symbol}_arrays($pointers, char *message) {
   int64_t extents[] = {$extents};
@@ -48,6 +52,7 @@ def _declarations(symbol: str, program: Program) -> str:
     )
     arrays = _dynamic_arrays if program.sizes else _static_arrays
     functions = _CPU_KERNEL.substitute(chip=_sanitize(program.cpu.chip), table=_table(program), symbol=symbol)
+    functions += (_LOADING if program.network else _BINDING).substitute(symbol=symbol)
     return functions + arrays(program, symbol, names, pointers)
 
 
@@ -62,6 +67,9 @@ def _table(program: Program) -> str:
         rows.append(" * Its run-time sizes are:")
     for index, size in enumerate(program.sizes):
         rows.append(f" *   {index}  {size.name}  from {size.low} to {size.high}")
+    if program.network and program.network.weights_file:
+        stem = program.network.weights_file.removesuffix(SUFFIX)
+        rows.append(f" * Its weights are in {re.sub(r'[^-.A-Za-z0-9]', '_', stem)}{SUFFIX}.")
     return "\n".join(rows)
 
 

@@ -45,7 +45,7 @@ class _LoadedProgram:
         constants = {each.name: self._driver.allocate(each.nbytes) for each in constant}
         self._wait_for_temporaries(0)
         buffers = self._with_arguments(self._temporaries | constants, arrays)
-        self._driver.launch(self._code, _with_parameters(self._plan.setup, buffers, {}), 0)
+        self._driver.launch(self._code, with_parameters(self._plan.setup, buffers, {}), 0)
         self._finish(0)
         return constants
 
@@ -119,7 +119,7 @@ class _LoadedProgram:
                 elif output.snapshot:
                     buffers[output.updates] = buffers[_SNAPSHOT + output.name]
                     copies.append(Copy(buffers[output.updates], old, nbytes))
-        return [*copies, *_with_parameters(setup + self._plan.launches_at(sizes), buffers, sizes)]
+        return [*copies, *with_parameters(setup + self._plan.launches_at(sizes), buffers, sizes)]
 
     def _finish(self, stream: int) -> None:
         """Wait for the stream, and raise KernelError if a kernel has set the fault flag."""
@@ -132,7 +132,7 @@ class _LoadedProgram:
             check_status(int(status[0]), self._program.name)
 
 
-def _with_parameters(launches: Sequence[Launch], buffers: Buffers, sizes: SizeValues) -> Launches:
+def with_parameters(launches: Sequence[Launch], buffers: Buffers, sizes: SizeValues) -> Launches:
     return [
         (launch, [*(buffers[name] for name in launch.buffers), *(sizes[name] for name in launch.sizes)])
         for launch in launches

@@ -17,13 +17,17 @@ from typing import Any
 from pipeline.runtime.errors import LinkError, LoadError, UnknownNameError
 from pipeline.runtime.export import ARCHIVED_OBJECT, PREFIX
 from pipeline.runtime.function import KernelFunction
+from pipeline.runtime.gpu_network import GpuRunner
 from pipeline.runtime.launcher import GpuKernel
 from pipeline.runtime.linker import link_in_memory
 from pipeline.runtime.module import Module
 from pipeline.runtime.native import NativeKernel, NativeRuntime
+from pipeline.runtime.network import CpuRunner, Network
 from pipeline.runtime.program import Program, check_format
+from pipeline.runtime.weights import map_weights
 
 _MANIFEST = f"{PREFIX}manifest"
+_MESSAGE_BYTES = 256  # TILEWRIGHT_MESSAGE_BYTES in header.h
 # From an ELF header: the magic number, and the offset, entry size and entry count of the section table.
 _ELF = struct.Struct("<4s36xQ10xHH")
 
@@ -34,11 +38,16 @@ def load_module(path: str | os.PathLike[str]) -> Module:
     library = _PrivateLibrary(_read_shared_library(path), path)
     manifest = _read_json(library, _MANIFEST)
     check_format(manifest, str(path))
-    modules = []
+    modules: list[Module] = []
     for symbol in manifest["symbols"]:
         program = _read_program(library, symbol, str(path))
-        kernel = _LoadedKernel(program, library, symbol) if program.cpu else GpuKernel(program)
-        modules.append(Module(program, kernel))
+        native = _LoadedKernel(program, library, symbol) if program.cpu else None
+        if program.network:
+            weights = map_weights(program.network, path)
+            runner = CpuRunner(native, weights) if native else GpuRunner(program, weights)
+            modules.append(Network(program, runner, None, weights))
+        else:
+            modules.append(Module(program, native or GpuKernel(program)))
     for module, imports in zip(modules, manifest["imports"], strict=True):
         for position in imports:
             module.import_module(modules[position])
@@ -53,6 +62,8 @@ class SystemLibrary:
     def get_function(self, name: str, query_imports: bool = False) -> KernelFunction:
         symbol = f"{PREFIX}{name}"
         program = _read_program(_find_linked(symbol), symbol, f"The linked '{name}'")
+        if program.network and not program.cpu:
+            raise LoadError(f"The linked '{name}' is a network for a GPU. Open its library with load_module.")
         return KernelFunction(program, _LinkedKernel(program, symbol) if program.cpu else GpuKernel(program))
 
     def __getitem__(self, name: str) -> KernelFunction:
@@ -190,6 +201,9 @@ class _LinkedKernel(NativeKernel):
     def __init__(self, program: Program, symbol: str) -> None:
         super().__init__(program, *_kernel_record(_find_linked(symbol), symbol))
         self._symbol = symbol
+        message = ctypes.create_string_buffer(_MESSAGE_BYTES)
+        if program.network and self._runtime.table.map_weights(self._address, None, message):
+            raise LoadError(f"The linked '{program.name}' {message.value.decode(errors='replace')}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_linked, (self._program, self._symbol)

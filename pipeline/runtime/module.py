@@ -14,6 +14,7 @@ from pipeline.runtime.errors import ArgumentError, ArgumentTypeError, ExportErro
 from pipeline.runtime.executable import Executable
 from pipeline.runtime.function import KernelFunction
 from pipeline.runtime.program import Argument, Program, Size, Toolchain
+from pipeline.runtime.weights import Weights
 
 _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
@@ -27,6 +28,7 @@ class Module:
         self.notes: dict[str, Any] = {}  # facts from the compiler, such as register and spill counts
         self._program, self._kernel, self._toolchain = program, kernel, toolchain
         self._imports: list[Module] = []
+        self._weights: Weights | None = None  # of a network
 
     @property
     def type_key(self) -> str:
@@ -44,6 +46,14 @@ class Module:
     def sizes(self) -> tuple[Size, ...]:
         """The sizes that are read from the arguments at each call. Each has a name, `low` and `high`."""
         return self._program.sizes
+
+    @property
+    def program(self) -> Program:
+        return self._program
+
+    @property
+    def executable(self) -> Executable:
+        return self._kernel
 
     @property
     def imported_modules(self) -> list[Module]:
@@ -111,19 +121,22 @@ class Module:
         path = Path(path)
         format = format or path.suffix[1:]
         if format in ("o", "obj"):
-            export.write(path, export.Library([self._program], [[]]).object(self._find_toolchain([self])))
+            export.Library([self._program], [[]], [self._weights], path).save_object(
+                self._find_toolchain([self])
+            )
         else:
             export.write(path, self.get_source(format).encode())
 
     def export_library(self, path: str | os.PathLike[str], fcompile: export.Linker | None = None) -> None:
         """Write this module and its imports as one `.so`, `.o` or `.tar` file, with a C header beside it.
 
+        A network's weights go in a third file, NAME.weights, which must stay beside the library.
         If `fcompile` is given, `fcompile(output, objects)` is called in place of the system's linker.
         """
         modules = list(dict.fromkeys(self._walk()))
         imports = [[modules.index(each) for each in module._imports] for module in modules]
-        library = export.Library([module._program for module in modules], imports)
-        library.export(Path(path), self._find_toolchain(modules), fcompile)
+        programs, weights = [each._program for each in modules], [each._weights for each in modules]
+        export.Library(programs, imports, weights, Path(path)).export(self._find_toolchain(modules), fcompile)
 
     def _find_toolchain(self, modules: list[Module]) -> Toolchain:
         for module in modules:

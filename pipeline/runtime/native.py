@@ -18,6 +18,7 @@ from pipeline.runtime.errors import check_status
 from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Program
+from pipeline.runtime.weights import Weights
 
 _CPYTHON_FUNCTIONS = ("PyTuple_Size", "PyTuple_GetItem", "PyEval_SaveThread", "PyEval_RestoreThread")
 
@@ -32,6 +33,9 @@ class _PythonTable(ctypes.Structure):
         ("free_workspaces", PYFUNCTYPE(None, c_void_p)),
         ("own_pool", c_void_p),
         ("pool_in_use", POINTER(c_void_p)),
+        ("pack_into", CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)),
+        ("time_steps", CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, POINTER(c_int64))),
+        ("map_weights", CFUNCTYPE(c_int32, c_void_p, c_char_p, c_char_p)),
     )
 
 
@@ -73,6 +77,9 @@ class _Constants:
         weakref.finalize(self, lambda: runtime.table.free(address)).atexit = False
 
 
+_Bound = _Constants | Weights | None
+
+
 class NativeKernel:
     """The Executable of a CPU program. Each subclass knows where its code came from, and how to pickle it."""
 
@@ -80,6 +87,10 @@ class NativeKernel:
         """`address` is that of the native Kernel record, which either `owner` or the runtime keeps loaded."""
         self._program, self._address, self._runtime = program, address, runtime
         weakref.finalize(self, _free_workspaces, address, runtime, owner).atexit = False
+
+    @property
+    def address(self) -> int:
+        return self._address
 
     def default_device(self) -> Device:
         if feature := self._runtime.table.missing_feature(self._address):
@@ -89,7 +100,7 @@ class NativeKernel:
             )
         return CPU
 
-    def shortcut(self, constants: _Constants | None) -> Callable[[tuple[Any, ...]], int]:
+    def shortcut(self, constants: _Bound) -> Callable[[tuple[Any, ...]], int]:
         """The caller must keep this kernel and the constants alive for as long as it uses the result."""
         types: list[Any] = [argument.datatype.numpy.type for argument in self._program.arguments]
         caller = _PythonCaller(
@@ -102,31 +113,48 @@ class NativeKernel:
         )
         return functools.partial(self._runtime.table.call_with_arrays, ctypes.byref(caller))
 
-    def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> _Constants:
+    def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> _Constants | None:
+        if self._program.network:
+            return None  # Its weights are packed already.
         block = c_void_p()
         status = self._runtime.table.pack_constants(self._address, _pointers(arrays), block)
         check_status(status, self._program.name)
         return _Constants(block, self._runtime)
 
+    def pack_into(self, arrays: Sequence[NDArray | None], destination: int) -> None:
+        """Like `prepare`, but write the packed constants at an address that the caller owns."""
+        status = self._runtime.table.pack_into(self._address, _pointers(arrays), destination)
+        self._runtime.table.free_workspaces(self._address)
+        check_status(status, self._program.name)
+
     def run(
         self,
         arrays: Sequence[NDArray],
-        constants: _Constants | None,
+        constants: _Bound,
         stream: int,
         wait: bool,
         sizes: SizeValues,
     ) -> None:
         self.time(arrays, constants, 1, sizes)
 
-    def time(
-        self, arrays: Sequence[NDArray], constants: _Constants | None, number: int, sizes: SizeValues
-    ) -> float:
+    def time(self, arrays: Sequence[NDArray], constants: _Bound, number: int, sizes: SizeValues) -> float:
         nanoseconds = c_int64()
-        values = (c_int64 * len(sizes))(*(sizes[size.name] for size in self._program.sizes))
+        values = self._size_values(sizes)
         pointers = _pointers(arrays, ctypes.addressof(values))
         status = self._runtime.table.time_runs(self._address, pointers, constants, number, nanoseconds)
-        check_status(status, self._program.name)
+        check_status(status, self._program.name, self._program.step_labels)
         return nanoseconds.value / 1e9
+
+    def profile(self, arrays: Sequence[NDArray], weights: Weights, sizes: SizeValues) -> list[float]:
+        """Run a network once, and return the seconds of each step."""
+        labels, values = self._program.step_labels, self._size_values(sizes)
+        nanoseconds, pointers = (c_int64 * len(labels))(), _pointers(arrays, ctypes.addressof(values))
+        status = self._runtime.table.time_steps(self._address, pointers, weights, nanoseconds)
+        check_status(status, self._program.name, labels)
+        return [each / 1e9 for each in nanoseconds]
+
+    def _size_values(self, sizes: SizeValues) -> ctypes.Array[c_int64]:
+        return (c_int64 * len(sizes))(*(sizes[size.name] for size in self._program.sizes))
 
     def __deepcopy__(self, memo: object) -> Self:
         """Copies share the loaded code, which never changes and allows concurrent calls."""

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, cast
 
+from pipeline.base.integers import round_up
 from pipeline.runtime.datatype import DataType
 from pipeline.runtime.errors import LoadError
 from pipeline.runtime.formula import Formula, SizeValues, evaluator, format_formula, sizes_in
+from pipeline.runtime.plan import ARENA, GPU_ALIGNMENT, Place, Plan
 
 # The newest format version of these records. Version 2 added the fields below, which are stored only where
 # they are set. A program that sets none of them is stored as version 1, which every release can load.
 FORMAT = 2
-_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "variants")
+_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "variants", "kernels", "network")
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,15 @@ class LaunchPlan:
     def all_launches(self) -> tuple[Launch, ...]:
         return self.setup + self.launches + tuple(each for one in self.variants for each in one.launches)
 
+    def workspace(self, offset: int) -> dict[str, Place]:
+        """Place the temporaries that every call writes in a network's arena, from the offset on."""
+        places = {}
+        for temporary in self.temporaries:
+            if not temporary.constant:
+                places[temporary.name] = Place(ARENA, offset, temporary.nbytes)
+                offset += round_up(temporary.nbytes, GPU_ALIGNMENT)
+        return places
+
     def launches_at(self, sizes: SizeValues) -> tuple[Launch, ...]:
         """Return the launches that follow `setup` in a call with these sizes, except those with no blocks."""
         if not sizes:
@@ -143,7 +154,10 @@ class LaunchPlan:
 
 @dataclass(frozen=True)
 class Program:
-    """A compiled operator. `cpu` is set for the kind "cpu", and `plan` for "cuda" and "opencl"."""
+    """A compiled operator. `cpu` is set for the kind "cpu", and `plan` for "cuda" and "opencl".
+
+    A network has no code of its own. `network` is its plan, which calls `kernels`.
+    """
 
     name: str
     kind: str
@@ -152,10 +166,25 @@ class Program:
     cpu: CpuCode | None = None
     plan: LaunchPlan | None = None
     sizes: tuple[Size, ...] = ()
+    kernels: tuple[Program, ...] = ()
+    network: Plan | None = None
 
     @property
     def format(self) -> int:
-        return FORMAT if self.sizes or any(argument.updates for argument in self.arguments) else 1
+        in_place = any(argument.updates for argument in self.arguments)
+        return FORMAT if self.sizes or self.network or in_place else 1
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The size of a kernel's temporaries in a network's arena."""
+        if self.cpu:
+            return self.cpu.workspace_bytes
+        assert self.plan
+        return max((each.offset + each.nbytes for each in self.plan.workspace(0).values()), default=0)
+
+    @cached_property
+    def step_labels(self) -> tuple[str, ...]:
+        return tuple(step.label for step in self.network.steps) if self.network else ()
 
     @property
     def spare_bytes(self) -> int:
@@ -167,9 +196,10 @@ class Program:
             (
                 math.prod(max(extent, 1) for other, extent in enumerate(argument.shape) if other != axis)
                 * argument.datatype.itemsize
-                for argument in self.arguments
+                for program in (self, *self.kernels)
+                for argument in program.arguments
                 for axis, dim in enumerate(argument.dims or argument.shape)
-                if self._may_be_zero(dim)
+                if program._may_be_zero(dim)
             ),
             default=0,
         )
@@ -200,7 +230,13 @@ class Program:
             )
         cpu = data["cpu"] and CpuCode(**data["cpu"])
         sizes = _records(Size, data.get("sizes", []))
-        return Program(data["name"], data["kind"], arguments, data["sources"], cpu, plan, sizes)
+        kernels = tuple(
+            Program.from_json(each | {"format": FORMAT}, where) for each in data.get("kernels", ())
+        )
+        network = Plan.from_json(data["network"]) if "network" in data else None
+        return Program(
+            data["name"], data["kind"], arguments, data["sources"], cpu, plan, sizes, kernels, network
+        )
 
 
 def check_format(data: dict[str, Any], where: str) -> None:

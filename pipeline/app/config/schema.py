@@ -77,6 +77,15 @@ class OnnxSettings:
 
 
 @dataclass(frozen=True)
+class CacheSettings:
+    dir: Path | None
+    gigabytes: float
+
+    def __post_init__(self) -> None:
+        require_positive("cache", self, "gigabytes")
+
+
+@dataclass(frozen=True)
 class DbSettings:
     action: Literal["list", "export", "merge", "validate", "prune"]
     file: Path | None
@@ -119,6 +128,7 @@ class Config:
     seed: int
     output_dir: Path
     report: bool
+    cache: CacheSettings
     export: ExportSettings
     bench: BenchSettings
     db: DbSettings

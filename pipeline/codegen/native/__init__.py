@@ -18,6 +18,8 @@ INTERNAL_SYMBOLS = (
     "tw_bind",
     "tw_stop_workers",
     "tw_free_workspaces",
+    "tw_map_weights",
+    "tw_unmap_weights",
     "tw_cpuid",
     "tw_read_xcr0",
 )

@@ -1,11 +1,12 @@
 """The LLVM IR that connects generated kernels to the runtime: their descriptions and their public symbols."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pipeline.base.integers import round_up
 from pipeline.codegen import llvm
 from pipeline.codegen.hardware.isa import Probe
 from pipeline.runtime.formula import OPERATIONS, Formula
+from pipeline.runtime.plan import SPACES, Step
 from pipeline.runtime.program import Argument, Program, Size
 from pipeline.runtime.sizes import plan_readings
 
@@ -17,7 +18,10 @@ _TYPES = """
 %Parameter = type { ptr, ptr, i32, %ElementType, i32, i32, i64 }
 %Feature = type { ptr, i32, i32, i32, i32, i32 }
 %Code = type { ptr, ptr, i64, i64, i64 }
-%Kernel = type { ptr, %Code, i32, ptr, i32, ptr, ptr, [8 x ptr] }
+%Kernel = type { ptr, %Code, i32, ptr, i32, ptr, ptr, [8 x ptr], ptr }
+%Place = type { i32, i64 }
+%Step = type { ptr, ptr, ptr, ptr, i64, i64 }
+%Plan = type { i32, ptr, ptr, ptr, i64, ptr }
 """
 _ROLES = {"input": 0, "constant": 1, "output": 2}
 _OPERATIONS = ("number", "size", *OPERATIONS)
@@ -25,10 +29,13 @@ _NO_PARAMETER = -1
 _CACHE_LINE_BYTES = 64
 
 
-def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]) -> str:
+def kernel_descriptor(
+    program: Program, symbol: str, probes: Mapping[str, Probe], kernels: Sequence[str] = ()
+) -> str:
     """Return IR that defines `SYMBOL_kernel`, the program's Kernel record. It must follow the program's IR.
 
-    `probes` are the instruction-set extensions that the runtime tests for before the first call.
+    `probes` are the instruction-set extensions that the runtime tests for before the first call. For a
+    network, `kernels` holds the address of each of its kernels' records, as a constant of LLVM IR.
     """
     assert program.cpu
     lines = [_TYPES, "@tw_python_table = external constant i8"]
@@ -80,15 +87,36 @@ def kernel_descriptor(program: Program, symbol: str, probes: Mapping[str, Probe]
     sizes = private(_array("%Size", map(size, sources, sources.values())))
     blocks = (workspace_bytes, program.cpu.constants_bytes, program.spare_bytes)
     memory = ", ".join(f"i64 {round_up(nbytes, _CACHE_LINE_BYTES)}" for nbytes in blocks)
+    functions, plan = "ptr @tw_kernel, ptr @tw_setup", "ptr null"
+    if program.network:
+        lines.append(f"@plan = private global {_plan(program, kernels, private)}")
+        functions, plan = "ptr null, ptr null", "ptr @plan"
     lines.append(f"""
 @{symbol}_kernel = global %Kernel {{
   ptr @tw_python_table,
-  %Code {{ ptr @tw_kernel, ptr @tw_setup, {memory} }},
+  %Code {{ {functions}, {memory} }},
   i32 {len(program.arguments)}, {parameters}, i32 {len(program.sizes)}, {sizes},
-  {features}, [8 x ptr] zeroinitializer
+  {features},
+  [8 x ptr] zeroinitializer, {plan}
 }}, align {_CACHE_LINE_BYTES}
 """)
     return "\n".join(lines)
+
+
+def _plan(program: Program, kernels: Sequence[str], private: Callable[[str], str]) -> str:
+    """Return the value of a network's Plan record. `private` defines a constant, and returns its address."""
+    plan, size_names = program.network, [size.name for size in program.sizes]
+    assert plan
+
+    def step(step: Step) -> str:
+        places = (f"{{ i32 {SPACES.index(each.space)}, i64 {each.offset} }}" for each in step.operands)
+        sizes = _array("i32", (str(size_names.index(name)) for name in step.sizes))
+        pointers = ", ".join(map(private, (_string(step.label), _array("%Place", places), sizes)))
+        return f"{{ ptr {kernels[step.kernel]}, {pointers}, i64 {step.workspace}, i64 {step.constants} }}"
+
+    steps = _array("%Step", map(step, plan.steps))
+    pointers = ", ".join(map(private, (steps, _string(plan.weights_file), _string(plan.weights_header))))
+    return f"%Plan {{ i32 {len(plan.steps)}, {pointers}, i64 {plan.weights_bytes}, ptr null }}"
 
 
 def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
@@ -101,15 +129,21 @@ def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
 
 def library_entry_points(programs: Mapping[str, Program], system: str) -> str:
     """Return IR for the C functions of these CPU kernels, and for the clean-up when a library is unloaded."""
-    releases = "\n".join(f"  call void @tw_free_workspaces(ptr @{symbol}_kernel)" for symbol in programs)
+    releases = "\n".join(
+        f"  call void @{release}(ptr @{symbol}_kernel)"
+        for symbol in programs
+        for release in ("tw_free_workspaces", "tw_unmap_weights")
+    )
     sized = [symbol for symbol, program in programs.items() if program.sizes]
     return f"""
 declare i32 @tw_call(ptr, ptr, ptr, i32, ptr)
 declare i32 @tw_call_sized(ptr, ptr, ptr, ptr, ptr)
 declare i32 @tw_bind(ptr, ptr, ptr, i32, ptr)
+declare i32 @tw_map_weights(ptr, ptr, ptr)
+declare void @tw_unmap_weights(ptr)
 declare void @tw_stop_workers()
 declare void @tw_free_workspaces(ptr)
-{"".join(map(_c_functions, programs))}
+{"".join(map(_c_functions, programs, programs.values()))}
 {"".join(map(_sized_function, sized))}
 define internal void @unload() {{
   call void @tw_stop_workers()
@@ -131,17 +165,25 @@ _REGISTER_UNLOAD = {
 }
 
 
-def _c_functions(symbol: str) -> str:
+def _c_functions(symbol: str, program: Program) -> str:
     """Define the functions that runtime/header.py declares. Each passes the Kernel record on to c/entry.c."""
     common = "ptr %tensors, i32 %count, ptr %message"
-    return f"""
+    entry = f"""
 @{symbol}_kernel = external global i8
 
 define i32 @{symbol}({common}) {{
   %status = call i32 @tw_call(ptr @{symbol}_kernel, ptr null, {common})
   ret i32 %status
 }}
-
+"""
+    if program.network:
+        return f"""{entry}
+define i32 @{symbol}_load(ptr %path, ptr %message) {{
+  %status = call i32 @tw_map_weights(ptr @{symbol}_kernel, ptr %path, ptr %message)
+  ret i32 %status
+}}
+"""
+    return f"""{entry}
 define i32 @{symbol}_bind(ptr %result, {common}) {{
   %status = call i32 @tw_bind(ptr @{symbol}_kernel, ptr %result, {common})
   ret i32 %status

@@ -12,7 +12,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -108,6 +108,20 @@ class CudaDriver:
         with self._current():
             _enqueue(code, launches, stream)
 
+    def record_graph(self, calls: Sequence[tuple[_Code, Launches]]) -> Callable[[int], None]:
+        def enqueue(stream: Any) -> None:
+            for code, launches in calls:
+                _enqueue(code, launches, stream)
+
+        def replay(stream: int) -> None:
+            with self._current():
+                call("cuGraphLaunch", executable, stream)
+
+        with self._outside_capture():
+            executable = _capture(enqueue)
+        self._release_when_collected(replay, "cuGraphExecDestroy", executable)
+        return replay
+
     def time(self, code: _Code, launches: Launches, number: int) -> float:
         """Time the launches as a CUDA graph, since Python queues small kernels more slowly than they run.
 
@@ -117,26 +131,15 @@ class CudaDriver:
         runs_per_replay = ceil_div(number, replays)
         as_node = int(bindings().CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
         with self._outside_capture(), contextlib.ExitStack() as cleanup:
+            start, end = (_create(cleanup, "cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
 
-            def create(destroy: str, function: str, *arguments: object) -> Any:
-                handle = call(function, *arguments)
-                cleanup.callback(_call_quietly, destroy, handle)
-                return handle
-
-            start, end = (create("cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
-            non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
-            stream = create("cuStreamDestroy", "cuStreamCreate", non_blocking)
-            call("cuStreamBeginCapture", stream, _relaxed_mode())
-            try:
+            def enqueue(stream: Any) -> None:
                 call("cuEventRecordWithFlags", start, stream, as_node)
                 _enqueue(code, launches, stream, runs_per_replay)
                 call("cuEventRecordWithFlags", end, stream, as_node)
-            except BaseException:
-                with contextlib.suppress(DeviceError):  # This error would hide the first one.
-                    create("cuGraphDestroy", "cuStreamEndCapture", stream)
-                raise
-            graph = create("cuGraphDestroy", "cuStreamEndCapture", stream)
-            executable = create("cuGraphExecDestroy", "cuGraphInstantiate", graph, 0)
+
+            executable = _capture(enqueue)
+            cleanup.callback(_call_quietly, "cuGraphExecDestroy", executable)
             seconds = 0.0
             for _ in range(replays):
                 call("cuGraphLaunch", executable, 0)
@@ -218,6 +221,27 @@ class CudaDriver:
                 call(function, handle)
 
         weakref.finalize(holder, release).atexit = False
+
+
+def _create(cleanup: contextlib.ExitStack, destroy: str, function: str, *arguments: object) -> Any:
+    handle = call(function, *arguments)
+    cleanup.callback(_call_quietly, destroy, handle)
+    return handle
+
+
+def _capture(enqueue: Callable[[Any], None]) -> Any:
+    """Return an executable graph of the work that `enqueue` puts on a stream. The caller must destroy it."""
+    with contextlib.ExitStack() as cleanup:
+        non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
+        stream = _create(cleanup, "cuStreamDestroy", "cuStreamCreate", non_blocking)
+        call("cuStreamBeginCapture", stream, _relaxed_mode())
+        try:
+            enqueue(stream)
+        except BaseException:
+            with contextlib.suppress(DeviceError):  # This error would hide the first one.
+                _create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream)
+            raise
+        return call("cuGraphInstantiate", _create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream), 0)
 
 
 def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:

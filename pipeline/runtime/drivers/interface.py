@@ -1,6 +1,6 @@
 """The operations that the runtime needs from a GPU driver."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -66,6 +66,12 @@ class Driver(Protocol):
 
     def launch(self, code: Any, launches: Launches, stream: int) -> None:
         """Queue the launches on the stream, in order."""
+
+    def record_graph(self, calls: Sequence[tuple[Any, Launches]]) -> Callable[[int], None] | None:
+        """Return a function that queues all the launches on a stream at once, or None if the device cannot.
+
+        Each call is a pair of arguments for `launch`.
+        """
 
     def time(self, code: Any, launches: Launches, number: int) -> float:
         """Run the launches `number` times on the default stream, and return the total time in seconds."""

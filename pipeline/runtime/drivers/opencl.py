@@ -123,6 +123,9 @@ class OpenClDriver:
         with self._translating_errors():
             self._enqueue(code, launches)
 
+    def record_graph(self, calls: object) -> None:
+        return None
+
     def time(self, code: dict[str, Any], launches: Launches, number: int) -> float:
         """Use the events' timestamps if they are in nanoseconds, and otherwise the host's clock."""
         with self._translating_errors():

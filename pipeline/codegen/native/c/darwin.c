@@ -2,6 +2,8 @@
 // program has no control over cores or page sizes.
 
 #include <dispatch/dispatch.h>
+#include <dlfcn.h>
+#include <stdio.h>
 #include <time.h>
 
 static int64_t now_ns(void) { return clock_gettime_nsec_np(CLOCK_UPTIME_RAW); }
@@ -23,3 +25,8 @@ static void move_off_core(int core) {}
 // These two answers keep kernels on the runtime's own threads. OpenMP's threads are used only on Linux.
 static void *find_global_symbol(const char *name) { return NULL; }
 static bool may_be_forked_copy(void) { return true; }
+
+static void find_mapped_file(const void *address, char *path, size_t bytes) {
+  Dl_info found;
+  if (dladdr(address, &found)) snprintf(path, bytes, "%s", found.dli_fname);
+}

@@ -10,8 +10,16 @@ static const char *describe_failure(int status) {
   }
 }
 
-static Status report(Status status, char *message) {
+static Status report(const Kernel *kernel, Status status, char *message) {
+  int step = status >> STEP_SHIFT;
+  status &= (1 << STEP_SHIFT) - 1;
+  if (step)
+    return FAIL(status, message, "%s, in %s", describe_failure(status), kernel->plan->steps[step - 1].label);
   return status == STATUS_OK ? status : FAIL(status, message, "%s", describe_failure(status));
+}
+
+static Status run_and_report(const Call *call, char *message) {
+  return tw_map_weights(call->kernel, NULL, message) ?: report(call->kernel, run_call(call), message);
 }
 
 // Runs the kernel. `constants` comes from tw_bind, or is NULL.
@@ -21,7 +29,7 @@ Status tw_call(Kernel *kernel, void *constants, const Tensor *tensors, int32_t c
   arguments[kernel->parameter_count] = sizes;
   Call call = {kernel, arguments, constants};
   Status status = check_call(&call, tensors, count, ALL_TENSORS, message);
-  return status == STATUS_OK ? report(run_call(&call), message) : status;
+  return status == STATUS_OK ? run_and_report(&call, message) : status;
 }
 
 // Runs the kernel on plain pointers to dense data, whose shapes follow from `sizes`.
@@ -48,7 +56,7 @@ Status tw_call_sized(Kernel *kernel, void *constants, void *const *data, const i
   arguments[count] = (void *)sizes;
   Call call = {kernel, arguments, constants};
   status = check_call(&call, tensors, count, ALL_TENSORS_WITH_SIZES, message);
-  return status == STATUS_OK ? report(run_call(&call), message) : status;
+  return status == STATUS_OK ? run_and_report(&call, message) : status;
 }
 
 // Packs the constant inputs into `*constants`, which is NULL after a failure. The other tensors are not read.
@@ -58,5 +66,5 @@ Status tw_bind(Kernel *kernel, void **constants, const Tensor *tensors, int32_t 
   Call call = {kernel, arguments, NULL};
   *constants = NULL;
   Status status = check_call(&call, tensors, count, PACKED_TENSORS, message);
-  return status == STATUS_OK ? report(pack_constants(kernel, arguments, constants), message) : status;
+  return status == STATUS_OK ? report(kernel, pack_constants(kernel, arguments, constants), message) : status;
 }

@@ -16,7 +16,11 @@ typedef enum {
   STATUS_BAD_ARGUMENT = 4,
   STATUS_UNSUPPORTED_CPU = 5,
   STATUS_OUT_OF_MEMORY = 6,
+  STATUS_BAD_WEIGHTS = 7,
 } Status;
+
+// Inside the runtime, the bits of a status from here up count the step of a plan that faulted, from 1.
+enum { STEP_SHIFT = 8 };
 
 // DLPack's DLDataType and DLTensor.
 typedef struct {
@@ -114,7 +118,34 @@ typedef struct {
   // The extensions that the code needs, ending with a NULL name. Cleared once all have been found.
   _Atomic(const Feature *) unchecked_features;
   _Atomic(void *) idle_workspaces[MAX_IDLE_WORKSPACES];
+  // A network has a plan in place of generated functions. Its workspace is the plan's arena, and its packed
+  // constants are the weights.
+  struct Plan *plan;
 } Kernel;
+
+// Space, Place, Step and Plan mirror runtime/plan.py, which explains their fields.
+typedef enum { SPACE_NOWHERE, SPACE_ARGUMENT, SPACE_ARENA, SPACE_WEIGHTS } Space;
+
+typedef struct {
+  Space space;
+  int64_t offset;
+} Place;
+
+typedef struct {
+  const Kernel *kernel;
+  const char *label;
+  const Place *operands;
+  const int32_t *sizes;  // indices into the network's sizes
+  int64_t workspace, constants;
+} Step;
+
+typedef struct Plan {
+  int32_t step_count;
+  const Step *steps;
+  const char *weights_file, *weights_header;  // empty, unless the weights are in a file
+  int64_t weights_bytes;
+  _Atomic(char *) mapped_weights;
+} Plan;
 
 // One call whose arguments have been accepted. check.c makes it and run.c runs it, so whatever has to be
 // decided from the arguments is decided once and recorded here.
@@ -122,6 +153,7 @@ typedef struct {
   Kernel *kernel;
   void **arguments;  // as for a KernelFunction, except that an empty argument is NULL
   void *constants;  // packed earlier by a bind, or NULL to pack them within the call
+  int64_t *step_ns;  // if not NULL, receives the time of each step of a plan
 } Call;
 
 static inline int64_t *sizes_of(const Call *call) { return call->arguments[call->kernel->parameter_count]; }

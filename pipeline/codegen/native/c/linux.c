@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -62,4 +63,20 @@ static bool may_be_forked_copy(void) {
   const char *cursor = strrchr(text, ')');  // the end of field 2, the program's name, which may hold spaces
   for (int field = 2; cursor && field < FLAGS_FIELD; field++) cursor = strchr(cursor + 1, ' ');
   return !cursor || strtoul(cursor, NULL, 10) & PF_FORKNOEXEC;
+}
+
+// Writes the path of the file that is mapped at the address, or nothing if it is unknown. Unlike dladdr, this
+// gives an absolute path, which still holds after the program has changed its directory.
+static void find_mapped_file(const void *address, char *path, size_t bytes) {
+  FILE *maps = fopen("/proc/self/maps", "re");
+  if (!maps) return;
+  char *line = NULL, *rest;
+  for (size_t capacity = 0; getline(&line, &capacity, maps) > 0;) {
+    uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, NULL, 16);
+    const char *file = strchr(line, '/');
+    if (file && start <= (uintptr_t)address && (uintptr_t)address < end)
+      snprintf(path, bytes, "%.*s", (int)strcspn(file, "\n"), file);
+  }
+  free(line);
+  fclose(maps);
 }

@@ -28,17 +28,16 @@ static Status run_in_parallel(const Loop *loop, int threads) {
     pthread_atfork(NULL, NULL, reset_after_fork);
     fork_handler_installed = true;
   }
-  if (openmp_is_usable()) {
-    if (openmp.in_parallel()) return run_serially(loop);  // the caller's team already occupies the cores
-    // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned
-    // for.
-    if (openmp.get_max_threads() >= threads && !openmp_stalled_recently())
-      return run_on_openmp(loop, threads);
-  }
-  return run_on_workers(loop, threads);
+  bool on_openmp = openmp_is_usable();
+  if (on_openmp && openmp.in_parallel()) return run_serially(loop);  // the caller's team occupies the cores
+  // With a smaller team, as after torch.set_num_threads(1), the loop would lose threads that it was tuned for.
+  on_openmp = on_openmp && openmp.get_max_threads() >= threads && !openmp_stalled_recently();
+  atomic_store_explicit(&workers_ran_last_loop, !on_openmp, memory_order_relaxed);
+  return on_openmp ? run_on_openmp(loop, threads) : run_on_workers(loop, threads);
 }
 
 static Status run_on_own_pool(Task task, void *context, int64_t iterations, int32_t max_threads) {
+  if (!task) atomic_fetch_add_explicit(&running_plans, max_threads, memory_order_relaxed);
   Loop loop = {task, context, iterations};
   int64_t threads = min(min(max_threads, iterations), MAX_THREADS);
   if (threads <= 1 || !try_lock_pool()) return run_serially(&loop);
@@ -56,6 +55,10 @@ static ParallelFunction pool_in_use = run_on_own_pool;
 __attribute__((weak)) Status tw_parallel(Task task, void *context, int64_t iterations, int32_t threads) {
   return pool_in_use(task, context, iterations, threads);
 }
+
+// Counts a network in or out. The pool may belong to another copy of the runtime, which only tw_parallel
+// reaches, so the change travels as the thread count of a loop with no task and no iterations.
+static void keep_workers_awake(int change) { tw_parallel(NULL, NULL, 0, change); }
 
 // Called when a library is unloaded. The lock stays taken, so a later call during exit runs on its own
 // thread.

@@ -100,7 +100,12 @@ const struct PythonTable {
   void (*free_workspaces)(Kernel *);
   ParallelFunction own_pool;
   ParallelFunction *pool_in_use;
+  // Only networks use the rest, which a library of format 1 lacks.
+  Status (*pack_into)(Kernel *, void **, void *);
+  Status (*time_steps)(Kernel *, void **, void *, int64_t *);
+  Status (*map_weights)(Kernel *, const char *, char *);
 } tw_python_table = {
     call_with_arrays, pack_constants,     time_runs,       missing_feature,
     tilewright_free,  tw_free_workspaces, run_on_own_pool, &pool_in_use,
+    pack_into,        time_steps,         tw_map_weights,
 };

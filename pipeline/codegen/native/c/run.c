@@ -1,4 +1,4 @@
-// Runs generated code on arguments that have been checked. No other file calls a kernel's functions.
+// Runs generated code on arguments that have been checked. Only this file and plan.c call that code.
 
 // Generated code may read the first row of an empty argument, in a masked load or a failed gather, so spare
 // memory stands in for empty arguments.
@@ -25,21 +25,31 @@ static void prepare_updates(const Call *call, char *workspace, void **arguments)
   }
 }
 
-static Status run_call(const Call *call) {
+static Status run_kernel(const Call *call, void *const *arguments, char *workspace) {
   const Code *code = &call->kernel->code;
+  if (call->constants) return code->compute(arguments, workspace, call->constants);
+  void *constants = workspace + code->workspace_bytes;
+  return code->pack_constants(arguments, workspace, constants) ?: code->compute(arguments, workspace, constants);
+}
+
+static Status run_call(const Call *call) {
   char *workspace = acquire_workspace(call->kernel);
   if (!workspace) return STATUS_OUT_OF_MEMORY;
   void *arguments[call->kernel->parameter_count + 1];
   replace_empty_arguments(call, workspace, arguments);
   prepare_updates(call, workspace, arguments);
-  Status status = STATUS_OK;
-  void *constants = call->constants;
-  if (!constants) {
-    constants = workspace + code->workspace_bytes;
-    status = code->pack_constants(arguments, workspace, constants);
-  }
-  if (status == STATUS_OK) status = code->compute(arguments, workspace, constants);
+  Status status = (call->kernel->plan ? run_plan : run_kernel)(call, arguments, workspace);
   release_workspace(call->kernel, workspace);
+  return status;
+}
+
+static Status pack_into(Kernel *kernel, void **arguments, void *constants) {
+  void *workspace = acquire_workspace(kernel);
+  if (!workspace) return STATUS_OUT_OF_MEMORY;
+  void *readable[kernel->parameter_count + 1];
+  replace_empty_arguments(&(Call){kernel, arguments}, workspace, readable);
+  Status status = kernel->code.pack_constants(readable, workspace, constants);
+  release_workspace(kernel, workspace);
   return status;
 }
 
@@ -47,14 +57,7 @@ static Status run_call(const Call *call) {
 // it.
 static Status pack_constants(Kernel *kernel, void **arguments, void **result) {
   void *constants = allocate(kernel->code.constants_bytes);
-  void *workspace = constants ? acquire_workspace(kernel) : NULL;
-  Status status = STATUS_OUT_OF_MEMORY;
-  if (workspace) {
-    void *readable[kernel->parameter_count + 1];
-    replace_empty_arguments(&(Call){kernel, arguments}, workspace, readable);
-    status = kernel->code.pack_constants(readable, workspace, constants);
-    release_workspace(kernel, workspace);
-  }
+  Status status = constants ? pack_into(kernel, arguments, constants) : STATUS_OUT_OF_MEMORY;
   if (status == STATUS_OK)
     *result = constants;
   else
@@ -72,4 +75,8 @@ static Status time_runs(Kernel *kernel, void **arguments, void *constants, int64
   while (status == STATUS_OK && --number > 0);
   *elapsed_ns = now_ns() - start;
   return status;
+}
+
+static Status time_steps(Kernel *kernel, void **arguments, void *weights, int64_t *step_ns) {
+  return run_call(&(Call){kernel, arguments, weights, step_ns});
 }

@@ -22,6 +22,8 @@
 
 #include "sizes.c"   // reads run-time sizes from shapes
 #include "memory.c"  // workspaces and packed constants
+#include "weights.c"  // the file that holds a network's weights
+#include "plan.c"    // runs the kernels of a network
 #include "run.c"     // runs, binds and times a kernel on checked arguments
 #include "check.c"   // checks tensors against a kernel's parameters
 #include "entry.c"   // the entry points for C programs

@@ -16,6 +16,15 @@ static Worker workers[MAX_THREADS];  // by thread number; thread 0 is the caller
 static int worker_count;
 static OWN_CACHE_LINE _Atomic bool stopping;
 
+// Workers do not sleep between the kernels of a network, unless loops have moved to OpenMP's threads.
+static OWN_CACHE_LINE _Atomic int running_plans;
+static _Atomic bool workers_ran_last_loop;
+
+static bool is_kept_awake(void) {
+  return atomic_load_explicit(&running_plans, memory_order_relaxed) > 0 &&
+         atomic_load_explicit(&workers_ran_last_loop, memory_order_relaxed);
+}
+
 static bool is_stopping(void) { return atomic_load_explicit(&stopping, memory_order_relaxed); }
 
 static bool is_asleep(int thread) {
@@ -51,7 +60,7 @@ static bool serve_next_job(int thread) {
       work_on_job(&worker_job, thread, range.threads);
       return true;
     }
-    if (spin_once(spins) && (is_stopping() || now_ns() >= deadline)) return false;
+    if (spin_once(spins) && (is_stopping() || (now_ns() >= deadline && !is_kept_awake()))) return false;
   }
 }
 
@@ -100,5 +109,5 @@ static void forget_workers(void) {
     atomic_store_explicit(&workers[thread].asleep, false, memory_order_relaxed);
     atomic_store_explicit(&worker_job.blocks[thread].range, 0, memory_order_relaxed);
   }
-  worker_count = 0;
+  worker_count = running_plans = 0;
 }

@@ -1,49 +1,58 @@
 ; Generated from ../c/runtime.c by `make native`. Do not edit.
 
-%struct.PythonTable = type { ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.PythonTable = type { ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
 %struct.Worker = type { i8, ptr, ptr, [104 x i8] }
 %struct.Job = type { %struct.Loop, i64, i64, i32, i32, [80 x i8], [1024 x %struct.anon.0] }
 %struct.Loop = type { ptr, ptr, i64 }
 %struct.anon.0 = type { i64, [120 x i8] }
-%struct.Call = type { ptr, ptr, ptr }
+%struct.dl_info = type { ptr, ptr, ptr, ptr }
+%struct.Call = type { ptr, ptr, ptr, ptr }
 %struct.Parameter = type { ptr, ptr, i32, %struct.ElementType, i32, i32, i64 }
 %struct.ElementType = type { i8, i8, i16 }
 %struct.Formula = type { i32, i64, ptr, ptr }
 %struct.Tensor = type { ptr, i32, i32, i32, %struct.ElementType, ptr, ptr, i64 }
 %struct.Size = type { ptr, i64, i64, i32, i32, i32 }
+%struct.Step = type { ptr, ptr, ptr, ptr, i64, i64 }
 %struct._opaque_pthread_attr_t = type { i64, [56 x i8] }
+%struct.Place = type { i32, i64 }
 
 @pool_in_use = internal global ptr @run_on_own_pool, align 8
-@tw_python_table = local_unnamed_addr constant %struct.PythonTable { ptr @call_with_arrays, ptr @pack_constants, ptr @time_runs, ptr @missing_feature, ptr @tilewright_free, ptr @tw_free_workspaces, ptr @run_on_own_pool, ptr @pool_in_use }, align 8
+@.str = private unnamed_addr constant [3 x i8] c"%s\00", align 1
+@.str.1 = private unnamed_addr constant [37 x i8] c"cannot use the weights file (%s): %s\00", align 1
+@tw_python_table = local_unnamed_addr constant %struct.PythonTable { ptr @call_with_arrays, ptr @pack_constants, ptr @time_runs, ptr @missing_feature, ptr @tilewright_free, ptr @tw_free_workspaces, ptr @run_on_own_pool, ptr @pool_in_use, ptr @pack_into, ptr @time_steps, ptr @tw_map_weights }, align 8
 @pool_locked = internal global i8 0, align 128
 @stopping = internal unnamed_addr global i8 0, align 128
 @worker_count = internal unnamed_addr global i32 0, align 4
 @workers = internal global [1024 x %struct.Worker] zeroinitializer, align 128
-@.str = private unnamed_addr constant [59 x i8] c"this processor lacks %s, which the kernel was compiled for\00", align 1
-@.str.1 = private unnamed_addr constant [46 x i8] c"the kernel takes %d tensors, but was given %d\00", align 1
-@.str.2 = private unnamed_addr constant [15 x i8] c"argument %s %s\00", align 1
-@.str.3 = private unnamed_addr constant [18 x i8] c"is not on the CPU\00", align 1
-@.str.4 = private unnamed_addr constant [31 x i8] c"was given another element type\00", align 1
-@.str.5 = private unnamed_addr constant [24 x i8] c"was given another shape\00", align 1
-@.str.6 = private unnamed_addr constant [80 x i8] c"no shape shows the size %s, so call the function that ends in _sized or _arrays\00", align 1
-@.str.7 = private unnamed_addr constant [80 x i8] c"argument %s has extent %lld in dimension %d, which fits no %s from %lld to %lld\00", align 1
-@.str.8 = private unnamed_addr constant [34 x i8] c", with %s = %lld from argument %s\00", align 1
-@.str.9 = private unnamed_addr constant [51 x i8] c"argument %s is an output, and overlaps argument %s\00", align 1
-@.str.10 = private unnamed_addr constant [36 x i8] c"argument %s was given another shape\00", align 1
-@.str.11 = private unnamed_addr constant [66 x i8] c"argument %s has extent %lld in dimension %d, but should have %lld\00", align 1
-@.str.12 = private unnamed_addr constant [27 x i8] c"is not dense and row-major\00", align 1
-@.str.13 = private unnamed_addr constant [39 x i8] c"is null, or not aligned to its element\00", align 1
-@.str.14 = private unnamed_addr constant [3 x i8] c"%s\00", align 1
-@.str.15 = private unnamed_addr constant [33 x i8] c"a gather's index is out of range\00", align 1
-@.str.16 = private unnamed_addr constant [31 x i8] c"an integer was divided by zero\00", align 1
-@.str.17 = private unnamed_addr constant [46 x i8] c"there is no memory for the kernel's workspace\00", align 1
-@.str.18 = private unnamed_addr constant [68 x i8] c"a gather's index is out of range and an integer was divided by zero\00", align 1
-@.str.19 = private unnamed_addr constant [71 x i8] c"the size %s is %lld, but the kernel was built for %s from %lld to %lld\00", align 1
+@.str.2 = private unnamed_addr constant [38 x i8] c"it was not exported with this library\00", align 1
+@.str.3 = private unnamed_addr constant [27 x i8] c"it is truncated or damaged\00", align 1
+@.str.4 = private unnamed_addr constant [59 x i8] c"this processor lacks %s, which the kernel was compiled for\00", align 1
+@.str.5 = private unnamed_addr constant [46 x i8] c"the kernel takes %d tensors, but was given %d\00", align 1
+@.str.6 = private unnamed_addr constant [15 x i8] c"argument %s %s\00", align 1
+@.str.7 = private unnamed_addr constant [18 x i8] c"is not on the CPU\00", align 1
+@.str.8 = private unnamed_addr constant [31 x i8] c"was given another element type\00", align 1
+@.str.9 = private unnamed_addr constant [24 x i8] c"was given another shape\00", align 1
+@.str.10 = private unnamed_addr constant [80 x i8] c"no shape shows the size %s, so call the function that ends in _sized or _arrays\00", align 1
+@.str.11 = private unnamed_addr constant [80 x i8] c"argument %s has extent %lld in dimension %d, which fits no %s from %lld to %lld\00", align 1
+@.str.12 = private unnamed_addr constant [34 x i8] c", with %s = %lld from argument %s\00", align 1
+@.str.13 = private unnamed_addr constant [51 x i8] c"argument %s is an output, and overlaps argument %s\00", align 1
+@.str.14 = private unnamed_addr constant [36 x i8] c"argument %s was given another shape\00", align 1
+@.str.15 = private unnamed_addr constant [66 x i8] c"argument %s has extent %lld in dimension %d, but should have %lld\00", align 1
+@.str.16 = private unnamed_addr constant [27 x i8] c"is not dense and row-major\00", align 1
+@.str.17 = private unnamed_addr constant [39 x i8] c"is null, or not aligned to its element\00", align 1
+@.str.18 = private unnamed_addr constant [71 x i8] c"the size %s is %lld, but the kernel was built for %s from %lld to %lld\00", align 1
+@.str.19 = private unnamed_addr constant [10 x i8] c"%s, in %s\00", align 1
+@.str.20 = private unnamed_addr constant [33 x i8] c"a gather's index is out of range\00", align 1
+@.str.21 = private unnamed_addr constant [31 x i8] c"an integer was divided by zero\00", align 1
+@.str.22 = private unnamed_addr constant [46 x i8] c"there is no memory for the kernel's workspace\00", align 1
+@.str.23 = private unnamed_addr constant [68 x i8] c"a gather's index is out of range and an integer was divided by zero\00", align 1
+@running_plans = internal global i32 0, align 128
 @fork_handler_installed = internal unnamed_addr global i1 false, align 1
 @openmp.0 = internal unnamed_addr global i1 false, align 8
 @openmp.1 = internal unnamed_addr global i64 0, align 8
+@workers_ran_last_loop = internal unnamed_addr global i8 0, align 1
 @worker_job = internal global %struct.Job zeroinitializer, align 128
-@switch.table.report = private unnamed_addr constant [6 x ptr] [ptr @.str.15, ptr @.str.16, ptr @.str.18, ptr @.str.18, ptr @.str.18, ptr @.str.17], align 8
+@switch.table.report.28 = private unnamed_addr constant [6 x ptr] [ptr @.str.20, ptr @.str.21, ptr @.str.23, ptr @.str.23, ptr @.str.23, ptr @.str.22], align 8
 
 ; Function Attrs: nounwind optsize uwtable
 define weak i32 @tw_parallel(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) local_unnamed_addr #0 {
@@ -139,7 +148,195 @@ define void @tw_free_workspaces(ptr nocapture noundef %0) #0 {
 }
 
 ; Function Attrs: nounwind optsize uwtable
-define i32 @tw_call(ptr noundef %0, ptr noundef %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
+define range(i32 0, 8) i32 @tw_map_weights(ptr nocapture noundef readonly %0, ptr noundef %1, ptr noundef %2) #0 {
+  %4 = alloca [64 x i8], align 1
+  %5 = alloca %struct.dl_info, align 8
+  %6 = alloca [4096 x i8], align 1
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 152
+  %8 = load ptr, ptr %7, align 8
+  %9 = icmp eq ptr %8, null
+  br i1 %9, label %92, label %10
+
+10:                                               ; preds = %3
+  %11 = getelementptr inbounds nuw i8, ptr %8, i64 16
+  %12 = load ptr, ptr %11, align 8
+  %13 = load i8, ptr %12, align 1
+  %14 = icmp eq i8 %13, 0
+  br i1 %14, label %92, label %15
+
+15:                                               ; preds = %10
+  %16 = getelementptr inbounds nuw i8, ptr %8, i64 40
+  %17 = load atomic i64, ptr %16 acquire, align 8
+  %18 = icmp eq i64 %17, 0
+  br i1 %18, label %19, label %92
+
+19:                                               ; preds = %15
+  call void @llvm.lifetime.start.p0(i64 4096, ptr nonnull %6) #18
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 1 dereferenceable(4096) %6, i8 0, i64 4096, i1 false)
+  %20 = icmp eq ptr %1, null
+  br i1 %20, label %21, label %39
+
+21:                                               ; preds = %19
+  %22 = load ptr, ptr %11, align 8
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %5) #18
+  %23 = call i32 @dladdr(ptr noundef %22, ptr noundef nonnull %5) #16
+  %24 = icmp eq i32 %23, 0
+  br i1 %24, label %28, label %25
+
+25:                                               ; preds = %21
+  %26 = load ptr, ptr %5, align 8
+  %27 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %6, i64 4096, ptr nonnull @.str, ptr %26)
+  br label %28
+
+28:                                               ; preds = %21, %25
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %5) #18
+  %29 = call ptr @strrchr(ptr noundef nonnull dereferenceable(1) %6, i32 noundef 47) #16
+  %30 = icmp eq ptr %29, null
+  %31 = getelementptr inbounds nuw i8, ptr %29, i64 1
+  %32 = select i1 %30, ptr %6, ptr %31
+  %33 = getelementptr inbounds nuw i8, ptr %6, i64 4096
+  %34 = ptrtoint ptr %33 to i64
+  %35 = ptrtoint ptr %32 to i64
+  %36 = sub i64 %34, %35
+  %37 = load ptr, ptr %11, align 8
+  %38 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull %32, i64 %36, ptr nonnull @.str, ptr %37)
+  br label %39
+
+39:                                               ; preds = %28, %19
+  %40 = phi ptr [ %1, %19 ], [ %6, %28 ]
+  %41 = call i32 (ptr, i32, ...) @"\01_open"(ptr noundef nonnull %40, i32 noundef 16777216) #16
+  %42 = icmp slt i32 %41, 0
+  br i1 %42, label %64, label %43
+
+43:                                               ; preds = %39
+  call void @llvm.lifetime.start.p0(i64 64, ptr nonnull %4) #18
+  %44 = getelementptr inbounds nuw i8, ptr %8, i64 32
+  %45 = load i64, ptr %44, align 8
+  %46 = add nsw i64 %45, 64
+  %47 = call i64 @"\01_read"(i32 noundef range(i32 0, -2147483648) %41, ptr noundef nonnull %4, i64 noundef 64) #16
+  %48 = icmp eq i64 %47, 64
+  br i1 %48, label %49, label %68
+
+49:                                               ; preds = %43
+  %50 = getelementptr inbounds nuw i8, ptr %8, i64 24
+  %51 = load ptr, ptr %50, align 8
+  %52 = call i32 @memcmp(ptr noundef nonnull dereferenceable(64) %4, ptr noundef nonnull dereferenceable(64) %51, i64 noundef 64) #17
+  %53 = icmp eq i32 %52, 0
+  br i1 %53, label %54, label %68
+
+54:                                               ; preds = %49
+  %55 = call i64 @lseek(i32 noundef range(i32 0, -2147483648) %41, i64 noundef 0, i32 noundef 2) #16
+  %56 = icmp eq i64 %55, %46
+  br i1 %56, label %57, label %68
+
+57:                                               ; preds = %54
+  %58 = call ptr @"\01_mmap"(ptr noundef null, i64 noundef %46, i32 noundef 1, i32 noundef 2, i32 noundef range(i32 0, -2147483648) %41, i64 noundef 0) #16
+  %59 = icmp eq ptr %58, inttoptr (i64 -1 to ptr)
+  br i1 %59, label %60, label %68
+
+60:                                               ; preds = %57
+  %61 = call ptr @__error() #16
+  %62 = load i32, ptr %61, align 4
+  %63 = call ptr @"\01_strerror"(i32 noundef %62) #16
+  br label %68
+
+64:                                               ; preds = %39
+  %65 = call ptr @__error() #16
+  %66 = load i32, ptr %65, align 4
+  %67 = call ptr @"\01_strerror"(i32 noundef %66) #16
+  br label %72
+
+68:                                               ; preds = %60, %57, %54, %49, %43
+  %69 = phi ptr [ inttoptr (i64 -1 to ptr), %60 ], [ %58, %57 ], [ null, %54 ], [ null, %49 ], [ null, %43 ]
+  %70 = phi ptr [ %63, %60 ], [ null, %57 ], [ @.str.3, %54 ], [ @.str.2, %49 ], [ @.str.2, %43 ]
+  call void @llvm.lifetime.end.p0(i64 64, ptr nonnull %4) #18
+  %71 = call i32 @"\01_close"(i32 noundef %41) #16
+  br label %72
+
+72:                                               ; preds = %64, %68
+  %73 = phi ptr [ %70, %68 ], [ %67, %64 ]
+  %74 = phi ptr [ %69, %68 ], [ null, %64 ]
+  %75 = icmp eq ptr %73, null
+  br i1 %75, label %80, label %76
+
+76:                                               ; preds = %72
+  %77 = icmp eq ptr %2, null
+  br i1 %77, label %90, label %78
+
+78:                                               ; preds = %76
+  %79 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %2, i64 256, ptr nonnull @.str.1, ptr nonnull %73, ptr nonnull %40)
+  br label %90
+
+80:                                               ; preds = %72
+  %81 = getelementptr inbounds nuw i8, ptr %74, i64 64
+  %82 = ptrtoint ptr %81 to i64
+  %83 = cmpxchg ptr %16, i64 0, i64 %82 seq_cst seq_cst, align 8
+  %84 = extractvalue { i64, i1 } %83, 1
+  br i1 %84, label %90, label %85
+
+85:                                               ; preds = %80
+  %86 = getelementptr inbounds nuw i8, ptr %8, i64 32
+  %87 = load i64, ptr %86, align 8
+  %88 = add nsw i64 %87, 64
+  %89 = call i32 @"\01_munmap"(ptr noundef nonnull %74, i64 noundef %88) #16
+  br label %90
+
+90:                                               ; preds = %80, %85, %78, %76
+  %91 = phi i32 [ 7, %76 ], [ 7, %78 ], [ 0, %85 ], [ 0, %80 ]
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %6) #18
+  br label %92
+
+92:                                               ; preds = %15, %3, %10, %90
+  %93 = phi i32 [ %91, %90 ], [ 0, %10 ], [ 0, %3 ], [ 0, %15 ]
+  ret i32 %93
+}
+
+; Function Attrs: mustprogress nocallback nofree nounwind willreturn memory(argmem: write)
+declare void @llvm.memset.p0.i64(ptr nocapture writeonly, i8, i64, i1 immarg) #3
+
+; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
+declare ptr @strrchr(ptr noundef, i32 noundef) local_unnamed_addr #4
+
+; Function Attrs: optsize
+declare i32 @"\01_open"(ptr noundef, i32 noundef, ...) local_unnamed_addr #2
+
+; Function Attrs: optsize
+declare ptr @"\01_strerror"(i32 noundef) local_unnamed_addr #2
+
+; Function Attrs: optsize
+declare ptr @__error() local_unnamed_addr #2
+
+; Function Attrs: optsize
+declare i32 @"\01_close"(i32 noundef) local_unnamed_addr #2
+
+; Function Attrs: nounwind optsize uwtable
+define void @tw_unmap_weights(ptr nocapture noundef readonly %0) local_unnamed_addr #0 {
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 152
+  %3 = load ptr, ptr %2, align 8
+  %4 = icmp eq ptr %3, null
+  br i1 %4, label %16, label %5
+
+5:                                                ; preds = %1
+  %6 = getelementptr inbounds nuw i8, ptr %3, i64 40
+  %7 = atomicrmw xchg ptr %6, i64 0 seq_cst, align 8
+  %8 = icmp eq i64 %7, 0
+  br i1 %8, label %16, label %9
+
+9:                                                ; preds = %5
+  %10 = inttoptr i64 %7 to ptr
+  %11 = getelementptr inbounds i8, ptr %10, i64 -64
+  %12 = getelementptr inbounds nuw i8, ptr %3, i64 32
+  %13 = load i64, ptr %12, align 8
+  %14 = add nsw i64 %13, 64
+  %15 = tail call i32 @"\01_munmap"(ptr noundef nonnull %11, i64 noundef %14) #16
+  br label %16
+
+16:                                               ; preds = %9, %5, %1
+  ret void
+}
+
+; Function Attrs: nounwind optsize uwtable
+define range(i32 0, 256) i32 @tw_call(ptr noundef %0, ptr noundef %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
   %6 = alloca %struct.Call, align 8
   %7 = getelementptr inbounds nuw i8, ptr %0, i64 64
   %8 = load i32, ptr %7, align 8
@@ -154,32 +351,33 @@ define i32 @tw_call(ptr noundef %0, ptr noundef %1, ptr noundef %2, i32 noundef 
   %17 = sext i32 %13 to i64
   %18 = getelementptr inbounds ptr, ptr %16, i64 %17
   store ptr %11, ptr %18, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #18
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %6) #18
   store ptr %0, ptr %6, align 8
   %19 = getelementptr inbounds nuw i8, ptr %6, i64 8
   store ptr %16, ptr %19, align 8
   %20 = getelementptr inbounds nuw i8, ptr %6, i64 16
   store ptr %1, ptr %20, align 8
-  %21 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 0, ptr noundef %4) #17
-  %22 = icmp eq i32 %21, 0
-  br i1 %22, label %23, label %26
+  %21 = getelementptr inbounds nuw i8, ptr %6, i64 24
+  store ptr null, ptr %21, align 8
+  %22 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 0, ptr noundef %4) #17
+  %23 = icmp eq i32 %22, 0
+  br i1 %23, label %24, label %26
 
-23:                                               ; preds = %5
-  %24 = call fastcc i32 @run_call(ptr noundef %6) #17
-  %25 = call fastcc i32 @report(i32 noundef %24, ptr noundef %4) #17
+24:                                               ; preds = %5
+  %25 = call fastcc i32 @run_and_report(ptr noundef %6, ptr noundef %4) #17
   br label %26
 
-26:                                               ; preds = %5, %23
-  %27 = phi i32 [ %24, %23 ], [ %21, %5 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #18
+26:                                               ; preds = %5, %24
+  %27 = phi i32 [ %25, %24 ], [ %22, %5 ]
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %6) #18
   ret i32 %27
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind willreturn
-declare ptr @llvm.stacksave.p0() #3
+declare ptr @llvm.stacksave.p0() #5
 
 ; Function Attrs: nofree nounwind optsize uwtable
-define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef nonnull readonly %0, ptr noundef readonly %1, i32 noundef %2, i32 noundef range(i32 0, 3) %3, ptr noundef %4) unnamed_addr #4 {
+define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef nonnull readonly %0, ptr noundef readonly %1, i32 noundef %2, i32 noundef range(i32 0, 3) %3, ptr noundef %4) unnamed_addr #6 {
   %6 = load ptr, ptr %0, align 8
   %7 = tail call ptr @missing_feature(ptr noundef %6) #17
   %8 = icmp eq ptr %7, null
@@ -190,7 +388,7 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
   br i1 %10, label %201, label %11
 
 11:                                               ; preds = %9
-  %12 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str, ptr nonnull %7)
+  %12 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.4, ptr nonnull %7)
   br label %201
 
 13:                                               ; preds = %5
@@ -217,7 +415,7 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
   br i1 %27, label %201, label %28
 
 28:                                               ; preds = %26
-  %29 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.1, i32 %17, i32 %15)
+  %29 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.5, i32 %17, i32 %15)
   br label %201
 
 30:                                               ; preds = %21, %94
@@ -308,13 +506,13 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
   br i1 %87, label %88, label %94
 
 88:                                               ; preds = %53, %71, %84, %76, %65, %57
-  %89 = phi ptr [ @.str.4, %57 ], [ @.str.4, %65 ], [ @.str.5, %76 ], [ @.str.5, %84 ], [ @.str.4, %71 ], [ @.str.3, %53 ]
+  %89 = phi ptr [ @.str.8, %57 ], [ @.str.8, %65 ], [ @.str.9, %76 ], [ @.str.9, %84 ], [ @.str.8, %71 ], [ @.str.7, %53 ]
   %90 = icmp eq ptr %4, null
   br i1 %90, label %201, label %91
 
 91:                                               ; preds = %88
   %92 = load ptr, ptr %32, align 8
-  %93 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.2, ptr %92, ptr nonnull %89)
+  %93 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.6, ptr %92, ptr nonnull %89)
   br label %201
 
 94:                                               ; preds = %44, %82, %84, %49
@@ -360,7 +558,7 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
 
 123:                                              ; preds = %121
   %124 = load ptr, ptr %117, align 8
-  %125 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.6, ptr %124)
+  %125 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.10, ptr %124)
   br label %201
 
 126:                                              ; preds = %114
@@ -454,7 +652,7 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
   %189 = load ptr, ptr %117, align 8
   %190 = load i64, ptr %185, align 8
   %191 = load i64, ptr %184, align 8
-  %192 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.7, ptr %187, i64 %139, i32 %188, ptr %189, i64 %190, i64 %191)
+  %192 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.11, ptr %187, i64 %139, i32 %188, ptr %189, i64 %190, i64 %191)
   br label %193
 
 193:                                              ; preds = %183, %180
@@ -477,207 +675,29 @@ define internal fastcc range(i32 0, 6) i32 @check_call(ptr nocapture noundef non
   ret i32 %202
 }
 
-; Function Attrs: nofree nounwind optsize uwtable
-define internal fastcc noundef i32 @report(i32 noundef returned %0, ptr noundef %1) unnamed_addr #4 {
-  %3 = icmp eq i32 %0, 0
-  %4 = icmp eq ptr %1, null
-  %5 = or i1 %3, %4
-  br i1 %5, label %16, label %6
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc range(i32 0, 256) i32 @run_and_report(ptr noundef nonnull %0, ptr noundef %1) unnamed_addr #0 {
+  %3 = load ptr, ptr %0, align 8
+  %4 = tail call i32 @tw_map_weights(ptr noundef %3, ptr noundef null, ptr noundef %1) #17
+  %5 = icmp eq i32 %4, 0
+  br i1 %5, label %6, label %10
 
 6:                                                ; preds = %2
-  %7 = add i32 %0, -1
-  %8 = icmp ult i32 %7, 6
-  br i1 %8, label %9, label %13
-
-9:                                                ; preds = %6
-  %10 = zext nneg i32 %7 to i64
-  %11 = getelementptr inbounds nuw [6 x ptr], ptr @switch.table.report, i64 0, i64 %10
-  %12 = load ptr, ptr %11, align 8
-  br label %13
-
-13:                                               ; preds = %6, %9
-  %14 = phi ptr [ %12, %9 ], [ @.str.18, %6 ]
-  %15 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %1, i64 256, ptr nonnull @.str.14, ptr nonnull %14)
-  br label %16
-
-16:                                               ; preds = %13, %2
-  ret i32 %0
-}
-
-; Function Attrs: nounwind optsize uwtable
-define internal fastcc i32 @run_call(ptr nocapture noundef nonnull readonly %0) unnamed_addr #0 {
-  %2 = load ptr, ptr %0, align 8
-  %3 = getelementptr inbounds nuw i8, ptr %2, i64 8
-  %4 = tail call fastcc ptr @acquire_workspace(ptr noundef %2) #17
-  %5 = icmp eq ptr %4, null
-  br i1 %5, label %116, label %6
-
-6:                                                ; preds = %1
   %7 = load ptr, ptr %0, align 8
-  %8 = getelementptr inbounds nuw i8, ptr %7, i64 48
-  %9 = load i32, ptr %8, align 8
-  %10 = add nsw i32 %9, 1
-  %11 = zext i32 %10 to i64
-  %12 = tail call ptr @llvm.stacksave.p0()
-  %13 = alloca ptr, i64 %11, align 8
-  %14 = load ptr, ptr %0, align 8
-  %15 = getelementptr inbounds nuw i8, ptr %14, i64 48
-  %16 = load i32, ptr %15, align 8
-  %17 = getelementptr inbounds nuw i8, ptr %14, i64 24
-  %18 = load i64, ptr %17, align 8
-  %19 = getelementptr inbounds i8, ptr %4, i64 %18
-  %20 = getelementptr inbounds nuw i8, ptr %14, i64 32
-  %21 = load i64, ptr %20, align 8
-  %22 = getelementptr inbounds i8, ptr %19, i64 %21
-  %23 = icmp sgt i32 %16, 0
-  %24 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  br i1 %23, label %31, label %25
+  %8 = tail call fastcc i32 @run_call(ptr noundef %0) #17
+  %9 = tail call fastcc i32 @report(ptr noundef %7, i32 noundef %8, ptr noundef %1) #17
+  br label %10
 
-25:                                               ; preds = %6
-  %26 = load ptr, ptr %24, align 8
-  %27 = sext i32 %16 to i64
-  %28 = getelementptr inbounds ptr, ptr %26, i64 %27
-  %29 = load ptr, ptr %28, align 8
-  %30 = getelementptr inbounds ptr, ptr %13, i64 %27
-  store ptr %29, ptr %30, align 8
-  br label %85
-
-31:                                               ; preds = %6
-  %32 = zext nneg i32 %16 to i64
-  %33 = load ptr, ptr %24, align 8
-  br label %34
-
-34:                                               ; preds = %34, %31
-  %35 = phi i64 [ 0, %31 ], [ %41, %34 ]
-  %36 = getelementptr inbounds nuw ptr, ptr %33, i64 %35
-  %37 = load ptr, ptr %36, align 8
-  %38 = icmp eq ptr %37, null
-  %39 = select i1 %38, ptr %22, ptr %37
-  %40 = getelementptr inbounds nuw ptr, ptr %13, i64 %35
-  store ptr %39, ptr %40, align 8
-  %41 = add nuw nsw i64 %35, 1
-  %42 = icmp eq i64 %41, %32
-  br i1 %42, label %43, label %34, !llvm.loop !10
-
-43:                                               ; preds = %34
-  %44 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %45 = zext nneg i32 %16 to i64
-  %46 = getelementptr inbounds nuw ptr, ptr %33, i64 %45
-  %47 = load ptr, ptr %46, align 8
-  %48 = getelementptr inbounds nuw ptr, ptr %13, i64 %45
-  store ptr %47, ptr %48, align 8
-  br label %49
-
-49:                                               ; preds = %43, %78
-  %50 = phi i64 [ %79, %78 ], [ 0, %43 ]
-  %51 = phi i32 [ %82, %78 ], [ %16, %43 ]
-  %52 = phi ptr [ %80, %78 ], [ %14, %43 ]
-  %53 = getelementptr inbounds nuw i8, ptr %52, i64 56
-  %54 = load ptr, ptr %53, align 8
-  %55 = getelementptr inbounds nuw %struct.Parameter, ptr %54, i64 %50
-  %56 = getelementptr inbounds nuw i8, ptr %55, i64 28
-  %57 = load i32, ptr %56, align 4
-  %58 = icmp eq i32 %57, -1
-  br i1 %58, label %78, label %59
-
-59:                                               ; preds = %49
-  %60 = getelementptr inbounds nuw ptr, ptr %13, i64 %50
-  %61 = load ptr, ptr %60, align 8
-  %62 = sext i32 %57 to i64
-  %63 = getelementptr inbounds ptr, ptr %13, i64 %62
-  %64 = load ptr, ptr %44, align 8
-  %65 = sext i32 %51 to i64
-  %66 = getelementptr inbounds ptr, ptr %64, i64 %65
-  %67 = load ptr, ptr %66, align 8
-  %68 = tail call fastcc i64 @argument_bytes(ptr noundef nonnull %55, ptr noundef %67) #17
-  %69 = load ptr, ptr %63, align 8
-  %70 = icmp eq ptr %61, %69
-  br i1 %70, label %72, label %71
-
-71:                                               ; preds = %59
-  tail call void @llvm.memcpy.p0.p0.i64(ptr noundef align 1 %61, ptr noundef align 1 %69, i64 noundef %68, i1 noundef false) #16
-  br label %78
-
-72:                                               ; preds = %59
-  %73 = getelementptr inbounds nuw i8, ptr %55, i64 32
-  %74 = load i64, ptr %73, align 8
-  %75 = icmp sgt i64 %74, -1
-  br i1 %75, label %76, label %78
-
-76:                                               ; preds = %72
-  %77 = getelementptr inbounds nuw i8, ptr %4, i64 %74
-  tail call void @llvm.memcpy.p0.p0.i64(ptr noundef nonnull align 1 %77, ptr noundef align 1 %61, i64 noundef %68, i1 noundef false) #16
-  store ptr %77, ptr %63, align 8
-  br label %78
-
-78:                                               ; preds = %76, %72, %71, %49
-  %79 = add nuw nsw i64 %50, 1
-  %80 = load ptr, ptr %0, align 8
-  %81 = getelementptr inbounds nuw i8, ptr %80, i64 48
-  %82 = load i32, ptr %81, align 8
-  %83 = sext i32 %82 to i64
-  %84 = icmp slt i64 %79, %83
-  br i1 %84, label %49, label %85, !llvm.loop !11
-
-85:                                               ; preds = %78, %25
-  %86 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %87 = load ptr, ptr %86, align 8
-  %88 = icmp eq ptr %87, null
-  br i1 %88, label %89, label %97
-
-89:                                               ; preds = %85
-  %90 = getelementptr inbounds nuw i8, ptr %2, i64 24
-  %91 = load i64, ptr %90, align 8
-  %92 = getelementptr inbounds i8, ptr %4, i64 %91
-  %93 = getelementptr inbounds nuw i8, ptr %2, i64 16
-  %94 = load ptr, ptr %93, align 8
-  %95 = call i32 %94(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef nonnull %92) #16
-  %96 = icmp eq i32 %95, 0
-  br i1 %96, label %97, label %101
-
-97:                                               ; preds = %85, %89
-  %98 = phi ptr [ %92, %89 ], [ %87, %85 ]
-  %99 = load ptr, ptr %3, align 8
-  %100 = call i32 %99(ptr noundef nonnull %13, ptr noundef nonnull %4, ptr noundef %98) #16
-  br label %101
-
-101:                                              ; preds = %97, %89
-  %102 = phi i32 [ %100, %97 ], [ %95, %89 ]
-  %103 = load ptr, ptr %0, align 8
-  %104 = getelementptr inbounds nuw i8, ptr %103, i64 88
-  %105 = ptrtoint ptr %4 to i64
-  br label %109
-
-106:                                              ; preds = %109
-  %107 = add nuw nsw i64 %110, 1
-  %108 = icmp eq i64 %107, 8
-  br i1 %108, label %114, label %109, !llvm.loop !12
-
-109:                                              ; preds = %106, %101
-  %110 = phi i64 [ 0, %101 ], [ %107, %106 ]
-  %111 = getelementptr inbounds nuw [8 x ptr], ptr %104, i64 0, i64 %110
-  %112 = cmpxchg ptr %111, i64 0, i64 %105 release monotonic, align 8
-  %113 = extractvalue { i64, i1 } %112, 1
-  br i1 %113, label %115, label %106
-
-114:                                              ; preds = %106
-  call void @tilewright_free(ptr noundef nonnull %4) #17
-  br label %115
-
-115:                                              ; preds = %109, %114
-  call void @llvm.stackrestore.p0(ptr %12)
-  br label %116
-
-116:                                              ; preds = %1, %115
-  %117 = phi i32 [ %102, %115 ], [ 6, %1 ]
-  ret i32 %117
+10:                                               ; preds = %2, %6
+  %11 = phi i32 [ %9, %6 ], [ %4, %2 ]
+  ret i32 %11
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind willreturn
-declare void @llvm.stackrestore.p0(ptr) #3
+declare void @llvm.stackrestore.p0(ptr) #5
 
 ; Function Attrs: nounwind optsize uwtable
-define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef readonly %2, ptr noundef %3, ptr noundef %4) local_unnamed_addr #0 {
+define range(i32 0, 256) i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef readonly %2, ptr noundef %3, ptr noundef %4) local_unnamed_addr #0 {
   %6 = alloca %struct.Call, align 8
   %7 = getelementptr inbounds nuw i8, ptr %0, i64 72
   %8 = load ptr, ptr %7, align 8
@@ -714,13 +734,13 @@ define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef 
   %31 = load ptr, ptr %15, align 8
   %32 = getelementptr inbounds nuw i8, ptr %15, i64 16
   %33 = load i64, ptr %32, align 8
-  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.19, ptr %31, i64 %20, ptr %31, i64 %22, i64 %33)
+  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %4, i64 256, ptr nonnull @.str.18, ptr %31, i64 %20, ptr %31, i64 %22, i64 %33)
   br label %118
 
 35:                                               ; preds = %24
   %36 = getelementptr inbounds nuw i8, ptr %15, i64 40
   %37 = icmp ult ptr %36, %12
-  br i1 %37, label %14, label %38, !llvm.loop !13
+  br i1 %37, label %14, label %38, !llvm.loop !10
 
 38:                                               ; preds = %35, %5
   %39 = getelementptr inbounds nuw i8, ptr %0, i64 48
@@ -747,7 +767,7 @@ define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef 
   %54 = alloca i64, i64 %52, align 8
   %55 = alloca %struct.Tensor, i64 %49, align 8
   %56 = getelementptr inbounds nuw i8, ptr %0, i64 56
-  br label %77
+  br label %78
 
 57:                                               ; preds = %46, %57
   %58 = phi i64 [ 0, %46 ], [ %63, %57 ]
@@ -757,87 +777,88 @@ define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef 
   %62 = add nsw i32 %61, %59
   %63 = add nuw nsw i64 %58, 1
   %64 = icmp eq i64 %63, %49
-  br i1 %64, label %50, label %57, !llvm.loop !14
+  br i1 %64, label %50, label %57, !llvm.loop !11
 
-65:                                               ; preds = %98, %42
-  %66 = phi ptr [ %45, %42 ], [ %55, %98 ]
-  %67 = phi ptr [ %44, %42 ], [ %53, %98 ]
+65:                                               ; preds = %99, %42
+  %66 = phi ptr [ %45, %42 ], [ %55, %99 ]
+  %67 = phi ptr [ %44, %42 ], [ %53, %99 ]
   %68 = add nsw i32 %40, 1
   %69 = zext i32 %68 to i64
   %70 = alloca ptr, i64 %69, align 8
   %71 = sext i32 %40 to i64
   %72 = getelementptr inbounds ptr, ptr %70, i64 %71
   store ptr %3, ptr %72, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #18
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %6) #18
   store ptr %0, ptr %6, align 8
   %73 = getelementptr inbounds nuw i8, ptr %6, i64 8
   store ptr %70, ptr %73, align 8
   %74 = getelementptr inbounds nuw i8, ptr %6, i64 16
   store ptr %1, ptr %74, align 8
-  %75 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef nonnull %66, i32 noundef %40, i32 noundef 1, ptr noundef %4) #17
-  %76 = icmp eq i32 %75, 0
-  br i1 %76, label %113, label %116
+  %75 = getelementptr inbounds nuw i8, ptr %6, i64 24
+  store ptr null, ptr %75, align 8
+  %76 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef nonnull %66, i32 noundef %40, i32 noundef 1, ptr noundef %4) #17
+  %77 = icmp eq i32 %76, 0
+  br i1 %77, label %114, label %116
 
-77:                                               ; preds = %50, %98
-  %78 = phi i64 [ 0, %50 ], [ %100, %98 ]
-  %79 = phi ptr [ %54, %50 ], [ %99, %98 ]
-  %80 = load ptr, ptr %56, align 8
-  %81 = getelementptr inbounds nuw %struct.Parameter, ptr %80, i64 %78
-  %82 = getelementptr inbounds nuw %struct.Tensor, ptr %55, i64 %78
-  %83 = getelementptr inbounds nuw ptr, ptr %2, i64 %78
-  %84 = load ptr, ptr %83, align 8
-  %85 = getelementptr inbounds nuw i8, ptr %81, i64 16
-  %86 = load i32, ptr %85, align 8
-  %87 = getelementptr inbounds nuw i8, ptr %81, i64 20
-  %88 = load i32, ptr %87, align 4
-  store ptr %84, ptr %82, align 8
-  %89 = getelementptr inbounds nuw i8, ptr %82, i64 8
-  store i32 1, ptr %89, align 8
-  %90 = getelementptr inbounds nuw i8, ptr %82, i64 12
-  store i32 0, ptr %90, align 4
-  %91 = getelementptr inbounds nuw i8, ptr %82, i64 16
-  store i32 %86, ptr %91, align 8
-  %92 = getelementptr inbounds nuw i8, ptr %82, i64 20
-  store i32 %88, ptr %92, align 4
-  %93 = getelementptr inbounds nuw i8, ptr %82, i64 24
-  store ptr %79, ptr %93, align 8
-  %94 = getelementptr inbounds nuw i8, ptr %82, i64 32
-  %95 = icmp sgt i32 %86, 0
-  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %94, i8 0, i64 16, i1 false)
-  br i1 %95, label %96, label %98
+78:                                               ; preds = %50, %99
+  %79 = phi i64 [ 0, %50 ], [ %101, %99 ]
+  %80 = phi ptr [ %54, %50 ], [ %100, %99 ]
+  %81 = load ptr, ptr %56, align 8
+  %82 = getelementptr inbounds nuw %struct.Parameter, ptr %81, i64 %79
+  %83 = getelementptr inbounds nuw %struct.Tensor, ptr %55, i64 %79
+  %84 = getelementptr inbounds nuw ptr, ptr %2, i64 %79
+  %85 = load ptr, ptr %84, align 8
+  %86 = getelementptr inbounds nuw i8, ptr %82, i64 16
+  %87 = load i32, ptr %86, align 8
+  %88 = getelementptr inbounds nuw i8, ptr %82, i64 20
+  %89 = load i32, ptr %88, align 4
+  store ptr %85, ptr %83, align 8
+  %90 = getelementptr inbounds nuw i8, ptr %83, i64 8
+  store i32 1, ptr %90, align 8
+  %91 = getelementptr inbounds nuw i8, ptr %83, i64 12
+  store i32 0, ptr %91, align 4
+  %92 = getelementptr inbounds nuw i8, ptr %83, i64 16
+  store i32 %87, ptr %92, align 8
+  %93 = getelementptr inbounds nuw i8, ptr %83, i64 20
+  store i32 %89, ptr %93, align 4
+  %94 = getelementptr inbounds nuw i8, ptr %83, i64 24
+  store ptr %80, ptr %94, align 8
+  %95 = getelementptr inbounds nuw i8, ptr %83, i64 32
+  %96 = icmp sgt i32 %87, 0
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %95, i8 0, i64 16, i1 false)
+  br i1 %96, label %97, label %99
 
-96:                                               ; preds = %77
-  %97 = getelementptr inbounds nuw i8, ptr %81, i64 8
-  br label %102
+97:                                               ; preds = %78
+  %98 = getelementptr inbounds nuw i8, ptr %82, i64 8
+  br label %103
 
-98:                                               ; preds = %102, %77
-  %99 = phi ptr [ %79, %77 ], [ %108, %102 ]
-  %100 = add nuw nsw i64 %78, 1
-  %101 = icmp eq i64 %100, %49
-  br i1 %101, label %65, label %77, !llvm.loop !15
+99:                                               ; preds = %103, %78
+  %100 = phi ptr [ %80, %78 ], [ %109, %103 ]
+  %101 = add nuw nsw i64 %79, 1
+  %102 = icmp eq i64 %101, %49
+  br i1 %102, label %65, label %78, !llvm.loop !12
 
-102:                                              ; preds = %96, %102
-  %103 = phi i64 [ 0, %96 ], [ %109, %102 ]
-  %104 = phi ptr [ %79, %96 ], [ %108, %102 ]
-  %105 = load ptr, ptr %97, align 8
-  %106 = getelementptr inbounds nuw %struct.Formula, ptr %105, i64 %103
-  %107 = call fastcc i64 @evaluate(ptr noundef %106, ptr noundef %3) #17
-  %108 = getelementptr inbounds nuw i8, ptr %104, i64 8
-  store i64 %107, ptr %104, align 8
-  %109 = add nuw nsw i64 %103, 1
-  %110 = load i32, ptr %85, align 8
-  %111 = sext i32 %110 to i64
-  %112 = icmp slt i64 %109, %111
-  br i1 %112, label %102, label %98, !llvm.loop !16
+103:                                              ; preds = %97, %103
+  %104 = phi i64 [ 0, %97 ], [ %110, %103 ]
+  %105 = phi ptr [ %80, %97 ], [ %109, %103 ]
+  %106 = load ptr, ptr %98, align 8
+  %107 = getelementptr inbounds nuw %struct.Formula, ptr %106, i64 %104
+  %108 = call fastcc i64 @evaluate(ptr noundef %107, ptr noundef %3) #17
+  %109 = getelementptr inbounds nuw i8, ptr %105, i64 8
+  store i64 %108, ptr %105, align 8
+  %110 = add nuw nsw i64 %104, 1
+  %111 = load i32, ptr %86, align 8
+  %112 = sext i32 %111 to i64
+  %113 = icmp slt i64 %110, %112
+  br i1 %113, label %103, label %99, !llvm.loop !13
 
-113:                                              ; preds = %65
-  %114 = call fastcc i32 @run_call(ptr noundef %6) #17
-  %115 = call fastcc i32 @report(i32 noundef %114, ptr noundef %4) #17
+114:                                              ; preds = %65
+  %115 = call fastcc i32 @run_and_report(ptr noundef %6, ptr noundef %4) #17
   br label %116
 
-116:                                              ; preds = %65, %113
-  %117 = phi i32 [ %114, %113 ], [ %75, %65 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #18
+116:                                              ; preds = %65, %114
+  %117 = phi i32 [ %115, %114 ], [ %76, %65 ]
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %6) #18
   call void @llvm.stackrestore.p0(ptr %67)
   br label %118
 
@@ -847,7 +868,7 @@ define i32 @tw_call_sized(ptr noundef %0, ptr noundef %1, ptr nocapture noundef 
 }
 
 ; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
-define internal fastcc i64 @evaluate(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #5 {
+define internal fastcc i64 @evaluate(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #7 {
   %3 = load i32, ptr %0, align 8
   switch i32 %3, label %12 [
     i32 0, label %4
@@ -940,7 +961,7 @@ define internal fastcc i64 @evaluate(ptr nocapture noundef readonly %0, ptr noun
 }
 
 ; Function Attrs: nounwind optsize uwtable
-define i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes((0, 8)) %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
+define range(i32 0, 256) i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes((0, 8)) %1, ptr noundef %2, i32 noundef %3, ptr noundef %4) local_unnamed_addr #0 {
   %6 = alloca %struct.Call, align 8
   %7 = getelementptr inbounds nuw i8, ptr %0, i64 48
   %8 = load i32, ptr %7, align 8
@@ -950,12 +971,12 @@ define i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes(
   %12 = sext i32 %8 to i64
   %13 = getelementptr inbounds ptr, ptr %11, i64 %12
   store ptr null, ptr %13, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #18
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %6) #18
   store ptr %0, ptr %6, align 8
   %14 = getelementptr inbounds nuw i8, ptr %6, i64 8
   store ptr %11, ptr %14, align 8
   %15 = getelementptr inbounds nuw i8, ptr %6, i64 16
-  store ptr null, ptr %15, align 8
+  call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %15, i8 0, i64 16, i1 false)
   store ptr null, ptr %1, align 8
   %16 = call fastcc i32 @check_call(ptr noundef %6, ptr noundef %2, i32 noundef %3, i32 noundef 2, ptr noundef %4) #17
   %17 = icmp eq i32 %16, 0
@@ -963,13 +984,76 @@ define i32 @tw_bind(ptr noundef %0, ptr nocapture noundef writeonly initializes(
 
 18:                                               ; preds = %5
   %19 = call i32 @pack_constants(ptr noundef nonnull %0, ptr noundef nonnull %11, ptr noundef nonnull %1) #17
-  %20 = call fastcc i32 @report(i32 noundef %19, ptr noundef %4) #17
+  %20 = call fastcc i32 @report(ptr noundef nonnull %0, i32 noundef %19, ptr noundef %4) #17
   br label %21
 
 21:                                               ; preds = %5, %18
-  %22 = phi i32 [ %19, %18 ], [ %16, %5 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #18
+  %22 = phi i32 [ %20, %18 ], [ %16, %5 ]
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %6) #18
   ret i32 %22
+}
+
+; Function Attrs: nofree nounwind optsize uwtable
+define internal fastcc noundef range(i32 0, 256) i32 @report(ptr nocapture noundef readonly %0, i32 noundef %1, ptr noundef %2) unnamed_addr #6 {
+  %4 = lshr i32 %1, 8
+  %5 = and i32 %1, 255
+  %6 = icmp ult i32 %1, 256
+  br i1 %6, label %28, label %7
+
+7:                                                ; preds = %3
+  %8 = icmp eq ptr %2, null
+  br i1 %8, label %43, label %9
+
+9:                                                ; preds = %7
+  %10 = trunc i32 %1 to i8
+  %11 = add i8 %10, -1
+  %12 = icmp ult i8 %11, 6
+  br i1 %12, label %13, label %17
+
+13:                                               ; preds = %9
+  %14 = zext nneg i8 %11 to i64
+  %15 = getelementptr inbounds nuw [6 x ptr], ptr @switch.table.report.28, i64 0, i64 %14
+  %16 = load ptr, ptr %15, align 8
+  br label %17
+
+17:                                               ; preds = %9, %13
+  %18 = phi ptr [ %16, %13 ], [ @.str.23, %9 ]
+  %19 = getelementptr inbounds nuw i8, ptr %0, i64 152
+  %20 = load ptr, ptr %19, align 8
+  %21 = getelementptr inbounds nuw i8, ptr %20, i64 8
+  %22 = load ptr, ptr %21, align 8
+  %23 = zext nneg i32 %4 to i64
+  %24 = getelementptr %struct.Step, ptr %22, i64 %23
+  %25 = getelementptr i8, ptr %24, i64 -40
+  %26 = load ptr, ptr %25, align 8
+  %27 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %2, i64 256, ptr nonnull @.str.19, ptr nonnull %18, ptr %26)
+  br label %43
+
+28:                                               ; preds = %3
+  %29 = icmp eq i32 %5, 0
+  %30 = icmp eq ptr %2, null
+  %31 = or i1 %29, %30
+  br i1 %31, label %43, label %32
+
+32:                                               ; preds = %28
+  %33 = trunc nuw i32 %1 to i8
+  %34 = add i8 %33, -1
+  %35 = icmp ult i8 %34, 6
+  br i1 %35, label %36, label %40
+
+36:                                               ; preds = %32
+  %37 = zext nneg i8 %34 to i64
+  %38 = getelementptr inbounds nuw [6 x ptr], ptr @switch.table.report.28, i64 0, i64 %37
+  %39 = load ptr, ptr %38, align 8
+  br label %40
+
+40:                                               ; preds = %32, %36
+  %41 = phi ptr [ %39, %36 ], [ @.str.23, %32 ]
+  %42 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %2, i64 256, ptr nonnull @.str, ptr nonnull %41)
+  br label %43
+
+43:                                               ; preds = %28, %40, %17, %7
+  ret i32 %5
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -978,91 +1062,25 @@ define internal i32 @pack_constants(ptr nocapture noundef %0, ptr nocapture noun
   %5 = load i64, ptr %4, align 8
   %6 = tail call fastcc ptr @allocate(i64 noundef %5) #17
   %7 = icmp eq ptr %6, null
-  br i1 %7, label %58, label %8
+  br i1 %7, label %12, label %8
 
 8:                                                ; preds = %3
-  %9 = tail call fastcc ptr @acquire_workspace(ptr noundef nonnull %0) #17
-  %10 = icmp eq ptr %9, null
-  br i1 %10, label %58, label %11
+  %9 = tail call i32 @pack_into(ptr noundef nonnull %0, ptr noundef %1, ptr noundef nonnull %6) #17
+  %10 = icmp eq i32 %9, 0
+  br i1 %10, label %11, label %12
 
 11:                                               ; preds = %8
-  %12 = getelementptr inbounds nuw i8, ptr %0, i64 48
-  %13 = load i32, ptr %12, align 8
-  %14 = add nsw i32 %13, 1
-  %15 = zext i32 %14 to i64
-  %16 = tail call ptr @llvm.stacksave.p0()
-  %17 = alloca ptr, i64 %15, align 8
-  %18 = load i32, ptr %12, align 8
-  %19 = getelementptr inbounds nuw i8, ptr %0, i64 24
-  %20 = load i64, ptr %19, align 8
-  %21 = getelementptr inbounds i8, ptr %9, i64 %20
-  %22 = load i64, ptr %4, align 8
-  %23 = getelementptr inbounds i8, ptr %21, i64 %22
-  %24 = icmp sgt i32 %18, 0
-  br i1 %24, label %25, label %36
-
-25:                                               ; preds = %11
-  %26 = zext nneg i32 %18 to i64
-  br label %27
-
-27:                                               ; preds = %27, %25
-  %28 = phi i64 [ 0, %25 ], [ %34, %27 ]
-  %29 = getelementptr inbounds nuw ptr, ptr %1, i64 %28
-  %30 = load ptr, ptr %29, align 8
-  %31 = icmp eq ptr %30, null
-  %32 = select i1 %31, ptr %23, ptr %30
-  %33 = getelementptr inbounds nuw ptr, ptr %17, i64 %28
-  store ptr %32, ptr %33, align 8
-  %34 = add nuw nsw i64 %28, 1
-  %35 = icmp eq i64 %34, %26
-  br i1 %35, label %36, label %27, !llvm.loop !10
-
-36:                                               ; preds = %27, %11
-  %37 = sext i32 %18 to i64
-  %38 = getelementptr inbounds ptr, ptr %1, i64 %37
-  %39 = load ptr, ptr %38, align 8
-  %40 = getelementptr inbounds ptr, ptr %17, i64 %37
-  store ptr %39, ptr %40, align 8
-  %41 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %42 = load ptr, ptr %41, align 8
-  %43 = call i32 %42(ptr noundef nonnull %17, ptr noundef nonnull %9, ptr noundef nonnull %6) #16
-  %44 = getelementptr inbounds nuw i8, ptr %0, i64 88
-  %45 = ptrtoint ptr %9 to i64
-  br label %49
-
-46:                                               ; preds = %49
-  %47 = add nuw nsw i64 %50, 1
-  %48 = icmp eq i64 %47, 8
-  br i1 %48, label %54, label %49, !llvm.loop !12
-
-49:                                               ; preds = %46, %36
-  %50 = phi i64 [ 0, %36 ], [ %47, %46 ]
-  %51 = getelementptr inbounds nuw [8 x ptr], ptr %44, i64 0, i64 %50
-  %52 = cmpxchg ptr %51, i64 0, i64 %45 release monotonic, align 8
-  %53 = extractvalue { i64, i1 } %52, 1
-  br i1 %53, label %55, label %46
-
-54:                                               ; preds = %46
-  call void @tilewright_free(ptr noundef nonnull %9) #17
-  br label %55
-
-55:                                               ; preds = %49, %54
-  call void @llvm.stackrestore.p0(ptr %16)
-  %56 = icmp eq i32 %43, 0
-  br i1 %56, label %57, label %58
-
-57:                                               ; preds = %55
   store ptr %6, ptr %2, align 8
-  br label %60
+  br label %14
 
-58:                                               ; preds = %3, %8, %55
-  %59 = phi i32 [ %43, %55 ], [ 6, %8 ], [ 6, %3 ]
-  call void @tilewright_free(ptr noundef %6) #17
-  br label %60
+12:                                               ; preds = %3, %8
+  %13 = phi i32 [ %9, %8 ], [ 6, %3 ]
+  tail call void @tilewright_free(ptr noundef %6) #17
+  br label %14
 
-60:                                               ; preds = %58, %57
-  %61 = phi i32 [ %59, %58 ], [ 0, %57 ]
-  ret i32 %61
+14:                                               ; preds = %12, %11
+  %15 = phi i32 [ %13, %12 ], [ 0, %11 ]
+  ret i32 %15
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -1076,7 +1094,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %9 = tail call i64 %8(ptr noundef %1) #16
   %10 = sext i32 %6 to i64
   %11 = icmp eq i64 %9, %10
-  br i1 %11, label %12, label %105
+  br i1 %11, label %12, label %106
 
 12:                                               ; preds = %2
   %13 = zext i32 %6 to i64
@@ -1107,7 +1125,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %32 = load ptr, ptr %31, align 8
   %33 = load ptr, ptr %22, align 8
   %34 = icmp eq ptr %32, %33
-  br i1 %34, label %35, label %103
+  br i1 %34, label %35, label %104
 
 35:                                               ; preds = %24
   %36 = load ptr, ptr %0, align 8
@@ -1125,7 +1143,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %48 = select i1 %45, i32 -1026, i32 -2
   %49 = or i32 %48, %47
   %50 = icmp eq i32 %49, -1
-  br i1 %50, label %51, label %103
+  br i1 %50, label %51, label %104
 
 51:                                               ; preds = %35
   %52 = load ptr, ptr %42, align 8
@@ -1133,13 +1151,13 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %54 = getelementptr inbounds nuw ptr, ptr %53, i64 %25
   %55 = load ptr, ptr %54, align 8
   %56 = icmp eq ptr %52, %55
-  br i1 %56, label %57, label %103
+  br i1 %56, label %57, label %104
 
 57:                                               ; preds = %51
   %58 = getelementptr inbounds nuw i8, ptr %42, i64 10
   %59 = load i8, ptr %58, align 2
   %60 = icmp eq i8 %59, 62
-  br i1 %60, label %103, label %61
+  br i1 %60, label %104, label %61
 
 61:                                               ; preds = %57
   %62 = load ptr, ptr %30, align 8
@@ -1164,7 +1182,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   call void @llvm.memset.p0.i64(ptr noundef nonnull align 8 dereferenceable(16) %74, i8 0, i64 16, i1 false)
   %75 = add nuw nsw i64 %25, 1
   %76 = icmp eq i64 %75, %13
-  br i1 %76, label %77, label %24, !llvm.loop !17
+  br i1 %76, label %77, label %24, !llvm.loop !14
 
 77:                                               ; preds = %61, %17
   %78 = phi ptr [ %18, %17 ], [ %36, %61 ]
@@ -1178,7 +1196,7 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %86 = alloca ptr, i64 %85, align 8
   %87 = getelementptr inbounds ptr, ptr %86, i64 %9
   store ptr %83, ptr %87, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %3) #18
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %3) #18
   store ptr %78, ptr %3, align 8
   %88 = getelementptr inbounds nuw i8, ptr %3, i64 8
   store ptr %86, ptr %88, align 8
@@ -1186,66 +1204,70 @@ define internal i32 @call_with_arrays(ptr nocapture noundef readonly %0, ptr nou
   %90 = getelementptr inbounds nuw i8, ptr %0, i64 8
   %91 = load ptr, ptr %90, align 8
   store ptr %91, ptr %89, align 8
-  %92 = call fastcc i32 @check_call(ptr noundef %3, ptr noundef nonnull %15, i32 noundef %6, i32 noundef 0, ptr noundef null) #17
-  %93 = icmp eq i32 %92, 0
-  br i1 %93, label %94, label %101
+  %92 = getelementptr inbounds nuw i8, ptr %3, i64 24
+  store ptr null, ptr %92, align 8
+  %93 = call fastcc i32 @check_call(ptr noundef %3, ptr noundef nonnull %15, i32 noundef %6, i32 noundef 0, ptr noundef null) #17
+  %94 = icmp eq i32 %93, 0
+  br i1 %94, label %95, label %102
 
-94:                                               ; preds = %77
-  %95 = getelementptr inbounds nuw i8, ptr %0, i64 56
-  %96 = load ptr, ptr %95, align 8
-  %97 = call ptr %96() #16
-  %98 = call fastcc i32 @run_call(ptr noundef %3) #17
-  %99 = getelementptr inbounds nuw i8, ptr %0, i64 64
-  %100 = load ptr, ptr %99, align 8
-  call void %100(ptr noundef %97) #16
-  br label %101
+95:                                               ; preds = %77
+  %96 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %97 = load ptr, ptr %96, align 8
+  %98 = call ptr %97() #16
+  %99 = call fastcc i32 @run_call(ptr noundef %3) #17
+  %100 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %101 = load ptr, ptr %100, align 8
+  call void %101(ptr noundef %98) #16
+  br label %102
 
-101:                                              ; preds = %77, %94
-  %102 = phi i32 [ %98, %94 ], [ 4, %77 ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %3) #18
-  br label %103
+102:                                              ; preds = %77, %95
+  %103 = phi i32 [ %99, %95 ], [ 4, %77 ]
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %3) #18
+  br label %104
 
-103:                                              ; preds = %57, %51, %35, %24, %101
-  %104 = phi i32 [ %102, %101 ], [ 4, %24 ], [ 4, %35 ], [ 4, %51 ], [ 4, %57 ]
+104:                                              ; preds = %57, %51, %35, %24, %102
+  %105 = phi i32 [ %103, %102 ], [ 4, %24 ], [ 4, %35 ], [ 4, %51 ], [ 4, %57 ]
   call void @llvm.stackrestore.p0(ptr %14)
-  br label %105
+  br label %106
 
-105:                                              ; preds = %2, %103
-  %106 = phi i32 [ %104, %103 ], [ 4, %2 ]
-  ret i32 %106
+106:                                              ; preds = %2, %104
+  %107 = phi i32 [ %105, %104 ], [ 4, %2 ]
+  ret i32 %107
 }
 
 ; Function Attrs: nounwind optsize uwtable
 define internal i32 @time_runs(ptr noundef %0, ptr noundef %1, ptr noundef %2, i64 noundef %3, ptr nocapture noundef writeonly %4) #0 {
   %6 = alloca %struct.Call, align 8
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %6) #18
+  call void @llvm.lifetime.start.p0(i64 32, ptr nonnull %6) #18
   store ptr %0, ptr %6, align 8
   %7 = getelementptr inbounds nuw i8, ptr %6, i64 8
   store ptr %1, ptr %7, align 8
   %8 = getelementptr inbounds nuw i8, ptr %6, i64 16
   store ptr %2, ptr %8, align 8
-  %9 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
-  br label %10
+  %9 = getelementptr inbounds nuw i8, ptr %6, i64 24
+  store ptr null, ptr %9, align 8
+  %10 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
+  br label %11
 
-10:                                               ; preds = %10, %5
-  %11 = phi i64 [ %3, %5 ], [ %14, %10 ]
-  %12 = call fastcc i32 @run_call(ptr noundef %6) #17
-  %13 = icmp eq i32 %12, 0
-  %14 = add nsw i64 %11, -1
-  %15 = icmp sgt i64 %11, 1
-  %16 = select i1 %13, i1 %15, i1 false
-  br i1 %16, label %10, label %17, !llvm.loop !18
+11:                                               ; preds = %11, %5
+  %12 = phi i64 [ %3, %5 ], [ %15, %11 ]
+  %13 = call fastcc i32 @run_call(ptr noundef %6) #17
+  %14 = icmp eq i32 %13, 0
+  %15 = add nsw i64 %12, -1
+  %16 = icmp sgt i64 %12, 1
+  %17 = select i1 %14, i1 %16, i1 false
+  br i1 %17, label %11, label %18, !llvm.loop !15
 
-17:                                               ; preds = %10
-  %18 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
-  %19 = sub nsw i64 %18, %9
-  store i64 %19, ptr %4, align 8
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %6) #18
-  ret i32 %12
+18:                                               ; preds = %11
+  %19 = call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
+  %20 = sub nsw i64 %19, %10
+  store i64 %20, ptr %4, align 8
+  call void @llvm.lifetime.end.p0(i64 32, ptr nonnull %6) #18
+  ret i32 %13
 }
 
 ; Function Attrs: nofree norecurse nounwind optsize memory(read, argmem: readwrite, inaccessiblemem: none) uwtable
-define internal ptr @missing_feature(ptr nocapture noundef %0) #6 {
+define internal ptr @missing_feature(ptr nocapture noundef %0) #8 {
   %2 = getelementptr inbounds nuw i8, ptr %0, i64 80
   %3 = load atomic i64, ptr %2 monotonic, align 8
   %4 = icmp eq i64 %3, 0
@@ -1274,7 +1296,7 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #6 {
   %21 = getelementptr inbounds nuw i8, ptr %20, i64 32
   %22 = load ptr, ptr %21, align 8
   %23 = icmp eq ptr %22, null
-  br i1 %23, label %34, label %24, !llvm.loop !19
+  br i1 %23, label %34, label %24, !llvm.loop !16
 
 24:                                               ; preds = %19
   %25 = getelementptr inbounds nuw i8, ptr %20, i64 40
@@ -1286,7 +1308,7 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #6 {
   %31 = shl nuw i32 1, %30
   %32 = and i32 %28, %31
   %33 = icmp eq i32 %32, 0
-  br i1 %33, label %35, label %19, !llvm.loop !19
+  br i1 %33, label %35, label %19, !llvm.loop !16
 
 34:                                               ; preds = %19, %5
   store atomic i64 0, ptr %2 monotonic, align 8
@@ -1300,172 +1322,272 @@ define internal ptr @missing_feature(ptr nocapture noundef %0) #6 {
 ; Function Attrs: nounwind optsize uwtable
 define internal i32 @run_on_own_pool(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #0 {
   %5 = alloca %struct._opaque_pthread_attr_t, align 8
-  %6 = sext i32 %3 to i64
-  %7 = tail call noundef i64 @llvm.smin.i64(i64 %6, i64 %2)
-  %8 = tail call noundef i64 @llvm.smin.i64(i64 %7, i64 1024)
-  %9 = icmp slt i64 %7, 2
-  br i1 %9, label %13, label %10
+  %6 = icmp eq ptr %0, null
+  br i1 %6, label %7, label %9
 
-10:                                               ; preds = %4
-  %11 = atomicrmw xchg ptr @pool_locked, i8 1 acquire, align 128
-  %12 = trunc i8 %11 to i1
-  br i1 %12, label %13, label %22
+7:                                                ; preds = %4
+  %8 = atomicrmw add ptr @running_plans, i32 %3 monotonic, align 128
+  br label %9
 
-13:                                               ; preds = %10, %4
-  %14 = icmp sgt i64 %2, 0
-  br i1 %14, label %15, label %105
+9:                                                ; preds = %7, %4
+  %10 = sext i32 %3 to i64
+  %11 = tail call noundef i64 @llvm.smin.i64(i64 %10, i64 %2)
+  %12 = tail call noundef i64 @llvm.smin.i64(i64 %11, i64 1024)
+  %13 = icmp slt i64 %11, 2
+  br i1 %13, label %17, label %14
 
-15:                                               ; preds = %13, %15
-  %16 = phi i64 [ %20, %15 ], [ 0, %13 ]
-  %17 = phi i32 [ %19, %15 ], [ 0, %13 ]
-  %18 = tail call i32 %0(ptr noundef %1, i64 noundef %16, i32 noundef 0) #16
-  %19 = or i32 %18, %17
-  %20 = add nuw nsw i64 %16, 1
-  %21 = icmp eq i64 %20, %2
-  br i1 %21, label %105, label %15, !llvm.loop !20
+14:                                               ; preds = %9
+  %15 = atomicrmw xchg ptr @pool_locked, i8 1 acquire, align 128
+  %16 = trunc i8 %15 to i1
+  br i1 %16, label %17, label %26
 
-22:                                               ; preds = %10
-  %23 = trunc nuw i64 %8 to i32
-  %24 = load i1, ptr @fork_handler_installed, align 1
-  br i1 %24, label %27, label %25
+17:                                               ; preds = %14, %9
+  %18 = icmp sgt i64 %2, 0
+  br i1 %18, label %19, label %109
 
-25:                                               ; preds = %22
-  %26 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #16
+19:                                               ; preds = %17, %19
+  %20 = phi i64 [ %24, %19 ], [ 0, %17 ]
+  %21 = phi i32 [ %23, %19 ], [ 0, %17 ]
+  %22 = tail call i32 %0(ptr noundef %1, i64 noundef %20, i32 noundef 0) #16
+  %23 = or i32 %22, %21
+  %24 = add nuw nsw i64 %20, 1
+  %25 = icmp eq i64 %24, %2
+  br i1 %25, label %109, label %19, !llvm.loop !17
+
+26:                                               ; preds = %14
+  %27 = trunc nuw i64 %12 to i32
+  %28 = load i1, ptr @fork_handler_installed, align 1
+  br i1 %28, label %31, label %29
+
+29:                                               ; preds = %26
+  %30 = tail call i32 @pthread_atfork(ptr noundef null, ptr noundef null, ptr noundef nonnull @reset_after_fork) #16
   store i1 true, ptr @fork_handler_installed, align 1
-  br label %27
+  br label %31
 
-27:                                               ; preds = %25, %22
-  %28 = load i1, ptr @openmp.0, align 8
-  br i1 %28, label %41, label %29
+31:                                               ; preds = %29, %26
+  %32 = load i1, ptr @openmp.0, align 8
+  br i1 %32, label %45, label %33
 
-29:                                               ; preds = %27
-  %30 = load i32, ptr @worker_count, align 4
-  %31 = icmp sgt i32 %30, 0
-  br i1 %31, label %32, label %35
+33:                                               ; preds = %31
+  %34 = load i32, ptr @worker_count, align 4
+  %35 = icmp sgt i32 %34, 0
+  br i1 %35, label %36, label %39
 
-32:                                               ; preds = %29
-  %33 = load atomic i8, ptr getelementptr inbounds nuw (i8, ptr @workers, i64 128) monotonic, align 128
-  %34 = trunc i8 %33 to i1
-  br i1 %34, label %35, label %41
+36:                                               ; preds = %33
+  %37 = load atomic i8, ptr getelementptr inbounds nuw (i8, ptr @workers, i64 128) monotonic, align 128
+  %38 = trunc i8 %37 to i1
+  br i1 %38, label %39, label %45
 
-35:                                               ; preds = %32, %29
-  %36 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
-  %37 = load i64, ptr @openmp.1, align 8
-  %38 = icmp slt i64 %36, %37
-  br i1 %38, label %41, label %39
+39:                                               ; preds = %36, %33
+  %40 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
+  %41 = load i64, ptr @openmp.1, align 8
+  %42 = icmp slt i64 %40, %41
+  br i1 %42, label %45, label %43
 
-39:                                               ; preds = %35
-  %40 = add nsw i64 %36, 20000000
-  store i64 %40, ptr @openmp.1, align 8
-  br label %41
+43:                                               ; preds = %39
+  %44 = add nsw i64 %40, 20000000
+  store i64 %44, ptr @openmp.1, align 8
+  br label %45
 
-41:                                               ; preds = %39, %35, %32, %27
-  %42 = load i32, ptr @worker_count, align 4
-  %43 = add nsw i32 %42, 1
-  %44 = icmp slt i32 %43, %23
-  br i1 %44, label %45, label %66
+45:                                               ; preds = %43, %39, %36, %31
+  store atomic i8 1, ptr @workers_ran_last_loop monotonic, align 1
+  %46 = load i32, ptr @worker_count, align 4
+  %47 = add nsw i32 %46, 1
+  %48 = icmp slt i32 %47, %27
+  br i1 %48, label %49, label %70
 
-45:                                               ; preds = %41, %59
-  %46 = phi i32 [ %61, %59 ], [ %43, %41 ]
+49:                                               ; preds = %45, %63
+  %50 = phi i32 [ %65, %63 ], [ %47, %45 ]
   call void @llvm.lifetime.start.p0(i64 64, ptr nonnull %5) #18
-  %47 = sext i32 %46 to i64
-  %48 = getelementptr inbounds [1024 x %struct.Worker], ptr @workers, i64 0, i64 %47
-  %49 = getelementptr inbounds nuw i8, ptr %48, i64 8
-  %50 = call noalias ptr @dispatch_semaphore_create(i64 noundef 0) #16
-  store ptr %50, ptr %49, align 8
-  %51 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #16
-  %52 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #16
-  %53 = getelementptr inbounds nuw i8, ptr %48, i64 16
-  %54 = inttoptr i64 %47 to ptr
-  %55 = call i32 @pthread_create(ptr noundef nonnull %53, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %54) #16
-  %56 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #16
-  %57 = icmp eq i32 %55, 0
+  %51 = sext i32 %50 to i64
+  %52 = getelementptr inbounds [1024 x %struct.Worker], ptr @workers, i64 0, i64 %51
+  %53 = getelementptr inbounds nuw i8, ptr %52, i64 8
+  %54 = call noalias ptr @dispatch_semaphore_create(i64 noundef 0) #16
+  store ptr %54, ptr %53, align 8
+  %55 = call i32 @pthread_attr_init(ptr noundef nonnull %5) #16
+  %56 = call i32 @pthread_attr_setstacksize(ptr noundef nonnull %5, i64 noundef 8388608) #16
+  %57 = getelementptr inbounds nuw i8, ptr %52, i64 16
+  %58 = inttoptr i64 %51 to ptr
+  %59 = call i32 @pthread_create(ptr noundef nonnull %57, ptr noundef nonnull %5, ptr noundef nonnull @worker_main, ptr noundef %58) #16
+  %60 = call i32 @pthread_attr_destroy(ptr noundef nonnull %5) #16
+  %61 = icmp eq i32 %59, 0
   call void @llvm.lifetime.end.p0(i64 64, ptr nonnull %5) #18
-  %58 = load i32, ptr @worker_count, align 4
-  br i1 %57, label %59, label %63
+  %62 = load i32, ptr @worker_count, align 4
+  br i1 %61, label %63, label %67
 
-59:                                               ; preds = %45
-  %60 = add nsw i32 %58, 1
-  store i32 %60, ptr @worker_count, align 4
-  %61 = add nsw i32 %58, 2
-  %62 = icmp slt i32 %61, %23
-  br i1 %62, label %45, label %63, !llvm.loop !21
+63:                                               ; preds = %49
+  %64 = add nsw i32 %62, 1
+  store i32 %64, ptr @worker_count, align 4
+  %65 = add nsw i32 %62, 2
+  %66 = icmp slt i32 %65, %27
+  br i1 %66, label %49, label %67, !llvm.loop !18
 
-63:                                               ; preds = %59, %45
-  %64 = phi i32 [ %60, %59 ], [ %58, %45 ]
-  %65 = add nsw i32 %64, 1
-  br label %66
+67:                                               ; preds = %63, %49
+  %68 = phi i32 [ %64, %63 ], [ %62, %49 ]
+  %69 = add nsw i32 %68, 1
+  br label %70
 
-66:                                               ; preds = %63, %41
-  %67 = phi i32 [ %65, %63 ], [ %43, %41 ]
-  %68 = call i32 @llvm.smin.i32(i32 %23, i32 %67)
+70:                                               ; preds = %67, %45
+  %71 = phi i32 [ %69, %67 ], [ %47, %45 ]
+  %72 = call i32 @llvm.smin.i32(i32 %27, i32 %71)
   store ptr %0, ptr @worker_job, align 128
   store ptr %1, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 8), align 8
   store i64 %2, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 16), align 16
-  %69 = ashr i64 %2, 23
-  %70 = add nsw i64 %69, 1
-  store i64 %70, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 24), align 8
-  %71 = add i64 %69, %2
-  %72 = udiv i64 %71, %70
-  store atomic i64 %72, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) monotonic, align 32
+  %73 = ashr i64 %2, 23
+  %74 = add nsw i64 %73, 1
+  store i64 %74, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 24), align 8
+  %75 = add i64 %73, %2
+  %76 = udiv i64 %75, %74
+  store atomic i64 %76, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) monotonic, align 32
   store atomic i32 0, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 40) monotonic, align 8
   store atomic i32 -1, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 44) monotonic, align 4
-  %73 = icmp sgt i32 %67, 0
-  br i1 %73, label %74, label %90
+  %77 = icmp sgt i32 %71, 0
+  br i1 %77, label %78, label %94
 
-74:                                               ; preds = %66
-  %75 = zext nneg i32 %68 to i64
-  %76 = shl nuw nsw i64 %75, 48
-  br label %77
+78:                                               ; preds = %70
+  %79 = zext nneg i32 %72 to i64
+  %80 = shl nuw nsw i64 %79, 48
+  br label %81
 
-77:                                               ; preds = %77, %74
-  %78 = phi i64 [ 0, %74 ], [ %80, %77 ]
-  %79 = phi i64 [ 0, %74 ], [ %82, %77 ]
-  %80 = add nuw nsw i64 %78, 1
-  %81 = mul i64 %80, %72
-  %82 = udiv i64 %81, %75
-  %83 = and i64 %79, 16777215
-  %84 = shl i64 %82, 24
-  %85 = and i64 %84, 281474959933440
-  %86 = or disjoint i64 %83, %85
-  %87 = or disjoint i64 %86, %76
-  %88 = getelementptr inbounds nuw [1024 x %struct.anon.0], ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 128), i64 0, i64 %78
-  store atomic i64 %87, ptr %88 release, align 128
-  %89 = icmp eq i64 %80, %75
-  br i1 %89, label %90, label %77, !llvm.loop !22
+81:                                               ; preds = %81, %78
+  %82 = phi i64 [ 0, %78 ], [ %84, %81 ]
+  %83 = phi i64 [ 0, %78 ], [ %86, %81 ]
+  %84 = add nuw nsw i64 %82, 1
+  %85 = mul i64 %84, %76
+  %86 = udiv i64 %85, %79
+  %87 = and i64 %83, 16777215
+  %88 = shl i64 %86, 24
+  %89 = and i64 %88, 281474959933440
+  %90 = or disjoint i64 %87, %89
+  %91 = or disjoint i64 %90, %80
+  %92 = getelementptr inbounds nuw [1024 x %struct.anon.0], ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 128), i64 0, i64 %82
+  store atomic i64 %91, ptr %92 release, align 128
+  %93 = icmp eq i64 %84, %79
+  br i1 %93, label %94, label %81, !llvm.loop !19
 
-90:                                               ; preds = %77, %66
-  call fastcc void @wake_workers(i32 noundef %68) #17
-  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %68) #17
-  %91 = load atomic i64, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) acquire, align 32
-  %92 = icmp eq i64 %91, 0
-  br i1 %92, label %103, label %93
+94:                                               ; preds = %81, %70
+  call fastcc void @wake_workers(i32 noundef %72) #17
+  call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef 0, i32 noundef %72) #17
+  %95 = load atomic i64, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) acquire, align 32
+  %96 = icmp eq i64 %95, 0
+  br i1 %96, label %107, label %97
 
-93:                                               ; preds = %90, %99
-  %94 = phi i32 [ %100, %99 ], [ 1, %90 ]
+97:                                               ; preds = %94, %103
+  %98 = phi i32 [ %104, %103 ], [ 1, %94 ]
   call void @llvm.aarch64.isb(i32 15)
-  %95 = and i32 %94, 127
-  %96 = icmp eq i32 %95, 0
-  br i1 %96, label %97, label %99
+  %99 = and i32 %98, 127
+  %100 = icmp eq i32 %99, 0
+  br i1 %100, label %101, label %103
 
-97:                                               ; preds = %93
-  %98 = call i32 @sched_yield() #16
-  br label %99
+101:                                              ; preds = %97
+  %102 = call i32 @sched_yield() #16
+  br label %103
 
-99:                                               ; preds = %97, %93
-  %100 = add i32 %94, 1
-  %101 = load atomic i64, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) acquire, align 32
-  %102 = icmp eq i64 %101, 0
-  br i1 %102, label %103, label %93, !llvm.loop !23
+103:                                              ; preds = %101, %97
+  %104 = add i32 %98, 1
+  %105 = load atomic i64, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 32) acquire, align 32
+  %106 = icmp eq i64 %105, 0
+  br i1 %106, label %107, label %97, !llvm.loop !20
 
-103:                                              ; preds = %99, %90
-  %104 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 40) monotonic, align 8
+107:                                              ; preds = %103, %94
+  %108 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 40) monotonic, align 8
   store atomic i8 0, ptr @pool_locked release, align 128
-  br label %105
+  br label %109
 
-105:                                              ; preds = %15, %13, %103
-  %106 = phi i32 [ %104, %103 ], [ 0, %13 ], [ %19, %15 ]
-  ret i32 %106
+109:                                              ; preds = %19, %17, %107
+  %110 = phi i32 [ %108, %107 ], [ 0, %17 ], [ %23, %19 ]
+  ret i32 %110
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal i32 @pack_into(ptr nocapture noundef %0, ptr nocapture noundef readonly %1, ptr noundef %2) #0 {
+  %4 = tail call fastcc ptr @acquire_workspace(ptr noundef %0) #17
+  %5 = icmp eq ptr %4, null
+  br i1 %5, label %52, label %6
+
+6:                                                ; preds = %3
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %8 = load i32, ptr %7, align 8
+  %9 = add nsw i32 %8, 1
+  %10 = zext i32 %9 to i64
+  %11 = tail call ptr @llvm.stacksave.p0()
+  %12 = alloca ptr, i64 %10, align 8
+  %13 = load i32, ptr %7, align 8
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %15 = load i64, ptr %14, align 8
+  %16 = getelementptr inbounds i8, ptr %4, i64 %15
+  %17 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %18 = load i64, ptr %17, align 8
+  %19 = getelementptr inbounds i8, ptr %16, i64 %18
+  %20 = icmp sgt i32 %13, 0
+  br i1 %20, label %21, label %32
+
+21:                                               ; preds = %6
+  %22 = zext nneg i32 %13 to i64
+  br label %23
+
+23:                                               ; preds = %23, %21
+  %24 = phi i64 [ 0, %21 ], [ %30, %23 ]
+  %25 = getelementptr inbounds nuw ptr, ptr %1, i64 %24
+  %26 = load ptr, ptr %25, align 8
+  %27 = icmp eq ptr %26, null
+  %28 = select i1 %27, ptr %19, ptr %26
+  %29 = getelementptr inbounds nuw ptr, ptr %12, i64 %24
+  store ptr %28, ptr %29, align 8
+  %30 = add nuw nsw i64 %24, 1
+  %31 = icmp eq i64 %30, %22
+  br i1 %31, label %32, label %23, !llvm.loop !21
+
+32:                                               ; preds = %23, %6
+  %33 = sext i32 %13 to i64
+  %34 = getelementptr inbounds ptr, ptr %1, i64 %33
+  %35 = load ptr, ptr %34, align 8
+  %36 = getelementptr inbounds ptr, ptr %12, i64 %33
+  store ptr %35, ptr %36, align 8
+  %37 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %38 = load ptr, ptr %37, align 8
+  %39 = call i32 %38(ptr noundef nonnull %12, ptr noundef nonnull %4, ptr noundef %2) #16
+  %40 = getelementptr inbounds nuw i8, ptr %0, i64 88
+  %41 = ptrtoint ptr %4 to i64
+  br label %45
+
+42:                                               ; preds = %45
+  %43 = add nuw nsw i64 %46, 1
+  %44 = icmp eq i64 %43, 8
+  br i1 %44, label %50, label %45, !llvm.loop !22
+
+45:                                               ; preds = %42, %32
+  %46 = phi i64 [ 0, %32 ], [ %43, %42 ]
+  %47 = getelementptr inbounds nuw [8 x ptr], ptr %40, i64 0, i64 %46
+  %48 = cmpxchg ptr %47, i64 0, i64 %41 release monotonic, align 8
+  %49 = extractvalue { i64, i1 } %48, 1
+  br i1 %49, label %51, label %42
+
+50:                                               ; preds = %42
+  call void @tilewright_free(ptr noundef nonnull %4) #17
+  br label %51
+
+51:                                               ; preds = %45, %50
+  call void @llvm.stackrestore.p0(ptr %11)
+  br label %52
+
+52:                                               ; preds = %3, %51
+  %53 = phi i32 [ %39, %51 ], [ 6, %3 ]
+  ret i32 %53
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal i32 @time_steps(ptr noundef %0, ptr noundef %1, ptr noundef %2, ptr noundef %3) #0 {
+  %5 = alloca %struct.Call, align 8
+  store ptr %0, ptr %5, align 8
+  %6 = getelementptr inbounds nuw i8, ptr %5, i64 8
+  store ptr %1, ptr %6, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %5, i64 16
+  store ptr %2, ptr %7, align 8
+  %8 = getelementptr inbounds nuw i8, ptr %5, i64 24
+  store ptr %3, ptr %8, align 8
+  %9 = call fastcc i32 @run_call(ptr noundef %5) #17
+  ret i32 %9
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -1502,17 +1624,32 @@ define internal fastcc void @wake_workers(i32 noundef %0) unnamed_addr #0 {
 18:                                               ; preds = %6, %11, %14
   %19 = add nuw nsw i64 %7, 1
   %20 = icmp eq i64 %19, %4
-  br i1 %20, label %5, label %6, !llvm.loop !24
+  br i1 %20, label %5, label %6, !llvm.loop !23
 }
 
 ; Function Attrs: optsize
 declare i32 @"\01_pthread_join"(ptr noundef, ptr noundef) local_unnamed_addr #2
 
 ; Function Attrs: nounwind optsize
-declare i64 @dispatch_semaphore_signal(ptr noundef) local_unnamed_addr #7
+declare i64 @dispatch_semaphore_signal(ptr noundef) local_unnamed_addr #9
+
+; Function Attrs: optsize
+declare i32 @dladdr(ptr noundef, ptr noundef) local_unnamed_addr #2
+
+; Function Attrs: optsize
+declare i64 @"\01_read"(i32 noundef, ptr noundef, i64 noundef) local_unnamed_addr #2
+
+; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
+declare i32 @memcmp(ptr nocapture noundef, ptr nocapture noundef, i64 noundef) local_unnamed_addr #4
+
+; Function Attrs: optsize
+declare i64 @lseek(i32 noundef, i64 noundef, i32 noundef) local_unnamed_addr #2
+
+; Function Attrs: optsize
+declare ptr @"\01_mmap"(ptr noundef, i64 noundef, i32 noundef, i32 noundef, i32 noundef, i64 noundef) local_unnamed_addr #2
 
 ; Function Attrs: nofree nounwind optsize uwtable
-define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef nonnull readonly %0, ptr nocapture noundef readonly %1, i32 noundef range(i32 0, 3) %2, ptr noundef %3) unnamed_addr #4 {
+define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef nonnull readonly %0, ptr nocapture noundef readonly %1, i32 noundef range(i32 0, 3) %2, ptr noundef %3) unnamed_addr #6 {
   %5 = load ptr, ptr %0, align 8
   %6 = getelementptr inbounds nuw i8, ptr %5, i64 48
   %7 = load i32, ptr %6, align 8
@@ -1607,7 +1744,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 
 70:                                               ; preds = %69
   %71 = load ptr, ptr %18, align 8
-  %72 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.10, ptr %71)
+  %72 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.14, ptr %71)
   br label %185
 
 73:                                               ; preds = %64
@@ -1615,7 +1752,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 
 74:                                               ; preds = %73
   %75 = load ptr, ptr %18, align 8
-  %76 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.11, ptr %75, i64 %62, i32 %65, i64 %59)
+  %76 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.15, ptr %75, i64 %62, i32 %65, i64 %59)
   br label %77
 
 77:                                               ; preds = %74, %73
@@ -1627,7 +1764,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 80:                                               ; preds = %56
   %81 = add nuw nsw i64 %57, 1
   %82 = icmp eq i64 %81, %55
-  br i1 %82, label %83, label %56, !llvm.loop !25
+  br i1 %82, label %83, label %56, !llvm.loop !24
 
 83:                                               ; preds = %80, %41
   %84 = tail call fastcc i64 @argument_bytes(ptr noundef %18, ptr noundef %49) #17
@@ -1672,7 +1809,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 110:                                              ; preds = %106, %99
   %111 = mul nsw i64 %104, %101
   %112 = icmp samesign ult i64 %100, 2
-  br i1 %112, label %113, label %99, !llvm.loop !26
+  br i1 %112, label %113, label %99, !llvm.loop !25
 
 113:                                              ; preds = %110, %91, %87
   %114 = load ptr, ptr %42, align 8
@@ -1694,13 +1831,13 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
   br i1 %127, label %134, label %128
 
 128:                                              ; preds = %113, %116, %106
-  %129 = phi ptr [ @.str.12, %106 ], [ @.str.13, %116 ], [ @.str.13, %113 ]
+  %129 = phi ptr [ @.str.16, %106 ], [ @.str.17, %116 ], [ @.str.17, %113 ]
   %130 = icmp eq ptr %3, null
   br i1 %130, label %185, label %131
 
 131:                                              ; preds = %128
   %132 = load ptr, ptr %18, align 8
-  %133 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.2, ptr %132, ptr nonnull %129)
+  %133 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.6, ptr %132, ptr nonnull %129)
   br label %185
 
 134:                                              ; preds = %116
@@ -1751,7 +1888,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 168:                                              ; preds = %163, %153
   %169 = add nuw nsw i64 %154, 1
   %170 = icmp eq i64 %169, %16
-  br i1 %170, label %180, label %153, !llvm.loop !27
+  br i1 %170, label %180, label %153, !llvm.loop !26
 
 171:                                              ; preds = %163
   %172 = icmp eq ptr %142, null
@@ -1765,7 +1902,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
   %176 = getelementptr inbounds nuw %struct.Parameter, ptr %142, i64 %154
   %177 = load ptr, ptr %18, align 8
   %178 = load ptr, ptr %176, align 8
-  %179 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.9, ptr %177, ptr %178)
+  %179 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 256, ptr nonnull @.str.13, ptr %177, ptr %178)
   br label %185
 
 180:                                              ; preds = %32, %168, %139, %134, %37, %171, %83
@@ -1773,7 +1910,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
   %182 = load i32, ptr %6, align 8
   %183 = sext i32 %182 to i64
   %184 = icmp slt i64 %181, %183
-  br i1 %184, label %15, label %185, !llvm.loop !28
+  br i1 %184, label %15, label %185, !llvm.loop !27
 
 185:                                              ; preds = %180, %4, %77, %69, %70, %175, %173, %131, %128
   %186 = phi i32 [ 4, %77 ], [ 4, %69 ], [ 4, %70 ], [ 4, %175 ], [ 4, %173 ], [ 4, %131 ], [ 4, %128 ], [ 0, %4 ], [ 0, %180 ]
@@ -1781,7 +1918,7 @@ define internal fastcc range(i32 0, 5) i32 @check_data(ptr nocapture noundef non
 }
 
 ; Function Attrs: nofree nounwind optsize uwtable
-define internal fastcc void @explain_sizes(ptr nocapture noundef readonly %0, i32 noundef %1, ptr nocapture noundef readonly %2, ptr nocapture noundef readonly %3, ptr noundef %4) unnamed_addr #4 {
+define internal fastcc void @explain_sizes(ptr nocapture noundef readonly %0, i32 noundef %1, ptr nocapture noundef readonly %2, ptr nocapture noundef readonly %3, ptr noundef %4) unnamed_addr #6 {
   %6 = getelementptr inbounds nuw i8, ptr %0, i64 72
   %7 = icmp eq ptr %4, null
   br i1 %7, label %14, label %8
@@ -1820,7 +1957,7 @@ define internal fastcc void @explain_sizes(ptr nocapture noundef readonly %0, i3
   %31 = sext i32 %30 to i64
   %32 = getelementptr inbounds %struct.Parameter, ptr %28, i64 %31
   %33 = load ptr, ptr %32, align 8
-  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull %22, i64 %23, ptr nonnull @.str.8, ptr %24, i64 %27, ptr %33)
+  %34 = tail call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull %22, i64 %23, ptr nonnull @.str.12, ptr %24, i64 %27, ptr %33)
   br label %35
 
 35:                                               ; preds = %15, %20
@@ -1832,7 +1969,7 @@ define internal fastcc void @explain_sizes(ptr nocapture noundef readonly %0, i3
 }
 
 ; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
-define internal fastcc zeroext i1 @mentions(ptr nocapture noundef readonly %0, i32 noundef %1) unnamed_addr #5 {
+define internal fastcc zeroext i1 @mentions(ptr nocapture noundef readonly %0, i32 noundef %1) unnamed_addr #7 {
   br label %3
 
 3:                                                ; preds = %15, %2
@@ -1867,10 +2004,10 @@ define internal fastcc zeroext i1 @mentions(ptr nocapture noundef readonly %0, i
 }
 
 ; Function Attrs: mustprogress nofree nounwind optsize willreturn memory(argmem: read)
-declare i64 @strlen(ptr nocapture noundef) local_unnamed_addr #8
+declare i64 @strlen(ptr nocapture noundef) local_unnamed_addr #4
 
 ; Function Attrs: nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable
-define internal fastcc i64 @argument_bytes(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #5 {
+define internal fastcc i64 @argument_bytes(ptr nocapture noundef readonly %0, ptr noundef %1) unnamed_addr #7 {
   %3 = getelementptr inbounds nuw i8, ptr %0, i64 21
   %4 = load i8, ptr %3, align 1
   %5 = lshr i8 %4, 3
@@ -1898,7 +2035,158 @@ define internal fastcc i64 @argument_bytes(ptr nocapture noundef readonly %0, pt
   %21 = mul nsw i64 %20, %18
   %22 = add nuw nsw i64 %17, 1
   %23 = icmp eq i64 %22, %13
-  br i1 %23, label %14, label %16, !llvm.loop !29
+  br i1 %23, label %14, label %16, !llvm.loop !28
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc i32 @run_call(ptr noundef nonnull %0) unnamed_addr #0 {
+  %2 = load ptr, ptr %0, align 8
+  %3 = tail call fastcc ptr @acquire_workspace(ptr noundef %2) #17
+  %4 = icmp eq ptr %3, null
+  br i1 %4, label %104, label %5
+
+5:                                                ; preds = %1
+  %6 = load ptr, ptr %0, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %6, i64 48
+  %8 = load i32, ptr %7, align 8
+  %9 = add nsw i32 %8, 1
+  %10 = zext i32 %9 to i64
+  %11 = tail call ptr @llvm.stacksave.p0()
+  %12 = alloca ptr, i64 %10, align 8
+  %13 = load ptr, ptr %0, align 8
+  %14 = getelementptr inbounds nuw i8, ptr %13, i64 48
+  %15 = load i32, ptr %14, align 8
+  %16 = getelementptr inbounds nuw i8, ptr %13, i64 24
+  %17 = load i64, ptr %16, align 8
+  %18 = getelementptr inbounds i8, ptr %3, i64 %17
+  %19 = getelementptr inbounds nuw i8, ptr %13, i64 32
+  %20 = load i64, ptr %19, align 8
+  %21 = getelementptr inbounds i8, ptr %18, i64 %20
+  %22 = icmp sgt i32 %15, 0
+  %23 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  br i1 %22, label %30, label %24
+
+24:                                               ; preds = %5
+  %25 = load ptr, ptr %23, align 8
+  %26 = sext i32 %15 to i64
+  %27 = getelementptr inbounds ptr, ptr %25, i64 %26
+  %28 = load ptr, ptr %27, align 8
+  %29 = getelementptr inbounds ptr, ptr %12, i64 %26
+  store ptr %28, ptr %29, align 8
+  br label %84
+
+30:                                               ; preds = %5
+  %31 = zext nneg i32 %15 to i64
+  %32 = load ptr, ptr %23, align 8
+  br label %33
+
+33:                                               ; preds = %33, %30
+  %34 = phi i64 [ 0, %30 ], [ %40, %33 ]
+  %35 = getelementptr inbounds nuw ptr, ptr %32, i64 %34
+  %36 = load ptr, ptr %35, align 8
+  %37 = icmp eq ptr %36, null
+  %38 = select i1 %37, ptr %21, ptr %36
+  %39 = getelementptr inbounds nuw ptr, ptr %12, i64 %34
+  store ptr %38, ptr %39, align 8
+  %40 = add nuw nsw i64 %34, 1
+  %41 = icmp eq i64 %40, %31
+  br i1 %41, label %42, label %33, !llvm.loop !21
+
+42:                                               ; preds = %33
+  %43 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %44 = zext nneg i32 %15 to i64
+  %45 = getelementptr inbounds nuw ptr, ptr %32, i64 %44
+  %46 = load ptr, ptr %45, align 8
+  %47 = getelementptr inbounds nuw ptr, ptr %12, i64 %44
+  store ptr %46, ptr %47, align 8
+  br label %48
+
+48:                                               ; preds = %42, %77
+  %49 = phi i64 [ %78, %77 ], [ 0, %42 ]
+  %50 = phi i32 [ %81, %77 ], [ %15, %42 ]
+  %51 = phi ptr [ %79, %77 ], [ %13, %42 ]
+  %52 = getelementptr inbounds nuw i8, ptr %51, i64 56
+  %53 = load ptr, ptr %52, align 8
+  %54 = getelementptr inbounds nuw %struct.Parameter, ptr %53, i64 %49
+  %55 = getelementptr inbounds nuw i8, ptr %54, i64 28
+  %56 = load i32, ptr %55, align 4
+  %57 = icmp eq i32 %56, -1
+  br i1 %57, label %77, label %58
+
+58:                                               ; preds = %48
+  %59 = getelementptr inbounds nuw ptr, ptr %12, i64 %49
+  %60 = load ptr, ptr %59, align 8
+  %61 = sext i32 %56 to i64
+  %62 = getelementptr inbounds ptr, ptr %12, i64 %61
+  %63 = load ptr, ptr %43, align 8
+  %64 = sext i32 %50 to i64
+  %65 = getelementptr inbounds ptr, ptr %63, i64 %64
+  %66 = load ptr, ptr %65, align 8
+  %67 = tail call fastcc i64 @argument_bytes(ptr noundef nonnull %54, ptr noundef %66) #17
+  %68 = load ptr, ptr %62, align 8
+  %69 = icmp eq ptr %60, %68
+  br i1 %69, label %71, label %70
+
+70:                                               ; preds = %58
+  tail call void @llvm.memcpy.p0.p0.i64(ptr noundef align 1 %60, ptr noundef align 1 %68, i64 noundef %67, i1 noundef false) #16
+  br label %77
+
+71:                                               ; preds = %58
+  %72 = getelementptr inbounds nuw i8, ptr %54, i64 32
+  %73 = load i64, ptr %72, align 8
+  %74 = icmp sgt i64 %73, -1
+  br i1 %74, label %75, label %77
+
+75:                                               ; preds = %71
+  %76 = getelementptr inbounds nuw i8, ptr %3, i64 %73
+  tail call void @llvm.memcpy.p0.p0.i64(ptr noundef nonnull align 1 %76, ptr noundef align 1 %60, i64 noundef %67, i1 noundef false) #16
+  store ptr %76, ptr %62, align 8
+  br label %77
+
+77:                                               ; preds = %75, %71, %70, %48
+  %78 = add nuw nsw i64 %49, 1
+  %79 = load ptr, ptr %0, align 8
+  %80 = getelementptr inbounds nuw i8, ptr %79, i64 48
+  %81 = load i32, ptr %80, align 8
+  %82 = sext i32 %81 to i64
+  %83 = icmp slt i64 %78, %82
+  br i1 %83, label %48, label %84, !llvm.loop !29
+
+84:                                               ; preds = %77, %24
+  %85 = phi ptr [ %13, %24 ], [ %79, %77 ]
+  %86 = getelementptr inbounds nuw i8, ptr %85, i64 152
+  %87 = load ptr, ptr %86, align 8
+  %88 = icmp eq ptr %87, null
+  %89 = select i1 %88, ptr @run_kernel, ptr @run_plan
+  %90 = call i32 %89(ptr noundef nonnull %0, ptr noundef nonnull %12, ptr noundef nonnull %3) #16, !callees !30
+  %91 = load ptr, ptr %0, align 8
+  %92 = getelementptr inbounds nuw i8, ptr %91, i64 88
+  %93 = ptrtoint ptr %3 to i64
+  br label %97
+
+94:                                               ; preds = %97
+  %95 = add nuw nsw i64 %98, 1
+  %96 = icmp eq i64 %95, 8
+  br i1 %96, label %102, label %97, !llvm.loop !22
+
+97:                                               ; preds = %94, %84
+  %98 = phi i64 [ 0, %84 ], [ %95, %94 ]
+  %99 = getelementptr inbounds nuw [8 x ptr], ptr %92, i64 0, i64 %98
+  %100 = cmpxchg ptr %99, i64 0, i64 %93 release monotonic, align 8
+  %101 = extractvalue { i64, i1 } %100, 1
+  br i1 %101, label %103, label %94
+
+102:                                              ; preds = %94
+  call void @tilewright_free(ptr noundef nonnull %3) #17
+  br label %103
+
+103:                                              ; preds = %97, %102
+  call void @llvm.stackrestore.p0(ptr %11)
+  br label %104
+
+104:                                              ; preds = %1, %103
+  %105 = phi i32 [ %90, %103 ], [ 6, %1 ]
+  ret i32 %105
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -1909,7 +2197,7 @@ define internal fastcc ptr @acquire_workspace(ptr nocapture noundef %0) unnamed_
 3:                                                ; preds = %6
   %4 = add nuw nsw i64 %7, 1
   %5 = icmp eq i64 %4, 8
-  br i1 %5, label %13, label %6, !llvm.loop !30
+  br i1 %5, label %13, label %6, !llvm.loop !31
 
 6:                                                ; preds = %3, %1
   %7 = phi i64 [ 0, %1 ], [ %4, %3 ]
@@ -1940,6 +2228,120 @@ define internal fastcc ptr @acquire_workspace(ptr nocapture noundef %0) unnamed_
 }
 
 ; Function Attrs: nounwind optsize uwtable
+define internal i32 @run_plan(ptr nocapture noundef readonly %0, ptr nocapture noundef readonly %1, ptr noundef %2) unnamed_addr #0 {
+  %4 = load ptr, ptr %0, align 8
+  %5 = getelementptr inbounds nuw i8, ptr %4, i64 152
+  %6 = load ptr, ptr %5, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %8 = load ptr, ptr %7, align 8
+  %9 = icmp eq ptr %8, null
+  br i1 %9, label %10, label %14
+
+10:                                               ; preds = %3
+  %11 = getelementptr inbounds nuw i8, ptr %6, i64 40
+  %12 = load atomic i64, ptr %11 acquire, align 8
+  %13 = inttoptr i64 %12 to ptr
+  br label %14
+
+14:                                               ; preds = %3, %10
+  %15 = phi ptr [ %13, %10 ], [ %8, %3 ]
+  %16 = tail call i32 @tw_parallel(ptr noundef null, ptr noundef null, i64 noundef 0, i32 noundef 1) #17
+  %17 = load i32, ptr %6, align 8
+  %18 = icmp sgt i32 %17, 0
+  br i1 %18, label %19, label %23
+
+19:                                               ; preds = %14
+  %20 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %21 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  %22 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  br label %26
+
+23:                                               ; preds = %51, %14
+  %24 = phi i32 [ 0, %14 ], [ %57, %51 ]
+  %25 = tail call i32 @tw_parallel(ptr noundef null, ptr noundef null, i64 noundef 0, i32 noundef -1) #17
+  ret i32 %24
+
+26:                                               ; preds = %19, %51
+  %27 = phi i64 [ 0, %19 ], [ %58, %51 ]
+  %28 = load ptr, ptr %20, align 8
+  %29 = icmp eq ptr %28, null
+  br i1 %29, label %32, label %30
+
+30:                                               ; preds = %26
+  %31 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
+  br label %32
+
+32:                                               ; preds = %26, %30
+  %33 = phi i64 [ %31, %30 ], [ 0, %26 ]
+  %34 = load ptr, ptr %21, align 8
+  %35 = getelementptr inbounds nuw %struct.Step, ptr %34, i64 %27
+  %36 = load ptr, ptr %22, align 8
+  %37 = load ptr, ptr %0, align 8
+  %38 = getelementptr inbounds nuw i8, ptr %37, i64 48
+  %39 = load i32, ptr %38, align 8
+  %40 = sext i32 %39 to i64
+  %41 = getelementptr inbounds ptr, ptr %36, i64 %40
+  %42 = load ptr, ptr %41, align 8
+  %43 = tail call fastcc i32 @run_step(ptr noundef %35, ptr noundef %1, ptr noundef %42, ptr noundef %2, ptr noundef %15) #17
+  %44 = load ptr, ptr %20, align 8
+  %45 = icmp eq ptr %44, null
+  br i1 %45, label %51, label %46
+
+46:                                               ; preds = %32
+  %47 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
+  %48 = sub nsw i64 %47, %33
+  %49 = load ptr, ptr %20, align 8
+  %50 = getelementptr inbounds nuw i64, ptr %49, i64 %27
+  store i64 %48, ptr %50, align 8
+  br label %51
+
+51:                                               ; preds = %46, %32
+  %52 = icmp eq i32 %43, 0
+  %53 = trunc nuw nsw i64 %27 to i32
+  %54 = shl i32 %53, 8
+  %55 = add i32 %54, 256
+  %56 = or i32 %43, %55
+  %57 = select i1 %52, i32 0, i32 %56
+  %58 = add nuw nsw i64 %27, 1
+  %59 = load i32, ptr %6, align 8
+  %60 = sext i32 %59 to i64
+  %61 = icmp slt i64 %58, %60
+  %62 = icmp eq i32 %57, 0
+  %63 = select i1 %61, i1 %62, i1 false
+  br i1 %63, label %26, label %23, !llvm.loop !32
+}
+
+; Function Attrs: nounwind optsize uwtable
+define internal i32 @run_kernel(ptr nocapture noundef readonly %0, ptr noundef %1, ptr noundef %2) unnamed_addr #0 {
+  %4 = load ptr, ptr %0, align 8
+  %5 = getelementptr inbounds nuw i8, ptr %4, i64 8
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %7 = load ptr, ptr %6, align 8
+  %8 = icmp eq ptr %7, null
+  br i1 %8, label %9, label %17
+
+9:                                                ; preds = %3
+  %10 = getelementptr inbounds nuw i8, ptr %4, i64 24
+  %11 = load i64, ptr %10, align 8
+  %12 = getelementptr inbounds i8, ptr %2, i64 %11
+  %13 = getelementptr inbounds nuw i8, ptr %4, i64 16
+  %14 = load ptr, ptr %13, align 8
+  %15 = tail call i32 %14(ptr noundef %1, ptr noundef %2, ptr noundef %12) #16
+  %16 = icmp eq i32 %15, 0
+  br i1 %16, label %17, label %21
+
+17:                                               ; preds = %9, %3
+  %18 = phi ptr [ %7, %3 ], [ %12, %9 ]
+  %19 = load ptr, ptr %5, align 8
+  %20 = tail call i32 %19(ptr noundef %1, ptr noundef %2, ptr noundef %18) #16
+  br label %21
+
+21:                                               ; preds = %17, %9
+  %22 = phi i32 [ %15, %9 ], [ %20, %17 ]
+  ret i32 %22
+}
+
+; Function Attrs: nounwind optsize uwtable
 define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
   %2 = icmp ugt i64 %0, 524287
   %3 = select i1 %2, i64 -2097152, i64 -64
@@ -1967,11 +2369,103 @@ define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
   ret ptr %18
 }
 
-; Function Attrs: optsize
-declare ptr @"\01_mmap"(ptr noundef, i64 noundef, i32 noundef, i32 noundef, i32 noundef, i64 noundef) local_unnamed_addr #2
-
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare ptr @llvm.ptrmask.p0.i64(ptr, i64) #9
+declare ptr @llvm.ptrmask.p0.i64(ptr, i64) #10
+
+; Function Attrs: nounwind optsize uwtable
+define internal fastcc i32 @run_step(ptr nocapture noundef readonly %0, ptr nocapture noundef readonly %1, ptr nocapture noundef readonly %2, ptr noundef %3, ptr noundef %4) unnamed_addr #0 {
+  %6 = load ptr, ptr %0, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %6, i64 48
+  %8 = load i32, ptr %7, align 8
+  %9 = add nsw i32 %8, 1
+  %10 = zext i32 %9 to i64
+  %11 = alloca ptr, i64 %10, align 8
+  %12 = getelementptr inbounds nuw i8, ptr %6, i64 64
+  %13 = load i32, ptr %12, align 8
+  %14 = add nsw i32 %13, 1
+  %15 = zext i32 %14 to i64
+  %16 = alloca i64, i64 %15, align 8
+  %17 = icmp sgt i32 %8, 0
+  br i1 %17, label %18, label %22
+
+18:                                               ; preds = %5
+  %19 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %20 = load ptr, ptr %19, align 8
+  %21 = zext nneg i32 %8 to i64
+  br label %28
+
+22:                                               ; preds = %42, %5
+  %23 = icmp sgt i32 %13, 0
+  br i1 %23, label %24, label %47
+
+24:                                               ; preds = %22
+  %25 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %26 = load ptr, ptr %25, align 8
+  %27 = zext nneg i32 %13 to i64
+  br label %59
+
+28:                                               ; preds = %18, %42
+  %29 = phi i64 [ 0, %18 ], [ %45, %42 ]
+  %30 = getelementptr inbounds nuw %struct.Place, ptr %20, i64 %29
+  %31 = load i64, ptr %30, align 8
+  %32 = getelementptr inbounds nuw i8, ptr %30, i64 8
+  %33 = load i64, ptr %32, align 8
+  %34 = trunc i64 %31 to i32
+  switch i32 %34, label %42 [
+    i32 1, label %35
+    i32 2, label %38
+    i32 3, label %40
+  ]
+
+35:                                               ; preds = %28
+  %36 = getelementptr inbounds ptr, ptr %1, i64 %33
+  %37 = load ptr, ptr %36, align 8
+  br label %42
+
+38:                                               ; preds = %28
+  %39 = getelementptr inbounds i8, ptr %3, i64 %33
+  br label %42
+
+40:                                               ; preds = %28
+  %41 = getelementptr inbounds i8, ptr %4, i64 %33
+  br label %42
+
+42:                                               ; preds = %28, %35, %38, %40
+  %43 = phi ptr [ %41, %40 ], [ %39, %38 ], [ %37, %35 ], [ null, %28 ]
+  %44 = getelementptr inbounds nuw ptr, ptr %11, i64 %29
+  store ptr %43, ptr %44, align 8
+  %45 = add nuw nsw i64 %29, 1
+  %46 = icmp samesign ult i64 %45, %21
+  br i1 %46, label %28, label %22, !llvm.loop !33
+
+47:                                               ; preds = %59, %22
+  %48 = sext i32 %8 to i64
+  %49 = getelementptr inbounds ptr, ptr %11, i64 %48
+  store ptr %16, ptr %49, align 8
+  %50 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  %51 = load ptr, ptr %50, align 8
+  %52 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %53 = load i64, ptr %52, align 8
+  %54 = getelementptr inbounds i8, ptr %3, i64 %53
+  %55 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %56 = load i64, ptr %55, align 8
+  %57 = getelementptr inbounds i8, ptr %4, i64 %56
+  %58 = call i32 %51(ptr noundef nonnull %11, ptr noundef %54, ptr noundef %57) #16
+  ret i32 %58
+
+59:                                               ; preds = %24, %59
+  %60 = phi i64 [ 0, %24 ], [ %67, %59 ]
+  %61 = getelementptr inbounds nuw i32, ptr %26, i64 %60
+  %62 = load i32, ptr %61, align 4
+  %63 = sext i32 %62 to i64
+  %64 = getelementptr inbounds i64, ptr %2, i64 %63
+  %65 = load i64, ptr %64, align 8
+  %66 = getelementptr inbounds nuw i64, ptr %16, i64 %60
+  store i64 %65, ptr %66, align 8
+  %67 = add nuw nsw i64 %60, 1
+  %68 = icmp samesign ult i64 %67, %27
+  br i1 %68, label %59, label %47, !llvm.loop !34
+}
 
 ; Function Attrs: optsize
 declare i64 @clock_gettime_nsec_np(i32 noundef) local_unnamed_addr #2
@@ -1980,7 +2474,7 @@ declare i64 @clock_gettime_nsec_np(i32 noundef) local_unnamed_addr #2
 declare i32 @pthread_atfork(ptr noundef, ptr noundef, ptr noundef) local_unnamed_addr #2
 
 ; Function Attrs: nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable
-define internal void @reset_after_fork() #10 {
+define internal void @reset_after_fork() #11 {
   %1 = load i32, ptr @worker_count, align 4
   %2 = icmp slt i32 %1, 0
   br i1 %2, label %12, label %3
@@ -1998,9 +2492,10 @@ define internal void @reset_after_fork() #10 {
   store atomic i64 0, ptr %9 monotonic, align 128
   %10 = add nuw nsw i64 %7, 1
   %11 = icmp eq i64 %10, %5
-  br i1 %11, label %12, label %6, !llvm.loop !31
+  br i1 %11, label %12, label %6, !llvm.loop !35
 
 12:                                               ; preds = %6, %0
+  store atomic i32 0, ptr @running_plans seq_cst, align 128
   store i32 0, ptr @worker_count, align 4
   store i1 true, ptr @openmp.0, align 8
   store atomic i8 0, ptr @pool_locked release, align 128
@@ -2089,7 +2584,7 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
   %65 = or i32 %64, %63
   %66 = add i64 %62, 1
   %67 = icmp eq i64 %66, %56
-  br i1 %67, label %68, label %61, !llvm.loop !20
+  br i1 %67, label %68, label %61, !llvm.loop !17
 
 68:                                               ; preds = %61
   %69 = icmp eq i32 %65, 0
@@ -2129,7 +2624,7 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
   %91 = icmp slt i32 %90, %2
   %92 = select i1 %91, i32 %90, i32 0
   %93 = icmp eq i32 %92, %1
-  br i1 %93, label %94, label %10, !llvm.loop !32
+  br i1 %93, label %94, label %10, !llvm.loop !36
 
 94:                                               ; preds = %89
   ret void
@@ -2139,7 +2634,7 @@ define internal fastcc void @work_on_job(ptr nocapture noundef %0, i32 noundef %
 declare i32 @sched_yield() local_unnamed_addr #2
 
 ; Function Attrs: mustprogress nofree nounwind willreturn
-declare void @llvm.aarch64.isb(i32) #11
+declare void @llvm.aarch64.isb(i32) #12
 
 ; Function Attrs: optsize
 declare i32 @pthread_attr_init(ptr noundef) local_unnamed_addr #2
@@ -2156,7 +2651,7 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
   %3 = trunc i64 %2 to i32
   %4 = load atomic i8, ptr @stopping monotonic, align 128
   %5 = trunc nuw i8 %4 to i1
-  br i1 %5, label %77, label %6
+  br i1 %5, label %83, label %6
 
 6:                                                ; preds = %1
   %7 = shl i64 %2, 32
@@ -2166,11 +2661,11 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
   %11 = getelementptr inbounds nuw i8, ptr %10, i64 8
   br label %12
 
-12:                                               ; preds = %6, %72
+12:                                               ; preds = %6, %78
   %13 = load atomic i32, ptr getelementptr inbounds nuw (i8, ptr @worker_job, i64 44) monotonic, align 4
   br label %14
 
-14:                                               ; preds = %48, %12
+14:                                               ; preds = %54, %12
   %15 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
   %16 = add nsw i64 %15, 300000
   %17 = load atomic i64, ptr %9 monotonic, align 128
@@ -2182,86 +2677,96 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
   %23 = and i64 %22, 16777215
   %24 = icmp ne i64 %23, 0
   %25 = and i1 %20, %24
-  br i1 %25, label %48, label %26
+  br i1 %25, label %54, label %26
 
-26:                                               ; preds = %14, %37
-  %27 = phi i32 [ %38, %37 ], [ 1, %14 ]
+26:                                               ; preds = %14, %43
+  %27 = phi i32 [ %44, %43 ], [ 1, %14 ]
   tail call void @llvm.aarch64.isb(i32 15)
   %28 = and i32 %27, 127
   %29 = icmp eq i32 %28, 0
-  br i1 %29, label %30, label %37
+  br i1 %29, label %30, label %43
 
 30:                                               ; preds = %26
   %31 = tail call i32 @sched_yield() #16
   %32 = load atomic i8, ptr @stopping monotonic, align 128
   %33 = trunc nuw i8 %32 to i1
-  br i1 %33, label %50, label %34
+  br i1 %33, label %56, label %34
 
 34:                                               ; preds = %30
   %35 = tail call i64 @clock_gettime_nsec_np(i32 noundef 8) #16
   %36 = icmp slt i64 %35, %16
-  br i1 %36, label %37, label %50
+  br i1 %36, label %43, label %37
 
-37:                                               ; preds = %34, %26
-  %38 = add i32 %27, 1
-  %39 = load atomic i64, ptr %9 monotonic, align 128
-  %40 = lshr i64 %39, 48
-  %41 = trunc nuw nsw i64 %40 to i32
-  %42 = icmp slt i32 %3, %41
-  %43 = lshr i64 %39, 24
-  %44 = xor i64 %43, %39
-  %45 = and i64 %44, 16777215
-  %46 = icmp ne i64 %45, 0
-  %47 = and i1 %42, %46
-  br i1 %47, label %48, label %26
+37:                                               ; preds = %34
+  %38 = load atomic i32, ptr @running_plans monotonic, align 128
+  %39 = icmp sgt i32 %38, 0
+  br i1 %39, label %40, label %56
 
-48:                                               ; preds = %37, %14
-  %49 = phi i32 [ %19, %14 ], [ %41, %37 ]
-  tail call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef %3, i32 noundef %49) #17
-  br label %14, !llvm.loop !33
+40:                                               ; preds = %37
+  %41 = load atomic i8, ptr @workers_ran_last_loop monotonic, align 1
+  %42 = trunc nuw i8 %41 to i1
+  br i1 %42, label %43, label %56
 
-50:                                               ; preds = %30, %34
+43:                                               ; preds = %40, %34, %26
+  %44 = add i32 %27, 1
+  %45 = load atomic i64, ptr %9 monotonic, align 128
+  %46 = lshr i64 %45, 48
+  %47 = trunc nuw nsw i64 %46 to i32
+  %48 = icmp slt i32 %3, %47
+  %49 = lshr i64 %45, 24
+  %50 = xor i64 %49, %45
+  %51 = and i64 %50, 16777215
+  %52 = icmp ne i64 %51, 0
+  %53 = and i1 %48, %52
+  br i1 %53, label %54, label %26
+
+54:                                               ; preds = %43, %14
+  %55 = phi i32 [ %19, %14 ], [ %47, %43 ]
+  tail call fastcc void @work_on_job(ptr noundef nonnull @worker_job, i32 noundef %3, i32 noundef %55) #17
+  br label %14, !llvm.loop !37
+
+56:                                               ; preds = %30, %40, %37
   store atomic i8 1, ptr %10 monotonic, align 128
   fence seq_cst
-  %51 = load atomic i64, ptr %9 monotonic, align 128
-  %52 = lshr i64 %51, 48
-  %53 = trunc nuw nsw i64 %52 to i32
-  %54 = icmp sge i32 %3, %53
-  %55 = lshr i64 %51, 24
-  %56 = xor i64 %55, %51
-  %57 = and i64 %56, 16777215
-  %58 = icmp eq i64 %57, 0
-  %59 = or i1 %54, %58
-  br i1 %59, label %60, label %63
+  %57 = load atomic i64, ptr %9 monotonic, align 128
+  %58 = lshr i64 %57, 48
+  %59 = trunc nuw nsw i64 %58 to i32
+  %60 = icmp sge i32 %3, %59
+  %61 = lshr i64 %57, 24
+  %62 = xor i64 %61, %57
+  %63 = and i64 %62, 16777215
+  %64 = icmp eq i64 %63, 0
+  %65 = or i1 %60, %64
+  br i1 %65, label %66, label %69
 
-60:                                               ; preds = %50
-  %61 = load atomic i8, ptr @stopping monotonic, align 128
-  %62 = trunc nuw i8 %61 to i1
-  br i1 %62, label %63, label %72
+66:                                               ; preds = %56
+  %67 = load atomic i8, ptr @stopping monotonic, align 128
+  %68 = trunc nuw i8 %67 to i1
+  br i1 %68, label %69, label %78
 
-63:                                               ; preds = %60, %50
-  %64 = load atomic i8, ptr %10 monotonic, align 128
-  %65 = trunc i8 %64 to i1
-  br i1 %65, label %66, label %72
+69:                                               ; preds = %66, %56
+  %70 = load atomic i8, ptr %10 monotonic, align 128
+  %71 = trunc i8 %70 to i1
+  br i1 %71, label %72, label %78
 
-66:                                               ; preds = %63
-  %67 = atomicrmw xchg ptr %10, i8 0 monotonic, align 128
-  %68 = trunc i8 %67 to i1
-  br i1 %68, label %69, label %72
+72:                                               ; preds = %69
+  %73 = atomicrmw xchg ptr %10, i8 0 monotonic, align 128
+  %74 = trunc i8 %73 to i1
+  br i1 %74, label %75, label %78
 
-69:                                               ; preds = %66
-  %70 = load ptr, ptr %11, align 8
-  %71 = tail call i64 @dispatch_semaphore_signal(ptr noundef %70) #16
-  br label %72
+75:                                               ; preds = %72
+  %76 = load ptr, ptr %11, align 8
+  %77 = tail call i64 @dispatch_semaphore_signal(ptr noundef %76) #16
+  br label %78
 
-72:                                               ; preds = %60, %63, %66, %69
-  %73 = load ptr, ptr %11, align 8
-  %74 = tail call i64 @dispatch_semaphore_wait(ptr noundef %73, i64 noundef -1) #16
-  %75 = load atomic i8, ptr @stopping monotonic, align 128
-  %76 = trunc nuw i8 %75 to i1
-  br i1 %76, label %77, label %12, !llvm.loop !34
+78:                                               ; preds = %66, %69, %72, %75
+  %79 = load ptr, ptr %11, align 8
+  %80 = tail call i64 @dispatch_semaphore_wait(ptr noundef %79, i64 noundef -1) #16
+  %81 = load atomic i8, ptr @stopping monotonic, align 128
+  %82 = trunc nuw i8 %81 to i1
+  br i1 %82, label %83, label %12, !llvm.loop !38
 
-77:                                               ; preds = %72, %1
+83:                                               ; preds = %78, %1
   ret ptr null
 }
 
@@ -2269,25 +2774,22 @@ define internal noalias noundef ptr @worker_main(ptr noundef %0) #0 {
 declare i32 @pthread_attr_destroy(ptr noundef) local_unnamed_addr #2
 
 ; Function Attrs: nounwind optsize
-declare noalias ptr @dispatch_semaphore_create(i64 noundef) local_unnamed_addr #7
+declare noalias ptr @dispatch_semaphore_create(i64 noundef) local_unnamed_addr #9
 
 ; Function Attrs: nounwind optsize
-declare i64 @dispatch_semaphore_wait(ptr noundef, i64 noundef) local_unnamed_addr #7
+declare i64 @dispatch_semaphore_wait(ptr noundef, i64 noundef) local_unnamed_addr #9
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smax.i64(i64, i64) #12
+declare i64 @llvm.smax.i64(i64, i64) #13
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smin.i64(i64, i64) #12
+declare i64 @llvm.smin.i64(i64, i64) #13
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i32 @llvm.smin.i32(i32, i32) #12
-
-; Function Attrs: nocallback nofree nounwind willreturn memory(argmem: write)
-declare void @llvm.memset.p0.i64(ptr nocapture writeonly, i8, i64, i1 immarg) #13
+declare i32 @llvm.smin.i32(i32, i32) #13
 
 ; Function Attrs: nofree nounwind
-declare noundef i32 @snprintf(ptr noalias nocapture noundef writeonly, i64 noundef, ptr nocapture noundef readonly, ...) #14
+declare noundef i32 @snprintf(ptr noalias nocapture noundef writeonly, i64 noundef, ptr nocapture noundef readonly, ...) local_unnamed_addr #14
 
 ; Function Attrs: nocallback nofree nounwind willreturn memory(argmem: readwrite)
 declare void @llvm.memcpy.p0.p0.i64(ptr noalias nocapture writeonly, ptr noalias nocapture readonly, i64, i1 immarg) #15
@@ -2295,17 +2797,17 @@ declare void @llvm.memcpy.p0.p0.i64(ptr noalias nocapture writeonly, ptr noalias
 attributes #0 = { nounwind optsize uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
 attributes #1 = { mustprogress nocallback nofree nosync nounwind willreturn memory(argmem: readwrite) }
 attributes #2 = { optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #3 = { mustprogress nocallback nofree nosync nounwind willreturn }
-attributes #4 = { nofree nounwind optsize uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #5 = { nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #6 = { nofree norecurse nounwind optsize memory(read, argmem: readwrite, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #7 = { nounwind optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #8 = { mustprogress nofree nounwind optsize willreturn memory(argmem: read) "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #9 = { mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none) }
-attributes #10 = { nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
-attributes #11 = { mustprogress nofree nounwind willreturn }
-attributes #12 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
-attributes #13 = { nocallback nofree nounwind willreturn memory(argmem: write) }
+attributes #3 = { mustprogress nocallback nofree nounwind willreturn memory(argmem: write) }
+attributes #4 = { mustprogress nofree nounwind optsize willreturn memory(argmem: read) "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #5 = { mustprogress nocallback nofree nosync nounwind willreturn }
+attributes #6 = { nofree nounwind optsize uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #7 = { nofree nosync nounwind optsize memory(read, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #8 = { nofree norecurse nounwind optsize memory(read, argmem: readwrite, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #9 = { nounwind optsize "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #10 = { mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none) }
+attributes #11 = { nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
+attributes #12 = { mustprogress nofree nounwind willreturn }
+attributes #13 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
 attributes #14 = { nofree nounwind }
 attributes #15 = { nocallback nofree nounwind willreturn memory(argmem: readwrite) }
 attributes #16 = { nounwind optsize }
@@ -2344,8 +2846,12 @@ attributes #18 = { nounwind }
 !27 = distinct !{!27, !4}
 !28 = distinct !{!28, !4}
 !29 = distinct !{!29, !4}
-!30 = distinct !{!30, !4}
+!30 = !{ptr @run_kernel, ptr @run_plan}
 !31 = distinct !{!31, !4}
 !32 = distinct !{!32, !4}
 !33 = distinct !{!33, !4}
 !34 = distinct !{!34, !4}
+!35 = distinct !{!35, !4}
+!36 = distinct !{!36, !4}
+!37 = distinct !{!37, !4}
+!38 = distinct !{!38, !4}

@@ -1,0 +1,14 @@
+"""From a graph to one module that holds its weights.
+
+storage    which values share memory, and the copies that this needs
+reshapes   recognises the nodes that need not run
+kernels    schedules and compiles each distinct operator, in parallel and through the cache
+arena      offsets for the temporaries, from their lifetimes
+weights    lays out the constants in one block, and packs them
+compiled   joins these into the plan that the runtime runs
+"""
+
+from pipeline.graph.plan.compiled import CompiledGraph, build_network, compile_graph, kernel_operators
+from pipeline.graph.plan.kernels import CompiledKernel
+
+__all__ = ["CompiledGraph", "CompiledKernel", "build_network", "compile_graph", "kernel_operators"]
