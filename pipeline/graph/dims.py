@@ -13,6 +13,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
+from typing import Any
+
+from pipeline.language.builder import Printed
 
 from pipeline.language.operator import Size as Size
 from pipeline.runtime.formula import Formula
@@ -39,15 +42,22 @@ _Factor = Size | _Opaque
 _Monomial = tuple[_Factor, ...]
 
 
+def _on_dims(method: Callable[[Any, Dim], Dim]) -> Callable[[Any, Dim], Dim]:
+    """Leave an operand that is no dimension, such as a builder's `Term`, to its own reflected method."""
+    return lambda self, other: method(self, other) if isinstance(other, Dim) else NotImplemented
+
+
 @dataclass(frozen=True, repr=False)
-class SymbolicDim:
+class SymbolicDim(Printed):
     """Made by `symbol` and by arithmetic. `str` gives the expression in the operator language."""
 
     terms: tuple[tuple[_Monomial, int], ...]
 
+    @_on_dims
     def __add__(self, other: Dim) -> Dim:
         return _polynomial([*self.terms, *_terms(other)])
 
+    @_on_dims
     def __mul__(self, other: Dim) -> Dim:
         return _polynomial((a + b, m * n) for a, m in self.terms for b, n in _terms(other))
 
@@ -56,18 +66,21 @@ class SymbolicDim:
     def __neg__(self) -> Dim:
         return self * -1
 
+    @_on_dims
     def __sub__(self, other: Dim) -> Dim:
         return self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    @_on_dims
     def __floordiv__(self, other: Dim) -> Dim:
         return _floor_divide(self, other)
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return _floor_divide(other, self)
 
+    @_on_dims
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
 

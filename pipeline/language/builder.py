@@ -71,11 +71,23 @@ class Term:
         return ast.unparse(self.node)
 
 
-Operand = Term | int | float
+class Printed:
+    """The base of objects whose `str` is an expression of the language, such as a graph's dimensions."""
+
+
+Operand = Term | Printed | int | float
+
+
+def as_term(operand: Operand) -> Term:
+    return Term(_node(operand))
 
 
 def _node(operand: Operand) -> ast.expr:
-    return operand.node if isinstance(operand, Term) else ast.parse(str(operand), mode="eval").body
+    if isinstance(operand, Term):
+        return operand.node
+    if isinstance(operand, int) and operand >= 0:
+        return ast.Constant(operand)
+    return ast.parse(str(operand), mode="eval").body
 
 
 def call(function: str, *arguments: Operand) -> Term:
@@ -93,11 +105,18 @@ def all_of(*conditions: Operand) -> Term:
     return Term(ast.BoolOp(ast.And(), [_node(condition) for condition in conditions or (True,)]))
 
 
-def reduce(combiner: str, axes: Mapping[str, Operand], term: Callable[..., Operand]) -> Term:
-    """Combine `term(*axes)` over the named axes, each of which counts from 0 up to its extent."""
+def reduce(
+    combiner: str,
+    axes: Mapping[str, Operand],
+    term: Callable[..., Operand],
+    condition: Callable[..., Operand] | None = None,
+) -> Term:
+    """Combine `term(*axes)` over the named axes, each from 0 up to its extent, where the condition holds."""
     loops = [
         ast.comprehension(ast.Name(name), call("range", size).node, [], 0) for name, size in axes.items()
     ]
+    if condition:
+        loops[-1].ifs.append(_node(condition(*map(_name, axes))))
     return call(combiner, Term(ast.GeneratorExp(_node(term(*map(_name, axes))), loops)))
 
 
@@ -136,9 +155,12 @@ class OperatorBuilder:
         self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")
         return _name(name)
 
-    def build(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> Operator:
-        """Return the checked operator. `operator_yaml` writes it as a file."""
+    def definition(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> dict[str, Any]:
+        """Return the data of the operator's file."""
         definition = {"dtype": self._dtype, "inputs": self._inputs, "compute": "".join(self._statements)}
         sizes = {"shape": self._shape, "dynamic": self._dynamic}
-        results = {"outputs": list(map(str, outputs)), "inplace": inplace}
-        return parse_operator({**definition, **sizes, **results}, self._name)
+        return {**definition, **sizes, "outputs": list(map(str, outputs)), "inplace": inplace}
+
+    def build(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> Operator:
+        """Return the checked operator. `operator_yaml` writes it as a file."""
+        return parse_operator(self.definition(*outputs, inplace=inplace), self._name)

@@ -1,0 +1,5 @@
+"""Front ends, which turn another framework's network into a `Graph`.
+
+library    operator definitions on graph values, in no framework's terms
+onnx       reads ONNX models, by a table from ONNX's operators to the library
+"""

@@ -1,0 +1,236 @@
+"""The graph under construction, and the definition of one of its nodes.
+
+Small tensors are evaluated as soon as their inputs are known, because shapes are computed from them. A result
+that depends on run-time sizes is kept as an array of `Dim`s, and gets a node only if a kernel reads it.
+Larger constants, such as weights, are never read here.
+"""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.dtypes import DTYPES, numpy_dtype
+from pipeline.base.errors import KernelError, OperatorError
+from pipeline.frontends.library import symbolic
+from pipeline.frontends.library.shapes import NotCompilable, broadcast_index, require
+from pipeline.graph import Array, Dim, Graph, Node, Shape, Size, Value, by_reference, constant
+from pipeline.graph.dims import product, sizes_in
+from pipeline.language import Operator, parse_operator
+from pipeline.language.builder import Operand, OperatorBuilder, Term, as_term, call, reduce, where
+
+MOST_EVALUATED = 128  # elements of a tensor that is evaluated while the graph is built
+
+Reader = Callable[[Sequence[Operand]], Term]
+
+
+class GraphBuilder:
+    """Collects nodes. A front end sets `source` to the name of the model's node that it is converting."""
+
+    def __init__(self, sizes: Sequence[Size] = ()) -> None:
+        self.sizes = {size.name: size for size in sizes}
+        self.source = ""
+        self.inputs: list[Value] = []
+        self.producers: dict[Value, Node] = {}
+        self._dims: dict[Value, Array] = {}  # the values that are known as arrays of `Dim`s
+
+    def input(self, name: str, shape: Sequence[Dim], dtype: str) -> Value:
+        self.inputs.append(Value(name, tuple(shape), dtype))
+        return self.inputs[-1]
+
+    def constant(self, data: Any, dtype: str) -> Value:
+        return constant(self.source, np.asarray(data, numpy_dtype(dtype)))
+
+    def dims(self, dims: Any, dtype: str = "int64") -> Value:
+        """Return a tensor that holds a `Dim`, or a sequence or an array of them."""
+        array = np.array(dims, object)
+        if all(isinstance(dim, int) for dim in array.flat):
+            return self.constant(array, dtype)
+        value = Value(self.source, array.shape, dtype)
+        self._dims[value] = array
+        return value
+
+    def known(self, value: Value) -> Array | None:
+        """Return the elements, as numbers or as `Dim`s, or None if they depend on data."""
+        return self._dims.get(value) if value.data is None else value.data
+
+    def inputs_behind(self, value: Value) -> list[Value]:
+        """Return the graph's inputs on whose data the value depends."""
+        behind = {value}
+        for result, node in reversed(self.producers.items()):
+            behind.update(node.inputs if result in behind else ())
+        return [each for each in self.inputs if each in behind]
+
+    def add(self, op: Operator, inputs: Sequence[Value], shapes: Sequence[Shape]) -> list[Value]:
+        """Return the results of the operator, for which a node is added unless they are known already."""
+        types = [op.tensors[name].dtype for name in op.outputs]
+        if all(map(_is_small, shapes)) and (results := self._evaluated(op, inputs, types)):
+            return results
+        outputs = [Value(self.source, shape, dtype) for shape, dtype in zip(shapes, types, strict=True)]
+        node = Node(op, tuple(map(self._computed, inputs)), tuple(outputs), (self.source,))
+        self.producers.update(dict.fromkeys(outputs, node))
+        return outputs
+
+    def finish(self, name: str, outputs: Mapping[str, Value]) -> Graph:
+        """Return the graph, with only the nodes that the named outputs need."""
+        named: dict[Value, Value] = {}
+        for output, value in outputs.items():
+            self.source, value = output, self._computed(value)
+            if value.data is not None:
+                value = replace(value)
+            elif value not in self.producers or value in named:
+                value = self._copied(value)
+            named[value] = replace(value, name=output)
+
+        def renamed(values: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple(named.get(value, value) for value in values)
+
+        nodes = tuple(
+            replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs))
+            for node in dict.fromkeys(self.producers.values())
+        )
+        return Graph(name, (*self.sizes.values(),), tuple(self.inputs), (*named.values(),), nodes).pruned()
+
+    def _evaluated(self, op: Operator, inputs: Sequence[Value], types: Sequence[str]) -> list[Value] | None:
+        arrays = [array for array in map(self.known, inputs) if array is not None]
+        if len(arrays) < len(inputs) or any(array.size > MOST_EVALUATED for array in arrays):
+            return None
+        if op.sizes:
+            return None
+        try:
+            if all(array.dtype != object for array in arrays):
+                return [constant(self.source, array) for array in by_reference(op, arrays)]
+            return list(map(self.dims, symbolic.evaluate(op, arrays), types))
+        except KernelError as error:
+            raise NotCompilable(str(error).rstrip(".")) from None
+        except symbolic.Undecided:
+            return None
+
+    def _computed(self, value: Value) -> Value:
+        """Give a value that is known only as `Dim`s the node that computes it from the run-time sizes."""
+        if value in self._dims and value not in self.producers:
+            array = self._dims[value]
+
+            def element(*index: Term) -> Term:
+                flat = sum((i * product(array.shape[k + 1 :]) for k, i in enumerate(index)), as_term(0))
+                result = as_term(array.flat[-1])
+                for position in reversed(range(array.size - 1)):
+                    result = where(flat == position, array.flat[position], result)
+                return call(value.dtype, result)
+
+            node = Definition(self, "sizes")
+            op = node.operator(node.stage("Y", value.shape, element))
+            self.producers[value] = Node(op, (), (value,), (value.name,))
+        return value
+
+    def _copied(self, value: Value) -> Value:
+        if 0 in value.shape and not sizes_in(value.shape):
+            return self.constant(np.empty(value.bound_shape), value.dtype)
+        node, copy = Definition(self, "copy"), replace(value)
+        x = node.input("X", value)
+        op = node.operator(node.stage("Y", value.shape, lambda *i: x[i]))
+        self.producers[copy] = Node(op, (value,), (copy,), (self.source,))
+        return copy
+
+
+def _is_small(shape: Shape) -> bool:
+    return isinstance(count := product(shape), int) and 0 < count <= MOST_EVALUATED
+
+
+class Definition:
+    """One node: its inputs, the stages of its operator, and finally its results.
+
+    node = Definition(g, "row_sum")
+    x = node.input("X", value)
+    return node.result(node.stage("Y", (rows,), lambda i: node.reduce("sum", (columns,), lambda k: x[i, k])))
+    """
+
+    def __init__(self, g: GraphBuilder, name: str) -> None:
+        self._g, self._name = g, name
+        self._builder = OperatorBuilder(name)
+        self._inputs: list[Value] = []
+        self._shapes: dict[str, Shape] = {}
+        self._open_axes = 0  # of the reductions around the term that is being defined
+
+    def input(self, name: str, value: Value, **options: Any) -> Term:
+        require(value.dtype in DTYPES, f"the type {value.dtype} is not supported")
+        self._inputs.append(value)
+        return self._builder.input(self._free(name), value.shape, dtype=value.dtype, **options)
+
+    def operand(self, name: str, value: Value | Dim | float, literal: bool = True) -> Reader:
+        """Return a function that reads the value at an index of a broadcast result.
+
+        With `literal`, a constant of one element is written into the formula, where rules can see its value.
+        """
+        if literal and isinstance(value, Value) and value.data is not None and value.data.size == 1:
+            number = value.data.item()
+            value = number if number == number else value  # The language has no literal for NaN.
+        if not isinstance(value, Value):
+            term = as_term(value)
+            return lambda index: term
+        tensor, shape = self.input(name, value), value.shape
+        return lambda index: tensor[broadcast_index(shape, index)]
+
+    def stage(self, name: str, shape: Sequence[Dim], value: Callable[..., Operand]) -> Term:
+        """Define a tensor whose element at `index` is `value(*index)`."""
+        self._shapes[name := self._free(name)] = tuple(shape)
+        return self._builder.stage(name, {self._free(f"i{k}"): dim for k, dim in enumerate(shape)}, value)
+
+    def reduce(
+        self,
+        combiner: str,
+        extents: Sequence[Operand],
+        term: Callable[..., Operand],
+        condition: Callable[..., Operand] | None = None,
+    ) -> Term:
+        """Combine `term(*index)` over the indices below the extents for which `condition(*index)` holds."""
+        if not extents:
+            return as_term(term())
+        axes = {self._free(f"k{k}"): extent for k, extent in enumerate(extents, self._open_axes)}
+        self._open_axes += len(axes)
+        result = reduce(combiner, axes, term, condition)
+        self._open_axes -= len(axes)
+        return result
+
+    def operator(self, *stages: Term) -> Operator:
+        definition = self._builder.definition(*stages)
+        if any(value.dtype == "float64" for value in self._inputs):
+            definition["dtype"] = "float64"
+        words = set(re.findall(r"\w+", str(definition["inputs"]) + definition["compute"]))
+        if sizes := [size for size in self._g.sizes.values() if size.name in words]:
+            definition["shape"] = {size.name: size.typical for size in sizes}
+            definition["dynamic"] = {size.name: [size.low, size.high] for size in sizes}
+        try:
+            return _parsed(json.dumps(definition), self._name)
+        except OperatorError as error:
+            problem = " ".join(str(error).splitlines()[0].split()).rstrip(".")
+            raise NotCompilable(f"its definition is refused: {problem}") from None
+
+    def results(self, *stages: Term) -> list[Value]:
+        op, shapes = self.operator(*stages), [self._shapes[str(stage)] for stage in stages]
+        if all(0 in shape and not sizes_in(shape) for shape in shapes):
+            empty = [
+                Value("", shape, op.tensors[name].dtype)
+                for shape, name in zip(shapes, op.outputs, strict=True)
+            ]
+            return [self._g.constant(np.empty(value.bound_shape), value.dtype) for value in empty]
+        return self._g.add(op, self._inputs, shapes)
+
+    def result(self, stage: Term) -> Value:
+        return self.results(stage)[0]
+
+    def _free(self, name: str) -> str:
+        """Return a name for an axis or a tensor that no run-time size has."""
+        while name in self._g.sizes:
+            name += "_"
+        return name
+
+
+@lru_cache(maxsize=4096)
+def _parsed(definition: str, name: str) -> Operator:
+    """Networks repeat their layers, so most definitions have been parsed before."""
+    return parse_operator(json.loads(definition), name)

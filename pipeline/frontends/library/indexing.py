@@ -1,0 +1,160 @@
+"""Gathers and scatters. A negative index counts from the end of its axis."""
+
+from collections.abc import Callable, Sequence
+
+from pipeline.base.dtypes import is_signed
+from pipeline.frontends.library import movement
+from pipeline.frontends.library.builder import Definition, GraphBuilder
+from pipeline.frontends.library.shapes import axis_of, replaced, require
+from pipeline.graph import Dim, Value
+from pipeline.graph.dims import at_most, bounds, product
+from pipeline.language.builder import Operand, Term, all_of, call, where
+
+
+def _positions(node: Definition, indices: Value, extents: Sequence[Dim], wrap: bool) -> Callable[..., Term]:
+    """Declare the indices. Return a function of an index into them and of the extent of the indexed axis."""
+    tensor = node.input("Indices", indices, range=[0, max(min(bounds(dim)[0] for dim in extents), 1)])
+    if not (wrap and is_signed(indices.dtype)) or (indices.data is not None and (indices.data >= 0).all()):
+        return lambda index, extent: tensor[tuple(index)]
+
+    def position(index: Sequence[Operand], extent: Dim) -> Term:
+        i = call("int64", tensor[tuple(index)])
+        return where(i < 0, i + extent, i)
+
+    return position
+
+
+def gather(g: GraphBuilder, x: Value, indices: Value, axis: int, wrap: bool = True) -> Value:
+    """Replace an axis by the axes of `indices`, as `numpy.take` does. `wrap` allows negative indices."""
+    axis = axis_of(axis, x.rank)
+    extent, shape = x.shape[axis], replaced(x.shape, axis, *indices.shape)
+    known = g.known(indices)
+    if known is not None and known.size == 1:
+        at = known.item() + (extent if at_most(known.item(), -1) else 0)
+        if at_most(0, at) and at_most(at + 1, extent):
+            return movement.reshape(g, movement.slice_axes(g, x, {axis: (at, at + 1, 1)}), shape)
+    node = Definition(g, "gather")
+    tensor, position = node.input("X", x), _positions(node, indices, [extent], wrap)
+    end = axis + indices.rank
+    return node.result(
+        node.stage("Y", shape, lambda *i: tensor[*i[:axis], position(i[axis:end], extent), *i[end:]])
+    )
+
+
+def gather_elements(g: GraphBuilder, x: Value, indices: Value, axis: int) -> Value:
+    """Give each element its own index along the axis, as `numpy.take_along_axis` does."""
+    require(indices.rank == x.rank, "its indices and its data differ in rank")
+    axis, node = axis_of(axis, x.rank), Definition(g, "gather_elements")
+    tensor, position = node.input("X", x), _positions(node, indices, [x.shape[axis]], True)
+    return node.result(
+        node.stage("Y", indices.shape, lambda *i: tensor[replaced(i, axis, position(i, x.shape[axis]))])
+    )
+
+
+def _coordinates(x: Value, indices: Value, batch_axes: int) -> Sequence[Dim]:
+    """Return the extents of the axes that the last axis of `indices` holds coordinates for."""
+    depth = indices.shape[-1] if indices.rank else 0
+    require(isinstance(depth, int) and 0 < depth <= x.rank - batch_axes, "its indices do not fit its data")
+    return x.shape[batch_axes : batch_axes + bounds(depth)[0]]
+
+
+def gather_nd(g: GraphBuilder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
+    """Gather the slices whose leading coordinates, after the batch axes, are the rows of `indices`."""
+    extents, rows = _coordinates(x, indices, batch_axes), indices.rank - 1
+    node = Definition(g, "gather_nd")
+    tensor, position = node.input("X", x), _positions(node, indices, extents, True)
+
+    def element(*i: Term) -> Term:
+        point = [position((*i[:rows], k), extent) for k, extent in enumerate(extents)]
+        return tensor[*i[:batch_axes], *point, *i[rows:]]
+
+    return node.result(node.stage("Y", indices.shape[:-1] + x.shape[batch_axes + len(extents) :], element))
+
+
+def one_hot(g: GraphBuilder, indices: Value, depth: Dim, axis: int, off: Value, on: Value) -> Value:
+    axis, node = axis_of(axis, indices.rank + 1), Definition(g, "one_hot")
+    position = _positions(node, indices, [depth], True)
+    cold, hot = node.operand("Off", off)(()), node.operand("On", on)(())
+
+    def element(*i: Term) -> Term:
+        return call(on.dtype, where(position(replaced(i, axis), depth) == i[axis], hot, cold))
+
+    return node.result(node.stage("Y", (*indices.shape[:axis], depth, *indices.shape[axis:]), element))
+
+
+def scatter_elements(
+    g: GraphBuilder, x: Value, indices: Value, updates: Value, axis: int, combiner: str | None = None
+) -> Value:
+    """Write each update at its own index along the axis. Without a combiner, the last of several wins."""
+    require(indices.rank == updates.rank == x.rank, "its indices, updates and data differ in rank")
+    if 0 in indices.shape:
+        return x
+    axis, node = axis_of(axis, x.rank), Definition(g, "scatter_elements")
+    old, position = node.input("X", x), _positions(node, indices, [x.shape[axis]], True)
+    new = node.input("Updates", updates)
+    shorter = [k for k in range(x.rank) if k != axis and indices.shape[k] != x.shape[k]]
+
+    def hits(i: Sequence[Term], e: Term) -> Term:
+        return all_of(
+            *(i[k] < indices.shape[k] for k in shorter),
+            position(replaced(i, axis, e), x.shape[axis]) == i[axis],
+        )
+
+    def update(i: Sequence[Term], e: Term) -> Term:
+        inside = [call("min", i[k], indices.shape[k] - 1) if k in shorter else i[k] for k in range(x.rank)]
+        return new[replaced(inside, axis, e)]
+
+    return _scatter(node, x, old, x.rank, indices.shape[axis], hits, update, combiner)
+
+
+def scatter_nd(
+    g: GraphBuilder, x: Value, indices: Value, updates: Value, combiner: str | None = None
+) -> Value:
+    """Write the slices whose leading coordinates are the rows of `indices`."""
+    extents, count = _coordinates(x, indices, 0), product(indices.shape[:-1])
+    if count == 0:
+        return x
+    depth, node = len(extents), Definition(g, "scatter_nd")
+    old = node.input("X", x)
+    position = _positions(node, movement.reshape(g, indices, (count, depth)), extents, True)
+    new = node.input("Updates", movement.reshape(g, updates, (count, *x.shape[depth:])))
+
+    def hits(i: Sequence[Term], e: Term) -> Term:
+        return all_of(*(position((e, k), extent) == i[k] for k, extent in enumerate(extents)))
+
+    return _scatter(node, x, old, depth, count, hits, lambda i, e: new[e, *i[depth:]], combiner)
+
+
+_OfUpdate = Callable[[Sequence[Term], Term], Term]  # of an index of the result and the number of an update
+
+
+def _scatter(
+    node: Definition,
+    x: Value,
+    old: Term,
+    depth: int,
+    count: Dim,
+    hits: _OfUpdate,
+    update: _OfUpdate,
+    combiner: str | None,
+) -> Value:
+    """Define a scatter as a reduction over the updates. `hits` reads only the first `depth` axes."""
+    if combiner is None:
+        last = node.stage(
+            "Last", x.shape[:depth], lambda *i: node.reduce("max", [count], lambda e: e, lambda e: hits(i, e))
+        )
+
+        def element(*i: Term) -> Term:
+            return where(last[i[:depth]] >= 0, update(i, last[i[:depth]]), old[i])
+    else:
+        total = node.stage(
+            "Total",
+            x.shape,
+            lambda *i: node.reduce(combiner, [count], lambda e: update(i, e), lambda e: hits(i, e)),
+        )
+
+        def element(*i: Term) -> Term:
+            a, b = old[i], total[i]
+            return a + b if combiner == "sum" else a * b if combiner == "prod" else call(combiner, a, b)
+
+    return node.result(node.stage("Y", x.shape, lambda *i: call(x.dtype, element(*i))))

@@ -1,0 +1,102 @@
+"""Evaluates a small integer operator whose inputs hold dimensions that depend on run-time sizes.
+
+Exporters compute shapes with ordinary nodes, as in `Reshape(x, Concat(Gather(Shape(x), 0), -1))`. Running
+those nodes' own definitions on `Dim`s gives `[batch, -1]` while the graph is built, so no operator needs a
+second implementation for shapes. A comparison is answered only if the answer is the same at every size.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pipeline.base.dtypes import BOOL, integer_range, is_float
+from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Unary, Var
+from pipeline.graph import Array, Dim
+from pipeline.graph.dims import at_most, bounds, maximum, minimum
+from pipeline.language import Operator
+
+
+class Undecided(Exception):
+    """The result is no `Dim`, so a kernel has to compute it."""
+
+
+def _decide(surely: bool, surely_not: bool) -> int:
+    if not (surely or surely_not):
+        raise Undecided
+    return int(surely)
+
+
+def _less_equal(a: Dim, b: Dim) -> int:
+    return _decide(at_most(a, b), at_most(b + 1, a))
+
+
+def _equal(a: Dim, b: Dim) -> int:
+    return _decide(a == b, at_most(a + 1, b) or at_most(b + 1, a))
+
+
+_OPERATIONS: dict[str, Callable[..., Dim]] = {
+    "add": operator.add, "sum": operator.add, "sub": operator.sub, "mul": operator.mul, "prod": operator.mul,
+    "floordiv": operator.floordiv, "mod": operator.mod, "min": minimum, "max": maximum,
+    "le": _less_equal, "lt": lambda a, b: _less_equal(a + 1, b),
+    "eq": _equal, "ne": lambda a, b: 1 - _equal(a, b),
+    "neg": operator.neg, "abs": lambda a: maximum(a, -a), "not": lambda a: 1 - a,
+}  # fmt: skip
+
+
+def evaluate(op: Operator, inputs: Sequence[Array]) -> list[Array]:
+    """Return the outputs as arrays of `Dim` objects, or raise `Undecided`."""
+    tensors = {tensor.name: array.astype(object) for tensor, array in zip(op.inputs, inputs, strict=True)}
+    for stage in op.stages:
+        result = tensors[stage.name] = np.empty(stage.shape, object)
+        names = [axis.name for axis in stage.axes + stage.reduce_axes]
+        inner = list(itertools.product(*(range(axis.extent) for axis in stage.reduce_axes)))
+        for index in np.ndindex(stage.shape):
+            terms = [_value(stage.body, dict(zip(names, index + k, strict=True)), tensors) for k in inner]
+            result[index] = reduce(_OPERATIONS[stage.combiner or "sum"], terms)
+    return [tensors[name] for name in op.outputs]
+
+
+def _value(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) -> Dim:
+    def of(part: Expr) -> Dim:
+        return _value(part, axes, tensors)
+
+    if is_float(expr.dtype):
+        raise Undecided
+    result: Dim
+    match expr:
+        case Const(number):
+            return int(number)
+        case Var(name):
+            return axes[name]
+        case Load(tensor, indices):
+            index: Any = tuple(map(of, indices))
+            result = tensors[tensor].item(index)
+        case Checked(a, extent) if isinstance(position := of(a), int) and 0 <= position < extent:
+            return position
+        case Select(condition, a, b):
+            return of(a if of(condition) else b)
+        case Cast(a, dtype):
+            result = 1 - _equal(of(a), 0) if dtype == BOOL else of(a)
+        case Binary("and" | "or" as op, a, b):
+            decisive = int(op == "or")
+            try:
+                return decisive if of(a) == decisive else of(b)
+            except Undecided:
+                return decisive * _decide(of(b) == decisive, False)
+        case Binary(op, a, b) if op in _OPERATIONS:
+            try:
+                result = _OPERATIONS[op](of(a), of(b))
+            except ZeroDivisionError:
+                raise Undecided from None
+        case Unary(op, a) if op in _OPERATIONS:
+            result = _OPERATIONS[op](of(a))
+        case _:
+            raise Undecided
+    (low, high), (least, greatest) = bounds(result), integer_range(expr.dtype)
+    if low < least or high > greatest:  # A kernel would wrap round.
+        raise Undecided
+    return result

@@ -1,0 +1,27 @@
+"""The converters. Importing this package fills the table."""
+
+from pipeline.frontends.onnx.operators import arithmetic, layers, quantized, reductions, tensors  # noqa: F401
+from pipeline.frontends.onnx.table import CONVERTERS
+
+__all__ = ["CONVERTERS", "TAKE_PACKED", "reason_for_refusing"]
+
+TAKE_PACKED = ("QuantizeLinear", "DequantizeLinear", "Cast", "Shape")  # These accept integers of 2 or 4 bits.
+
+_REASONS = {
+    "control flow is not supported": ("If", "Loop", "Scan"),
+    "its shape depends on data": ("Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"),
+    "strings are not supported": ("String", "RegexFullMatch", "TfIdfVectorizer"),
+    "sequences and optional values are not supported": (
+        "Sequence",
+        "SplitToSequence",
+        "ConcatFromSequence",
+        "Optional",
+    ),
+    "random numbers are not supported": ("Random", "Multinomial"),
+}
+
+
+def reason_for_refusing(name: str) -> str:
+    """Return why an operator has no converter."""
+    reasons = (reason for reason, prefixes in _REASONS.items() if name.startswith(prefixes))
+    return next(reasons, "this operator is not supported")

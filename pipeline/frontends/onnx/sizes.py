@@ -1,0 +1,108 @@
+"""Gives each symbolic dimension of a model's inputs a number, or a range that makes it a run-time size."""
+
+import ast
+import keyword
+import operator
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pipeline.base.errors import ConfigError, suggestion
+from pipeline.frontends.onnx.files import ModelFile
+from pipeline.graph import Dim, Shape, Size, symbol
+
+# A number, `(low, high)`, `(low, high, typical)`, or an expression in other dimensions: "past + seq".
+Setting = int | Sequence[int] | str
+
+_LARGEST = (1 << 31) - 1
+_OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv,
+}  # fmt: skip
+
+
+def input_shapes(
+    file: ModelFile, inputs: Sequence[Any], dims: Mapping[str, Setting]
+) -> tuple[list[Size], list[Shape]]:
+    """Return the run-time sizes, and the shape of each input.
+
+    A dimension's key is its name with `_` for other characters than letters and digits. An unnamed one is
+    named after its input and position: `pixels_0`. One whose name is an expression in others needs no
+    setting.
+    """
+    labels = [
+        [_label(value, axis, dim) for axis, dim in enumerate(value.type.tensor_type.shape.dim)]
+        for value in inputs
+    ]
+    names = {_key(label): label for shape in labels for label in shape if isinstance(label, str)}
+    sizes: dict[str, Size] = {}
+    known: dict[str, Dim] = {}
+    for key, setting in dims.items():
+        if key not in names:
+            raise ConfigError(f"onnx.dims.{key}: {file} has no such dimension.{suggestion(key, names)}")
+        if not isinstance(setting, str):
+            sizes[key] = _size(key, setting)
+            known[key] = symbol(sizes[key])
+    for key, label in names.items():
+        if key not in known and (dim := _expression(str(dims.get(key, label)), known)) is not None:
+            known[key] = dim
+        elif key not in known and key in dims:
+            raise ConfigError(
+                f"onnx.dims.{key} must be a number, a range such as [1,32], or an expression in the "
+                f"dimensions that have one, not '{dims[key]}'."
+            )
+    if missing := [key for key in names if key not in known]:
+        derivable = [
+            key for key in missing if _expression(names[key], {k: 1 for k in names if k != key}) is not None
+        ]
+        overrides = " ".join(
+            f"onnx.dims.{key}=SIZE" for key in missing if key not in derivable or missing == derivable
+        )
+        ranged = (
+            f" With network=, a range such as 'onnx.dims.{missing[0]}=[1,32]' lets it vary from call to call."
+        )
+        raise ConfigError(
+            f"{file} has symbolic dimensions that need a size. Add: {overrides}\n{ranged.strip()}"
+        )
+    shapes = [tuple(known[_key(dim)] if isinstance(dim, str) else dim for dim in shape) for shape in labels]
+    return [sizes[key] for key in names if key in sizes and sizes[key].low < sizes[key].high], shapes
+
+
+def _label(value: Any, axis: int, dim: Any) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return int(dim.dim_value)
+    return str(dim.dim_param) if _key(dim.dim_param) else f"{value.name}_{axis}"
+
+
+def _key(name: str) -> str:
+    return re.sub(r"\W+", "_", name).strip("_")
+
+
+def _size(key: str, setting: Any) -> Size:
+    numbers = list(setting) if isinstance(setting, Sequence) else [setting] * 2
+    if len(numbers) not in (2, 3) or not all(type(number) is int for number in numbers):
+        raise ConfigError(f"onnx.dims.{key} must be a whole number or a range such as [1,32], not {setting}.")
+    low, high, typical = (*numbers, numbers[1])[:3]
+    if not (low >= 0 and high <= _LARGEST):
+        raise ConfigError(f"onnx.dims.{key} must be from 0 to {_LARGEST}, not {setting}.")
+    if not low <= typical <= high:
+        raise ConfigError(f"onnx.dims.{key}={numbers}: write [LEAST,GREATEST], or [LEAST,GREATEST,TYPICAL].")
+    name = re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):x}", key)
+    is_free = name.isidentifier() and not keyword.iskeyword(name) and name != "inf"
+    return Size(name if is_free else f"dim_{name}", low, high, typical)
+
+
+def _expression(text: str, known: Mapping[str, Dim]) -> Dim | None:
+    """Return the value of integer arithmetic on known dimensions, or None if the text is anything else."""
+
+    def value(node: ast.expr) -> Dim:
+        match node:
+            case ast.Constant(int(number)):
+                return number
+            case ast.BinOp(a, op, b):
+                return _OPERATORS[type(op)](value(a), value(b))
+        return known[ast.unparse(node)]
+
+    try:
+        return value(ast.parse(text.strip(), mode="eval").body)
+    except (KeyError, SyntaxError, ValueError, ZeroDivisionError):
+        return None

@@ -1,0 +1,88 @@
+"""The table from ONNX's operators to their converters.
+
+A converter takes the `Context`, the node's inputs in order (None for one that is left out) and its attributes
+by name, and returns a value for each output. A node with an attribute that its converter does not name is
+refused, so none is ever ignored. Where ONNX has turned an attribute into an input, one parameter takes both.
+An operator that is not in the table is expanded into the function by which ONNX defines it, if there is one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pipeline.frontends.library import GraphBuilder, NotCompilable, movement, quantization
+from pipeline.frontends.library.shapes import fixed, require
+from pipeline.frontends.onnx.files import PACKED, ModelFile
+from pipeline.graph import Dim, Size, Value, constant
+
+Converter = Callable[..., Value | Sequence[Value | None]]
+Numbers = Value | Sequence[Dim | float] | float  # an input, or the attribute that it once was
+_Function = TypeVar("_Function", bound=Converter)
+
+CONVERTERS: dict[
+    str, Converter
+] = {}  # by the operator's name, which outside ONNX's own domain is DOMAIN.NAME
+
+
+def converts(*names: str) -> Callable[[_Function], _Function]:
+    def register(converter: _Function) -> _Function:
+        CONVERTERS.update(dict.fromkeys(names, converter))
+        return converter
+
+    return register
+
+
+class DependsOnData(NotCompilable):
+    """A shape, an axis or the like is not known while the graph is built."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(f"its shape depends on the data in '{value.name}'")
+        self.value = value
+
+
+class Context(GraphBuilder):
+    """The graph under construction, with what a converter needs to know about the current node."""
+
+    def __init__(self, file: ModelFile, sizes: Sequence[Size]) -> None:
+        super().__init__(sizes)
+        self.file = file
+        self.opset = 0  # the version of the node's domain
+        self.wanted: list[bool] = []  # whether the node has each of its outputs
+        self.packed: dict[Value, str] = {}  # the true type of 8-bit values that stand for narrower ones
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.wanted) and self.wanted[output]
+
+    def tensor(self, tensor: Any, name: str) -> Value:
+        """Return the constant that a `TensorProto` holds."""
+        data, dtype = self.file.array(tensor), self.file.dtype(tensor.data_type)
+        if dtype not in PACKED:
+            return Value(name, data.shape, dtype, data)
+        (bits, signed), shape = PACKED[dtype], tuple(tensor.dims)
+        whole_rows = shape and shape[-1] * bits % 8 == 0 and data.size
+        rows = shape if whole_rows else (math.prod(shape),)
+        value = quantization.unpack(self, constant(name, data.reshape(*rows[:-1], -1)), rows, bits, signed)
+        value = movement.reshape(self, value, shape)
+        self.packed[value] = dtype
+        return value
+
+    def numbers(self, source: Numbers) -> list[Any]:
+        """Return the elements of an attribute, or of an input that must not depend on data."""
+        if not isinstance(source, Value):
+            return list(source) if isinstance(source, Sequence) else [source]
+        if 0 in source.shape:
+            return []
+        if (array := self.known(source)) is None:
+            raise DependsOnData(source)
+        return list(array.ravel().tolist())
+
+    def shape(self, source: Numbers) -> list[Dim]:
+        return [int(dim) if isinstance(dim, float) else dim for dim in self.numbers(source)]
+
+    def integers(self, source: Numbers) -> list[int]:
+        return [fixed(dim, "an axis or a step") for dim in self.shape(source)]
+
+    def scalar(self, source: Numbers) -> Any:
+        numbers = self.numbers(source)
+        require(len(numbers) == 1, f"an input has {len(numbers)} elements, where one is expected")
+        return numbers[0]
