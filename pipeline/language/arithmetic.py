@@ -51,13 +51,14 @@ def promote(*values: Value) -> tuple[str, bool]:
 
 
 def common_type(dtypes: set[str]) -> str:
-    """Return NumPy's result type. `bfloat16` promotes as `float16` does."""
+    """Return NumPy's result type. Every float type narrower than `float32` promotes as `float16` does."""
     if dtypes == {"int8", "uint8"}:  # NumPy gives int16, but existing operators have this type as an output.
         return "int32"
-    if dtypes.issuperset(HALVES):
+    narrow = dtypes.intersection(HALVES)
+    if len(narrow) > 1:
         dtypes = dtypes | {"float32"}
     common = np.result_type(*("float16" if dtype in HALVES else dtype for dtype in dtypes)).name
-    return "bfloat16" if common == "float16" and "bfloat16" in dtypes else common
+    return narrow.pop() if common == "float16" else common
 
 
 def as_expr(value: Value, dtype: str) -> Expr:

@@ -1,5 +1,6 @@
-"""Loop nests to LLVM IR text, for CPUs and for NVPTX.
+"""Translate loop nests to the text of LLVM IR, for CPUs and for NVPTX.
 
-Read upward: `builder` places instructions, `arithmetic` and `functions` compute on values, `memory`
-and `columns` load and store them, `expressions` evaluates the IR's expressions, and `statements` the rest.
+Each module builds on the ones before it. `builder` places instructions, `arithmetic` and `functions` compute
+on values, `memory` and `columns` load and store values, and `expressions` and `statements` translate the
+nodes of the loop-nest IR.
 """

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.base.dtypes import BITS, BOOL, HALVES, is_float, is_signed, numpy_dtype
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
+from pipeline.codegen.narrow_floats import NARROW_FLOATS
 from pipeline.language.reference.values import rounds_twice_through_float32
 
 _FLOAT_PREDICATES = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
@@ -22,7 +23,7 @@ def _literal(value: float, dtype: str) -> str:
         with np.errstate(over="ignore"):
             rounded = np.array(value).astype(numpy_dtype(dtype))
         if dtype in HALVES:
-            return str(rounded.view(np.int16))
+            return str(rounded.view(f"int{BITS[dtype]}"))
         return f"0x{struct.pack('>d', float(rounded)).hex().upper()}"
     half = 1 << BITS[dtype] - 1
     return str((int(value) + half) % (2 * half) - half)
@@ -174,11 +175,11 @@ class Arithmetic:
         if source == dtype:
             return a
         if source in HALVES:
-            return self.cast(self._from_half(a), dtype)
+            return self.cast(NARROW_FLOATS[source].widen(self, a), dtype)
         if dtype in HALVES and rounds_twice_through_float32(source, dtype):
-            return self._to_half(self._round_to_odd(a), dtype)
+            return NARROW_FLOATS[dtype].narrow(self, self._round_to_odd(a))
         if dtype in HALVES:
-            return self._to_half(self.cast(a, "float32"), dtype)
+            return NARROW_FLOATS[dtype].narrow(self, self.cast(a, "float32"))
         if dtype == BOOL:
             return self.compare("ne", a, 0)
         grows = source == BOOL or BITS[source] < BITS[dtype]
@@ -209,19 +210,3 @@ class Arithmetic:
         inexact = self.cast(self.compare("ne", size, rounded), "uint32")
         truncated = self.binary("sub", self.convert("bitcast", nearest, "uint32"), grew)
         return self.convert("bitcast", self.instruction("or", truncated, inexact), "float32")
-
-    def _from_half(self, a: Value) -> Value:
-        if a.dtype == "float16":
-            return self.convert("fpext", self.convert("bitcast", a, "half"), "float32")
-        return self.convert(
-            "bitcast", self.instruction("shl", self.convert("zext", a, "uint32"), 16), "float32"
-        )
-
-    def _to_half(self, a: Value, dtype: str) -> Value:
-        if dtype == "float16":
-            return self.convert("bitcast", self.convert("fptrunc", a, "half"), dtype)
-        bits = self.convert("bitcast", a, "uint32")
-        odd = self.instruction("and", self.instruction("lshr", bits, 16), 1)
-        nearest_even = self.instruction("lshr", self.binary("add", self.binary("add", bits, 0x7FFF), odd), 16)
-        is_nan = self.instruction("fcmp uno", a, a, BOOL)
-        return self.convert("trunc", self.select(is_nan, constant(0x7FC0, "uint32"), nearest_even), dtype)

@@ -194,7 +194,7 @@ def _literal(const: Const) -> str:
     with np.errstate(over="ignore"):
         rounded = np.array(value).astype(numpy_dtype(dtype))[()]
     if dtype in HALVES:
-        return f"(ushort){rounded.view(np.uint16):#x}"
+        return f"({C_TYPES[dtype]}){rounded.view(f'uint{BITS[dtype]}'):#x}"
     if math.isfinite(rounded):
         return f"{rounded!s}f" if dtype == "float32" else str(rounded)
     return f"{'-' if rounded < 0 else ''}({C_TYPES[dtype]}){'NAN' if math.isnan(rounded) else 'INFINITY'}"

@@ -8,8 +8,9 @@ from string import Template
 
 from pipeline.base.dtypes import DTYPES
 from pipeline.codegen.emitter.expressions import DIVISION_FAULT, GATHER_FAULT
+from pipeline.codegen.narrow_floats import NARROW_FLOATS
 
-_FLOAT_HELPERS = {
+_FLOAT_HELPERS: dict[str, tuple[str, ...]] = {
     "max": ("$T", "$T a, $T b", "return isnan(a) || a > b ? a : b;"),
     "min": ("$T", "$T a, $T b", "return isnan(a) || a < b ? a : b;"),
     "sign": ("$T", "$T x", "return x > 0 ? 1 : x < 0 ? -1 : fabs(x);"),
@@ -51,18 +52,15 @@ _FLOAT_HELPERS = {
         "return dividend / divisor;",
     ),
     "number": ("$T", "$T x", "return isnan(x) ? 0 : x;"),  # Some drivers saturate a NaN.
-    "from_float16": ("$T", "ushort bits", "return vload_half(0, (const half *)&bits);"),
-    "to_float16": ("ushort", "$T x", "ushort bits;", "vstore_half_rte(x, 0, (half *)&bits);", "return bits;"),
-    "from_bfloat16": ("$T", "ushort bits", "return as_float((uint)bits << 16);"),
-    "to_bfloat16": (
-        "ushort", "$T x", "return isnan(x) ? 0x7FC0 : (as_uint(x) + 0x7FFF + (as_uint(x) >> 16 & 1)) >> 16;",
-    ),
     # See `Arithmetic._round_to_odd` in the LLVM emitter.
     "round_to_odd": (
         "float", "$T x", "float nearest = x;",
         "return as_float(as_uint(nearest) - (fabs(($T)nearest) > fabs(x)) | (nearest != x));",
     ),
 }  # fmt: skip
+for _name, _format in NARROW_FLOATS.items():
+    _FLOAT_HELPERS[f"from_{_name}"] = ("$T", f"{DTYPES[_name].opencl} bits", *_format.opencl_widen)
+    _FLOAT_HELPERS[f"to_{_name}"] = (DTYPES[_name].opencl, "$T x", *_format.opencl_narrow)
 _INTEGER_HELPERS = {
     "mod": ("$T", "$T a, $T b", "$T r = b == -1 ? 0 : a % b;", "return r != 0 && (r ^ b) < 0 ? r + b : r;"),
     "floordiv": (
