@@ -53,7 +53,13 @@ NARROW_FLOATS = {
         _widen_float16,
         _narrow_float16,
         ("return vload_half(0, (const half *)&bits);",),
-        ("ushort bits;", "vstore_half_rte(x, 0, (half *)&bits);", "return bits;"),
+        # PoCL miscompiles `vstore_half` to a private variable after a barrier, so this rounds by arithmetic.
+        (
+            "uint size = as_uint(fabs(x)), sign = as_uint(x) >> 16 & 0x8000;",
+            "uint subnormal = as_uint(fabs(x) + 0.5f) - as_uint(0.5f);",
+            "uint normal = (size - 0x38000000 + 0xFFF + (size >> 13 & 1)) >> 13;",
+            "return sign | (isnan(x) ? 0x7E00 : size < 0x38800000 ? subnormal : min(normal, 0x7C00u));",
+        ),
     ),
     "bfloat16": NarrowFloat(
         _widen_bfloat16,

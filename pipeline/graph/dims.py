@@ -16,7 +16,6 @@ from math import prod
 from typing import Any
 
 from pipeline.language.builder import Printed
-
 from pipeline.language.operator import Size as Size
 from pipeline.runtime.formula import Formula
 

@@ -16,6 +16,7 @@ from pipeline import codegen, runtime
 from pipeline.base.dtypes import integer_range, is_float, numpy_dtype
 from pipeline.base.functions import BUILTINS
 from pipeline.codegen.gpu import emulate
+from pipeline.language import load_operator
 from pipeline.language.reference import reference
 from pipeline.lowering import lower
 from pipeline.runtime.ndarray import aligned_empty
@@ -243,6 +244,24 @@ def test_narrowing_casts_round_once(where):
         assert got.astype(float).tolist() == [
             nearest(x, 11 if name == "H" else 8) for x in values.tolist()
         ], name
+
+
+@everywhere
+def test_float16_rounds_to_nearest_even_at_every_midpoint(where):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    midpoints = (halves + np.append(halves[1:], np.float32(65536))) / 2
+    beside = [np.nextafter(midpoints, np.float32(end)) for end in (0, np.inf)]
+    sizes = np.concatenate([halves, midpoints, *beside, np.float32([1e-40, 1e30, np.inf, np.nan])])
+    values = np.concatenate([sizes, -sizes])
+    [got] = run(where, ["float16(X[i])"], X=values)
+    with np.errstate(over="ignore"):
+        assert_array_equal(got, values.astype(np.float16))
+    assert_array_equal(np.signbit(got[~np.isnan(got)]), np.signbit(values[~np.isnan(values)]))
+
+
+def test_opencl_stores_float16_after_a_barrier():
+    op, target = load_operator("softmax", shape={"M": 9, "N": 50}, dtype="float16"), gpus.opencl()
+    assert gpus.problem(op, auto_steps(op, target), target) is None
 
 
 HARD_CASES = [
