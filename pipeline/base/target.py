@@ -4,7 +4,26 @@ from dataclasses import dataclass
 
 from pipeline.base.dtypes import itemsize
 
-WAY_BYTES = 4096  # on every CPU, addresses this far apart compete for few cache sets
+
+@dataclass(frozen=True)
+class CpuTiming:
+    """How fast one core is. Only the cost model reads these numbers, so they are no part of `Target.key`.
+
+    The defaults are round figures for recent server cores. They apply to a detected CPU, and wherever a
+    target file or a stored record gives none.
+    """
+
+    clock_ghz: float = 3.0
+    arithmetic_per_cycle: float = 2.0  # vector additions or multiply-adds that can start in one cycle
+    loads_per_cycle: float = 2.0  # vector loads from L1
+    add_latency: float = 4.0  # the cycles between two additions to one accumulator
+    # The bytes that one core can bring into each cache in a cycle, from the level beyond it.
+    l1_fill_bytes: float = 48.0
+    l2_fill_bytes: float = 24.0
+    l3_fill_bytes: float = 8.0
+    way_bytes: int = 4096  # addresses this far apart map to the same set of the L1 cache
+    fork_cycles: float = 2500.0  # to start a parallel loop and wait for its end
+    task_cycles: float = 40.0  # for a thread to claim one iteration of a parallel loop
 
 
 @dataclass(frozen=True)
@@ -12,13 +31,14 @@ class Cpu:
     triple: str
     features: str  # LLVM's list, as in "+avx2,+fma"
     vector_bytes: int
-    registers: int  # vector registers
+    registers: int  # the number of vector registers
     l1_bytes: int
     l2_bytes: int
     l3_bytes: int
     line_bytes: int
     # Features that `Target.key` leaves out, so that records stored before they were detected are still found.
     unkeyed_features: str = ""
+    timing: CpuTiming = CpuTiming()
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // itemsize(dtype)
@@ -36,14 +56,14 @@ class Gpu:
     threads_per_multiprocessor: int
     block_dims: tuple[int, int, int]
     grid_dims: tuple[int, int, int]
-    shared_bytes: int  # that one block may use
+    shared_bytes: int  # the shared memory that one block may use
     shared_bytes_per_multiprocessor: int
     registers_per_thread: int
     registers_per_multiprocessor: int
     gflops: float  # nominal float32 peak and memory bandwidth, for the analytic model only
     gbytes_per_second: float
-    device: str = ""  # which of the machine's devices; no part of the key
-    absent: str = ""  # why there is no device, where there is none; no part of the key
+    device: str = ""  # selects one of this machine's devices; not in the key
+    absent: str = ""  # the reason why no device was found, if none was; not in the key
 
 
 @dataclass(frozen=True)
@@ -58,7 +78,7 @@ class Target:
 
     @property
     def key(self) -> str:
-        """What a measurement is valid for: back end, chip, instruction set and thread count."""
+        """Name what a measurement is valid for: the back end, chip, instruction set and thread count."""
         if self.cpu:
             unkeyed = self.cpu.unkeyed_features.split(",")
             keyed = [name for name in self.cpu.features.split(",") if name not in unkeyed]
@@ -70,5 +90,6 @@ class Target:
 
     def __str__(self) -> str:
         if self.cpu:
-            return f"cpu ({self.chip}, {self.threads} thread{'s' * (self.threads != 1)})"
+            threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+            return f"cpu ({self.chip}, {threads})"
         return f"{self.kind} ({self.chip})"

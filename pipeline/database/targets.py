@@ -6,10 +6,12 @@ from typing import Any
 
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.schema import READER
-from pipeline.base.target import Target
+from pipeline.base.target import CpuTiming, Target
 
 _SECTIONS = {"cpu": "cpu", "cuda": "gpu", "opencl": "gpu"}  # the field that describes each kind's chip
 _MACHINE_LOCAL = ("device", "absent")
+# These optional fields are written only where they differ from their defaults.
+_OMITTED_DEFAULTS = (("unkeyed_features", ""), ("timing", asdict(CpuTiming())))
 _MAY_BE_ZERO = ("l2_bytes", "l3_bytes")
 _MAX_NUMBER = 1 << 63
 _MAX_THREADS = 1 << 16
@@ -24,7 +26,7 @@ def target_to_data(target: Target) -> dict[str, Any]:
             data[part] = {
                 key: list(value) if isinstance(value, tuple) else value
                 for key, value in asdict(chip).items()
-                if key not in _MACHINE_LOCAL and (key, value) != ("unkeyed_features", "")
+                if key not in _MACHINE_LOCAL and (key, value) not in _OMITTED_DEFAULTS
             }
     return data
 

@@ -1,4 +1,4 @@
-"""Features of a PrimFunc for cost models, a row a loop or a row a written buffer, under TVM's names."""
+"""Features of a PrimFunc for cost models, under TVM's names. The families are per loop and per store."""
 
 from pipeline.features.per_loop import (
     flatten_itervar_feature,

@@ -1,4 +1,8 @@
-"""Both families as vectors of one length for every operator and schedule, on the log scale."""
+"""Lay out either family of features as a vector for the learned cost model, on the log scale.
+
+The vector has the same length for every operator and schedule. It describes the *busiest* store in full: the
+one with the most operations and accesses over all its iterations.
+"""
 
 import re
 from itertools import chain
@@ -16,34 +20,34 @@ from pipeline.features.per_store import (
 from pipeline.features.sites import Site, find_sites, signed_logs
 from pipeline.lowering.ir import PrimFunc
 
-_LOOPS = 10
-_ACCESSES = 3
+_LOOPS = 10  # the innermost loops that are described
+_ACCESSES = 3  # for each loop: the store and two loads, which covers a product
 _TOUCH = ("stride", "count", "reuse", "thread_count", "thread_reuse")
 _PER_LOOP = (
     "extent", "top_down", "bottom_up", *LOOP_KINDS,
     *(f"access{number}.{name}" for number in range(_ACCESSES) for name in _TOUCH),
 )  # fmt: skip
 _PER_STORE = get_per_store_feature_names()
-_NO_USE_SUMMED = re.compile(
-    r"_type\.|_d_reuse_ct|^B[2-9]|curve|Idx|vthread|is_gpu|_mad|otherfunc|auto_unroll"
-)
-_SUMMED = [column for column, name in enumerate(_PER_STORE) if not _NO_USE_SUMMED.search(name)]
+# These columns are not summed over the other stores: one-hots, ratios, constants and minor buffers.
+_NOT_SUMMED = re.compile(r"_type\.|_d_reuse_ct|^B[2-9]|curve|Idx|vthread|is_gpu|_mad|otherfunc|auto_unroll")
+_SUMMED = [column for column, name in enumerate(_PER_STORE) if not _NOT_SUMMED.search(name)]
 
 ITERVAR_NAMES = tuple(f"loop{number}.{name}" for number in range(_LOOPS) for name in _PER_LOOP)
 PER_STORE_NAMES = (*_PER_STORE, *(f"others.{_PER_STORE[column]}" for column in _SUMMED))
 
 
 def itervar_vector(func: PrimFunc) -> NDArray[np.float32]:
-    """The loops round the busiest store, innermost first and without those of extent 1, padded with zeros.
+    """Describe the loops around the busiest store, innermost first, leaving out those of extent 1.
 
-    Each has the store's own access, and then the loads that span the most elements.
+    Each loop's row has the store's own access, and then the loads that touch the most elements. Zeros stand
+    for missing loops and loads.
     """
     table = np.zeros((_LOOPS, len(_PER_LOOP)))
     if site := _busiest(find_sites(func)):
         written, *loads = site.accesses
         columns = [touches(load, site.loops) for load in loads if load is not written]
         if len(columns) >= _ACCESSES and site.loops:
-            columns.sort(key=lambda column: -column[0][1])
+            columns.sort(key=lambda column: -column[0].elements)
         columns = [touches(written, site.loops), *columns[: _ACCESSES - 1]]
         rows = []
         top_down = 1
@@ -58,7 +62,7 @@ def itervar_vector(func: PrimFunc) -> NDArray[np.float32]:
 
 
 def per_store_vector(func: PrimFunc) -> NDArray[np.float32]:
-    """The row of the buffer with the busiest store, and then the amounts of all other rows, summed."""
+    """Return the row of the busiest store's buffer, followed by the sums of all other buffers' rows."""
     sites = find_sites(func)
     rows = store_rows(sites, DEFAULT_LINE_BYTES, DEFAULT_BUFFERS)
     site = _busiest(sites)

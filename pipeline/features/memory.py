@@ -1,4 +1,10 @@
-"""How a store and its loads use memory: bounding boxes at each loop level, cache lines, and reuse."""
+"""The per-store features that describe memory: bytes, cache lines and reuse.
+
+All are derived from bounding boxes. The box of a loop covers the indices that one whole run of the loop
+reaches, while the loops outside it stay at their first iteration:
+
+    for i in range(4), k in range(8): ... A[i, 2 * k]    ->    the box of k is 1 x 15, and that of i is 4 x 15
+"""
 
 import math
 from dataclasses import dataclass
@@ -27,9 +33,9 @@ class Use:
 
     buffer: Buffer
     access_type: str
-    strides: list[int]  # by level: the least among the accesses that move
-    nbytes: list[int]  # by level: of the bounding box of a whole run of that loop
-    box: list[int]  # of all loops
+    strides: list[int]  # for each level, the least nonzero stride of the accesses, or else 0
+    nbytes: list[int]  # for each level, the size of that loop's bounding box
+    box: list[int]  # the bounding box of the outermost loop
 
 
 class Footprints:
@@ -49,7 +55,7 @@ class Footprints:
         return [sum(sizes) for sizes in zip(*(use.nbytes for use in self._uses[id(site)]), strict=True)]
 
     def buffer_features(self, site: Site, line_bytes: int) -> list[list[float]]:
-        """Each buffer's features: most lines first, then most bytes, then reads, then small boxes."""
+        """Return each buffer's features, sorted by most lines, most bytes, reads first, smallest box."""
         loops = levels(site)
         ranked = []
         for use in self._uses[id(site)]:
@@ -61,14 +67,14 @@ class Footprints:
             features = [
                 *(use.access_type == name for name in ACCESS_TYPES), *amounts,
                 *(reuse_type == name for name in REUSE_TYPES), iterations, distance, count,
-                *(amount / (count or 0.5) for amount in amounts),
+                *(amount / count if count else 2 * amount for amount in amounts),
                 use.strides[0] if loops else 0,
             ]  # fmt: skip
             ranked.append(((-lines, -total, use.access_type != "kRead", unique), features))
         return [features for _, features in sorted(ranked, key=lambda item: item[0])]
 
     def _reuse(self, site: Site, use: Use, loops: list[For]) -> tuple[str, float, float, int]:
-        """The type, the distance in iterations and in bytes, and the count."""
+        """Return the type of the innermost reuse, its distance in iterations and bytes, and its count."""
         iterations = 1
         for level, loop in enumerate(loops):
             if not use.strides[level]:
@@ -87,7 +93,7 @@ class Footprints:
 
 
 def levels(site: Site) -> list[For]:
-    """The loops round the store, going outward, without those of extent 1."""
+    """Return the loops around the store, innermost first, leaving out those of extent 1."""
     return [loop for loop in reversed(site.loops) if loop.extent > 1]
 
 
@@ -114,25 +120,27 @@ def _uses(site: Site) -> list[Use]:
         groups.setdefault(access.buffer.name, []).append(access)
     uses = []
     for name, accesses in groups.items():
-        kind = "kRead" if name != site.store.buffer else "kReadWrite" if len(accesses) > 1 else "kWrite"
+        kind = "kRead"
+        if name == site.store.buffer:
+            kind = "kReadWrite" if len(accesses) > 1 else "kWrite"
         uses.append(_use(site, kind, list({access.indices: access for access in accesses}.values())))
     return uses
 
 
 def _use(site: Site, access_type: str, accesses: list[Access]) -> Use:
-    """Frees one loop after another, while those outside it stay at their first iteration."""
+    """Grow the bounding box by one loop at a time, from the innermost outward."""
     buffer = accesses[0].buffer
     dimensions = list(zip(*(access.indices for access in accesses), strict=True))
-    moved_by: dict[str, list[int]] = {}
+    indexed_by: dict[str, list[int]] = {}
     for dimension, indices in enumerate(dimensions):
         for name in set().union(*map(variables, indices)):
-            moved_by.setdefault(name, []).append(dimension)
+            indexed_by.setdefault(name, []).append(dimension)
     ranges: dict[affine.Term, affine.Interval] = {loop.var: (0, 0) for loop in site.loops}
     box = [_spread(indices) for indices in dimensions]
     strides, nbytes = [], []
     for loop in levels(site):
         ranges[loop.var] = 0, loop.extent - 1
-        for dimension in moved_by.get(loop.var, ()):
+        for dimension in indexed_by.get(loop.var, ()):
             box[dimension] = _width(dimensions[dimension], ranges, buffer.shape[dimension])
         strides.append(min([a.strides[loop.var] for a in accesses if loop.var in a.strides], default=0))
         nbytes.append(math.prod(box) * itemsize(buffer.dtype))
@@ -144,7 +152,7 @@ def _spread(indices: tuple[Index, ...]) -> int:
 
 
 def _width(indices: tuple[Index, ...], ranges: affine.Ranges, extent: int) -> int:
-    """Bounds on a term that is not affine may be loose, so such a width is held to the dimension's extent."""
+    """Return the box's width in one dimension. Non-affine bounds may be loose, so the extent caps them."""
     lows, highs = zip(*[affine.bounds(index, ranges) for index in indices], strict=True)
     width: int = max(highs) - min(lows) + 1
     if width > extent and any(not isinstance(term, str) for index in indices for term, _ in index.terms):

@@ -1,9 +1,9 @@
-"""A row of features for each loop."""
+"""The per-loop family of features (AutoTVM's "itervar" features). docs/features.md defines each number."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,26 @@ from pipeline.lowering import ir
 from pipeline.lowering.ir import For, PrimFunc
 
 Row = list[list[Any]]
-Touch = tuple[int, int, int, int, int]  # stride, count, reuse, thread count, thread reuse
 
 LOOP_KINDS = (*ir.BLOCK_AXES, *ir.THREAD_AXES, ir.UNROLL, ir.VECTORIZE, ir.PARALLEL, ir.SERIAL, ir.VTHREAD)
 _ARITHMETIC = ("float_addsub", "float_mul", "float_divmod")
+# A loop's rank is its level in the hierarchy of parallelism: 2 for blocks, 1 for threads, 0 for the rest.
 _RANKS = {**dict.fromkeys(ir.BLOCK_AXES, 2), **dict.fromkeys((*ir.THREAD_AXES, ir.PARALLEL), 1)}
 
 
+class Touch(NamedTuple):
+    """How one access behaves over one loop and the loops inside it."""
+
+    stride: int
+    elements: int  # the product of the extents of the loops that index the access; TVM's "count"
+    reuse: int  # the product of the other extents
+    thread_elements: int  # the same two products, over the loops of this loop's rank alone
+    thread_reuse: int
+
+
 def get_itervar_feature(func: PrimFunc, take_log: bool = False) -> list[Row]:
-    """For each loop in program order: `_itervar_`, `_attr_`, `_arith_`, and an entry for each access."""
-    nests: dict[int, tuple[For, ...]] = {}  # by identity, since names of loops recur
+    """Return a row for each loop in program order: `_itervar_`, `_attr_`, `_arith_`, then each access."""
+    nests: dict[int, tuple[For, ...]] = {}  # keyed by the loop's identity, because names recur
     arithmetic: dict[int, Counter[str]] = {}
     touched: dict[int, dict[str, Touch]] = {}
     numbers: Counter[str] = Counter()
@@ -42,7 +52,7 @@ def get_itervar_feature(func: PrimFunc, take_log: bool = False) -> list[Row]:
 
 
 def flatten_itervar_feature(rows: Sequence[Row]) -> NDArray[np.float64]:
-    """The numbers of the rows, in order."""
+    """Return all numbers of the rows as one array, in order."""
     return np.array([number for row in rows for entry in row[1:] for number in entry[1:]], np.float64)
 
 
@@ -51,7 +61,7 @@ def get_itervar_feature_flatten(func: PrimFunc, take_log: bool = True) -> NDArra
 
 
 def touches(access: Access, loops: Sequence[For]) -> list[Touch]:
-    """How the access moves with each of the loops round it, outermost first."""
+    """Describe the access for each of its enclosing loops, outermost first."""
     found: list[Touch] = []
     count = reuse = 1
     below: dict[int, tuple[int, int]] = {}  # by rank: count and reuse of the nearest child of one rank less
@@ -66,7 +76,7 @@ def touches(access: Access, loops: Sequence[For]) -> list[Touch]:
         else:
             reuse *= loop.extent
         threads = (count // below[rank][0], reuse // below[rank][1]) if rank in below else (0, 0)
-        found.append((stride, count, reuse, *threads))
+        found.append(Touch(stride, count, reuse, *threads))
     return found[::-1]
 
 
@@ -76,7 +86,7 @@ def _row(nest: tuple[For, ...], operations: Counter[str], touched: dict[str, Tou
 
     loop = nest[-1]
     top_down = math.prod(outer.extent for outer in nest)
-    bottom_up = max(count * reuse for _, count, reuse, _, _ in touched.values())
+    bottom_up = max(touch.elements * touch.reuse for touch in touched.values())
     one_hot = [int(loop.kind == kind) for kind in LOOP_KINDS]
     return [
         ["_itervar_", loop.var],

@@ -1,4 +1,4 @@
-"""A row of features for each buffer that is written."""
+"""The per-store family of features (Ansor's), with a row for each written buffer. See docs/features.md."""
 
 import math
 import operator
@@ -27,11 +27,11 @@ _ANNOTATIONS = {"vec": ir.VECTORIZE, "unroll": ir.UNROLL, "parallel": ir.PARALLE
 _PLACES = ("Inner", "Middle", "Outer")
 _POSITIONS = ("None", *(place + kind for kind in ("Spatial", "Reduce") for place in _PLACES), "Mixed")
 _GPU_AXES = (*ir.BLOCK_AXES, *ir.THREAD_AXES, ir.VTHREAD)
-_CURVE = np.arange(1, 11) / 10
+_CURVE = np.arange(1, 11) / 10  # the fractions of the work at which arithmetic intensity is sampled
 
 
 def get_per_store_feature_names(max_n_bufs: int | None = None) -> list[str]:
-    """The names of the columns: 74, and 18 for each of `max_n_bufs` buffers (5 by default)."""
+    """Return the column names: 74, and 18 for each of `max_n_bufs` buffers (5 by default)."""
     annotation = ("num", "prod", "len", *(f"type.kPos{position}" for position in _POSITIONS))
     return [
         *_OPERATIONS,
@@ -51,7 +51,7 @@ def features_from_primfunc(
     max_n_bufs: int | None = None,
     log_scale: bool = False,
 ) -> NDArray[np.float64]:
-    """A row for each written buffer, in the order of their first stores."""
+    """Return a row for each written buffer, in the order of their first stores."""
     if not cache_line_bytes > 0:
         raise UserError(f"cache_line_bytes must be positive, but is {cache_line_bytes}.")
     rows = store_rows(find_sites(func), cache_line_bytes, _buffer_count(max_n_bufs))
@@ -66,18 +66,18 @@ def named_features_from_primfunc(
     max_n_bufs: int | None = None,
     log_scale: bool = False,
 ) -> dict[str, NDArray[np.float64]]:
-    """The columns of `features_from_primfunc`, by name."""
+    """Return the columns of `features_from_primfunc`, by name."""
     table = features_from_primfunc(func, cache_line_bytes, max_n_bufs, log_scale)
     return dict(zip(get_per_store_feature_names(max_n_bufs), table.T, strict=True))
 
 
 def written_buffers(func: PrimFunc) -> list[str]:
-    """The buffer that each row describes."""
+    """Return the buffer that each row describes."""
     return list(dict.fromkeys(site.store.buffer for site in find_sites(func)))
 
 
 def store_rows(sites: list[Site], line_bytes: int, buffers: int) -> dict[str, list[float]]:
-    """The rows by buffer. Operation counts add up over its stores, and the rest describes the last one."""
+    """Return each buffer's row. Operation counts are summed over its stores; the rest is of the last one."""
     footprints = Footprints(sites)
     is_gpu = any(loop.kind in _GPU_AXES for site in sites for loop in site.loops)
     writers: dict[str, list[Site]] = {}
@@ -117,7 +117,7 @@ def _operation_counts(sites: list[Site]) -> list[int]:
 
 
 def _annotation(loops: list[For], kind: str) -> list[int]:
-    """The number of such loops, their product, the innermost one's extent, and its position as a one-hot."""
+    """Describe the loops of one kind: their number, total and innermost extent, and one-hot position."""
     marked = [loop for loop in loops if loop.kind == kind]
     extents = [loop.extent for loop in marked]
     one_hot = [0] * len(_POSITIONS)
@@ -137,6 +137,7 @@ def _position(loops: list[For], marked: list[For]) -> str:
 
 
 def _intensity_curve(site: Site, loops: list[For], nbytes: list[int]) -> list[float]:
+    """Sample the operations per byte touched, as the loops are included from the innermost outward."""
     each = sum(site.operations.get(name, 0) for name in _FLOPS)
     if not each or not loops:
         return [0.0] * len(_CURVE)

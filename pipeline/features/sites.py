@@ -1,4 +1,4 @@
-"""What both families start from: each store with the loops round it, its accesses and its arithmetic."""
+"""Find the *sites* that both families of features describe: each store, with its loops and accesses."""
 
 import math
 from collections import Counter
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.base import affine
 from pipeline.base.dtypes import is_float
 from pipeline.base.expr import (
     COMPARISONS,
@@ -22,7 +21,9 @@ from pipeline.base.expr import (
     loads,
     operands,
 )
+from pipeline.base.strides import find_strides
 from pipeline.lowering.ir import Allocate, Block, Buffer, For, If, PrimFunc, Store, blocks
+from pipeline.lowering.ir.traversal import as_indices
 
 _KINDS = {
     **dict.fromkeys(("add", "sub", "neg", "sum"), "addsub"),
@@ -43,12 +44,12 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """`loops` go inward. The store is the first access, and the loads follow from left to right."""
+    """`loops` has the outermost first. `accesses` has the store, and then the loads from left to right."""
 
     store: Store
     loops: tuple[For, ...]
     accesses: tuple[Access, ...]
-    operations: Counter[str]  # of one execution, by the per-store features' names
+    operations: Counter[str]  # the counts for one execution, keyed by the per-store features' names
     iterations: int
     allocations: int  # how often the written buffer is allocated
 
@@ -58,7 +59,7 @@ class Site:
 
 
 def find_sites(func: PrimFunc) -> list[Site]:
-    """The stores of the function's body, in program order. Tests for a remainder are looked through."""
+    """Return the stores of the function's body in program order. The code for partial tiles is left out."""
     if not isinstance(func, PrimFunc):
         raise TypeError(f"Expected a PrimFunc, as pipeline.lower(...) gives, not {func!r:.60}.")
     sites: list[Site] = []
@@ -107,10 +108,11 @@ def _examine(store: Store, buffers: dict[str, Buffer]) -> tuple[tuple[Access, ..
     while pending:
         node = pending.pop()
         if isinstance(node, Index):
-            operations["int_addsub"] += max(0, len(node.terms) + bool(node.offset) - 1)
-            operations["int_mul"] += sum(abs(coefficient) != 1 for _, coefficient in node.terms)
+            summands = len(node.terms) + (1 if node.offset else 0)
+            operations["int_addsub"] += max(0, summands - 1)
+            operations["int_mul"] += sum(1 for _, coefficient in node.terms if abs(coefficient) != 1)
         elif isinstance(node, Load):
-            accesses.append(_access(buffers[node.tensor], node.indices))  # type: ignore[arg-type]
+            accesses.append(_access(buffers[node.tensor], as_indices(node.indices)))
         elif isinstance(node, Binary | Unary):
             operations[_operation(node.op, node.a.dtype)] += 1
         elif isinstance(node, Select):
@@ -129,28 +131,6 @@ def _operation(op: str, dtype: str) -> str:
 
 
 def _access(buffer: Buffer, indices: tuple[Index, ...]) -> Access:
-    steps: dict[str, int] = {}
-    weight = 1
-    for index, extent in zip(indices[::-1], buffer.shape[::-1], strict=True):
-        _add_steps(steps, index, weight)
-        weight *= extent
-    return Access(buffer, indices, {name: abs(step) or 1 for name, step in steps.items()})
-
-
-def _add_steps(steps: dict[str, int], index: Index, weight: int) -> None:
-    """The usual step of each variable: `x % c` moves as `x` does, `x // c` seldom, and a gather by one."""
-    for term, coefficient in index.terms:
-        if isinstance(term, str):
-            steps[term] = steps.get(term, 0) + coefficient * weight
-            continue
-        inner = dict.fromkeys(term.variables, 1)
-        if parts := affine.division(term):
-            op, dividend, divisor = parts
-            inner = {}
-            _add_steps(inner, dividend, 1)
-            inner = {
-                name: int(math.fmod(step, divisor)) if op == "mod" else int(step / divisor)
-                for name, step in inner.items()
-            }
-        for name, step in inner.items():
-            steps[name] = steps.get(name, 0) + step * coefficient * weight
+    """A loop that moves the access only now and then, as through `x // c`, is given the stride 1."""
+    strides = find_strides(indices, buffer.shape)
+    return Access(buffer, indices, {name: abs(stride.usual) or 1 for name, stride in strides.items()})

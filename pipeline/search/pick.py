@@ -13,8 +13,8 @@ from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import near
 from pipeline.search.space.interface import Knobs, Space
 
-_MOST_ESTIMATES = 48
-_SMALL_OPERATOR = 8  # stages
+_MOST_ESTIMATES = 48  # Each takes a few milliseconds, and an untuned build waits for all of them.
+_SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionally fewer estimates.
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
 
 
@@ -30,6 +30,7 @@ def affordable(count: int, op: Operator) -> int:
 
 
 def pick_point(space: Space, op: Operator, target: Target) -> Point:
+    """Run coordinate descent on the estimated time, from the defaults or else from any valid point."""
     points = Points(space, op, target)
     estimates: dict[Path, float] = {}
     budget = affordable(_MOST_ESTIMATES, op)

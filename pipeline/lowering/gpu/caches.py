@@ -8,9 +8,9 @@ so the loads coalesce, no matter which thread reads an element later.
 import math
 from dataclasses import replace
 
-from pipeline.base import affine
 from pipeline.base.expr import TRUE, Const, Expr, Index, Load, Select, conjunction, variables
 from pipeline.base.integers import ceil_div
+from pipeline.base.strides import find_strides
 from pipeline.lowering.gpu.kernel import AXES, linear
 from pipeline.lowering.ir import (
     BLOCK_AXES,
@@ -25,7 +25,7 @@ from pipeline.lowering.ir import (
     PipelinedCopy,
     Store,
 )
-from pipeline.lowering.ir.simplify import Simplifier, below, within
+from pipeline.lowering.ir.simplify import below, within
 from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded, substitute
 from pipeline.lowering.nest.domain import Domain, NestLoop, digits, nest
 from pipeline.lowering.nest.packing import CachedRead
@@ -94,11 +94,9 @@ def _rows(dims: list[NestLoop], domain: Domain, pad: int) -> tuple[tuple[int, ..
 
 
 def _source_stride(access: CachedRead, level: NestLoop) -> int:
-    """Return how far the loop's first step moves the access in the source, or a huge number for zero."""
-    flat, _ = linear(zip(as_indices(access.load.indices), access.shape, strict=True))
-    origin = dict.fromkeys(variables(flat), affine.ZERO)
-    start, moved = (Simplifier(origin | {level.var: affine.constant(at)}, {}).index(flat) for at in (0, 1))
-    return abs(moved.offset - start.offset) or 1 << 62
+    """Return how far the loop usually moves the access in the source, or a huge number for zero."""
+    stride = find_strides(as_indices(access.load.indices), access.shape).get(level.var)
+    return abs(stride.usual) if stride and stride.usual else 1 << 62
 
 
 def _cooperative_fill(

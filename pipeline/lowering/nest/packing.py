@@ -9,12 +9,13 @@ whatever the original indices were. Packing the image of a convolution in this w
                                                         ... B.packed[k, j1]
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Expr, Index, Load, variables
+from pipeline.base.strides import Stride, find_strides
 from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, Store
 from pipeline.lowering.ir.simplify import Simplifier, within
 from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded
@@ -55,7 +56,7 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
     # Elements outside the tensor stay uninitialised. The consumer's own guards keep it from reading them.
     bounds = zip(indices, access.shape, strict=True)
     guards = [guard for index, extent in bounds for guard in within(index, extent, ranges)]
-    source = affine.flatten(indices, affine.dense_strides(access.shape))
+    source = find_strides(indices, access.shape)
     fill = nest(_copy_order(dims, source, shared), guarded(guards, Store(name, slot, access.value)))
     return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
 
@@ -88,13 +89,13 @@ def _unfuse(
     return access, positions, ranges
 
 
-def _copy_order(dims: list[NestLoop], source: Index, shared: bool) -> list[NestLoop]:
+def _copy_order(dims: list[NestLoop], source: Mapping[str, Stride], shared: bool) -> list[NestLoop]:
     """Order the copy's loops to read the source sequentially, which prefetches well, and store vectors."""
     if not dims:
         return []
 
     def source_stride(level: NestLoop) -> int:
-        step = affine.stride(source, level.var)
+        step = source[level.var].exact
         return 1 << 62 if step is None else abs(step)
 
     *outer, last = (replace(level, kind=SERIAL, reduces=False, tensorize=None) for level in dims)

@@ -28,6 +28,10 @@ _MAX_EXAMPLES = 1000  # only this many of a workload's latest measurements are u
 # The strength of a prior that the analytic score has slope 1. The candidates of a guided search are so alike
 # that timing noise would otherwise drive the fitted slope to zero.
 _SLOPE_PRIOR = 10
+_SLOPE_RANGE = (0.1, 1.5)  # The analytic score always counts, and is never much exaggerated.
+_REFIT_DIVISOR = 32  # The trees are trained again when one in so many examples is new.
+_LEAST_WEIGHT = 0.4  # of a slow example in training; the fastest has weight 1
+_NOISE = 1.05  # Two times within this ratio are not taken to differ.
 
 
 class CostModel:
@@ -101,7 +105,9 @@ class BoostedModel(CostModel):
         labelled = [_labels(np.array([score for _, score in seen])) for seen in groups.values()]
         scores, weights = (np.concatenate(parts) for parts in zip(*labelled, strict=True))
         # Refitting waits until the data has grown by a fixed fraction, which bounds its share of the time.
-        is_due = len(rows) - len(groups) >= _MIN_EXAMPLES and self._new_examples >= len(rows) // 32
+        is_due = (
+            len(rows) - len(groups) >= _MIN_EXAMPLES and self._new_examples >= len(rows) // _REFIT_DIVISOR
+        )
         if is_due and self._can_train:
             self._train(rows, scores, weights, group)
             self._new_examples = 0
@@ -125,7 +131,7 @@ class BoostedModel(CostModel):
         analytic = centred(rows[:, -1].astype(np.float64))
         covariance, variance = (weights * analytic * centred(scores)).sum(), (weights * analytic**2).sum()
         slope = (covariance + _SLOPE_PRIOR) / (variance + _SLOPE_PRIOR)
-        self._slope = float(np.clip(slope, 0.1, 1.5))
+        self._slope = float(np.clip(slope, *_SLOPE_RANGE))
         residuals = scores - self._slope * analytic
         # Constant columns only cost time. The last column is always kept, so that at least one remains.
         self._columns = np.append(np.flatnonzero(np.ptp(rows[:, :-1], axis=0)), -1)
@@ -145,7 +151,7 @@ class BoostedModel(CostModel):
 def _labels(scores: Scores) -> tuple[Scores, Scores]:
     """Return one workload's scores, with failures as slow as the slowest, and weights favouring speed."""
     scores = np.where(np.isnan(scores), np.nanmin(scores), scores)
-    return scores, np.maximum(np.exp((scores - scores.max()) / 2), 0.4)
+    return scores, np.maximum(np.exp((scores - scores.max()) / 2), _LEAST_WEIGHT)
 
 
 def _group_means(values: Scores, weights: Scores, group: NDArray[np.int64]) -> Scores:
@@ -184,6 +190,6 @@ def pairwise_accuracy(
     logs = np.log(np.where((times > 0) & (times < math.inf), times, math.nan))
     later = np.arange(len(times))[since:, None]
     time_gaps, score_gaps = logs[later] - logs, scores - scores[later]
-    counted = (later > np.arange(len(times))) & (abs(time_gaps) > math.log(1.05)) & ~np.isnan(score_gaps)
+    counted = (later > np.arange(len(times))) & (abs(time_gaps) > math.log(_NOISE)) & ~np.isnan(score_gaps)
     agreement = np.sign(score_gaps[counted]) * np.sign(time_gaps[counted])
     return float(agreement.mean() + 1) / 2 if counted.any() else None

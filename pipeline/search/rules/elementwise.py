@@ -13,6 +13,11 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads, leading_blocks
 from pipeline.search.rules.view import Dim
 
+_LEAST_LANE_USE = 1 / 4  # If the last axis fills no more of a vector, a longer axis may be vectorised.
+_LEAST_TASK_VECTORS = 16  # A smaller task would not repay the cost of claiming it.
+_TRANSPOSE_BLOCK = 2  # the default side of a transposing block, in vectors
+_SHORT_ROW_VECTORS = 16  # In a longer row, one partial vector wastes little.
+
 
 def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
     """Vectorise the last axis, and share the first axes among threads in tasks of about `task_elements`.
@@ -35,7 +40,8 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
         _fuse_short_rows(layout, lanes)
     dims = layout.spatial
     vector = dims[-1]
-    if vector.extent * 4 <= lanes and (longer := [dim for dim in dims if dim.extent > vector.extent][-1:]):
+    longer = [dim for dim in dims if dim.extent > vector.extent][-1:]
+    if longer and vector.extent <= lanes * _LEAST_LANE_USE:
         by_name = {dim.name: dim for dim in (vector, *longer)}
         vector = by_name[draft.choose(f"{name}.vector", list(by_name), longer[0].name)]
     # `across` has the dimension along which a transposed operand is contiguous, if there is one.
@@ -52,12 +58,13 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
     if across:
         blocks = dict.fromkeys(counts, 1)
         for dim in (*across, vector):
-            blocks[dim.name] = draft.choose_near(f"{name}.{dim.name}.block", block_sizes(counts[dim.name]), 2)
+            sizes = block_sizes(counts[dim.name])
+            blocks[dim.name] = draft.choose_near(f"{name}.{dim.name}.block", sizes, _TRANSPOSE_BLOCK)
     elif threads > 1:
         options = {
             size: block
             for size, block in leading_blocks(counts).items()
-            if size >= min(16, counts[vector.name])
+            if size >= min(_LEAST_TASK_VECTORS, counts[vector.name])
         }
         ideal = min(task_elements / lanes, math.prod(counts.values()) / threads)
         blocks = options[draft.choose_near(f"{name}.block", sorted(options), ideal)]
@@ -81,7 +88,7 @@ def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
         contiguous = all(inner is not None and outer == inner * length for outer, inner in steps)
         if (
             length % lanes == 0
-            or length > 16 * lanes
+            or length > _SHORT_ROW_VECTORS * lanes
             or not contiguous
             or view.guarded & {dim.name, last.name}
         ):

@@ -9,11 +9,13 @@ from pipeline.base.integers import ceil_div
 from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
+from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import is_widened_factor
-from pipeline.search.rules.view import cost
 
 _FEW_OUTPUTS = 4096  # A reduction with more outputs keeps the threads busy without being split.
+_LEAST_TERMS_PER_THREAD = 64  # Shorter parts would spend their time on combining the partial results.
+_OUTPUTS_PER_THREAD = 4  # With fewer outputs the threads are unevenly loaded, so splitting is the default.
 
 
 def inline(draft: Draft, cheap: int, most_copies: int) -> None:
@@ -50,7 +52,11 @@ def _summarize(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
     """Return the expression's cost, its depth, and each tensor's numbers of distinct loads and of loads."""
     every = loads(body)
     distinct, total = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
-    return cost(body), height(body), [(name, distinct[name], count) for name, count in total.items()]
+    return (
+        count_instructions(body),
+        height(body),
+        [(name, distinct[name], count) for name, count in total.items()],
+    )
 
 
 def split_reductions(draft: Draft, least_terms: int) -> None:
@@ -60,11 +66,15 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
         stage = draft.plans[name].stage
         axis = next((axis for axis in stage.reduce_axes if axis.extent >= threads), None)
         outputs = math.prod(stage.shape)
-        long = stage.iterations >= least_terms and stage.iterations // outputs >= 64 * threads
+        long = (
+            stage.iterations >= least_terms
+            and stage.iterations // outputs >= _LEAST_TERMS_PER_THREAD * threads
+        )
         if threads == 1 or axis is None or outputs > _FEW_OUTPUTS or not long:
             continue
         counts = [1, *(count for count in (threads, 2 * threads, 8 * threads) if count <= axis.extent)]
-        count = draft.choose(f"{name}.parts", counts, threads if outputs < 4 * threads else 1)
+        default = threads if outputs < _OUTPUTS_PER_THREAD * threads else 1
+        count = draft.choose(f"{name}.parts", counts, default)
         if count > 1:
             draft.add(SplitReduction(name, axis.name, ceil_div(axis.extent, count), f"{axis.name}.part"))
 

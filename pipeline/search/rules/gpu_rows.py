@@ -14,6 +14,8 @@ from pipeline.search.rules.footprints import LARGEST_GROUP, Group, axes_that_cut
 from pipeline.search.rules.gpu_threads import choose_lanes, cut, gpu_of, merge, powers_to
 from pipeline.search.rules.gpu_tiling import as_product
 
+_VECTORS_PER_THREAD = 2  # of a row, by default, so that each thread has several loads in flight
+
 
 def fuse_rows_in_blocks(draft: Draft, threads: int) -> None:
     """Fuse each stage with the row reductions that it reads. `threads` limits a block's default size."""
@@ -34,7 +36,7 @@ def _row_wise_group(draft: Draft, consumer: str) -> Group:
     rows = math.prod(axis.extent for axis in leading)
     axes = {axis.name for axis in leading if axis.extent > 1}
     group: Group = (consumer,)
-    room = gpu_of(draft).shared_bytes // 2
+    room = gpu_of(draft).shared_bytes // 2  # The other half is left for the reductions' scratch buffers.
     for name in draft.unscheduled():
         if not axes or len(group) == LARGEST_GROUP:
             break
@@ -53,7 +55,9 @@ def _fuse(draft: Draft, group: Group, threads: int) -> None:
     *leading, last = draft.plans[consumer].stage.axes
     lanes = choose_lanes(draft, draft.view(consumer), last.extent)
     counts = powers_to(min(ceil_div(last.extent, lanes), gpu.threads_per_block), gpu.warp)
-    count = draft.choose_near(f"{consumer}.team", counts, min(threads, last.extent / lanes / 2))
+    count = draft.choose_near(
+        f"{consumer}.team", counts, min(threads, last.extent / lanes / _VECTORS_PER_THREAD)
+    )
     block = merge(draft, consumer, [axis.name for axis in leading], "all.block")
     draft.add(Bind(consumer, block, "blockIdx.x"))
     for name in group:

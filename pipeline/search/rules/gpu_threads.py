@@ -30,6 +30,13 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.view import Dim, View
 
 _VECTOR_ELEMENTS = 4  # A part of a split reduction starts at a multiple of this, to align its loads.
+# These numbers set the knobs' defaults. They are estimates, and were not fitted to measurements on a GPU.
+_MOST_PARTS_PER_MULTIPROCESSOR = 4  # of a split reduction
+_FULL_WAVES = 2  # A GPU is kept busy by this many blocks for each multiprocessor.
+_BLOCK_PART_SCALE = 16  # A part that gets a whole block has this many times `least_terms` terms.
+_VECTORS_PER_MEMBER = 2  # for each thread of a team that reads contiguously
+_TERMS_PER_MEMBER, _LEAST_TERMS_PER_MEMBER = 16, 4  # for each thread of any other team
+_TRANSPOSED_PER_THREAD = 4  # the elements of a square tile that each thread moves
 
 
 def gpu_of(draft: Draft) -> Gpu:
@@ -38,7 +45,7 @@ def gpu_of(draft: Draft) -> Gpu:
 
 
 def powers_to(most: int, least: int = 1) -> list[int]:
-    """Return the powers of two from `least` up to the first that reaches `most`, and always that one."""
+    """Return the powers of two from `least` up to `most` rounded up. The last is always included."""
     every = [1 << bit for bit in range((most - 1).bit_length() + 1)]
     return [power for power in every if power >= least] or every[-1:]
 
@@ -79,20 +86,20 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
     for name in draft.unscheduled():
         stage = draft.plans[name].stage
         outputs, terms = math.prod(stage.shape), math.prod(axis.extent for axis in stage.reduce_axes)
-        most = min(terms // least_terms, 4 * gpu.multiprocessors)
+        most = min(terms // least_terms, _MOST_PARTS_PER_MULTIPROCESSOR * gpu.multiprocessors)
         if most < 2 or outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor:
             continue
         axis = max(stage.reduce_axes, key=lambda axis: min(axis.extent, most))
         counts = powers_to(min(most, axis.extent))
         view = draft.view(name)
-        reused = all(stage.iterations * itemsize(view.dtype) > 4 * read.nbytes for read in view.reads)
-        if not reused and _reduces_contiguously(view, [dim for dim in view.dims if dim.reduces]):
+        reducing = [dim for dim in view.dims if dim.reduces]
+        if not view.reuses_operands() and _reduces_contiguously(view, reducing):
             # Each part will get a whole block of threads.
-            ideal = min(2 * gpu.multiprocessors / outputs, terms / least_terms / 16)
+            ideal = min(_FULL_WAVES * gpu.multiprocessors / outputs, terms / least_terms / _BLOCK_PART_SCALE)
         else:
-            ideal = (
-                min(gpu.multiprocessors * gpu.threads_per_multiprocessor / outputs, terms / least_terms) / 2
-            )
+            # Each part will get one thread. Aim at half of the most parts that the GPU or the terms allow.
+            resident_threads = gpu.multiprocessors * gpu.threads_per_multiprocessor
+            ideal = min(resident_threads / outputs, terms / least_terms) / 2
         count = draft.choose_near(f"{name}.parts", counts, ideal)
         if count > 1:
             factor = ceil_div(axis.extent, count)
@@ -120,7 +127,7 @@ def transpose_in_shared(draft: Draft, side: int) -> None:
             continue
         tensor, along = transposed[0]
         draft.add(*view.splits)
-        rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // 4)
+        rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // _TRANSPOSED_PER_THREAD)
         y_block, serial, y = cut(draft, name, [along], "y", "block", turn=ceil_div(side, rows), thread=rows)
         x_block, x = cut(draft, name, [last], "x", "block", thread=side)
         blocks = [*(dim.name for dim in view.dims if dim.name not in (along, last)), y_block, x_block]
@@ -146,20 +153,21 @@ def map_threads(draft: Draft, threads: int, most_unrolled: int) -> None:
 
 def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> None:
     name, gpu = view.stage.name, gpu_of(draft)
-    spatial, reducing = ([dim for dim in view.dims if dim.reduces == kind] for kind in (False, True))
+    spatial = [dim for dim in view.dims if not dim.reduces]
+    reducing = [dim for dim in view.dims if dim.reduces]
     outputs, terms = size_of(spatial), size_of(reducing)
     # If the reduction reads memory contiguously, the team lies along `threadIdx.x` and loads vectors.
     along = terms >= gpu.warp and (outputs == 1 or _reduces_contiguously(view, reducing))
     waves = outputs / (gpu.multiprocessors * threads)
-    lanes = choose_lanes(
-        draft, view, (reducing if along or not spatial else spatial)[-1].extent, along or waves >= 2
-    )
-    teams = powers_to(min(ceil_div(terms, lanes if along else 4), gpu.threads_per_block))
-    ideal = (
-        min(terms / lanes / 2, threads)
-        if along
-        else min(2 / waves, terms / 16, threads / min(outputs, gpu.warp))
-    )
+    vector_dim = reducing[-1] if along or not spatial else spatial[-1]
+    lanes = choose_lanes(draft, view, vector_dim.extent, along or waves >= _FULL_WAVES)
+    if along:
+        largest_team = ceil_div(terms, lanes)
+        ideal = min(terms / lanes / _VECTORS_PER_MEMBER, threads)
+    else:
+        largest_team = ceil_div(terms, _LEAST_TERMS_PER_MEMBER)
+        ideal = min(_FULL_WAVES / waves, terms / _TERMS_PER_MEMBER, threads / min(outputs, gpu.warp))
+    teams = powers_to(min(largest_team, gpu.threads_per_block))
     team = draft.choose_near(f"{name}.team", teams, ideal) if terms >= gpu.warp else 1
     outer: list[str] = []
     inner = [dim.name for dim in reducing]

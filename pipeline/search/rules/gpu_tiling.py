@@ -1,14 +1,15 @@
 """The GPU rule for stages that reuse their operands as a matrix product does.
 
-The spatial loops fall into rows, columns and batches by which operands they move, and each kind is fused into
-one, as the reduction loops are. So a convolution becomes a product whose image tile is gathered on the fly:
+The spatial loops are classed as rows, columns or batches by the operands that they index. The loops of each
+class are fused into one, and so are the reduction loops. A convolution thus becomes a matrix product whose
+image tile is gathered as it is loaded (an implicit GEMM):
 
     for block, thread y, thread x:                  # the accumulators
         for sum.turn:                               # both operands' tiles, in shared memory
             for sum.step, row.run, col.run, row.lane, col.lane: ...
 
-A thread's rows and columns are runs of one vector each, interleaved with its neighbours', so that a warp's
-wide loads from shared memory fall on different banks.
+A thread's rows and columns come in runs of one vector each. The runs of neighbouring threads are interleaved,
+so that a warp's vector loads from shared memory have no bank conflicts.
 """
 
 import itertools
@@ -24,8 +25,15 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_threads import cut, gpu_of, merge, powers_to, size_of
 from pipeline.search.rules.view import Dim, View
 
-_LEAST_SIDE = 3
-_MOST_THREADS = 256  # of a block, by default
+_LEAST_SIDE = 3  # With fewer rows, columns or terms, there is too little reuse to be worth a tile.
+# These numbers set the knobs' defaults. They are estimates, and were not fitted to measurements on a GPU.
+_MOST_THREADS = 256  # in a block
+_REGISTER_BYTES = 4
+_ACCUMULATOR_SHARE = 1 / 3  # of a thread's registers; operands and addresses need the rest
+_LEAST_BUSY_WARPS = 4  # A multiprocessor issues this many warps at once, so fewer take no less time.
+_SHARED_LOAD_COST, _GLOBAL_LOAD_COST = 4, 16  # in multiply-adds
+_SHARED_MEMORY_SHARE = 1 / 8  # for one pair of tiles, leaving room for double buffers and for other blocks
+_LEAST_DEPTH = 8  # the terms in a shared tile; with fewer, the barriers dominate
 
 
 @dataclass(frozen=True)
@@ -38,17 +46,23 @@ class Product:
 
 
 def as_product(view: View) -> Product | None:
-    """The columns move the operands that the last axis moves, and the rows none of those."""
+    """Class the stage's dims as those of a batched matrix product, or return None if it is not like one.
+
+    The columns index the same operands as the last axis does. The rows index only other operands.
+    """
     sums = tuple(dim for dim in view.dims if dim.reduces)
     spatial = [dim for dim in view.dims if not dim.reduces]
     reads = [read for read in view.reads if any(dim.name in read.strides for dim in sums)]
-    moved = {dim: {place for place, read in enumerate(reads) if dim.name in read.strides} for dim in spatial}
-    # The phase of a stride decides which terms exist. As a batch it is the same for all of a block.
+    indexed = {
+        dim: {place for place, read in enumerate(reads) if dim.name in read.strides} for dim in spatial
+    }
+    # In a transposed convolution, the phase of the stride decides which terms exist. Making the phase a batch
+    # dim gives all threads of a block the same terms.
     phases = {split.into[1] for split in view.splits} & view.guarded
-    moved |= {dim: set() for dim in spatial if dim.name in phases}
-    last = next((moved[dim] for dim in reversed(spatial) if moved[dim]), set())
-    columns = tuple(dim for dim in spatial if moved[dim] and moved[dim] == last)
-    rows = tuple(dim for dim in spatial if moved[dim] and moved[dim].isdisjoint(last))
+    indexed |= {dim: set() for dim in spatial if dim.name in phases}
+    last = next((indexed[dim] for dim in reversed(spatial) if indexed[dim]), set())
+    columns = tuple(dim for dim in spatial if indexed[dim] and indexed[dim] == last)
+    rows = tuple(dim for dim in spatial if indexed[dim] and indexed[dim].isdisjoint(last))
     if min(size_of(rows), size_of(columns), size_of(sums)) < _LEAST_SIDE:
         return None
     gathered = {read.tensor for read in view.reads if not read.cacheable}
@@ -62,8 +76,10 @@ def as_product(view: View) -> Product | None:
 
 
 def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depths: list[int]) -> None:
-    """The lists are the choices, along each side, of a thread's accumulators and a block's threads, and of
-    the terms that a shared tile holds.
+    """Tile each product for registers and shared memory.
+
+    `per_thread` has the choices for a thread's accumulators along one side, `threads` those for a block's
+    threads along one side, and `depths` those for the number of terms in a shared tile.
     """
     for name in draft.unscheduled():
         view = draft.view(name)
@@ -76,23 +92,26 @@ def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depth
 def _choose_tile(
     draft: Draft, view: View, product: Product, per_thread: list[int], threads: list[int]
 ) -> list[int]:
-    """A thread's rows and columns, then the block's threads along each."""
+    """Return a thread's numbers of rows and columns, and then the block's threads along each."""
     gpu, sides = gpu_of(draft), (size_of(product.rows), size_of(product.columns))
     choices = [_fitting(sizes, side) for sizes in (per_thread, threads) for side in sides]
 
-    def slowness(tile: tuple[int, ...]) -> float:
-        """One multiprocessor's multiplications, and its loads from shared and global memory at their cost."""
+    def cost(tile: tuple[int, ...]) -> float:
+        """Estimate one multiprocessor's time for one term, in multiply-adds."""
         height, width, y, x = tile
-        words = height * width * itemsize(view.dtype) / 4
-        if words > gpu.registers_per_thread / 3 or y * x > min(_MOST_THREADS, gpu.threads_per_block):
+        registers = height * width * itemsize(view.dtype) / _REGISTER_BYTES
+        if registers > gpu.registers_per_thread * _ACCUMULATOR_SHARE:
+            return math.inf
+        if y * x > min(_MOST_THREADS, gpu.threads_per_block):
             return math.inf
         blocks = size_of(product.batches) * ceil_div(sides[0], height * y) * ceil_div(sides[1], width * x)
-        turns = ceil_div(blocks, gpu.multiprocessors)
-        busy = max(turns * max(y * x, gpu.warp), 4 * gpu.warp)
-        return busy * (height * width + 4 * (height + width)) + 16 * turns * (height * y + width * x)
+        waves = ceil_div(blocks, gpu.multiprocessors)
+        busy = max(waves * max(y * x, gpu.warp), _LEAST_BUSY_WARPS * gpu.warp)
+        each_thread = height * width + _SHARED_LOAD_COST * (height + width)
+        return busy * each_thread + _GLOBAL_LOAD_COST * waves * (height * y + width * x)
 
-    key = ("tile", view.stage.name, *per_thread, 0, *threads)
-    defaults = draft.remember(key, lambda: min(itertools.product(*choices), key=slowness))
+    key = ("tile", view.stage.name, tuple(per_thread), tuple(threads))
+    defaults = draft.remember(key, lambda: min(itertools.product(*choices), key=cost))
     knobs = zip(("rows", "columns", "threads_y", "threads_x"), choices, defaults, strict=True)
     return [draft.choose(f"{view.stage.name}.{knob}", sizes, default) for knob, sizes, default in knobs]
 
@@ -111,34 +130,38 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
     row_block, row_run, y, row_lane = row = side(rows, "row", height, y_count)
     column_block, column_run, x, column_lane = column = side(columns, "col", width, x_count)
     terms = size_of(product.sums)
-    ideal = gpu_of(draft).shared_bytes / 8 / ((height * y_count + width * x_count) * itemsize(view.dtype))
-    depth = draft.choose_near(f"{name}.depth", _fitting(depths, terms), max(ideal, 8))
+    term_bytes = (height * y_count + width * x_count) * itemsize(view.dtype)
+    ideal = gpu_of(draft).shared_bytes * _SHARED_MEMORY_SHARE / term_bytes
+    depth = draft.choose_near(f"{name}.depth", _fitting(depths, terms), max(ideal, _LEAST_DEPTH))
     turn, step = cut(draft, name, sums, "sum", "turn", step=depth)
     blocks, unrolled = [*batches, row_block, column_block], (step, row_run, column_run, row_lane)
     draft.add(Reorder(name, (*blocks, y, x, turn, *unrolled, column_lane)))
     draft.add(Bind(name, merge(draft, name, blocks, "all.block"), "blockIdx.x"))
     draft.add(Bind(name, y, "threadIdx.y"), Bind(name, x, "threadIdx.x"), CacheWrite(name, x))
     draft.add(*(Unroll(name, loop) for loop in unrolled), Vectorize(name, column_lane))
-    doubled = terms > depth and draft.choose(f"{name}.double_buffer", [False, True], True)
+    double_buffer = terms > depth and draft.choose(f"{name}.double_buffer", [False, True], True)
     for tensor in product.operands:
         read = next(read for read in view.reads if read.tensor == tensor)
-        # A tile has the terms outermost, so one that is fetched along them is written down its columns.
-        turned = any(read.strides.get(loop) == 1 for loop in sums)
-        pad = draft.choose(f"{name}.{tensor}.pad", [0, lanes], lanes) if turned else 0
+        # A shared tile has the terms outermost. An operand that is contiguous along the terms is therefore
+        # transposed as it is stored, and padding the rows avoids bank conflicts.
+        transposed = any(read.strides.get(loop) == 1 for loop in sums)
+        pad = draft.choose(f"{name}.{tensor}.pad", [0, lanes], lanes) if transposed else 0
         dense = math.gcd(
             next((dim.extent for dim in view.dims if read.strides.get(dim.name) == 1), 1),
             _widest(draft, tensor),
         )
         vector = draft.choose(f"{name}.{tensor}.vector", powers_to(dense), dense)
         draft.add(
-            CacheRead(name, tensor, turn, (step, *row[1:], *column[1:]), "shared", pad, vector, doubled)
+            CacheRead(name, tensor, turn, (step, *row[1:], *column[1:]), "shared", pad, vector, double_buffer)
         )
 
 
 def _fitting(sizes: list[int], extent: int) -> list[int]:
+    """Return the sizes of which more than half would be used, or else the first size."""
     return [size for size in sizes if size < 2 * extent] or sizes[:1]
 
 
 def _widest(draft: Draft, tensor: str) -> int:
+    """Return the most elements of the tensor that one load can fetch."""
     source = draft.plans[tensor].stage if tensor in draft.plans else draft.operator.tensors[tensor]
     return VECTOR_BYTES // itemsize(source.dtype)

@@ -1,4 +1,9 @@
-"""Turn a choice of tile sizes and a loop order into steps, leaving out the loops that would run once."""
+"""Turn a choice of tile sizes and a loop order into steps, leaving out the loops that would run once.
+
+A rule cuts each dim into levels, and then asks for loops by dim and level, whether or not they exist:
+
+    cut(i, 1, 6) with i in range(48)    ->    level 0 is `i0` (8), level 1 has no loop, level 2 is `i2` (6)
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,13 +15,13 @@ from pipeline.schedule.steps import Fuse, Parallel, Reorder, Split
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.view import Dim, View
 
-# In simple vector instructions: below the first a second thread cannot pay for its hand-off, above the
-# second it always does.
-_THREADED_WORK = (2_000, 100_000)
+# A stage's work, in simple vector instructions. Below the first amount, threads cost more to start than they
+# save. Above the second they always pay. In between, using threads is a knob.
+_LEAST_THREADED_WORK, _ALWAYS_THREADED_WORK = 2_000, 100_000
 
 
 def block_sizes(extent: int) -> list[int]:
-    """Sizes that cut an extent into nearly equal blocks, about two for each doubling."""
+    """Return sizes that cut an extent into nearly equal blocks: about two sizes for each doubling."""
     counts = {count << shift for count in (2, 3) for shift in range(extent.bit_length())} | {1, extent}
     counts |= {count for count in range(2, 17) if extent % count == 0}
     small = {size for size in (2, 4, 8, 16) if size < extent}
@@ -24,7 +29,7 @@ def block_sizes(extent: int) -> list[int]:
 
 
 def leading_blocks(extents: Mapping[str, int]) -> dict[int, dict[str, int]]:
-    """The ways to cut a box into runs that are dense in row-major order, by their volume."""
+    """Return the block shapes that are contiguous in a row-major box, keyed by their number of elements."""
     names, ways = list(extents), {1: dict.fromkeys(extents, 1)}
     for place, name in reversed(list(enumerate(names))):
         for size in block_sizes(extents[name]):
@@ -34,16 +39,16 @@ def leading_blocks(extents: Mapping[str, int]) -> dict[int, dict[str, int]]:
 
 
 def choose_threads(draft: Draft, name: str, work: float) -> int:
-    """All of the target's threads, or one where the stage is too small or runs inside another's task."""
-    if draft.target.threads == 1 or name in draft.boxes or work < _THREADED_WORK[0]:
+    """Return the target's thread count, or 1 if the stage is too small or runs inside another's task."""
+    if draft.target.threads == 1 or name in draft.boxes or work < _LEAST_THREADED_WORK:
         return 1
-    likely = work > math.sqrt(math.prod(_THREADED_WORK))
-    threaded = work > _THREADED_WORK[1] or draft.choose(f"{name}.parallel", [False, True], likely)
+    likely = work > math.sqrt(_LEAST_THREADED_WORK * _ALWAYS_THREADED_WORK)
+    threaded = work > _ALWAYS_THREADED_WORK or draft.choose(f"{name}.parallel", [False, True], likely)
     return draft.target.threads if threaded else 1
 
 
 def fuse_tasks(draft: Draft, stage: str, loops: Sequence[str], into: str, parallel: bool) -> list[str]:
-    """Make the loops one parallel loop, and give the loops that then stand in their place."""
+    """If `parallel`, fuse the loops into one parallel loop. Return the loops that result."""
     if not parallel or not loops:
         return list(loops)
     if len(loops) > 1:
@@ -63,12 +68,15 @@ class LoopOrder:
         ]
         self.spatial = [dim for dim in self.dims if dim.extent > 1 and not dim.reduces]
         self.reducing = [dim for dim in self.dims if dim.extent > 1 and dim.reduces]
-        self._dot = "." * any(dim.name[-1].isdigit() or dim.name == "task" for dim in self.dims)
+        # A dot keeps generated loop names, such as `i1` and `task`, apart from axes that have such names.
+        may_clash = any(dim.name[-1].isdigit() or dim.name == "task" for dim in self.dims)
+        self._separator = "." if may_clash else ""
         self._loops: dict[tuple[str, int], str] = {}
         draft.add(*self.view.splits)
         draft.scheduled.add(name)
 
     def _extents(self) -> list[int]:
+        """Return the extent of each dim within one task, for a stage that is fused by rows."""
         extents = {dim.name: dim.extent for dim in self.view.dims} | dict(self.draft.boxes.get(self.name, {}))
         for split in self.view.splits:
             if split.loop in extents:
@@ -76,12 +84,14 @@ class LoopOrder:
         return [extents[dim.name] for dim in self.view.dims]
 
     def work(self, lanes: int) -> float:
+        """Estimate the vector instructions of the whole stage, loads included."""
         return math.prod(dim.extent for dim in self.dims) * (self.view.cost + len(self.view.reads)) / lanes
 
     def cut(self, dim: Dim, *factors: int) -> None:
+        """Split a dim so that level 1 and the levels inside it have these extents."""
         extents = split_extents(dim.extent, factors)
         levels = [level for level, extent in enumerate(extents) if extent > 1]
-        names = [f"{dim.name}{self._dot}{level}" for level in levels] if len(levels) > 1 else [dim.name]
+        names = [f"{dim.name}{self._separator}{level}" for level in levels] if len(levels) > 1 else [dim.name]
         if len(levels) > 1:
             self.draft.add(
                 Split(self.name, dim.name, tuple(extents[level] for level in levels[1:]), tuple(names))
@@ -89,15 +99,16 @@ class LoopOrder:
         self._loops |= {(dim.name, level): name for level, name in zip(levels, names, strict=True)}
 
     def loops(self, dims: Iterable[Dim], level: int) -> list[str]:
+        """Return the loops of this level, for those of the dims that have one."""
         return [self._loops[dim.name, level] for dim in dims if (dim.name, level) in self._loops]
 
     def arrange(self, tasks: Sequence[str], inner: Sequence[str], parallel: bool) -> list[str]:
-        """Order the loops, and give the outer ones as they are once the tasks are fused."""
+        """Put `tasks` outside `inner`. Return the task loops, which are fused into one if `parallel`."""
         order = (*(dim.name for dim in self.dims if dim.extent == 1), *tasks, *inner)
         present = [name for dim in self.dims for name in self._levels(dim)]
         if list(order) != present:
             self.draft.add(Reorder(self.name, order))
-        return fuse_tasks(self.draft, self.name, tasks, f"task{self._dot}", parallel)
+        return fuse_tasks(self.draft, self.name, tasks, f"task{self._separator}", parallel)
 
     def _levels(self, dim: Dim) -> list[str]:
         return [loop for (name, _), loop in self._loops.items() if name == dim.name] or [dim.name]

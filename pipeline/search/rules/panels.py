@@ -10,13 +10,14 @@ import math
 from collections.abc import Mapping
 
 from pipeline.base.dtypes import itemsize
-from pipeline.base.target import WAY_BYTES
+from pipeline.base.target import Cpu
 from pipeline.schedule.steps import CacheRead
 from pipeline.search.rules.loop_order import LoopOrder
-from pipeline.search.rules.registers import RegisterTile, reuse
+from pipeline.search.rules.register_tile import RegisterTile, reuse
 from pipeline.search.rules.view import Dim, Read
 
-_MOST_PACKED_BYTES = 1 << 28
+_MOST_PACKED_BYTES = 1 << 28  # limits the memory that a packed copy takes
+_MOST_PACKED_READS = 2  # Each distinct read of a tensor gets its own copy.
 _PASSES_TO_PACK = 20  # if fewer register tiles read an operand, copying it costs more than it saves
 
 
@@ -42,7 +43,7 @@ class Operands:
             read for read in {read.tensor: read for read in reads}.values() if self._choose_to_pack(read)
         ]
 
-    def panel_bytes_a_term(self) -> int:
+    def panel_bytes_per_term(self, cpu: Cpu) -> int:
         """Return the bytes of cache that one tile's strip of the panel takes for each term of the reduction.
 
         An unpacked strip with a large power-of-two stride maps to few cache sets, and so counts as larger.
@@ -51,7 +52,8 @@ class Operands:
         width = math.prod(map(self._tile.extent, self.columns)) * size
         if not self.panel or any(read.tensor == self.panel.tensor for read in self._packed):
             return width
-        return max(width, math.gcd((self._reduction_stride(self.panel) or 1) * size, WAY_BYTES) // 2)
+        stride_bytes = (self._reduction_stride(self.panel) or 1) * size
+        return max(width, math.gcd(stride_bytes, cpu.timing.way_bytes) // 2)
 
     def pack(self, places: Mapping[str, str | None], tasks: Mapping[str, int], reduction: list[str]) -> None:
         """Add a `cache_read` step for each packed operand.
@@ -104,7 +106,7 @@ class Operands:
         same_tensor = self._reads_of(read.tensor)
         nbytes = math.prod(dim.extent for dim in indexing) * itemsize(layout.view.dtype)
         if (
-            len(same_tensor) > 2
+            len(same_tensor) > _MOST_PACKED_READS
             or not all(other.cacheable for other in same_tensor)
             or nbytes > _MOST_PACKED_BYTES
         ):

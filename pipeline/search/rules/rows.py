@@ -20,6 +20,12 @@ from pipeline.search.rules.loop_order import choose_threads, fuse_tasks, leading
 from pipeline.search.rules.view import View
 
 _COST_THAT_HIDES_PREFETCH = 8  # instructions for each element
+_ROWS_PER_THREAD = 4  # Fusion is the default only if it leaves this many rows to share among the threads.
+_TASKS_PER_THREAD = 2  # the fewest, by default
+_LARGE_PRODUCER = 1 / 4  # A producer with less work, relative to the consumer's size, is not worth an axis.
+# The fractions of a cache that one task's results may fill.
+_L1_SHARE, _L2_SHARE = 1 / 2, 1 / 4
+_L3_SHARE = 1 / 4  # An input larger than this fraction of L3 is likely to come from main memory.
 
 
 def fuse_rows(draft: Draft) -> None:
@@ -46,8 +52,8 @@ def _choose_group(draft: Draft, consumer: str, candidates: list[str]) -> tuple[G
         kept = {axis: extent for axis, extent in rows.items() if axis in cutting}
         if math.prod(kept.values()) < max(2, threads):
             continue
-        large = draft.plans[name].stage.iterations * 4 >= math.prod(stage.shape)
-        worthwhile = (large or kept == rows) and math.prod(kept.values()) >= 4 * threads
+        large = draft.plans[name].stage.iterations >= _LARGE_PRODUCER * math.prod(stage.shape)
+        worthwhile = (large or kept == rows) and math.prod(kept.values()) >= _ROWS_PER_THREAD * threads
         if draft.choose(f"{name}.fuse", [False, True], worthwhile):
             group, rows = (*group, name), kept
             needed |= draft.reads(name) | draft.reads(result)
@@ -67,9 +73,10 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
     total = math.prod(rows.values())
     options = {size: blocks for size, blocks in leading_blocks(rows).items() if size < total}
     # A stage that reuses its operands needs many rows in a task. Otherwise the rows should stay in L1.
-    reuses = any(view.stage.combiner and _reuses_operands(view) for view in views)
+    reuses = any(view.stage.combiner and view.reuses_operands() for view in views)
     stored = sum(math.prod(draft.result(name).shape) * itemsize(draft.result(name).dtype) for name in group)
-    ideal = min(total * (cpu.l2_bytes / 4 if reuses else cpu.l1_bytes / 2) / stored, total / (2 * threads))
+    room = cpu.l2_bytes * _L2_SHARE if reuses else cpu.l1_bytes * _L1_SHARE
+    ideal = min(total * room / stored, total / (_TASKS_PER_THREAD * threads))
     blocks = options[draft.choose_near(f"{consumer}.rows", sorted(options), ideal)]
     blocks = {axis: size for axis, size in blocks.items() if size < rows[axis]}
     boxes = task_boxes(draft, group, blocks)
@@ -88,11 +95,6 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
     return True
 
 
-def _reuses_operands(view: View) -> bool:
-    largest = max((read.nbytes for read in view.reads), default=0)
-    return view.stage.iterations * itemsize(view.dtype) > 4 * largest
-
-
 def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
     """Let the costliest stage prefetch the next task's rows, which its first stage would wait for."""
     computed = {draft.result(view.stage.name).name for view in views}
@@ -104,6 +106,6 @@ def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
     name, box = view.stage.name, draft.boxes[view.stage.name]
     cut = [axis.name for axis in view.stage.axes if box[axis.name] < axis.extent]
     distance = (read.strides.get(cut[-1]) or 0) * box[cut[-1]] if cut else 0
-    likely = view.cost >= _COST_THAT_HIDES_PREFETCH or read.nbytes >= cpu.l3_bytes / 4
+    likely = view.cost >= _COST_THAT_HIDES_PREFETCH or read.nbytes >= cpu.l3_bytes * _L3_SHARE
     if distance and draft.choose(f"{name}.prefetch", [False, True], likely):
         draft.add(Prefetch(name, read.tensor, distance))

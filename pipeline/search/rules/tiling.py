@@ -12,21 +12,31 @@ Every reduction gets the same loop structure. A level that would run only once i
 import math
 from functools import partial
 
-from pipeline.base import affine
 from pipeline.base.dtypes import itemsize
-from pipeline.base.integers import ceil_div
+from pipeline.base.integers import ceil_div, round_up
+from pipeline.base.strides import find_strides
 from pipeline.base.target import Cpu
 from pipeline.schedule.steps import CacheWrite, Prefetch, Tensorize, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import GroupedStage, group_terms
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
-from pipeline.search.rules.registers import choose_tile, slides
+from pipeline.search.rules.register_tile import slides
+from pipeline.search.rules.registers import choose_tile
 from pipeline.search.rules.view import Dim
 
 _SHORTEST_BLOCK = 8  # the fewest iterations in a reduction block
 _MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
 _LEAST_UPDATES = 8  # an iteration of the innermost loop needs this many to hide the loop's overhead
+_PARTIAL_UNROLL_FACTORS = (2, 4)
+# With many tasks, a thread that is delayed holds up the others only briefly. Fewer tasks must divide evenly.
+_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD_WITH_SMALL_PANEL = 8  # Tasks are cheap then, because each finds the panel in its cache.
+_MOST_IMBALANCE = 1.1  # the largest task's work divided by the mean, for tasks that count as even
+# Fractions of a cache. The rest is left for the other operands and the result.
+_BLOCK_SHARE = 1 / 2  # for the data that a block reuses
+_STRIP_SHARE = 1 / 4  # for a panel, or for one tile's strip of it
+_SHALLOW_STRIP_SHARE = 1 / 16  # for that strip, when the other operands come from main memory
 
 
 def tile_reductions(draft: Draft, most_unrolled: int) -> None:
@@ -90,10 +100,9 @@ class _Tiler:
         beyond_caches = math.prod(stage.shape) * self.size > self.cpu.l3_bytes
         if not (beyond_caches and rows) or self.name in self.draft.boxes:
             return
-        element = affine.flatten(
-            (self.view.axes[x.name] for x in stage.axes), affine.dense_strides(stage.shape)
-        )
-        distance = (affine.stride(element, rows[-1].name) or 0) * self.tile.extent(rows[-1])
+        element = tuple(self.view.axes[axis.name] for axis in stage.axes)
+        stride = find_strides(element, stage.shape).get(rows[-1].name)
+        distance = (stride.exact or 0) * self.tile.extent(rows[-1]) if stride else 0
         if distance and self.draft.choose(f"{self.name}.prefetch_result", [False, True], True):
             self.draft.add(Prefetch(self.name, self.name, distance))
 
@@ -114,7 +123,7 @@ class _Tiler:
             longest = max(layout.reducing[::-1], key=lambda dim: steps[dim.name]).name
             whole = steps[longest]
             sizes = [size for size in block_sizes(whole) if size >= min(_SHORTEST_BLOCK, whole)]
-            fitting = self._panel_strip_bytes() / (terms * self.operands.panel_bytes_a_term())
+            fitting = self._panel_strip_bytes() / (terms * self.operands.panel_bytes_per_term(self.cpu))
             ideal = whole * min(1, fitting) if self.operands.panel else whole
             blocks[longest] = draft.choose_near(f"{self.name}.{longest}.block", sizes, ideal)
             terms = terms * blocks[longest] // steps[longest]
@@ -135,7 +144,7 @@ class _Tiler:
         streamed = sum(read.nbytes for read in self.view.reads if read is not panel)
         column_tiles = math.prod(map(self.tile.tiles, self.operands.columns))
         from_memory = streamed > self.cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
-        return self.cpu.l2_bytes / (16 if from_memory else 4)
+        return self.cpu.l2_bytes * (_SHALLOW_STRIP_SHARE if from_memory else _STRIP_SHARE)
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
         """Choose unroll factors: short loops completely, innermost first, or else a part of one long loop."""
@@ -147,7 +156,11 @@ class _Tiler:
             total = math.prod(whole.values())
             if total * extent > room or extent > _SHORTEST_BLOCK:
                 if not whole:
-                    options |= {factor: {name: factor} for factor in (2, 4) if factor <= min(room, extent)}
+                    options |= {
+                        factor: {name: factor}
+                        for factor in _PARTIAL_UNROLL_FACTORS
+                        if factor <= min(room, extent)
+                    }
                 break
             whole = {**whole, name: extent}
             options[total * extent] = whole
@@ -163,18 +176,24 @@ class _Tiler:
         The dims that index a large panel are split first, so that each thread reads its own part of it.
         """
         tile, threads, operands, panel = self.tile, self.threads, self.operands, self.operands.panel
-        small = not panel or (panel.nbytes <= self.cpu.l2_bytes / 4 and not operands.panel_is_largest)
+        small = not panel or (
+            panel.nbytes <= self.cpu.l2_bytes * _STRIP_SHARE and not operands.panel_is_largest
+        )
         imbalance = 1.0  # the largest task's work divided by the mean
-        wanted = 1 if threads == 1 else 8 * threads if small else threads
+        wanted = threads * _TASKS_PER_THREAD_WITH_SMALL_PANEL if small else threads
+        many = threads * _TASKS_PER_THREAD
         for dim in self.layout.spatial if small else operands.columns + operands.rows:
             tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
-            enough = tasks >= 4 * threads or (tasks >= wanted and tasks % threads == 0 and imbalance < 1.1)
-            goal = max(wanted, 4 * threads if dim in operands.rows else 1)
-            count = 1 if enough or threads == 1 else ceil_div(goal, tasks)
+            even = tasks % threads == 0 and imbalance < _MOST_IMBALANCE
+            enough = threads == 1 or tasks >= many or (tasks >= wanted and even)
+            goal = max(wanted, many) if dim in operands.rows else wanted
+            count = 1 if enough else ceil_div(goal, tasks)  # the number of blocks along this dim
             if dim in operands.columns and not small:
-                fitting = max(1, self.cpu.l2_bytes // 2 // (depth * tile.extent(dim) * self.size))
+                strip_bytes = depth * tile.extent(dim) * self.size
+                fitting = max(1, int(self.cpu.l2_bytes * _BLOCK_SHARE) // strip_bytes)
                 count = max(count, ceil_div(tiles, fitting)) if dim == operands.columns[-1] else tiles
-                count += -count % threads if tasks % threads else 0
+                if tasks % threads:
+                    count = round_up(count, threads)
             if small and operands.rows and dim == operands.rows[-1]:
                 count = max(count, ceil_div(tiles, self._strip_tiles(dim)))
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
@@ -190,13 +209,15 @@ class _Tiler:
         beyond = [
             d for d in self.layout.reducing if read and (read.strides.get(d.name) or 0) >= step * dim.extent
         ]
-        crowded = self.operands.panel and self.operands.panel.nbytes > self.cpu.l1_bytes / 4
+        crowded = self.operands.panel and self.operands.panel.nbytes > self.cpu.l1_bytes * _STRIP_SHARE
         if not step or not beyond or crowded:
             return dim.extent
         lines = math.prod(other.extent for other in beyond) + 1  # one more for the output's row
-        return max(1, self.cpu.l1_bytes // 2 // (lines * step * self.tile.extent(dim) * self.size))
+        tile_bytes = lines * step * self.tile.extent(dim) * self.size
+        return max(1, int(self.cpu.l1_bytes * _BLOCK_SHARE) // tile_bytes)
 
     def _choose_order(self, knob: str, columns_first: bool, level: int) -> tuple[list[str], list[str]]:
+        """Choose whether the rows or the columns of a level are outside. Return (outer, inner) loops."""
         rows, columns = (
             self.layout.loops(dims, level) for dims in (self.operands.rows, self.operands.columns)
         )

@@ -13,28 +13,17 @@ from dataclasses import dataclass, replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES, itemsize
-from pipeline.base.expr import (
-    Binary,
-    Constraint,
-    Expr,
-    Index,
-    Load,
-    Unary,
-    loads,
-    operands,
-    variables,
-    walk,
-)
-from pipeline.base.functions import BUILTINS
+from pipeline.base.expr import Constraint, Expr, Index, Load, loads, variables, walk
 from pipeline.base.integers import ceil_div
-from pipeline.base.powers import expand_reciprocal_power
+from pipeline.base.strides import find_strides
 from pipeline.language.operator import Operator, Stage
 from pipeline.lowering.ir.traversal import as_indices, can_fault
 from pipeline.lowering.nest.inlining import expand
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Split
+from pipeline.search.cost.operations import count_instructions
 
-_COSTS = {"div": 6, "floordiv": 30, "mod": 30} | {name: each.cost for name, each in BUILTINS.items()}
+_LEAST_REUSE = 4  # A stage that reads each element more often is bound by arithmetic, not by memory.
 
 
 @dataclass(frozen=True)
@@ -88,14 +77,10 @@ class View:
     def is_affine(self, dim: Dim) -> bool:
         return all(read.strides.get(dim.name, 0) is not None for read in self.reads)
 
-
-def cost(expr: Expr) -> int:
-    """Estimate the vector instructions of one evaluation, leaving out loads and conditions on indices."""
-    if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
-        return 0
-    expr = expand_reciprocal_power(expr)
-    own = _COSTS.get(expr.op, 1) if isinstance(expr, Binary | Unary) else 0
-    return own + sum(map(cost, operands(expr)))
+    def reuses_operands(self) -> bool:
+        """Return whether even the largest operand is read many times over, as in a matrix product."""
+        largest = max((read.nbytes for read in self.reads), default=0)
+        return self.stage.iterations * itemsize(self.dtype) > _LEAST_REUSE * largest
 
 
 def make_view(operator: Operator, plans: Plans, name: str, transparent: frozenset[str] = frozenset()) -> View:
@@ -108,18 +93,15 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
     dims, axes, splits = _split_axes(stage, _periods(expand(plans, stage, axes, dim_ranges(dims))))
     reads: dict[Load, Read] = {}
 
-    def record(load: Load, plainly: Callable[[Load], Expr]) -> Expr | None:
+    def record(load: Load, inline: Callable[[Load], Expr]) -> Expr | None:
         if load.tensor in transparent:
             return None
-        value = plainly(load)
+        value = inline(load)
         source_loads = loads(value)
-        flat = [
-            affine.flatten(as_indices(x.indices), affine.dense_strides(shapes[x.tensor]))
-            for x in source_loads
-        ]
+        found = [find_strides(as_indices(x.indices), shapes[x.tensor]) for x in source_loads]
         indexing = variables(load)
         strides = {
-            dim.name: _largest_stride([affine.stride(x, dim.name) for x in flat])
+            dim.name: _largest_stride([each[dim.name].exact for each in found if dim.name in each])
             for dim in dims
             if dim.name in indexing
         }
@@ -149,7 +131,7 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
         tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
         guarded,
         phases,
-        cost(body) + 1,
+        count_instructions(body) + 1,
         "float32" if dtype in HALVES else dtype,
     )
 

@@ -1,4 +1,4 @@
-"""Cost models that need no measurement: only the loop nest and the target's data."""
+"""Cost models that need no measurements. They read only the loop nest and the target's data."""
 
 from pipeline.base.target import Target
 from pipeline.lowering import PrimFunc

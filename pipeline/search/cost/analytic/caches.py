@@ -1,102 +1,123 @@
-"""How a store's loops move its accesses, and the cycles that a CPU spends filling its caches for them."""
+"""Estimate the cache misses of one store and its loads on a CPU.
+
+The *footprint* of a loop is the memory that one whole run of the loop touches. Data is reused across a loop's
+iterations only if the footprint of one iteration fits in the cache:
+
+    for i:                      B does not depend on `i`. If B and one row of A and of C fit, then B is
+        for k, j:               fetched once. Otherwise B is fetched again for every `i`.
+            C[i, j] += A[i, k] * B[k, j]
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Index, loads
-from pipeline.base.target import WAY_BYTES, Cpu
+from pipeline.base.strides import find_strides
+from pipeline.base.target import Cpu
 from pipeline.lowering.ir import Buffer, For, Store
 from pipeline.lowering.ir.traversal import as_indices
 
-_BYTES_PER_CYCLE = (48, 24, 8)  # into L1, L2 and L3, for one thread
+# Replacement is imperfect, so misses rise gradually between these two multiples of a cache's capacity.
+_FIRST_MISSES, _ALL_MISSES = 0.6, 1.4
 
 
 @dataclass(frozen=True)
 class StridedAccess:
     buffer: Buffer
     size: int  # the bytes of one lane
-    strides: dict[str, int]  # in bytes, by the loops that move it
-    parts: dict[str, list[tuple[int, int]]]  # of those that are fused: each part's stride and extent
+    strides: dict[str, int]  # in bytes, for each loop that indexes the access
+    irregular: set[str]  # the loops whose stride varies; `strides` has the least
+    parts: dict[str, list[tuple[int, int]]]  # for each fused loop, the stride and extent of each of its parts
+
+
+class _Footprint(NamedTuple):
+    touched: float  # the bytes of the cache lines that are touched
+    occupied: float  # the bytes of cache that those lines need, which is more if they map to few sets
 
 
 def find_accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[StridedAccess]:
-    """The store's own access first."""
+    """Return the store's own access, followed by its distinct loads."""
     read = ((load.tensor, as_indices(load.indices), load.dtype) for load in loads(store.value))
     ranges: Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
-    places = dict.fromkeys([(store.buffer, store.indices, store.value.dtype), *read])
-    return [_access(buffers[name], indices, ranges, dtype) for name, indices, dtype in places]
+    distinct = dict.fromkeys([(store.buffer, store.indices, store.value.dtype), *read])
+    return [_access(buffers[name], indices, ranges, dtype) for name, indices, dtype in distinct]
 
 
 def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, lane_type: str) -> StridedAccess:
     size = itemsize(buffer.dtype)
-    access = StridedAccess(buffer, itemsize(lane_type), {}, {})
-    for term, weight in affine.flatten(indices, buffer.strides).terms:
-        step, plain = abs(weight) * size, isinstance(term, str)
-        names = {term} if isinstance(term, str) else term.variables
-        for var in names:
-            # Of a fused loop's parts, the one that changes fastest has the least weight.
-            access.strides[var] = min(access.strides.get(var, step), step) + (not plain)
-            if affine.division(term) and len(names) == 1 and var in ranges:
+    access = StridedAccess(buffer, itemsize(lane_type), {}, set(), {})
+    for var, stride in find_strides(indices, buffer.shape).items():
+        if not stride.terms:
+            continue
+        # Of a fused loop's parts, the one that changes fastest has the smallest coefficient.
+        access.strides[var] = size * min(abs(coefficient) for _, coefficient in stride.terms)
+        if stride.exact is None:
+            access.irregular.add(var)
+        for term, coefficient in stride.terms:
+            if not isinstance(term, str) and affine.division(term) and term.variables == {var}:
                 low, high = affine.bounds(affine.variable(term), ranges)
-                access.parts.setdefault(var, []).append((step, high - low + 1))
+                if var in ranges:
+                    access.parts.setdefault(var, []).append((abs(coefficient) * size, high - low + 1))
     return access
 
 
-def miss_cycles(
+def missed_bytes(
     loops: tuple[For, ...], accesses: list[StridedAccess], cpu: Cpu, threads: float, share: float
 ) -> list[float]:
-    """Cycles of filling each cache, for a store that runs in this share of its loops' iterations. A loop that
-    does not move an access fetches it again, unless all that one of its iterations touches fits.
-    """
-    stored = [access for access in accesses if access.buffer.scope != "register"]
-    prints = [_footprints(access, loops, cpu.line_bytes) for access in stored]
-    occupied = [sum(crowding for _, crowding in level) for level in zip(*prints, strict=True)]
-    cycles = []
-    for capacity, rate in zip((cpu.l1_bytes, cpu.l2_bytes, cpu.l3_bytes), _BYTES_PER_CYCLE, strict=True):
+    """Return the bytes that miss in L1, L2 and L3. The store runs in `share` of its loops' iterations."""
+    in_memory = [access for access in accesses if access.buffer.scope != "register"]
+    footprints = [_footprints(access, loops, cpu) for access in in_memory]
+    occupied = [sum(each.occupied for each in level) for level in zip(*footprints, strict=True)]
+    # A thread has its own copy of a local buffer, and uses its part of any other.
+    working_set = sum(x.buffer.nbytes / (1 if x.buffer.scope == "local" else threads) for x in in_memory)
+    missed = []
+    for capacity in (cpu.l1_bytes, cpu.l2_bytes, cpu.l3_bytes):
         traffic = 0.0
-        resident = sum(
-            access.buffer.nbytes / (1 if access.buffer.scope == "local" else threads) for access in stored
-        )
-        for access, levels in zip(stored, prints, strict=True):
-            fetched = float(levels[-1][0])
+        for access, levels in zip(in_memory, footprints, strict=True):
+            fetched, whole = levels[-1].touched, levels[0].touched
             for depth in reversed(range(len(loops))):
-                overflow = _overflow(occupied[depth + 1], capacity)
-                growth = levels[depth][0] / levels[depth + 1][0]
-                fetched *= growth + (loops[depth].extent - growth) * overflow
-            fetched = max(share * fetched, levels[0][0])  # a footprint has no rounded-up part to skip
-            # What is touched first is there already if it was just made, or stays from the call before.
-            kept = access.buffer.nbytes if access.buffer.scope == "local" else resident
-            traffic += fetched - levels[0][0] * (1 - _overflow(kept, capacity))
-        cycles.append(traffic / rate)
-    return cycles
+                # If one iteration fits, the loop fetches only its new data. If not, it fetches all each time.
+                growth = levels[depth].touched / levels[depth + 1].touched
+                fetched *= growth + (loops[depth].extent - growth) * _miss_rate(occupied[depth + 1], capacity)
+            fetched = max(share * fetched, whole)  # Guards skip iterations, but the whole is still touched.
+            # A first touch hits if the data was just produced, or is still there from the previous call.
+            competing = access.buffer.nbytes if access.buffer.scope == "local" else working_set
+            traffic += fetched - whole * (1 - _miss_rate(competing, capacity))
+        missed.append(traffic)
+    return missed
 
 
-def _overflow(nbytes: float, capacity: int) -> float:
-    """The share of that much data that a cache loses: some before it is full, and all only well after."""
-    return min(1.0, max(0.0, nbytes / capacity - 0.6) / 0.8)
+def _miss_rate(nbytes: float, capacity: int) -> float:
+    """Return the fraction of a working set that the cache loses between two passes over it."""
+    if not capacity:  # The chip has no cache of this level.
+        return 1.0
+    return min(1.0, max(0.0, nbytes / capacity - _FIRST_MISSES) / (_ALL_MISSES - _FIRST_MISSES))
 
 
-def _footprints(access: StridedAccess, loops: tuple[For, ...], line: int) -> list[tuple[float, float]]:
-    """For the loops from each depth inward: the bytes of the lines touched, and the cache that they crowd."""
-    size = access.size
-    levels: list[tuple[float, float]] = [(line, line)]
-    moving: list[tuple[int, int]] = []
+def _footprints(access: StridedAccess, loops: tuple[For, ...], cpu: Cpu) -> list[_Footprint]:
+    """Return the access's footprint in each loop, outermost first, and last that of a single iteration."""
+    line, nbytes = cpu.line_bytes, access.buffer.nbytes
+    levels = [_Footprint(line, line)]
+    moving: list[tuple[int, int]] = []  # the stride and extent of each loop so far that indexes the access
     for loop in reversed(loops):
-        if not access.strides.get(loop.var):
+        if loop.var not in access.strides:
             levels.append(levels[-1])
             continue
         moving = sorted(moving + access.parts.get(loop.var, [(access.strides[loop.var], loop.extent)]))
-        run, runs, spacing, reach = size, 1.0, WAY_BYTES, 0
+        # The footprint is `runs` contiguous runs of `run` bytes. The runs start at multiples of `spacing`
+        # within a cache way, and together they span `span` bytes.
+        run, runs, spacing, span = access.size, 1.0, cpu.timing.way_bytes, 0
         for stride, extent in moving:
-            if stride <= max(run + 1, line):
+            if stride <= max(run, line):
                 run += stride * (extent - 1)
-            else:  # a step that falls short of the runs so far slides over them
-                runs *= 1 + (extent - 1) * (min(1, stride / reach) if reach else 1)
-                spacing, reach = math.gcd(spacing, stride), max(reach, stride) + stride * (extent - 1)
-        touched = max(line, min(runs * max(run, line), access.buffer.nbytes))
-        levels.append((touched, max(touched, min(runs * spacing, access.buffer.nbytes))))
+            else:  # With a stride shorter than the span, the new runs partly coincide with the old ones.
+                runs *= 1 + (extent - 1) * (min(1, stride / span) if span else 1)
+                spacing, span = math.gcd(spacing, stride), max(span, stride) + stride * (extent - 1)
+        touched = max(line, min(runs * max(run, line), nbytes))
+        levels.append(_Footprint(touched, max(touched, min(runs * spacing, nbytes))))
     return levels[::-1]

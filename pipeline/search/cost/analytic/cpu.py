@@ -1,10 +1,15 @@
-"""A CPU's cycles for each store of a loop nest: the larger of what its instructions and its cache misses
-take, and part of the smaller, over the threads that share it.
+"""Estimate the time of a lowered loop nest on a CPU.
+
+Each store is estimated on its own. The unrolled and vectorised loops directly around a store are its *tile*,
+and one run of the tile is one iteration of the innermost serial loop. This module counts the tile's
+instructions, `caches.py` counts its misses, and `core.py` turns both into cycles. The stores' cycles are
+divided among the threads and summed.
 """
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pipeline.base import affine
 from pipeline.base.dtypes import HALVES
@@ -16,19 +21,23 @@ from pipeline.lowering.ir.traversal import substitute
 from pipeline.lowering.passes.dot_calls import DotProduct, wrap
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.tensorize import map_dot_products
-from pipeline.search.cost.analytic.caches import StridedAccess, find_accesses, miss_cycles
+from pipeline.search.cost.analytic import core
+from pipeline.search.cost.analytic.caches import StridedAccess, find_accesses, missed_bytes
 from pipeline.search.cost.analytic.estimate import Estimate
-from pipeline.search.rules.view import cost
+from pipeline.search.cost.operations import count_instructions
 
-_HERTZ = 3e9
-_PER_CYCLE = 2  # vector loads, and as many arithmetic instructions
-_LATENCY = 4
-_LOOP_CYCLES, _REGION_CYCLES, _TASK_CYCLES = 3, 2500, 40
+_LOOP_ENTRY_CYCLES = 3  # to set up an innermost loop and to leave it
+_SKIPPED_SAVING = 0.9  # An iteration that a guard skips saves only this fraction: a partial tile is slower.
+# The costs of vector accesses, in contiguous loads.
+_STORE_COST = 2  # A core stores half as many vectors in a cycle as it loads.
+_GATHER_COST = 5  # for each lane, which needs an address, a scalar load and an insertion
+_TRANSPOSE_COST = 8  # for each vector of a square that is loaded by rows and transposed by shuffles
+_SHUFFLED_STRIDES = (2, 3, 4)  # With these strides, whole vectors are loaded and the lanes are shuffled out.
 
 
 @dataclass
-class _Totals:
-    """Cycles by cause, but for the last three: the sum, and two figures of the busiest store."""
+class _Causes:
+    """Cycles by their cause. The learned cost model gets each as a fraction of the total."""
 
     arithmetic: float = 0
     loads: float = 0
@@ -37,38 +46,53 @@ class _Totals:
     l2_misses: float = 0
     l3_misses: float = 0
     threading: float = 0
-    copies: float = 0  # of the stores that reduce nothing
-    cycles: float = 0
-    accumulators: float = 0
-    balance: float = 0
+    copies: float = 0  # all cycles of the stores that do not reduce
+
+
+class _CoreCycles(NamedTuple):
+    """The cycles of all executions of one store, if every access hits L1."""
+
+    total: float
+    arithmetic: float
+    loads: float
+    accumulators: int  # the vectors that one tile updates
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
-    assert target.cpu
-    totals, busiest, regions = _Totals(), 0.0, set()
-    body = map_dot_products(skip_identities(func.body), func.buffers, target.cpu, _as_wide_product)
-    for store, loops, share in _stores(body, (), 1.0, target.cpu):
+    """The terms are the `_Causes`, then the accumulators and the use of threads of the slowest store."""
+    cpu = target.cpu
+    assert cpu
+    causes, total = _Causes(), 1.0  # Even an empty function takes a cycle.
+    slowest, slowest_terms = 0.0, (0, 0.0)
+    forked = set()
+    body = map_dot_products(skip_identities(func.body), func.buffers, cpu, _as_wide_product)
+    for store, loops, share in _stores(body, (), 1.0, cpu):
         parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
-        speedup = parallel.extent / ceil_div(parallel.extent, target.threads) if parallel else 1
-        if parallel and id(parallel) not in regions:
-            regions.add(id(parallel))
-            entries = math.prod(loop.extent for loop in loops[: loops.index(parallel)])
-            totals.threading += entries * (_REGION_CYCLES + _TASK_CYCLES * parallel.extent / speedup)
+        speedup = core.parallel_speedup(parallel.extent, target.threads) if parallel else 1
+        if parallel and id(parallel) not in forked:
+            forked.add(id(parallel))
+            forks = math.prod(loop.extent for loop in loops[: loops.index(parallel)])
+            tasks_per_thread = parallel.extent / speedup
+            causes.threading += forks * (cpu.timing.fork_cycles + cpu.timing.task_cycles * tasks_per_thread)
         accesses = find_accesses(store, loops, func.buffers)
-        arithmetic, loading, stalls, accumulators = _instructions(store, loops, accesses, target.cpu)
-        misses = [cycles / share for cycles in miss_cycles(loops, accesses, target.cpu, speedup, share)]
+        missed = missed_bytes(loops, accesses, cpu, speedup, share)
+        l1, l2, l3 = (core.fill_cycles(cpu, level, x / speedup) for level, x in enumerate(missed, 1))
+        computing = _core_cycles(store, loops, accesses, cpu)
         weight = share / speedup
-        core, memory = max(arithmetic, loading) + 0.2 * min(arithmetic, loading) + stalls, sum(misses)
-        cycles = weight * (max(core, memory) + 0.3 * min(core, memory))
-        for name, value in zip(vars(totals), (arithmetic, loading, stalls, *misses), strict=False):
-            vars(totals)[name] += weight * value
-        totals.copies += 0 if store.combiner else cycles
-        totals.cycles += cycles
-        if cycles > busiest:
-            busiest, totals.accumulators, totals.balance = cycles, accumulators, speedup / target.threads
-    totals.cycles += totals.threading + 1
-    *causes, cycles, accumulators, balance = astuple(totals)
-    return Estimate(cycles / _HERTZ, (*(cause / cycles for cause in causes), accumulators, balance))
+        cycles = core.overlap(weight * computing.total, l1 + l2 + l3)
+        total += cycles
+        causes.arithmetic += weight * computing.arithmetic
+        causes.loads += weight * computing.loads
+        causes.stalls += weight * (computing.total - max(computing.arithmetic, computing.loads))
+        causes.l1_misses += l1
+        causes.l2_misses += l2
+        causes.l3_misses += l3
+        causes.copies += 0 if store.combiner else cycles
+        if cycles > slowest:
+            slowest, slowest_terms = cycles, (computing.accumulators, speedup / target.threads)
+    total += causes.threading
+    fractions = (cycles / total for cycles in vars(causes).values())
+    return Estimate(total / (cpu.timing.clock_ghz * 1e9), (*fractions, *slowest_terms))
 
 
 def _as_wide_product(dot: DotProduct) -> Block:
@@ -82,12 +106,12 @@ def _as_wide_product(dot: DotProduct) -> Block:
 def _stores(
     block: Block, loops: tuple[For, ...], share: float, cpu: Cpu
 ) -> Iterator[tuple[Store, tuple[For, ...], float]]:
-    """Each store, with its loops and the share of their iterations in which it runs."""
+    """Yield each store, with its loops and the fraction of their iterations in which it runs."""
     for stmt in block:
         if isinstance(stmt, For):
             yield from _stores(stmt.body, (*loops, stmt) if stmt.extent > 1 else loops, share, cpu)
         elif isinstance(stmt, If):
-            taken = math.prod(_chance(test, loops, cpu) for test in conjuncts(stmt.condition))
+            taken = math.prod(_fraction_true(guard, loops, cpu) for guard in conjuncts(stmt.condition))
             yield from _stores(stmt.body, loops, share * taken, cpu)
             yield from _stores(stmt.orelse, loops, share * (1 - taken), cpu)
         elif isinstance(stmt, Store) and share > 0:
@@ -97,78 +121,104 @@ def _stores(
                 yield from _stores(inner, loops, share, cpu)
 
 
-def _chance(test: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
-    if not isinstance(test, Constraint):
+def _fraction_true(guard: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
+    """Estimate the fraction of iterations in which a guard holds. A condition on data always does."""
+    if not isinstance(guard, Constraint):
         return 1.0
-    low, high = affine.bounds(test.index, {loop.var: (0, loop.extent - 1) for loop in loops})
-    if test.equality:
+    low, high = affine.bounds(guard.index, {loop.var: (0, loop.extent - 1) for loop in loops})
+    if guard.equality:
         return 1 / (high - low + 1)
-    spare = -low  # a vector that is partly used costs as much as a full one
-    if loops and loops[-1].kind == VECTORIZE and affine.stride(test.index, loops[-1].var):
-        spare -= spare % min(loops[-1].extent, cpu.vector_bytes // 4)
-    return 1 - 0.9 * spare / (high - low + 1)  # and a small last tile is less efficient
+    skipped = -low
+    if loops and loops[-1].kind == VECTORIZE and affine.stride(guard.index, loops[-1].var):
+        # A vector that is partly used costs as much as a full one.
+        skipped -= skipped % min(loops[-1].extent, cpu.lanes("float32"))
+    return 1 - _SKIPPED_SAVING * skipped / (high - low + 1)
 
 
-def _instructions(
+def _core_cycles(
     store: Store, loops: tuple[For, ...], accesses: list[StridedAccess], cpu: Cpu
-) -> tuple[float, float, float, int]:
-    """Cycles of arithmetic, of loads and stores, and of waiting; and the vectors that one tile updates."""
-    depth = max(
-        (place + 1 for place, loop in enumerate(loops) if loop.kind not in (UNROLL, VECTORIZE)), default=0
-    )
-    lanes = cpu.lanes("float32" if store.value.dtype in HALVES else store.value.dtype)
+) -> _CoreCycles:
+    depth = len(loops)
+    while depth and loops[depth - 1].kind in (UNROLL, VECTORIZE):
+        depth -= 1
+    innermost = loops[depth - 1] if depth else None
     vector = loops[-1] if loops and loops[-1].kind == VECTORIZE else None
+    lanes = cpu.lanes("float32" if store.value.dtype in HALVES else store.value.dtype)
     tile = {
         loop.var: ceil_div(loop.extent, lanes) if loop is vector else loop.extent for loop in loops[depth:]
     }
-    updates, trips = math.prod(tile.values()), math.prod(loop.extent for loop in loops[:depth])
-    distinct = [_distinct(access, tile) for access in accesses]
-    loading = 0.0
-    for access, count in zip(accesses, distinct, strict=True):
-        each, stays = _access_cost(access, loops, lanes), access.buffer.scope == "register"
-        if access is accesses[0]:
-            each *= 3 if store.combiner else 2
-        else:
-            stays |= depth > 0 and loops[depth - 1].var not in access.strides
-        loading += 0 if stays and count <= cpu.registers else count * each
-    accumulators, stalls = distinct[0], 0.0
-    arithmetic = updates * max(cost(store.value), 1 if store.combiner else 0) / _PER_CYCLE
-    # Tiles whose reduction is all written out overlap one another, and LLVM orders them so as not to spill.
-    if store.combiner and depth and loops[depth - 1].reduces:
-        stalls = max(0, _LATENCY * updates / accumulators - arithmetic)
-        held = min((count for count in distinct[1:] if count < updates), default=0) * accumulators // updates
-        stalls += 2 * max(0, accumulators + held + 1 - cpu.registers) * updates / accumulators
-        for access, count in zip(accesses[1:], distinct[1:], strict=True):
-            if count < math.prod(n for var, n in tile.items() if var in access.strides):
-                stalls += 4 * max(0, accumulators + held + count - cpu.registers)  # a window is held too
-    if vector and vector.var not in accesses[0].strides:
-        stalls += 4 * updates  # folding the lanes
-    entries = trips / loops[depth - 1].extent if depth else 0
-    return (
-        trips * arithmetic,
-        trips * loading / _PER_CYCLE,
-        trips * (stalls + 0.25) + entries * _LOOP_CYCLES,
+    updates = math.prod(tile.values())
+    vectors = [_distinct_vectors(access, tile) for access in accesses]
+    written, accumulators = accesses[0], vectors[0]
+
+    load_count = 0.0
+    for access, count in zip(accesses, vectors, strict=True):
+        cost, in_registers = _access_cost(access, loops, lanes), access.buffer.scope == "register"
+        if access is written:
+            cost *= _STORE_COST + 1 if store.combiner else _STORE_COST  # An update also loads.
+        elif innermost and innermost.var not in access.strides:
+            in_registers = True  # LLVM hoists the load out of the loop.
+        if not in_registers or count > cpu.registers:
+            load_count += count * cost
+
+    arithmetic = updates * max(count_instructions(store.value), 1 if store.combiner else 0)
+    chain = spills = 0.0
+    # If the whole reduction is unrolled, successive tiles overlap, and LLVM orders them so as not to spill.
+    if store.combiner and innermost and innermost.reduces:
+        chain = updates / accumulators
+        spills = _spills(accesses, vectors, tile, cpu)
+    iterations = math.prod(loop.extent for loop in loops[:depth])
+    cycles = core.iteration_cycles(cpu, arithmetic, load_count, chain, spills)
+    if vector and vector.var not in written.strides:
+        cycles += accumulators * core.lane_fold_cycles(cpu, updates // accumulators)
+    if innermost:
+        cycles += _LOOP_ENTRY_CYCLES / innermost.extent
+    return _CoreCycles(
+        iterations * cycles,
+        iterations * arithmetic / cpu.timing.arithmetic_per_cycle,
+        iterations * load_count / cpu.timing.loads_per_cycle,
         accumulators,
     )
 
 
+def _spills(accesses: list[StridedAccess], vectors: list[int], tile: Mapping[str, int], cpu: Cpu) -> float:
+    """Return how many vectors a reduction's tile spills. `vectors` has each access's distinct vectors."""
+    accumulators, *operands = vectors
+    updates = math.prod(tile.values())
+    steps = updates / accumulators  # the unrolled steps of the reduction
+    # In each step, the smallest reused operand stays in registers, and the others pass through one more.
+    held = min((count for count in operands if count < updates), default=0) * accumulators // updates
+    spills = steps * max(0, accumulators + held + 1 - cpu.registers)
+    for access, count in zip(accesses[1:], operands, strict=True):
+        if count < math.prod(extent for var, extent in tile.items() if var in access.strides):
+            # A sliding window stays in registers from step to step. An excess evicts an accumulator as well.
+            spills += 2 * max(0, accumulators + held + count - cpu.registers)
+    return spills
+
+
 def _access_cost(access: StridedAccess, loops: tuple[For, ...], lanes: int) -> float:
-    """Of one vector, in dense loads."""
+    """Return the cost of loading one vector of the access, in contiguous loads."""
     if not loops or loops[-1].kind != VECTORIZE:
         return 1
-    size = access.size
-    stride = access.strides.get(loops[-1].var, 0) / size
-    if stride <= 1 or stride in (2, 3, 4):
-        return 1 if stride <= 1 else stride + 1
-    gather = 5 * min(lanes, loops[-1].extent)
-    turned = gather > lanes and len(loops) > 1 and access.strides.get(loops[-2].var) == size  # by shuffles
-    return max(8, gather / loops[-2].extent) if turned else gather
+    vector = loops[-1]
+    stride = access.strides.get(vector.var, 0) / access.size
+    if stride < 1 or (stride == 1 and vector.var not in access.irregular):
+        return 1
+    if stride in _SHUFFLED_STRIDES and vector.var not in access.irregular:
+        return stride + 1
+    gather = _GATHER_COST * min(lanes, vector.extent)
+    if gather > lanes and len(loops) > 1:
+        outer = loops[-2]
+        if access.strides.get(outer.var) == access.size and outer.var not in access.irregular:
+            return max(_TRANSPOSE_COST, gather / outer.extent)
+    return gather
 
 
-def _distinct(access: StridedAccess, tile: Mapping[str, int]) -> int:
-    """The vectors that one tile loads. Loops with one stride slide a window, and so share most of theirs."""
-    spans: dict[int, int] = {}
+def _distinct_vectors(access: StridedAccess, tile: Mapping[str, int]) -> int:
+    """Count the vectors that one tile loads. Loops of equal stride slide a window, and share most loads."""
+    spans: dict[tuple[int, bool], int] = {}
     for var, count in tile.items():
         if var in access.strides:
-            spans[access.strides[var]] = spans.get(access.strides[var], 1) + count - 1
+            stride = access.strides[var], var in access.irregular
+            spans[stride] = spans.get(stride, 1) + count - 1
     return math.prod(spans.values())

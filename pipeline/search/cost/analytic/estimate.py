@@ -1,4 +1,4 @@
-"""What an analytic model gives."""
+"""The result of an analytic model."""
 
 from dataclasses import dataclass
 
@@ -8,4 +8,4 @@ class Estimate:
     """A guess that ranks candidates. It is never shown or stored as a measurement."""
 
     seconds: float
-    terms: tuple[float, ...]  # what the guess is made of, as features; one length for each kind of target
+    terms: tuple[float, ...]  # the parts of the guess, as features; a CPU and a GPU each have a fixed number

@@ -1,4 +1,9 @@
-"""A GPU kernel's time, from its occupancy and from what one warp asks of the issue slots and of each memory.
+"""Estimate the time of a lowered loop nest on a GPU.
+
+The model counts what the first warp of a kernel does: its instructions, its shared-memory transactions with
+their bank conflicts, and the global-memory sectors that it touches. Multiplied by the number of warps, each
+count gives a time on one resource, and the slowest resource sets the kernel's time. Waits for memory and for
+barriers are added, less what the other resident blocks hide.
 
 The constants are typical of recent NVIDIA chips, and have not been fitted to measurements.
 """
@@ -20,18 +25,24 @@ from pipeline.lowering.gpu.kernel import PRIVATE, VECTOR_BYTES, hardware
 from pipeline.lowering.gpu.limits import private_registers, shared_bytes
 from pipeline.lowering.ir import SERIAL, THREAD_AXES, Barrier, Block, For, If, PrimFunc, Store
 from pipeline.search.cost.analytic.estimate import Estimate
-from pipeline.search.rules.view import cost
+from pipeline.search.cost.operations import count_instructions
 
-_LAUNCH, _LATENCY, _BARRIER = 3e-6, 3e-7, 2e-8  # seconds
-_SCHEDULERS = 4  # warps that a multiprocessor issues at once; shared memory serves one in that time
-_MOST_BLOCKS = 32  # on one multiprocessor
-_OTHER_REGISTERS = 40  # of a thread, for operands and addresses
-_NARROWEST_WARP = 32  # of a GPU
-_SWAP = 16  # instructions for each register
-_SECTOR, _BANKS = 32, 32
-_CACHE_SPEED = 1.5  # of L2, as a multiple of memory's
-_EXPOSED_WHEN_PIPELINED = 0.25  # the share of a load's latency that software pipelining does not hide
-_UNHIDDEN = 0.2  # of the time on the resources that are not the bottleneck
+_LAUNCH_SECONDS = 3e-6
+_MEMORY_LATENCY_SECONDS = 3e-7
+_BARRIER_SECONDS = 2e-8
+_SCHEDULERS = 4  # A multiprocessor issues this many warps at once. Shared memory serves one in that time.
+_MOST_BLOCKS = 32  # that are resident on one multiprocessor
+_REGISTER_OVERHEAD = 1.25  # the registers that the compiler uses for each one in a private buffer
+_OTHER_REGISTERS = 40  # that a thread needs for operands and addresses
+_SPILL_SLOWDOWN = 8  # the added time for needing twice the allowed registers, relative to no spills
+_NARROWEST_WARP = 32  # An OpenCL device with a narrower warp is taken to be a CPU.
+_CONTEXT_SWITCH_COST = 16  # instructions for each register that such a CPU saves and restores
+_GLOBAL_ACCESS_COST = 2  # instructions, with the address; each non-affine term of the index adds as many
+_SECTOR_BYTES = 32  # the unit in which global memory is read
+_BANKS, _BANK_BYTES = 32, 4  # of shared memory
+_L2_SPEED = 1.5  # L2's bandwidth as a multiple of main memory's
+_EXPOSED_WHEN_PIPELINED = 0.25  # the fraction of a load's latency that software pipelining does not hide
+_EXPOSED_OVERLAP = 0.2  # the fraction of the other resources' time that adds to the bottleneck's
 
 Lanes = NDArray[np.int64]
 
@@ -41,14 +52,14 @@ class _Work:
     """What one warp does."""
 
     instructions: float = 0
-    shared_turns: float = 0
+    shared_transactions: float = 0
     sectors: float = 0
-    waits: float = 0  # for global memory, one after another
+    waits: float = 0  # the successive waits for global memory
     barriers: float = 0
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
-    """The terms are those of the slowest kernel, and the number of kernels."""
+    """Sum the kernels' times. The terms are those of the slowest kernel, and then the number of kernels."""
     assert target.gpu
     kernels = [_kernel(kernel, target.gpu) for kernel in split_kernels(func)]
     slowest = max(kernels, key=lambda each: each.seconds)
@@ -58,11 +69,10 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
 def _kernel(kernel: Kernel, gpu: Gpu) -> Estimate:
     work = _Counter(kernel, gpu).count()
     blocks, warps = math.prod(kernel.grid), ceil_div(kernel.threads, gpu.warp)
-    registers = private_registers(kernel.body) * 5 // 4 + _OTHER_REGISTERS
-    if (
-        gpu.warp < _NARROWEST_WARP
-    ):  # a CPU, whose threads take turns and put their registers away at each barrier
-        work.instructions += work.barriers * registers * _SWAP
+    registers = int(private_registers(kernel.body) * _REGISTER_OVERHEAD) + _OTHER_REGISTERS
+    if gpu.warp < _NARROWEST_WARP:
+        # A CPU runs a block's threads one after another, and switches between them at each barrier.
+        work.instructions += work.barriers * registers * _CONTEXT_SWITCH_COST
     allowed = min(gpu.registers_per_thread, gpu.registers_per_multiprocessor // kernel.threads)
     assigned = ceil_div(blocks, gpu.multiprocessors)
     resident = min(
@@ -72,21 +82,24 @@ def _kernel(kernel: Kernel, gpu: Gpu) -> Estimate:
         gpu.registers_per_multiprocessor // (min(registers, allowed) * kernel.threads),
         gpu.shared_bytes_per_multiprocessor // max(shared_bytes(kernel), 1),
     ) or 1  # fmt: skip
-    slot = 2 * gpu.warp * gpu.multiprocessors / (gpu.gflops * 1e9)  # for one warp's instruction
-    spilling = 1 + 8 * max(registers / allowed - 1, 0)
+    # The seconds to issue one warp's instruction. The nominal peak counts a multiply-add as two operations.
+    slot = 2 * gpu.warp * gpu.multiprocessors / (gpu.gflops * 1e9)
+    spilling = 1 + _SPILL_SLOWDOWN * max(registers / allowed - 1, 0)
     bandwidth = gpu.gbytes_per_second * 1e9
-    resources = (
+    resources = (  # the seconds of issuing, of shared memory, of L2 and of main memory
         assigned * warps * work.instructions * slot * spilling * max(_SCHEDULERS / (resident * warps), 1),
-        assigned * warps * work.shared_turns * slot * _SCHEDULERS,
-        assigned * gpu.multiprocessors * warps * work.sectors * _SECTOR / (_CACHE_SPEED * bandwidth),
+        assigned * warps * work.shared_transactions * slot * _SCHEDULERS,
+        assigned * gpu.multiprocessors * warps * work.sectors * _SECTOR_BYTES / (_L2_SPEED * bandwidth),
         sum(buffer.nbytes for buffer in kernel.parameters) / bandwidth,
     )
-    stalls = ceil_div(assigned, resident) * (work.waits * _LATENCY + work.barriers * _BARRIER)
-    busy = max(resources) + _UNHIDDEN * (sum(resources) - max(resources))
+    stalls = ceil_div(assigned, resident) * (
+        work.waits * _MEMORY_LATENCY_SECONDS + work.barriers * _BARRIER_SECONDS
+    )
+    busy = max(resources) + _EXPOSED_OVERLAP * (sum(resources) - max(resources))
     occupancy = resident * kernel.threads / gpu.threads_per_multiprocessor
     times = (math.log(seconds + 1e-9) for seconds in (*resources, stalls))
     terms = (*times, occupancy, blocks / (assigned * gpu.multiprocessors), registers / allowed)
-    return Estimate(_LAUNCH + math.hypot(busy, stalls), terms)
+    return Estimate(_LAUNCH_SECONDS + math.hypot(busy, stalls), terms)
 
 
 class _Counter:
@@ -104,7 +117,9 @@ class _Counter:
                 self.work.barriers += runs
                 continue
             fused = stmt.combiner == "sum" and isinstance(stmt.value, Binary) and stmt.value.op == "mul"
-            operations = cost(stmt.value) + bool(stmt.combiner) - fused
+            operations = count_instructions(stmt.value)
+            if stmt.combiner and not fused:
+                operations += 1
             self.work.instructions += math.prod(loop.extent for loop in loops) * operations + runs
             for access in (
                 *dict.fromkeys(loads(stmt.value)),
@@ -122,7 +137,11 @@ class _Counter:
         return self.work
 
     def _access(self, access: Load, loops: tuple[For, ...], shared: bool) -> None:
-        """An unrolled loop repeats no access that it leaves still, and widens one that it walks."""
+        """Count one load or store.
+
+        An unrolled loop that does not index the access does not repeat it. An unrolled loop with stride 1
+        merges its accesses into vectors, as far as their alignment allows.
+        """
         flat, size = self.kernel.flat(access), itemsize(access.dtype)
         moving = variables(flat)
         width = 1
@@ -132,19 +151,19 @@ class _Counter:
                 width = math.gcd(loop.extent, VECTOR_BYTES // size, flat.offset, *steps)
         count = math.prod(loop.extent for loop in loops if loop.kind == SERIAL or loop.var in moving) / width
         starts = np.unique(_evaluate(flat, self.warp)) * size
-        words = ceil_div(width * size, 4)
-        self.work.instructions += count * (
-            1 if shared else 2 + 2 * sum(not isinstance(t, str) for t, _ in flat.terms)
-        )
         if shared:
-            banks = np.unique(starts[:, None] // 4 + np.arange(words)) % _BANKS
-            self.work.shared_turns += count * max(int(np.bincount(banks).max()), words)
+            words = ceil_div(width * size, _BANK_BYTES)
+            banks = np.unique(starts[:, None] // _BANK_BYTES + np.arange(words)) % _BANKS
+            self.work.instructions += count
+            self.work.shared_transactions += count * max(int(np.bincount(banks).max()), words)
         else:
-            self.work.sectors += count * len(np.unique(starts // _SECTOR))
+            non_affine = sum(1 for term, _ in flat.terms if not isinstance(term, str))
+            self.work.instructions += count * _GLOBAL_ACCESS_COST * (1 + non_affine)
+            self.work.sectors += count * len(np.unique(starts // _SECTOR_BYTES))
 
 
 def _statements(block: Block, loops: tuple[For, ...]) -> Iterator[tuple[Store | Barrier, tuple[For, ...]]]:
-    """With the loops round each, where every test holds."""
+    """Yield each store and barrier with its enclosing loops, assuming that every guard holds."""
     for stmt in block:
         if isinstance(stmt, For | If):
             yield from _statements(stmt.body, (*loops, stmt) if isinstance(stmt, For) else loops)
@@ -153,11 +172,16 @@ def _statements(block: Block, loops: tuple[For, ...]) -> Iterator[tuple[Store | 
 
 
 def _evaluate(index: Index, lanes: Mapping[str, Lanes]) -> Lanes:
-    """The index in each lane of the first warp, at the start. What is not affine counts as a sum."""
+    """Return the index in each lane of the first warp, in the first iteration of every loop.
+
+    A non-affine term other than a division is approximated by the sum of the thread indices in it.
+    """
     total = np.full(1, index.offset)
     for term, weight in index.terms:
         if parts := affine.division(term):
-            value = np.divmod(_evaluate(parts[1], lanes), parts[2])[parts[0] == "mod"]
+            op, dividend, divisor = parts
+            quotient, remainder = np.divmod(_evaluate(dividend, lanes), divisor)
+            value = remainder if op == "mod" else quotient
         else:
             value = sum(
                 (each for name, each in lanes.items() if affine.mentions(term, {name})), np.zeros(1, np.int64)
