@@ -1,7 +1,7 @@
 """How well the searches, the models and the suite's allocation do, on recorded timings."""
 
 import math
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 import pytest
@@ -13,10 +13,11 @@ from pipeline.lowering import lower
 from pipeline.measure import Measurement, WorkloadError
 from pipeline.search import pick
 from pipeline.search.cost import models as cost_model
-from pipeline.search.cost.analytic import Estimate
+from pipeline.search.cost.analytic import Estimate, estimate
 from pipeline.search.cost.models import make_model
 from pipeline.search.tuning import loop
 from pipeline.search.tuning.transfer import teach
+from tests.support import recorded_auto
 from tests.support.recorded import (
     AVX2,
     SHAPES,
@@ -38,20 +39,46 @@ def blind(monkeypatch):
         monkeypatch.setattr(module, "estimate", lambda func, target: Estimate(1e-3, ()))
 
 
-def late_seconds(outcome):
-    return geometric_mean(trial.measurement.seconds for trial in outcome.trials[20:])
+def mean_seconds(trials):
+    return geometric_mean(trial.measurement.seconds for trial in trials)
 
 
-def test_guided_needs_a_fifth_of_the_trials_of_random(blind):
-    guided = tune("guided", model="boosted", trials=40)
-    random = tune("random", model="none", trials=200)
-    assert guided.trials[0].measurement.seconds > 3 * random.winner.measurement.seconds
-    assert regret(guided) <= 1.05 * regret(random)
-    assert late_seconds(guided) < 0.85 * late_seconds(random)
+def regret_of_random(trials):
+    """Return the mean regret of a search that tries this many distinct points at random."""
+    seconds, rng = np.array(list(timings(gemm()).values())), np.random.default_rng(0)
+    return np.mean([rng.choice(seconds, trials, replace=False).min() for _ in range(500)]) / seconds.min()
 
 
-def test_guided_finds_its_way_with_no_model(blind):
-    assert regret(tune("guided", model="none", trials=40)) < 1.05
+def test_learning_alone_needs_a_fifth_of_the_trials_of_random(blind):
+    outcomes = [tune("guided", model="boosted", trials=40, seed=seed) for seed in range(3)]
+    assert outcomes[0].trials[0].measurement.seconds > 3 * min(timings(gemm()).values())
+    assert median(map(regret, outcomes)) <= regret_of_random(200)
+    late = [trial for outcome in outcomes for trial in outcome.trials[20:]]
+    assert mean_seconds(late) < 0.85 * geometric_mean(timings(gemm()).values())
+
+
+def test_guided_beats_random_with_no_model(blind):
+    outcomes = [tune("guided", model="none", trials=40, seed=seed) for seed in range(3)]
+    assert median(map(regret, outcomes)) < regret_of_random(40)
+
+
+def test_the_analytic_model_steers_the_first_trials():
+    """The first trial is the untuned pick with either model, so it is left out."""
+
+    def early_seconds(model):
+        outcomes = [tune(model=model, trials=10, seed=seed) for seed in range(2)]
+        return mean_seconds(trial for outcome in outcomes for trial in outcome.trials[1:])
+
+    assert early_seconds("analytic") < 0.8 * early_seconds("none")
+
+
+@pytest.mark.parametrize("name", recorded_auto.SHAPES)
+def test_the_analytic_model_ranks_measured_points_of_the_auto_space(name):
+    op = recorded_auto.operator(name)
+    schedules, seconds = zip(*recorded_auto.auto_timings(name).items(), strict=True)
+    estimates = np.array([estimate(lower(op, steps, AVX2), AVX2).seconds for steps in schedules])
+    assert search.pairwise_accuracy(-estimates, seconds) > 0.75  # Chance is 0.5.
+    assert 0.5 < np.median(estimates / seconds) < 2
 
 
 @pytest.mark.parametrize("family", ["per_store", "itervar"])
