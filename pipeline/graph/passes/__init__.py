@@ -19,11 +19,12 @@ from pipeline.graph.passes.layout import choose_layouts
 from pipeline.graph.passes.program import Program
 from pipeline.graph.passes.rebuild import rebuild
 from pipeline.graph.passes.siblings import join_sibling_products
-from pipeline.graph.passes.split_axes import split_axes
+from pipeline.graph.passes.split_axes import split_axes, split_symbolic_axes
 from pipeline.graph.passes.views import inline_views
 
 PASSES: tuple[Callable[[Program], Program], ...] = (
     drop_broadcast_axes,
+    split_symbolic_axes,
     inline_views,
     share_common_stages,
     fold_constants,

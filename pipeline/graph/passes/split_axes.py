@@ -8,7 +8,7 @@ stages that share the axis. `merge_axes` later undoes, within each kernel, the s
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pipeline.base.expr import Expr
 from pipeline.graph.dims import Dim, Shape, at_most, exact_quotient, product
@@ -18,14 +18,19 @@ from pipeline.graph.passes.program import Classes, Place, Program, Tensor, reind
 _MOST_AXES = 12  # of one stage
 
 
-def split_axes(program: Program) -> Program:
-    while parts := _next_splits(program):
+def split_symbolic_axes(program: Program) -> Program:
+    """Split only where a stride would be a run-time size. An inlined reshape could hide that it is safe."""
+    return split_axes(program, lambda inner: not isinstance(inner, int))
+
+
+def split_axes(program: Program, wanted: Callable[[Dim], bool] = lambda inner: True) -> Program:
+    while parts := _next_splits(program, wanted):
         changes = {name: split(program.tensors[name], each) for name, each in parts.items()}
         program = program.with_tensors(reindexed(program.tensors, changes))
     return program
 
 
-def _next_splits(program: Program) -> dict[str, dict[int, tuple[Dim, Dim]]]:
+def _next_splits(program: Program, wanted: Callable[[Dim], bool]) -> dict[str, dict[int, tuple[Dim, Dim]]]:
     stages = {name: tensor for name, tensor in program.tensors.items() if tensor.body}
     classes = Classes()
     wishes: list[tuple[Place, Dim]] = []  # an axis, and the extent of the inner part to split from it
@@ -48,7 +53,7 @@ def _next_splits(program: Program) -> dict[str, dict[int, tuple[Dim, Dim]]]:
         others[classes.find(place)].append((index, extents))
 
     parts: dict[str, dict[int, tuple[Dim, Dim]]] = {}
-    for (name, position), inner in dict.fromkeys((classes.find(place), inner) for place, inner in wishes):
+    for (name, position), inner in dict.fromkeys((classes.find(at), x) for at, x in wishes if wanted(x)):
         outer = exact_quotient(stages[name].extents[position], inner)
         if outer is None or 1 in (outer, inner) or not at_most(1, inner) or position in parts.get(name, ()):
             continue
