@@ -11,9 +11,11 @@ import shlex
 
 import pytest
 
+import pipeline
 from pipeline.app.config import compose
 from pipeline.app.config.schema import Config
 from pipeline.base.schema import key_types
+from pipeline.lowering import specialize
 from tests.support.command import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,6 +69,18 @@ def test_examples_run(page, folder, cheap):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_page_quotes_the_real_loop_nests(folder):
+    blocks = BLOCK.findall((ROOT / "docs/architecture.md").read_text())
+    for _, block in blocks:
+        if name := FILE_NAME.match(block):
+            (folder / name[1]).write_text(block)
+    func = pipeline.lower("op=./small_gemm.yaml", "target=haswell", "schedule=tiles.yaml")
+    quoted = [block for _, block in blocks if block.startswith("for i0 in")]
+    for block, nest in zip(quoted, (func, specialize(func, pipeline.target("target=haswell"))), strict=True):
+        real = iter(line.removeprefix("    ") for line in str(nest).splitlines())
+        assert [line for line in block.splitlines() if line.strip() != "..." and line not in real] == []
 
 
 def test_every_key_is_documented():
