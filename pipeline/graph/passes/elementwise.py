@@ -19,7 +19,7 @@ from pipeline.graph.passes.indices import axes_in
 from pipeline.graph.passes.inlining import inline
 from pipeline.graph.passes.program import Program, Tensor
 from pipeline.graph.passes.structure import factors_of, is_elementwise, is_heavy, is_padding
-from pipeline.search.rules.view import cost
+from pipeline.search.cost.operations import count_instructions
 
 # One stage stays well within the limits of the operator language.
 _MOST_NODES, _MOST_DEPTH, _MOST_READS = 1000, 48, 24
@@ -56,12 +56,14 @@ def _pays(name: str, reader: Tensor, reader_count: int, tensors: Mapping[str, Te
     if _widens(stage, tensors):
         if all(tensors[read].is_constant for read in stage.reads):
             return True
-        if not factors_of(reader) and cost(stage.body) <= _CHEAP:
+        if not factors_of(reader) and count_instructions(stage.body) <= _CHEAP:
             return True
     if is_heavy(reader):
         return False
     if not stage.shape or not stage.reads:
-        return cost(stage.body) <= _NEARLY_FREE or (reader_count == 1 and reader.extents == stage.shape)
+        return count_instructions(stage.body) <= _NEARLY_FREE or (
+            reader_count == 1 and reader.extents == stage.shape
+        )
     if reader_count > 1 or sum(load.tensor == name for load in reader.loads) != 1:
         return False
     evaluations, elements = product(reader.extents), product(stage.shape)
