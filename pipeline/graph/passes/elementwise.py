@@ -69,7 +69,7 @@ def _pays(name: str, reader: Tensor, reader_count: int, tensors: Mapping[str, Te
     evaluations, elements = product(reader.extents), product(stage.shape)
     if any(is_heavy(tensors[read]) for read in stage.reads):  # An epilogue must remain one.
         return evaluations == elements and not reader.combiner
-    return at_most(evaluations, elements) or (cost(stage.body) <= 1 and not reader.combiner)
+    return at_most(evaluations, elements) or (count_instructions(stage.body) <= 1 and not reader.combiner)
 
 
 def _widens(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
