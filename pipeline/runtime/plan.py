@@ -29,11 +29,11 @@ class Step:
     kernel: int  # a position in `Program.kernels`
     label: str  # names the nodes of the user's model that the call computes
     operands: tuple[Place, ...]
-    sizes: tuple[str, ...]  # the network's sizes that the kernel takes, in the kernel's order
     workspace: int  # the offset of the kernel's temporaries in the arena
     # On a CPU, the offset of the kernel's packed constants in the weights. A GPU packs them when it first
     # runs, once for each distinct number here.
     constants: int
+    sizes: tuple[str, ...] = ()  # the network's sizes that the kernel takes, in the kernel's order
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,6 @@ class Plan:
     def from_json(data: dict[str, Any]) -> "Plan":
         def step(row: dict[str, Any]) -> Step:
             operands = tuple(Place(*each) for each in row["operands"])
-            return replace(Step(**row), operands=operands, sizes=tuple(row["sizes"]))
+            return replace(Step(**row), operands=operands, sizes=tuple(row.get("sizes", ())))
 
         return replace(Plan(**data), steps=tuple(map(step, data["steps"])))

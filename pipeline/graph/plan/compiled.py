@@ -127,7 +127,7 @@ def _make_plan(
         packed = layout.place_packed(call, kernel)
         operands = tuple(place(block, kernel, argument) for argument, block in enumerate(call.blocks))
         sizes = tuple(size.name for size in call.node.operator.sizes)
-        steps.append(Step(kernel, label(call.node), operands, sizes, offsets[number], packed))
+        steps.append(Step(kernel, label(call.node), operands, offsets[number], packed, sizes))
     return Plan(tuple(steps), arena_bytes, layout.nbytes)
 
 

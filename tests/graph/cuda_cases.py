@@ -1,0 +1,84 @@
+"""Cases that need the stand-in CUDA driver. `test_plan_gpu.py` runs them in a child process."""
+
+import numpy as np
+import pytest
+
+import pipeline
+from pipeline import runtime
+from pipeline.compiler import Compiler
+from pipeline.graph import Graph, Value, constant
+from pipeline.graph.plan import build_network
+from tests.runtime.cuda_cases import (
+    HOST_WAITS,
+    capture,
+    driver_calls,
+    new_stream,
+    nothing_goes_wrong_unseen,  # noqa: F401
+    on_gpu,
+)
+from tests.support.graphs import IDS, apply, assert_agrees, embedding_network, random_array
+
+X = random_array(4, 16)
+
+
+def on_cuda(graph, **options):
+    return build_network(graph, Compiler(pipeline.target("target=cuda")), **options)
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """Three layers with no index check, so that a call on a stream need not wait."""
+    x = y = Value("x", X.shape, "float32")
+    nodes, compute = [], "Y[i:4, j:16] = sum(X[i, k] * W[k, j] for k in range(16))"
+    for number in range(3):
+        y = apply(nodes, f"dense{number}", compute, X=y, W=constant("w", random_array(16, 16, seed=number)))
+    return Graph("net", (), (x,), (y,), tuple(nodes))
+
+
+@pytest.fixture(scope="module")
+def net(graph):
+    net = on_cuda(graph, updates={graph.outputs[0]: graph.inputs[0]})
+    net(X)
+    return net
+
+
+def test_a_failed_index_check_names_its_node():
+    graph = embedding_network()
+    net = on_cuda(graph)
+    with pytest.raises(runtime.KernelError, match="In node 'embed'"):
+        net(IDS + 50)
+    assert_agrees(net(IDS), graph, IDS)
+
+
+def test_a_repeated_call_is_one_graph_on_the_callers_stream(graph, net):
+    (x, y), stream = on_gpu(X, np.zeros_like(X)), new_stream()
+    for _ in range(2):
+        net(x, y, stream=stream)
+    x.copyfrom(-X)
+    with driver_calls() as calls:
+        net(x, y, stream=stream)
+    assert "cuGraphLaunch" in calls
+    assert calls.isdisjoint({"cuLaunchKernel", "cuMemAlloc", "cuMemcpyDtoH", "cuMemcpyHtoD", *HOST_WAITS})
+    assert_agrees([y], graph, -X)
+
+
+def test_calls_on_two_streams_take_turns_with_the_arena(graph, net):
+    pairs = [on_gpu(X * scale, np.zeros_like(X)) for scale in (1, 2)]
+    for arrays in pairs:
+        net(*arrays, stream=new_stream())
+    for scale, (_, y) in enumerate(pairs, 1):
+        assert_agrees([y], graph, X * scale)
+
+
+def test_the_caller_may_capture_a_call(graph, net):
+    (x,), stream = on_gpu(X), new_stream()
+    with capture(stream) as captured:
+        net(x, x, stream=stream)
+    captured.replay(stream)
+    runtime.cuda().sync()
+    assert_agrees([x], graph, X)
+
+
+def test_timing(net):
+    assert all(each.seconds > 0 for each in net.profile(X, repeat=1))
+    assert net.time_evaluator("net", "cuda", number=2)(X).mean > 0
