@@ -10,6 +10,7 @@ Entries hold machine code, so the folder must be as trusted as the installation 
 import contextlib
 import hashlib
 import importlib.metadata
+import io
 import logging
 import mmap
 import os
@@ -22,6 +23,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pipeline.base.atomic import write_atomic
 from pipeline.base.files import data_folder
@@ -66,8 +69,9 @@ class Cache:
     def put(self, key: object, value: object) -> None:
         """Store the entry. If the folder cannot be written, log that once and go on without it."""
         buffers: list[pickle.PickleBuffer] = []
-        text = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        parts = [memoryview(text), *(buffer.raw() for buffer in buffers)]
+        text = io.BytesIO()
+        _Pickler(text, protocol=5, buffer_callback=buffers.append).dump(value)
+        parts = [text.getbuffer(), *(buffer.raw() for buffer in buffers)]
         if sum(map(len, parts)) > self.max_bytes:
             return
         try:
@@ -98,6 +102,16 @@ def file_digest(path: str | os.PathLike[str]) -> str:
     """Return a digest of the file's contents, for use in a key."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _Pickler(pickle.Pickler):
+    """Stores every array outside the pickle. NumPy does so only for dense arrays of its own types."""
+
+    def reducer_override(self, value: object) -> Any:
+        if not isinstance(value, np.ndarray):
+            return NotImplemented
+        data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+        return np.ndarray, (value.shape, value.dtype, pickle.PickleBuffer(data.data))
 
 
 def _encode(parts: list[memoryview]) -> Iterator[bytes | memoryview]:

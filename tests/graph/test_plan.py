@@ -147,6 +147,34 @@ def test_updated_inputs_may_be_swapped_in_place():
     assert_agrees(arrays, graph, *inputs)
 
 
+@pytest.mark.parametrize("read_later", [False, True])
+@pytest.mark.parametrize(
+    "compute",
+    [
+        "Y[i:6, j:8] = R[j] if i == P[()] else C[i, j]",
+        "S[i:6, j:8] = C[5 - i, j] + R[j]\nY[i:6, j:8] = S[i, j] if i >= P[()] else C[i, j]",
+    ],
+)
+def test_a_node_updates_its_input_in_place_unless_the_old_value_is_needed(compute, read_later):
+    cache, row, at = (
+        Value("cache", (6, 8), "float32"),
+        Value("row", (8,), "float32"),
+        Value("at", (), "int64"),
+    )
+    nodes = []
+    new = apply(nodes, "update", compute, {"inplace": {"Y": "C"}}, C=cache, R=row, P=at)
+    total = apply(nodes, "total", "Y[j:8] = sum(X[i, j] for i in range(6))", X=cache if read_later else new)
+    graph = Graph("net", (), (cache, row, at), (new, total), tuple(nodes))
+    net = build_network(graph, COMPILER, updates={new: cache})
+    inputs = (random_array(6, 8), random_array(8, seed=1), np.array(2))
+    state, sums = inputs[0].copy(), np.empty(8, "float32")
+    assert_agrees(net(state, *inputs[1:]), graph, *inputs)
+    net(state, *inputs[1:], state, sums)
+    assert_agrees((state, sums), graph, *inputs)
+    if "S[" not in compute:
+        assert len(net.program.network.steps) == (4 if read_later else 2)
+
+
 def test_temporaries_that_are_alive_together_never_overlap():
     rng = random.Random(0)
     spans = [sorted((rng.randrange(40), rng.randrange(40))) for _ in range(60)]

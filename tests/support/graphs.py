@@ -12,10 +12,10 @@ def random_array(*shape, seed=0):
     return np.random.default_rng(seed).uniform(-0.3, 0.3, shape).astype("float32")
 
 
-def apply(nodes, name, compute, **inputs):
-    """Append a node whose operator has one output, Y, and return that output."""
+def apply(nodes, name, compute, keys={}, **inputs):  # noqa: B006
+    """Append a node whose operator has one output, Y, and return that output. `keys` are the file's."""
     tensors = {key: {"shape": list(value.shape), "dtype": value.dtype} for key, value in inputs.items()}
-    op = parse_operator({"inputs": tensors, "compute": compute, "outputs": ["Y"]}, name)
+    op = parse_operator({"inputs": tensors, "compute": compute, "outputs": ["Y"], **keys}, name)
     output = Value(name, op.tensors["Y"].shape, op.tensors["Y"].dtype)
     nodes.append(Node(op, tuple(inputs.values()), (output,), (name,)))
     return output

@@ -38,12 +38,33 @@ def build_network(
 def compile_graph(
     graph: Graph, compiler: Compiler, cache: Cache | None = None, updates: Mapping[Value, Value] = {}
 ) -> "CompiledGraph":
-    calls = assign_storage(graph, updates)
-    nodes = _by_workload(calls)
-    operators = [workload.operator for workload in nodes]
-    kernels = compile_kernels(operators, [label(each[0]) for each in nodes.values()], compiler, cache)
-    positions = {node: position for position, each in enumerate(nodes.values()) for node in each}
-    return CompiledGraph(graph, updates, compiler.target, kernels, [(c, positions[c.node]) for c in calls])
+    kernels: dict[Workload, CompiledKernel] = {}
+
+    def compile_calls(calls: list[Call]) -> list[tuple[Call, int]]:
+        """Compile the workloads that are new, and pair each call with the position of its kernel."""
+        nodes = _by_workload(calls)
+        new = {workload: label(each[0]) for workload, each in nodes.items() if workload not in kernels}
+        built = compile_kernels([workload.operator for workload in new], list(new.values()), compiler, cache)
+        kernels.update(zip(new, built, strict=True))
+        positions = {node: n for n, workload in enumerate(kernels) for node in nodes.get(workload, ())}
+        return [(call, positions[call.node]) for call in calls]
+
+    calls = compile_calls(assign_storage(graph, updates))
+    # Only its schedule shows whether an in-place kernel reads its input after it has begun to write.
+    if apart := _outputs_with_snapshots(calls, list(kernels.values())):
+        calls = compile_calls(assign_storage(graph, updates, apart))
+    return CompiledGraph(graph, updates, compiler.target, list(kernels.values()), calls)
+
+
+def _outputs_with_snapshots(calls: list[tuple[Call, int]], kernels: list[CompiledKernel]) -> set[Value]:
+    return {
+        value
+        for call, kernel in calls
+        for value, argument in zip(
+            call.node.inputs + call.node.outputs, kernels[kernel].module.arguments, strict=True
+        )
+        if argument.snapshot
+    }
 
 
 def kernel_operators(graph: Graph, updates: Mapping[Value, Value] = {}) -> dict[Workload, list[Node]]:

@@ -6,7 +6,7 @@ array. An input that the graph updates is read from the array of its output, whi
 so the plan is the same whether the caller passes one array or two.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
@@ -36,9 +36,12 @@ class Call:
     blocks: tuple[Block, ...]
 
 
-def assign_storage(graph: Graph, updates: Mapping[Value, Value]) -> list[Call]:
-    """Return the calls in order. `updates` maps outputs to the inputs whose arrays they may replace."""
-    return _Assignment(graph, updates).calls
+def assign_storage(graph: Graph, updates: Mapping[Value, Value], apart: Container[Value] = ()) -> list[Call]:
+    """Return the calls in order. `updates` maps outputs to the inputs whose arrays they may replace.
+
+    `apart` lists in-place outputs whose kernels need the input to be separate memory.
+    """
+    return _Assignment(graph, updates, apart).calls
 
 
 def bound_bytes(value: Value) -> int:
@@ -47,9 +50,9 @@ def bound_bytes(value: Value) -> int:
 
 
 class _Assignment:
-    def __init__(self, graph: Graph, updates: Mapping[Value, Value]) -> None:
+    def __init__(self, graph: Graph, updates: Mapping[Value, Value], apart: Container[Value]) -> None:
         self.calls: list[Call] = []
-        self._outputs = graph.outputs
+        self._outputs, self._apart = graph.outputs, apart
         self._origins: dict[Value, Value] = {}  # for an alias, the value that it is a reshape of
         nodes = self._without_reshapes(graph)
         self._last_reader = {self._origin(v): n for n, node in enumerate(nodes) for v in node.inputs}
@@ -92,15 +95,16 @@ class _Assignment:
     def _add_call(self, node: Node, number: int) -> None:
         inputs = [self._block(value) for value in node.inputs]
         outputs = [Block(bound_bytes(value)) for value in node.outputs]
-        for output, position in _updated_inputs(node.operator).items():
+        op = node.operator
+        for name, source_name in op.inplace:
+            output, position = op.outputs.index(name), op.inputs.index(op.tensors[source_name])
             source, block = node.inputs[position], inputs[position]
             is_last_use = self._last_reader[self._origin(source)] == number and inputs.count(block) == 1
-            if block.writable and is_last_use:
+            if block.writable and is_last_use and node.outputs[output] not in self._apart:
                 block.nbytes = max(block.nbytes, outputs[output].nbytes)
                 outputs[output] = block
             else:
                 self._copy(source, block, outputs[output], node.sources)
-                inputs[position] = outputs[output]
         self._blocks.update(zip(node.outputs, outputs, strict=True))
         self._append(node, (*inputs, *outputs))
 
@@ -132,21 +136,17 @@ class _Assignment:
         self._append(Node(_copy_operator(value), (value,), (result,), sources), (source, destination))
 
     def _append(self, node: Node, blocks: tuple[Block, ...]) -> None:
-        """Add the call. Its operator takes an input as constant exactly if that input's block is one."""
+        """Add the call. Its operator takes an input as constant if that input's block is one."""
         op = node.operator
+        updated = {source for _, source in op.inplace}
         constants = [
             tensor.name
             for tensor, block in zip(op.inputs, blocks, strict=False)
-            if block.constant is not None
+            if block.constant is not None and tensor.name not in updated
         ]
         if constants != [tensor.name for tensor in op.inputs if tensor.constant]:
             node = replace(node, operator=parse_operator(op.definition, op.name, constants=constants))
         self.calls.append(Call(node, blocks))
-
-
-def _updated_inputs(op: Operator) -> dict[int, int]:
-    """Map the position of each in-place output to the position of its input."""
-    return {}
 
 
 def _copy_operator(value: Value) -> Operator:
