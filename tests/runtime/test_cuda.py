@@ -50,6 +50,7 @@ def test_the_cases_on_driver_525(stand_in):
         ({"FAKE_CUDA_VERSION": "13000"}, "2.0e-06"),
         ({"FAKE_CUDA_VERSION": "11080"}, "supports only CUDA 11.8. Update NVIDIA's driver to release 525"),
         ({"FAKE_CUDA_FAIL": "cuDevicePrimaryCtxRetain=46"}, "exclusive mode"),
+        ({"FAKE_CUDA_FAIL": "cuGraphInstantiateWithFlags=801"}, "CUDA_ERROR_NOT_SUPPORTED"),
     ],
 )
 def test_other_machines(stand_in, settings, printed):
