@@ -3,12 +3,14 @@
     i32 tw_setup(ptr args, ptr workspace, ptr constants)     fills `constants` from the constant inputs
     i32 tw_kernel(ptr args, ptr workspace, ptr constants)
 
-`args` holds the data pointers. The result is 0, or one bit for each kind of run-time error that occurred.
+`args` holds the data pointers, and then a pointer to the run-time sizes, which `tw_setup` does not read. The
+result is 0, or one bit for each kind of run-time error that occurred.
+
 Temporaries are laid out in `workspace` like a stack. The body of each parallel loop is outlined into a task
 function for `tw_parallel`, which the module supplies, and each thread gets its own part of the workspace.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import INDEX
 from pipeline.base.errors import ScheduleError
@@ -66,6 +68,8 @@ def emit_kernel(func: PrimFunc, target: Target) -> KernelIR:
             emitter.buffers[buffer.name] = buffer, emitter.load_entry(Value("%args", "ptr"), index, "ptr")
         for buffer, offset in offsets.items():
             emitter.buffers[buffer.name] = buffer, emitter.byte_offset(Value("%constants", "ptr"), offset)
+        if func.sizes and name == "tw_kernel":
+            emitter.load_sizes(func)
         emitter.define(f"{name}(ptr %args, ptr %workspace, ptr %constants)", block)
     workspace_bytes = max(_workspace_bytes(block, target.threads) for block in (setup, func.body))
     return KernelIR("\n".join(functions), workspace_bytes, constants_bytes)
@@ -115,6 +119,12 @@ class _CpuEmitter(Emitter):
     def load_entry(self, array: Value, index: int, dtype: str) -> Value:
         return self.builder.here(f"load {llvm_type(dtype)}, {self.byte_offset(array, 8 * index)}", dtype)
 
+    def load_sizes(self, func: PrimFunc) -> None:
+        values = self.load_entry(Value("%args", "ptr"), len(func.arguments), "ptr")
+        for index, size in enumerate(func.sizes):
+            self.counters[size.name] = self.load_entry(values, index, INDEX)
+        self.ranges |= func.ranges
+
     def block(self, block: Block) -> None:
         used = self.used
         super().block(block)
@@ -137,7 +147,7 @@ class _CpuEmitter(Emitter):
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, For) and stmt.kind == PARALLEL
         if self.target.threads == 1 or stmt.extent == 1:
-            self.block((For(stmt.var, stmt.extent, SERIAL, stmt.body),))
+            self.block((replace(stmt, kind=SERIAL),))
             return
         written = buffers_written(stmt.body)
         private = {inner.buffer.name for inner in statements(stmt.body) if isinstance(inner, Allocate)}
@@ -148,7 +158,8 @@ class _CpuEmitter(Emitter):
         for index, value in enumerate(captured):
             self.builder.do(f"store {value}, {self.byte_offset(context, 8 * index)}")
         task = self._define_task(stmt, names)
-        call = f"call i32 @tw_parallel(ptr @{task}, {context}, i64 {stmt.extent}, i32 {self.target.threads})"
+        count = self.trip_count(stmt)
+        call = f"call i32 @tw_parallel(ptr @{task}, {context}, {count}, i32 {self.target.threads})"
         self.add_faults(self.builder.here(call, "int32"))
         self.memory.forget(written)
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from pipeline.base.target import Target
-from pipeline.language.operator import Operator
+from pipeline.language.operator import Input, Operator, Stage, size_ranges
+from pipeline.lowering.gathers import check_actual_extents
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.inplace.stores import update_in_place
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
+from pipeline.lowering.ir.simplify import actual_extents
 from pipeline.lowering.ir.verify import verify
 from pipeline.lowering.means import shift_means
 from pipeline.lowering.nest.builder import build_nests
@@ -29,18 +31,19 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     A loop that its tile size does not divide is rounded up, and its body is guarded. Vectorised and unrolled
     loops are still loops. The cost models read this form, and `specialize` prepares it for code generation.
     """
-    plans = apply_steps(shift_means(operator), steps).plans
+    plans = apply_steps(check_actual_extents(shift_means(operator)), steps).plans
     check_steps_fit_target(plans, target)
     if target.gpu:
         check_bindings(plans)
-    arguments = tuple(
-        Buffer(
-            tensor.name, tensor.shape, tensor.dtype, "output" if tensor.name in operator.outputs else "input"
-        )
-        for tensor in operator.arguments
-    )
+    arguments = tuple(_argument(tensor, operator) for tensor in operator.arguments)
     constants = tuple(tensor.name for tensor in operator.inputs if tensor.constant)
-    func = PrimFunc(operator.name, arguments, build_nests(operator, plans, target), constants=constants)
+    func = PrimFunc(
+        operator.name,
+        arguments,
+        build_nests(operator, plans, target),
+        constants=constants,
+        sizes=operator.sizes,
+    )
     func = update_in_place(func, operator.inplace)
     check_nest(func, plans)
     check_tensorized(func, target)
@@ -50,14 +53,22 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     return hoist_constants(func)
 
 
+def _argument(tensor: Input | Stage, operator: Operator) -> Buffer:
+    scope = "output" if tensor.name in operator.outputs else "input"
+    extents = (
+        actual_extents(tensor.shape, tensor.limits, size_ranges(operator.sizes)) if any(tensor.limits) else ()
+    )
+    return Buffer(tensor.name, tensor.shape, tensor.dtype, scope, dynamic_shape=extents)
+
+
 def specialize(func: PrimFunc, target: Target) -> PrimFunc:
     """Prepare a CPU loop nest for the emitter: form machine vectors, and remove guards from full tiles."""
 
     def run(block: Block) -> Block:
         assert target.cpu
         block = skip_identities(block)
-        block = split_vectors(block, func.buffers, target.cpu)
-        block = partition_loops(block)
+        block = split_vectors(block, func.buffers, target.cpu, func.ranges)
+        block = partition_loops(block, func.ranges)
         block = tensorize_loops(block, func.buffers, target.cpu)
         return transpose_loads(block, func.buffers)
 

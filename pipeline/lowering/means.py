@@ -16,6 +16,7 @@ The rewrite keeps every stage's name, axes and readers, so each schedule of the 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from pipeline.base.dtypes import BOOL, INDEX, is_float
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var, loads, map_operands, walk
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.structure import substituted
+from pipeline.language.symbolic import simplified
 
 _NEARLY_EQUAL = 1 / 16  # as a fraction of the pivot
 _RECIPROCAL_TOLERANCE = 1e-6  # for a constant `1 / N` that was rounded to float32
@@ -84,14 +86,23 @@ def _as_mean(expr: Expr, sums: Mapping[str, Stage]) -> Load | None:
     total = sums[read.tensor]
     if read is expr:
         _, divisor = _quotient(total.body)
-    return read if math.isclose(divisor, _count(total), rel_tol=_RECIPROCAL_TOLERANCE) else None
+    if isinstance(divisor, int | float):
+        is_static = not any(axis.limit for axis in total.reduce_axes)
+        return (
+            read
+            if is_static and math.isclose(divisor, _count(total), rel_tol=_RECIPROCAL_TOLERANCE)
+            else None
+        )
+    return read if simplified(divisor) == _actual_count(total) else None
 
 
-def _quotient(expr: Expr) -> tuple[Expr, float]:
-    """Write the expression as a dividend and a constant divisor, which may be 1."""
+def _quotient(expr: Expr) -> tuple[Expr, float | Expr]:
+    """Write the expression as a dividend and a divisor. The divisor is a number, or an integer expression."""
     match expr:
         case Binary("div", dividend, Const(value)):
             return dividend, value
+        case Binary("div", dividend, Cast(count)) if count.dtype == INDEX and not loads(count):
+            return dividend, count
         case Binary("mul", dividend, Const(value)) | Binary("mul", Const(value), dividend) if value:
             return dividend, 1 / value
     return expr, 1
@@ -103,12 +114,19 @@ def _can_shift(total: Stage, operator: Operator) -> bool:
     An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot.
     """
     data = max((math.prod(operator.tensors[name].shape) for name in total.reads), default=0)
-    return total.name not in operator.outputs and _count(total) > 1 and total.iterations <= data
+    is_rectangular = not loads(_actual_count(total))
+    return (
+        is_rectangular
+        and total.name not in operator.outputs
+        and _count(total) > 1
+        and total.iterations <= data
+    )
 
 
 def _shifted(total: Stage) -> Stage:
     """Return a stage that adds up the deviations from the pivot, and stores the mean."""
-    dtype, pivot, count = total.dtype, _pivot(total), Const(float(_count(total)), total.dtype)
+    dtype, pivot, terms = total.dtype, _pivot(total), _actual_count(total)
+    count = Const(float(terms.value), dtype) if isinstance(terms, Const) else Cast(terms, dtype)
     deviations = Load(total.name, tuple(Var(axis.name) for axis in total.axes), dtype)
     mean: Expr = Binary("add", deviations, Binary("mul", pivot, count, dtype), dtype)
     if _as_mean(deviations, {total.name: total}) is None:  # The terms are not divided yet.
@@ -123,16 +141,26 @@ def _shifted(total: Stage) -> Stage:
 def _pivot(total: Stage) -> Expr:
     dtype = total.dtype
     first = substituted(total.body, {axis.name: Const(0, INDEX) for axis in total.reduce_axes})
+    halves = (Binary("floordiv", axis.count, Const(2, INDEX), INDEX) for axis in total.reduce_axes)
     middle = substituted(
-        total.body, {axis.name: Const(axis.extent // 2, INDEX) for axis in total.reduce_axes}
+        total.body, {x.name: simplified(h) for x, h in zip(total.reduce_axes, halves, strict=True)}
     )
     size, distance = Unary("abs", first, dtype), Unary("abs", Binary("sub", first, middle, dtype), dtype)
     close = Binary("lt", distance, Binary("mul", size, Const(_NEARLY_EQUAL, dtype), dtype), BOOL)
     # The pivot times the number of terms must not overflow.
     largest = 2.0 ** (np.finfo(dtype).maxexp - 2 - _count(total).bit_length())
     usable = Binary("and", close, Binary("lt", size, Const(largest, dtype), BOOL), BOOL)
-    return Select(usable, first, Const(0.0, dtype), dtype)
+    pivot = Select(usable, first, Const(0.0, dtype), dtype)
+    if isinstance(count := _actual_count(total), Const):
+        return pivot
+    return Select(Binary("lt", Const(0, INDEX), count, BOOL), pivot, Const(0.0, dtype), dtype)
 
 
 def _count(total: Stage) -> int:
     return math.prod(axis.extent for axis in total.reduce_axes)
+
+
+def _actual_count(total: Stage) -> Expr:
+    return simplified(
+        reduce(lambda a, b: Binary("mul", a, b, INDEX), (axis.count for axis in total.reduce_axes))
+    )

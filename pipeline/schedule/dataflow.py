@@ -1,6 +1,7 @@
 """Find which stages read which tensors, looking through inlined stages."""
 
-from pipeline.base.expr import Var, loads
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Const, Var, loads
 from pipeline.language.operator import Stage
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Inline
@@ -29,15 +30,18 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
     The result has the name of the stage's axis for each axis of the producer, with None for an axis of extent
     1. It is None if the stage reads the producer in any other way.
     """
-    own = {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
     accesses = _accesses(plans, stage, producer.name)
     if stage.combiner or len(accesses) != 1:
         return None
     (access,) = accesses
+    own = {(axis.name if axis.extent > 1 else None, axis.count) for axis in stage.axes}
     matched = [
-        (name or "", extent) for name, extent in zip(access, producer.shape, strict=True) if extent > 1
+        (name if axis.extent > 1 else None, axis.count)
+        for name, axis in zip(access, producer.axes, strict=True)
     ]
-    if sorted(matched) != sorted(own.items()):
+    named = [name for name, count in matched if name]
+    one = {(None, Const(1, INDEX))}
+    if set(matched) - one != own - one or len(named) != len(set(named)):
         return None
     return tuple(name if extent > 1 else None for name, extent in zip(access, producer.shape, strict=True))
 

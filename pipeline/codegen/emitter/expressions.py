@@ -54,7 +54,9 @@ class ExpressionEmitter:
         self.ops = Arithmetic(builder, avx512)
         self.memory = MemoryEmitter(self.ops)
         self.buffers: dict[str, tuple[Buffer, Value]] = {}  # each with the pointer to its first element
-        self.counters: dict[str, Value] = {}  # the counter of each enclosing loop that is not unrolled
+        self.counters: dict[
+            str, Value
+        ] = {}  # the run-time sizes, and the counter of each loop that is not unrolled
         self.unrolled: dict[str, int] = {}  # the current iteration of each enclosing unrolled loop
         self.ranges: dict[Term, Interval] = {}
         self.index_type = INDEX  # a back end narrows this type if it can prove that all indices fit
@@ -154,15 +156,17 @@ class ExpressionEmitter:
             return ops.compare(op, a, b)
         if op not in ("floordiv", "mod"):
             return ops.binary(op, a, b)
-        if b.known and all(b.known):
-            natural = isinstance(expr.a, Index) and b.known and min(b.known) > 0
-            if natural and affine.bounds(expr.a, self.ranges)[0] >= 0:
-                a, b = (ops.cast(operand, self.index_type) for operand in (a, b))
-                return ops.cast(ops.instruction("udiv" if op == "floordiv" else "urem", a, b), INDEX)
+        if self._is_at_least(expr.a, 0) and (min(b.known) > 0 if b.known else self._is_at_least(expr.b, 1)):
+            a, b = (ops.cast(operand, self.index_type) for operand in (a, b))
+            return ops.cast(ops.instruction("udiv" if op == "floordiv" else "urem", a, b), INDEX)
+        if all(b.known) if b.known else self._is_at_least(expr.b, 1):
             return ops.divide(op, a, b)
         zero = ops.compare("eq", b, 0)
         self._fault(ops.both(mask, zero), DIVISION_FAULT)
         return ops.divide(op, a, ops.select(zero, constant(1, b.dtype), b))
+
+    def _is_at_least(self, expr: Expr, least: int) -> bool:
+        return isinstance(expr, Index) and affine.bounds(expr, self.ranges)[0] >= least
 
     def _constraint(self, expr: Constraint, mask: Value) -> Value:
         parts = self._parts(expr.index, mask)

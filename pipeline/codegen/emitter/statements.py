@@ -12,6 +12,7 @@ from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
 from pipeline.codegen.emitter.expressions import ExpressionEmitter
 from pipeline.codegen.emitter.memory import Address
+from pipeline.language.operator import identity
 from pipeline.lowering.ir import (
     SERIAL,
     UNROLL,
@@ -33,7 +34,7 @@ from pipeline.lowering.ir import (
     statements,
 )
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault
-from pipeline.schedule.reduction import OPERATIONS, identity
+from pipeline.schedule.reduction import OPERATIONS
 
 
 class Emitter(ExpressionEmitter, ABC):
@@ -97,12 +98,15 @@ class Emitter(ExpressionEmitter, ABC):
             self.block(loop.body)
             self.lane, self.width = "", 1
         else:
-            count = constant(loop.extent, self.index_type)
-            for limit in loop.limits:
-                count = self.ops.binary("min", count, self.value(limit))
-            with self.builder.loop(count, buffers_written(loop.body)) as counter:
+            with self.builder.loop(self.trip_count(loop), buffers_written(loop.body)) as counter:
                 self.counters[loop.var] = counter
                 self.block(loop.body)
+
+    def trip_count(self, loop: For) -> Value:
+        count = constant(loop.extent, self.index_type)
+        for limit in loop.limits:
+            count = self.ops.binary("min", count, self.ops.cast(self.value(limit), self.index_type))
+        return count
 
     def _transpose(self, tile: Transpose) -> None:
         (column, size), (row, _) = tile.axes

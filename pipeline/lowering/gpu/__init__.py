@@ -12,6 +12,7 @@ from pipeline.lowering.gpu.kernel import Kernel, make_kernel
 from pipeline.lowering.gpu.pipelining import pipeline_copies
 from pipeline.lowering.gpu.reductions import expand_cross_reductions
 from pipeline.lowering.gpu.threads import assign_threads, share_stages
+from pipeline.lowering.gpu.trip_counts import drop_divergent_limits
 from pipeline.lowering.gpu.vectors import stage_vectors
 from pipeline.lowering.gpu.vthreads import sink_vthreads
 from pipeline.lowering.ir import DeviceKernel, PrimFunc
@@ -28,10 +29,11 @@ def split_kernels(func: PrimFunc) -> tuple[Kernel, ...]:
 
 
 def _lower_kernel(kernel: Kernel) -> Kernel:
-    kernel = kernel.with_body(pipeline_copies(kernel.body, {}))
+    kernel = kernel.with_body(drop_divergent_limits(kernel.body))
+    kernel = kernel.with_body(pipeline_copies(kernel.body, kernel.size_ranges))
     kernel = kernel.with_body(relax_guards(kernel))
     kernel = kernel.with_body(skip_identities(kernel.body))
-    kernel = kernel.with_body(sink_vthreads(kernel.body, {}))
+    kernel = kernel.with_body(sink_vthreads(kernel.body, kernel.size_ranges))
     kernel = kernel.with_body(share_stages(kernel.body))
     kernel = kernel.with_body(assign_threads(kernel))
     kernel = kernel.with_body(expand_cross_reductions(kernel))

@@ -25,9 +25,10 @@ from pipeline.lowering.ir import (
     PipelinedCopy,
     Store,
 )
-from pipeline.lowering.ir.simplify import below, within
+from pipeline.lowering.ir.simplify import below, inside
 from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded, substitute
-from pipeline.lowering.nest.domain import Domain, NestLoop, digits, nest
+from pipeline.lowering.nest.domain import Domain
+from pipeline.lowering.nest.loops import NestLoop, digits, nest
 from pipeline.lowering.nest.packing import CachedRead
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
@@ -49,8 +50,7 @@ def cache(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tup
     bound = [level for level in indexing if level.kind in (BLOCK_AXES if spanned else AXES)]
     order = {loop: place for place, loop in enumerate(step.layout)}
     dims = sorted((level for level in indexing if level not in bound), key=lambda x: order.get(x.name, -1))
-    pairs = zip(as_indices(access.load.indices), access.shape, strict=True)
-    exists = conjunction([test for index, extent in pairs for test in within(index, extent, domain.ranges)])
+    exists = conjunction(inside(as_indices(access.load.indices), access.extents, domain.ranges))
     dtype = access.load.dtype
     value = access.value if exists == TRUE else Select(exists, access.value, Const(0, dtype), dtype)
     if spanned:
@@ -114,7 +114,7 @@ def _cooperative_fill(
     position, _ = linear((level.index, level.extent) for level in (fetches, *threads, lanes))
     coordinates = digits(position, [level.extent for level in dims], ranges)
     point = dict(zip((level.var for level in dims), coordinates, strict=False))
-    inside = domain.levels[domain.depth(step.at) :]
-    loops = (*blocks, *(level for level in threads if level in inside), fetches, lanes)
+    inner = domain.levels[domain.depth(step.at) :]
+    loops = (*blocks, *(level for level in threads if level in inner), fetches, lanes)
     body = guarded([below(position, points, ranges)], *substitute((store,), point, ranges))
     return nest((replace(level, reduces=False) for level in loops if level.extent > 1), body)

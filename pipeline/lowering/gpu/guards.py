@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import Load, conjunction, conjuncts, loads, variables
+from pipeline.base.expr import Expr, Load, conjunction, conjuncts, loads, variables
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Block, For, If, Stmt, Store
-from pipeline.lowering.ir.simplify import within
+from pipeline.lowering.ir.simplify import inside
 from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, guarded, map_blocks, ranges_inside
 
 
@@ -17,14 +17,17 @@ def relax_guards(kernel: Kernel) -> Block:
     The extra points beyond the tensor's edge are computed but never stored.
     """
 
-    def inside(load: Load, ranges: Ranges) -> bool:
-        dims = zip(as_indices(load.indices), kernel.buffers[load.tensor].shape, strict=True)
-        return not any(within(index, extent, ranges) for index, extent in dims)
+    def exists(load: Load, ranges: Ranges) -> bool:
+        return not inside(as_indices(load.indices), kernel.buffers[load.tensor].extents, ranges)
+
+    def is_spatial(guard: Expr, reducing: set[str]) -> bool:
+        """A guard on sizes alone may belong to a reduction whose extent is 0 or 1."""
+        return not variables(guard) & reducing and not variables(guard) <= kernel.size_ranges.keys()
 
     def harmless(store: Store, ranges: Ranges) -> bool:
         if kernel.buffers[store.buffer].scope != "register" or can_fault(store.value):
             return False
-        return bool(store.combiner or store.initial) and all(inside(x, ranges) for x in loads(store.value))
+        return bool(store.combiner or store.initial) and all(exists(x, ranges) for x in loads(store.value))
 
     def visit(block: Block, ranges: Ranges, reducing: set[str]) -> Block:
         result: list[Stmt] = []
@@ -32,7 +35,7 @@ def relax_guards(kernel: Kernel) -> Block:
             match stmt:
                 case If(condition, (Store() as store,), (), True) if harmless(store, ranges):
                     result += guarded(
-                        [guard for guard in conjuncts(condition) if variables(guard) & reducing], store
+                        [guard for guard in conjuncts(condition) if not is_spatial(guard, reducing)], store
                     )
                 case _:
                     inner = reducing | {stmt.var} if isinstance(stmt, For) and stmt.reduces else reducing
@@ -40,7 +43,7 @@ def relax_guards(kernel: Kernel) -> Block:
                     result.append(map_blocks(stmt, partial(visit, ranges=known, reducing=inner)))
         return tuple(result)
 
-    return visit(kernel.body, {}, set())
+    return visit(kernel.body, kernel.size_ranges, set())
 
 
 def hoist_guards(block: Block) -> Block:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Index, Load
+from pipeline.language.operator import Size, size_ranges
 from pipeline.lowering.ir import (
     BLOCK_AXES,
     THREAD_AXES,
@@ -44,6 +45,7 @@ class Kernel:
     parameters: tuple[Buffer, ...]
     extents: Mapping[str, int]  # The number of blocks or threads along each of the AXES.
     body: Block
+    sizes: tuple[Size, ...] = ()  # The function's run-time sizes, which are further parameters.
 
     def with_body(self, body: Block) -> "Kernel":
         return replace(self, body=body)
@@ -64,7 +66,11 @@ class Kernel:
 
     @cached_property
     def ranges(self) -> Ranges:
-        return {hardware(axis): (0, extent - 1) for axis, extent in self.extents.items()}
+        return {**self.size_ranges, **{hardware(axis): (0, n - 1) for axis, n in self.extents.items()}}
+
+    @cached_property
+    def size_ranges(self) -> Ranges:
+        return size_ranges(self.sizes)
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
@@ -86,7 +92,7 @@ class Kernel:
         body = self.body
         for axis in (*THREAD_AXES, *BLOCK_AXES):
             body = (For(hardware(axis), self.extents[axis], axis, body),)
-        return PrimFunc("kernel", self.parameters, body)
+        return PrimFunc("kernel", self.parameters, body, sizes=self.sizes)
 
 
 def linear(dims: Iterable[tuple[Index, int]]) -> tuple[Index, int]:
@@ -107,4 +113,4 @@ def make_kernel(region: DeviceKernel, func: PrimFunc) -> Kernel:
     parameters = tuple(each for each in func.buffers.values() if each.name in used and each.scope in _GLOBAL)
     loops = [stmt for stmt in statements(region.body) if isinstance(stmt, For)]
     extents = {axis: max((loop.extent for loop in loops if loop.kind == axis), default=1) for axis in AXES}
-    return Kernel(parameters, extents, region.body)
+    return Kernel(parameters, extents, region.body, func.sizes)

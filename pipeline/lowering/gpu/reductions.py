@@ -12,12 +12,12 @@ import math
 from pipeline.base import affine
 from pipeline.base.expr import Expr, Index, Load
 from pipeline.base.integers import ceil_div
+from pipeline.language.operator import identity
 from pipeline.lowering.gpu.kernel import Kernel, linear
 from pipeline.lowering.ir import THREAD_AXES, UNROLL, Allocate, Block, Buffer, CrossReduce, Stmt, Store
 from pipeline.lowering.ir.simplify import below
 from pipeline.lowering.ir.traversal import branch, map_blocks
-from pipeline.lowering.nest.domain import NestLoop, nest
-from pipeline.schedule.reduction import identity
+from pipeline.lowering.nest.loops import NestLoop, nest
 
 _MOST_IN_ONE_LEVEL = 16  # threads of a group
 

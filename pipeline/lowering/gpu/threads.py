@@ -82,7 +82,9 @@ def assign_threads(kernel: Kernel) -> Block:
                 case For(extent=1):
                     result += visit(stmt.body, ranges, {**values, stmt.var: affine.ZERO}, extents)
                 case For():
-                    result.append(replace(stmt, body=visit(stmt.body, enter(ranges, stmt), values, extents)))
+                    body = visit(stmt.body, enter(ranges, stmt), values, extents)
+                    limits = tuple(map(Simplifier(values, ranges).index, stmt.limits))
+                    result.append(replace(stmt, body=body, limits=limits))
                 case If():
                     body, orelse = (visit(arm, ranges, values, extents) for arm in (stmt.body, stmt.orelse))
                     result += branch(Simplifier(values, ranges)(stmt.condition), body, orelse)

@@ -4,6 +4,7 @@ from pipeline.lowering.ir.fields import blocks, expressions, statements, writes
 from pipeline.lowering.ir.function import PrimFunc, Update
 from pipeline.lowering.ir.nodes import (
     BLOCK_AXES,
+    LIMITED_KINDS,
     PARALLEL,
     SERIAL,
     THREAD_AXES,
@@ -28,6 +29,7 @@ from pipeline.lowering.ir.nodes import (
 
 __all__ = [
     "BLOCK_AXES",
+    "LIMITED_KINDS",
     "PARALLEL",
     "SERIAL",
     "THREAD_AXES",

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from pipeline.base.affine import Ranges
+from pipeline.language.operator import Size, size_ranges
 from pipeline.lowering.ir.fields import statements
 from pipeline.lowering.ir.nodes import Allocate, Block, Buffer
 from pipeline.lowering.ir.printer import format_function
@@ -26,6 +28,12 @@ class PrimFunc:
     body: Block
     setup: Block = ()
     constants: tuple[str, ...] = ()  # the inputs that are marked constant
+    sizes: tuple[Size, ...] = ()
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return size_ranges(self.sizes)
+
     updates: tuple[Update, ...] = ()
 
     @cached_property

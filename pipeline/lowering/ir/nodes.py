@@ -6,7 +6,8 @@
              | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
-`Constraint`. Buffers are dense and row-major. A loop never shadows one that encloses it.
+`Constraint`. Buffers are dense and row-major. A variable is a loop or a run-time size, and a loop never
+shadows another variable.
 
 To add a statement, add its class to `Stmt`. The traversals find its blocks and expressions from the types of
 its fields (see `fields.py`), and mypy points at each `match` that must handle it.
@@ -17,7 +18,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pipeline.base.affine import dense_strides
+from pipeline.base.affine import constant, dense_strides
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Expr, Index, Load
 from pipeline.schedule.state import BLOCK_AXES as BLOCK_AXES
@@ -28,6 +29,8 @@ from pipeline.schedule.state import UNROLL as UNROLL
 from pipeline.schedule.state import VECTORIZE as VECTORIZE
 from pipeline.schedule.state import VTHREAD as VTHREAD
 from pipeline.schedule.steps import Tensorize
+
+LIMITED_KINDS = (SERIAL, PARALLEL)  # the kinds of loop whose trip count may vary
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,13 @@ class Buffer:
     scope: str
     pipelined: bool = False  # whether it is filled one iteration ahead of its use (see `PipelinedCopy`)
     auxiliary: bool = False  # whether lowering added it for accuracy, as it does a subtotal of a long sum
+    # An argument whose shape varies has its actual extents here, and `shape` holds their upper bounds.
+    # A temporary always has the strides of its `shape`.
+    dynamic_shape: tuple[Index, ...] = ()
+
+    @property
+    def extents(self) -> tuple[Index, ...]:
+        return self.dynamic_shape or tuple(map(constant, self.shape))
 
     @property
     def size(self) -> int:
@@ -64,7 +74,7 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """The loop `for var in range(min(extent, *limits))`. Only a serial loop has limits."""
+    """The loop `for var in range(min(extent, *limits))`. Only the LIMITED_KINDS have limits."""
 
     var: str
     extent: int

@@ -32,7 +32,7 @@ def format_function(
 
 
 def _declare(buffer: Buffer) -> str:
-    return f"{buffer.name}: {buffer.dtype}[{', '.join(map(str, buffer.shape)) or '()'}]"
+    return f"{buffer.name}: {buffer.dtype}[{', '.join(map(format_expr, buffer.extents)) or '()'}]"
 
 
 def _lines(block: Block, depth: int) -> Iterator[str]:

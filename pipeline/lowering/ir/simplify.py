@@ -9,11 +9,11 @@ Floating-point arithmetic is never rearranged.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.base import affine
-from pipeline.base.affine import Ranges
+from pipeline.base.affine import Ranges, Term
 from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import (
     COMPARISONS,
@@ -41,6 +41,7 @@ class Simplifier:
     values: Mapping[str, Index]
     ranges: Ranges
     on_load: Callable[[Load], Expr] | None = None
+    atoms: Mapping[Term, Index] | None = None  # replacements for whole terms, such as `f // N`
 
     def __call__(self, expr: Expr) -> Expr:
         match expr:
@@ -80,8 +81,12 @@ class Simplifier:
             return _as_index(result) or affine.opaque(result)
         if all(isinstance(term, str) and term not in self.values for term, _ in expr.terms):
             return expr
-        parts = ((self.index(Var(t) if isinstance(t, str) else t.expr), weight) for t, weight in expr.terms)
-        return affine.combine(parts, expr.offset)
+        return affine.combine(((self._term(term), weight) for term, weight in expr.terms), expr.offset)
+
+    def _term(self, term: Term) -> Index:
+        if self.atoms and term in self.atoms:
+            return self.atoms[term]
+        return self.index(Var(term) if isinstance(term, str) else term.expr)
 
     def _binary(self, op: str, a: Expr, b: Expr, dtype: str) -> Expr:
         x, y = _as_index(a), _as_index(b)
@@ -102,6 +107,9 @@ class Simplifier:
         if op in ("floordiv", "mod") and not y.terms and y.offset > 0:
             quotient, remainder = affine.divide(x, y.offset, self.ranges)
             return _as_value(remainder if op == "mod" else quotient)
+        if op in ("floordiv", "mod") and affine.bounds(y, {})[0] < 1 <= affine.bounds(y, self.ranges)[0]:
+            # This form shows that the division cannot fault, even to code that has no ranges.
+            b = affine.opaque(Binary("max", y, Const(1, INDEX), INDEX))
         if op in ("min", "max"):
             low, high = affine.bounds(affine.add(x, y, -1), self.ranges)
             if low >= 0 or high <= 0:
@@ -139,14 +147,32 @@ def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
     return Constraint(index, equality)
 
 
-def below(index: Index, extent: int, ranges: Ranges) -> Expr:
+def combined(op: str, a: Index, b: Index, ranges: Ranges) -> Index:
+    """Apply a binary operation to two indices."""
+    return Simplifier({}, ranges).index(Binary(op, a, b, INDEX))
+
+
+def below(index: Index, extent: int | Index, ranges: Ranges) -> Expr:
     """Return the condition `index < extent`."""
-    return constraint(affine.shift(affine.scale(index, -1), extent - 1), ranges)
+    end = affine.constant(extent) if isinstance(extent, int) else extent
+    return constraint(affine.shift(affine.add(end, index, -1), -1), ranges)
 
 
-def within(index: Index, extent: int, ranges: Ranges) -> list[Expr]:
-    """Return the parts of `0 <= index < extent` that the ranges do not prove."""
-    return [guard for guard in (constraint(index, ranges), below(index, extent, ranges)) if guard != TRUE]
+def within(index: Index, extent: int | Index, ranges: Ranges, upper: bool = True) -> list[Expr]:
+    """Return the parts of `0 <= index < extent` that the ranges do not prove, or only its first part."""
+    guards = constraint(index, ranges), below(index, extent, ranges) if upper else TRUE
+    return [guard for guard in guards if guard != TRUE]
+
+
+def inside(indices: Sequence[Index], extents: Sequence[Index], ranges: Ranges) -> list[Expr]:
+    """Return the conditions under which an element exists in a tensor with these extents."""
+    return [guard for pair in zip(indices, extents, strict=True) for guard in within(*pair, ranges)]
+
+
+def actual_extents(shape: Sequence[int], limits: Sequence[Expr | None], ranges: Ranges) -> tuple[Index, ...]:
+    simplify = Simplifier({}, ranges)
+    pairs = zip(shape, limits, strict=True)
+    return tuple(simplify.index(limit) if limit else affine.constant(extent) for extent, limit in pairs)
 
 
 def negate(condition: Expr) -> Expr:

@@ -6,8 +6,20 @@ from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import BOOL, is_float
-from pipeline.base.expr import Binary, Checked, Const, Expr, Index, Load, conjunction, loads, operands, walk
+from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.expr import (
+    Binary,
+    Checked,
+    Const,
+    Expr,
+    Index,
+    Load,
+    conjunction,
+    loads,
+    operands,
+    variables,
+    walk,
+)
 from pipeline.lowering.ir import (
     UNROLL,
     Allocate,
@@ -143,9 +155,14 @@ def can_fault(expr: Expr) -> bool:
             case Checked():
                 return True
             case Binary("floordiv" | "mod", _, divisor, dtype) if not is_float(dtype):
-                if not (isinstance(divisor, Const) and divisor.value):
+                if not _is_nonzero(divisor):
                     return True
     return False
+
+
+def _is_nonzero(divisor: Expr) -> bool:
+    """Return whether the divisor is a nonzero constant, or is positive by its form, as `max(N, 1)` is."""
+    return bool(divisor.value) if isinstance(divisor, Const) else affine.bounds(divisor, {})[0] > 0
 
 
 def may_guard_access(condition: Expr) -> bool:
@@ -170,4 +187,33 @@ def as_indices(indices: tuple[Expr, ...]) -> tuple[Index, ...]:
 
 def flat_index(access: Load | Store | Element, buffer: Buffer) -> Index:
     """Return the offset of the access from the start of its buffer, in elements."""
+    if not any(extent.terms for extent in buffer.dynamic_shape[1:]):
+        return bound_index(access, buffer)
+    # Each term gets its own product with a run-time stride, so that the product can leave the inner loops.
+    parts: list[tuple[Index, int]] = []
+    stride, factor = affine.constant(1), 1
+    for index, extent in zip(as_indices(access.indices)[::-1], buffer.extents[::-1], strict=True):
+        parts += [(_times(affine.variable(term), stride), weight * factor) for term, weight in index.terms]
+        parts.append((stride, index.offset * factor))
+        stride, factor = (
+            (_times(extent, stride), factor) if extent.terms else (stride, factor * extent.offset)
+        )
+    return affine.combine(parts)
+
+
+def _times(index: Index, stride: Index) -> Index:
+    return affine.opaque(Binary("mul", index, stride, INDEX)) if stride.terms else index
+
+
+def bound_index(access: Load | Store | Element, buffer: Buffer) -> Index:
+    """Return the access's offset at the buffer's largest shape, from which heuristics read strides."""
     return affine.flatten(as_indices(access.indices), buffer.strides)
+
+
+def uses_sizes(block: Block, buffers: Mapping[str, Buffer], sizes: Ranges) -> bool:
+    """Return whether what the block does depends on a run-time size."""
+    if not sizes:
+        return False
+    named = (variables(expr) for stmt in statements(block) for expr in expressions(stmt))
+    accessed = (buffers[name] for name in buffers_read(block) | buffers_written(block))
+    return any(names & sizes.keys() for names in named) or any(each.dynamic_shape for each in accessed)

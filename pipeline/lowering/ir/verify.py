@@ -7,7 +7,7 @@ from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Expr, Index, Load, Select, Var, variables, walk
 from pipeline.base.notation import format_expr
 from pipeline.lowering.ir import (
-    SERIAL,
+    LIMITED_KINDS,
     VECTORIZE,
     Allocate,
     Barrier,
@@ -31,7 +31,11 @@ from pipeline.lowering.ir.traversal import buffers_written
 
 
 def verify(func: PrimFunc) -> None:
-    _block(func.setup + func.body, {buffer.name: buffer for buffer in func.arguments}, frozenset())
+    _block(
+        func.setup + func.body,
+        {buffer.name: buffer for buffer in func.arguments},
+        frozenset(size.name for size in func.sizes),
+    )
     _check_lane_reductions(func.setup + func.body)
 
 
@@ -79,7 +83,9 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                 _block(stmt.orelse, buffers, loops)
             case For():
                 _require(stmt.var not in loops and stmt.extent > 0, f"{stmt.var} shadows a loop, or is empty")
-                _require(stmt.kind == SERIAL or not stmt.limits, f"{stmt.var} is {stmt.kind} and has limits")
+                _require(
+                    stmt.kind in LIMITED_KINDS or not stmt.limits, f"{stmt.var} is {stmt.kind} and has limits"
+                )
                 if stmt.kind == VECTORIZE:
                     flat = all(isinstance(inner, If | Store | Call) for inner in statements(stmt.body))
                     _require(flat, f"the vector loop {stmt.var} holds more than stores and calls")

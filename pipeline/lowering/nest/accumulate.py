@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from pipeline.base import affine
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Expr, Index, Load, conjunction
+from pipeline.language.operator import identity
 from pipeline.lowering.ir import (
     BLOCK_AXES,
     SERIAL,
@@ -28,8 +29,10 @@ from pipeline.lowering.ir import (
 )
 from pipeline.lowering.ir.simplify import constraint
 from pipeline.lowering.ir.traversal import branch, guarded
-from pipeline.lowering.nest.domain import Domain, NestLoop, nest
-from pipeline.schedule.reduction import OPERATIONS, identity
+from pipeline.lowering.nest.domain import Domain
+from pipeline.lowering.nest.loops import NestLoop, nest
+from pipeline.lowering.nest.trip_counts import trip_count
+from pipeline.schedule.reduction import OPERATIONS
 from pipeline.schedule.state import StagePlan
 
 
@@ -216,8 +219,8 @@ class _Accumulators:
             ahead = tuple((store.buffer, distance) for distance in self.prefetch_distances)
             return self._for_each(loops, (replace(store, prefetch=ahead),))
 
-        def is_visit(iterations: list[int]) -> Expr:
-            offsets = (affine.shift(loop.index, -at) for loop, at in zip(outer, iterations, strict=True))
+        def is_visit(iterations: list[Index]) -> Expr:
+            offsets = (affine.add(loop.index, at, -1) for loop, at in zip(outer, iterations, strict=True))
             return conjunction([constraint(offset, self.domain.ranges, True) for offset in offsets])
 
         first = each(Store(running.buffer, running.indices, value))
@@ -225,7 +228,10 @@ class _Accumulators:
             return each(finish(value)) if finish else first
         later = each(self._combine(running, slot))
         if finish:
+            is_last = is_visit([affine.shift(trip_count(loop, self.domain.ranges), -1) for loop in outer])
             last = each(finish(Binary(OPERATIONS[self.combiner], self._read(running), value, self.dtype)))
             twice = len(outer) == 1 and outer[0].extent == 2
-            later = last if twice else branch(is_visit([loop.extent - 1 for loop in outer]), last, later)
-        return branch(is_visit([0] * len(outer)), first, later)
+            later = last if twice else branch(is_last, last, later)
+            if any(loop.limits for loop in outer):  # The first visit may also be the last.
+                first = branch(is_last, each(finish(value)), first)
+        return branch(is_visit([affine.ZERO] * len(outer)), first, later)

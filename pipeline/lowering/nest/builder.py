@@ -13,16 +13,17 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Cast, Expr, Index, Load
 from pipeline.base.target import Target
-from pipeline.language.operator import Operator, Stage
+from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
-from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.simplify import Simplifier, actual_extents
 from pipeline.lowering.ir.traversal import buffers_read, can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
-from pipeline.lowering.nest.domain import Domain, Region, make_domain, nest, whole
+from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
 from pipeline.lowering.nest.inlining import Intercept, expand
+from pipeline.lowering.nest.loops import nest
 from pipeline.lowering.nest.packing import CachedRead, pack
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.regions import region_read
@@ -38,7 +39,7 @@ class _Unit:
 
     plan: StagePlan
     result: Stage
-    dims: tuple[int | None, ...]  # for each axis of the plan's stage, the result's; None for an extent of 1
+    dims: tuple[int | None, ...]  # the result's dimension for each axis of the stage; None for an extent of 1
     positions: Mapping[str, Index] = field(default_factory=dict)  # see `inplace.windows.Window`
 
 
@@ -51,7 +52,7 @@ def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
             result = unit.result
             if result.name not in operator.outputs:
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
-            nests = builder.stage(unit, whole(result.shape), {})
+            nests = builder.stage(unit, whole(result.shape), builder.sizes)
             body += _as_kernel(result.name, nests) if target.gpu else nests
     return body
 
@@ -80,7 +81,7 @@ def _units(plans: Plans) -> list[_Unit]:
         if plan.has_loops:
             units[name] = _Unit(plan, plan.stage, tuple(range(len(plan.stage.axes))))
         elif isinstance(plan.placement, FuseEpilogue):
-            producer = units.pop(plan.placement.producer).plan  # it moves here, after all that is read
+            producer = units.pop(plan.placement.producer).plan  # It moves here, after all that it reads.
             own = [axis.name for axis in plan.stage.axes]
             axes = elementwise_axes(plans, plan.stage, producer.stage) or ()
             units[name] = _Unit(
@@ -97,9 +98,13 @@ def _rebase(tensor: str, region: Region, load: Load) -> Expr:
 class _NestBuilder:
     def __init__(self, operator: Operator, plans: Plans, target: Target) -> None:
         self.plans, self.target = plans, target
-        self.shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
-        self.shapes |= {name: plan.stage.shape for name, plan in plans.items()}
+        self.sizes = size_ranges(operator.sizes)
         self.stages = {name: plan.stage for name, plan in plans.items()}
+        self.tensors = operator.tensors | self.stages
+        self.constants = {tensor.name for tensor in operator.inputs if tensor.constant}
+        for stage in self.stages.values():
+            if stage.reads <= self.constants:
+                self.constants.add(stage.name)
         self.units = _units(plans)
         self.attached: dict[tuple[str, str], list[_Unit]] = defaultdict(list)
         for unit in reversed(self.units):
@@ -108,7 +113,7 @@ class _NestBuilder:
         self.packed: dict[str, int] = defaultdict(int)
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
-        """The statements that store `region` of the unit's result in a buffer of that shape."""
+        """Return the statements that store `region` of the unit's result in a buffer of that shape."""
         plan, stage = unit.plan, unit.plan.stage
         own = Region(
             tuple(affine.ZERO if dim is None else region.origin[dim] for dim in unit.dims),
@@ -118,7 +123,7 @@ class _NestBuilder:
         plan, subtotals = place_subtotals(plan, domain)
         if subtotals:
             domain = make_domain(plan, own, outer)
-        before: dict[int, Block] = defaultdict(tuple)  # by the number of loops round the statements
+        before: dict[int, Block] = defaultdict(tuple)  # keyed by the number of enclosing loops
         after: dict[int, Block] = defaultdict(tuple)
         caching = self._caching(plan, domain, before)
         value = expand(self.plans, replace(stage, body=domain.body), domain.axes, domain.ranges, caching)
@@ -233,7 +238,7 @@ class _NestBuilder:
         return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
 
     def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> Intercept:
-        """Turns the loads that the stage caches into loads of the cache, and adds its fill to `before`."""
+        """Return a hook that redirects each cached load to its cache, and adds the fill to `before`."""
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
 
@@ -241,7 +246,11 @@ class _NestBuilder:
             if (step := steps.get(load.tensor)) and load not in known:
                 self.packed[load.tensor] += 1
                 count = self.packed[load.tensor]
-                access = CachedRead(load, self.shapes[load.tensor], uncached(load))
+                tensor = self.tensors[load.tensor]
+                extents = actual_extents(tensor.shape, tensor.limits, self.sizes)
+                access = CachedRead(
+                    load, tensor.shape, extents, uncached(load), tensor.name in self.constants
+                )
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
                 fill, known[load] = (cache if self.target.gpu else pack)(step, access, domain, name)
                 before[depth] += fill

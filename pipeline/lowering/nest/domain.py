@@ -1,35 +1,22 @@
-"""A stage's loops with their extents, and its axes in terms of them."""
+"""The iteration domain of a stage: its loops with their extents, and its axes in terms of those loops.
+
+A split that does not divide its loop rounds the extent up, and a guard skips the extra points. An extent that
+varies at run time gets a guard too, and the loops stop early where they can (see `trip_counts`).
+"""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import TRUE, Expr, Index, walk
-from pipeline.base.integers import ceil_div
-from pipeline.language.operator import Stage
-from pipeline.lowering.ir import Block, For
-from pipeline.lowering.ir.simplify import Simplifier, below, within
+from pipeline.base.expr import TRUE, Expr, Index, loads, variables, walk
+from pipeline.language.operator import Axis, Stage
+from pipeline.lowering.ir.simplify import Simplifier, below, combined, within
+from pipeline.lowering.nest.loops import NestLoop, digits, split_extents
+from pipeline.lowering.nest.trip_counts import at_least_once, limit_loops
 from pipeline.schedule.state import StagePlan
 from pipeline.schedule.steps import Fuse, Split, Tensorize
-
-
-@dataclass(frozen=True, slots=True)
-class NestLoop:
-    """One loop. `var` is its `name` in the schedule, unless a loop round the stage has that name."""
-
-    name: str
-    var: str
-    extent: int
-    kind: str
-    reduces: bool
-    parts: tuple[int, ...] = ()  # the extents of the loops that were fused into it
-    tensorize: Tensorize | None = None
-
-    @property
-    def index(self) -> Index:
-        return affine.variable(self.var) if self.extent > 1 else affine.ZERO
 
 
 @dataclass(frozen=True)
@@ -42,106 +29,189 @@ class Region:
 
 @dataclass(frozen=True)
 class Domain:
-    """Loops are rounded up; the guards cut them back to the stage's points."""
-
     levels: tuple[NestLoop, ...]
-    axes: Mapping[str, Index]  # and the variables of `body`
+    axes: Mapping[str, Index]  # the value of each axis, and of any other variable of `body`
     body: Expr
     spatial_guards: list[Expr]
     reduce_guards: list[Expr]
-    ranges: Ranges  # of these loops and those round them
+    ranges: Ranges  # of these loops, of those around them, and of the run-time sizes
+    limit_guards: Sequence[Expr] = ()  # those of the guards that come from run-time extents
 
     def depth(self, at: str | None) -> int:
-        """How many loops enclose what is placed in the loop `at`."""
+        """Return the number of loops around a statement that is placed in the loop `at`."""
         return 0 if at is None else 1 + [level.name for level in self.levels].index(at)
+
+
+@dataclass(frozen=True)
+class _Extent:
+    """A loop's static extent. If the loop needs fewer iterations in some calls, `count` is their number."""
+
+    bound: int
+    count: Index | None = None
+
+
+_History = list[
+    tuple[Split | Fuse, list[_Extent], list[_Extent]]
+]  # each step, with the loops before and after
 
 
 def whole(shape: tuple[int, ...]) -> Region:
     return Region((affine.ZERO,) * len(shape), shape)
 
 
-def nest(levels: Iterable[NestLoop], body: Block) -> Block:
-    for level in reversed(list(levels)) if body else ():
-        body = (For(level.var, level.extent, level.kind, body, level.reduces, tensorize=level.tensorize),)
-    return body
-
-
-def split_extents(extent: int, factors: Sequence[int]) -> list[int]:
-    """The extents of a split's loops, outermost first. A factor beyond what is left shrinks to fit."""
-    extents: list[int] = []
-    for factor in reversed(factors):
-        extents.insert(0, min(factor, extent))
-        extent = ceil_div(extent, factor)
-    return [extent, *extents]
-
-
-def digits(value: Index, extents: Sequence[int], ranges: Ranges) -> list[Index]:
-    """The values of the loops that were fused into one with this value."""
-    parts: list[Index] = []
-    for extent in extents[:0:-1]:
-        value, part = affine.divide(value, extent, ranges) if extent > 1 else (value, affine.ZERO)
-        parts.insert(0, part)
-    return [value, *parts]
-
-
 def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
+    """Return the domain that covers `region` of the stage. `outer` has the ranges of the enclosing loops."""
     stage = plan.stage
-    extents = {axis.name: extent for axis, extent in zip(stage.axes, region.shape, strict=True)}
-    extents |= {axis.name: axis.extent for axis in stage.reduce_axes}
-    history = [(relation, *_extend(relation, extents)) for relation in plan.relations]
-    fused = {step.into: tuple(parts) for step, parts, _ in history if isinstance(step, Fuse)}
-    levels = []
-    ranges = dict(outer)
-    for loop in plan.loops:
-        var = loop.name
-        while var in ranges:
-            var = f"{stage.name}.{var}"
-        ranges[var] = (0, extents[loop.name] - 1)
-        extent, parts = extents[loop.name], fused.get(loop.name, ())
-        parts = parts if math.prod(parts) == extent else ()
-        tensorize = loop.marked_by if isinstance(loop.marked_by, Tensorize) else None
-        levels.append(NestLoop(loop.name, var, extent, loop.kind, loop.reduces, parts, tensorize))
-
-    values = {level.name: (level.index, level.reduces) for level in levels}
-    guards: dict[bool, list[Expr]] = {False: [], True: []}
-    pieces_of: dict[str, list[tuple[Index, int]]] = {}  # of a split loop: each part and its extent
+    boxes = [*zip(stage.axes, region.origin, region.shape, strict=True)]
+    boxes += [(axis, affine.ZERO, axis.extent) for axis in stage.reduce_axes]
+    cropped = {axis.name for axis, start, extent in boxes if start != affine.ZERO or extent != axis.extent}
+    extents = {
+        axis.name: _Extent(extent, None if axis.name in cropped else _count(axis, stage, outer))
+        for axis, _, extent in boxes
+    }
+    history = [(relation, *_apply(relation, extents, outer)) for relation in plan.relations]
+    levels, ranges = _loops(plan, extents, history, outer)
+    values = _LoopValues(levels, ranges)
     for relation, before, after in reversed(history):
         if isinstance(relation, Split):
-            pieces = [values.pop(name) for name in relation.into]
-            indices, reduces = [index for index, _ in pieces], pieces[0][1]
-            value = affine.flatten(indices, affine.dense_strides(after))
-            values[relation.loop] = value, reduces
-            pieces_of[relation.loop] = list(zip(indices, after, strict=True))
-            # A split that divides needs no guard: where its parts are rounded up, they have their own.
-            if math.prod(after) > before[0] and (exists := below(value, before[0], ranges)) != TRUE:
-                guards[reduces].append(exists)
+            values.undo_split(relation, before[0], [part.bound for part in after])
         else:
-            value, reduces = values.pop(relation.into)
-            for name, part in zip(relation.loops, digits(value, before, ranges), strict=True):
-                values[name] = part, reduces
-                pieces_of.pop(name, None)
+            values.undo_fuse(relation, before, after[0])
 
-    axes = {name: value for name, (value, _) in values.items()}
-    for axis, start, extent in zip(stage.axes, region.origin, region.shape, strict=True):
-        if start != affine.ZERO or extent != axis.extent:
+    axes, guards = {name: value for name, (value, _) in values.of.items()}, values.guards
+    for axis, start, _ in boxes:
+        if axis.name in cropped:
             axes[axis.name] = affine.add(axes[axis.name], start)
-            guards[False] += within(axes[axis.name], axis.extent, ranges)
-            pieces_of.pop(axis.name, None)
+            guards[False] += within(axes[axis.name], axis.extent, ranges, upper=axis.limit is None)
+            values.pieces.pop(axis.name, None)
+    for axis in stage.axes + stage.reduce_axes:
+        if axis.limit and axis.name not in values.counted:
+            values.add_limit(
+                axes[axis.name], Simplifier(axes, ranges).index(axis.limit), axis in stage.reduce_axes
+            )
     body = stage.body
-    if (guards[False] or guards[True]) and any(
-        getattr(node, "op", "") in ("floordiv", "mod") for node in walk(body)
-    ):
-        body = _divide_early(stage, {name: pieces_of[name] for name in pieces_of if name in axes}, axes)
-    return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges)
+    divides = (getattr(node, "op", "") in ("floordiv", "mod") for node in walk(body))
+    if (guards[False] or guards[True]) and any(divides):
+        body = _divide_early(stage, {name: x for name, x in values.pieces.items() if name in axes}, axes)
+    if values.limit_guards:
+        levels = _limited(plan, levels, values.limit_guards, ranges)
+    return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges, values.limit_guards)
+
+
+def _count(axis: Axis, stage: Stage, ranges: Ranges) -> Index | None:
+    """Return the axis's limit, if that is the same throughout a call."""
+    if axis.limit is None or axis.extent == 1 or loads(axis.limit):
+        return None
+    on_axes = variables(axis.limit) & {other.name for other in stage.axes + stage.reduce_axes}
+    return None if on_axes else Simplifier({}, ranges).index(axis.limit)
+
+
+def _apply(
+    relation: Split | Fuse, extents: dict[str, _Extent], ranges: Ranges
+) -> tuple[list[_Extent], list[_Extent]]:
+    """Update `extents` for the step, and return the extents of the loops that it takes and that it makes."""
+    if isinstance(relation, Split):
+        before, names = [extents.pop(relation.loop)], relation.into
+        bounds = split_extents(before[0].bound, relation.factors)
+        after = [_Extent(bound) for bound in bounds]
+        if count := before[0].count:  # Only the outermost part that has several values becomes shorter.
+            place = next(place for place, bound in enumerate(bounds) if bound > 1)
+            stride = affine.dense_strides(bounds)[place]
+            after[place] = _Extent(
+                bounds[place], affine.divide(affine.shift(count, stride - 1), stride, ranges)[0]
+            )
+    else:
+        before, names = [extents.pop(name) for name in relation.loops], (relation.into,)
+        count = affine.constant(1)
+        for part in before:
+            count = combined("mul", count, part.count or affine.constant(part.bound), ranges)
+        bound = math.prod(part.bound for part in before)
+        after = [_Extent(bound, None if count == affine.constant(bound) else count)]
+    extents.update(zip(names, after, strict=True))
+    return before, after
+
+
+def _loops(
+    plan: StagePlan, extents: Mapping[str, _Extent], history: _History, outer: Ranges
+) -> tuple[list[NestLoop], Ranges]:
+    """Return the stage's loops, and the ranges of the variables inside all of them."""
+    fused = {step.into: parts for step, parts, _ in history if isinstance(step, Fuse)}
+    levels, ranges = [], dict(outer)
+    for loop in plan.loops:
+        var, extent = loop.name, extents[loop.name].bound
+        while var in ranges:
+            var = f"{plan.stage.name}.{var}"
+        ranges[var] = (0, extent - 1)
+        tensorize = loop.marked_by if isinstance(loop.marked_by, Tensorize) else None
+        level = NestLoop(loop.name, var, extent, loop.kind, loop.reduces, tensorize=tensorize)
+        bounds = [part.bound for part in fused.get(loop.name, ())]
+        if bounds and math.prod(bounds) == extent:
+            parts = digits(level.index, bounds, ranges, [part.count for part in fused[loop.name]])
+            level = replace(level, parts=tuple(zip(parts, bounds, strict=True)))
+        levels.append(level)
+    return levels, ranges
+
+
+class _LoopValues:
+    """Undoes the splits and fusions, last first, to express each earlier loop by the final ones."""
+
+    def __init__(self, levels: Sequence[NestLoop], ranges: Ranges) -> None:
+        self.ranges = ranges
+        self.of = {level.name: (level.index, level.reduces) for level in levels}
+        self.guards: dict[bool, list[Expr]] = {False: [], True: []}  # by whether their loops reduce
+        self.limit_guards: list[Expr] = []
+        self.pieces: dict[str, list[tuple[Index, int]]] = {}  # each part of a split loop, with its extent
+        self.counted: set[str] = set()  # the loops that a fused loop's guard keeps below their counts
+
+    def undo_split(self, split: Split, extent: _Extent, bounds: list[int]) -> None:
+        pieces = [self.of.pop(name) for name in split.into]
+        indices, reduces = [index for index, _ in pieces], pieces[0][1]
+        value = affine.flatten(indices, affine.dense_strides(bounds))
+        self.of[split.loop] = value, reduces
+        self.pieces[split.loop] = list(zip(indices, bounds, strict=True))
+        self.counted.discard(split.loop)
+        # A loop with a count gets a stricter guard from its axis, or from the fusion that made it.
+        rounded_up = math.prod(bounds) > extent.bound and not extent.count
+        if rounded_up and (exists := below(value, extent.bound, self.ranges)) != TRUE:
+            self.guards[reduces].append(exists)
+
+    def undo_fuse(self, fuse: Fuse, parts: list[_Extent], extent: _Extent) -> None:
+        value, reduces = self.of.pop(fuse.into)
+        self.counted -= {fuse.into, *fuse.loops}
+        if extent.count:
+            self.add_limit(value, extent.count, reduces)
+        values = digits(value, [part.bound for part in parts], self.ranges, [part.count for part in parts])
+        for name, part, digit in zip(fuse.loops, parts, values, strict=True):
+            self.of[name] = digit, reduces
+            self.pieces.pop(name, None)
+            if part.count:
+                self.counted.add(name)
+
+    def add_limit(self, value: Index, limit: Index, reduces: bool) -> None:
+        if (exists := below(value, limit, self.ranges)) != TRUE:
+            self.guards[reduces].append(exists)
+            self.limit_guards.append(exists)
+
+
+def _limited(plan: StagePlan, levels: list[NestLoop], guards: list[Expr], ranges: Ranges) -> list[NestLoop]:
+    """Each copy of a `partial` accumulator must be initialised, so those loops get no limit. A reduction
+    loop outside the write cache runs at least once, so that an empty reduction still stores its result.
+    """
+    cache = plan.write_cache
+    levels = limit_loops(levels, guards, ranges, exempt=cache.partial if cache else ())
+    outside = plan.names.index(cache.at) + 1 if cache and cache.at else 0
+    return [
+        at_least_once(x, ranges) if x.reduces and depth < outside else x for depth, x in enumerate(levels)
+    ]
 
 
 def _divide_early(
     stage: Stage, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
 ) -> Expr:
-    """Simplify over each axis's first split, whose parts are added to `values`.
+    """Simplify the body over the parts of each axis's first split, and add those parts to `values`.
 
-    `k // 48` is `hi` after a split of `k` by 48 into `hi, lo`. If `lo` is then split by 32 and rounded up
-    to 64, only the guard knows that.
+    After a split of `k` by 48 into `hi, lo`, `k // 48` is `hi`. If `lo` is then split by 32 and so rounded up
+    to 64, the ranges of the final loops no longer show this.
     """
     first: dict[str, Index] = {}
     ranges: dict[affine.Term, affine.Interval] = {
@@ -155,15 +225,3 @@ def _divide_early(
             map(affine.variable, names), affine.dense_strides([n for _, n in pieces])
         )
     return Simplifier(first, ranges)(stage.body)
-
-
-def _extend(relation: Split | Fuse, extents: dict[str, int]) -> tuple[list[int], list[int]]:
-    """Update `extents` past the relation, and give the extents of the loops that it takes and makes."""
-    if isinstance(relation, Split):
-        before, names = [extents.pop(relation.loop)], relation.into
-        after = split_extents(before[0], relation.factors)
-    else:
-        before, names = [extents.pop(name) for name in relation.loops], (relation.into,)
-        after = [math.prod(before)]
-    extents.update(zip(names, after, strict=True))
-    return before, after

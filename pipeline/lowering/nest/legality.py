@@ -1,4 +1,4 @@
-"""The refusals that need the lowered nest or the target: what is placed where, and how large it grows."""
+"""The checks of a schedule that need the target or the lowered nest: placements, and limits on size."""
 
 from pipeline.base.errors import ScheduleError
 from pipeline.base.target import Target
@@ -27,9 +27,9 @@ def check_steps_fit_target(plans: Plans, target: Target) -> None:
     for plan in plans.values():
         for loop in plan.loops:
             if loop.marked_by and loop.kind in foreign:
-                mend = "bind" if target.gpu else "parallel"
+                instead = "bind" if target.gpu else "parallel"
                 raise illegal(
-                    loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {mend}."
+                    loop.marked_by, f"the target {target.kind} has no {loop.kind} loops. Use {instead}."
                 )
         if target.gpu and plan.prefetches:
             raise illegal(plan.prefetches[0], "it is for CPUs. Use a cache_read with `double_buffer`.")

@@ -13,13 +13,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
-from pipeline.base.affine import Ranges
-from pipeline.base.expr import Expr, Index, Load, variables
+from pipeline.base.affine import Ranges, Term
+from pipeline.base.expr import Expr, Index, Load, loads, variables
 from pipeline.base.strides import Stride, find_strides
 from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, Store
-from pipeline.lowering.ir.simplify import Simplifier, within
+from pipeline.lowering.ir.simplify import Simplifier, inside
 from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded
-from pipeline.lowering.nest.domain import Domain, NestLoop, digits, nest
+from pipeline.lowering.nest.domain import Domain
+from pipeline.lowering.nest.loops import NestLoop, digits, nest
+from pipeline.lowering.nest.trip_counts import limit_loops
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
@@ -33,16 +35,20 @@ class CachedRead:
 
     load: Load
     shape: tuple[int, ...]  # of the tensor
+    extents: tuple[Index, ...]  # the tensor's actual extents
     value: Expr  # the load itself, or the stage's expression if the tensor is inlined
+    constant: bool  # whether the tensor is the same in every call
 
 
 def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
     """Return the statements that fill the cache, and the load that reads from it."""
     if any(map(can_fault, access.load.indices)):
         raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
-    inside = domain.levels[domain.depth(step.at) :]
-    shared = any(level.kind == PARALLEL for level in inside)
-    access, positions, ranges = _unfuse(access, inside, domain.ranges)
+    inner = domain.levels[domain.depth(step.at) :]
+    shared = any(level.kind == PARALLEL for level in inner)
+    unfuse, positions = _unfuse(access, inner, domain.ranges)
+    load = replace(access.load, indices=tuple(map(unfuse.index, access.load.indices)))
+    access, ranges = replace(access, load=load, value=unfuse(access.value)), unfuse.ranges
     indices, used = as_indices(access.load.indices), variables(access.load)
     place = {loop: index for index, loop in enumerate(step.layout)}
     dims = sorted(
@@ -54,39 +60,51 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
     buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local")
     slot = tuple(level.index for level in dims)
     # Elements outside the tensor stay uninitialised. The consumer's own guards keep it from reading them.
-    bounds = zip(indices, access.shape, strict=True)
-    guards = [guard for index, extent in bounds for guard in within(index, extent, ranges)]
+    guards = inside(indices, access.extents, ranges)
+    if not access.constant:  # A constant is packed once, for all sizes. Otherwise the unused part is skipped.
+        unavailable = {level.var for level in (*inner, *positions)} - {level.var for level in dims}
+        wanted = (unfuse(guard) for guard in domain.limit_guards if not loads(guard))
+        guards += [guard for guard in wanted if guard not in guards and not variables(guard) & unavailable]
+    static = inside(indices, tuple(map(affine.constant, access.shape)), ranges)
     source = find_strides(indices, access.shape)
-    fill = nest(_copy_order(dims, source, shared), guarded(guards, Store(name, slot, access.value)))
+    loops = limit_loops(_copy_order(dims, source, shared), [x for x in guards if x not in static], ranges)
+    fill = nest(loops, guarded(guards, Store(name, slot, access.value)))
     return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
 
 
 def _unfuse(
     access: CachedRead, levels: Sequence[NestLoop], ranges: Ranges
-) -> tuple[CachedRead, dict[NestLoop, Index], Ranges]:
+) -> tuple[Simplifier, dict[NestLoop, Index]]:
     """Split fused loops back into their parts, because often only one part indexes the access.
 
-    Return the access in terms of the parts, the value of each loop or part in the consumer, and the ranges.
+    Return the substitution that puts an expression in terms of the parts, and the value of each loop or part
+    in the consumer.
     """
     positions: dict[NestLoop, Index] = {}
-    values = {}
+    values: dict[str, Index] = {}
+    atoms: dict[Term, Index] = {}
     for level in levels:
-        if not level.parts or level.kind in (UNROLL, VECTORIZE):
-            positions[level] = level.index
-            continue
-        parts = [
-            replace(level, var=f"{level.var}'{place}", extent=n, parts=())
-            for place, n in enumerate(level.parts)
-        ]
-        strides = affine.dense_strides(level.parts)
-        values[level.var] = affine.flatten((part.index for part in parts), strides)
-        positions |= zip(parts, digits(level.index, level.parts, ranges), strict=True)
+        parts = {
+            replace(level, var=f"{level.var}'{place}", extent=extent, parts=(), limits=()): value
+            for place, (value, extent) in enumerate(() if level.kind in (UNROLL, VECTORIZE) else level.parts)
+        }
+        extents = [part.extent for part in parts]
         ranges = {**ranges, **{part.var: (0, part.extent - 1) for part in parts}}
-    if values:
-        simplify = Simplifier(values, ranges)
-        load = replace(access.load, indices=tuple(map(simplify.index, access.load.indices)))
-        access = CachedRead(load, access.shape, simplify(access.value))
-    return access, positions, ranges
+        if parts and list(parts.values()) == digits(level.index, extents, ranges):
+            values[level.var] = affine.flatten((part.index for part in parts), affine.dense_strides(extents))
+        elif parts:  # The fusion divides by run-time counts, so each part is a term of its own.
+            own = {
+                term: part.index
+                for part, value in parts.items()
+                for term, _ in value.terms
+                if value == affine.variable(term) and term != level.var
+            }
+            rewritten = map(Simplifier({}, ranges, atoms=own), (access.load, access.value))
+            if any(level.var in variables(expr) for expr in rewritten):
+                parts, own = {}, {}
+            atoms |= own
+        positions |= parts or {level: level.index}
+    return Simplifier(values, ranges, atoms=atoms), positions
 
 
 def _copy_order(dims: list[NestLoop], source: Mapping[str, Stride], shared: bool) -> list[NestLoop]:

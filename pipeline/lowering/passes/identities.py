@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads
+from pipeline.language.operator import identity
 from pipeline.lowering.ir import Block, Stmt, Store
 from pipeline.lowering.ir.simplify import negate
 from pipeline.lowering.ir.traversal import branch, can_fault, map_blocks
-from pipeline.schedule.reduction import identity
 
 
 def skip_identities(block: Block) -> Block:

@@ -1,14 +1,16 @@
-"""Take tests of indices out of the tiles: full tiles run without guards, and each edge gets its own copy.
+"""Loop partitioning: full tiles run without guards, and each tile at an edge gets its own copy of the code.
 
-A test inside a tile is `base + inner >= 0`. `inner` is over the tile's unrolled and vector loops, which the
-emitter knows as constants. `base` is over the loops outside, and takes few values for which the outcome
-differs within the tile. So the loop that completes `base` branches on it:
+A guard inside a tile has the form `base + inner >= 0`. `inner` is a sum over the tile's unrolled and vector
+loops, whose values the emitter knows as constants. `base` is a sum over the outer loops and the run-time
+sizes. Only a few values of `base` make the guard differ within the tile, so the innermost of its loops
+branches on it:
 
     for i0 in range(85):                     for i0 in range(85):
         for i1 in unroll(6):          ->         if i0 < 84: for i1 in unroll(6): ...
             if i0 * 6 + i1 < 509: ...            else:       for i1 in unroll(6): if i1 < 5: ...
 
-Remainders, padding and the holes of a transposed convolution are all this one case.
+This covers remainders, padding, the holes of a transposed convolution, and extents that vary. With `M` in
+place of 509, the base is `6 * i0 - M`, and there is a copy for each number of remaining rows.
 """
 
 import itertools
@@ -26,6 +28,7 @@ from pipeline.base.expr import (
     Index,
     Select,
     Unary,
+    conjunction,
     map_operands,
     variables,
     walk,
@@ -43,7 +46,7 @@ from pipeline.lowering.ir import (
     expressions,
     statements,
 )
-from pipeline.lowering.ir.simplify import constraint, logical, negate
+from pipeline.lowering.ir.simplify import combined, constraint, inside, logical, negate
 from pipeline.lowering.ir.traversal import (
     branch,
     can_fault,
@@ -55,13 +58,13 @@ from pipeline.lowering.ir.traversal import (
     unrolled_size,
 )
 
-_BUDGET = 2400  # unrolled stores that the copies of one nest may come to
-_MOST_EDGES = 6  # values of one base that get a copy each
-_MOST_VALUES = 1 << 14  # of a base, to list one by one
+_BUDGET = 2400  # the most unrolled stores in all the copies of one nest
+_MOST_EDGES = 6  # the most values of one base that get a copy each
+_MOST_VALUES = 1 << 14  # the most values of a base that are listed one by one
 
 
 @dataclass(frozen=True)
-class _Test:
+class _Guard:
     """A constraint on `base * weight + inner`."""
 
     base: Index
@@ -76,8 +79,8 @@ class _Test:
         return True if low >= 0 and (not self.equality or high == 0) else None
 
 
-def partition_loops(block: Block) -> Block:
-    return _descend(block, {}, _BUDGET, frozenset())
+def partition_loops(block: Block, sizes: Ranges) -> Block:
+    return _descend(block, sizes, _BUDGET, frozenset())
 
 
 def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
@@ -86,7 +89,7 @@ def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) 
         if not isinstance(stmt, For):
             result.append(map_blocks(stmt, lambda arm: _descend(arm, ranges, budget, done)))
             continue
-        visit = _descend if stmt.kind in (UNROLL, VECTORIZE) else _cut
+        visit = _descend if stmt.kind in (UNROLL, VECTORIZE) else _branch_on_bases
         share = budget // stmt.extent if stmt.kind == UNROLL else budget
         body = visit(stmt.body, enter(ranges, stmt), share, done)
         if not does_nothing(body):
@@ -94,53 +97,70 @@ def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) 
     return tuple(result)
 
 
-def _cut(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
-    """Branch on one base that the loops so far complete, round the statements that test it."""
-    found = [[test for test in _tests(stmt, ranges, ranges) if test.base not in done] for stmt in block]
-    for base in dict.fromkeys(test.base for tests in found for test in tests):
-        places = [place for place, tests in enumerate(found) if any(test.base == base for test in tests)]
+def _branch_on_bases(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
+    """Put a branch around the statements whose guards have a base that the enclosing loops determine."""
+    found = [[guard for guard in _guards(stmt, ranges, ranges) if guard.base not in done] for stmt in block]
+    for base in dict.fromkeys(guard.base for guards in found for guard in guards):
+        places = [place for place, guards in enumerate(found) if any(guard.base == base for guard in guards)]
         span = block[places[0] : places[-1] + 1]
         allocations = tuple(stmt for stmt in span if isinstance(stmt, Allocate))
         span = tuple(stmt for stmt in span if not isinstance(stmt, Allocate))
-        tests = list({test for tests in found for test in tests if test.base == base})
+        guards = list({guard for guards in found for guard in guards if guard.base == base})
         for edges in (_MOST_EDGES, 0):
-            segments = _segments(tests, ranges, edges)
+            segments = _segments(guards, ranges, edges)
             copies = [_assume(span, base, segment, ranges) for segment in segments]
             size, once = sum(map(unrolled_size, copies)), unrolled_size(span)
             if segments and size <= max(budget, once):
                 share = budget * once // max(size, 1)
-                chain = _chain(base, segments, [_cut(copy, ranges, share, done | {base}) for copy in copies])
-                head = _cut(block[: places[0]], ranges, budget, done)
-                return head + allocations + chain + _cut(block[places[-1] + 1 :], ranges, budget, done)
+                chain = _chain(
+                    base, segments, [_branch_on_bases(copy, ranges, share, done | {base}) for copy in copies]
+                )
+                head = _branch_on_bases(block[: places[0]], ranges, budget, done)
+                return (
+                    head
+                    + allocations
+                    + chain
+                    + _branch_on_bases(block[places[-1] + 1 :], ranges, budget, done)
+                )
     return _descend(block, ranges, budget, done)
 
 
-def _tests(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Test]:
-    """The tests in a statement that involve `outer` loops, and otherwise only unrolled and vector loops."""
+def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Guard]:
+    """Yield the guards that involve `outer` loops, and otherwise only unrolled and vector loops."""
     if isinstance(stmt, For):
         known = enter(ranges, stmt) if stmt.kind in (UNROLL, VECTORIZE) else ranges
         for inner in stmt.body:
-            yield from _tests(inner, outer, known)
+            yield from _guards(inner, outer, known)
         return
     for inner in itertools.chain(*blocks(stmt)):
-        yield from _tests(inner, outer, ranges)
-    # A test with two arms stands where it belongs: branching on it sooner would copy all that is between.
+        yield from _guards(inner, outer, ranges)
+    # A branch with two arms is left where it is, because an earlier branch would copy the code in between.
     tested = () if isinstance(stmt, If) and stmt.orelse else expressions(stmt)[-1:]
     for node in (node for expr in tested for node in walk(expr)):
         if isinstance(node, Constraint) and variables(node) <= ranges.keys():
             moving, fixed = affine.partition(node.index, {str(name) for name in ranges if name not in outer})
             if fixed.terms and not can_fault(fixed):
-                weight = math.gcd(*(value for _, value in fixed.terms)) * (1 if fixed.terms[0][1] > 0 else -1)
+                weight = math.gcd(*(value for _, value in fixed.terms)) * _sign(fixed, outer)
                 base = Index(tuple((term, value // weight) for term, value in fixed.terms), 0)
-                yield _Test(
+                yield _Guard(
                     base, weight, affine.bounds(affine.shift(moving, fixed.offset), ranges), node.equality
                 )
 
 
-def _segments(tests: list[_Test], ranges: Ranges, most_edges: int) -> list[Interval]:
-    """Runs of the base's values with the same outcomes. A few undecided values stand alone."""
-    values = _values(tests, ranges)
-    outcomes = {value: tuple(test.outcome(value) for test in tests) for value in values}
+def _sign(fixed: Index, outer: Ranges) -> int:
+    """Return the sign that makes a base rise with its innermost loop, so that the full tiles come first."""
+    weights = dict(fixed.terms)
+    innermost = next((name for name in reversed(list(outer)) if name in weights), fixed.terms[0][0])
+    return 1 if weights[innermost] > 0 else -1
+
+
+def _segments(guards: list[_Guard], ranges: Ranges, most_edges: int) -> list[Interval]:
+    """Group the base's values into runs that decide the guards in the same way.
+
+    A value that leaves a guard to the tile's own loops gets a run to itself, if there are few such values.
+    """
+    values = _values(guards, ranges)
+    outcomes = {value: tuple(guard.outcome(value) for guard in guards) for value in values}
     apart = sum(None in outcome for outcome in outcomes.values()) <= most_edges
 
     def kind(value: int) -> object:
@@ -150,9 +170,9 @@ def _segments(tests: list[_Test], ranges: Ranges, most_edges: int) -> list[Inter
     return [(run[0], run[-1]) for run in runs] if len(runs) > 1 or len(values) == 1 else []
 
 
-def _values(tests: list[_Test], ranges: Ranges) -> list[int]:
-    """The base's values in order; where they are many, at least both ends of each run of equal outcomes."""
-    base = tests[0].base
+def _values(guards: list[_Guard], ranges: Ranges) -> list[int]:
+    """Return the base's values in order. If there are many, keep those near a change of some outcome."""
+    base = guards[0].base
     spans = [(affine.bounds(affine.variable(term), ranges), weight) for term, weight in base.terms]
     if len(spans) > 1 and math.prod(high - low + 1 for (low, high), _ in spans) <= _MOST_VALUES:
         values = {0}
@@ -160,13 +180,13 @@ def _values(tests: list[_Test], ranges: Ranges) -> list[int]:
             values = {value + weight * step for value in values for step in range(low, high + 1)}
         return sorted(values)
     low, high = affine.bounds(base, ranges)
-    turns = {low, high, *(-end // test.weight for test in tests for end in test.inner)}
-    near = (turn + step for turn in turns for step in range(-_MOST_EDGES - 2, _MOST_EDGES + 3))
+    changes = {low, high, *(-end // guard.weight for guard in guards for end in guard.inner)}
+    near = (change + step for change in changes for step in range(-_MOST_EDGES - 2, _MOST_EDGES + 3))
     return sorted({value for value in near if low <= value <= high})
 
 
 def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges) -> Block:
-    """The block with the tests folded that `low <= base <= high` decides."""
+    """Return the block, with every guard folded that `low <= base <= high` decides."""
     low, high = segment
     first, unit = base.terms[0]
     if low == high and base == affine.variable(first) and isinstance(first, str):
@@ -204,7 +224,7 @@ def _chain(base: Index, segments: list[Interval], copies: list[Block]) -> Block:
 
 
 def _tighten(loop: For, ranges: Ranges) -> Block:
-    """Where the whole body is under an upper bound on the loop's variable, end the loop there instead."""
+    """If the whole body is under an upper bound on the loop's variable, end the loop at that bound."""
     match loop.body:
         case (If(Constraint(index, False), body, orelse),) if loop.kind == SERIAL:
             step = -(affine.stride(index, loop.var) or 0)
@@ -217,12 +237,30 @@ def _tighten(loop: For, ranges: Ranges) -> Block:
     count = affine.shift(last, 1)
     steady: Block = ()
     if count.terms:
-        steady = (replace(loop, body=body, limits=(*loop.limits, count)),)
+        steady = (replace(loop, body=body, limits=tuple(dict.fromkeys((*loop.limits, count)))),)
     elif count.offset > 0:
         steady = (replace(loop, body=body, extent=min(loop.extent, count.offset)),)
     if not orelse:
         return steady
-    # Keep a hot loop free of branches, which no load is hoisted out of: its one last iteration follows it.
-    if count.terms or count.offset != loop.extent - 1:
+    # No load is hoisted out of a branch, so a hot loop's last, partial iteration is peeled off.
+    if not count.terms:
+        return (
+            steady + substitute(orelse, {loop.var: count}, ranges)
+            if count.offset == loop.extent - 1
+            else (loop,)
+        )
+    if not _ends_within(orelse, index, step):
         return (loop,)
-    return steady + substitute(orelse, {loop.var: count}, ranges)
+    last = combined("max", count, affine.ZERO, ranges)
+    ends = [affine.constant(loop.extent), *loop.limits]
+    return steady + branch(
+        conjunction(inside([last] * len(ends), ends, ranges)), substitute(orelse, {loop.var: last}, ranges)
+    )
+
+
+def _ends_within(block: Block, index: Index, step: int) -> bool:
+    """Return whether a chain of branches does nothing once `index` is below `-step`."""
+    match block:
+        case (If(Constraint(other, False), _, orelse),) if other.terms == index.terms:
+            return other.offset - index.offset <= step and _ends_within(orelse, index, step)
+    return not block

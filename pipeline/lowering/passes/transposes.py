@@ -29,7 +29,7 @@ from pipeline.lowering.ir import (
     Store,
     Transpose,
 )
-from pipeline.lowering.ir.traversal import can_fault, flat_index, map_blocks, may_guard_access
+from pipeline.lowering.ir.traversal import bound_index, can_fault, map_blocks, may_guard_access
 
 
 def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
@@ -61,7 +61,7 @@ def _transpose_tile(
         buffer = buffers.get(load.tensor)
         if buffer is None or buffer.scope == "register" or load.tensor == store.buffer:
             return False
-        offset = flat_index(load, buffer)
+        offset = bound_index(load, buffer)
         return affine.stride(offset, outer.var) == 1 and abs(affine.stride(offset, vector.var) or 0) >= size
 
     def redirect(expr: Expr) -> Expr:

@@ -35,7 +35,7 @@ from pipeline.lowering.ir import (
     statements,
 )
 from pipeline.lowering.ir.simplify import below
-from pipeline.lowering.ir.traversal import enter, flat_index, guarded, loads_in, map_blocks, substitute
+from pipeline.lowering.ir.traversal import bound_index, enter, guarded, loads_in, map_blocks, substitute
 
 _UNROLLED_VECTORS = 4  # the most vectors to unroll in an ordinary loop
 _MOST_REGISTERS = 64  # the most vectors to unroll in a loop over an accumulator
@@ -43,8 +43,8 @@ _CHAINS = {name for name, builtin in BUILTINS.items() if builtin.long_chain}
 _CHAIN_REGISTERS = 8  # the registers that one chain of a function needs, with its constants
 
 
-def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Block:
-    return _VectorSplitter(buffers, cpu).block(block, {})
+def split_vectors(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu, sizes: Ranges) -> Block:
+    return _VectorSplitter(buffers, cpu).block(block, sizes)
 
 
 def vector_width(extent: int, dtype: str, cpu: Cpu) -> int:
@@ -99,7 +99,7 @@ class _VectorSplitter:
         """Return whether the loop computes a long-latency function, and has only contiguous loads."""
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
         calls = (node for store in stores for node in walk(store.value) if isinstance(node, Unary | Binary))
-        flats = (flat_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
+        flats = (bound_index(load, self.buffers[load.tensor]) for store in stores for load in loads_in(store))
         return any(call.op in _CHAINS and loop.var in variables(call) for call in calls) and all(
             affine.stride(flat, loop.var) in (0, 1) for flat in flats
         )
@@ -114,7 +114,7 @@ class _VectorSplitter:
             return 0
         width, in_registers = self._width(inner)
         for load in (load for stmt in statements(inner.body) for load in loads_in(stmt)):
-            flat = flat_index(load, self.buffers[load.tensor])
+            flat = bound_index(load, self.buffers[load.tensor])
             if affine.stride(flat, loop.var) == 1 and (affine.stride(flat, inner.var) or 0) >= width:
                 return 0 if in_registers or not 4 <= width <= min(loop.extent, 16) else width
         return 0
@@ -137,11 +137,12 @@ def _strip_mine(loop: For, width: int, ranges: Ranges) -> tuple[For, For]:
 
     The outer variable's name ends in a prime, which no schedule can use, so the name is unique.
     """
-    outer = For(f"{loop.var}'", ceil_div(loop.extent, width), SERIAL, (), loop.reduces)
-    inner = replace(loop, extent=width)
+    limits = tuple(affine.divide(affine.shift(x, width - 1), width, ranges)[0] for x in loop.limits)
+    outer = For(f"{loop.var}'", ceil_div(loop.extent, width), SERIAL, (), loop.reduces, limits)
+    inner = replace(loop, extent=width, limits=())
     ranges = enter(enter(ranges, outer), inner)
     step = width if outer.extent > 1 else 0
     value = affine.add(affine.variable(loop.var), affine.variable(outer.var), step)
-    exists = below(value, loop.extent, ranges)
+    guards = (below(value, end, ranges) for end in (affine.constant(loop.extent), *loop.limits))
     body = substitute(loop.body, {loop.var: value}, ranges)
-    return outer, replace(inner, body=guarded([] if exists == TRUE else [exists], *body))
+    return outer, replace(inner, body=guarded([guard for guard in guards if guard != TRUE], *body))

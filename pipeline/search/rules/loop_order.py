@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pipeline.base.integers import ceil_div
-from pipeline.lowering.nest.domain import split_extents
+from pipeline.lowering.nest.loops import split_extents
 from pipeline.schedule.steps import Fuse, Parallel, Reorder, Split
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.view import Dim, View
