@@ -1,4 +1,4 @@
-"""What holds for every test."""
+"""The fixtures and the environment that all tests share."""
 
 import os
 import runpy

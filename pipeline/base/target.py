@@ -1,4 +1,4 @@
-"""A target is data: everything that the compiler and the search may know about a chip."""
+"""The description of a target: everything that the compiler and the search may know about a chip."""
 
 from dataclasses import dataclass
 
@@ -68,7 +68,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Target:
-    """`cpu` is set for the kind "cpu", `gpu` for "cuda" and "opencl"."""
+    """A chip to compile for. `cpu` is set for the kind "cpu", and `gpu` for "cuda" and "opencl"."""
 
     kind: str
     chip: str  # LLVM's name for a CPU, the product's name for a GPU

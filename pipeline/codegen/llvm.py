@@ -55,7 +55,7 @@ class _Passes(binding.ModulePassManager):  # type: ignore[misc]
     _dispose = binding.NewPassManager._dispose
 
 
-class Compiler:
+class ChipCompiler:
     """Compiles IR text for one chip. The function `compiler` returns a shared instance.
 
     The IR must name no triple or data layout. Several texts are optimised separately and then linked. Each
@@ -108,8 +108,8 @@ class Compiler:
 
 
 @functools.cache
-def compiler(triple: str, chip: str = "", features: str = "") -> Compiler:
-    return Compiler(triple, chip, features)
+def compiler(triple: str, chip: str = "", features: str = "") -> ChipCompiler:
+    return ChipCompiler(triple, chip, features)
 
 
 class LoadedObject:

@@ -117,7 +117,7 @@ class LlvmToolchain:
             texts += [_kernel_ir(kernel, part, probes={}) for part, kernel in parts.items()]
             hidden += tuple(record.removeprefix("@") for record in records)
         # A shared compiler would remember the addresses in `llvm.used`, and retain a later module's globals.
-        compiler = llvm.Compiler(triple, _baseline_chip(triple), "")
+        compiler = llvm.ChipCompiler(triple, _baseline_chip(triple), "")
         return compiler.object(*texts, hidden=hidden)
 
 
@@ -128,7 +128,7 @@ def _description(program: Program) -> str:
     return json.dumps(program.as_json())
 
 
-def _compiler(triple: str) -> llvm.Compiler:
+def _compiler(triple: str) -> llvm.ChipCompiler:
     """Return a compiler for a processor with no extensions, so that the runtime runs on any processor."""
     return llvm.compiler(triple, _baseline_chip(triple))
 

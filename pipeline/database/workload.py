@@ -1,4 +1,4 @@
-"""What is tuned: an operator, known by its structure."""
+"""A workload is an operator to tune, identified by a hash of its structure."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Workload:
 
     @staticmethod
     def from_json(data: Any) -> Workload:
-        """Parses the operator again, and refuses it if its hash is not the stored one."""
+        """Parse a stored workload, and refuse it if its operator does not have the stored hash."""
         check_keys(data, (), ("shash", "operator"), "workload")
         workload = Workload(operator_from_data(data["operator"], "workload"))
         if not workload.is_stored_as(data["shash"]):
@@ -77,7 +77,7 @@ def as_workload(value: Workload | Operator) -> Workload:
 
 
 def operator_to_data(operator: Operator) -> dict[str, Any]:
-    """The inputs' order is stated too, since many JSON and YAML tools sort keys."""
+    """Return an operator as plain data. The inputs' order is stated too, since many tools sort keys."""
     order = [tensor.name for tensor in operator.inputs]
     return {"name": operator.name, **copy.deepcopy(dict(operator.definition)), "input_order": order}
 

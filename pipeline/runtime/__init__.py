@@ -1,4 +1,4 @@
-"""What gets deployed: devices, arrays, and modules that run kernels. None of it imports the compiler."""
+"""The runtime: devices, arrays, and the modules that run kernels. It never imports the compiler."""
 
 from pipeline.base.errors import DeviceError, KernelError, TilewrightError
 from pipeline.runtime.datatype import DataType

@@ -88,7 +88,7 @@ def _to_float(argument: Argument, number: Any) -> Any:
 
 
 def _round_to_bfloat16(number: float) -> float:
-    """Round in one step. The bfloat16 constructor rounds to float32 first, which can change the result."""
+    """Round to bfloat16 in one step. The type's constructor rounds twice, which can change the result."""
     if not math.isfinite(number):
         return number
     last_bit = max(math.frexp(number)[1], _BFLOAT16_MIN_EXPONENT) - _BFLOAT16_PRECISION

@@ -1,4 +1,4 @@
-"""Devices by kind and index."""
+"""The devices that kernels run on. Each is named by its kind and its index."""
 
 from __future__ import annotations
 

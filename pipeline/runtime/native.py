@@ -84,7 +84,7 @@ class NativeKernel:
     """The Executable of a CPU program. Each subclass knows where its code came from, and how to pickle it."""
 
     def __init__(self, program: Program, address: int, runtime: NativeRuntime, owner: object = None) -> None:
-        """`address` is that of the native Kernel record, which either `owner` or the runtime keeps loaded."""
+        """Wrap the native Kernel record at `address`, which either `owner` or the runtime keeps loaded."""
         self._program, self._address, self._runtime = program, address, runtime
         weakref.finalize(self, _free_workspaces, address, runtime, owner).atexit = False
 
@@ -101,7 +101,7 @@ class NativeKernel:
         return CPU
 
     def shortcut(self, constants: _Bound) -> Callable[[tuple[Any, ...]], int]:
-        """The caller must keep this kernel and the constants alive for as long as it uses the result."""
+        """Return the fast native entry point. The caller must keep this kernel and the constants alive."""
         types: list[Any] = [argument.datatype.numpy.type for argument in self._program.arguments]
         caller = _PythonCaller(
             self._address,
@@ -157,7 +157,7 @@ class NativeKernel:
         return (c_int64 * len(sizes))(*(sizes[size.name] for size in self._program.sizes))
 
     def __deepcopy__(self, memo: object) -> Self:
-        """Copies share the loaded code, which never changes and allows concurrent calls."""
+        """Return this kernel itself, since its loaded code never changes and allows concurrent calls."""
         return self
 
 
@@ -168,5 +168,5 @@ def _pointers(arrays: Sequence[NDArray | None], sizes: int | None = None) -> cty
 
 
 def _free_workspaces(address: int, runtime: NativeRuntime, _owner: object) -> None:
-    """`_owner` is passed only so that the Kernel record stays loaded until this function has run."""
+    """Free a kernel's workspaces. `_owner` is passed only to keep the kernel's code loaded until then."""
     runtime.table.free_workspaces(address)

@@ -54,7 +54,10 @@ def plan_readings(
 
 @functools.lru_cache(maxsize=1024)
 def _is_monotonic(formula: Formula, size: Size, sizes: tuple[Size, ...]) -> bool:
-    """Test on samples. A wrong answer cannot admit a bad call, because every extent is checked afterwards."""
+    """Return whether an extent rises or falls strictly with a size, judging by sample values.
+
+    A wrong answer cannot admit a bad call, because every extent is checked afterwards.
+    """
     if formula == size.name:
         return True
     highs, span = {each.name: each.high for each in sizes}, range(size.low, size.high + 1)

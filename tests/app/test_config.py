@@ -1,4 +1,4 @@
-"""Overrides and conf/, composed."""
+"""How overrides and the files in conf/ are composed into a config."""
 
 import dataclasses
 from pathlib import Path

@@ -144,7 +144,7 @@ def test_after_kills_nothing_is_lost_and_no_candidate_is_tried_twice(folder):
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
 @pytest.mark.parametrize("killed", [False, True])
 def test_list_works_on_a_full_disk(database, folder, killed):
-    """After a kill, the records are in the write-ahead log, and the log has no index."""
+    """After a kill, the records are in the write-ahead log, whose index a full disk has no room for."""
     if not killed:
         database.close()
     shutil.copytree(folder / "outputs", folder / "full", ignore=shutil.ignore_patterns("*-shm"))

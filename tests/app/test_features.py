@@ -1,4 +1,4 @@
-"""`mode=features`."""
+"""The tables that `mode=features` prints."""
 
 import json
 
@@ -11,7 +11,7 @@ from tests.support.records import record, split
 
 @pytest.fixture
 def run(folder):
-    """An earlier run's folder, whose last line a kill cut short."""
+    """Return the folder of an earlier run, whose trial log ends in a line that a kill cut short."""
     (run := folder / "run").mkdir()
     (run / "best.yaml").write_text(format_schedule_file(record(4, 1.0)))
     trials = [

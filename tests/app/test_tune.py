@@ -24,7 +24,7 @@ def lines(run_dir):
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
-    """One run with everything on, of an operator with a hostile name, in a folder with an awkward one."""
+    """Tune once with every output enabled, using awkward names for the operator and the folder."""
     home = tmp_path_factory.mktemp("run")
     output = home / "größe = 100% ?"
     (home / f"{NAME}.yaml").write_text(
@@ -60,7 +60,7 @@ def test_a_run_tells_and_keeps_its_outcome(tuned, monkeypatch):
 
 
 def check_schedule_file(run_dir):
-    """It needs nothing else, and an override wins over it."""
+    """Check that the schedule file alone rebuilds the kernel, and that an override takes precedence."""
     best = f"schedule={run_dir / 'best.yaml'}"
     assert f"{pipeline.lower(best)}\n" == (run_dir / "loop_nest.txt").read_text()
     assert pipeline.lower(best, "op.shape.M=23").arguments[0].shape == (23, 32)
@@ -71,7 +71,7 @@ def check_schedule_file(run_dir):
 
 
 def check_report(run_dir):
-    """It escapes users' text, and refers to nothing outside itself."""
+    """Check that the report escapes users' text, and refers to no other file or address."""
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append

@@ -1,4 +1,4 @@
-"""Operators are known by their structure, and every form of every library does the operator's work."""
+"""Operators are matched to library calls by structure, and each of those calls gives the right result."""
 
 import platform
 from importlib import import_module

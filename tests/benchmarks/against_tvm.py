@@ -46,7 +46,7 @@ def first_run(name, options):
 
 @contextmanager
 def tvm_timer(name, arrays, options):
-    """TVM's winner in a process of its own, with its output checked against our checked one."""
+    """Load TVM's winner in its own process, check its output against ours, and provide a timer for it."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(inputs := Path(folder, "inputs.npz"), *arrays[:-1])
         script = Path(__file__).with_name("tvm_peer.py")
@@ -72,7 +72,7 @@ def wait_until_idle(process):
 
 
 def time_to_reach(run_dir, ratio):
-    """When a trial first came within `ratio` of the run's winner, as TVM's kernel is. None if none did."""
+    """Return when a trial first came within `ratio` of the run's best time, or None if none did."""
     goal = json.loads((run_dir / "result.json").read_text())["seconds"] * ratio
     trials = map(json.loads, (run_dir / "trials.jsonl").read_text().splitlines())
     reached = (trial["wall_seconds"] for trial in trials if trial["seconds"] and trial["seconds"] <= goal)

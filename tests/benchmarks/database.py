@@ -31,7 +31,7 @@ def schedule(number):
 
 
 def fill(path, count, workloads, target):
-    """With made-up times."""
+    """Fill a database with records that have made-up times."""
     times = random.Random(0)
     with closing(SQLiteDatabase(path)) as database:
         database.commit_tuning_records(
@@ -46,7 +46,7 @@ def fill(path, count, workloads, target):
 
 
 def lookup_seconds(path, workload, target):
-    """From opening the file to the best record."""
+    """Return the time that it takes to open the database and find the best record."""
     began = time.perf_counter()
     with closing(SQLiteDatabase(path)) as database:
         assert database.query_tuning_record(workload, target)

@@ -28,7 +28,7 @@ print(len(client.search_runs([experiment.experiment_id for experiment in client.
 
 
 def mlflow_runs(output_dir):
-    """Raises if the store is there and cannot be read."""
+    """Read the MLflow runs, and raise an error if the store exists but cannot be read."""
     store = output_dir / "mlflow.db"
     return int(subprocess.check_output([sys.executable, "-c", COUNT_RUNS, store])) if store.exists() else 0
 
@@ -41,7 +41,7 @@ def finish(processes):
 
 
 def report(event, output_dir, at_once=0):
-    """Runs that go at once may try the same candidate, and each must have all its trials kept."""
+    """Report whether every trial was kept. Concurrent runs may try the same candidate, which is allowed."""
     trials, lost, repeats = audit(output_dir)
     print(f"{event}: {trials} trials, {lost} lost, {repeats} repeated, {mlflow_runs(output_dir)} MLflow runs")
     if lost or (trials != at_once * TRIALS if at_once else repeats):

@@ -68,7 +68,7 @@ def export_resnet18(path):
 
 
 def check_kernels(path, imported, overrides):
-    """Each layer's kernel, on the tensors that its nodes see when ONNX Runtime runs the whole model."""
+    """Check each layer's kernel on the tensors that its nodes get when ONNX Runtime runs the whole model."""
     library, values = pipeline.build(*overrides), tensor_values(path, imported)
     names = {Workload(entry.op): entry.name for entry in imported.suite.entries}
     errors = {}

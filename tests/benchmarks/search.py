@@ -64,7 +64,7 @@ class Benchmark:
         return self.once("guided 40", "guided", 40, database=self.database)
 
     def guided_100(self):
-        """The 60 trials that follow those 40."""
+        """Continue the guided search of 40 trials for 60 more."""
         self.guided_40()
         return self.once("guided 100", "guided", 60, database=self.database)
 
@@ -84,7 +84,7 @@ class Benchmark:
         yield "speed of guided over tpe at equal wall time", 1, by_tpe / ours
 
     def ranking(self):
-        """A trial's own time is noisy, so the candidates are also timed again, in alternation."""
+        """Measure how well the cost model ranks candidates, which are timed again in alternation for this."""
         drawn = self.random_200().trials
         again = dict(zip((t.steps for t in drawn), self.seconds(*(t.steps for t in drawn)), strict=True))
         for name, seen in (

@@ -35,7 +35,7 @@ def gemm(m, n, k):
 
 
 def window(side, channels):
-    """An image, the same image padded by one pixel, and the two axes of a 3x3 window."""
+    """Return an image, the same image padded by one pixel, and the two axes of a 3x3 window."""
     x = te.placeholder((1, side, side, channels), name="X")
     return x, topi.nn.pad(x, (0, 1, 1, 0)), te.reduce_axis((0, 3), "r"), te.reduce_axis((0, 3), "s")
 
@@ -110,7 +110,7 @@ def tune(folder, name, trials):
 
 
 def bind(folder, name, arrays):
-    """The winner's module and its arguments: copies of the input arrays, then a fresh output."""
+    """Return the winner's module and its arguments: copies of the input arrays, then a fresh output."""
     shape = [int(extent) for extent in WORKLOADS[name]()[-1].shape]
     module = tvm.runtime.load_module(str(Path(folder, f"{name}.so")))
     return module, [tvm.runtime.tensor(array) for array in (*arrays, np.zeros(shape, "float32"))]

@@ -37,7 +37,7 @@ def test_the_same_call_twice():
 
 
 def _between_guard_pages(array, at_end):
-    """A copy that ends, or starts, at a page which no one may read."""
+    """Return a copy of the array that ends, or starts, right beside an unreadable page."""
     page = mmap.PAGESIZE
     size = round_up(array.nbytes, page)
     whole = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)

@@ -16,7 +16,7 @@ ARM = "aarch64-unknown-linux-gnu"
 
 @pytest.fixture
 def neoverse_n1(monkeypatch):
-    """LLVM reports few of this chip's features. The auxiliary vector has them all."""
+    """Simulate an Arm chip whose features LLVM under-reports, though the auxiliary vector has them all."""
     reported = dict.fromkeys(("aes", "crc", "fp-armv8", "lse", "neon", "sha2"), True)
     monkeypatch.setattr(host, "host_triple", lambda: ARM)
     monkeypatch.setattr(host.binding, "get_host_cpu_name", lambda: "neoverse-n1")

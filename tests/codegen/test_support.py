@@ -121,7 +121,7 @@ def test_builds_release_their_code_and_workspace():
 
 
 def test_an_object_loads_wherever_its_data_ends_in_a_page():
-    """A failure aborts the process."""
+    """If this test fails, LLVM's loader aborts the process."""
     run_python("""
         from pipeline.codegen.hardware import host
         from pipeline.codegen import llvm

@@ -41,7 +41,7 @@ def read(tmp_path, text):
 
 
 def mutations(text, count):
-    """With one word, number or bracket replaced, or a stretch cut out."""
+    """Generate damaged copies of a text, with one token replaced or a stretch cut out."""
     rng = random.Random(0)
     pieces = re.split(r"([\w.$+-]+|\[[^][]*\]|\{[^{}]*\})", text)
     for _ in range(count):

@@ -1,4 +1,4 @@
-"""What every database does, a user's own included."""
+"""The behaviour that all databases share, including a store that a user implements."""
 
 import threading
 from dataclasses import replace

@@ -36,7 +36,7 @@ def func(op, *steps, target=CPU):
 
 
 def entries(function):
-    """By loop and entry. A loop's name must not recur."""
+    """Return the per-loop features by loop name and entry name. The loops' names must be distinct."""
     return {row[0][1]: {e[0]: e[1:] for e in row[1:]} for row in features.get_itervar_feature(function)}
 
 

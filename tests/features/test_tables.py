@@ -1,4 +1,4 @@
-"""Both families against tables that TVM made. Where TVM is wrong, the right value is worked out here."""
+"""Both families of features match tables that TVM made. Where TVM is wrong, the value is derived here."""
 
 import json
 from pathlib import Path

@@ -52,7 +52,7 @@ def schedules(op, target, count):
 
 
 def random_count(target):
-    """OpenCL compiles slowly, and shares its passes with CUDA."""
+    """Return how many random schedules to try. OpenCL gets fewer, because it compiles slowly."""
     return 0 if target.kind == "opencl" else 2
 
 

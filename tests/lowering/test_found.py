@@ -1,4 +1,4 @@
-"""Cases that a close reading of the compiler found, and random schedules had not."""
+"""Regression tests for compiler bugs that the random schedules did not find."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The checker against planted kernels."""
+"""The checker accepts right kernels, and rejects kernels with deliberate bugs."""
 
 import pickle
 from types import SimpleNamespace

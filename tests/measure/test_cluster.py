@@ -34,7 +34,7 @@ def dask_settings(address, **changes):
 
 @pytest.fixture
 def cluster(tmp_path):
-    """The address, and the processes by name."""
+    """Start a Dask cluster, and provide its address and its processes by name."""
     with ExitStack() as stack:
 
         def start(module, *arguments):

@@ -104,7 +104,7 @@ def test_a_build_and_a_kernel_that_never_end():
 
 
 def test_many_builds_leave_memory_descriptors_and_temporary_files_level(tmp_path, monkeypatch):
-    """`tests.benchmarks.hard_cases` makes 2,000."""
+    """This is a short version of `tests.benchmarks.hard_cases builds`, which makes 2,000 builds."""
 
     def usage():
         children = [psutil.Process(child.pid) for child in (runner._executor, runner._pool.children[0])]

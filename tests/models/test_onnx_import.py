@@ -201,7 +201,7 @@ def test_what_only_looks_fusable_is_listed_instead(model, layer, uncovered, tmp_
 
 @pytest.fixture
 def dynamic(tmp_path):
-    """Its shapes come from folding, its weights lie in another file, and one layer comes twice."""
+    """Make a model with computed shapes, weights in another file, and one layer that occurs twice."""
     body = """
         s = Shape(x) n = Gather(s, first) rows = Concat<axis=0>(n, rest) flat = Reshape(x, rows)
         t = Transpose(w) a = MatMul(flat, t) b = MatMul(a, t) k = NonZero(b) f = Cast<to=1>(k) y = Softmax(f)

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compil
 
 @pytest.fixture(scope="module")
 def bundle():
-    """`add` imports `scale`, which imports another `add` that subtracts and has awkward names."""
+    """Make nested modules: `add` imports `scale`, which imports a second `add` that has awkward names."""
     add, scale = elementwise(), scale_by_square()
     scale.import_module(elementwise("fsub", names=("float", 'größe */ "%s\n', "message")))
     add.import_module(scale)

@@ -21,7 +21,7 @@ SPLIT = "steps:\n  - tile: {stage: C, loops: [i, j], factors: [a, b], into: [i0,
 
 @pytest.fixture
 def written(tmp_path):
-    """Tunes a space given as text. A time depends on the steps alone."""
+    """Provide a function that tunes a space given as text, with times that depend only on the steps."""
 
     def run(text, name="guided", **options):
         (tmp_path / "space.yaml").write_text(text)

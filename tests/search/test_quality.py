@@ -34,7 +34,7 @@ from tests.support.recorded import (
 
 @pytest.fixture
 def blind(monkeypatch):
-    """The analytic model's pick is all but the best here. Without it, a search starts four times too slow."""
+    """Turn off the analytic model, whose pick is nearly optimal here, so that a search has work to do."""
     for module in (pick, cost_model):
         monkeypatch.setattr(module, "estimate", lambda func, target: Estimate(1e-3, ()))
 

@@ -1,4 +1,4 @@
-"""The command, as a user types it."""
+"""Helpers that run the command as a user would type it."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ class Finished:
 
 
 def command(*arguments):
-    """Run it in this process, which saves the imports."""
+    """Run the command in this process, which saves the time of the imports."""
     from pipeline.app.cli import run_command
 
     out, err = io.StringIO(), io.StringIO()

@@ -44,7 +44,7 @@ int main(void) {
 
 
 class NativeFailure(Exception):
-    """Holds the exit status and the message."""
+    """A kernel failed under qemu. The exception holds the exit status and the message."""
 
 
 def need(*tools):
@@ -53,12 +53,12 @@ def need(*tools):
 
 
 def run_on_aarch64(module, inputs, folder):
-    """The outputs of a module that was built for AArch64."""
+    """Run a module that was built for AArch64 under qemu, and return its outputs."""
     return _run(module, inputs, Path(folder), "aarch64-linux-gnu-gcc", ["qemu-aarch64"])
 
 
 def run_on_x86(module, inputs, folder, chip):
-    """The outputs of a module on one of qemu's chips, such as Nehalem or Haswell."""
+    """Run a module on one of qemu's x86 chips, such as Nehalem or Haswell, and return its outputs."""
     if platform.machine() != "x86_64":
         pytest.skip("needs an x86-64 compiler")
     return _run(module, inputs, Path(folder), "gcc", ["qemu-x86_64", "-cpu", chip])

@@ -1,4 +1,4 @@
-"""Every shipped operator as a NumPy formula, written without the language, and a small odd shape for it."""
+"""A NumPy formula for every shipped operator, and a small odd shape to test it on."""
 
 import itertools
 import math
@@ -53,7 +53,7 @@ def sample_inputs(op, seed=0):
 
 
 def formula(op, inputs):
-    """The one output of a shipped operator, in float64 or int64."""
+    """Compute the output of a shipped operator with NumPy, in float64 or int64."""
     wide = [
         a.astype(np.float64 if is_float(t.dtype) else np.int64)
         for t, a in zip(op.inputs, inputs, strict=True)
@@ -62,7 +62,7 @@ def formula(op, inputs):
 
 
 def _taps(p, x, window, fill=0):
-    """For each position in the window: that position, and what it sees of a channels-last image."""
+    """Yield each position in a sliding window, with the pixels of a channels-last image that it reads."""
     rank, dilation = len(window), p.get("dilation", 1)
     x = np.pad(x, [(0, 0)] + [(p["pad"],) * 2] * rank + [(0, 0)] * (x.ndim - rank - 1), constant_values=fill)
     for tap in itertools.product(*map(range, window)):

@@ -63,7 +63,7 @@ def steps_of(text):
 
 
 def problem(op, steps, target):
-    """What is wrong with the kernel, on the device or else in the host's run of the CUDA code."""
+    """Check a GPU kernel on its device, or else in the emulator. Return what is wrong, or None."""
     func = lower(op, steps, target)
     if target.gpu.absent:
         return Checker(op, 0).check(emulate(func))
@@ -71,13 +71,13 @@ def problem(op, steps, target):
 
 
 def host():
-    """An H100 that is absent, whatever this machine has."""
+    """Return an H100 target that is marked as absent, so that its kernels run in the emulator."""
     target = named("h100")
     return replace(target, gpu=replace(target.gpu, absent="This is a test."))
 
 
 def assemble(ptx, arch, folder):
-    """What `ptxas -v` reports."""
+    """Assemble the PTX, and return what `ptxas -v` reports."""
     (folder / "kernel.ptx").write_text(ptx)
     done = subprocess.run(
         [find_ptxas(), "-v", "-arch", arch, "kernel.ptx"], cwd=folder, capture_output=True, text=True
@@ -96,7 +96,9 @@ def valid_point(op, target, rng):
 
 
 def random_schedule(op, target, rng):
-    """Steps are drawn blindly, and each is kept if the schedule still lowers."""
+    """Return a random GPU schedule. Steps are drawn blindly, and each is kept if the schedule
+    still lowers.
+    """
     steps = []
     names = (f"x{number}" for number in itertools.count())
 

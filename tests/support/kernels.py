@@ -1,4 +1,4 @@
-"""Schedules written in a line of a test, and the kernels that they give."""
+"""Helpers that build schedules and kernels from a line or two of a test."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ HOST = host_target(2)
 
 
 def narrowed(vector_bytes):
-    """This machine with narrower vectors, and none of the instructions that only the wider ones have."""
+    """Return this machine's target with narrower vectors, and without the wider vectors' instructions."""
     features = ",".join(
         name for name in HOST.cpu.features.split(",") if vector_bytes == 64 or "avx512" not in name
     )
@@ -35,7 +35,7 @@ def auto_steps(op, target=HOST, **knobs):
 
 
 def kernel(op, schedule=None, target=HOST):
-    """With no schedule, at the automatic space's defaults."""
+    """Build a kernel. Without a schedule, the defaults of the automatic space are used."""
     return build(lower(op, auto_steps(op, target) if schedule is None else schedule, target), target)
 
 

@@ -1,4 +1,4 @@
-"""Small ONNX models, and ONNX Runtime as the judge of what is extracted from any model."""
+"""Helpers that write small ONNX models, and compare their extracted layers with ONNX Runtime."""
 
 import numpy as np
 import onnx
@@ -24,7 +24,7 @@ def save_model(path, signature, body, weights=None, opset=21, **options):
 
 
 def random_feeds(path, graph):
-    """Integers are 0 or 1, which suits token numbers and masks alike."""
+    """Return random inputs for a model. Integers are 0 or 1, which suits both token numbers and masks."""
     rng, feeds = np.random.default_rng(1), {}
     for value in onnx.load(path, load_external_data=False).graph.input:
         if value.name not in graph.constants:
@@ -36,7 +36,7 @@ def random_feeds(path, graph):
 
 
 def tensor_values(path, imported):
-    """What ONNX Runtime, with no optimisation, computes for each tensor that a layer reads or writes."""
+    """Run ONNX Runtime without optimisation, and return each tensor that a layer reads or writes."""
     model, values = onnx.load(path), random_feeds(path, imported.graph)
     wanted = {name for match in imported.matches for node in match.nodes for name in node.inputs if name}
     wanted = sorted((wanted | {match.output for match in imported.matches}) - set(values))
@@ -52,7 +52,7 @@ def tensor_values(path, imported):
 
 
 def kernel_arguments(match, op, values):
-    """The kernel's inputs and then its expected output, made of the model's tensors as the docs say."""
+    """Return a kernel's inputs and then its expected output, derived from the model's tensors."""
     layer, arrays = match.layer, [values[name] for name in (*match.inputs, match.output)]
     for node in match.nodes:
         if node.kind == "BatchNormalization":

@@ -16,7 +16,7 @@ _hoard = []
 
 
 def fault(name):
-    """A legal schedule, whose loop's name carries the request."""
+    """Return a legal schedule that asks, through the name of a loop, for this kind of failure."""
     return (Split("C", "i", (2,), (name, "inner")),)
 
 
@@ -83,7 +83,7 @@ class EverythingLargeExecutor(Executor):
 
 
 class ScriptedExecutor(Executor):
-    """In-process, with a scripted clock: a call takes its kernel's cost times the machine's slowness."""
+    """An in-process executor whose clock is simulated: a call takes its cost times the machine's slowness."""
 
     slowness, calls = 1.0, 0
 

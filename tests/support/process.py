@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def run_python(source, *arguments, **environment):
-    """Gives what it printed, and fails the test if it does not exit with 0."""
+    """Run Python code in a fresh process and return its output. Fail the test unless it exits with 0."""
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, arguments)]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=120

@@ -1,4 +1,4 @@
-"""A kernel that is Python itself, running an operator's text on NumPy scalars."""
+"""Evaluates an operator's text as Python on NumPy scalars, to give an independent result for tests."""
 
 import ast
 import math

@@ -30,7 +30,7 @@ def runner_settings(**changes):
 
 
 def settings(name="guided", model="analytic", trials=None, seconds=None, patience=None, seed=0):
-    """The shipped settings of a search."""
+    """Return the shipped settings of a search."""
     return search.Settings(
         search.SearchSettings(**read_yaml(data_folder("conf/search") / "guided.yaml") | {"name": name}),
         search.CostModelSettings(
@@ -51,7 +51,7 @@ def task(size="large", space=FOLDER / "space.yaml", **fields):
 
 
 def grid(size):
-    """The steps of every point, in the order of the recording."""
+    """Return the steps of every point of the space, in the order of the recorded timings."""
     knobs, space = read_yaml(FOLDER / "space.yaml")["knobs"], task(size).space
     points = (dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values()))
     return [space.derive(lambda name, *_, point=point: point[name]) for point in points]
@@ -69,7 +69,11 @@ def ok(seconds):
 
 
 class RecordedRunner(Runner):
-    """`plant(op, steps, count)` may give another measurement, or raise. `count` is of the trials before."""
+    """A runner that replays recorded timings.
+
+    `plant(op, steps, count)` may return another measurement or raise. `count` is the number of earlier
+    trials.
+    """
 
     def __init__(self, plant=None, width=1):
         self.plant, self._width, self.measured, self.compared = plant, width, [], []
@@ -101,12 +105,14 @@ def tune(name="guided", *, on=None, database=None, runner=None, target=AVX2, **o
 
 
 def regret(outcome, size="large"):
-    """The winner's time over the best there is."""
+    """Return the winner's time divided by the best time in the whole space."""
     return outcome.winner.measurement.seconds / min(timings(gemm(size)).values())
 
 
 def record(size):
-    """The least of many samples, spread over many passes, which a busy machine disturbs least."""
+    """Record each point's time as the least of many spread-out samples, which a busy machine
+    disturbs least.
+    """
     op = gemm(size)
     arrays = [runtime.array(generate_input_data(tensor.shape, tensor.dtype)) for tensor in op.arguments]
     modules = [codegen.build(lower(op, steps, AVX2), AVX2) for steps in grid(size)]

@@ -63,7 +63,7 @@ def split(factor):
 
 
 def record(factor, *run_secs, workload=None, target=CPU, **others):
-    """Known by its split's factor."""
+    """Make a record whose schedule is one split. Tests tell records apart by that split's factor."""
     return TuningRecord(split(factor), workload or gemm(), run_secs or None, target, **others)
 
 

@@ -7,5 +7,5 @@ from pipeline.codegen.hardware.host import host_target
 
 
 def chip_by_name():
-    """As if each worker had a chip of its own."""
+    """Return a target that is named after the worker, as if each worker had a different chip."""
     return replace(host_target(1), chip=sys.argv[sys.argv.index("--name") + 1])

@@ -1,4 +1,4 @@
-"""What the runs in one output_dir left behind, set against its database."""
+"""Helpers that compare the trial logs in one output_dir with its database."""
 
 import json
 from contextlib import closing
@@ -8,13 +8,13 @@ from pipeline.schedule import steps_to_data
 
 
 def logged_trials(output_dir):
-    """The whole lines of every run's trials.jsonl."""
+    """Return the complete lines of every run's trials.jsonl."""
     lines = (line for path in output_dir.glob("*/trials.jsonl") for line in path.read_text().splitlines(True))
     return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
 def audit(output_dir):
-    """How many trials the database holds, how many logged ones it lacks, and how many were tried twice."""
+    """Return how many trials the database holds, how many logged trials it lacks, and how many repeat."""
     logged = logged_trials(output_dir)
     with closing(SQLiteDatabase(output_dir / "tuning.db")) as database:
         trials = database.get_all_tuning_records()

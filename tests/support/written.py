@@ -1,4 +1,4 @@
-"""Operators written in a line of a test."""
+"""A helper that makes an operator from a line or two of a test."""
 
 import re
 
@@ -6,7 +6,10 @@ from pipeline.language import parse_operator
 
 
 def written(compute, outputs=None, dtype="float32", shape=None, **inputs):
-    """An input is a shape, the long form, or `(shape, dtype)`. The last stage is the output, unless named."""
+    """Parse an operator from its `compute` text. The last stage is the output, unless others are named.
+
+    Each input is given as a shape, as `(shape, dtype)`, or in the long form of an operator file.
+    """
     inputs = {
         name: {"shape": entry[0], "dtype": entry[1]} if isinstance(entry, tuple) else entry
         for name, entry in inputs.items()

@@ -31,7 +31,7 @@ _FLAGS = (
 )
 _NOTICE = "; Generated from ../c/runtime.c by `make native`. Do not edit.\n"
 
-# llvm.Compiler supplies the triple, the data layout and the processor, so Clang's are removed. Clang's lists
+# ChipCompiler supplies the triple, the data layout and the processor, so Clang's are removed. Clang's lists
 # of processor features also name some features that llvmlite's version of LLVM does not know.
 _TARGET_LINES = re.compile(r"^(; ModuleID|source_filename|target) .*\n", re.MULTILINE)
 _TARGET_ATTRIBUTES = re.compile(r' "(target-cpu|tune-cpu|target-features)"="[^"]*"')

@@ -127,7 +127,9 @@ class OpenClDriver:
         return None
 
     def time(self, code: dict[str, Any], launches: Launches, number: int) -> float:
-        """Use the events' timestamps if they are in nanoseconds, and otherwise the host's clock."""
+        """Time the launches by the events' timestamps if they are in nanoseconds, or else by the host's
+        clock.
+        """
         with self._translating_errors():
             use_timestamps = self._counts_nanoseconds
             self._queue.finish()
@@ -168,7 +170,7 @@ class OpenClDriver:
         return bool(after.profile.end - before.profile.end >= 1e9 * _CLOCK_TEST_SECONDS / 2)
 
     def _options(self) -> list[str]:
-        """Ask for correctly rounded division and square roots. By default they may be several ulp off."""
+        """Return the build options that make division and square roots correctly rounded, where possible."""
         exact = self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if exact else ["-w"]
 

@@ -1,4 +1,4 @@
-"""A GPU faults on a misaligned access or a stray load, which the host's run would let pass."""
+"""CUDA code makes no misaligned or out-of-bounds access. A GPU would fault on one, but a CPU may not."""
 
 import ctypes
 import random
@@ -38,7 +38,7 @@ PADDED = written("Y[i:9, j:16] = X[i - 1, j - 4] if i >= 1 and j >= 4 else 0", X
 
 
 def probed(name, kernel, lines):
-    """The kernel's lines, with a probe before each access of global or shared memory."""
+    """Yield the kernel's LLVM IR with a check before each access of global or shared memory."""
     buffers = {f"%arg{number}": buffer for number, buffer in enumerate(kernel.parameters)}
     buffers |= {cuda.shared_symbol(name, number).text: buffer for number, buffer in enumerate(kernel.shared)}
     bases = {base: base for base in buffers}
@@ -57,7 +57,7 @@ def probed(name, kernel, lines):
 
 @pytest.fixture
 def strays(monkeypatch):
-    """Gives whether a right kernel made such an access."""
+    """Provide a function that runs a kernel and returns whether it made a misaligned or stray access."""
     emit = cuda.emit_llvm
 
     def emit_probed(kernels, platform):

@@ -1,4 +1,4 @@
-"""The language on both back ends: CUDA's code on the host and through ptxas, OpenCL's on a device."""
+"""Both GPU back ends give right results: CUDA code in the emulator, and OpenCL code on a device."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""The two tools that see a race, and proof that they do."""
+"""GPU kernels have no data races, and both Oclgrind and the emulator would notice if they had."""
 
 import random
 from dataclasses import replace
@@ -19,7 +19,7 @@ GEMM = load_operator("gemm", shape={"M": 33, "N": 36, "K": 20})
 
 @pytest.fixture
 def oclgrind(monkeypatch, capfd):
-    """Gives what is wrong with a kernel, and what Oclgrind printed: it reports no other way."""
+    """Provide a function that checks a kernel under Oclgrind, and returns the problem and Oclgrind's log."""
     monkeypatch.setenv("OCLGRIND_DATA_RACES", "1")
     monkeypatch.setenv("OCLGRIND_MAX_ERRORS", "100000")
     target = opencl("Oclgrind")
@@ -27,7 +27,7 @@ def oclgrind(monkeypatch, capfd):
 
 
 def change_barrier(monkeypatch, number, change):
-    """From now on, kernels have `change(kernel)` in the place of that barrier."""
+    """Patch lowering so that one barrier of each later kernel is replaced by `change(kernel)`."""
 
     def spoil(kernel):
         seen = iter(range(100))
