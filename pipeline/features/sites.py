@@ -131,6 +131,9 @@ def _operation(op: str, dtype: str) -> str:
 
 
 def _access(buffer: Buffer, indices: tuple[Index, ...]) -> Access:
-    """A loop that moves the access only now and then, as through `x // c`, is given the stride 1."""
+    """Describe an access by its stride along each loop.
+
+    A loop that moves the access only now and then, as through `x // c`, is given the stride 1.
+    """
     strides = find_strides(indices, buffer.shape)
     return Access(buffer, indices, {name: abs(stride.usual) or 1 for name, stride in strides.items()})

@@ -168,7 +168,10 @@ class _Prover:
         return None
 
     def overflows(self, node: Binary) -> bool:
-        """Guards are ignored here, because lowering rearranges index arithmetic as if it never wrapped."""
+        """Return whether this index arithmetic may exceed the limit on the magnitude of indices.
+
+        Guards are ignored here, because lowering rearranges index arithmetic as if it never wrapped.
+        """
         low, high = affine.bounds(node, self.ranges)
         if max(-low, high) <= limits.INDEX_MAGNITUDE or loads(node):
             return False

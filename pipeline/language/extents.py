@@ -100,7 +100,10 @@ class ExtentReader(Reader):
         return self.size_ranges
 
     def cast(self, value: Value, dtype: str) -> Value:
-        """A cast in a constant rounds the value, which stays weak."""
+        """Apply a cast inside a constant expression.
+
+        A cast in a constant rounds the value, which stays weak.
+        """
         if not isinstance(value, Typed):
             return super().cast(value, dtype)
         weak_type = BOOL if dtype == BOOL else "float64" if is_float(dtype) else INDEX

@@ -17,7 +17,10 @@ def finish_stages(
     types: Mapping[str, tuple[str, bool]],
     inplace: Container[str],
 ) -> tuple[Stage, ...]:
-    """`types` has the type that the user sees for every tensor, and whether that type is weak."""
+    """Check the outputs, drop the stages that no output needs, and give each output its visible type.
+
+    `types` has the type that the user sees for every tensor, and whether that type is weak.
+    """
     _check_outputs(outputs, [stage.name for stage in stages if "." not in stage.name], types)
     read: set[str] = set()
     needed: list[Stage] = []

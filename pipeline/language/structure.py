@@ -50,5 +50,8 @@ def _canonical_stage(stage: Stage, tensors: Mapping[str, str], sizes: Mapping[st
 
 
 def _limit(limit: Expr | None, tensors: Mapping[str, str], names: Mapping[str, str]) -> Expr | None:
-    """A limit is simplified again, because the order of its terms depends on their names."""
+    """Return an axis's run-time limit under new names for the tensors and variables.
+
+    A limit is simplified again, because the order of its terms depends on their names.
+    """
     return simplified(renamed(limit, tensors, names)) if limit else None

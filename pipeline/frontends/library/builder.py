@@ -232,5 +232,8 @@ class Definition:
 
 @lru_cache(maxsize=4096)
 def _parsed(definition: str, name: str) -> Operator:
-    """Networks repeat their layers, so most definitions have been parsed before."""
+    """Parse an operator's definition, which is given as JSON so that the result can be cached.
+
+    Networks repeat their layers, so most definitions have been parsed before.
+    """
     return parse_operator(json.loads(definition), name)

@@ -74,7 +74,10 @@ class ModelFile:
         return file
 
     def _mapped(self, tensor: Any, dtype: str, shape: tuple[int, ...]) -> Array:
-        """ONNX's own reader would copy the data, and it refuses the links that model hubs' caches use."""
+        """Map a tensor's external data into memory.
+
+        ONNX's own reader would copy the data, and it refuses the links that model hubs' caches use.
+        """
         file, info = self.data_file(tensor), external_data_helper.ExternalDataInfo(tensor)
         offset, length = info.offset or 0, math.prod(shape) * np.dtype(dtype).itemsize
         if file.stat().st_size < offset + max(length, info.length or 0):

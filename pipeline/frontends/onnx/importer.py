@@ -187,7 +187,10 @@ class Importer:
     def _take_branch(
         self, node: Any, condition: Value | None, scope: Scope, opsets: Opsets
     ) -> list[Value | None]:
-        """Exporters write an `If` for a test on shapes, which is decided here."""
+        """Convert the branch of an `If` node that its constant condition selects.
+
+        Exporters write an `If` for a test on shapes, which is decided here.
+        """
         known = self.g.known(condition) if condition else None
         if known is None or known.dtype == object or known.size != 1:
             raise NotCompilable(reason_for_refusing("If"))

@@ -92,7 +92,10 @@ class _Folder:
         return expr
 
     def _is_constant_part(self, expr: Expr, owner: Tensor) -> bool:
-        """The part may lie under a guard, so it must be safe everywhere: it reads whole dimensions only."""
+        """Return whether a subexpression depends only on constants, and can be computed in advance.
+
+        The part may lie under a guard, so it must be safe everywhere: it reads whole dimensions only.
+        """
         if not is_float(expr.dtype) or isinstance(expr, Cast | Const | Select):
             return False
         parts = loads(expr)

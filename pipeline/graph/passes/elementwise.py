@@ -28,7 +28,10 @@ _CHEAP = 4
 
 
 def join_elementwise(program: Program) -> Program:
-    """Consumers come first, so that both sides of a diamond have joined its end before its start is met."""
+    """Join element-wise stages with their element-wise readers.
+
+    Consumers come first, so that both sides of a diamond have joined its end before its start is met.
+    """
     tensors = dict(program.tensors)
     readers = {name: set(found) for name, found in program.readers.items()}
     for name in reversed(list(tensors)):

@@ -16,7 +16,9 @@ _COMBINERS = (None, "sum", "prod", "max", "min")
 
 
 def flatten(graph: Graph) -> Program:
-    """Each graph output, and each input of an opaque node, is copied into a sink.
+    """Convert a graph to one program that holds the stages of all its nodes.
+
+    Each graph output, and each input of an opaque node, is copied into a sink.
 
     That leaves the passes free to change every other stage. `grouping` removes the copies that it can.
     """

@@ -35,7 +35,10 @@ def inline(reader: Tensor, stages: Mapping[str, Tensor], tensors: Mapping[str, T
 
 
 def _keeps_checks(load: Load, stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
-    """An index from data must still index a dimension of the same extent, and nothing else."""
+    """Return whether inlining the stage at this load keeps the bounds checks of its gathers.
+
+    An index from data must still index a dimension of the same extent, and nothing else.
+    """
     for position, index in enumerate(load.indices):
         if isinstance(index, Checked) or loads(index):
             if not is_view(stage):

@@ -49,7 +49,10 @@ class Kernel:
         return Kernel(tuple((declared | renamed).items()), constants), [key[0] for key in inputs]
 
     def operator(self, name: str, sizes: tuple[Size, ...]) -> Operator:
-        """`sizes` are the graph's, of which the operator takes those that it mentions."""
+        """Return this kernel as an operator.
+
+        `sizes` are the graph's, of which the operator takes those that it mentions.
+        """
         return _operator(self, name, sizes)
 
 

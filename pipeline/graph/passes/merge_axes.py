@@ -22,7 +22,9 @@ from pipeline.graph.passes.program import Classes, Place, Tensor, regroup, reind
 
 
 def merge_axes(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """`tensors` holds a kernel's inputs, which have no body, and its stages.
+    """Merge adjacent axes that every access uses together, to give fewer and longer loops.
+
+    `tensors` holds a kernel's inputs, which have no body, and its stages.
 
     A place here stands for the seam between that axis and the next.
     """

@@ -71,7 +71,10 @@ def compile_kernels(
 
 
 def _described(kernel: CompiledKernel, task: _Task) -> CompiledKernel:
-    """A cached kernel may have come from another store, so its description is taken from this one."""
+    """Return the kernel with the knobs and the origin of the schedule in the current store.
+
+    A cached kernel may have come from another store, so its description is taken from this one.
+    """
     if choice := task.stored:
         return replace(kernel, knobs=choice.knobs, origin=choice.origin, checked_by=choice.checked_by)
     return kernel
@@ -97,7 +100,10 @@ class KernelBuilder:
         return kernel
 
     def _key(self, task: _Task) -> object:
-        """The key has the operator with its names, to which the steps refer."""
+        """Return the key under which a task's kernel is cached.
+
+        The key has the operator with its names, to which the steps refer.
+        """
         identity = replace(task.operator, definition={})
         return "kernel", identity, task.stored and task.stored.steps, self._context
 

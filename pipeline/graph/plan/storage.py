@@ -45,7 +45,10 @@ def assign_storage(graph: Graph, updates: Mapping[Value, Value], apart: Containe
 
 
 def bound_bytes(value: Value) -> int:
-    """A kernel may read the first row of an empty value, so an empty dimension counts as 1."""
+    """Return the bytes that a value needs at its largest shape.
+
+    A kernel may read the first row of an empty value, so an empty dimension counts as 1.
+    """
     return prod(max(extent, 1) for extent in value.bound_shape) * itemsize(value.dtype)
 
 
@@ -79,7 +82,10 @@ class _Assignment:
 
     @staticmethod
     def _constant_blocks(graph: Graph) -> dict[Value, Block]:
-        """Constants that refer to one array, as tied weights do, share a block."""
+        """Return the block of memory for each of the graph's constants.
+
+        Constants that refer to one array, as tied weights do, share a block.
+        """
         by_array = {
             id(value.data): Block(bound_bytes(value), constant=position, writable=False)
             for position, value in enumerate(graph.constants)

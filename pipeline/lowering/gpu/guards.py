@@ -21,7 +21,10 @@ def relax_guards(kernel: Kernel) -> Block:
         return not inside(as_indices(load.indices), kernel.buffers[load.tensor].extents, ranges)
 
     def is_spatial(guard: Expr, reducing: set[str]) -> bool:
-        """A guard on sizes alone may belong to a reduction whose extent is 0 or 1."""
+        """Return whether a guard concerns only the spatial loops.
+
+        A guard on sizes alone may belong to a reduction whose extent is 0 or 1.
+        """
         return not variables(guard) & reducing and not variables(guard) <= kernel.size_ranges.keys()
 
     def harmless(store: Store, ranges: Ranges) -> bool:

@@ -16,7 +16,10 @@ from pipeline.lowering.ir.traversal import branch, buffers_read, buffers_written
 
 
 def update_in_place(func: PrimFunc, pairs: tuple[tuple[str, str], ...]) -> PrimFunc:
-    """`pairs` holds the name of each in-place output with the name of its input."""
+    """Rewrite the function so that each in-place output stores only the elements that change.
+
+    `pairs` holds the name of each in-place output with the name of its input.
+    """
     body = func.body
     for output, source in pairs:
         if _is_stored_once(body, output):
@@ -70,7 +73,10 @@ def _skip_unchanged(block: Block, output: str, source: str) -> Block:
 
 
 def _store_if_changed(store: Store, source: str) -> Block:
-    """The element's old value is read through the output, because GPU kernels assume distinct buffers."""
+    """Guard a store so that it is skipped where it would write the element's old value.
+
+    The element's old value is read through the output, because GPU kernels assume distinct buffers.
+    """
     old = Load(source, store.indices, store.value.dtype)
     changes, value = split_change(store.value, old)
     guarded = branch(changes, (replace(store, value=value),))

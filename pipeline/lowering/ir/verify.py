@@ -40,7 +40,10 @@ def verify(func: PrimFunc) -> None:
 
 
 def _check_lane_reductions(block: Block) -> None:
-    """Outside a `CrossReduce`, each lane of a vector reduction loop must have its own accumulator."""
+    """Check that the lanes of a vector loop do not race on one accumulator.
+
+    Outside a `CrossReduce`, each lane of a vector reduction loop must have its own accumulator.
+    """
     for stmt in block:
         if isinstance(stmt, For) and stmt.kind == VECTORIZE and stmt.reduces and stmt.extent > 1:
             for store in statements(stmt.body):

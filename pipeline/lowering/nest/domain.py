@@ -194,8 +194,10 @@ class _LoopValues:
 
 
 def _limited(plan: StagePlan, levels: list[NestLoop], guards: list[Expr], ranges: Ranges) -> list[NestLoop]:
-    """Each copy of a `partial` accumulator must be initialised, so those loops get no limit. A reduction
-    loop outside the write cache runs at least once, so that an empty reduction still stores its result.
+    """Give the loops run-time limits that end them where the guards would fail.
+
+    Each copy of a `partial` accumulator must be initialised, so those loops get no limit. A reduction loop
+    outside the write cache runs at least once, so that an empty reduction still stores its result.
     """
     cache = plan.write_cache
     levels = limit_loops(levels, guards, ranges, exempt=cache.partial if cache else ())

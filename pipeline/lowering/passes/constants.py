@@ -7,7 +7,10 @@ from pipeline.lowering.ir.traversal import buffers_read, buffers_written, uses_s
 
 
 def hoist_constants(func: PrimFunc) -> PrimFunc:
-    """A buffer varies between calls if a statement that writes it also touches a buffer that varies."""
+    """Move the statements that depend only on constant inputs into the function's `setup`.
+
+    A buffer varies between calls if a statement that writes it also touches a buffer that varies.
+    """
     if not func.constants:
         return func
     effects = [_effects(stmt) for stmt in func.body]

@@ -54,7 +54,10 @@ def axes_that_cut(draft: Draft, group: Group, candidate: str, axes: Iterable[str
 
 
 def _footprint(draft: Draft, group: Group, blocks: Box) -> _Footprint:
-    """The footprint of every prefix of the group is cached, so a new member costs only its own analysis."""
+    """Return the regions of tensors that a group of fused stages accesses for one block.
+
+    The footprint of every prefix of the group is cached, so a new member costs only its own analysis.
+    """
     if not group:
         return _Footprint({}, {})
     stages = [name for member in group for name in (member, draft.result(member).name)]

@@ -77,7 +77,10 @@ def _tile_sizes(tile: RegisterTile, dim: Dim) -> list[tuple[int, int]]:
 
 
 def _packing_cycles(layout: LoopOrder, tile: RegisterTile) -> float:
-    """An operand that is strided along the lanes is packed once, or else gathered at every use."""
+    """Estimate the cycles that are spent on operands which are not contiguous along the vector lanes.
+
+    An operand that is strided along the lanes is packed once, or else gathered at every use.
+    """
     total = 0.0
     for read in layout.view.reads:
         if read.strides.get(tile.vector.name, 0) not in (0, 1):

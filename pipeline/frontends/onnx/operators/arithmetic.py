@@ -58,7 +58,10 @@ CONVERTERS |= {
 
 @converts("Cast")
 def cast(g: Context, x: Value, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """The last two attributes concern only 8-bit floats, which are refused."""
+    """Convert ONNX's `Cast`.
+
+    The last two attributes concern only 8-bit floats, which are refused.
+    """
     result = elementwise.cast(g, x, g.file.dtype(to))
     return movement.rearrange(g, "copy", x, x.shape, lambda *i: i) if result in g.packed else result
 

@@ -60,7 +60,10 @@ def dynamic_quantize_linear(g: Context, x: Value) -> tuple[Value, Value, Value]:
 
 
 def _per_row(g: Context, value: Value) -> Value:
-    """A vector of scales or zero points for a left operand has an element for each row."""
+    """Reshape the scales or zero points of a product's left operand so that they broadcast.
+
+    A vector of scales or zero points for a left operand has an element for each row.
+    """
     return movement.along(g, value, 0, 2) if value.rank == 1 else value
 
 
@@ -149,7 +152,10 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    """`accuracy_level` permits narrower arithmetic, but never requires it."""
+    """Convert `MatMulNBits`, a matrix product whose weights are quantised in blocks.
+
+    `accuracy_level` permits narrower arithmetic, but never requires it.
+    """
     require(g_idx is None, "its weights are reordered by g_idx")
     require(bits in (2, 4, 8) and block_size > 0, f"it has {bits} bits and blocks of {block_size}")
     blocks = (K + block_size - 1) // block_size

@@ -59,7 +59,10 @@ class _CoreCycles(NamedTuple):
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
-    """The terms are the `_Causes`, then the accumulators and the use of threads of the slowest store."""
+    """Estimate a function's run time on a CPU, with the terms that a learned model takes as features.
+
+    The terms are the `_Causes`, then the accumulators and the use of threads of the slowest store.
+    """
     cpu = target.cpu
     assert cpu
     causes, total = _Causes(), 1.0  # Even an empty function takes a cycle.
