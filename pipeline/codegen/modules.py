@@ -5,11 +5,12 @@ import unicodedata
 from dataclasses import replace
 
 from pipeline.base.target import Target
+from pipeline.codegen.formulas import as_formula
 from pipeline.codegen.support import LlvmToolchain, load_kernel
 from pipeline.lowering.ir import Buffer, PrimFunc
 from pipeline.runtime.launcher import GpuKernel
 from pipeline.runtime.module import Module
-from pipeline.runtime.program import Argument, CpuCode, LaunchPlan, Program
+from pipeline.runtime.program import Argument, CpuCode, LaunchPlan, Program, Size
 
 
 def cpu_module(
@@ -18,7 +19,7 @@ def cpu_module(
     """Return a module for the LLVM IR in `text`, which must define @tw_kernel and @tw_setup."""
     assert target.cpu
     code = CpuCode(target.cpu.triple, target.chip, target.cpu.features, workspace_bytes, constants_bytes)
-    program = Program(entry_name(func), "cpu", _arguments(func), {"ll": text}, cpu=code)
+    program = replace(describe(func, "cpu"), sources={"ll": text}, cpu=code)
     return Module(program, load_kernel(program), LlvmToolchain())
 
 
@@ -28,7 +29,7 @@ def gpu_module(func: PrimFunc, target: Target, plan: LaunchPlan, sources: dict[s
     `sources` maps formats to code, and must include "ptx" or "cl". `get_source` shows the first by default.
     """
     assert target.gpu
-    program = Program(entry_name(func), target.kind, _arguments(func), sources, plan=plan)
+    program = replace(describe(func, target.kind), sources=sources, plan=plan)
     return Module(program, GpuKernel(program, target.gpu.device), LlvmToolchain())
 
 
@@ -44,13 +45,17 @@ def c_identifier(text: str) -> str:
     return f"_{name}" if name[0].isdigit() else name
 
 
-def _arguments(func: PrimFunc) -> tuple[Argument, ...]:
+def describe(func: PrimFunc, kind: str) -> Program:
+    """Return a program that has the function's arguments and run-time sizes, but no code."""
     updates = {update.output: update for update in func.updates}
 
     def argument(buffer: Buffer) -> Argument:
         role = "constant" if buffer.name in func.constants else buffer.scope
-        plain = Argument(buffer.name, buffer.shape, buffer.dtype, role)
+        dims = tuple(map(as_formula, buffer.extents))
+        shape = tuple(x if isinstance(x, int) else bound for x, bound in zip(dims, buffer.shape, strict=True))
+        plain = Argument(buffer.name, shape, buffer.dtype, role, None if dims == shape else dims)
         update = updates.get(buffer.name)
         return replace(plain, updates=update.source, snapshot=update.snapshot) if update else plain
 
-    return tuple(map(argument, func.arguments))
+    sizes = tuple(Size(size.name, size.low, size.high) for size in func.sizes)
+    return Program(entry_name(func), kind, tuple(map(argument, func.arguments)), {}, sizes=sizes)

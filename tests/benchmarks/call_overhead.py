@@ -63,6 +63,21 @@ def report_calls(calls):
         print(f"  {'PyTorch, allocating / given':30} {ratio:6.2f} (at most 2)")
 
 
+def report_sizes(calls):
+    """Compare a static kernel with one that has one run-time size, and with one that has three."""
+    ranges = [f"op.dynamic.{name}=[1,512]" for name in "MNK"]
+    modules = [pipeline.build(*TINY, *ranges[:count]) for count in (0, 1, 3)]
+    arrays = [array.numpy() for array in arguments_of(modules[0])]
+    print("Microseconds a call with NumPy arrays. A run-time size may add at most 2:")
+    print(f"  {'':30} {'static':>7} {'1 size':>7} {'3 sizes':>7}")
+    for name, values in {"given the output": arrays, "allocating the output": arrays[:2]}.items():
+        timers = [timeit.Timer("f(*values)", globals={"f": each, "values": values}) for each in modules]
+        samples = [[timer.timeit(calls) / calls for timer in timers] for _ in range(CALL_ROUNDS)]
+        print(
+            f"  {name:30}", *(f"{statistics.median(each) * 1e6:7.2f}" for each in zip(*samples, strict=True))
+        )
+
+
 def seconds_per_call(function, milliseconds):
     """Return the mean time of a call, after letting the previous measurement's threads stop spinning."""
     time.sleep(0.03)
@@ -143,6 +158,7 @@ def main():
     # This comes before PyTorch is imported here, so that both of its kernels run on the same kind of threads.
     report_export(options.overrides, options.rounds, options.milliseconds)
     report_calls(options.calls)
+    report_sizes(options.calls)
     if HAS_TORCH:
         report_alternation(options.rounds, options.milliseconds)
 

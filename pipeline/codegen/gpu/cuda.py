@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.base.dtypes import itemsize
+from pipeline.base.dtypes import INDEX, itemsize
 from pipeline.base.errors import TilewrightError
 from pipeline.base.expr import Load
 from pipeline.codegen import llvm
@@ -128,6 +128,9 @@ class _CudaEmitter(Emitter):
                     f"call range(i32 0, {kernel.extents[axis]}) i32 {read_index}", "uint32"
                 )
                 self.counters[hardware(axis)] = self.ops.cast(own, self.index_type)
+        sizes = [Value(f"%size{number}", INDEX) for number in range(len(kernel.sizes))]
+        for size, value in zip(kernel.sizes, sizes, strict=True):
+            self.counters[size.name] = self.ops.cast(value, self.index_type)
         self.block(kernel.body)
         if may_fault(kernel):
             parameters.append(f"{GLOBAL} %fault")
@@ -135,6 +138,7 @@ class _CudaEmitter(Emitter):
             for taken in self.builder.branches(self.ops.compare("ne", bits, 0)):
                 if taken:
                     self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
+        parameters += map(str, sizes)
         shared = "".join(
             f"{self.shared[each.name].text} = internal addrspace(3) global {_array(each)} undef, {_ALIGNED}\n"
             for each in kernel.shared

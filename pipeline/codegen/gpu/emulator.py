@@ -19,12 +19,15 @@ from pipeline.base.errors import KernelError
 from pipeline.codegen import llvm
 from pipeline.codegen.gpu import cuda
 from pipeline.codegen.hardware.host import host_target
+from pipeline.codegen.modules import describe
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, VECTOR_BYTES
 from pipeline.lowering.ir import Barrier, PrimFunc, statements
 from pipeline.runtime.errors import check_status
+from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import aligned_empty
 from pipeline.runtime.program import Launch, LaunchPlan
+from pipeline.runtime.sizes import SizeReader
 
 _CONTEXT_BYTES, _FIBER_BYTES = 8 << 10, 128 << 10  # a fiber is its ucontext_t followed by its stack
 # The offsets, in units of 8 bytes, of uc_link, uc_stack.ss_sp and uc_stack.ss_size in a ucontext_t.
@@ -49,19 +52,24 @@ class HostEntry(NamedTuple):
     parameters: int
     has_barrier: bool
     shared_bytes: tuple[int, ...] = ()  # the size of each shared array
+    sizes: int = 0  # how many of the parameters, at the end, are run-time sizes
 
 
 class HostRun:
     """Runs a launch plan on the host. Only one thread may call it at a time."""
 
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
-        self._func, self._plan = func, plan
-        entries = {each.kernel: _entry(each, kernels[each.kernel]) for each in plan.setup + plan.launches}
+        self._func, self._plan, self._program = func, plan, describe(func, "cuda")
+        entries = {each.kernel: _entry(each, kernels[each.kernel]) for each in plan.all_launches}
         self._code = HostCode(cuda.emit_llvm(kernels, HOST), entries)
 
-    def __call__(self, *arrays: NDArray[Any]) -> None:
-        memory = {buffer.name: array for buffer, array in zip(self._func.arguments, arrays, strict=True)}
-        assert all(array.ctypes.data % VECTOR_BYTES == 0 for array in arrays)
+    def __call__(self, *arrays: NDArray[Any], sizes: SizeValues | None = None) -> None:
+        program = self._program
+        sizes = SizeReader(program.sizes, program.arguments, frozenset(sizes or ())).read(arrays, sizes)
+        spare = _poisoned(program.spare_bytes)
+        pairs = zip(program.arguments, arrays, strict=True)
+        memory = {argument.name: array if array.size else spare for argument, array in pairs}
+        assert all(array.ctypes.data % VECTOR_BYTES == 0 for array in memory.values())
         for update in self._func.updates:
             memory[update.output][...] = memory[update.source]
             if update.snapshot:
@@ -70,9 +78,10 @@ class HostRun:
         for temporary in self._plan.temporaries:
             memory[temporary.name] = _poisoned(temporary.nbytes)
         fault = memory[self._plan.fault or ""] = np.zeros(1, np.int32)
-        for launch in self._plan.setup + self._plan.launches:
-            addresses = [memory[name].ctypes.data for name in launch.buffers]
-            self._code.launch(launch.kernel, launch.blocks, launch.block, addresses)
+        for launch in self._plan.setup + self._plan.launches_at(sizes):
+            values = [memory[name].ctypes.data for name in launch.buffers]
+            values += [sizes[name] for name in launch.sizes]
+            self._code.launch(launch.kernel, launch.blocks, launch.block, values)
         check_status(int(fault[0]), self._func.name)
 
 
@@ -89,8 +98,8 @@ class HostCode:
             llvm.compiler(host.cpu.triple, host.chip, host.cpu.features).object(text)
         )
 
-    def launch(self, name: str, grid: Sequence[int], block: Sequence[int], addresses: Sequence[int]) -> None:
-        arguments = np.array(addresses, np.uintp)
+    def launch(self, name: str, grid: Sequence[int], block: Sequence[int], values: Sequence[int]) -> None:
+        arguments = np.array(values, np.uintp)
         address, threads = self._object.address, math.prod(block)
         _POINTER.from_address(address("host_arguments")).value = arguments.ctypes.data
         (_INT64 * 6).from_address(address("host_extents"))[:] = [*grid, *block]
@@ -124,7 +133,8 @@ def _poisoned(nbytes: int) -> NDArray[np.uint8]:
 
 def _entry(launch: Launch, kernel: Kernel) -> HostEntry:
     has_barrier = any(isinstance(stmt, Barrier) for stmt in statements(kernel.body))
-    return HostEntry(len(launch.buffers), has_barrier, tuple(buffer.nbytes for buffer in kernel.shared))
+    shared_bytes = tuple(buffer.nbytes for buffer in kernel.shared)
+    return HostEntry(len(launch.buffers + launch.sizes), has_barrier, shared_bytes, len(launch.sizes))
 
 
 def _wrappers(name: str, entry: HostEntry) -> str:
@@ -132,8 +142,9 @@ def _wrappers(name: str, entry: HostEntry) -> str:
     lines, arguments = [f"define void @{name}_thread() {{", "%all = load ptr, ptr @host_arguments"], []
     for number in range(entry.parameters):
         lines.append(f"%at{number} = getelementptr ptr, ptr %all, i64 {number}")
-        lines.append(f"%arg{number} = load {cuda.GLOBAL}, ptr %at{number}")
-        arguments.append(f"{cuda.GLOBAL} %arg{number}")
+        kind = cuda.GLOBAL if number < entry.parameters - entry.sizes else "i64"
+        lines.append(f"%arg{number} = load {kind}, ptr %at{number}")
+        arguments.append(f"{kind} %arg{number}")
     lines += [f"call void @{name}({', '.join(arguments)})", "ret void }", f"define void @{name}_poison() {{"]
     for number, nbytes in enumerate(entry.shared_bytes):
         start = f"ptr addrspacecast ({cuda.shared_symbol(name, number)} to ptr)"

@@ -81,7 +81,9 @@ class _Writer:
             for each in kernel.parameters
         ]
         yield f"__kernel __attribute__((reqd_work_group_size{kernel.block}))"
-        yield f"void {name}({', '.join(parameters + ['__global int *fault'] * faults)}) {{"
+        parameters += ["__global int *fault"] if faults else []
+        parameters += [f"long size{number}" for number in range(len(kernel.sizes))]
+        yield f"void {name}({', '.join(parameters)}) {{"
         lines = [
             f"__local {self._array(each)} __attribute__((aligned({VECTOR_BYTES})));" for each in kernel.shared
         ]
@@ -92,6 +94,8 @@ class _Writer:
             if hardware(axis) in used:
                 query = f"get_{'group' if number < 3 else 'local'}_id({number % 3})"
                 lines.append(f"const {self.index_type} {self.names('loop', hardware(axis))} = {query};")
+        for number, size in enumerate(kernel.sizes):
+            lines.append(f"const {self.index_type} {self.names('loop', size.name)} = size{number};")
         body = list(self._block(kernel.body, kernel.ranges))
         lines += ["int faults = 0;", *body, "if (faults) atomic_or(fault, faults);"] if faults else body
         yield from (_INDENT + line for line in lines)
@@ -110,7 +114,9 @@ class _Writer:
                     # Unrolling around a barrier gains nothing, and makes PoCL very slow to compile.
                     if stmt.kind == UNROLL and Barrier() not in stmt.body:
                         yield "#pragma unroll"
-                    yield f"for ({self.index_type} {var} = 0; {var} < {stmt.extent}; {var}++) {{"
+                    ends = [str(stmt.extent), *(self.text.bare(limit, ranges) for limit in stmt.limits)]
+                    inside = " && ".join(f"{var} < {end}" for end in ends)
+                    yield f"for ({self.index_type} {var} = 0; {inside}; {var}++) {{"
                     yield from self._nested(stmt.body, enter(ranges, stmt))
                     yield "}"
                 case If():

@@ -1,12 +1,22 @@
 """Plan the launches of a function's GPU kernels, and the temporary buffers that pass data between them."""
 
+from dataclasses import replace
+
 from pipeline.base.affine import Ranges, bounds, variable
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Index, Load, walk
+from pipeline.codegen.gpu.grids import launch_grid
 from pipeline.codegen.modules import entry_name
 from pipeline.lowering.gpu import Kernel, split_kernels
 from pipeline.lowering.ir import For, PrimFunc, Store, expressions, statements
-from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault, loads_in, scoped
+from pipeline.lowering.ir.traversal import (
+    buffers_read,
+    buffers_written,
+    can_fault,
+    loads_in,
+    scoped,
+    uses_sizes,
+)
 from pipeline.lowering.ir.verify import verify
 from pipeline.runtime.program import Launch, LaunchPlan, Temporary
 
@@ -21,7 +31,12 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
     A kernel that depends only on constant inputs goes into the plan's `setup`, and so runs only once.
     """
     stem = entry_name(func).strip("_0123456789")[:_LONGEST_NAME] or "op"
-    kernels = {f"{stem}_kernel{number}": kernel for number, kernel in enumerate(split_kernels(func))}
+    kernels = {
+        f"{stem}_kernel{number}": each
+        if uses_sizes(each.body, each.buffers, func.ranges)
+        else replace(each, sizes=())
+        for number, each in enumerate(split_kernels(func))
+    }
     temporaries = {name: buffer for name, buffer in func.buffers.items() if buffer.scope == "global"}
     constant = set(func.constants)
     setup: list[Launch] = []
@@ -34,10 +49,11 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
             written <= temporaries.keys()
             and buffers_read(kernel.body).intersection(names) <= constant | written
         )
-        if once := once and bool(func.constants):
+        if once := once and bool(func.constants) and not kernel.sizes:
             constant |= written
         buffers = (*names, _FAULT) if may_fault(kernel) else names
-        (setup if once else launches).append(Launch(name, kernel.grid, kernel.block, buffers))
+        launch = Launch(name, launch_grid(kernel), kernel.block, buffers, tuple(x.name for x in kernel.sizes))
+        (setup if once else launches).append(launch)
     memory = tuple(Temporary(name, buffer.nbytes, name in constant) for name, buffer in temporaries.items())
     fault = _FAULT if any(_FAULT in launch.buffers for launch in setup + launches) else None
     return kernels, LaunchPlan(tuple(launches), tuple(setup), memory, fault)

@@ -90,17 +90,14 @@ def _emulated(ptx, entries):
 
     programs = (each for each in gc.get_objects() if type(each) is Program)
     text = next(each.sources["ll"] for each in programs if each.sources.get("ptx") == ptx)
-    code = HostCode(
-        _for_host(text),
-        {name: HostEntry(_parameters(body), "bar.sync" in body) for name, body in entries.items()},
-    )
-    kernels = {}
-    for name in entries:
+    written, scalars, host_entries = {}, {}, {}
+    for name, body in entries.items():
         parameters = re.search(rf"define ptx_kernel void @{name}\((.*)", text)[1].split(",")
-        written = {position for position, parameter in enumerate(parameters) if "noalias align" in parameter}
-        scalars = tuple(position for position, parameter in enumerate(parameters) if "%size" in parameter)
-        kernels[name] = written, functools.partial(code.launch, name), scalars
-    return kernels
+        written[name] = {position for position, each in enumerate(parameters) if "noalias align" in each}
+        scalars[name] = tuple(position for position, each in enumerate(parameters) if "%size" in each)
+        host_entries[name] = HostEntry(_parameters(body), "bar.sync" in body, sizes=len(scalars[name]))
+    code = HostCode(_for_host(text), host_entries)
+    return {name: (written[name], functools.partial(code.launch, name), scalars[name]) for name in entries}
 
 
 def _array(address, element=ctypes.c_float, size=8):
