@@ -107,7 +107,7 @@ def _cooperative_fill(
     points = math.prod(level.extent for level in dims)
     count = ceil_div(points, math.prod(level.extent for level in threads) * step.vector)
     fetches = NestLoop(
-        "", f"{store.buffer}#turn", count, UNROLL if count <= _MOST_UNROLLED else SERIAL, False
+        "", f"{store.buffer}#fetch", count, UNROLL if count <= _MOST_UNROLLED else SERIAL, False
     )
     lanes = NestLoop("", f"{store.buffer}#lane", step.vector, VECTORIZE, False)
     ranges = {**domain.ranges, fetches.var: (0, count - 1), lanes.var: (0, lanes.extent - 1)}

@@ -64,7 +64,7 @@ def _fuse(draft: Draft, group: Group, threads: int) -> None:
         stage = draft.plans[name].stage
         along = [axis.name for axis in ([last] if name == consumer else stage.reduce_axes or stage.axes)]
         if along and (name == consumer or stage.iterations > math.prod(axis.extent for axis in leading)):
-            serial, thread, lane = cut(draft, name, along, "row", "turn", thread=count, lane=lanes)
+            serial, thread, lane = cut(draft, name, along, "row", "serial", thread=count, lane=lanes)
             draft.add(
                 Reorder(name, (thread, serial)), Bind(name, thread, "threadIdx.x"), Vectorize(name, lane)
             )

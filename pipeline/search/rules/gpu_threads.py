@@ -128,7 +128,7 @@ def transpose_in_shared(draft: Draft, side: int) -> None:
         tensor, along = transposed[0]
         draft.add(*view.splits)
         rows = draft.choose_near(f"{name}.threads_y", powers_to(side), side // _TRANSPOSED_PER_THREAD)
-        y_block, serial, y = cut(draft, name, [along], "y", "block", turn=ceil_div(side, rows), thread=rows)
+        y_block, serial, y = cut(draft, name, [along], "y", "block", serial=ceil_div(side, rows), thread=rows)
         x_block, x = cut(draft, name, [last], "x", "block", thread=side)
         blocks = [*(dim.name for dim in view.dims if dim.name not in (along, last)), y_block, x_block]
         draft.add(Reorder(name, (*blocks, y, x, serial)))
@@ -188,7 +188,9 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
         )
         outer, vector = ([block, thread, lane], []) if along else ([block, thread], [lane])
     if along or team > 1:
-        serial, member, lane = cut(draft, name, inner, "sum", "turn", thread=team, lane=lanes if along else 1)
+        serial, member, lane = cut(
+            draft, name, inner, "sum", "serial", thread=team, lane=lanes if along else 1
+        )
         draft.add(Bind(name, member, "threadIdx.x" if along else "threadIdx.y"))
         inner, vector = ([member, serial], [lane]) if along else ([member, serial, lane], vector)
     else:

@@ -5,7 +5,7 @@ class are fused into one, and so are the reduction loops. A convolution thus bec
 image tile is gathered as it is loaded (an implicit GEMM):
 
     for block, thread y, thread x:                  # the accumulators
-        for sum.turn:                               # both operands' tiles, in shared memory
+        for sum.serial:                             # both operands' tiles, in shared memory
             for sum.step, row.run, col.run, row.lane, col.lane: ...
 
 A thread's rows and columns come in runs of one vector each. The runs of neighbouring threads are interleaved,
@@ -133,9 +133,9 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
     term_bytes = (height * y_count + width * x_count) * itemsize(view.dtype)
     ideal = gpu_of(draft).shared_bytes * _SHARED_MEMORY_SHARE / term_bytes
     depth = draft.choose_near(f"{name}.depth", _fitting(depths, terms), max(ideal, _LEAST_DEPTH))
-    turn, step = cut(draft, name, sums, "sum", "turn", step=depth)
+    serial, step = cut(draft, name, sums, "sum", "serial", step=depth)
     blocks, unrolled = [*batches, row_block, column_block], (step, row_run, column_run, row_lane)
-    draft.add(Reorder(name, (*blocks, y, x, turn, *unrolled, column_lane)))
+    draft.add(Reorder(name, (*blocks, y, x, serial, *unrolled, column_lane)))
     draft.add(Bind(name, merge(draft, name, blocks, "all.block"), "blockIdx.x"))
     draft.add(Bind(name, y, "threadIdx.y"), Bind(name, x, "threadIdx.x"), CacheWrite(name, x))
     draft.add(*(Unroll(name, loop) for loop in unrolled), Vectorize(name, column_lane))
@@ -152,7 +152,9 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
         )
         vector = draft.choose(f"{name}.{tensor}.vector", powers_to(dense), dense)
         draft.add(
-            CacheRead(name, tensor, turn, (step, *row[1:], *column[1:]), "shared", pad, vector, double_buffer)
+            CacheRead(
+                name, tensor, serial, (step, *row[1:], *column[1:]), "shared", pad, vector, double_buffer
+            )
         )
 
 
