@@ -145,6 +145,7 @@ def test_the_untuned_pick_of_a_product_beyond_the_caches_packs_a_wide_panel(size
     op = load_operator("gemm", shape=dict.fromkeys("MNK", size))
     knobs, _ = first_pick(load_space("auto", op, AVX2), op, AVX2)
     assert knobs["C.B.pack"] and knobs["C.j.block"] >= 4
+    assert knobs["C.A.pack"] and knobs["C.A.pack_at"] == "whole"
 
 
 @pytest.mark.parametrize("name", ["gemm", "dense_relu"])

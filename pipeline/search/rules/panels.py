@@ -18,6 +18,7 @@ from pipeline.search.rules.view import Dim, Read
 
 _MOST_PACKED_BYTES = 1 << 28  # limits the memory that a packed copy takes
 _MOST_PACKED_READS = 2  # Each distinct read of a tensor gets its own copy.
+_MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
 _PASSES_TO_PACK = 20  # if fewer register tiles read an operand, copying it costs more than it saves
 
 
@@ -26,9 +27,10 @@ class Operands:
 
     The *panel* is the operand that is loaded as vectors and reused by several outputs, as B is in A x B. The
     spatial dims that index the panel are the *columns*, and the other spatial dims are the *rows*.
+    `from_memory` is set if the other operands exceed the caches, and are read again for many columns.
     """
 
-    def __init__(self, layout: LoopOrder, tile: RegisterTile) -> None:
+    def __init__(self, layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> None:
         self._layout, self._tile = layout, tile
         reads = layout.view.reads
         shared = [read for read in reads if tile.vector.name in read.strides and reuse(layout, read) > 1]
@@ -39,6 +41,9 @@ class Operands:
         self.columns = list(dict.fromkeys(self._phases + indexing))
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
         self.panel_is_largest = bool(panel and all(read.nbytes <= panel.nbytes for read in reads))
+        streamed = sum(read.nbytes for read in reads if read is not panel)
+        column_tiles = math.prod(map(tile.tiles, self.columns))
+        self.from_memory = streamed > cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
         self._packed = [
             read for read in {read.tensor: read for read in reads}.values() if self._choose_to_pack(read)
         ]
@@ -119,4 +124,7 @@ class Operands:
             return False
         dense = tile.vector.reduces or self._reduction_stride(read) == tile.extent(tile.vector)
         pays = self.panel in same_tensor and not dense and (passes >= _PASSES_TO_PACK or read.constant)
+        # The hardware prefetches one long stream from memory far better than a short piece of each row.
+        streams = self.from_memory and read is not self.panel and not dense and passes >= _PASSES_TO_PACK
+        pays |= streams and nbytes <= read.nbytes  # A larger copy, such as im2col makes, adds traffic.
         return layout.draft.choose(f"{layout.name}.{read.tensor}.pack", [False, True], strided or pays)

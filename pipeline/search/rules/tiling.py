@@ -26,7 +26,6 @@ from pipeline.search.rules.registers import choose_tile
 from pipeline.search.rules.view import Dim
 
 _SHORTEST_BLOCK = 8  # the fewest iterations in a reduction block
-_MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
 _LEAST_UPDATES = 8  # an iteration of the innermost loop needs this many to hide the loop's overhead
 _PARTIAL_UNROLL_FACTORS = (2, 4)
 # With many tasks, a thread that is delayed holds up the others only briefly. Fewer tasks must divide evenly.
@@ -63,7 +62,7 @@ class _Tiler:
         self.threads = choose_threads(self.draft, self.name, work) if layout.spatial else 1
         self.tile = choose_tile(layout, cpu, self.threads)
         self.size = itemsize(self.view.dtype)
-        self.operands = Operands(layout, self.tile)
+        self.operands = Operands(layout, self.tile, cpu)
         self.tasks: dict[str, int] = {}  # the number of blocks along each spatial dim
 
     def add_steps(self, grouped: GroupedStage | None) -> None:
@@ -125,6 +124,8 @@ class _Tiler:
             sizes = [size for size in block_sizes(whole) if size >= min(_SHORTEST_BLOCK, whole)]
             fitting = self._panel_strip_bytes() / (terms * self.operands.panel_bytes_per_term(self.cpu))
             ideal = whole * min(1, fitting) if self.operands.panel else whole
+            if self.operands.from_memory and 1 <= ideal < whole:
+                ideal = 2 ** int(math.log2(ideal))  # Blocks of this depth hold whole cache lines.
             blocks[longest] = draft.choose_near(f"{self.name}.{longest}.block", sizes, ideal)
             terms = terms * blocks[longest] // steps[longest]
         factors = self._choose_unrolling(blocks)
@@ -140,11 +141,7 @@ class _Tiler:
         The other operands are read once for each block of columns. If they come from main memory each time,
         a shallower reduction block is better, because L2 then holds a wider block of columns.
         """
-        panel = self.operands.panel
-        streamed = sum(read.nbytes for read in self.view.reads if read is not panel)
-        column_tiles = math.prod(map(self.tile.tiles, self.operands.columns))
-        from_memory = streamed > self.cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
-        return self.cpu.l2_bytes * (_SHALLOW_STRIP_SHARE if from_memory else _STRIP_SHARE)
+        return self.cpu.l2_bytes * (_SHALLOW_STRIP_SHARE if self.operands.from_memory else _STRIP_SHARE)
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
         """Choose unroll factors: short loops completely, innermost first, or else a part of one long loop."""
@@ -167,7 +164,7 @@ class _Tiler:
         sizes = sorted(options)
         least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop has relatively more overhead
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
-        default = sizes[-1] if slides(self.layout, self.tile) else default
+        default = sizes[-1] if self.operands.from_memory or slides(self.layout, self.tile) else default
         return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _split_spatial_dims(self, depth: int) -> None:
