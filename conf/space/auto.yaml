@@ -1,6 +1,7 @@
 # Derives a space for any operator from its structure and the target's data. Rules run in this order, and
 # each is passed over on the targets that it is not for.
 rules:
+  - linearize
   - inline: {cheap: 8, most_copies: 32}
   - split_reductions: {least_terms: 32768}
   - split_across_blocks: {least_terms: 256}

@@ -39,7 +39,9 @@ _RELU = Activation("relu")
 class Plain:
     """A library call that has no parameters other than its tensor arguments."""
 
-    name: Literal["add", "attention", "embedding", "norm", "transpose"]
+    name: Literal[
+        "add", "attention", "embedding", "norm", "transpose", "argmax", "cumsum", "histogram", "scatter_add"
+    ]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ def _dense(p: Values, activation: str) -> Counterpart:
     return _layer_counterpart(MatMul(p["M"], p["N"], p["K"], bias="j", activation=Activation(activation)))
 
 
-# The counterpart of each file in operators/, except the plain contractions, which `_contraction` matches.
+# The counterpart of each file in operators/, except the plain contractions, which `_contraction` matches,
+# and those with several outputs.
 _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "add": lambda p: Counterpart(Plain("add")),
     "attention": lambda p: Counterpart(Plain("attention")),
@@ -143,6 +146,10 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "softmax": lambda p: _layer_counterpart(Softmax(p["M"], p["N"])),
     "transpose": lambda p: Counterpart(Plain("transpose")),
     "transposed_conv2d": lambda p: _conv(p, transposed=True),
+    "argmax": lambda p: Counterpart(Plain("argmax")),
+    "cumsum": lambda p: Counterpart(Plain("cumsum")),
+    "histogram": lambda p: Counterpart(Plain("histogram")),
+    "scatter_add": lambda p: Counterpart(Plain("scatter_add")),
 }
 
 

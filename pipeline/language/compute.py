@@ -29,6 +29,7 @@ from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.expressions import REDUCTIONS
 from pipeline.language.extents import ExtentReader, check_size
 from pipeline.language.operator import Axis, Input, Size, Stage, identity
+from pipeline.language.positions import POSITIONS, first_position, found_position
 from pipeline.language.precision import fits_float32, stages_needing_float64
 from pipeline.language.ranges import Loop, reduction_loop
 from pipeline.language.source import TOO_DEEP, Refusal, Source
@@ -156,15 +157,32 @@ class StageReader(ExtentReader):
         return self._load(name, [self._index(index) for index in _indices(node)], node)
 
     def reduction(self, combiner: str, generator: ast.GeneratorExp) -> Value:
+        if combiner in POSITIONS:
+            return self._position(combiner, generator)
+        return self._nest(combiner, *self._reduce("", combiner, generator, []))
+
+    def _position(self, function: str, generator: ast.GeneratorExp) -> Value:
+        """Read `argmax` or `argmin` as the two reductions that `positions.py` describes."""
+        loops, filters, value = self._terms(generator, [])
+        combiner, axes = POSITIONS[function], tuple(loop.axis for loop in loops)
+        term, seen_as = self._stored(self._nested_name(combiner), value, fill=False)
+        self._nest(combiner, _guarded(Stage("", (), term, term.dtype, axes, combiner), filters), seen_as)
+        ranges = dict(self.axis_ranges())
+        ranges.update((axis.name, (0, axis.extent - 1)) for axis in axes)
+        variable = as_expr(loops[0].value, INDEX)
+        first = first_position(self.stages[-1], term, filters, variable, loops[0].descends, ranges)
+        self._nest(function, first, (first.dtype, False))
+        return Typed(found_position(self.stages[-1], bool(filters)), INDEX)
+
+    def _nest(self, function: str, stage: Stage, seen_as: tuple[str, bool]) -> Value:
         """Give a nested reduction a stage of its own, over the enclosing axes that it uses."""
-        stage, seen_as = self._reduce("", combiner, generator, [])
         guards = [part for guard in self.guards for part in conjuncts(guard)]
         # A guard on other axes would multiply the work, so it is kept only if the terms need it.
         used = variables(stage.body) | self.size_ranges.keys()
         lean = self._over_used_axes(_guarded(stage, [guard for guard in guards if variables(guard) <= used]))
         if guards and (can_fail(lean.body) or find_fault(lean, self.tensors, self.sizes)):
             lean = self._over_used_axes(_guarded(stage, guards))
-        name = self._nested_name(combiner)
+        name = self._nested_name(function)
         self._add(replace(lean, name=name), seen_as)
         return self._load(name, [Var(axis.name) for axis in lean.axes])
 
@@ -228,7 +246,8 @@ class StageReader(ExtentReader):
                 if isinstance(start, int) and isinstance(stop, int) and (stop - start) * step < 0:
                     problem = f"This range's ends, {start} and {stop}, are out of order. Check the shape."
                     raise self.source.error(node, problem)
-                return reduction_loop(name, start, stop, step, self._axes, self.axis_ranges())
+                loop = reduction_loop(name, start, stop, step, self._axes, self.axis_ranges())
+                return replace(loop, descends=step < 0)
         raise self.source.error(node, "A reduction runs over range(stop) or range(start, stop[, step]).")
 
     def _range_end(self, node: ast.expr) -> Value:
@@ -248,10 +267,12 @@ class StageReader(ExtentReader):
         yield
         self._axes, self._scope = axes, scope
 
-    def _reduce(
-        self, name: str, combiner: str, generator: ast.GeneratorExp, axes: Sequence[Axis]
-    ) -> tuple[Stage, tuple[str, bool]]:
+    def _terms(
+        self, generator: ast.GeneratorExp, axes: Sequence[Axis]
+    ) -> tuple[list[Loop], list[Expr], Value]:
+        """Return a generator's loops, its conditions and its term."""
         first = len(self._axes)
+        loops: list[Loop] = []
         filters: list[Expr] = []
         with self._inner_scope(), ExitStack() as assumptions:
             for clause in generator.generators:
@@ -259,13 +280,19 @@ class StageReader(ExtentReader):
                     raise self.source.error(clause.target, "Write one 'for k in range(K)' for each axis.")
                 loop = self._loop(self._axis_name(clause.target, [*axes, *self._axes[first:]]), clause.iter)
                 self._open(clause.target, loop)
+                loops.append(loop)
                 for test in chain(loop.conditions, map(self.test, clause.ifs)):
                     if test is not True:
                         filters.append(as_condition(test))
                         self.limited(arithmetic.condition(conjunction(filters)))
                         assumptions.enter_context(self.assuming(arithmetic.condition(filters[-1])))
-            term = self.value(generator.elt)
-            reduce_axes = tuple(self._axes[first:])
+            return loops, filters, self.value(generator.elt)
+
+    def _reduce(
+        self, name: str, combiner: str, generator: ast.GeneratorExp, axes: Sequence[Axis]
+    ) -> tuple[Stage, tuple[str, bool]]:
+        loops, filters, term = self._terms(generator, axes)
+        reduce_axes = tuple(loop.axis for loop in loops)
         if type_of(term)[0] == BOOL and combiner == "sum":  # a count
             term = Typed(as_expr(term, INDEX), INDEX, weak=True)
         elif type_of(term)[0] == BOOL and filters:  # "any" or "all", whose identity is a truth value

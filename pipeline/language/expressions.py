@@ -21,6 +21,7 @@ from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language import arithmetic, calls
 from pipeline.language.arithmetic import Typed, Value
 from pipeline.language.folding import Number, checked
+from pipeline.language.positions import POSITIONS
 from pipeline.language.source import TOO_DEEP, Refusal, Source
 
 Node = TypeVar("Node", bound=ast.expr)
@@ -193,7 +194,7 @@ class Reader:
 
     def _call(self, name: str, arguments: list[ast.expr]) -> Value:
         match arguments:
-            case [ast.GeneratorExp() as generator] if name in REDUCTIONS:
+            case [ast.GeneratorExp() as generator] if name in (*REDUCTIONS, *POSITIONS):
                 return self.reduction(name, generator)
             case [_, _, *_] if name in ("max", "min"):
                 values = map(self.value, arguments)
@@ -204,13 +205,14 @@ class Reader:
                 return arithmetic.unary(name, self.value(a))
             case _ if len(arguments) == _ARITIES.get(name):
                 return self._builtin(name, [self.value(argument) for argument in arguments])
-        if name in REDUCTIONS:
+        if name in (*REDUCTIONS, *POSITIONS):
             two = "two values, or " if name in ("max", "min") else ""
             raise Refusal(f"'{name}' takes {two}one generator: {name}(X[k] for k in range(K)).")
         if name in _ARITIES:
             raise Refusal(f"'{name}' takes {'one argument' if _ARITIES[name] == 1 else 'two arguments'}.")
         hint = " Write a power as x ** y." if name in ("pow", "power") else ""
-        raise Refusal(f"Unknown function '{name}'.{hint or suggestion(name, (*REDUCTIONS, *_ARITIES))}")
+        known = (*REDUCTIONS, *POSITIONS, *_ARITIES)
+        raise Refusal(f"Unknown function '{name}'.{hint or suggestion(name, known)}")
 
     def _builtin(self, name: str, values: list[Value]) -> Value:
         """Apply a built-in function, or for integers the formula that its record gives in its place."""

@@ -28,6 +28,7 @@ class Loop:
     axis: Axis
     value: Value  # what the loop's variable means in the reduction's terms
     conditions: tuple[Value, ...] = ()  # a term counts only where these hold
+    descends: bool = False  # whether the range is written with a negative step
 
 
 def reduction_loop(

@@ -21,6 +21,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import related_conditions, without_data
+from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, limit_guards
 from pipeline.language.reference.pointwise import Evaluator, tiles
 from pipeline.language.sizes import at_sizes
@@ -35,9 +36,11 @@ def flops(op: Operator) -> int:
 
     A function counts as one operation. Indices, conditions and casts count as none, and neither do the terms
     that a condition on axes leaves out of a reduction.
+    A scatter or a running reduction counts each term once.
     """
-    op = at_sizes(op)
-    return sum(_terms(stage) * (_operations(stage.body) + bool(stage.combiner)) for stage in op.stages)
+    stages = linearized(at_sizes(op), exact=False).stages
+    loops = (stage.loops if isinstance(stage, Sweep) else stage for stage in stages)
+    return sum(_terms(stage) * (_operations(stage.body) + bool(stage.combiner)) for stage in loops)
 
 
 def _operations(expr: Expr) -> int:

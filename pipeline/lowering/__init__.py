@@ -21,6 +21,7 @@ from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
 from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
 from pipeline.schedule import Step, apply_steps
+from pipeline.schedule.sweeps import linearize_unscheduled
 
 __all__ = ["PrimFunc", "lower", "specialize"]
 
@@ -31,7 +32,8 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     A loop that its tile size does not divide is rounded up, and its body is guarded. Vectorised and unrolled
     loops are still loops. The cost models read this form, and `specialize` prepares it for code generation.
     """
-    plans = apply_steps(check_actual_extents(shift_means(operator)), steps).plans
+    prepared = check_actual_extents(shift_means(operator))
+    plans = linearize_unscheduled(prepared, apply_steps(prepared, steps))
     check_steps_fit_target(plans, target)
     if target.gpu:
         check_bindings(plans)

@@ -22,6 +22,7 @@ import numpy as np
 
 from pipeline.base.dtypes import BOOL, INDEX, is_float
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var, loads, map_operands, walk
+from pipeline.language.linear import linear_stages
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.structure import substituted
 from pipeline.language.symbolic import simplified
@@ -120,6 +121,7 @@ def _can_shift(total: Stage, operator: Operator) -> bool:
         and total.name not in operator.outputs
         and _count(total) > 1
         and total.iterations <= data
+        and total.name not in linear_stages(operator)
     )
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from pipeline.base.errors import suggestion
 from pipeline.base.limits import TENSOR_BYTES
+from pipeline.language.linear import Sweep
 from pipeline.language.operator import Operator
 from pipeline.schedule import loops
 from pipeline.schedule.data import illegal
@@ -24,6 +25,7 @@ from pipeline.schedule.steps import (
     Fuse,
     FuseEpilogue,
     Inline,
+    Linearize,
     Parallel,
     Prefetch,
     Reorder,
@@ -35,7 +37,14 @@ from pipeline.schedule.steps import (
     Unroll,
     Vectorize,
 )
+from pipeline.schedule.sweeps import check_sweep_step, linearize, split_sweep
 
+STRUCTURAL_STEPS = (
+    Inline,
+    FuseEpilogue,
+    SplitReduction,
+    Linearize,
+)  # the steps that change the set of stages
 _MOST_LOOPS = 64
 
 
@@ -45,9 +54,10 @@ def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
     step: Step | None = None
     try:
         for step in steps:
-            plans = apply_step(plans, step)
+            plans = apply_step(operator, plans, step)
         for step in steps:
             _check(operator, plans, step)
+            check_sweep_step(plans, step)
     except Illegal as reason:
         assert step
         raise illegal(step, str(reason)) from None
@@ -62,25 +72,29 @@ def _plan(plans: Plans, name: str) -> StagePlan:
     return plans[name]
 
 
-def apply_step(plans: Plans, step: Step) -> Plans:
+def apply_step(operator: Operator, plans: Plans, step: Step) -> Plans:
     """Apply one step, without the checks that need the final loops."""
     plan = _plan(plans, step.stage)
-    if isinstance(step, Inline | FuseEpilogue | SplitReduction) and plan != naive_plan(plan.stage):
+    if isinstance(step, STRUCTURAL_STEPS) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
-    if not isinstance(step, SplitReduction):
-        plan = _transform(plan, step)
-        if len(plan.loops) > _MOST_LOOPS:
-            raise Illegal(f"a stage may have at most {_MOST_LOOPS} loops.")
-        return {**plans, step.stage: plan}
-    partial, total = split_reduction(plan.stage, step)
-    if partial.name in plans:
-        raise Illegal(f"'{step.stage}' is split already. Split '{partial.name}'.")
-    ordered = list(plans.values())
-    place = ordered.index(plan)
-    ordered[place : place + 1] = (
-        replace(naive_plan(part), unsplit=plan.unsplit or plan.stage) for part in (partial, total)
-    )
-    return {plan.stage.name: plan for plan in ordered}
+    if isinstance(step, Linearize):
+        return _replaced(plans, plan, [naive_plan(part) for part in linearize(operator, plan)])
+    if isinstance(step, SplitReduction):
+        stage = plan.stage
+        parts = split_sweep(stage, step) if isinstance(stage, Sweep) else split_reduction(stage, step)
+        if parts[0].name in plans:
+            raise Illegal(f"'{step.stage}' is split already. Split '{parts[0].name}'.")
+        partial, *between, total = map(naive_plan, parts)
+        partial, total = (replace(part, unsplit=plan.unsplit or stage) for part in (partial, total))
+        return _replaced(plans, plan, [partial, *between, total])
+    plan = _transform(plan, step)
+    if len(plan.loops) > _MOST_LOOPS:
+        raise Illegal(f"a stage may have at most {_MOST_LOOPS} loops.")
+    return {**plans, step.stage: plan}
+
+
+def _replaced(plans: Plans, old: StagePlan, new: list[StagePlan]) -> Plans:
+    return {plan.stage.name: plan for each in plans.values() for plan in (new if each is old else [each])}
 
 
 def _transform(plan: StagePlan, step: Step) -> StagePlan:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from pipeline.base.errors import suggestion
+from pipeline.language.linear import Scatter
 from pipeline.schedule.state import (
     BLOCK_AXES,
     PARALLEL,
@@ -93,7 +94,8 @@ def mark(plan: StagePlan, step: Parallel | Vectorize | Unroll | Tensorize | Bind
         raise Illegal(f"a loop cannot be bound to '{kind}'.{suggestion(kind, known)}")
     if loop.kind != SERIAL:
         raise Illegal(f"'{loop.name}' is marked {loop.kind} already.")
-    if loop.reduces and kind in (PARALLEL, VTHREAD, *BLOCK_AXES):
+    atomic = isinstance(plan.stage, Scatter) and kind in BLOCK_AXES
+    if loop.reduces and kind in (PARALLEL, VTHREAD, *BLOCK_AXES) and not atomic:
         raise Illegal(f"'{loop.name}' is a reduction loop, whose iterations would race. Use split_reduction.")
     if kind in (PARALLEL, *BLOCK_AXES, *THREAD_AXES) and any(other.kind == kind for other in plan.loops):
         raise Illegal(f"another loop of the stage is {kind} already. Fuse the two loops first.")

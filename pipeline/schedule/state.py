@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from pipeline.language.linear import Sweep
 from pipeline.language.operator import Stage
 from pipeline.schedule.steps import (
     CacheRead,
@@ -57,7 +58,8 @@ class StagePlan:
 
 
 def naive_plan(stage: Stage) -> StagePlan:
-    spatial = (Loop(axis.name, False) for axis in stage.axes)
+    axes = stage.batch_axes if isinstance(stage, Sweep) else stage.axes
+    spatial = (Loop(axis.name, False) for axis in axes)
     return StagePlan(stage, (*spatial, *(Loop(axis.name, True) for axis in stage.reduce_axes)))
 
 

@@ -171,8 +171,18 @@ class SplitReduction:
     into: LoopName
 
 
+@dataclass(frozen=True)
+class Linearize:
+    """Compute a scatter or a running reduction in linear time, with loops over its terms.
+
+    The stage loses the loops that its conditions determine. Some formulas also get stages of their own parts.
+    """
+
+    stage: TensorName
+
+
 Step = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
-    | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction
+    | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
 )  # fmt: skip
 Steps = tuple[Step, ...]

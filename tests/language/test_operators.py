@@ -26,9 +26,10 @@ VARIANTS = [
 def test_an_operator_agrees_with_its_formula(name, shape):
     op = small_operator(name, **shape)
     inputs = sample_inputs(op)
-    (found,), expected = reference(op, inputs), formula(op, inputs)
-    assert found.shape == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
+    outputs = formula(op, inputs) if len(op.outputs) > 1 else [formula(op, inputs)]
+    for found, expected in zip(reference(op, inputs), outputs, strict=True):
+        assert found.shape == expected.shape
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize(("suite", "count"), [("core", 16), ("ansor", 52)])

@@ -11,7 +11,7 @@ from pipeline.base.dtypes import BITS, numpy_dtype
 from pipeline.base.errors import KernelError, OperatorError
 from pipeline.language import load_operator
 from pipeline.measure.check.checker import Checker
-from tests.support.formulas import SMALL_SHAPES, formula, small_operator
+from tests.support.formulas import WITH_ONE_OUTPUT, formula, small_operator
 from tests.support.written import written
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -36,12 +36,16 @@ def in_sequence(terms):
     return np.cumsum(terms, axis=-1, dtype=terms.dtype)[..., -1]
 
 
-@pytest.mark.parametrize("name", SMALL_SHAPES)
+def slightly_off(values):
+    return values * 1.001 if values.dtype.kind == "f" else values + 1
+
+
+@pytest.mark.parametrize("name", WITH_ONE_OUTPUT)
 def test_a_formula_passes_and_a_slightly_other_one_does_not(name):
     op = small_operator(name)
     checker = Checker(op, 0)
     assert checker.check(kernel(lambda *inputs: formula(op, inputs))) is None
-    assert checker.check(kernel(lambda *inputs: formula(op, inputs) * 1.001))
+    assert checker.check(kernel(lambda *inputs: slightly_off(formula(op, inputs))))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])

@@ -11,7 +11,7 @@ from pipeline.measure.check import checker as checker_module
 from pipeline.measure.check import expected, plan
 from pipeline.measure.check.checker import Checker
 from pipeline.measure.check.data import random_values
-from tests.support.formulas import SMALL_SHAPES, formula, small_operator
+from tests.support.formulas import WITH_ONE_OUTPUT, formula, small_operator
 from tests.support.written import written
 
 
@@ -160,7 +160,7 @@ def test_an_axis_is_independent_only_if_nothing_depends_on_the_position_along_it
     assert {" ".join(sorted(names)) for names in named if any("X" in name for name in names)} == independent
 
 
-@pytest.mark.parametrize("name", SMALL_SHAPES)
+@pytest.mark.parametrize("name", WITH_ONE_OUTPUT)
 def test_every_shipped_operator_can_be_cropped_and_checked_cheaply(name, monkeypatch):
     op, rng = small_operator(name), np.random.default_rng(0)
     inputs = {tensor.name: random_values(tensor, rng, True) for tensor in op.inputs}

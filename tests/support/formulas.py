@@ -12,6 +12,7 @@ _IMAGE = {"N": 2, "H": 9, "W": 7, "C": 5, "R": 3, "S": 2, "stride": 2, "pad": 1}
 _MNK = {"M": 13, "N": 19, "K": 11}
 SMALL_SHAPES = {
     "add": {"M": 13, "N": 19},
+    "argmax": {"M": 13, "N": 19},
     "attention": {"heads": 3, "seq": 11, "size": 9},
     "avg_pool2d": _IMAGE,
     "batch_matmul": {"batch": 3, **_MNK},
@@ -21,6 +22,8 @@ SMALL_SHAPES = {
     "conv2d_bn_relu": {**_IMAGE, "K": 11},
     "conv2d_nchw": {**_IMAGE, "K": 11},
     "conv3d": {**_IMAGE, "D": 5, "T": 3, "K": 9},
+    "csr_transpose": {"M": 13, "N": 19, "NNZ": 61},
+    "cumsum": {"M": 13, "N": 19},
     "dense_gelu": _MNK,
     "dense_relu": _MNK,
     "depthwise_conv2d": {**_IMAGE, "C": 11},
@@ -29,13 +32,16 @@ SMALL_SHAPES = {
     "gemm": _MNK,
     "gemm_int8": _MNK,
     "gemm_nt": _MNK,
+    "histogram": {"N": 203, "Bins": 19},
     "layer_norm": {"M": 13, "N": 19},
     "max_pool2d": _IMAGE,
+    "scatter_add": {"E": 61, "V": 13, "D": 19},
     "softmax": {"M": 13, "N": 19},
     "transpose": {"M": 13, "N": 19},
     "transposed_batch_matmul": {"batch": 2, "seq": 11, "heads": 3, "size": 9},
     "transposed_conv2d": {**_IMAGE, "H": 5, "K": 11},
 }
+WITH_ONE_OUTPUT = [name for name in SMALL_SHAPES if name != "csr_transpose"]
 
 
 def small_operator(name, **shape):
@@ -53,7 +59,7 @@ def sample_inputs(op, seed=0):
 
 
 def formula(op, inputs):
-    """Compute the output of a shipped operator with NumPy, in float64 or int64."""
+    """Compute the output of a shipped operator with NumPy, in float64 or int64. Several make a tuple."""
     wide = [
         a.astype(np.float64 if is_float(t.dtype) else np.int64)
         for t, a in zip(op.inputs, inputs, strict=True)
@@ -105,8 +111,15 @@ def _capsule(p, x, f):
     return sum(np.einsum("npqidc,djck->npqijk", seen, f[tap]) for tap, seen in _taps(p, x, f.shape[:2]))
 
 
+def _csr_transpose(p, data, indices, ptr):
+    order = np.argsort(indices, kind="stable")
+    rows = (ptr[1:, None] <= np.arange(len(data))).sum(0)
+    return data[order], rows[order], np.searchsorted(indices[order], np.arange(p["N"] + 1))
+
+
 _FORMULAS = {
     "add": lambda p, a, b: a + b,
+    "argmax": lambda p, x: x.argmax(1),
     "attention": lambda p, q, k, v: _softmax(q @ k.mT / math.sqrt(q.shape[-1])) @ v,
     "avg_pool2d": lambda p, x: np.mean([seen for _, seen in _taps(p, x, (p["R"], p["S"]))], 0),
     "batch_matmul": lambda p, a, b: a @ b,
@@ -118,6 +131,8 @@ _FORMULAS = {
         _conv(p, np.moveaxis(x, 1, -1), f.transpose(2, 3, 1, 0)), -1, 1
     ),
     "conv3d": _conv,
+    "csr_transpose": _csr_transpose,
+    "cumsum": lambda p, x: x.cumsum(1),
     "dense_gelu": lambda p, x, w, bias: _gelu(x @ w + bias),
     "dense_relu": lambda p, x, w, bias: np.maximum(x @ w + bias, 0),
     "depthwise_conv2d": lambda p, x, f: sum(seen * f[tap] for tap, seen in _taps(p, x, f.shape[:2])),
@@ -126,8 +141,10 @@ _FORMULAS = {
     "gemm": lambda p, a, b: a @ b,
     "gemm_int8": lambda p, a, b: a @ b,
     "gemm_nt": lambda p, a, b: a @ b.T,
+    "histogram": lambda p, x: np.bincount(x, minlength=p["Bins"]),
     "layer_norm": _layer_norm,
     "max_pool2d": lambda p, x: np.max([seen for _, seen in _taps(p, x, (p["R"], p["S"]), -np.inf)], 0),
+    "scatter_add": lambda p, x, ids: (ids == np.arange(p["V"])[:, None]) @ x,
     "softmax": lambda p, x: _softmax(x),
     "transpose": lambda p, x: x.T,
     "transposed_batch_matmul": lambda p, q, k: np.einsum("bihd,bjhd->bhij", q, k),

@@ -99,7 +99,7 @@ def random_schedule(op, target, rng):
     """Return a random GPU schedule. Steps are drawn blindly, and each is kept if the schedule
     still lowers.
     """
-    steps = []
+    steps = random_schedules.draw_linearize(op, rng)
     names = (f"x{number}" for number in itertools.count())
 
     def plans():

@@ -18,6 +18,12 @@ def random_operator(rng, types=TYPES):
     return parse_operator(writer.definition(), "random")
 
 
+def random_irregular_operator(rng, types=TYPES):
+    """Like `random_operator`, but most reductions are scatters, running reductions or `argmax`."""
+    writer = _IrregularWriter(random.Random(rng.random()), types)
+    return parse_operator(writer.definition(), "random")
+
+
 class _Writer:
     """Each method returns text. `axes` maps the names in scope to their extents."""
 
@@ -206,3 +212,63 @@ class _Writer:
         shape = [extent for _, extent in dimensions]
         self.inputs[name] = {"shape": shape, "dtype": dtype, "constant": self.chance(0.1), **keys}
         return f"{name}[{', '.join(index for index, _ in dimensions) or '()'}]"
+
+
+class _IrregularWriter(_Writer):
+    def value(self, dtype, axes, depth):
+        return self.reduction(dtype, axes, 2) if depth == 3 else super().value(dtype, axes, depth)
+
+    def reduction(self, dtype, axes, depth):
+        if not axes or depth < 2:
+            return super().reduction(dtype, axes, depth)
+        along, k = self.pick(list(axes)), f"r{len(axes)}"
+        own = {k: axes[along] if self.chance(0.5) else self.pick(EXTENTS)}
+        own |= {f"{k}b": self.pick([2, 3, 5])} if self.chance(0.2) else {}
+        inner = {name: extent for name, extent in axes.items() if name != along} | own
+        conditions = self.pick([self.scatter, self.scatter, self.running, self.running, self.rank])(
+            along, k, axes | own, inner
+        )
+        if self.chance(0.3):
+            conditions.insert(self.rng.randrange(2), f"({self.condition(self.pick([inner, axes]), 1)})")
+        term = self.value(dtype, inner | ({along: axes[along]} if self.chance(0.1) else {}), 1)
+        loops = " ".join(f"for {name} in range({extent})" for name, extent in own.items())
+        combiner, test = (
+            self.pick(["sum"] * 5 + ["max", "min", "prod", "argmax", "argmin"]),
+            " and ".join(conditions),
+        )
+        forms = [
+            f"{term} {loops} if {test}",
+            f"{term} * ({test}) {loops}",
+            f"({term} if {test} else 0) {loops}",
+        ]
+        return f"{dtype}({combiner}({self.pick(forms[:1] + forms)}))"
+
+    def keys(self, axes, count):
+        return self.new_input(self.pick(["int32", "int64", "int8"]), axes, range=[-2, count + 2])
+
+    def scatter(self, along, k, axes, inner):
+        key, other = self.keys(inner, axes[along]), self.pick(list(axes))
+        return self.pick([
+            [f"{key} == {along}"], [f"{along} == {key}"], [f"{key} // 2 == {along} - 1"],
+            [f"{key} == 2 * {along}"],
+            [f"floor(float32({key}) / 2) == {along}"], [f"{key} == {along} * {axes[other]} + {other}"],
+            [f"{k} % 5 == {along}"], [f"{key} == {along}", f"{self.keys(inner, axes[other])} == {other}"],
+        ])  # fmt: skip
+
+    def running(self, along, k, axes, inner):
+        position = self.pick([k] * 4 + [f"2 * {k}", self.keys(inner, axes[along])])
+        ends = [f"{along} + 2", f"{along} - 1", f"{along} // 2", self.keys({along: axes[along]}, axes[k])]
+        return [f"{position} {self.pick(['<', '<=', '>', '>='])} {self.pick([along] * 4 + ends)}"]
+
+    def rank(self, along, k, axes, inner):
+        name = f"X{len(self.inputs)}"
+        self.inputs[name] = {
+            "shape": [max(axes[along], axes[k])],
+            "dtype": self.pick(["int32", "uint8"]),
+            "range": [0, 3],
+        }
+        key = self.pick(["{}", "{}", "{} - 1"]).format
+        return [
+            f"{k} {self.pick(['<', '<=', '>'])} {along}",
+            f"{key(f'{name}[{k}]')} == {key(f'{name}[{along}]')}",
+        ]

@@ -5,6 +5,7 @@ from functools import partial
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
+from pipeline.language.linear import linear_stages
 from pipeline.lowering import lower
 from pipeline.lowering.instructions.catalog import shipped_instructions
 from pipeline.lowering.ir.traversal import unrolled_size
@@ -45,12 +46,18 @@ def random_schedule(operator, target, rng, start=()):
         if unrolled_size(func.body) <= most_stores:
             steps.append(step)
 
+    for step in draw_linearize(operator, rng):
+        attempt(step)
     tensorize, placement = partial(_tensorize, operator, target), partial(_placement, unroll_chance)
     for draw in (draw_structure, draw_loops, tensorize, placement):
         for name in reversed(list(apply_steps(operator, steps).plans)):
             for step in draw(name, lambda: apply_steps(operator, steps).plans, rng, names):
                 attempt(step)
     return tuple(steps)
+
+
+def draw_linearize(operator, rng):
+    return [s.Linearize(name) for name in linear_stages(operator) if rng.random() < 0.8]
 
 
 def draw_structure(name, plans, rng, names):

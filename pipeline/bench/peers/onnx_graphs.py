@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from pipeline.bench.counterparts import Einsum, Plain
 from pipeline.bench.peers import Problem
@@ -74,9 +74,25 @@ def writers(problem: Problem) -> dict[str, Writer]:
             }
         case Plain("norm"):
             return {"ReduceL2": lambda add, x: add("ReduceL2", x, keepdims=0), "MatMul": _norm_by_product}
+        case Plain("argmax"):
+            return {"ArgMax": lambda add, x: add("ArgMax", x, axis=1, keepdims=0)}
+        case Plain("cumsum"):
+            return {"CumSum": lambda add, x: add("CumSum", x, add.constant(1, np.int64))}
+        case Plain("histogram"):
+            ones = np.ones(problem.inputs[0].shape, np.int64)
+            return {"ScatterND": lambda add, x: _scatter_add(problem, add, add.constant(ones, np.int64), x)}
+        case Plain("scatter_add"):
+            return {"ScatterND": partial(_scatter_add, problem)}
         case Plain(name):
             kind = {"add": "Add", "embedding": "Gather", "transpose": "Transpose"}[name]
             return {kind: lambda add, *inputs: add(kind, *inputs)}
+
+
+def _scatter_add(problem: Problem, add: Nodes, terms: str, ids: str) -> str:
+    zeros = add.constant(np.zeros_like(problem.expected), problem.expected.dtype)
+    return add(
+        "ScatterND", zeros, add.reshape(add("Cast", ids, to=TensorProto.INT64), -1, 1), terms, reduction="add"
+    )
 
 
 def _activate(add: Nodes, z: str, activation: Activation | None) -> str:

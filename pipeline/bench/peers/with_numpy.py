@@ -61,7 +61,20 @@ def _fills(problem: Problem) -> dict[str, Fill]:
             return {"vdot": lambda x, out: np.sqrt(np.vdot(x, x), out=out)}
         case Plain("transpose"):
             return {"copyto": lambda x, out: np.copyto(out, x.T)}
+        case Plain("argmax"):
+            return {"argmax": lambda x, out: x.argmax(1, out)}
+        case Plain("cumsum"):
+            return {"cumsum": lambda x, out: x.cumsum(1, out=out)}
+        case Plain("histogram"):
+            return {"bincount": lambda x, out: np.copyto(out, np.bincount(x, minlength=len(out)))}
+        case Plain("scatter_add"):
+            return {"add.at": _scatter_add}
     return {}
+
+
+def _scatter_add(x: Array, ids: Array, out: Array) -> None:
+    out.fill(0)
+    np.add.at(out, ids, x)
 
 
 def _product(problem: Problem) -> Fill:

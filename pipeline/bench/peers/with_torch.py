@@ -100,6 +100,18 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
             }
         case Plain("transpose"):
             return {"copy_": partial(out.copy_, x.T)}
+        case Plain("argmax"):
+            return {"argmax": lambda: torch.argmax(x, 1, out=out)}
+        case Plain("cumsum"):
+            return {"cumsum": lambda: torch.cumsum(x, 1, out=out)}
+        case Plain("histogram"):
+            return {"bincount": lambda: torch.bincount(x, minlength=len(out))}
+        case Plain("scatter_add"):
+            ids = inputs[1].long()
+            return {
+                "index_add_": lambda: out.zero_().index_add_(0, ids, x),
+                "scatter_add_": lambda: out.zero_().scatter_add_(0, ids[:, None].expand_as(x), x),
+            }
     return {}
 
 

@@ -117,6 +117,19 @@ class IRBuilder:
             f"{label}.end:",
         ]
 
+    @contextmanager
+    def repeat(self) -> Iterator[list[Value]]:
+        """Emit a loop that runs until a condition holds. Its body appends that condition to the list."""
+        label, until = f"repeat{next(self._numbers)}", list[Value]()
+        self.scopes.append(Scope())
+        yield until
+        body = self.scopes.pop().lines
+        self.scopes[-1].lines += [
+            f"  br label %{label}\n{label}:",
+            *body,
+            f"  br {until[0]}, label %{label}.end, label %{label}\n{label}.end:",
+        ]
+
     def branches(self, condition: Value) -> Iterator[bool]:
         """Emit an if-else. The caller emits the first arm when True is yielded, and the second for False."""
         label = f"if{next(self._numbers)}"

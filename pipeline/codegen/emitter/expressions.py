@@ -126,7 +126,21 @@ class ExpressionEmitter:
 
     def _load(self, load: Load, mask: Value) -> Value:
         place = self.place(load.tensor, load, mask)
-        return self.memory.load(place, self.width, ALWAYS if place.buffer.scope == "register" else mask)
+        if place.buffer.scope != "register":
+            return self.memory.load(place, self.width, mask)
+        if place.stride is None and place.buffer.size == self.width and (lanes := self._lanes(load)):
+            # A gather would keep the buffer in memory, where a shuffle lets it stay in its register.
+            whole = self.memory.load(Address(place.buffer, place.base, place.base, 1), self.width, ALWAYS)
+            return self.ops.shuffle(whole, whole, lanes)
+        return self.memory.load(place, self.width, ALWAYS)
+
+    def _lanes(self, load: Load) -> list[int] | None:
+        """Return the element that each lane reads, if that depends on nothing but the lane."""
+        index = self.flat(load.tensor, load)
+        at = [
+            Simplifier({self.lane: affine.constant(n)}, self.ranges).index(index) for n in range(self.width)
+        ]
+        return None if any(x.terms for x in at) else [x.offset for x in at]
 
     def _select(self, expr: Select, mask: Value) -> Value:
         ops = self.ops

@@ -82,7 +82,12 @@ class MemoryEmitter:
         if value.dtype == BOOL:
             value = self.ops.cast(value, _BOOL_STORAGE)
         align = place.align or itemsize(value.dtype)
-        if value.width > 1 and place.stride != 1:
+        if value.width > 1 and place.stride == -1:
+            backwards, lanes = range(value.width - 1, -1, -1), self.ops.widen(mask, value.width)
+            mask = mask if mask.width == 1 else self.ops.shuffle(lanes, lanes, backwards)
+            first = self.moved(place, 1 - value.width)._replace(stride=1)
+            self.store(first, self.ops.shuffle(value, value, backwards), mask)
+        elif value.width > 1 and place.stride != 1:
             pointers, lanes = self._scattered(place, value.width).pointer, self.ops.widen(mask, value.width)
             align = itemsize(value.dtype)
             self.builder.do(f"call void @llvm.masked.scatter({value}, {_aligned(pointers, align)}, {lanes})")

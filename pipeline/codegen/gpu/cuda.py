@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.base.dtypes import INDEX, itemsize
+from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
 from pipeline.base.errors import TilewrightError
 from pipeline.base.expr import Load
 from pipeline.codegen import llvm
@@ -23,6 +23,7 @@ from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
 from pipeline.lowering.ir import Barrier, Buffer, Element, Stmt, Store
 from pipeline.lowering.ir.traversal import buffers_written
+from pipeline.schedule.reduction import OPERATIONS
 
 GLOBAL = "ptr addrspace(1)"
 _ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # PTX for one of these also runs on later chips
@@ -158,6 +159,27 @@ class _CudaEmitter(Emitter):
         assert isinstance(stmt, Barrier)
         self.builder.do(self.platform.barrier)
         self.memory.forget(set(self.shared))
+
+    def _store(self, store: Store, mask: Value, kept: Value) -> None:
+        if not store.atomic:
+            return super()._store(store, mask, kept)
+        pointer, value = self.place(store.buffer, store, mask).pointer, self.value(store.value, mask)
+        combiner, dtype = store.combiner or "", value.dtype
+        if combiner == "sum" or (combiner != "prod" and not is_float(dtype)):
+            prefix = "f" if is_float(dtype) else "" if combiner == "sum" or is_signed(dtype) else "u"
+            self.builder.here(f"atomicrmw {prefix}{OPERATIONS[combiner]} {pointer}, {value} monotonic", dtype)
+            return None
+        # No instruction multiplies, or takes an extreme that propagates NaN, so this compares and swaps.
+        bits = f"uint{BITS[dtype]}"
+        load = f"load atomic {llvm_type(bits)}, {pointer} monotonic, align {itemsize(dtype)}"
+        with self.builder.repeat() as until:
+            seen = self.builder.here(load, bits)
+            combined = self.ops.binary(OPERATIONS[combiner], self.ops.convert("bitcast", seen, dtype), value)
+            new = self.ops.convert("bitcast", combined, bits)
+            swap = f"cmpxchg {pointer}, {seen}, {new} monotonic monotonic"
+            outcome = self.builder.here(swap, f"{{{seen.type}, i1}}")
+            until.append(self.builder.here(f"extractvalue {outcome}, 1", BOOL))
+        return None
 
     def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
         """Compute the address of an access together with its provable alignment.

@@ -46,6 +46,8 @@ def emit_source(kernels: Mapping[str, Kernel]) -> str:
     pragmas = ["#pragma OPENCL FP_CONTRACT OFF"]
     if re.search(r"\bdouble\b", body):
         pragmas.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+    if re.search(r"\batom_\w+\(", body):
+        pragmas.append("#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable")
     return "\n".join([*pragmas, "", body, ""])
 
 
@@ -145,6 +147,8 @@ class _Writer:
         value = store.value
         earlier = Load(store.buffer, store.indices, value.dtype)
         place = self.text.bare(earlier, ranges)
+        if store.atomic:
+            return self.text.atomic(OPERATIONS[store.combiner or ""], earlier, value, ranges)
         match value:
             case Binary("mul", a, b) if store.combiner == "sum" and is_float(value.dtype):
                 return f"{place} = mad({self.text.bare(a, ranges)}, {self.text.bare(b, ranges)}, {place});"

@@ -57,6 +57,27 @@ class Expressions:
         self._ranges = ranges
         return self._write(expr)[0]
 
+    def atomic(self, op: str, element: Load, value: Expr, ranges: Ranges) -> str:
+        """Return the statement that combines the value into an element of global memory, atomically."""
+        dtype, address, operand = value.dtype, f"&{self.bare(element, ranges)}", self.bare(value, ranges)
+        family = "atom" if BITS[dtype] == 64 else "atomic"
+        if op == "add" and not is_float(dtype):
+            return f"{family}_add({address}, {operand});"
+        # OpenCL 1.2 has few other atomic operations, so this compares and swaps.
+        type_, bits = C_TYPES[dtype], unsigned_type(dtype)
+        a, b = (
+            (f"as_{type_}(seen)", "value") if is_float(dtype) or op != "mul" else ("seen", f"({bits})value")
+        )
+        combined = f"{a} {_INFIX[op]} {b}" if op in _INFIX else f"{self._helper(op, dtype)}({a}, {b})"
+        name = f"tw_atomic_{op}_{type_}"
+        self._helpers[name] = "\n    ".join([
+            f"void {name}(__global {type_} *element, {type_} value) {{",
+            f"volatile __global {bits} *bits = (volatile __global {bits} *)element;",
+            f"{bits} seen;",
+            f"do seen = *bits; while ({family}_cmpxchg(bits, seen, as_{bits}({combined})) != seen);",
+        ]) + "\n}"  # fmt: skip
+        return f"{name}({address}, {operand});"
+
     def _operand(self, expr: Expr) -> str:
         text, compound = self._write(expr)
         return f"({text})" if compound else text

@@ -1,5 +1,6 @@
 """Plan the launches of a function's GPU kernels, and the temporary buffers that pass data between them."""
 
+from collections import Counter
 from dataclasses import replace
 
 from pipeline.base.affine import Ranges, bounds, variable
@@ -39,16 +40,16 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
     }
     temporaries = {name: buffer for name, buffer in func.buffers.items() if buffer.scope == "global"}
     constant = set(func.constants)
+    # A scatter's table is filled by one kernel and updated by the next, so each call has to fill it again.
+    writers = Counter(name for kernel in kernels.values() for name in buffers_written(kernel.body))
+    written_once = {name for name in temporaries if writers[name] == 1}
     setup: list[Launch] = []
     launches: list[Launch] = []
     for name, kernel in kernels.items():
         verify(kernel.as_function())
         names = tuple(buffer.name for buffer in kernel.parameters)
         written = buffers_written(kernel.body).intersection(names)
-        once = (
-            written <= temporaries.keys()
-            and buffers_read(kernel.body).intersection(names) <= constant | written
-        )
+        once = written <= written_once and buffers_read(kernel.body).intersection(names) <= constant | written
         if once := once and bool(func.constants) and not kernel.sizes:
             constant |= written
         buffers = (*names, _FAULT) if may_fault(kernel) else names

@@ -6,6 +6,8 @@ The reference shares no code with lowering, so that a compiler bug cannot hide i
     pointwise            the evaluation of an expression on one tile of a stage
     sums                 sums over a tile, through BLAS where the terms are products
     envelope             a cheaper error bound for other large reductions
+    sweeps               scatters and running reductions, in linear time
+    positions            the error bound of argmax and argmin
     stages               the loop over stages and tiles
     cost                 an estimate of how long all this takes
     independent_axes, cropping    two ways to derive a smaller operator from one that would take too long

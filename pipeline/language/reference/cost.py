@@ -3,8 +3,10 @@
 import math
 
 from pipeline.base.expr import variables
+from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.reference.sums import contraction
+from pipeline.language.reference.sweeps import LINEAR_FROM
 
 # The unit of cost is one element of an elementwise stage with its error bound.
 # Each constant below says how many elements or terms of its kind take as long as one unit.
@@ -16,13 +18,15 @@ _BLAS_TERMS = 200
 def reference_cost(op: Operator) -> float:
     """Return the work of `bounded_reference`, in elements of an elementwise stage."""
     inputs = sum(math.prod(tensor.shape) for tensor in op.inputs)
-    return inputs / _COPIED_ELEMENTS + sum(map(_stage_cost, op.stages))
+    return inputs / _COPIED_ELEMENTS + sum(map(_stage_cost, linearized(op, LINEAR_FROM).stages))
 
 
 def _stage_cost(stage: Stage) -> float:
     elements = math.prod(stage.shape)
     if not stage.combiner:
         return elements
+    if isinstance(stage, Sweep):
+        return elements + stage.iterations
     if not (product := contraction(stage)):
         return elements + stage.iterations / _REDUCED_TERMS
     extents = {axis.name: axis.extent for axis in stage.axes + stage.reduce_axes}

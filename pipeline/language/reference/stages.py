@@ -9,13 +9,17 @@ from operator import add
 import numpy as np
 
 from pipeline.base.dtypes import INDEX, is_float
-from pipeline.base.expr import Const, Expr, Load, conjunction, variables
+from pipeline.base.expr import Const, Load, conjunction, variables
+from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, array_shape, identity
 from pipeline.language.padding import counted_terms
+from pipeline.language.positions import finds_extreme
 from pipeline.language.reference.envelope import envelope, suits_envelope
 from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
-from pipeline.language.reference.rounding import UNIT, Bounded, settle, underflow
-from pipeline.language.reference.sums import Contraction, Sum, add_terms, contract, contraction
+from pipeline.language.reference.positions import bound_position
+from pipeline.language.reference.rounding import UNIT, Bounded, settle
+from pipeline.language.reference.sums import Contraction, Sum, add_terms, bound_product, contract, contraction
+from pipeline.language.reference.sweeps import LINEAR_FROM, evaluate_sweep
 from pipeline.language.reference.values import Array, held_as
 
 _POINTS = 1 << 15  # the size of a tile, chosen so that its temporaries stay in cache
@@ -43,12 +47,13 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
             raise ValueError(f"'{tensor.name}' must have the shape {shape}, not {np.shape(array)}")
         held = np.zeros(tensor.shape) if 0 in shape else array
         tensors[tensor.name] = Bounded(np.asarray(held, held_as(tensor.dtype)))
-    stages = {stage.name: stage for stage in op.stages}
+    stages = {stage.name: stage for stage in linearized(op, LINEAR_FROM).stages}
     with np.errstate(all="ignore"):
-        for stage in op.stages:
-            tensors[stage.name] = _StageEvaluator(
-                stage, tensors, bounded, counted_terms(stage, stages)
-            ).result()
+        for stage in stages.values():
+            if isinstance(stage, Sweep):
+                tensors[stage.name] = evaluate_sweep(stage, tensors, bounded)
+            else:
+                tensors[stage.name] = _StageEvaluator(stage, tensors, bounded, stages).result()
     return [_cropped(tensors[name], array_shape(stages[name])) for name in op.outputs]
 
 
@@ -62,10 +67,11 @@ def _broadcast(array: Array, tile: Tile) -> Array:
 
 class _StageEvaluator:
     def __init__(
-        self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool, counted: list[Expr]
+        self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool, stages: Mapping[str, Stage]
     ) -> None:
         self.stage = stage
-        self.counted = counted  # the conditions under which a term is no padding
+        self.counted = counted_terms(stage, stages)  # the conditions under which a term is no padding
+        self.finds_extreme = bounded and finds_extreme(stage, stages)
         self.tensors = tensors
         self.bounded = bounded
         self.dtype = stage.body.dtype
@@ -121,6 +127,8 @@ class _StageEvaluator:
                 return total.bound(self.count, self.dtype) if self.bounded else Bounded(total.value)
             case "prod":
                 return self.product(group)
+            case _ if self.finds_extreme:
+                return bound_position(self.stage, map(self.evaluator, group))
             case combiner:
                 parts = (self.extreme(combiner, tile) for tile in group)
                 return reduce(lambda a, b: self.evaluator({}).apply(combiner, (a, b), self.dtype), parts)
@@ -186,6 +194,4 @@ class _StageEvaluator:
             return (
                 settle(value, np.where(inexact, np.inf, 0), self.dtype) if inexact.any() else Bounded(value)
             )
-        growth = np.exp(2 * self.count * UNIT[self.dtype])
-        radius = outer * growth - np.abs(value) + peak * self.count * underflow(self.dtype)
-        return settle(value, np.where(peak * growth < np.finfo(self.dtype).max, radius, np.inf), self.dtype)
+        return bound_product(value, outer, peak, self.count, self.dtype)

@@ -43,7 +43,7 @@ class Sum:
         carried = self.carried * (size + factor.error) + self.size * factor.error
         return Sum(value, self.size * size, carried, self.grid * common_grid(factor))
 
-    def bound(self, terms: int, dtype: str) -> Bounded:
+    def bound(self, terms: Any, dtype: str) -> Bounded:
         """Return the sum with an error bound that holds for any order of addition.
 
         Each addition is off by at most one rounding of `size`. The bound is zero if all terms are multiples
@@ -55,6 +55,13 @@ class Sum:
         rounding = (terms + 8) * (UNIT[dtype] * size + underflow(dtype))
         radius = np.where((size * UNIT[dtype] <= self.grid) & (self.grid > 0), 0, self.carried + rounding)
         return settle(self.value, np.where(size > np.finfo(dtype).max, np.inf, radius), dtype)
+
+
+def bound_product(value: Array, outer: Array, peak: Array, terms: Any, dtype: str) -> Bounded:
+    """`outer` bounds the size of the whole product of floats, and `peak` that of any partial product."""
+    growth = np.exp(2 * terms * UNIT[dtype])
+    radius = outer * growth - np.abs(value) + peak * terms * underflow(dtype)
+    return settle(value, np.where(peak * growth < np.finfo(dtype).max, radius, np.inf), dtype)
 
 
 def common_grid(terms: Bounded) -> float:

@@ -107,6 +107,7 @@ class Store:
     prefetch: tuple[
         tuple[str, int], ...
     ] = ()  # tensors, and how many elements ahead of their accesses to prefetch
+    atomic: bool = False  # whether other GPU threads may update the element at the same time
 
 
 @dataclass(frozen=True, slots=True)

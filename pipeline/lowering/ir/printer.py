@@ -50,7 +50,7 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
                 yield from _branches(stmt, depth, "if")
             case Store():
                 hints = "".join(f"  # prefetch {name} {distance:+}" for name, distance in stmt.prefetch)
-                yield indent + _assignment(stmt) + hints
+                yield indent + _assignment(stmt) + hints + "  # atomic" * stmt.atomic
             case Call():
                 yield indent + _call(stmt)
             case Transpose():

@@ -13,6 +13,7 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Cast, Expr, Index, Load
 from pipeline.base.target import Target
+from pipeline.language.linear import Scan, Scatter, Sweep
 from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.caches import cache
@@ -27,7 +28,10 @@ from pipeline.lowering.nest.loops import nest
 from pipeline.lowering.nest.packing import CachedRead, pack
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.regions import region_read
+from pipeline.lowering.nest.scans import scan_nest
+from pipeline.lowering.nest.scatters import scatter_nest
 from pipeline.lowering.nest.subtotals import place_subtotals
+from pipeline.lowering.nest.sweeps import SweepContext
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
 from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
@@ -52,6 +56,9 @@ def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
             result = unit.result
             if result.name not in operator.outputs:
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
+            if isinstance(unit.plan.stage, Sweep):
+                body += builder.sweep(unit)
+                continue
             nests = builder.stage(unit, whole(result.shape), builder.sizes)
             body += _as_kernel(result.name, nests) if target.gpu else nests
     return body
@@ -152,6 +159,19 @@ class _NestBuilder:
             body = nest([level], body)
             del ranges[level.var]
         return allocations + before[0] + body + after[0]
+
+    def sweep(self, unit: _Unit) -> Block:
+        """Return the statements that store the whole result of a scatter or a scan."""
+        stage, boxes = unit.plan.stage, (whole(unit.result.shape), whole(unit.plan.stage.shape))
+        context = SweepContext(
+            unit.plan,
+            self.plans,
+            self.target,
+            self.sizes,
+            lambda at: self._destination(unit, at, *boxes, False)[0],
+        )
+        assert isinstance(stage, Scan | Scatter)
+        return scan_nest(context, stage) if isinstance(stage, Scan) else scatter_nest(context, stage)
 
     def _exclude_padding(
         self, plan: StagePlan, domain: Domain, term: Expr, caching: Intercept

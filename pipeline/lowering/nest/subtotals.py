@@ -26,10 +26,10 @@ from pipeline.schedule.steps import Split
 
 # A sum is long if it has more terms than this. A matrix product gets the higher limit, because its inner loop
 # is bound by arithmetic and has no registers to spare.
-_LONG_SUM, _LONG_PRODUCT = 1024, 16384
+LONG_SUM, _LONG_PRODUCT = 1024, 16384
 # The most additions in a row into the innermost accumulator, and into each of the others. With these, 100
 # million equal `float32` terms add up to within 1e-5.
-_INNER_RUN, _OUTER_RUN = 128, 32
+INNER_RUN, _OUTER_RUN = 128, 32
 
 
 def place_subtotals(plan: StagePlan, domain: Domain) -> tuple[StagePlan, list[str]]:
@@ -38,7 +38,7 @@ def place_subtotals(plan: StagePlan, domain: Domain) -> tuple[StagePlan, list[st
         return plan, []
     cache = plan.write_cache
     starts: list[str] = []
-    run, limit = 1, _INNER_RUN  # the additions into the current accumulator, and how many it may take
+    run, limit = 1, INNER_RUN  # the additions into the current accumulator, and how many it may take
     for loop in reversed(domain.levels):
         if cache and loop.name == cache.at and run > 1:
             run, limit = 1, _OUTER_RUN
@@ -61,7 +61,7 @@ def place_subtotals(plan: StagePlan, domain: Domain) -> tuple[StagePlan, list[st
 
 def _is_long(stage: Stage) -> bool:
     terms = math.prod(axis.extent for axis in stage.reduce_axes)
-    if stage.combiner != "sum" or not is_float(stage.body.dtype) or terms <= _LONG_SUM:
+    if stage.combiner != "sum" or not is_float(stage.body.dtype) or terms <= LONG_SUM:
         return False
     spatial = {axis.name for axis in stage.axes if axis.extent > 1}
     reused = [bool(spatial - variables(load)) for load in loads(stage.body)]

@@ -21,12 +21,14 @@ from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.rows import fuse_rows
+from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.space.interface import Choose
 
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
+    linearize: _ANY,
     inline: _ANY,
     split_reductions: _CPU,
     fuse_epilogues: _ANY,

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
-from pipeline.schedule.apply import apply_step
+from pipeline.schedule.apply import STRUCTURAL_STEPS, apply_step
 from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.state import Plans, naive_plan
-from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction, Step
+from pipeline.schedule.steps import FuseEpilogue, Inline, Linearize, SplitReduction, Step
 from pipeline.search.rules.view import View, make_view
 from pipeline.search.space.interface import Choose, V
 
@@ -21,8 +21,8 @@ T = TypeVar("T")
 class Draft:
     """The steps so far, and what later rules need to know about them.
 
-    `plans` reflects only the steps that change the set of stages (`inline`, `fuse_epilogue` and
-    `split_reduction`), not the steps on loops. `memo` caches analyses for all the points of one space.
+    `plans` reflects only the steps that change the set of stages (`STRUCTURAL_STEPS`), not the steps on
+    loops. `memo` caches analyses for all the points of one space.
     """
 
     def __init__(self, operator: Operator, target: Target, choose: Choose, memo: dict[Any, Any]) -> None:
@@ -43,15 +43,15 @@ class Draft:
     def add(self, *steps: Step) -> None:
         for step in steps:
             self.steps.append(step)
-            if not isinstance(step, Inline | FuseEpilogue | SplitReduction):
+            if not isinstance(step, STRUCTURAL_STEPS):
                 continue
-            self.plans = apply_step(self.plans, step)
+            self.plans = apply_step(self.operator, self.plans, step)
             self._structure = self._number((self._structure, step))
             if isinstance(step, FuseEpilogue):
                 self._epilogues[step.producer] = step.stage
             else:
                 self._dataflow = _Dataflow(self.plans)
-            if isinstance(step, SplitReduction):
+            if isinstance(step, SplitReduction | Linearize):
                 self._splits = self._number((self._splits, step))
 
     def choose(self, name: str, choices: Sequence[V], default: V | None = None) -> V:

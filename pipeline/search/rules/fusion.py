@@ -29,9 +29,8 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
     evaluations: Counter[str] = Counter()
     copies: Counter[str] = Counter()
     depths: Counter[str] = Counter()
-    for stage in reversed(draft.operator.stages):
-        name = stage.name
-        own_cost, depth, reads = draft.constant_analysis(name, partial(_summarize, stage.body))
+    for name, stage in reversed([(name, plan.stage) for name, plan in draft.plans.items()]):
+        own_cost, depth, reads = draft.remember_about([], name, partial(_summarize, stage.body))
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
         if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
@@ -70,7 +69,7 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
             stage.iterations >= least_terms
             and stage.iterations // outputs >= _LEAST_TERMS_PER_THREAD * threads
         )
-        if threads == 1 or axis is None or outputs > _FEW_OUTPUTS or not long:
+        if threads == 1 or axis is None or outputs > _FEW_OUTPUTS or not long or draft.plans[name].unsplit:
             continue
         counts = [1, *(count for count in (threads, 2 * threads, 8 * threads) if count <= axis.extent)]
         default = threads if outputs < _OUTPUTS_PER_THREAD * threads else 1

@@ -87,7 +87,8 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
         stage = draft.plans[name].stage
         outputs, terms = math.prod(stage.shape), math.prod(axis.extent for axis in stage.reduce_axes)
         most = min(terms // least_terms, _MOST_PARTS_PER_MULTIPROCESSOR * gpu.multiprocessors)
-        if most < 2 or outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor:
+        is_full = outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor
+        if most < 2 or is_full or draft.plans[name].unsplit:
             continue
         axis = max(stage.reduce_axes, key=lambda axis: min(axis.extent, most))
         counts = powers_to(min(most, axis.extent))

@@ -1,0 +1,275 @@
+"""Recognise a running reduction: one whose terms depend on an axis only through a bound on a reduction axis.
+
+    Y[i:N] = sum(X[k] for k in range(N) if k < i)        for i:  total += X[i - 1] if i >= 1;  Y[i] = total
+
+Related forms are rewritten into stages that are recognised in their turn:
+
+    more reduction axes      `Y.terms` reduces the others, and `Y` runs over that
+    k < f(i), for any f      `Y.prefix` runs over all of k, and `Y` reads it at f(i)
+    key(e) <= v              `Y.bins` is the scatter by that key, and `Y` runs over the bins
+    key(k) == key(i) too     a keyed scan, which has a total for each key
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from pipeline.base import affine
+from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Var,
+    loads,
+    operands,
+    variables,
+)
+from pipeline.language.bounds import can_fail
+from pipeline.language.linear.forms import (
+    Linear,
+    as_index,
+    compare,
+    filtered,
+    fresh,
+    integer,
+    mentioned,
+    names,
+    number,
+    plus,
+    read,
+)
+from pipeline.language.linear.scatters import key_bounds
+from pipeline.language.linear.sweeps import KeyedScan, Scan
+from pipeline.language.operator import Axis, Operator, Stage, identity, size_ranges
+from pipeline.language.structure import substituted
+
+_LEAST_SLOTS, _MOST_SLOTS = 1 << 16, 1 << 26  # of a keyed scan whose keys have no known bound
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The condition `position <= end + offset`, or with `reverse`, `position >= end + offset`.
+
+    `position` has the reduction axes, and `end` has the axes along which the reduction runs.
+    """
+
+    position: Expr
+    end: Expr
+    offset: int
+    reverse: bool
+
+
+def _bounds(condition: Expr, reduced: set[str]) -> Iterator[Bound]:
+    """Yield the reading of an integer comparison as a bound, if it has one."""
+    if not isinstance(condition, Binary) or condition.op not in ("lt", "le") or is_float(condition.a.dtype):
+        return
+    strict = condition.op == "lt"
+    if not loads(condition) and condition.a.dtype == INDEX:
+        difference = Linear.of(condition.a, condition.b)
+        for name in sorted(reduced):
+            if (sign := difference.weight(name)) in (1, -1):
+                form = difference.without(name).times(-sign)
+                if not mentioned(form.weights) & reduced:
+                    yield Bound(Var(name), Linear(form.weights).expr, form.offset - sign * strict, sign < 0)
+                    return
+    # Arithmetic on data may wrap, so no term of it is moved to the other side.
+    for position, end, reverse in ((condition.a, condition.b, False), (condition.b, condition.a, True)):
+        if variables(position) & reduced and not variables(end) & reduced and end.dtype == INDEX:
+            form = Linear({end: 1}) if loads(end) else Linear.of(end)
+            offset = form.offset + (strict if reverse else -strict)
+            yield Bound(position, Linear(form.weights).expr, offset, reverse)
+
+
+def _unguarded_indices(expr: Expr) -> Iterator[Expr]:
+    """Yield the indices of the loads that every evaluation of the expression makes."""
+    if isinstance(expr, Load):
+        yield from expr.indices
+    elif not isinstance(expr, Select) and expr.dtype != BOOL:
+        for operand in operands(expr):
+            yield from _unguarded_indices(operand)
+
+
+def as_running(stage: Stage, conditions: Sequence[Expr], term: Expr, op: Operator) -> list[Stage] | None:
+    """Return the stages that compute a running reduction. The last one has the stage's name."""
+    reduced, spatial = names(stage.reduce_axes), names(axis for axis in stage.axes if axis.extent > 1)
+    for condition in conditions:
+        for bound in _bounds(condition, reduced):
+            running = (variables(bound.end) & spatial) - mentioned([term, bound.position])
+            others = [other for other in conditions if other != condition]
+            if running and (found := _Running(stage, bound, running, others, term, op).stages()):
+                return found
+    return None
+
+
+class _Running:
+    def __init__(
+        self, stage: Stage, bound: Bound, running: set[str], conditions: list[Expr], term: Expr, op: Operator
+    ) -> None:
+        self.stage, self.bound, self.term, self.op = stage, bound, term, op
+        self.inner = [condition for condition in conditions if not variables(condition) & running]
+        self.others = [condition for condition in conditions if condition not in self.inner]
+        self.batch = tuple(axis for axis in stage.axes if axis.name not in running)
+        self.along = next((axis for axis in stage.axes if Var(axis.name) == bound.end), None)
+        self.across = next((axis for axis in stage.reduce_axes if Var(axis.name) == bound.position), None)
+        self.taken = names((*stage.axes, *stage.reduce_axes)) | {size.name for size in op.sizes}
+
+    def stages(self) -> list[Stage] | None:
+        stage, along, across = self.stage, self.along, self.across
+        if mentioned(self.others) & names(stage.reduce_axes):
+            return (
+                self.keyed(along, across) if along and across and self.starts_empty(along, across) else None
+            )
+        if along and across and not self.others and self.starts_empty(along, across):
+            scan = self.scan(along, across)
+            if len(stage.reduce_axes) == 1:
+                return [scan]
+            rest = tuple(axis for axis in stage.reduce_axes if axis != across)
+            body = self.shifted_body(along, across, Var(along.name))
+            return self.over(self.part("terms", stage.axes, body, rest), along)
+        # The forms below may evaluate terms that no element needs, so no term may be able to fail.
+        if any(map(can_fail, (self.term, self.bound.position, *self.inner))):
+            return None
+        if self.others:
+            whole = self.part("unguarded", stage.axes, self.body(self.condition()), stage.reduce_axes)
+            return [whole, self.pointwise(filtered(self.others, read(whole), stage.combiner))]
+        if across:
+            return self.through_prefix(across)
+        return self.through_bins(along) if along else None
+
+    def condition(self) -> Expr:
+        bound = self.bound
+        op, end = (
+            ("lt", bound.end) if loads(bound.end) and bound.offset else ("le", plus(bound.end, bound.offset))
+        )
+        return compare(op, *((end, bound.position) if bound.reverse else (bound.position, end)))
+
+    def body(self, *conditions: Expr) -> Expr:
+        return filtered([*conditions, *self.inner], self.term, self.stage.combiner)
+
+    def part(self, suffix: str, axes: tuple[Axis, ...], body: Expr, reduce_axes: tuple[Axis, ...]) -> Stage:
+        return Stage(f"{self.stage.name}.{suffix}", axes, body, body.dtype, reduce_axes, self.stage.combiner)
+
+    def pointwise(self, body: Expr) -> Stage:
+        return replace(self.stage, body=body, reduce_axes=(), combiner=None)
+
+    def starts_empty(self, along: Axis, across: Axis) -> bool:
+        """Return whether the first element has at most one term, as every later element adds at most one."""
+        if not self.bound.reverse:
+            return self.bound.offset <= 0
+        excess = Linear.of(across.count, along.count).expr
+        return affine.bounds(excess, size_ranges(self.op.sizes))[1] <= self.bound.offset
+
+    def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
+        """Return the term that `element` has, and the element before it does not have."""
+        position, offset = plus(element, self.bound.offset), self.bound.offset
+        exists = [compare("le", number(0), position)] if offset < 0 else []
+        excess = Linear.of(along.count, across.count).expr
+        if affine.bounds(excess, size_ranges(self.op.sizes))[1] + offset > 0:
+            exists.append(compare("lt", position, across.count))
+        return substituted(self.body(*exists), {across.name: position})
+
+    def element(self, along: Axis) -> Expr:
+        """Return the element that the loop named after the axis is at. A reverse scan starts at the end."""
+        forward = Var(along.name)
+        return integer("sub", plus(along.count, -1), forward) if self.bound.reverse else forward
+
+    def scan(self, along: Axis, across: Axis) -> Scan:
+        stage, element = self.stage, self.element(along)
+        return Scan(
+            stage.name,
+            stage.axes,
+            self.shifted_body(along, across, element),
+            stage.dtype,
+            (along,),
+            stage.combiner,
+            batch_axes=self.batch,
+            indices=tuple(element if axis == along else Var(axis.name) for axis in stage.axes),
+            initial=identity(stage.combiner or "", self.term.dtype),
+        )
+
+    def over(self, terms: Stage, along: Axis) -> list[Stage]:
+        """Return `terms`, and the stage as a plain running reduction of it."""
+        axis = replace(along, name=fresh(along.name, self.taken))
+        term = substituted(read(terms), {along.name: Var(axis.name)})
+        bound = Bound(Var(axis.name), Var(along.name), 0, self.bound.reverse)
+        return [terms, _Running(self.stage, bound, {along.name}, [], term, self.op).scan(along, axis)]
+
+    def through_prefix(self, across: Axis) -> list[Stage] | None:
+        """`Y.prefix[j]` has the terms before position `j`, or in reverse, the terms from position `j` on."""
+        bound = self.bound
+        cut = Axis(fresh("cut", self.taken), across.extent + 1, across.limit and plus(across.limit, 1))
+        position, end = Var(across.name), Var(cut.name)
+        condition = compare("le", end, position) if bound.reverse else compare("lt", position, end)
+        batch = tuple(axis for axis in self.batch if axis.name in mentioned([self.term, *self.inner]))
+        prefix = self.part("prefix", (*batch, cut), self.body(condition), self.stage.reduce_axes)
+        offset = bound.offset + (not bound.reverse)
+        clamped = integer("min", integer("max", bound.end, number(-offset)), plus(across.count, -offset))
+        indices = (*(Var(axis.name) for axis in batch), plus(clamped, offset))
+        return [prefix, self.pointwise(Load(prefix.name, indices, prefix.dtype))]
+
+    def through_bins(self, along: Axis) -> list[Stage]:
+        """A key before the first element's bound goes to the first bin. One after the last goes nowhere."""
+        bound = self.bound
+        if bound.reverse:
+            key = integer("min", bound.position, plus(along.count, bound.offset - 1))
+        else:
+            key = integer("max", bound.position, number(bound.offset))
+        equation = compare("eq", plus(key, -bound.offset), Var(along.name))
+        body = filtered([*self.inner, equation], self.term, self.stage.combiner)
+        return self.over(self.part("bins", self.stage.axes, body, self.stage.reduce_axes), along)
+
+    def keyed(self, along: Axis, across: Axis) -> list[Stage] | None:
+        match self.others:
+            case [Binary("eq", a, b)] if a.dtype != BOOL and not is_float(a.dtype):
+                key, lookup = (a, b) if across.name in variables(a) else (b, a)
+            case _:
+                return None
+        crossed = along.name in variables(key) or across.name in variables(lookup)
+        # Here the keys are evaluated apart from each other, and before the conditions written after them.
+        if crossed or len(self.stage.reduce_axes) > 1 or any(map(can_fail, (self.term, a, b, *self.inner))):
+            return None
+        key, lookup = as_index(key), as_index(lookup)
+        same = substituted(key, {across.name: Var(along.name)}) == lookup
+        slots, literal = Axis(fresh("key", self.taken), 1), None
+        if same and (extent := self.checked_extent(lookup)):
+            key, lookup, slots = Checked(key, extent), Checked(lookup, extent), replace(slots, extent=extent)
+        else:
+            low, high = self.likely_keys(lookup, along)
+            if (low, high) != key_bounds(lookup):
+                literal = self.stage
+            key, lookup, slots = plus(key, -low), plus(lookup, -low), replace(slots, extent=high - low + 1)
+        element, scan = self.element(along), self.scan(along, across)
+        fields = {name: getattr(scan, name) for name in scan.__dataclass_fields__}
+        key = substituted(key, {across.name: plus(element, self.bound.offset)})
+        lookup = substituted(lookup, {along.name: element})
+        return [KeyedScan(**fields, key=key, lookup=lookup, slots=slots, literal=literal)]
+
+    def checked_extent(self, lookup: Expr) -> int | None:
+        """Return the bound on the keys, if an output gathers by all of them and so fails beyond it anyway."""
+        for stage in self.op.stages:
+            if stage.combiner or self.stage.name not in stage.reads or stage.axes != self.stage.axes:
+                continue
+            for node in _unguarded_indices(stage.body):
+                match node:
+                    # Lowering writes the first form for a tensor whose extent varies.
+                    case Checked(Select(_, index, Const(-1)), extent) | Checked(index, extent) if (
+                        index == lookup
+                    ):
+                        return extent
+        return None
+
+    def likely_keys(self, lookup: Expr, along: Axis) -> affine.Interval:
+        """Return the keys that get a slot: all that the type allows, or else those of the input's `range`."""
+        low, high = key_bounds(lookup)
+        if high - low < _LEAST_SLOTS:
+            return low, high
+        source = lookup.a if isinstance(lookup, Cast) else lookup
+        ranges = {tensor.name: tensor.range for tensor in self.op.inputs}
+        known = ranges.get(source.tensor) if isinstance(source, Load) else None
+        if known and known[1] - known[0] <= _MOST_SLOTS:
+            return int(known[0]), int(known[1]) - 1
+        return 0, min(max(along.extent, _LEAST_SLOTS), _MOST_SLOTS) - 1

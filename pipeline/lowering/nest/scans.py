@@ -1,0 +1,156 @@
+"""Build the loop nest of a running reduction.
+
+    total = 0
+    for i: total += X[i]; Y[i] = total
+
+Each iteration of the spatial loops inside the first reduction loop has its own total. A vectorised
+reduction loop is scanned within the vector, in log2(lanes) rounds (Sklansky's network), so that only one
+addition for each vector waits for the vector before it:
+
+    for i0:
+        lanes[i1] = X[8 * i0 + i1]
+        for s in 1, 2, 4: lanes[i1] += lanes[i1 // s * s - 1] if i1 // s is odd
+        Y[8 * i0 + i1] = total + lanes[i1]; total += lanes[7]
+
+A keyed scan has a table of totals in place of each total.
+"""
+
+from dataclasses import replace
+
+from pipeline.base import affine
+from pipeline.base.expr import Binary, Expr, Load, Select, conjuncts
+from pipeline.language.linear import KeyedScan, Scan
+from pipeline.language.linear.scatters import in_range
+from pipeline.language.operator import identity
+from pipeline.lowering.ir import (
+    BLOCK_AXES,
+    SERIAL,
+    THREAD_AXES,
+    VECTORIZE,
+    Allocate,
+    Block,
+    Buffer,
+    DeviceKernel,
+    Store,
+)
+from pipeline.lowering.ir.simplify import constraint
+from pipeline.lowering.ir.traversal import as_indices, guarded
+from pipeline.lowering.nest.domain import Domain
+from pipeline.lowering.nest.loops import NestLoop, nest
+from pipeline.lowering.nest.sweeps import (
+    SweepContext,
+    accumulator_type,
+    chosen,
+    converted,
+    first_reduction,
+    for_each,
+    where,
+)
+from pipeline.schedule.reduction import OPERATIONS
+
+
+def scan_nest(context: SweepContext, scan: Scan) -> Block:
+    nests = _ScanNest(context, scan)
+    allocation, body = nests.keyed(scan) if isinstance(scan, KeyedScan) else ((), nests.plain())
+    return (*allocation, DeviceKernel(scan.name, body)) if context.target.gpu else (*allocation, *body)
+
+
+class _ScanNest:
+    def __init__(self, context: SweepContext, scan: Scan) -> None:
+        self.context, self.scan, self.combiner = context, scan, scan.combiner or ""
+        self.domain = domain = context.domain()
+        depth = first_reduction(domain)
+        self.outer, self.inner = domain.levels[:depth], domain.levels[depth:]
+        self.spatial = [loop for loop in self.inner if not loop.reduces]
+        exists = conjuncts(context.value(scan.exists, domain))
+        self.guards = [*domain.spatial_guards, *domain.reduce_guards, *exists]
+        point = zip(scan.axes, scan.indices, strict=True)
+        # The same loops, with the stage's own axes at the element that is stored.
+        self.element = replace(domain, axes={axis.name: context.index(at, domain) for axis, at in point})
+
+    def _declare(self, suffix: str, loops: list[NestLoop], dtype: str, scope: str) -> tuple[Allocate, Load]:
+        buffer = Buffer(f"{self.scan.name}.{suffix}", tuple(loop.extent for loop in loops), dtype, scope)
+        return Allocate(buffer), Load(buffer.name, tuple(loop.index for loop in loops), dtype)
+
+    def _initial(self, total: Load, domain: Domain) -> Store:
+        return replace(_store(total, self.context.value(self.scan.initial, domain)), initial=True)
+
+    def plain(self) -> Block:
+        context, scan, domain = self.context, self.scan, self.domain
+        own = [loop for loop in self.spatial if loop.kind not in BLOCK_AXES + THREAD_AXES]
+        allocation, total = self._declare("total", own, accumulator_type(context.plan), "register")
+        start = for_each(self.spatial, domain.spatial_guards, self._initial(total, domain))
+        term = context.value(scan.body, domain)
+        *around, last = self.inner
+        if last.reduces and last.kind == VECTORIZE:
+            body = nest(around, self._across_lanes(replace(last, reduces=False), total, term))
+        else:
+            update, store = _store(total, term, self.combiner), context.store_result(total, self.element)
+            body = for_each(self.inner, self.guards, update, store)
+        return nest(self.outer, (allocation, *start, *body))
+
+    def _across_lanes(self, lanes: NestLoop, total: Load, term: Expr) -> Block:
+        dtype, operation, ranges = term.dtype, OPERATIONS[self.combiner], self.domain.ranges
+        rounds = (lanes.extent - 1).bit_length()
+        padded = replace(lanes, extent=1 << rounds)
+        block: Block = ()
+        value = chosen(self.guards, term, identity(self.combiner, dtype))
+        for number in range(rounds + 1):
+            allocation, partial = self._declare(f"lanes{number}", [padded], dtype, "register")
+            block += (allocation, *nest([lanes], (_store(partial, value),)))
+            group = affine.divide(lanes.index, 2 << number, ranges)[0]
+            odd = affine.divide(affine.divide(lanes.index, 1 << number, ranges)[0], 2, ranges)[1]
+            source = affine.shift(affine.scale(group, 2 << number), (1 << number) - 1)
+            joined = Binary(operation, replace(partial, indices=(source,)), partial, dtype)
+            value = Select(constraint(affine.shift(odd, -1), ranges), joined, partial, dtype)
+        allocation, before = self._declare("before", [], dtype, "register")
+        result = self.context.store_result(Binary(operation, before, partial, dtype), self.element)
+        last = replace(partial, indices=(affine.constant(lanes.extent - 1),))
+        block += (allocation, _store(before, total), *for_each([lanes], self.guards, result))
+        return (*block, _store(total, last, self.combiner))
+
+    def keyed(self, scan: KeyedScan) -> tuple[Block, Block]:
+        """Return a table that is allocated outside all loops, if there is one, and the nest."""
+        context, domain = self.context, self.domain
+        # A table is too large for a GPU thread's private memory.
+        is_global = bool(context.target.gpu) or not self.outer
+        spatial = [replace(loop, kind=SERIAL) if loop.kind == VECTORIZE else loop for loop in self.spatial]
+        inner = [replace(loop, kind=SERIAL) if loop.kind == VECTORIZE else loop for loop in self.inner]
+        slots = context.box([scan.slots], domain, vectorize=True)
+        dims = [*(self.outer if is_global else ()), *spatial, *slots.levels]
+        dtype = accumulator_type(context.plan, compact=scan.body.dtype == "int64")
+        allocation, table = self._declare("table", dims, dtype, "global" if is_global else "local")
+
+        def total(key: Expr) -> tuple[Load, list[Expr]]:
+            tests = [context.value(test, domain) for test in in_range(key, scan.slots)]
+            return replace(table, indices=(*table.indices[:-1], context.index(key, domain))), tests
+
+        start = for_each([*spatial, *slots.levels], domain.spatial_guards, self._initial(table, slots))
+        (updated, has_slot), (found, is_found) = total(scan.key), total(scan.lookup)
+        update = where(has_slot, (_store(updated, context.value(scan.term, domain), self.combiner),))
+        store = where(is_found, (context.store_result(found, self.element),), self._literal(scan))
+        step = guarded(self.guards, *where([context.value(scan.guard, domain)], update), *store)
+        body = (*start, *nest(inner, step))
+        return (
+            ((allocation,), nest(self.outer, body))
+            if is_global
+            else ((), nest(self.outer, (allocation, *body)))
+        )
+
+    def _literal(self, scan: KeyedScan) -> Block:
+        """Compute one element from the formula as it was written, which visits every term."""
+        if not scan.literal:
+            return ()
+        terms = self.context.box(scan.literal.reduce_axes, self.element, vectorize=False)
+        dtype = accumulator_type(self.context.plan)
+        allocation, total = self._declare("exact", [], dtype, "register")
+        start = replace(_store(total, identity(self.combiner, dtype)), initial=True)
+        update = _store(total, self.context.value(scan.literal.body, terms), self.combiner)
+        loops = [replace(loop, reduces=True) for loop in terms.levels]
+        body = for_each(loops, terms.spatial_guards, update)
+        auxiliary = Allocate(replace(allocation.buffer, auxiliary=True))
+        return auxiliary, start, *body, self.context.store_result(total, self.element)
+
+
+def _store(place: Load, value: Expr, combiner: str | None = None) -> Store:
+    return Store(place.tensor, as_indices(place.indices), converted(value, place.dtype), combiner)

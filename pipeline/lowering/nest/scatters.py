@@ -1,0 +1,115 @@
+"""Build the loop nest of a scatter: fill a table with the identity, add each term at its key, and store it.
+
+    for v, d: table[v, d] = 0
+    for e:
+        if 0 <= Ids[e] < V:
+            for d: table[Ids[e], d] += X[e, d]
+    for v, d: Y[v, d] = table[v, d]
+
+The table is the result itself where it can be. On a CPU, each iteration of the spatial loops outside the
+first reduction loop does all three for its own part of the result. On a GPU they are three kernels, and
+threads that share a reduction loop update the table atomically.
+"""
+
+from dataclasses import replace
+
+from pipeline.base.expr import Const, Expr, Index, Load
+from pipeline.language.linear import Scatter
+from pipeline.language.operator import Stage, identity
+from pipeline.lowering.ir import (
+    BLOCK_AXES,
+    PARALLEL,
+    THREAD_AXES,
+    Allocate,
+    Block,
+    Buffer,
+    DeviceKernel,
+    Store,
+)
+from pipeline.lowering.nest.domain import Domain, make_domain, whole
+from pipeline.lowering.nest.loops import nest
+from pipeline.lowering.nest.sweeps import (
+    SweepContext,
+    accumulator_type,
+    converted,
+    first_reduction,
+    for_each,
+    nest_guarded,
+)
+from pipeline.schedule import loops
+from pipeline.schedule.state import naive_plan
+from pipeline.schedule.steps import Bind, Fuse, Split
+
+# A thread keeps a table up to this size to itself, so that no two threads write to one cache line.
+_PRIVATE_BYTES = 32 << 10
+_BLOCK_THREADS = 128  # of the kernels that fill and store the table
+
+
+def scatter_nest(context: SweepContext, scatter: Scatter) -> Block:
+    return (_on_gpu if context.target.gpu else _on_cpu)(context, scatter, context.domain())
+
+
+def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int, store: Store) -> Block:
+    """Return the loops from `depth` on, around the store of each term."""
+    store = replace(store, value=converted(context.value(scatter.term, domain), store.value.dtype))
+    return nest_guarded(domain, depth, context.value(scatter.guard, domain), (store,))
+
+
+def _start(scatter: Scatter, dtype: str) -> Expr:
+    """The identity is that of the terms' own type, which the table's type may be wider than."""
+    return Const(identity(scatter.combiner or "", scatter.body.dtype).value, dtype)
+
+
+def _on_cpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
+    depth = first_reduction(domain)
+    outer, inner = domain.levels[:depth], [loop for loop in domain.levels[depth:] if not loop.reduces]
+    elements = context.box(scatter.keyed_axes, domain, vectorize=not inner)
+    each, guards = [*elements.levels, *inner], domain.spatial_guards + elements.spatial_guards
+    dtype = accumulator_type(context.plan)
+    shape = tuple(loop.extent for loop in each)
+    table = Buffer(f"{scatter.name}.table", shape, dtype, "local" if outer else "global")
+    keys = {axis: context.index(key, domain) for axis, key in zip(scatter.axes, scatter.indices, strict=True)}
+    destination, start = context.destination(elements), _start(scatter, dtype)
+    shared = any(loop.kind == PARALLEL for loop in outer) and table.nbytes <= _PRIVATE_BYTES
+    allocation: Block = ()
+    finish: Block = ()
+    if destination.finish or dtype != scatter.body.dtype or shared:
+        name, element = table.name, tuple(loop.index for loop in each)
+        target = (*(keys[axis] for axis in scatter.keyed_axes), *(loop.index for loop in inner))
+        allocation = (Allocate(table),)
+        finish = for_each(each, guards, context.store_result(Load(name, element, dtype), elements))
+    else:
+        name, element, target = scatter.name, destination.running.indices, tuple(keys.values())
+    fill = for_each(each, guards, Store(name, element, start, initial=True))
+    update = _update(context, scatter, domain, depth, Store(name, target, start, scatter.combiner))
+    return nest(outer, (*allocation, *fill, *update, *finish))
+
+
+def _on_gpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
+    atomic = any(loop.reduces and loop.kind in BLOCK_AXES + THREAD_AXES for loop in domain.levels)
+    dtype, elements = accumulator_type(context.plan, compact=atomic), _all_elements(context, scatter)
+    element: tuple[Index, ...] = tuple(elements.axes[axis.name] for axis in scatter.axes)
+    name, start = scatter.name, _start(scatter, dtype)
+    allocation: Block = ()
+    finish: Block = ()
+    if context.destination(elements).finish or dtype != scatter.body.dtype:
+        name = f"{scatter.name}.table"
+        allocation = (Allocate(Buffer(name, scatter.shape, dtype, "global")),)
+        store = context.store_result(Load(name, element, dtype), elements)
+        finish = (DeviceKernel(store.buffer, for_each(elements.levels, elements.spatial_guards, store)),)
+    fill = for_each(elements.levels, elements.spatial_guards, Store(name, element, start, initial=True))
+    target = tuple(context.index(index, domain) for index in scatter.indices)
+    update = _update(context, scatter, domain, 0, Store(name, target, start, scatter.combiner, atomic=atomic))
+    return (*allocation, *(DeviceKernel(name, body) for body in (fill, update) if body), *finish)
+
+
+def _all_elements(context: SweepContext, scatter: Scatter) -> Domain:
+    """Return loops that give each element of the result a GPU thread."""
+    assert context.target.gpu
+    name, threads = scatter.name, min(_BLOCK_THREADS, context.target.gpu.threads_per_block)
+    plan = naive_plan(Stage(name, scatter.axes, _start(scatter, scatter.body.dtype), scatter.body.dtype))
+    block, thread = "element.block", "element.thread"
+    plan = loops.fuse(plan, Fuse(name, tuple(plan.names), "element.all"))
+    plan = loops.split(plan, Split(name, "element.all", (threads,), (block, thread)))
+    plan = loops.mark(loops.mark(plan, Bind(name, block, "blockIdx.x")), Bind(name, thread, "threadIdx.x"))
+    return make_domain(plan, whole(scatter.shape), context.sizes)

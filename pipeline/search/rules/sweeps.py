@@ -1,0 +1,138 @@
+"""The rule for scatters and running reductions: it linearizes them, and arranges the loops that result."""
+
+import math
+
+from pipeline.base.integers import ceil_div, round_up
+from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
+from pipeline.language.linear.forms import fresh, names
+from pipeline.language.operator import Axis
+from pipeline.schedule.steps import Bind, Linearize, Reorder, SplitReduction, Unroll, Vectorize
+from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.gpu_threads import cut, gpu_of
+from pipeline.search.rules.loop_order import choose_threads, fuse_tasks
+
+# By how many times the formula as written has more iterations. Between the two it is a knob, because that
+# formula runs in vectors. Linear time is the default from the middle on.
+_SAVING = (2, 32)
+_TASKS_PER_THREAD = 4
+_ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
+_GPU_THREADS = 256
+_GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
+_GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's result
+
+
+def linearize(draft: Draft) -> None:
+    """Compute each scatter and running reduction in linear time."""
+    for name, parts in draft.constant_analysis("linear", lambda: linear_stages(draft.operator)).items():
+        saving = draft.plans[name].stage.iterations / sum(part.iterations for part in parts)
+        if name in draft.scheduled or draft.plans[name].stage != draft.operator.tensors[name]:
+            continue
+        pays = saving > math.sqrt(math.prod(_SAVING))
+        if saving > _SAVING[1] or (
+            saving > _SAVING[0] and draft.choose(f"{name}.linear", [False, True], pays)
+        ):
+            draft.add(Linearize(name))
+    # Splitting a sweep adds sweeps, which are arranged in their turn.
+    while sweeps := [x for name in draft.unscheduled() if isinstance(x := draft.plans[name].stage, Sweep)]:
+        (_on_gpu if draft.target.gpu else _on_cpu)(draft, sweeps[0])
+
+
+def _contiguous(sweep: Sweep) -> Axis | None:
+    """Return the batch axis along which the result is contiguous, if there is one."""
+    last = [axis for axis in sweep.axes if axis.extent > 1][-1:]
+    return last[0] if last and last[0] in sweep.batch_axes and not isinstance(sweep, KeyedScan) else None
+
+
+def _table_size(sweep: Sweep) -> int:
+    """Return the elements that each part of a split sweep adds, at one point of the batch axes."""
+    if isinstance(sweep, Scatter):
+        return math.prod(axis.extent for axis in sweep.keyed_axes)
+    return sweep.slots.extent if isinstance(sweep, KeyedScan) else 1
+
+
+def _is_split(draft: Draft, sweep: Sweep) -> bool:
+    return draft.plans[sweep.name].unsplit is not None
+
+
+def _split(draft: Draft, sweep: Sweep, count: int) -> None:
+    axis = max(sweep.reduce_axes, key=lambda axis: axis.extent)
+    factor = ceil_div(axis.extent, count)
+    part = fresh(f"{axis.name}.part", names((*sweep.axes, *sweep.batch_axes)))
+    draft.add(SplitReduction(sweep.name, axis.name, round_up(factor, 16) if factor > 64 else factor, part))
+
+
+def _on_cpu(draft: Draft, sweep: Sweep) -> None:
+    name, cpu, vector = sweep.name, draft.target.cpu, _contiguous(sweep)
+    assert cpu
+    lanes = cpu.lanes(sweep.body.dtype)
+    in_lanes = isinstance(sweep, Scan) and not isinstance(sweep, KeyedScan) and not vector
+    rows = [axis for axis in sweep.batch_axes if axis != vector]
+    row_count, width = math.prod(axis.extent for axis in rows), vector.extent if vector else 1
+    work = 4 * row_count * sweep.entries * (ceil_div(width, lanes) if not in_lanes else 2 / lanes)
+    threads = choose_threads(draft, name, work)
+    blocks = ceil_div(width, _ROW_VECTORS * lanes) if isinstance(sweep, Scan) else 1
+    if row_count * blocks < threads:
+        # Threads can share a long row. Otherwise they share the terms, which costs a table or a pass more.
+        blocks = max(blocks, min(threads, width // (4 * lanes)))
+        reuse = sweep.entries / _table_size(sweep)
+        if blocks < threads and reuse >= 2 and not _is_split(draft, sweep):
+            count = min(ceil_div(threads, row_count), int(reuse))
+            pays = reuse >= 8 * count and (isinstance(sweep, Scatter) or count > 2)
+            if draft.choose(f"{name}.parts", [1, count], count if pays else 1) > 1:
+                _split(draft, sweep, count)
+                return
+    draft.scheduled.add(name)
+    tasks, inner = [axis.name for axis in rows], [axis.name for axis in sweep.reduce_axes]
+    if vector and blocks > 1:
+        columns = round_up(ceil_div(width, blocks), 2 * lanes)
+        block, column = cut(draft, name, [vector.name], vector.name, "block", column=columns)
+        tasks, inner = [*tasks, block], [*inner, column]
+    elif vector:
+        inner.append(vector.name)
+    elif in_lanes or isinstance(sweep, Scatter):
+        last = inner.pop()
+        inner += cut(draft, name, [last], last, "outer", inner=lanes if in_lanes else 4)
+    draft.add(Reorder(name, (*tasks, *inner)))
+    if threads > 1 and row_count * blocks > _TASKS_PER_THREAD * threads:
+        size = ceil_div(row_count * blocks, _TASKS_PER_THREAD * threads)
+        tasks = list(cut(draft, name, tasks, "rows", "task", row=size)[:1])
+    fuse_tasks(draft, name, tasks, "rows.task", threads > 1 and row_count * blocks > 1)
+    if vector or in_lanes:
+        draft.add(Vectorize(name, inner[-1]))
+    elif isinstance(sweep, Scatter):
+        draft.add(Unroll(name, inner[-1]))
+
+
+def _on_gpu(draft: Draft, sweep: Sweep) -> None:
+    name, gpu = sweep.name, gpu_of(draft)
+    batch, table = sweep.iterations // sweep.entries, _table_size(sweep)
+    longest = max(axis.extent for axis in sweep.reduce_axes)
+    if isinstance(sweep, Scatter):  # Copies of a small result spread the atomic updates.
+        count = 1 if _is_split(draft, sweep) else sweep.entries // max(_GPU_SCATTER_RUN, 4 * table)
+    elif batch >= gpu.multiprocessors * _GPU_THREADS or f"{name}.carry" in draft.plans:
+        count = 1
+    else:
+        count = sweep.entries // max(_GPU_SCAN_RUN, table // 4)
+    if min(count, longest) > 1:
+        _split(draft, sweep, min(count, longest))
+        return
+    draft.scheduled.add(name)
+    threads = min(_GPU_THREADS, gpu.threads_per_block)
+    vector = _contiguous(sweep)
+    spatial = [axis.name for axis in sorted(sweep.batch_axes, key=lambda axis: axis == vector)]
+    reducing = [axis.name for axis in sweep.reduce_axes]
+    draft.add(Reorder(name, (*spatial, *reducing)))
+    if isinstance(sweep, Scan):
+        if spatial:
+            block, thread = cut(draft, name, spatial, "out", "block", thread=threads)
+            draft.add(Bind(name, block, "blockIdx.x"), Bind(name, thread, "threadIdx.x"))
+        return
+    across = min(vector.extent, threads) if vector else 1
+    down = min(threads // across, gpu.block_dims[1])
+    term_block, term_thread = cut(draft, name, reducing, "term", "block", thread=down)
+    draft.add(Bind(name, term_thread, "threadIdx.y" if across > 1 else "threadIdx.x"))
+    grid = ["blockIdx.x", "blockIdx.y"][:: 1 if sweep.entries / down >= batch / across else -1]
+    draft.add(Bind(name, term_block, grid[0]))
+    if spatial:
+        block, thread = cut(draft, name, spatial, "out", "block", thread=across)
+        draft.add(Bind(name, block, grid[1]), *[Bind(name, thread, "threadIdx.x")] * (across > 1))
