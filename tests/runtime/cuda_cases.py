@@ -19,6 +19,7 @@ from pipeline.runtime import ArgumentError, DeviceError, KernelError, NDArray
 from pipeline.runtime.drivers import DeviceMemory, open_driver
 from pipeline.runtime.drivers.cuda_api import bindings, call
 from pipeline.runtime.program import Launch
+from tests.runtime import test_sizes
 from tests.runtime.test_drivers import INDEX, W, X, Y
 from tests.support.fake_cuda.driver import machine
 from tests.support.fake_cuda.kernels import HAND_WRITTEN_PTX
@@ -308,3 +309,26 @@ class TestFailures:
             finally:
                 os._exit(1)
         assert os.waitpid(child, 0)[1] == 0
+
+
+class TestSizes(test_sizes.TestAnyDevice):
+    @pytest.fixture
+    def kind(self):
+        return "cuda"
+
+    def test_an_empty_grid_is_not_launched(self):
+        gemm, arrays = test_sizes.built(test_sizes.GEMM, "cuda"), on_gpu(W[:0, None], W[None, :5])
+        with driver_calls() as calls:
+            assert gemm(*arrays).shape == (0, 5)
+        assert "cuLaunchKernel" not in calls
+
+    def test_a_graph_keeps_its_sizes_and_copies_the_input_of_an_in_place_output(self):
+        append, stream = test_sizes.built(test_sizes.APPEND, "cuda"), new_stream()
+        cache, new, out = on_gpu(*(np.full((rows, 3), rows, "float32") for rows in (4, 1, 4)))
+        with capture(stream) as graph:
+            append(cache, new, out, stream=stream, sizes={"Pos": 2})
+        cache.copyfrom(np.zeros((4, 3), "float32"))
+        append(cache, new, cache, stream=stream, sizes={"Pos": 0})
+        graph.replay(stream)
+        runtime.cuda().sync()
+        assert_array_equal(out.numpy()[:, 0], [1, 0, 1, 0])
