@@ -16,6 +16,7 @@ from pipeline.base.errors import UserError
 from pipeline.base.expr import Binary, Cast, Expr, Load, Var
 from pipeline.base.files import data_folder
 from pipeline.language import Operator, parameters, parse_operator, structural_hash
+from pipeline.language.operator import has_empty_tensor
 from pipeline.models.layers import (
     Activation,
     Conv,
@@ -93,7 +94,7 @@ class Counterpart:
 
 
 def find_counterpart(op: Operator) -> Counterpart | None:
-    return _contraction(op) or _shipped(op) or _generated_layer(op)
+    return None if has_empty_tensor(op) else _contraction(op) or _shipped(op) or _generated_layer(op)
 
 
 def _layer_counterpart(layer: Layer, orders: Mapping[int, Order] = {}) -> Counterpart:

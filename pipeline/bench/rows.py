@@ -12,6 +12,7 @@ from pipeline.base.target import Target
 from pipeline.bench import machine
 from pipeline.bench.results import Contest, Ratio
 from pipeline.language import Operator, flops
+from pipeline.language.operator import array_shape
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Roof:
 
 def bytes_touched(op: Operator) -> int:
     """Count each argument's bytes once. An input that is read only in part counts the elements read."""
-    touched = {tensor.name: math.prod(tensor.shape) for tensor in op.arguments}
+    touched = {tensor.name: math.prod(array_shape(tensor)) for tensor in op.arguments}
     for tensor in op.inputs:
         reads = sum(s.iterations for s in op.stages for load in loads(s.body) if load.tensor == tensor.name)
         touched[tensor.name] = min(touched[tensor.name], reads)

@@ -136,3 +136,8 @@ class Operator:
     def arguments(self) -> tuple[Input | Stage, ...]:
         """The kernel's arguments: the inputs in order, then the outputs."""
         return (*self.inputs, *(self.tensors[name] for name in self.outputs))
+
+
+def has_empty_tensor(op: Operator) -> bool:
+    """Return whether some extent is always 0."""
+    return any(0 in array_shape(tensor) for tensor in op.tensors.values())

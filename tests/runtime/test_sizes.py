@@ -13,6 +13,7 @@ from pipeline.codegen.gpu import emulate
 from pipeline.codegen.gpu.plan import plan_launches
 from pipeline.language import load_operator, parse_operator
 from pipeline.lowering import lower
+from pipeline.measure.check.checker import Checker
 from pipeline.runtime import ArgumentError, ArgumentTypeError, KernelError
 from pipeline.runtime.ndarray import aligned_empty
 from tests.support import gpus
@@ -103,6 +104,14 @@ class TestAnyDevice:
         for rows in (3, 0):
             with pytest.raises(KernelError):
                 gather(numbers(rows, 3), ids)
+
+
+def test_the_checker_takes_empty_extents():
+    for shape in ({"M": 0, "N": 5, "K": 4}, {"M": 4, "N": 5, "K": 0}):
+        op = load_operator("gemm", shape=shape)
+        checker = Checker(op, 0)
+        assert checker.check(kernel(op)) is None
+    assert "was not written" in checker.check(lambda *arrays: None)
 
 
 def test_sizes_are_solved_from_derived_extents():

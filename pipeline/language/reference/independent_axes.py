@@ -67,7 +67,7 @@ def with_extents(op: Operator, extents: Mapping[IndependentAxis, int]) -> Operat
     new = {dimension: extent for axis, extent in extents.items() for dimension in axis.dimensions}
 
     def axes(stage: Stage) -> tuple[Axis, ...]:
-        return tuple(Axis(a.name, new.get((stage.name, d), a.extent)) for d, a in enumerate(stage.axes))
+        return tuple(replace(a, extent=new.get((stage.name, d), a.extent)) for d, a in enumerate(stage.axes))
 
     inputs = tuple(
         replace(tensor, shape=tuple(new.get((tensor.name, d), n) for d, n in enumerate(tensor.shape)))

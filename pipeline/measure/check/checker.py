@@ -12,6 +12,7 @@ import numpy as np
 
 from pipeline.base.errors import KernelError, OperatorError
 from pipeline.language import Operator
+from pipeline.language.operator import array_shape
 from pipeline.language.reference.values import Array
 from pipeline.measure.check.cases import Case
 from pipeline.measure.check.data import random_values, small_sizes, small_values
@@ -36,7 +37,7 @@ class Checker:
         self._plan, self.is_large = plan_check(op), is_large(op)
         sizes = small_sizes(op)
         self._plan.require_memory(1 + len(sizes))
-        self._buffers = {x.name: GuardedArray(x.shape, x.dtype, device) for x in op.arguments}
+        self._buffers = {x.name: GuardedArray(array_shape(x), x.dtype, device) for x in op.arguments}
         rng = np.random.default_rng(seed % (1 << 64))
         self._cases = self._make_cases("random inputs", random_values, rng)
         for size in sizes:
@@ -110,7 +111,7 @@ class Checker:
             if tensor.name in self._op.outputs:
                 bits_of(buffer.array).fill(bits)
             else:
-                for box in chunks(tensor.shape):
+                for box in chunks(array_shape(tensor)):
                     view(buffer.array, box)[...] = case.input_values(tensor.name, box)
 
     def _upload(self) -> list[Array | NDArray]:
@@ -123,7 +124,7 @@ class Checker:
                 return f"the kernel wrote outside '{name}', in the guard zone {side} it"
         for tensor in self._op.inputs:
             bits = bits_of(self._buffers[tensor.name].array)
-            for box in chunks(tensor.shape):
+            for box in chunks(array_shape(tensor)):
                 if not np.array_equal(view(bits, box), bits_of(case.input_values(tensor.name, box))):
                     return f"the kernel changed its input '{tensor.name}'"
         for name in self._op.outputs:

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.base.dtypes import BITS, BOOL, integer_range, is_float, numpy_dtype
 from pipeline.language import Input, Operator
+from pipeline.language.operator import array_shape
 from pipeline.language.reference.values import Array
 
 _EXACT_SUM = 1 << 23  # float32 adds whole numbers exactly up to twice this
@@ -25,11 +26,11 @@ def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Arra
 
 
 def _in_batches(tensor: Input, generate: Callable[[Input], Array]) -> Array:
-    values = np.empty(math.prod(tensor.shape), numpy_dtype(tensor.dtype))
+    values = np.empty(math.prod(array_shape(tensor)), numpy_dtype(tensor.dtype))
     for start in range(0, values.size, _BATCH):
         batch = values[start : start + _BATCH]
         batch[...] = generate(replace(tensor, shape=batch.shape))
-    return values.reshape(tensor.shape)
+    return values.reshape(array_shape(tensor))
 
 
 def _random_batch(tensor: Input, rng: np.random.Generator, signed: bool) -> Array:

@@ -6,6 +6,7 @@ from pipeline.base.errors import ScheduleError, UserError
 from pipeline.base.target import Target
 from pipeline.codegen.gpu import emulate
 from pipeline.language import Operator, parse_operator
+from pipeline.language.operator import has_empty_tensor
 from pipeline.lowering import lower
 from pipeline.measure.check.checker import Checker
 from pipeline.schedule.steps import Steps
@@ -68,5 +69,7 @@ def _halved(op: Operator, name: str) -> Operator | None:
             op.definition, op.name, shape={name: value // 16 * 8 + value % 8 if value >= 16 else value // 2}
         )
     except UserError:
+        return None
+    if has_empty_tensor(smaller) and not has_empty_tensor(op):
         return None
     return smaller if _emulation_cost(smaller) < _emulation_cost(op) else None

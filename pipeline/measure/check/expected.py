@@ -19,7 +19,7 @@ _CHUNK_ELEMENTS = 1 << 17
 
 def chunks(shape: tuple[int, ...]) -> Iterator[Box]:
     """Cover a shape with small contiguous regions in row-major order, to keep NumPy's temporaries small."""
-    steps = [max(_CHUNK_ELEMENTS // math.prod(shape[d + 1 :]), 1) for d in range(len(shape))]
+    steps = [max(_CHUNK_ELEMENTS // (math.prod(shape[d + 1 :]) or 1), 1) for d in range(len(shape))]
     return boxes(shape, steps)
 
 
@@ -52,7 +52,7 @@ class Expected:
         value = reference.value
         radius = np.broadcast_to(reference.error, value.shape)
         unbounded = np.isinf(radius)
-        informative = np.count_nonzero(np.isfinite(value) & ~unbounded) / value.size
+        informative = np.count_nonzero(np.isfinite(value) & ~unbounded) / value.size if value.size else 1.0
         if not is_float(dtype):
             least, greatest = (np.asarray(end, computed_in(dtype)) for end in integer_range(dtype))
             slack = np.where(unbounded, 0, radius).astype(np.int64).astype(least.dtype)

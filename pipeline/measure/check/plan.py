@@ -15,6 +15,7 @@ from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import OperatorError
 from pipeline.base.integers import ceil_div
 from pipeline.language import Input, Operator, Stage
+from pipeline.language.operator import has_empty_tensor
 from pipeline.language.reference.cost import reference_cost
 from pipeline.language.reference.cropping import crop
 from pipeline.language.reference.independent_axes import IndependentAxis, independent_axes, with_extents
@@ -72,7 +73,7 @@ def plan_check(op: Operator) -> Plan:
         return Plan(op)
     periods = _choose_periods(op)
     repeated_cost = reference_cost(with_extents(op, periods))
-    if repeated_cost > _LARGE_COST:
+    if repeated_cost > _LARGE_COST and not has_empty_tensor(op):
         box_shapes = {name: _choose_box_shape(op, name) for name in op.outputs}
         box_cost = sum(reference_cost(_central_crop(op, *each)) for each in box_shapes.items())
         if box_cost * SAMPLES < repeated_cost:
