@@ -17,6 +17,7 @@ op:
   constants: null
 suite: null
 model: null
+network: null
 space: auto
 schedule: best
 against: null      # mode=replay: a second schedule
@@ -28,7 +29,7 @@ output_dir: outputs
 report: true
 
 onnx:
-  dims: {}         # sizes of a model's symbolic dimensions: onnx.dims.batch=1
+  dims: {}         # sizes of a model's symbolic dimensions: onnx.dims.batch=1; for a network, also [1,32]
   layout: channels_last   # of its convolutions and poolings; or channels_first, as ONNX has them
 cache:             # of networks' graphs and compiled kernels
   dir: ${oc.env:TILEWRIGHT_CACHE,'~/.cache/tilewright'}   # null: no cache

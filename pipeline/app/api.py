@@ -14,6 +14,8 @@ from pipeline.base.target import Target
 from pipeline.compiler import Choice
 from pipeline.database import Workload
 from pipeline.database.version import COMPILER_VERSION
+from pipeline.frontends.cached import optimized_graph
+from pipeline.graph.plan import build_network
 from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 
@@ -39,11 +41,14 @@ def tune(*overrides: str) -> "TuneResult | SuiteResult":
 
 
 def build(*overrides: str) -> Module:
-    """Build the kernel of the schedule that `schedule=` names.
+    """Build the kernel of the schedule that `schedule=` names, or the whole network that `network=` names.
 
     This never searches and never runs the kernel. It reports each kernel that has not been checked.
     """
     with _job(overrides) as job:
+        if job.config.network:
+            graph = optimized_graph(job.config.network, job.config.onnx.dims, job.target, job.cache)
+            return build_network(graph, job.compiler, job.cache)
         operators = [entry.op for entry in suites.read(job).entries] if job.config.many else [job.operator]
         choices = [choose(job, op) for op in operators]
         warn_if_untuned(job, choices)

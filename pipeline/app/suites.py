@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import cast
 
 from pipeline.app.job import Job
 from pipeline.base.atomic import write_atomic
@@ -21,7 +22,9 @@ def read(job: Job) -> Suite:
         raise ConfigError("model= needs the onnx package: pip install 'tilewright[onnx]'.")
     from pipeline.models.onnx_import import import_model
 
-    imported = import_model(config.model, config.onnx.dims, config.onnx.layout == "channels_last")
+    imported = import_model(
+        config.model, cast(dict[str, int], config.onnx.dims), config.onnx.layout == "channels_last"
+    )
     job.console.print(imported.summary())
     return imported.suite
 

@@ -72,7 +72,7 @@ class BenchSettings:
 
 @dataclass(frozen=True)
 class OnnxSettings:
-    dims: dict[str, int]
+    dims: dict[str, str | list | int]  # type: ignore[type-arg]  # The importer checks a list's items.
     layout: Literal["channels_last", "channels_first"]
 
 
@@ -112,6 +112,7 @@ class Config:
     op: OperatorSettings
     suite: str | None
     model: Path | None
+    network: Path | None
     onnx: OnnxSettings
     target: TargetSettings
     space: str
@@ -145,8 +146,13 @@ class Config:
             )
         if self.db.action != "list" and self.mode != "db":
             raise ConfigError(f"db.action={self.db.action} needs mode=db: add it.")
-        if self.onnx.dims and not self.model:
+        if self.onnx.dims and not (self.model or self.network):
             raise ConfigError("onnx.dims sets the symbolic dimensions of a model: add model=PATH.")
+        for name, setting in self.onnx.dims.items() if self.model else ():
+            if not isinstance(setting, int):
+                raise ConfigError(f"onnx.dims.{name} must be an integer for model=, not {setting!r}.")
+        if self.network and (self.op.name or self.op.changed or self.many or self.schedule != "best"):
+            raise ConfigError("network= takes none of op, suite, model and schedule. Leave those out.")
         if self.many:
             self._check_many("suite" if self.suite else "model")
 
