@@ -4,6 +4,7 @@ A hit reads no protobuf, runs no pass and does not import `onnx`. The graph does
 so its entry stays valid while the network is tuned.
 """
 
+import gc
 import importlib.metadata
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +22,9 @@ def optimized_graph(path: str | Path, dims: Mapping[str, Any], target: Target, c
         from pipeline.frontends.onnx import import_model
         from pipeline.graph.passes import optimize
 
-        return optimize(import_model(path, dims=dims), target)
+        graph = optimize(import_model(path, dims=dims), target)
+        gc.collect()  # Cycles among the importer's objects would keep the original weights in memory.
+        return graph
 
     if cache is None:
         return make()
