@@ -120,6 +120,11 @@ def compute(
     )
 
 
+def add_all(g: GraphBuilder, x: Value, *others: Value | None) -> Value:
+    """Add those of the other terms that are given."""
+    return apply(g, "add", x, *filter(None, others)) if any(others) else x
+
+
 def divide(g: GraphBuilder, a: Value, b: Argument) -> Value:
     """Divide as C does: a quotient of integers is truncated towards zero."""
     return apply(g, {"float": "div", "int": "trunc_div"}.get(DTYPES[a.dtype].kind, "floor_div"), a, b)

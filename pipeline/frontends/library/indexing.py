@@ -1,14 +1,16 @@
 """Gathers and scatters. A negative index counts from the end of its axis."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from pipeline.base.dtypes import is_signed
+from pipeline.base.dtypes import is_float, is_signed
 from pipeline.frontends.library import movement
 from pipeline.frontends.library.builder import Definition, GraphBuilder
+from pipeline.frontends.library.elementwise import FORMULAS
 from pipeline.frontends.library.shapes import axis_of, replaced, require
 from pipeline.graph import Dim, Value
 from pipeline.graph.dims import at_most, bounds, product
-from pipeline.language.builder import Operand, Term, all_of, call, where
+from pipeline.language.builder import Operand, Term, all_of, as_term, call, where
 
 
 def _positions(node: Definition, indices: Value, extents: Sequence[Dim], wrap: bool) -> Callable[..., Term]:
@@ -139,22 +141,49 @@ def _scatter(
     combiner: str | None,
 ) -> Value:
     """Define a scatter as a reduction over the updates. `hits` reads only the first `depth` axes."""
+
+    def over_hits(name: str, shape: Sequence[Dim], combiner: str, term: _OfUpdate) -> Term:
+        return node.stage(
+            name, shape, lambda *i: node.reduce(combiner, [count], partial(term, i), partial(hits, i))
+        )
+
     if combiner is None:
-        last = node.stage(
-            "Last", x.shape[:depth], lambda *i: node.reduce("max", [count], lambda e: e, lambda e: hits(i, e))
-        )
+        last = over_hits("Last", x.shape[:depth], "max", lambda i, e: e)
 
-        def element(*i: Term) -> Term:
+        def element(*i: Term) -> Operand:
             return where(last[i[:depth]] >= 0, update(i, last[i[:depth]]), old[i])
-    else:
-        total = node.stage(
-            "Total",
-            x.shape,
-            lambda *i: node.reduce(combiner, [count], lambda e: update(i, e), lambda e: hits(i, e)),
-        )
 
-        def element(*i: Term) -> Term:
-            a, b = old[i], total[i]
-            return a + b if combiner == "sum" else a * b if combiner == "prod" else call(combiner, a, b)
+    elif combiner == "mean":
+        total = over_hits("Total", x.shape, "sum", update)
+        counts = over_hits("Count", x.shape[:depth], "sum", lambda i, e: as_term(1))
+
+        def element(*i: Term) -> Operand:
+            return FORMULAS["div" if is_float(x.dtype) else "floor_div"](
+                old[i] + total[i], counts[i[:depth]] + 1
+            )
+
+    else:
+        total = over_hits("Total", x.shape, combiner, update)
+
+        def element(*i: Term) -> Operand:
+            return FORMULAS[{"sum": "add", "prod": "mul"}.get(combiner, combiner)](old[i], total[i])
 
     return node.result(node.stage("Y", x.shape, lambda *i: call(x.dtype, element(*i))))
+
+
+def overwrite(
+    g: GraphBuilder, x: Value, update: Value, axis: int, start: Value | Dim, wrap: bool = False
+) -> Value:
+    """Replace a stretch of an axis. `start` broadcasts against `x`. With `wrap`, the axis is a ring."""
+    axis, node = axis_of(axis, x.rank), Definition(g, "overwrite")
+    require(replaced(x.shape, axis) == replaced(update.shape, axis), "its update does not fit its data")
+    old, new, first = node.input("X", x), node.input("Update", update), node.operand("Start", start)
+
+    def element(*i: Term) -> Term:
+        offset = (i[axis] - first(i)) % x.shape[axis] if wrap else i[axis] - first(i)
+        return call(
+            x.dtype,
+            where(all_of(offset >= 0, offset < update.shape[axis]), new[replaced(i, axis, offset)], old[i]),
+        )
+
+    return node.result(node.stage("Y", x.shape, element))

@@ -211,6 +211,10 @@ def concat(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
     return node.result(node.stage("Y", shape, lambda *i: call(first.dtype, element(*i))))
 
 
+def stack(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
+    return concat(g, [unsqueeze(g, part, [axis]) for part in parts], axis)
+
+
 def padded_element(
     tensor: Term, shape: Shape, pads: Sequence[tuple[Dim, Dim]], fill: Operand, index: Sequence[Term]
 ) -> Term:

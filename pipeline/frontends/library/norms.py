@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pipeline.frontends.library import elementwise, movement
 from pipeline.frontends.library.builder import Definition, GraphBuilder
 from pipeline.frontends.library.reductions import Rows
-from pipeline.frontends.library.shapes import broadcast_shape, replaced, require
+from pipeline.frontends.library.shapes import broadcast_index, broadcast_shape, replaced, require
 from pipeline.graph import Value
 from pipeline.graph.dims import exact_quotient
-from pipeline.language.builder import Operand, Term, all_of, call
+from pipeline.language.builder import Operand, Term, all_of, call, where
 
 
 def softmax(g: GraphBuilder, x: Value, axes: Sequence[int], log: bool = False) -> Value:
@@ -17,11 +17,17 @@ def softmax(g: GraphBuilder, x: Value, axes: Sequence[int], log: bool = False) -
     if 0 in x.shape:
         return x
     top = rows.statistic("Max", "max", lambda i: tensor[i])
-    if log:
-        logarithm = rows.statistic(
-            "Log", "sum", lambda i: call("exp", tensor[i] - top(i)), lambda s: call("log", s)
+    if log:  # The greatest term is 1, and is left out of the sum so that it cannot absorb the small ones.
+        ties = rows.statistic("Ties", "sum", lambda i: tensor[i] == top(i), lambda count: count - 1)
+        rest = rows.statistic(
+            "Rest", "sum", lambda i: where(tensor[i] == top(i), 0, call("exp", tensor[i] - top(i)))
         )
-        return node.result(node.stage("Y", x.shape, lambda *i: tensor[i] - top(i) - logarithm(i)))
+        logs = node.stage("Log", rows.outer_shape(True), lambda *i: call("log1p", rest(i) + ties(i)))
+        return node.result(
+            node.stage(
+                "Y", x.shape, lambda *i: tensor[i] - top(i) - logs[broadcast_index(rows.outer_shape(True), i)]
+            )
+        )
     exp = node.stage("Exp", x.shape, lambda *i: call("exp", tensor[i] - top(i)))
     total = rows.statistic("Sum", "sum", lambda i: exp[i])
     return node.result(node.stage("Y", x.shape, lambda *i: exp[i] / total(i)))

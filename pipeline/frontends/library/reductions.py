@@ -114,15 +114,15 @@ def arg_extreme(
     """Return where the "max" or the "min" is: the first of equals, or with `last` the last."""
     node, axis = Definition(g, f"arg{kind}"), axis_of(axis, x.rank)
     tensor, rows = node.input("X", x), Rows(node, x.shape, [axis])
-    best = rows.statistic("Best", kind, lambda i: tensor[i])
+    final = x.shape[axis] - 1
 
-    def position(i: Index) -> Term:
-        return where(
-            (tensor[i] == best(i)) | call("isnan", tensor[i]), i[axis], 0 if last else x.shape[axis] - 1
-        )
-
-    def element(*i: Term) -> Term:
-        return rows.combine("max" if last else "min", rows.row_of(i) if keep else i, position)
+    def element(*index: Term) -> Term:
+        row = rows.row_of(index) if keep else index
+        if last:
+            return final - rows.combine(
+                f"arg{kind}", row, lambda i: tensor[replaced(i, axis, as_term(final) - i[axis])]
+            )
+        return rows.combine(f"arg{kind}", row, lambda i: tensor[i])
 
     return node.result(node.stage("Y", rows.outer_shape(keep), element))
 

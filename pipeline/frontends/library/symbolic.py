@@ -1,4 +1,4 @@
-"""Evaluates a small integer operator whose inputs hold dimensions that depend on run-time sizes.
+"""Evaluates a small operator whose inputs hold dimensions that depend on run-time sizes.
 
 Exporters compute shapes with ordinary nodes, as in `Reshape(x, Concat(Gather(Shape(x), 0), -1))`. Running
 those nodes' own definitions on `Dim`s gives `[batch, -1]` while the graph is built, so no operator needs a
@@ -6,22 +6,36 @@ second implementation for shapes. A comparison is answered only if the answer is
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from pipeline.base.dtypes import BOOL, integer_range, is_float
+from pipeline.base.dtypes import BOOL, HALVES, integer_range, is_float
 from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Unary, Var
 from pipeline.graph import Array, Dim
-from pipeline.graph.dims import at_most, bounds, maximum, minimum
+from pipeline.graph.dims import at_most, bounds, exact_quotient, maximum, minimum
 from pipeline.language import Operator
+from pipeline.language.builder import Printed
 
 
 class Undecided(Exception):
-    """The result is no `Dim`, so a kernel has to compute it."""
+    """The result cannot be known here, so a kernel has to compute it."""
+
+
+@dataclass(frozen=True)
+class Quotient(Printed):
+    """A float that depends on sizes and may not be whole, such as the `H / 2` in `floor(H / 2)`."""
+
+    numerator: Dim
+    denominator: int
+
+    def __str__(self) -> str:
+        return f"({self.numerator}) / {self.denominator}"
 
 
 def _decide(surely: bool, surely_not: bool) -> int:
@@ -48,14 +62,17 @@ _OPERATIONS: dict[str, Callable[..., Dim]] = {
 
 
 def evaluate(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Return the outputs as arrays of `Dim` objects, or raise `Undecided`."""
+    """Return the outputs as arrays of `Dim`s and `Quotient`s, or raise `Undecided`."""
     tensors = {tensor.name: array.astype(object) for tensor, array in zip(op.inputs, inputs, strict=True)}
     for stage in op.stages:
+        if stage.dtype in HALVES or (is_float(stage.dtype) and stage.combiner):
+            raise Undecided
         result = tensors[stage.name] = np.empty(stage.shape, object)
         names = [axis.name for axis in stage.axes + stage.reduce_axes]
         inner = list(itertools.product(*(range(axis.extent) for axis in stage.reduce_axes)))
         for index in np.ndindex(stage.shape):
-            terms = [_value(stage.body, dict(zip(names, index + k, strict=True)), tensors) for k in inner]
+            value: Callable[..., Any] = _real if is_float(stage.dtype) else _value
+            terms = [value(stage.body, dict(zip(names, index + k, strict=True)), tensors) for k in inner]
             result[index] = reduce(_OPERATIONS[stage.combiner or "sum"], terms)
     return [tensors[name] for name in op.outputs]
 
@@ -79,6 +96,8 @@ def _value(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) ->
             return position
         case Select(condition, a, b):
             return of(a if of(condition) else b)
+        case Cast(a, dtype) if is_float(a.dtype) and dtype != BOOL:
+            result = _rounded("trunc", _real(a, axes, tensors))
         case Cast(a, dtype):
             result = 1 - _equal(of(a), 0) if dtype == BOOL else of(a)
         case Binary("and" | "or" as op, a, b):
@@ -100,3 +119,59 @@ def _value(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) ->
     if low < least or high > greatest:  # A kernel would wrap round.
         raise Undecided
     return result
+
+
+def _real(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) -> Dim | Quotient:
+    """Evaluate a float, if each step is exact. Only the last may be a division that rounds."""
+
+    def of(part: Expr) -> tuple[Dim, int]:
+        numerator, denominator = _parts(_real(part, axes, tensors))
+        if denominator & denominator - 1:
+            raise Undecided
+        return numerator, denominator
+
+    match expr:
+        case _ if expr.dtype in HALVES:
+            raise Undecided
+        case Const(number):
+            n, d = _parts(number)
+        case Load(tensor, indices):
+            index: Any = tuple(_value(each, axes, tensors) for each in indices)
+            n, d = _parts(tensors[tensor].item(index))
+        case Select(condition, a, b):
+            return _real(a if _value(condition, axes, tensors) else b, axes, tensors)
+        case Cast(a):
+            n, d = of(a) if is_float(a.dtype) else (_value(a, axes, tensors), 1)
+        case Unary("floor" | "ceil" | "trunc" as rounding, a):
+            n, d = _rounded(rounding, _real(a, axes, tensors)), 1
+        case Binary("add" | "sub" | "mul" | "div" as op, a, b):
+            (p, q), (r, s) = of(a), of(b)
+            if op != "div":
+                n, d = p * r if op == "mul" else _OPERATIONS[op](p * s, r * q), q * s
+            elif isinstance(r, int) and r > 0:
+                n, d = p * s, q * r
+            else:
+                raise Undecided
+        case _:
+            raise Undecided
+    if max(*map(abs, bounds(n)), d) > 1 << 24:  # float32 would round
+        raise Undecided
+    whole = exact_quotient(n, d)
+    return Quotient(n, d) if whole is None else whole
+
+
+def _parts(number: Dim | Quotient | float) -> tuple[Dim, int]:
+    if isinstance(number, Quotient):
+        return number.numerator, number.denominator
+    if not isinstance(number, float):
+        return number, 1
+    if not math.isfinite(number):
+        raise Undecided
+    return number.as_integer_ratio()
+
+
+def _rounded(rounding: str, number: Dim | Quotient) -> Dim:
+    numerator, denominator = _parts(number)
+    if rounding == "trunc" and denominator > 1:
+        rounding = "floor" if _less_equal(0, numerator) else "ceil"
+    return (numerator + (denominator - 1 if rounding == "ceil" else 0)) // denominator

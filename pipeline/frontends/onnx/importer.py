@@ -1,10 +1,8 @@
 """Converts the nodes of an ONNX model in order, and names all that cannot be compiled in one error."""
 
 import graphlib
-import inspect
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from functools import cache
 from typing import Any
 
 import onnx
@@ -20,8 +18,6 @@ from pipeline.graph import Array, Graph, Value, constant
 
 Scope = MutableMapping[str, Value | None]  # None stands for a result of a node that cannot be compiled
 Opsets = Mapping[str, int]
-
-_signature = cache(inspect.signature)
 
 
 class UncompilableModel(UserError):
@@ -39,15 +35,20 @@ def import_model(
 
     `dims` sets the inputs' symbolic dimensions. `constants` fixes some inputs, which the graph then lacks.
     """
-    return Importer(files.load(model), dims or {}, constants or {}).graph()
+    return Importer(files.load(model), dims or {}, constants or {}, {}).graph()
 
 
 class Importer:
     """`values` has the model's tensors by name, and `problems` the nodes that each reason applies to."""
 
     def __init__(
-        self, file: files.ModelFile, dims: Mapping[str, Setting], constants: Mapping[str, Array]
+        self,
+        file: files.ModelFile,
+        dims: Mapping[str, Setting],
+        constants: Mapping[str, Array],
+        shapes: Mapping[str, Sequence[int]],
     ) -> None:
+        """`shapes` has the actual shapes of any inputs, which replace those that the model declares."""
         self.file, graph = file, file.model.graph
         self.problems: dict[str, list[str]] = {}
         self._shape_inputs: set[str] = set()
@@ -56,11 +57,13 @@ class Importer:
             s.values.name for s in graph.sparse_initializer
         }
         inputs = [value for value in graph.input if value.name not in stored and value.name not in constants]
-        sizes, shapes = input_shapes(file, inputs, dims)
+        sizes, input_dims = input_shapes(file, inputs, dims, shapes)
         self.g = Context(file, sizes)
         self.values: Scope = {name: constant(name, array) for name, array in constants.items()}
-        for value, shape in zip(inputs, shapes, strict=True):
-            self.values[value.name] = self.g.input(value.name, shape, self._type_of(value))
+        for value, shape in zip(inputs, input_dims, strict=True):
+            self.values[value.name] = self.g.input(
+                value.name, shape, self._type_of(value, value.name in shapes)
+            )
         self._convert_graph(graph, self.values, functions.opsets_of(file.model), top=True)
 
     def graph(self) -> Graph:
@@ -80,11 +83,11 @@ class Importer:
         name = self.file.path.stem if self.file.path else self.file.model.graph.name
         return self.g.finish(name or "network", {name: value for name, value in outputs.items() if value})
 
-    def _type_of(self, value: Any) -> str:
+    def _type_of(self, value: Any, has_shape: bool) -> str:
         kind = value.type.WhichOneof("value")
         if kind != "tensor_type":
             return str(kind).removesuffix("_type").replace("_", " ")
-        if not value.type.tensor_type.HasField("shape"):
+        if not (has_shape or value.type.tensor_type.HasField("shape")):
             return "tensor of unknown rank"
         return self.file.dtype(value.type.tensor_type.elem_type)
 
@@ -102,7 +105,7 @@ class Importer:
             if top:
                 self._convert_or_report(node, opsets)
             else:
-                self._convert(node, scope, opsets)
+                self._convert_inner(node, scope, opsets)
         return [scope[name] for name in outputs]
 
     def _needed(self, nodes: Sequence[Any], outputs: Sequence[str], scope: Scope) -> list[Any]:
@@ -144,6 +147,14 @@ class Importer:
             error.add_note(f"This is a bug in Tilewright, met at the {node.op_type} node '{self.g.source}'.")
             raise
 
+    def _convert_inner(self, node: Any, scope: Scope, opsets: Opsets) -> None:
+        """Convert a node of a branch or of a function. The enclosing node is the one that is reported."""
+        try:
+            self._convert(node, scope, opsets)
+        except NotCompilable as error:
+            error.args = (f"in its {node.op_type}, {error}",)
+            raise
+
     def _convert(self, node: Any, scope: Scope, opsets: Opsets) -> None:
         name = functions.name_of(node)
         if name not in CONVERTERS and name != "If" and not functions.has_body(node, opsets):
@@ -157,7 +168,9 @@ class Importer:
             require(dtype in DTYPES, f"the type {dtype} is not supported")
         results: Sequence[Value | None]
         if name in CONVERTERS:
-            results = self._call_converter(node, inputs, opsets)
+            self.g.opset, self.g.wanted = opsets[functions.domain_of(node)], list(map(bool, node.output))
+            attributes = {attribute.name: functions.value_of(attribute) for attribute in node.attribute}
+            results = self.g.call(CONVERTERS[name], inputs, attributes)
         elif name == "If":
             results = self._take_branch(node, inputs[0], scope, opsets)
         else:
@@ -168,21 +181,6 @@ class Importer:
                     position < len(results) and results[position], f"its output {position} is not supported"
                 )
                 scope[output] = results[position]
-
-    def _call_converter(
-        self, node: Any, inputs: list[Value | None], opsets: Opsets
-    ) -> Sequence[Value | None]:
-        converter = CONVERTERS[functions.name_of(node)]
-        attributes = {attribute.name: functions.value_of(attribute) for attribute in node.attribute}
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        try:
-            _signature(converter).bind(self.g, *inputs, **attributes)
-        except TypeError as error:
-            raise NotCompilable(f"its inputs or attributes are not supported ({error})") from None
-        self.g.opset, self.g.wanted = opsets[functions.domain_of(node)], list(map(bool, node.output))
-        results = converter(self.g, *inputs, **attributes)
-        return [results] if isinstance(results, Value) else results
 
     def _take_branch(
         self, node: Any, condition: Value | None, scope: Scope, opsets: Opsets
@@ -202,9 +200,5 @@ class Importer:
         scope: Scope = {name: value for name, value in zip(body.input, inputs, strict=False) if value}
         wanted = [name for name, output in zip(body.output, node.output, strict=False) if output]
         for inner in self._needed(body.node, wanted, scope):
-            try:
-                self._convert(inner, scope, {**opsets, **functions.opsets_of(body)})
-            except NotCompilable as error:
-                error.args = (f"in the {inner.op_type} of its definition, {error}",)
-                raise
+            self._convert_inner(inner, scope, {**opsets, **functions.opsets_of(body)})
         return [scope.get(name) for name in body.output]

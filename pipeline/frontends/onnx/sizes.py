@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pipeline.base.errors import ConfigError, suggestion
+from pipeline.base.errors import ConfigError, UserError, suggestion
 from pipeline.frontends.onnx.files import ModelFile
 from pipeline.graph import Dim, Shape, Size, symbol
 
@@ -21,7 +21,7 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
 
 
 def input_shapes(
-    file: ModelFile, inputs: Sequence[Any], dims: Mapping[str, Setting]
+    file: ModelFile, inputs: Sequence[Any], dims: Mapping[str, Setting], actual: Mapping[str, Sequence[int]]
 ) -> tuple[list[Size], list[Shape]]:
     """Return the run-time sizes, and the shape of each input.
 
@@ -33,6 +33,16 @@ def input_shapes(
         [_label(value, axis, dim) for axis, dim in enumerate(value.type.tensor_type.shape.dim)]
         for value in inputs
     ]
+    for position, value in enumerate(inputs):
+        if (shape := actual.get(value.name)) is not None:
+            declared, labels[position] = labels[position], list(shape)
+            fits = len(declared) == len(shape) and all(
+                isinstance(a, str) or a == b for a, b in zip(declared, shape, strict=True)
+            )
+            if value.type.tensor_type.HasField("shape") and not fits:
+                raise UserError(
+                    f"The input '{value.name}' must have the shape {declared}, not {list(shape)}."
+                )
     names = {_key(label): label for shape in labels for label in shape if isinstance(label, str)}
     sizes: dict[str, Size] = {}
     known: dict[str, Dim] = {}
@@ -65,6 +75,13 @@ def input_shapes(
         )
     shapes = [tuple(known[_key(dim)] if isinstance(dim, str) else dim for dim in shape) for shape in labels]
     return [sizes[key] for key in names if key in sizes and sizes[key].low < sizes[key].high], shapes
+
+
+def has_fixed_shape(value: Any) -> bool:
+    """Return whether a `ValueInfoProto` leaves no dimension open. That is true of anything but a tensor."""
+    tensor = value.type.tensor_type
+    is_fixed = all(isinstance(_label(value, 0, dim), int) for dim in tensor.shape.dim)
+    return not value.type.HasField("tensor_type") or (tensor.HasField("shape") and is_fixed)
 
 
 def _label(value: Any, axis: int, dim: Any) -> int | str:

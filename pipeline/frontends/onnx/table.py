@@ -6,18 +6,22 @@ refused, so none is ever ignored. Where ONNX has turned an attribute into an inp
 An operator that is not in the table is expanded into the function by which ONNX defines it, if there is one.
 """
 
+import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from pipeline.frontends.library import GraphBuilder, NotCompilable, movement, quantization
 from pipeline.frontends.library.shapes import fixed, require
+from pipeline.frontends.library.symbolic import Quotient
 from pipeline.frontends.onnx.files import PACKED, ModelFile
 from pipeline.graph import Dim, Size, Value, constant
 
 Converter = Callable[..., Value | Sequence[Value | None]]
 Numbers = Value | Sequence[Dim | float] | float  # an input, or the attribute that it once was
 _Function = TypeVar("_Function", bound=Converter)
+_signature = cache(inspect.signature)
 
 CONVERTERS: dict[
     str, Converter
@@ -50,6 +54,19 @@ class Context(GraphBuilder):
         self.wanted: list[bool] = []  # whether the node has each of its outputs
         self.packed: dict[Value, str] = {}  # the true type of 8-bit values that stand for narrower ones
 
+    def call(
+        self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> Sequence[Value | None]:
+        inputs = list(inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        try:
+            _signature(converter).bind(self, *inputs, **attributes)
+        except TypeError as error:
+            raise NotCompilable(f"its inputs or attributes are not supported ({error})") from None
+        results = converter(self, *inputs, **attributes)
+        return [results] if isinstance(results, Value) else results
+
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]
 
@@ -74,7 +91,9 @@ class Context(GraphBuilder):
             return []
         if (array := self.known(source)) is None:
             raise DependsOnData(source)
-        return list(array.ravel().tolist())
+        numbers: list[Any] = array.ravel().tolist()
+        require(not any(isinstance(n, Quotient) for n in numbers), f"'{source.name}' is a fraction of a size")
+        return numbers
 
     def shape(self, source: Numbers) -> list[Dim]:
         return [int(dim) if isinstance(dim, float) else dim for dim in self.numbers(source)]

@@ -1,6 +1,16 @@
 """The converters. Importing this package fills the table."""
 
-from pipeline.frontends.onnx.operators import arithmetic, layers, quantized, reductions, tensors  # noqa: F401
+from pipeline.frontends.onnx.operators import (  # noqa: F401
+    arithmetic,
+    layers,
+    microsoft_fused,
+    microsoft_quantized,
+    quantized,
+    recurrent,
+    reductions,
+    resampling,
+    tensors,
+)
 from pipeline.frontends.onnx.table import CONVERTERS
 
 __all__ = ["CONVERTERS", "TAKE_PACKED", "reason_for_refusing"]

@@ -33,7 +33,7 @@ def gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Value:
-    require(min(a.rank, b.rank) >= 2, "an operand is no matrix")
+    require(b.rank == 2, "its second operand is no matrix")
     y = products.matmul(g, a, b, bool(transA), bool(transB))
     y = y if alpha == 1 else elementwise.apply(g, "mul", y, alpha)
     if c is None or beta == 0:

@@ -134,35 +134,3 @@ def qlinear_conv(
     if bias:
         total = elementwise.apply(g, "add", total, movement.along(g, bias, 1, x.rank))
     return _requantized(g, total, x_scale, movement.along(g, w_scale, 1, x.rank), scale, zero_point)
-
-
-@converts("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    g: Context,
-    a: Value,
-    b: Value,
-    scales: Value,
-    zero_points: Value | None = None,
-    g_idx: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Value:
-    """Convert `MatMulNBits`, a matrix product whose weights are quantised in blocks.
-
-    `accuracy_level` permits narrower arithmetic, but never requires it.
-    """
-    require(g_idx is None, "its weights are reordered by g_idx")
-    require(bits in (2, 4, 8) and block_size > 0, f"it has {bits} bits and blocks of {block_size}")
-    blocks = (K + block_size - 1) // block_size
-    zero_points = movement.reshape(g, zero_points, (N, -1)) if zero_points else None
-    if zero_points and zero_points.dtype == "uint8":
-        zero_points = quantization.unpack(g, zero_points, (N, blocks), bits)
-    packed = movement.reshape(g, b, (N, blocks, block_size * bits // 8))
-    scales = movement.reshape(g, scales, (N, blocks))
-    y = quantization.matmul_packed(g, a, packed, bits, K, scales, zero_points or 1 << bits - 1)
-    return elementwise.apply(g, "add", y, bias) if bias else y

@@ -9,6 +9,7 @@ from pipeline.frontends.library.shapes import axis_of, require
 from pipeline.frontends.onnx.table import CONVERTERS, Context, Numbers, converts
 from pipeline.graph import Dim, Value
 from pipeline.graph.dims import maximum, minimum, product
+from pipeline.language.builder import where
 
 CONVERTERS |= {
     "Identity": lambda g, x: x,
@@ -171,7 +172,7 @@ def one_hot(g: Context, indices: Value, depth: Value, values: Value, axis: int =
 
 
 def _combiner(reduction: str) -> str | None:
-    combiners = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min"}
+    combiners = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
     require(reduction in combiners, f"the reduction '{reduction}' is not supported")
     return combiners[reduction]
 
@@ -186,3 +187,19 @@ def scatter_elements(
 @converts("ScatterND")
 def scatter_nd(g: Context, x: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
     return indexing.scatter_nd(g, x, indices, updates, _combiner(reduction))
+
+
+@converts("TensorScatter")
+def tensor_scatter(
+    g: Context, cache: Value, update: Value, starts: Value | None = None, axis: int = -2, mode: str = "linear"
+) -> Value:
+    starts = movement.along(g, starts, 0, cache.rank) if starts else g.constant(0, "int64")
+    return indexing.overwrite(g, cache, update, axis, starts, wrap=mode == "circular")
+
+
+@converts("ReverseSequence")
+def reverse_sequence(g: Context, x: Value, lengths: Value, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    times = movement.arange(g, 0, x.shape[axis_of(time_axis, x.rank)], 1, "int64")
+    operands = movement.along(g, times, time_axis, x.rank), movement.along(g, lengths, batch_axis, x.rank)
+    sources = elementwise.compute(g, "reversed_times", lambda t, n: where(t < n, n - 1 - t, t), operands)
+    return indexing.gather_elements(g, x, movement.expand(g, sources, x.shape), time_axis)
