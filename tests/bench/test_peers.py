@@ -2,6 +2,7 @@
 
 import platform
 from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -49,6 +50,19 @@ OPERATORS += [
         "Y[i:3] = sum(A[i, j, k] * B[k, j] for j in range(4) for k in range(5))",
     ),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _restore_pytorch():
+    """A peer normally has a process of its own, so it changes PyTorch's global settings."""
+    if not find_spec("torch"):
+        yield
+        return
+    torch = import_module("torch")
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(True)
 
 
 def problem_of(op, constant=False):
