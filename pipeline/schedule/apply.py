@@ -142,6 +142,7 @@ def _check(operator: Operator, plans: Plans, step: Step) -> None:
         case Prefetch():
             if step.tensor != step.stage:
                 _check_reads(plans, step)
+            _loops_inside(plan, step.at)
             if abs(step.distance) > TENSOR_BYTES:
                 raise Illegal("the distance is more than any tensor holds.")
 

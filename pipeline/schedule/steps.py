@@ -149,12 +149,15 @@ class CacheRead:
 class Prefetch:
     """Prefetch the data that lies `distance` elements beyond each vector that the stage loads from `tensor`.
 
-    If `tensor` is the stage itself, the prefetches accompany the stage's stores instead.
+    If `tensor` is the stage itself, the prefetches accompany the stage's stores instead. With `at`, each
+    iteration of that loop gradually prefetches the part of the tensor's `cache_read` buffer that lies
+    `distance` parts beyond the part that it reads.
     """
 
     stage: TensorName
     tensor: TensorName
     distance: int
+    at: LoopName | None = None
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,15 @@ def test_the_busiest_stage_of_a_row_prefetches_the_next_rows():
     assert_right(op, schedule)
 
 
+def test_the_tiles_of_one_strip_of_weights_prefetch_the_next_strip():
+    op = load_operator("gemm", shape={"M": 12, "N": 480, "K": 256}, constants=["B"])
+    schedule = auto_steps(op, AVX2)
+    [step] = _of_kind(schedule, s.Prefetch)
+    assert step.tensor == "B" and step.at
+    assert kernel(op, schedule, AVX2).get_source("ll").count("call void @llvm.prefetch") == 1
+    assert_right(op, schedule)
+
+
 def test_small_work_stays_on_one_thread():
     assert not _parallel_loops(load_operator("gemm", shape={"M": 8, "N": 8, "K": 8}))
 

@@ -124,6 +124,8 @@ def _placement(unroll_chance, name, plans, rng, names):
         if rng.random() < 0.3:
             layout = tuple(rng.sample(loops[-2:], rng.randrange(len(loops[-2:]) + 1)))
             yield s.CacheRead(name, tensor, rng.choice([None, *loops]), layout, pad=rng.choice([0, 0, 1]))
+            if len(layout) == 1:
+                yield s.Prefetch(name, tensor, 1, loops[0])
         elif rng.random() < 0.2:
             yield s.Prefetch(name, tensor, rng.choice([-64, 16, 1 << 30]))
     hosts = [other for other, plan in plans().items() if plan.has_loops and plan.loops and other != name]

@@ -37,6 +37,7 @@ class MemoryEmitter:
         self.builder = ops.builder
         # The number of stores to each buffer so far. A load may be reused until that number changes.
         self._stores: Counter[str] = Counter()
+        self._prefetched: set[str] = set()
 
     def forget(self, names: set[str]) -> None:
         """Stop reusing earlier loads of these buffers, because other code may have written them."""
@@ -108,6 +109,12 @@ class MemoryEmitter:
         self.builder.do(
             f"call void @llvm.prefetch({self.moved(place, elements).pointer}, i32 0, i32 3, i32 1)"
         )
+
+    def prefetch_once(self, place: Address) -> None:
+        """Prefetch an address that all the unrolled updates of a tile name."""
+        if place.pointer.text not in self._prefetched:
+            self._prefetched.add(place.pointer.text)
+            self.prefetch(place, 0)
 
     def moved(self, place: Address, elements: int) -> Address:
         pointer = self.advance(place.pointer, place.buffer.dtype, constant(elements, INDEX))

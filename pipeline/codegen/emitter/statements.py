@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import assert_never
 
+from pipeline.base import affine
 from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary, Expr, Load, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
@@ -178,6 +179,9 @@ class Emitter(ExpressionEmitter, ABC):
     def _store(self, store: Store, mask: Value, kept: Value) -> None:
         ops, memory, combiner = self.ops, self.memory, store.combiner
         place = self.place(store.buffer, store, mask)
+        if store.stream_offset and (rank := len(self.buffers[store.stream][0].shape)):
+            element = Element(store.stream, (*[affine.ZERO] * (rank - 1), store.stream_offset))
+            memory.prefetch_once(self.place(store.stream, element, mask))
         for tensor, distance in store.prefetch:
             if tensor == store.buffer and place.stride == 1:
                 memory.prefetch(place, distance)

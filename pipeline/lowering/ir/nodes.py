@@ -104,9 +104,11 @@ class Store:
     value: Expr
     combiner: str | None = None
     initial: bool = False  # whether it stores a reduction's starting value
-    prefetch: tuple[
-        tuple[str, int], ...
-    ] = ()  # tensors, and how many elements ahead of their accesses to prefetch
+    # Hints: tensors with how many elements ahead of their accesses to prefetch, and a buffer with the flat
+    # offset of one more element to prefetch. Neither address need lie inside its buffer.
+    prefetch: tuple[tuple[str, int], ...] = ()
+    stream: str = ""
+    stream_offset: Index | None = None
     atomic: bool = False  # whether other GPU threads may update the element at the same time
 
 

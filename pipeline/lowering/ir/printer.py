@@ -50,6 +50,8 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
                 yield from _branches(stmt, depth, "if")
             case Store():
                 hints = "".join(f"  # prefetch {name} {distance:+}" for name, distance in stmt.prefetch)
+                if stmt.stream_offset:
+                    hints += f"  # prefetch {stmt.stream} at {format_expr(stmt.stream_offset)}"
                 yield indent + _assignment(stmt) + hints + "  # atomic" * stmt.atomic
             case Call():
                 yield indent + _call(stmt)

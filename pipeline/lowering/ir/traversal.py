@@ -67,7 +67,7 @@ def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges
     result: list[Stmt] = []
     for stmt in block:
         match stmt:
-            case Store():
+            case Store(stream_offset=None):
                 indices, value = tuple(map(index, stmt.indices)), change(stmt.value, ranges)
                 flags = stmt.combiner, stmt.initial, stmt.prefetch, stmt.atomic
                 result.append(Store(stmt.buffer, indices, value, *flags))

@@ -27,6 +27,7 @@ from pipeline.lowering.nest.inlining import Intercept, expand
 from pipeline.lowering.nest.loops import nest
 from pipeline.lowering.nest.packing import CachedRead, pack
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
+from pipeline.lowering.nest.prefetching import with_prefetches
 from pipeline.lowering.nest.regions import region_read
 from pipeline.lowering.nest.scans import scan_nest
 from pipeline.lowering.nest.scatters import scatter_nest
@@ -118,6 +119,7 @@ class _NestBuilder:
             if isinstance(place := unit.plan.placement, ComputeAt):
                 self.attached[place.consumer, place.loop].append(unit)
         self.packed: dict[str, int] = defaultdict(int)
+        self.copies: dict[str, tuple[str, tuple[int, ...]]] = {}  # each tensor's latest packed copy
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
         """Return the statements that store `region` of the unit's result in a buffer of that shape."""
@@ -149,7 +151,7 @@ class _NestBuilder:
         if destination.finish and not stage.combiner:
             update = destination.finish(value)
         if plan.prefetches:
-            update = replace(update, prefetch=tuple((step.tensor, step.distance) for step in plan.prefetches))
+            update = with_prefetches(update, plan, domain, self.copies)
         body = guarded(domain.spatial_guards + domain.reduce_guards, update)
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):
@@ -274,6 +276,8 @@ class _NestBuilder:
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
                 fill, known[load] = (cache if self.target.gpu else pack)(step, access, domain, name)
                 before[depth] += fill
+                if isinstance(fill[0], Allocate):
+                    self.copies[load.tensor] = name, fill[0].buffer.shape
             return known.get(load) if step else None
 
         return intercept

@@ -92,6 +92,9 @@ class Operands:
         unpacked = (read for read in self._layout.view.reads if read.tensor not in packed)
         return not any(read.needs_packing or self._is_strided(read) for read in unpacked)
 
+    def is_packed(self, read: Read) -> bool:
+        return any(other.tensor == read.tensor for other in self._packed)
+
     def _reads_of(self, tensor: str) -> list[Read]:
         return [read for read in self._layout.view.reads if read.tensor == tensor]
 
@@ -124,6 +127,8 @@ class Operands:
             return False
         dense = tile.vector.reduces or self._reduction_stride(read) == tile.extent(tile.vector)
         pays = self.panel in same_tensor and not dense and (passes >= _PASSES_TO_PACK or read.constant)
+        # A matrix that multiplies one vector is no panel, but its packed copy is read as one long stream.
+        pays |= read.constant and tile.vector.name in read.strides and not dense
         # The hardware prefetches one long stream from memory far better than a short piece of each row.
         streams = self.from_memory and read is not self.panel and not dense and passes >= _PASSES_TO_PACK
         pays |= streams and nbytes <= read.nbytes  # A larger copy, such as im2col makes, adds traffic.

@@ -70,7 +70,8 @@ class _Tiler:
         depth, unrolled = self._split_reduction_dims()
         self._split_spatial_dims(depth)
         first, second = self._choose_order("first", self.operands.panel_is_largest, 0)
-        outer, inner = self._choose_order("outside", False, 1)
+        streams = self._streams_weights()
+        outer, inner = self._choose_order("outside", streams, 1)
         blocks = layout.loops(layout.reducing, 0)
         reduction = [
             loop for dim in layout.reducing for level in (1, 2) for loop in layout.loops([dim], level)
@@ -92,6 +93,17 @@ class _Tiler:
         draft.add(*(Vectorize(name, loop) for loop in lanes))
         if blocks:
             self._prefetch_result()
+        if streams and self.operands.panel:
+            strips = outer if outer == layout.loops(self.operands.columns, 1) else []
+            if (at := [*top, *strips][-1]) and draft.choose(f"{name}.prefetch_panel", [False, True], True):
+                draft.add(Prefetch(name, self.operands.panel.tensor, 1, at))
+
+    def _streams_weights(self) -> bool:
+        """Return whether the panel is a large constant, whose strips are fetched from memory one by one."""
+        panel, operands = self.operands.panel, self.operands
+        large = panel and panel.constant and panel.nbytes > self.cpu.l2_bytes * _STRIP_SHARE
+        passes = math.prod(map(self.tile.tiles, operands.rows))
+        return bool(large and panel and operands.is_packed(panel) and passes > 1 and not operands.from_memory)
 
     def _prefetch_result(self) -> None:
         """Prefetch the next rows of a result that each reduction block must read from main memory again."""

@@ -1,0 +1,58 @@
+"""Lower the `prefetch` steps of a stage to hints on its store.
+
+A network's weights come from main memory. The first register tile that reads a strip of them would wait for
+it, and the tiles after it would leave the memory idle. With `at`, all tiles of one strip share the work of
+fetching the next, a few bytes in each of their iterations:
+
+    for j0:                                     # `at`; each iteration reads 64 * 16 elements of B.packed
+        for i0 in range(8), k in range(64):
+            prefetch B.packed + 1024 * (j0 + 1) + 2 * (64 * i0 + k)
+            ... B.packed[j0, k, j2] ...
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pipeline.base import affine
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Binary, Const, Index, Load, loads, variables
+from pipeline.base.integers import ceil_div
+from pipeline.lowering.ir import SERIAL, Store
+from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.traversal import as_indices
+from pipeline.lowering.nest.domain import Domain
+from pipeline.schedule.state import StagePlan
+from pipeline.schedule.steps import Prefetch
+
+_FEW_ITERATIONS = 3  # A loop whose length varies at run time does all of its prefetching in so many.
+
+Copies = Mapping[str, tuple[str, tuple[int, ...]]]  # the name and the shape of each tensor's packed copy
+
+
+def with_prefetches(store: Store, plan: StagePlan, domain: Domain, copies: Copies) -> Store:
+    plain = tuple((step.tensor, step.distance) for step in plan.prefetches if step.at is None)
+    store = replace(store, prefetch=plain)
+    for step in plan.prefetches:
+        if step.at is not None and step.tensor in copies:
+            name, shape = copies[step.tensor]
+            for load in (load for load in loads(store.value) if load.tensor == name):
+                store = replace(store, stream=name, stream_offset=_offset(step, load, shape, domain))
+    return store
+
+
+def _offset(step: Prefetch, load: Load, shape: tuple[int, ...], domain: Domain) -> Index:
+    inside = domain.levels[domain.depth(step.at) :]
+    element = affine.flatten(as_indices(load.indices), affine.dense_strides(shape))
+    moving, start = affine.partition(element, {loop.var for loop in inside})
+    strip = affine.bounds(moving, domain.ranges)[1] + 1
+    counters, extents = [], []
+    for loop in (loop for loop in inside if loop.kind == SERIAL):
+        varies = loop.limits and loop.var not in variables(load)
+        extent = min(loop.extent, _FEW_ITERATIONS) if varies else loop.extent
+        last = Const(extent - 1, INDEX)
+        counters.append(Simplifier({}, domain.ranges).index(Binary("min", loop.index, last, INDEX)))
+        extents.append(extent)
+    iteration = affine.flatten(counters, affine.dense_strides(extents))
+    rate = ceil_div(strip, math.prod(extents))
+    return affine.add(affine.shift(start, step.distance * strip), iteration, rate)
