@@ -253,6 +253,14 @@ def test_the_nest_shows_the_call_and_its_sign_correction():
     assert "+= -128 * C.acc.correction1[" in nest
 
 
+@pytest.mark.parametrize("signs", [("int16", "int8"), ("int16", "uint8"), ("int8", "uint16")])
+@pytest.mark.parametrize("target", RUNNABLE[1:], ids=str)
+def test_bytes_are_widened_for_a_factor_of_16_bits(signs, target):
+    for op in (product(signs, k=51), convolution(signs)):
+        assert calls(op, auto_steps(op, target), target) in ({"pmaddwd_s16s8"}, {"pmaddwd_s16u8"})
+        assert_right(op, target=target)
+
+
 def test_show_prints_the_calls(folder):
     shown = command("op=gemm_int8", "target=neoverse_n1", "mode=show", "database=none").out
     assert "instruction: sdot" in shown

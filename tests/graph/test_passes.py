@@ -1,5 +1,7 @@
 """The graph passes keep every result, and give the kernels that a network needs to be fast."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,10 +10,11 @@ from pipeline.base.notation import format_expr
 from pipeline.codegen.hardware.host import host_target
 from pipeline.compiler import Compiler
 from pipeline.graph import ByKernels, Size, constant, run_graph, symbol
-from pipeline.graph.passes import PASSES, optimize
+from pipeline.graph.passes import optimize, passes_for
 from pipeline.graph.passes.flatten import flatten
 from pipeline.graph.passes.rebuild import rebuild
 from pipeline.language import structural_hash
+from tests.support.cross import AVX2
 from tests.support.random_graphs import Net, random_graph
 
 BATCH, LENGTH = Size("batch", 1, 3, 2), Size("length", 1, 5, 4)
@@ -24,10 +27,10 @@ def assert_same(graph, expected, inputs, tolerance=1e-4, **options):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
 
 
-def optimized(net, *outputs, **options):
+def optimized(net, *outputs, target=AVX2, **options):
     """Return the optimised graph, once it has given the original's results and kept its sources."""
     graph, inputs = net.graph(*outputs), net.feed(**SIZES)
-    result = optimize(graph, host_target(1))
+    result = optimize(graph, target)
     assert_same(result, run_graph(graph, inputs), inputs, **options)
     assert (result.inputs, result.outputs) == (graph.inputs, graph.outputs)
     assert {x for node in result.nodes for x in node.sources} == {node.sources[0] for node in graph.nodes}
@@ -43,7 +46,7 @@ def test_each_pass_keeps_the_results_of_a_random_graph(seed):
     net, graph = random_graph(seed, *(BATCH, LENGTH)[: seed % 3])
     inputs = net.feed(**SIZES)
     expected, program = run_graph(graph, inputs), flatten(graph)
-    for run in PASSES:
+    for run in passes_for(AVX2):
         program, before = run(program), program
         if program.tensors != before.tensors:
             assert_same(rebuild(program), expected, inputs)
@@ -92,17 +95,23 @@ def test_convolutions_run_channels_last_with_batch_norm_and_residual_in_the_epil
     assert any(value is filters for value in graph.constants)
 
 
-def test_quantised_layers_multiply_integers_keep_narrow_weights_and_share_a_workload():
+@pytest.mark.parametrize(("features", "activations"), [("", "int16"), (",+avxvnni", "uint8")])
+def test_quantised_layers_multiply_integers_keep_narrow_weights_and_share_a_workload(features, activations):
     net = Net()
     x = net.input(1, 4, 5, 5, dtype="uint8")
     for scale in (0.02, 0.03, 0.04, 0.05):
         filters = net.dequantize(net.weights(4, 4, 3, 3, dtype="int8"), net.weights(4, 1, 1, 1), 0)
         y = net.conv(net.dequantize(x, net.scalar(scale), round(100 * scale)), filters)
         x = net.map("uint8(min(max(round({0} / {1}) + 9, 0), 255))", y, net.scalar(1000 * scale))
-    graph = optimized(net, x)
+    graph = optimized(
+        net, x, target=replace(AVX2, cpu=replace(AVX2.cpu, features=AVX2.cpu.features + features))
+    )
     assert all(x.dtype == "int32" for node in graph.nodes for x in node.operator.stages if x.combiner)
     assert [value.dtype for value in graph.constants if value.rank == 4] == ["int8"] * 4
-    assert len(graph.nodes) == 4 and graph.nodes[1].operator is graph.nodes[2].operator
+    assert (
+        graph.nodes[-3].operator is graph.nodes[-2].operator
+        and graph.nodes[-1].inputs[0].dtype == activations
+    )
 
 
 def test_neither_narrow_weights_nor_a_broadcast_is_expanded():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.base.dtypes import BITS, BOOL, HALVES, is_float, is_signed, numpy_dtype
+from pipeline.base.dtypes import BITS, BOOL, HALVES, integer_range, is_float, is_signed, numpy_dtype
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.narrow_floats import NARROW_FLOATS
 from pipeline.language.reference.values import rounds_twice_through_float32
@@ -185,6 +185,11 @@ class Arithmetic:
         grows = source == BOOL or BITS[source] < BITS[dtype]
         if is_float(source) and is_float(dtype):
             return self.convert("fpext" if grows else "fptrunc", a, dtype)
+        if is_float(source) and BITS[dtype] < 32:  # LLVM saturates a vector one lane at a time.
+            low, high = integer_range(dtype)
+            number = self.select(self.compare("eq", a, a), a, constant(0, source))
+            clamped = self.binary("min", self.binary("max", number, low), high)
+            return self.cast(self.convert("fptosi", clamped, "int32"), dtype)
         if is_float(source):
             function = f"llvm.fpto{'s' if is_signed(dtype) else 'u'}i.sat"
             return self.builder.pure(f"call {llvm_type(dtype, a.width)} @{function}({a})", dtype, a.width, a)

@@ -21,28 +21,32 @@ from pipeline.graph.passes.rebuild import rebuild
 from pipeline.graph.passes.siblings import join_sibling_products
 from pipeline.graph.passes.split_axes import split_axes, split_symbolic_axes
 from pipeline.graph.passes.views import inline_views
+from pipeline.graph.passes.widening import prefers_wide_activations, widen_activations
 
-PASSES: tuple[Callable[[Program], Program], ...] = (
-    drop_broadcast_axes,
-    split_symbolic_axes,
-    inline_views,
-    share_common_stages,
-    fold_constants,
-    inline_views,  # Folding makes views of some stages, such as a multiplication by 1.
-    drop_broadcast_axes,
-    share_common_stages,
-    extract_factors,
-    join_elementwise,
-    fold_constants,  # The constants of a batch normalisation are now in one expression.
-    join_sibling_products,
-    split_axes,
-    choose_layouts,
-)
+
+def passes_for(target: Target) -> list[Callable[[Program], Program]]:
+    return [
+        drop_broadcast_axes,
+        split_symbolic_axes,
+        inline_views,
+        share_common_stages,
+        fold_constants,
+        inline_views,  # Folding makes views of some stages, such as a multiplication by 1.
+        drop_broadcast_axes,
+        share_common_stages,
+        extract_factors,
+        *([widen_activations, share_common_stages] if prefers_wide_activations(target) else []),
+        join_elementwise,
+        fold_constants,  # The constants of a batch normalisation are now in one expression.
+        join_sibling_products,
+        split_axes,
+        choose_layouts,
+    ]
 
 
 def optimize(graph: Graph, target: Target) -> Graph:
     """Return a graph with the same inputs and outputs, whose nodes are the kernels to compile."""
     program = flatten(graph.pruned())
-    for run in PASSES:
+    for run in passes_for(target):
         program = run(program)
     return rebuild(program)

@@ -57,7 +57,9 @@ def _natural_order(tensor: Tensor, tensors: Mapping[str, Tensor]) -> tuple[list[
         own = sorted(_following(own, guide), key=axes_in(weights).__contains__)
     elif not factors_of(tensor) and not tensor.value:
         own = _following(own, guide)
-    return own, _following(reducing, guide)
+    # A window's axes go outside the channels, so that its edges are tested less often.
+    channels = {position_of(index) for load in varying for index in load.indices}
+    return own, sorted(_following(reducing, guide), key=channels.__contains__)
 
 
 def _axes_by_stride(load: Load, reader: Tensor) -> list[int]:

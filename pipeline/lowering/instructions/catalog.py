@@ -74,14 +74,12 @@ def read_instruction(path: Path) -> Instruction:
             f"{path}: `meaning` must be a dot product in each lane, such as "
             "C[l:L] = sum(int32(A[l, r]) * int32(B[l, r]) for r in range(4))."
         )
-    fills_a_lane = all(
-        meaning.reduce_axes[0].extent * itemsize(dtype) == itemsize(meaning.dtype)
-        for dtype in operands.values()
-    )
+    widest = max(map(itemsize, operands.values()))
+    fills_a_lane = meaning.reduce_axes[0].extent * widest == itemsize(meaning.dtype)
     if file.layouts != {**dict.fromkeys(operands, "packed"), meaning.name: "lanes"} or not fills_a_lane:
         raise ConfigError(
             f"{path}: `layouts` must give the result `lanes` and each factor `packed`, and the elements that "
-            "one lane reads from a factor must be as large together as the lane."
+            "one lane reads from the wider factor must be as large together as the lane."
         )
     return Instruction(path.stem, meaning, operands, file.forms, file.code, file.cost)
 

@@ -18,7 +18,7 @@ from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
 from pipeline.language.operator import Stage
 from pipeline.lowering.instructions.products import Factor, Product, match_product
-from pipeline.lowering.instructions.selection import select
+from pipeline.lowering.instructions.selection import Selection, select
 from pipeline.lowering.nest.inlining import expand
 from pipeline.lowering.passes.identities import without_identities
 from pipeline.lowering.passes.vectors import vector_width
@@ -27,6 +27,7 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.view import Dim, Group, Read, View, dim_ranges, make_view
 
 _LEAST_REUSE = 8  # an operand whose groups are not contiguous is packed only if it is read this often
+_REGISTERS_FOR_DOTS = 4  # kept free for widening a dot product's operands, or correcting their signs
 _PRODUCT_COST = 2  # what `View.cost` is for one multiplication and one addition
 
 
@@ -83,7 +84,7 @@ def group_terms(draft: Draft, name: str) -> GroupedStage | None:
         outer = Dim(f"{dim.name}.hi", ceil_div(dim.extent, size), True)
         grouped = {x.load: _count_in_groups(reads[x.load], x, dim, outer, size) for x in product.factors}
         if all(not read.needs_packing or _pays_to_pack(view, read) for read in grouped.values()):
-            group = Group(f"{dim.name}.lo", size)
+            group = Group(f"{dim.name}.lo", size, _spare_registers(selection))
             view = replace(
                 view,
                 splits=(*view.splits, Split(name, dim.name, (size,), (outer.name, group.loop))),
@@ -94,6 +95,12 @@ def group_terms(draft: Draft, name: str) -> GroupedStage | None:
             )
             return GroupedStage(view, product)
     return None
+
+
+def _spare_registers(selection: Selection) -> int:
+    """A multiplication and an addition need a register between them. Anything more needs several."""
+    corrected = any(factor.has_zero_point for factor in selection.factors)
+    return 1 if selection.instruction.cost == _PRODUCT_COST and not corrected else _REGISTERS_FOR_DOTS
 
 
 def is_widened_factor(stage: Stage, cpu: Cpu) -> bool:

@@ -15,7 +15,6 @@ from pipeline.search.rules.register_tile import RegisterTile, registers_needed
 from pipeline.search.rules.tile_cost import stage_cycles
 from pipeline.search.rules.view import Dim
 
-_REGISTERS_FOR_DOTS = 4  # kept free for widening a dot product's operands, or correcting their signs
 _REGISTERS_FOR_OPERANDS = 2
 _MOST_SPILLS = 1  # A larger tile with one spilled vector can beat a smaller tile with none.
 # The sizes of a tile along one dim, besides the dim's whole extent. Large sizes differ little from their
@@ -31,7 +30,7 @@ def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
     """Choose among the tiles that fit in the registers. The defaults are the tile that the model prefers."""
     draft, name = layout.draft, layout.name
     if layout.view.group:
-        cpu = replace(cpu, registers=cpu.registers - _REGISTERS_FOR_DOTS)
+        cpu = replace(cpu, registers=cpu.registers - layout.view.group.spare_registers)
     ranked = draft.remember(("tiles", name, threads, *layout.dims), lambda: _rank_tiles(layout, cpu, threads))
     vector = draft.choose(f"{name}.vector", list(ranked))
     tiles = ranked[vector]

@@ -59,6 +59,7 @@ class Group:
 
     loop: str
     size: int
+    spare_registers: int  # what the instruction needs beyond those of a multiply-add
 
 
 @dataclass(frozen=True)
