@@ -9,6 +9,7 @@ from pipeline.graph.graph import Graph, Node, Value
 from pipeline.graph.passes.indices import axis, from_dim, is_index, linear
 from pipeline.graph.passes.program import Program, Tensor, map_loads
 from pipeline.graph.passes.simplify import convert, simplify
+from pipeline.language.linear import linear_stages
 from pipeline.language.operator import dimensions
 from pipeline.language.structure import substituted
 
@@ -65,7 +66,7 @@ def _stages(node: Node, sizes: Mapping[str, Expr]) -> dict[str, Tensor] | None:
     The passes know rectangular, non-empty stages with the plain combiners, and arguments in their own shapes.
     """
     op = node.operator
-    if op.inplace:
+    if op.inplace or linear_stages(op):  # Lowering recognises these by their exact form.
         return None
     for value, argument in zip(node.inputs + node.outputs, op.arguments, strict=True):
         if value.shape != tuple(_extent(count, sizes) for count in dimensions(argument)):
