@@ -9,9 +9,10 @@ import numpy as np
 
 from pipeline.base.dtypes import integer_range, is_float
 from pipeline.runtime.errors import ArgumentError
-from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
 from pipeline.runtime.program import Argument
+
+ShapedOutputs = Sequence[tuple[Argument, tuple[int, ...]]]  # each output with its shape in one call
 
 _PYTHON_NUMBERS = (bool, int, float)
 _BFLOAT16_PRECISION = 8  # significant bits
@@ -95,7 +96,7 @@ def _round_to_bfloat16(number: float) -> float:
     return math.copysign(math.ldexp(round(math.ldexp(number, -last_bit)), last_bit), number)
 
 
-def new_outputs(outputs: Sequence[Argument], inputs: Sequence[Any], sizes: SizeValues) -> tuple[Any, ...]:
+def new_outputs(outputs: ShapedOutputs, inputs: Sequence[Any]) -> tuple[Any, ...]:
     """Allocate outputs like the first input that is not a Python number: of its kind, and on its device.
 
     Any kind other than a PyTorch tensor or an NDArray gives NumPy arrays.
@@ -106,10 +107,10 @@ def new_outputs(outputs: Sequence[Argument], inputs: Sequence[Any], sizes: SizeV
             break
     if type(first) is not np.ndarray:  # The usual case skips the slower tests.
         if is_torch(first):
-            return tuple([_new_tensor(each, each.shape_at(sizes), first.device) for each in outputs])
+            return tuple([_new_tensor(each, shape, first.device) for each, shape in outputs])
         if isinstance(first, NDArray):
-            return tuple([empty(each.shape_at(sizes), each.datatype, first.device) for each in outputs])
-    return tuple([aligned_empty(each.shape_at(sizes), each.datatype.numpy) for each in outputs])
+            return tuple([empty(shape, each.datatype, first.device) for each, shape in outputs])
+    return tuple([aligned_empty(shape, each.datatype.numpy) for each, shape in outputs])
 
 
 def _new_tensor(argument: Argument, shape: tuple[int, ...], device: Any) -> Any:

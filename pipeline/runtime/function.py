@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeline.base.errors import suggestion
 from pipeline.runtime import arguments
-from pipeline.runtime.conversion import as_numpy, new_outputs
+from pipeline.runtime.conversion import ShapedOutputs, as_numpy, new_outputs
 from pipeline.runtime.devices import Device
 from pipeline.runtime.errors import REFUSED, ArgumentError, ArgumentTypeError, check_status
 from pipeline.runtime.executable import Executable
@@ -23,6 +23,7 @@ from pipeline.runtime.sizes import SizeReader
 _Given = list[tuple[Argument, NDArray]]
 _Sizes = Mapping[str, int] | None  # the `sizes` keyword of a call
 _NO_SIZES: SizeValues = {}
+_MOST_RECENT_SHAPES = 4096
 
 
 class PackedFunc:
@@ -53,6 +54,8 @@ class KernelFunction(PackedFunc):
         self.arguments = tuple(each for each in program.arguments if each.name not in bound)
         self._program, self._kernel, self._bound, self._constants = program, kernel, bound, constants
         self._outputs = tuple(each for each in self.arguments if each.role == "output")
+        self._static_outputs = [(each, each.shape) for each in self._outputs]
+        self._recent_outputs: dict[tuple[Any, ...], ShapedOutputs] = {}  # by the shapes of the inputs
         self._input_count = len(self.arguments) - len(self._outputs)
         self._shortcut = kernel.shortcut(constants)
         self._bound_arrays = tuple(array.host for array in bound.values())
@@ -71,10 +74,9 @@ class KernelFunction(PackedFunc):
         """
         outputs: tuple[Any, ...] = ()
         if len(values) == self._input_count:
-            known = _NO_SIZES
-            if self._program.sizes or sizes is not None:
-                known = self._solve_sizes(values, sizes, stream)
-            outputs = new_outputs(self._outputs, values, known)
+            is_static = not self._program.sizes and sizes is None
+            shaped = self._static_outputs if is_static else self._shaped_outputs(values, sizes, stream)
+            outputs = new_outputs(shaped, values)
             values += outputs
         elif len(values) != len(self.arguments):
             raise self._count_error(len(values))
@@ -186,6 +188,21 @@ class KernelFunction(PackedFunc):
             known = self._size_reader(len(values), sizes).read(arrays, sizes)
         arguments.check_no_overlap(given)
         return given, known
+
+    def _shaped_outputs(self, inputs: tuple[Any, ...], sizes: _Sizes, stream: Any) -> ShapedOutputs:
+        """Return each output with its shape. Solving the sizes takes as long as a small kernel's call."""
+        key = tuple([tuple(getattr(each, "shape", ())) for each in inputs])
+        if sizes is None and (recent := self._recent_outputs.get(key)):
+            return recent
+        known = self._solve_sizes(inputs, sizes, stream)
+        shaped = [(each, each.shape_at(known)) for each in self._outputs]
+        if sizes is None and all(
+            shape or not each.shape for shape, each in zip(key, self.arguments, strict=False)
+        ):
+            if len(self._recent_outputs) >= _MOST_RECENT_SHAPES:
+                self._recent_outputs.clear()
+            self._recent_outputs[key] = shaped
+        return shaped
 
     def _solve_sizes(self, values: tuple[Any, ...], sizes: _Sizes, stream: Any) -> SizeValues:
         """Return the run-time sizes quickly, from values that are checked only afterwards."""

@@ -56,6 +56,7 @@ FORMULAS = {
         ),
         2,
     ),
+    "leading rows": (operator("Out[t:T, d:D] = New[d] if t < 4 else Cache[t, d]"), 4),
     "ring": (operator("Out[t:T, d:D] = Cache[t, d] if t != Pos % T else New[d]"), 1),
     "a position for each column": (
         operator(
@@ -143,6 +144,32 @@ def test_elements_that_keep_their_value_are_not_touched():
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(cache[row].ctypes.data), page, 0) == 0
     append(cache, np.ones(page // 4, "float32"), 1, cache)
     assert cache[1].all()
+
+
+def test_a_range_whose_length_is_an_input():
+    number = {"shape": [], "dtype": "int64"}
+    op = operator(
+        "Out[t:T, d:D] = 1 if First <= t <= Last else Cache[t, d]", {"First": number, "Last": number}
+    )
+    assert any(isinstance(loop, For) and loop.limits for loop in statements(lower(op, (), HOST).body))
+    fill, rows = kernel(op), np.arange(11)
+    for first, last in [
+        (2, 5),
+        (5, 2),
+        (-4, 0),
+        (10, 99),
+        (11, 12),
+        (-(2**63), 2**63 - 1),
+        (2**63 - 1, -(2**63)),
+    ]:
+        cache = np.zeros((11, 20), "float32")
+        fill(cache, first, last, cache)
+        assert_array_equal(cache[:, 19], (first <= rows) & (rows <= last))
+
+
+def test_an_output_that_never_changes():
+    op = operator("Out[t:T, d:D] = Cache[t, d]", {})
+    assert_right_both_ways(op, kernel(op), "the default schedule")
 
 
 def test_calls(tmp_path):

@@ -129,5 +129,5 @@ def test_pytorch_allocates_the_outputs_on_the_first_tensors_device(monkeypatch):
 
     torch = SimpleNamespace(Tensor=Tensor, int8="torch.int8", empty=lambda size, **options: (size, options))
     monkeypatch.setitem(sys.modules, "torch", torch)
-    outputs = new_outputs(identity("int8", (4,)).arguments[1:], (2.0, Tensor()), {})
+    outputs = new_outputs([(identity("int8", (4,)).arguments[1], (4,))], (2.0, Tensor()))
     assert outputs == (((4,), {"dtype": "torch.int8", "device": "cuda:1"}),)

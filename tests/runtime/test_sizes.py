@@ -3,6 +3,7 @@
 import functools
 import pickle
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -118,6 +119,13 @@ def test_sizes_are_solved_from_derived_extents():
     for count in (1, 4, 10):
         assert_array_equal(built(DIFFERENCES)(numbers(count)), np.diff(numbers(count)), strict=True)
     assert_array_equal(built(TAIL)(numbers(7), numbers(2)), numbers(7)[5:] + numbers(2))
+
+
+def test_a_tensor_needs_no_shape_attribute():
+    for count in (3, 5):
+        array = numbers(count)
+        tensor = SimpleNamespace(__dlpack__=array.__dlpack__, __dlpack_device__=array.__dlpack_device__)
+        assert_array_equal(built(DIFFERENCES)(tensor), np.diff(array), strict=True)
 
 
 def test_a_call_with_arrays_stays_in_native_code(monkeypatch):

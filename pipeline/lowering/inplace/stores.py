@@ -12,7 +12,14 @@ from pipeline.base.dtypes import HALVES
 from pipeline.base.expr import FALSE, TRUE, Cast, Expr, Load, Select
 from pipeline.lowering.ir import Block, For, PrimFunc, Stmt, Store, Update, statements, writes
 from pipeline.lowering.ir.simplify import logical, negate
-from pipeline.lowering.ir.traversal import branch, buffers_read, buffers_written, map_blocks, substitute
+from pipeline.lowering.ir.traversal import (
+    branch,
+    buffers_read,
+    buffers_written,
+    map_blocks,
+    map_expressions,
+    substitute,
+)
 
 
 def update_in_place(func: PrimFunc, pairs: tuple[tuple[str, str], ...]) -> PrimFunc:
@@ -23,7 +30,11 @@ def update_in_place(func: PrimFunc, pairs: tuple[tuple[str, str], ...]) -> PrimF
     body = func.body
     for output, source in pairs:
         if _is_stored_once(body, output):
-            body = _after_readers(_skip_unchanged(body, output, source), output, source)
+            body = _skip_unchanged(body, output, source)
+            body = map_expressions(
+                body, func.ranges, lambda expr, _: expr
+            )  # This drops loops that became empty.
+            body = _after_readers(body, output, source)
     updates = (
         Update(output, source, snapshot=source in buffers_read(body[_first_writer(body, output) :]))
         for output, source in pairs

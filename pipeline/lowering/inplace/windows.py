@@ -10,8 +10,10 @@ The formula keeps its condition, so a window only has to contain the changes. Th
 shorter axes, as it does to a stage that is computed over part of its region.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -34,7 +36,7 @@ from pipeline.base.expr import (
 from pipeline.language.operator import Axis, Operator, Stage, dimensions, size_ranges
 from pipeline.language.structure import substituted
 from pipeline.lowering.inplace.stores import split_change
-from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.ir.simplify import Simplifier, combined
 from pipeline.lowering.ir.traversal import can_fault
 
 _SIGNED = ("int32", INDEX)  # the types whose sums are read as sums of integers
@@ -70,7 +72,7 @@ def find_window(stage: Stage, source: str, operator: Operator) -> Window:
             continue
         if found := _axis_window(axis, independent, set(axes), ranges):
             axes[axis.name], start = found
-            positions[axis.name] = affine.add(affine.variable(axis.name), simplify.index(start))
+            positions[axis.name] = affine.add(affine.variable(axis.name), start)
     return Window(
         replace(stage, axes=tuple(axes.values()), body=substituted(stage.body, positions)), positions
     )
@@ -117,26 +119,27 @@ def _linear(expr: Expr) -> Index:
     return affine.opaque(expr if expr.dtype == INDEX else Cast(expr, INDEX))
 
 
-def _axis_window(axis: Axis, forms: list[Index], axes: set[str], ranges: Ranges) -> tuple[Axis, Expr] | None:
-    """Return the shorter axis and the window's start, if the forms bound the axis from both sides."""
-    own = affine.variable(axis.name)
+def _axis_window(axis: Axis, forms: list[Index], axes: set[str], ranges: Ranges) -> tuple[Axis, Index] | None:
+    """Return the shorter axis and the window's start, if the forms bound the axis."""
+    own, length = affine.variable(axis.name), Simplifier({}, ranges).index(axis.count)
+    smaller, larger = (partial(combined, op, ranges=ranges) for op in ("min", "max"))
     firsts = [affine.add(own, form, -1) for form in forms if affine.stride(form, axis.name) == 1]
     lasts = [affine.add(own, form) for form in forms if affine.stride(form, axis.name) == -1]
-    for first in firsts:
-        for last in lasts:
-            width = affine.shift(affine.add(last, first, -1), 1)
-            if not affine.reads_data(width) and variables(width).isdisjoint(axes):
-                count = Simplifier({}, ranges)(_min(width, axis.count))
-                extent = min(max(affine.bounds(count, ranges)[1], 1), axis.extent)
-                limit = None if count == Const(extent, INDEX) else count
-                start = _max(_min(first, Binary("sub", axis.count, count, INDEX)), affine.ZERO)
-                return Axis(axis.name, extent, limit), start
-    return None
+    for first, last in itertools.product(firsts, lasts):
+        width = affine.shift(affine.add(last, first, -1), 1)
+        if not affine.reads_data(width) and variables(width).isdisjoint(axes):
+            count = smaller(width, length)
+            start = larger(smaller(first, affine.add(length, count, -1)), affine.ZERO)
+            return _with_count(axis, count, ranges), start
+    firsts, lasts = ([end for end in ends if variables(end).isdisjoint(axes)] for ends in (firsts, lasts))
+    if not firsts and not lasts:
+        return None
+    # Each end is clamped to the axis before the two are subtracted, so that no value of an input overflows.
+    start = smaller(reduce(larger, firsts, affine.ZERO), length)
+    final = larger(reduce(smaller, lasts, affine.shift(length, -1)), affine.constant(-1))
+    return _with_count(axis, affine.shift(affine.add(final, start, -1), 1), ranges), start
 
 
-def _min(a: Expr, b: Expr) -> Expr:
-    return Binary("min", a, b, INDEX)
-
-
-def _max(a: Expr, b: Expr) -> Expr:
-    return Binary("max", a, b, INDEX)
+def _with_count(axis: Axis, count: Index, ranges: Ranges) -> Axis:
+    extent = min(max(affine.bounds(count, ranges)[1], 1), axis.extent)
+    return Axis(axis.name, extent, None if count == affine.constant(extent) else count)
