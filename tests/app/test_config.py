@@ -24,6 +24,12 @@ def test_every_shipped_file_composes(choice):
     config(choice)
 
 
+def test_an_override_does_not_outlive_its_call():
+    before = config()
+    assert config("seed=5", "op.shape.M=3") != before
+    assert config() == before
+
+
 def test_the_config_is_frozen():
     with pytest.raises(dataclasses.FrozenInstanceError):
         config().seed = 1

@@ -4,11 +4,13 @@ Hydra's loader is used without its launcher, which would take over the process's
 instance. A call from a notebook, a thread or another Hydra app therefore composes as the command does.
 """
 
+import copy
 import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -101,11 +103,26 @@ def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
         OmegaConf.register_new_resolver("now", lambda form: datetime.now().strftime(form), use_cache=True)
     groups = group_options(config_dir)
     picks = [_hydra_override(override, groups) for override in overrides]
-    tree = _loader(config_dir).load_configuration("config", [pick for pick in picks if pick], RunMode.RUN)
+    if config_dir:
+        tree = _select_files(tuple(filter(None, picks)), config_dir)
+    else:
+        contents = tuple(path.read_bytes() for path in sorted(data_folder("conf").rglob("*.yaml")))
+        tree = copy.deepcopy(_select_shipped_files(tuple(filter(None, picks)), contents))
+        tree.hydra.runtime.cwd = os.getcwd()
     for override, pick in zip(overrides, picks, strict=True):
         if not pick:
             OmegaConf.update(tree, override.key, override.value, force_add=True)
     return tree
+
+
+def _select_files(picks: tuple[str, ...], config_dir: Path | None) -> DictConfig:
+    return _loader(config_dir).load_configuration("config", list(picks), RunMode.RUN)
+
+
+@lru_cache(maxsize=16)
+def _select_shipped_files(picks: tuple[str, ...], contents: tuple[bytes, ...]) -> DictConfig:
+    """Hydra takes longer than a small build, so its result is kept until a file's contents change."""
+    return _select_files(picks, None)
 
 
 def _hydra_override(override: Override, groups: dict[str, list[str]]) -> str | None:
