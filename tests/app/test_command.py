@@ -76,7 +76,7 @@ def test_export_writes_a_library_that_runs(folder):
         (["op=gem"], "Did you mean 'gemm'?"),
         (["op=./nowhere.yaml"], "nowhere.yaml"),
         (["op=gemm", "op.shape.m=4"], "Did you mean 'M'?"),
-        (["op=gemm", "op.shape.M=0"], "M"),
+        (["op=gemm", "op.shape.M=-1"], "M"),
         (["op=gemm", "op.dtype=float33"], "float33"),
         (["op=gemm", "--budget=3"], "--budget=3"),
         (["op=gemm", "--cfg", "mine"], "mine"),
