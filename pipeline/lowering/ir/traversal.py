@@ -69,8 +69,8 @@ def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges
         match stmt:
             case Store(stream_offset=None):
                 indices, value = tuple(map(index, stmt.indices)), change(stmt.value, ranges)
-                flags = stmt.combiner, stmt.initial, stmt.prefetch, stmt.atomic
-                result.append(Store(stmt.buffer, indices, value, *flags))
+                flags = stmt.combiner, stmt.initial, stmt.prefetch
+                result.append(Store(stmt.buffer, indices, value, *flags, atomic=stmt.atomic))
             case If():
                 body, orelse = (map_expressions(arm, ranges, change) for arm in (stmt.body, stmt.orelse))
                 result += branch(change(stmt.condition, ranges), body, orelse, stmt.remainder)
