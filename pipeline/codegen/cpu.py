@@ -99,6 +99,8 @@ def _thread_bytes(loop: For) -> int:
 
 
 class _CpuEmitter(Emitter):
+    chains = 4
+
     def __init__(self, target: Target, functions: list[str]) -> None:
         assert target.cpu
         super().__init__(IRBuilder(), target.cpu.has("avx512f"))

@@ -93,7 +93,7 @@ class _Tiler:
         draft.add(*(Vectorize(name, loop) for loop in lanes))
         if blocks:
             self._prefetch_result()
-        if streams and self.operands.panel:
+        if streams and self.operands.panel and not grouped:  # A call of an instruction carries no hints.
             strips = outer if outer == layout.loops(self.operands.columns, 1) else []
             if (at := [*top, *strips][-1]) and draft.choose(f"{name}.prefetch_panel", [False, True], True):
                 draft.add(Prefetch(name, self.operands.panel.tensor, 1, at))

@@ -1,0 +1,44 @@
+"""Interleave the instructions of independent stores that each end one long chain, such as a GELU's.
+
+A core looks only about a hundred instructions ahead. If the chains of an unrolled epilogue follow one
+another, it therefore works on one at a time, and waits for the latency of every instruction.
+
+    a1 a2 a3 store   b1 b2 b3 store    ->    a1 b1 a2 b2 a3 b3 store store
+"""
+
+import re
+from collections.abc import Sequence
+
+_REGISTER = re.compile(r"%v\d+")
+
+
+def interleaved(lines: Sequence[str], chains: int) -> list[str]:
+    """Reorder straight-line code so that `chains` stores are computed at once. Other code is left as it is.
+
+    The caller must know that no load reads what an earlier store among these lines has written.
+    """
+    if any(line.rstrip().endswith(":") or ":\n" in line for line in lines):
+        return list(lines)
+    runs: list[list[str]] = [[]]
+    for line in lines:
+        runs[-1].append(line)
+        if line.lstrip().startswith(("store ", "call void @llvm.masked.store")):
+            runs.append([])
+    result: list[str] = []
+    for start in range(0, len(runs), chains):
+        result += _merged(runs[start : start + chains])
+    return result
+
+
+def _merged(runs: Sequence[Sequence[str]]) -> list[str]:
+    """Order the lines by how far they are through their own run, but never before a value that they use."""
+    progress: dict[str, float] = {}
+    keyed = []
+    for run in runs:
+        for position, line in enumerate(run, 1):
+            names = _REGISTER.findall(line)
+            key = max([position / len(run), *(progress.get(name, 0) for name in names)])
+            if line.lstrip().startswith("%"):
+                progress[line.split()[0]] = key
+            keyed.append((key, line))
+    return [line for _, line in sorted(keyed, key=lambda item: item[0])]
