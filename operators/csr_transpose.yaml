@@ -13,6 +13,7 @@ compute: |
   Place[e:NNZ] = Start[Indices[e]] + sum(int32(1) for k in range(e) if Indices[k] == Indices[e])
   # An entry's row is the number of rows that end at or before it.
   Row[e:NNZ] = sum(int32(1) for i in range(M) if Ptr[i + 1] <= e)
-  DataT[p:NNZ] = sum(Data[e] for e in range(NNZ) if Place[e] == p)
-  IndicesT[p:NNZ] = sum(Row[e] for e in range(NNZ) if Place[e] == p)
+  Source[p:NNZ] = sum(int32(e) for e in range(NNZ) if Place[e] == p)
+  DataT[p:NNZ] = Data[Source[p]]
+  IndicesT[p:NNZ] = Row[Source[p]]
 outputs: [DataT, IndicesT, PtrT]

@@ -53,6 +53,7 @@ class Scope:
     lines: list[str] = field(default_factory=list)
     cache: dict[Hashable, Any] = field(default_factory=dict)
     hoisted: int = 0  # the number of loads hoisted out of this scope
+    is_branch: bool = False
 
 
 class IRBuilder:
@@ -130,12 +131,13 @@ class IRBuilder:
             f"  br {until[0]}, label %{label}.end, label %{label}\n{label}.end:",
         ]
 
-    def branches(self, condition: Value) -> Iterator[bool]:
+    def branches(self, condition: Value, likely: bool = False) -> Iterator[bool]:
         """Emit an if-else. The caller emits the first arm when True is yielded, and the second for False."""
         label = f"if{next(self._numbers)}"
-        lines = [f"  br {condition}, label %{label}.True, label %{label}.False"]
+        weights = ', !prof !{!"branch_weights", i32 99, i32 1}' if likely else ""
+        lines = [f"  br {condition}, label %{label}.True, label %{label}.False{weights}"]
         for arm in (True, False):
-            self.scopes.append(Scope())
+            self.scopes.append(Scope(is_branch=True))
             yield arm
             lines += [f"{label}.{arm}:", *self.scopes.pop().lines, f"  br label %{label}.end"]
         self.scopes[-1].lines += [*lines, f"{label}.end:"]

@@ -155,6 +155,11 @@ class MemoryEmitter:
         scopes, depth = self.builder.scopes, self.builder.depth
         version = name, self._stores[name]  # buffers whose lives do not overlap share addresses
         needed = max(pointer.depth, mask.depth)
+        outer = depth
+        while scopes[outer].is_branch:  # A branch reuses what its condition has loaded.
+            outer -= 1
+            if (text, version) in scopes[outer].cache:
+                return self.builder.placed(text, dtype, width, outer, version)
         while depth > needed and (writes := scopes[depth].writes) is not None and name not in writes:
             depth -= 1
         if depth < self.builder.depth and (text, version) not in scopes[depth].cache:

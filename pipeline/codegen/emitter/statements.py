@@ -178,7 +178,8 @@ class Emitter(ExpressionEmitter, ABC):
                         binding = self._for_all_lanes(stmt.condition) if tail_is_unused else lanes
                         self._masked(arm, active, ops.both(kept, binding))
                 continue
-            for taken in condition.known or self.builder.branches(condition):
+            # A branch on data mostly tests that a key is in range, which LLVM would guess to be rare.
+            for taken in condition.known or self.builder.branches(condition, bool(loads(stmt.condition))):
                 arm = stmt.body if taken else stmt.orelse
                 if self.lane:
                     self._masked(arm, mask, kept)

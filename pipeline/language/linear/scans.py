@@ -160,15 +160,18 @@ class _Running:
         """Return whether the first element has at most one term, as every later element adds at most one."""
         if not self.bound.reverse:
             return self.bound.offset <= 0
-        excess = Linear.of(across.count, along.count).expr
-        return affine.bounds(excess, size_ranges(self.op.sizes))[1] <= self.bound.offset
+        return self.excess(across, along) <= self.bound.offset
+
+    def excess(self, longer: Axis, shorter: Axis) -> int:
+        """Return the most by which one axis is longer than another, at any size."""
+        difference = Linear.of(longer.count, shorter.count).expr
+        return affine.bounds(difference, size_ranges(self.op.sizes))[1]
 
     def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
         """Return the term that `element` has, and the element before it does not have."""
         position, offset = plus(element, self.bound.offset), self.bound.offset
         exists = [compare("le", number(0), position)] if offset < 0 else []
-        excess = Linear.of(along.count, across.count).expr
-        if affine.bounds(excess, size_ranges(self.op.sizes))[1] + offset > 0:
+        if self.excess(along, across) + offset > 0:
             exists.append(compare("lt", position, across.count))
         return substituted(self.body(*exists), {across.name: position})
 
@@ -243,10 +246,16 @@ class _Running:
                 literal = self.stage
             key, lookup, slots = plus(key, -low), plus(lookup, -low), replace(slots, extent=high - low + 1)
         element, scan = self.element(along), self.scan(along, across)
+        # A rank looks its total up and then adds to it, which touches one slot where the other order touches
+        # two. That order also evaluates the last term, which no element has, so the term must load nothing.
+        is_rank = same and self.bound == Bound(Var(across.name), Var(along.name), -1, False)
+        exclusive = is_rank and self.excess(along, across) <= 1 and not loads(self.body())
+        position = element if exclusive else plus(element, self.bound.offset)
+        if exclusive:
+            scan = replace(scan, body=substituted(self.body(), {across.name: position}))
+        key, lookup = substituted(key, {across.name: position}), substituted(lookup, {along.name: element})
         fields = {name: getattr(scan, name) for name in scan.__dataclass_fields__}
-        key = substituted(key, {across.name: plus(element, self.bound.offset)})
-        lookup = substituted(lookup, {along.name: element})
-        return [KeyedScan(**fields, key=key, lookup=lookup, slots=slots, literal=literal)]
+        return [KeyedScan(**fields, key=key, lookup=lookup, slots=slots, literal=literal, exclusive=exclusive)]
 
     def checked_extent(self, lookup: Expr) -> int | None:
         """Return the bound on the keys, if an output gathers by all of them and so fails beyond it anyway."""

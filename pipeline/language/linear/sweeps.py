@@ -88,12 +88,14 @@ class KeyedScan(Scan):
 
     The table of totals has the axis `slots`, which `initial` may use. A key outside it has no total, so the
     element is computed by `literal`, the stage as it was written. That is None if no key can be outside.
+    An `exclusive` scan stores the total before it adds the term.
     """
 
     key: Expr
     lookup: Expr
     slots: Axis
     literal: Stage | None
+    exclusive: bool
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -38,7 +38,8 @@ def evaluate_sweep(sweep: Sweep, tensors: Mapping[str, Bounded], bounded: bool) 
     guard = points.evaluator.evaluate(sweep.guard).value
     key = points.spread(points.evaluator.evaluate(sweep.key, (guard,)))
     lookup = points.spread(points.evaluator.evaluate(sweep.lookup))
-    result = _combine(sweep, terms, points.arranged(_keyed_fold(key.value, lookup.value)), bounded)
+    fold = _keyed_fold(key.value, lookup.value, -1 if sweep.exclusive else 1)
+    result = _combine(sweep, terms, points.arranged(fold), bounded)
     certain = key.radius is None and lookup.radius is None
     return result if certain else Bounded(result.value, np.full(sweep.shape, np.inf))
 
@@ -69,14 +70,17 @@ def _accumulate(operation: np.ufunc, terms: Array, start: Any) -> Array:
     return operation.accumulate(terms, -1, terms.dtype)
 
 
-def _keyed_fold(keys: Array, lookups: Array) -> Fold:
-    """Sort each row's terms and lookups together by key. A lookup then follows the terms that it combines."""
-    events = np.stack([keys, lookups], -1).reshape(*keys.shape[:-1], -1)
+def _keyed_fold(keys: Array, lookups: Array, step: int) -> Fold:
+    """Sort each row's terms and lookups together by key. A lookup then follows the terms that it combines.
+
+    At each point the term comes before the lookup, or with a `step` of -1, after it.
+    """
+    events = np.stack([keys, lookups][::step], -1).reshape(*keys.shape[:-1], -1)
     order = np.argsort(events, -1, kind="stable")
     events = np.take_along_axis(events, order, -1)
 
     def fold(operation: np.ufunc, terms: Array, start: Any) -> Array:
-        values = np.stack([terms, np.full_like(terms, start)], -1).reshape(events.shape)
+        values = np.stack([terms, np.full_like(terms, start)][::step], -1).reshape(events.shape)
         values = np.take_along_axis(values, order, -1)
         distance = 1
         while (same := events[..., distance:] == events[..., :-distance]).any():
@@ -85,7 +89,7 @@ def _keyed_fold(keys: Array, lookups: Array) -> Fold:
             distance *= 2
         result = np.empty_like(values)
         np.put_along_axis(result, order, values, -1)
-        return result[..., 1::2]
+        return result[..., int(step > 0) :: 2]
 
     return fold
 

@@ -18,7 +18,7 @@ A keyed scan has a table of totals in place of each total.
 from dataclasses import replace
 
 from pipeline.base import affine
-from pipeline.base.expr import Binary, Expr, Load, Select, conjuncts
+from pipeline.base.expr import Binary, Expr, Load, conjuncts
 from pipeline.language.linear import KeyedScan, Scan
 from pipeline.language.linear.scatters import in_range
 from pipeline.language.operator import identity
@@ -101,8 +101,9 @@ class _ScanNest:
             group = affine.divide(lanes.index, 2 << number, ranges)[0]
             odd = affine.divide(affine.divide(lanes.index, 1 << number, ranges)[0], 2, ranges)[1]
             source = affine.shift(affine.scale(group, 2 << number), (1 << number) - 1)
-            joined = Binary(operation, replace(partial, indices=(source,)), partial, dtype)
-            value = Select(constraint(affine.shift(odd, -1), ranges), joined, partial, dtype)
+            earlier = replace(partial, indices=(source,))
+            takes = constraint(affine.shift(odd, -1), ranges)
+            value = Binary(operation, partial, chosen([takes], earlier, identity(self.combiner, dtype)), dtype)
         allocation, before = self._declare("before", [], dtype, "register")
         result = self.context.store_result(Binary(operation, before, partial, dtype), self.element)
         last = replace(partial, indices=(affine.constant(lanes.extent - 1),))
@@ -129,7 +130,8 @@ class _ScanNest:
         (updated, has_slot), (found, is_found) = total(scan.key), total(scan.lookup)
         update = where(has_slot, (_store(updated, context.value(scan.term, domain), self.combiner),))
         store = where(is_found, (context.store_result(found, self.element),), self._literal(scan))
-        step = guarded(self.guards, *where([context.value(scan.guard, domain)], update), *store)
+        update = where([context.value(scan.guard, domain)], update)
+        step = guarded(self.guards, *(store + update if scan.exclusive else update + store))
         body = (*start, *nest(inner, step))
         return (
             ((allocation,), nest(self.outer, body))

@@ -11,10 +11,14 @@ first reduction loop does all three for its own part of the result. On a GPU the
 threads that share a reduction loop update the table atomically.
 """
 
+import math
 from dataclasses import replace
 
-from pipeline.base.expr import Const, Expr, Index, Load
+from pipeline.base import affine
+from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base.expr import Binary, Const, Expr, Index, Load
 from pipeline.language.linear import Scatter
+from pipeline.language.linear.forms import mentioned
 from pipeline.language.operator import Stage, identity
 from pipeline.lowering.ir import (
     BLOCK_AXES,
@@ -24,10 +28,13 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     DeviceKernel,
+    If,
     Store,
 )
+from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.nest.domain import Domain, make_domain, whole
 from pipeline.lowering.nest.loops import nest
+from pipeline.lowering.nest.subtotals import INNER_RUN, LONG_SUM
 from pipeline.lowering.nest.sweeps import (
     SweepContext,
     accumulator_type,
@@ -42,6 +49,7 @@ from pipeline.schedule.steps import Bind, Fuse, Split
 
 # A thread keeps a table up to this size to itself, so that no two threads write to one cache line.
 _PRIVATE_BYTES = 32 << 10
+_LEAST_ROW = 8  # the terms with one key that make it worth counting the keys first
 _BLOCK_THREADS = 128  # of the kernels that fill and store the table
 
 
@@ -61,13 +69,23 @@ def _start(scatter: Scatter, dtype: str) -> Expr:
 
 
 def _on_cpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
+    depth, dtype = first_reduction(domain), accumulator_type(context.plan)
+    body = _with_table(context, scatter, domain, dtype)
+    if dtype != scatter.body.dtype and (counted := _count_terms(context, scatter, domain)):
+        counting, all_short = counted
+        body = (*counting, If(all_short, _with_table(context, scatter, domain, scatter.body.dtype), body))
+    return nest(domain.levels[:depth], body)
+
+
+def _with_table(context: SweepContext, scatter: Scatter, domain: Domain, dtype: str) -> Block:
+    """Return the statements inside the outer spatial loops, with totals of the given type."""
     depth = first_reduction(domain)
     outer, inner = domain.levels[:depth], [loop for loop in domain.levels[depth:] if not loop.reduces]
     elements = context.box(scatter.keyed_axes, domain, vectorize=not inner)
     each, guards = [*elements.levels, *inner], domain.spatial_guards + elements.spatial_guards
-    dtype = accumulator_type(context.plan)
+    suffix = "table" if dtype == scatter.body.dtype else "wide_table"
     shape = tuple(loop.extent for loop in each)
-    table = Buffer(f"{scatter.name}.table", shape, dtype, "local" if outer else "global")
+    table = Buffer(f"{scatter.name}.{suffix}", shape, dtype, "local" if outer else "global")
     keys = {axis: context.index(key, domain) for axis, key in zip(scatter.axes, scatter.indices, strict=True)}
     destination, start = context.destination(elements), _start(scatter, dtype)
     shared = any(loop.kind == PARALLEL for loop in outer) and table.nbytes <= _PRIVATE_BYTES
@@ -82,7 +100,42 @@ def _on_cpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
         name, element, target = scatter.name, destination.running.indices, tuple(keys.values())
     fill = for_each(each, guards, Store(name, element, start, initial=True))
     update = _update(context, scatter, domain, depth, Store(name, target, start, scatter.combiner))
-    return nest(outer, (*allocation, *fill, *update, *finish))
+    return *allocation, *fill, *update, *finish
+
+
+def _count_terms(context: SweepContext, scatter: Scatter, domain: Domain) -> tuple[Block, Expr] | None:
+    """Count the terms of each key, and return the condition that no key has so many as to need a wide table.
+
+    That pays where one key serves a whole row of terms, and where evenly spread keys would have few each.
+    """
+    depth, most = first_reduction(domain), INNER_RUN if context.plan.unsplit else LONG_SUM
+    row = {loop.var: loop.extent for loop in domain.levels[depth:] if not loop.reduces}
+    pairs = zip(scatter.axes, scatter.indices, strict=True)
+    keys = tuple(context.index(key, domain) for axis, key in pairs if axis in scatter.keyed_axes)
+    guard, shape = context.value(scatter.guard, domain), tuple(axis.extent for axis in scatter.keyed_axes)
+    per_row = not mentioned([guard, *keys]) & row.keys()
+    if math.prod(row.values()) < _LEAST_ROW or not per_row or 2 * scatter.entries > most * math.prod(shape):
+        return None
+    # The part of a row's guard that an outer loop decides may be what keeps the keys' loads in bounds.
+    first = Simplifier(dict.fromkeys(row, affine.ZERO), domain.ranges)
+    terms = replace(
+        domain,
+        levels=tuple(loop for loop in domain.levels if loop.var not in row),
+        spatial_guards=list(map(first, domain.spatial_guards)),
+    )
+    counts = Buffer(f"{scatter.name}.counts", shape, INDEX, "local" if depth else "global")
+    longest = Buffer(f"{scatter.name}.longest", (), INDEX, "register")
+    each = context.box([replace(axis, limit=None) for axis in scatter.keyed_axes], domain, vectorize=False)
+    element, zero = tuple(loop.index for loop in each.levels), Const(0, INDEX)
+    block = (
+        Allocate(counts),
+        *nest(each.levels, (Store(counts.name, element, zero, initial=True),)),
+        *nest_guarded(terms, depth, guard, (Store(counts.name, keys, Const(1, INDEX), "sum"),)),
+        Allocate(longest),
+        Store(longest.name, (), zero, initial=True),
+        *nest(each.levels, (Store(longest.name, (), Load(counts.name, element, INDEX), "max"),)),
+    )
+    return block, Binary("le", Load(longest.name, (), INDEX), Const(most, INDEX), BOOL)
 
 
 def _on_gpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:

@@ -7,6 +7,8 @@ from functools import partial
 from pipeline.base.expr import Expr, height, loads
 from pipeline.base.integers import ceil_div
 from pipeline.base.limits import EXPRESSION_DEPTH
+from pipeline.language.bounds import can_fail
+from pipeline.language.linear import Scatter
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
 from pipeline.search.cost.operations import count_instructions
@@ -29,10 +31,15 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
     evaluations: Counter[str] = Counter()
     copies: Counter[str] = Counter()
     depths: Counter[str] = Counter()
-    for name, stage in reversed([(name, plan.stage) for name, plan in draft.plans.items()]):
+    stages = [plan.stage for plan in draft.plans.values()]
+    keys = {x.tensor for each in stages if isinstance(each, Scatter) for key in each.indices for x in loads(key)}
+    for stage in reversed(stages):
+        name = stage.name
         own_cost, depth, reads = draft.remember_about([], name, partial(_summarize, stage.body))
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
+        # A scatter stalls on an address that comes from a gather, so such keys are stored first.
+        inlined = inlined and not (name in keys and can_fail(stage.body))
         if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
             cpu = draft.target.cpu
             pays = repeats * own_cost <= cheap or bool(cpu and is_widened_factor(stage, cpu))

@@ -15,6 +15,7 @@ from pipeline.search.rules.loop_order import choose_threads, fuse_tasks
 # formula runs in vectors. Linear time is the default from the middle on.
 _SAVING = (2, 32)
 _TASKS_PER_THREAD = 4
+_TERMS_PER_COPY = 4  # the fewest terms, for each element of a table, that pay for one more copy of it
 _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
 _GPU_THREADS = 256
 _GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
@@ -75,9 +76,9 @@ def _on_cpu(draft: Draft, sweep: Sweep) -> None:
         # Threads can share a long row. Otherwise they share the terms, which costs a table or a pass more.
         blocks = max(blocks, min(threads, width // (4 * lanes)))
         reuse = sweep.entries / _table_size(sweep)
-        if blocks < threads and reuse >= 2 and not _is_split(draft, sweep):
-            count = min(ceil_div(threads, row_count), int(reuse))
-            pays = reuse >= 8 * count and (isinstance(sweep, Scatter) or count > 2)
+        count = min(ceil_div(threads, row_count), int(reuse / _TERMS_PER_COPY))
+        if blocks < threads and count > 1 and not _is_split(draft, sweep):
+            pays = isinstance(sweep, Scatter | KeyedScan) or count > 2
             if draft.choose(f"{name}.parts", [1, count], count if pays else 1) > 1:
                 _split(draft, sweep, count)
                 return
