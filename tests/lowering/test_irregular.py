@@ -1,6 +1,8 @@
 """Scatters, running reductions and positions of extremes, each beside a brute-force statement in NumPy."""
 
+import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from pipeline.base.errors import KernelError, ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.language import at_sizes, flops, load_operator, parse_operator, reference
 from pipeline.language.linear import linear_stages, linearized
+from pipeline.language.operator import array_shape
 from pipeline.language.reference import stages
 from pipeline.lowering import lower
 from pipeline.measure.check.checker import Checker
@@ -61,6 +64,9 @@ FORMULAS = {
         ((IDS // 2 + 1 == BINS) & (BINS > 2) & (W > 0)).sum(1),
     f"Y[v:V] = sum(int32(W[e] * 10) == v {_EACH})": ((W * 10).astype(int) == BINS).sum(1),
     f"Y[v:V] = sum(floor(W[e] * 8) == v - 4 {_EACH})": (np.floor(W * 8) == BINS - 4).sum(1),
+    f"Y[v:V] = sum(v / 8 - 1 <= W[e] < (v + 1) / 8 - 1 {_EACH})": (np.floor(W * 8) + 8 == BINS).sum(1),
+    f"Y[v:V] = sum(Js[e] {_EACH} if Ids[e] <= 3 * v + 4 and Ids[e] > 3 * v)":
+        ((3 * BINS < IDS) & (3 * BINS + 4 >= IDS)) @ JS,
     f"Y[v:V, u:D] = sum(W[e] {_EACH} if Ids[e] == v and Js[e] == u)":
         HOT * W @ (JS[:, None] == np.arange(D)),
     f"Y[v:4, u:6] = sum(W[e] {_EACH} if Ids[e] == 6 * v + u)":
@@ -114,12 +120,19 @@ def operator_of(text, **shape):
     return written(text, shape={"E": E, "V": V, "D": D, **shape}, **used), [DATA[name] for name in used]
 
 
-def run(op, schedule, target, inputs):
+def build(op, schedule, target):
     func = lower(op, schedule, target)
-    arrays = [GuardedArray(tensor.shape, tensor.dtype).array for tensor in op.arguments]
+    return emulate(func) if target.gpu and target.gpu.absent else codegen.build(func, target)
+
+
+def run(op, schedule, target, inputs):
+    return call(build(op, schedule, target), op, inputs)
+
+
+def call(module, op, inputs):
+    arrays = [GuardedArray(array_shape(tensor), tensor.dtype).array for tensor in op.arguments]
     for array, values in zip(arrays, inputs, strict=False):
         array[...] = values
-    module = emulate(func) if target.gpu and target.gpu.absent else codegen.build(func, target)
     for _ in range(2):  # A table must be filled again by every call.
         module(*arrays)
     return arrays[len(inputs) :]
@@ -149,25 +162,26 @@ def test_a_formula_takes_linear_time(text):
     assert flops(op) <= 4 * E * D
 
 
-@pytest.mark.parametrize("number", [0, 5, 13, 14, 16, 21, 35, 38])
-def test_opencl_agrees_with_numpy(number):
-    text, expected = list(CASES.items())[number]
+@pytest.mark.parametrize(
+    "part", ["Ids[e] == v)", "sum(Ids", "max(Bad[e", "int8(", "prod(W", "range(i))", "(Ids[k]"]
+)
+def test_opencl_agrees_with_numpy(part):
+    text, expected = next(case for case in CASES.items() if part in case[0])
     op, inputs = operator_of(text)
     (found,) = run(op, linear_point(op, gpus.opencl()), gpus.opencl(), inputs)
     np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("number", [0, 3, 10, 19, 21, 22, 23, 30, 32, 33, 35, 37])
-@pytest.mark.parametrize("target", [lambda: HOST])
-def test_sizes_may_vary_at_run_time(number, target):
-    static, _ = operator_of(list(CASES)[number])
+@pytest.mark.parametrize("text", [text for text in CASES if not re.search(r"X\[v|range\([23] \*", text)][::3])
+def test_sizes_may_vary_at_run_time(text):
+    static, _ = operator_of(text)
     shapes = {x.name: {"shape": ["E", "D"][: len(x.shape)], "dtype": x.dtype} for x in static.inputs}
     op = parse_operator(static.definition | {"inputs": shapes}, "varying", dynamic={"E": (0, E)})
-    module = codegen.build(lower(op, linear_point(op, target()), target()), target())
-    for count in (0, 1, 17, 48, E):
-        inputs = [DATA[name][:count] for name in shapes]
-        (expected,) = reference(at_sizes(op, {"E": count}), inputs)
-        np.testing.assert_allclose(module(*inputs), expected, rtol=1e-6)
+    assert linear_stages(op).keys() == linear_stages(static).keys()
+    modules = [build(op, linear_point(op, target), target) for target in (HOST, gpus.host())]
+    for count, module in itertools.product((0, 1, 17, 48, E), modules):
+        inputs, actual = [DATA[name][:count] for name in shapes], at_sizes(op, {"E": count})
+        np.testing.assert_allclose(call(module, actual, inputs), reference(actual, inputs), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +225,25 @@ def test_a_long_sum_stays_accurate(text, expected, target):
         np.testing.assert_allclose(found, 0.7 * expected(n), rtol=1e-5)
 
 
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_scatter_of_rows_is_accurate_whether_or_not_one_key_has_most_terms(crowded):
+    op = load_operator("scatter_add", shape={"E": 1 << 16, "V": 4096, "D": 8})
+    ids = (np.arange(1 << 16) % (1 if crowded else 4096)).astype(np.int32)
+    found = np.asarray(kernel(op)(np.full((1 << 16, 8), 0.7, np.float32), ids))
+    np.testing.assert_allclose(found.T, np.tile(0.7 * np.bincount(ids, minlength=4096), (8, 1)), rtol=1e-5)
+
+
+def test_a_scatter_may_update_a_table_in_place():
+    text = f"Y[v:V, d:D] = T[v, d] + sum(X[e, d] {_EACH} if Ids[e] == v)"
+    op = written(text, shape={"E": E, "V": V, "D": D}, T=[V, D], X=[E, D], Ids=([E], "int32"))
+    op, table = (
+        parse_operator(op.definition | {"inplace": {"Y": "T"}}, "in_place"),
+        np.ones((V, D), np.float32),
+    )
+    kernel(op, linear_point(op, HOST))(table, X, IDS, table)
+    np.testing.assert_array_equal(table, 1 + HOT @ X)
+
+
 def test_a_parallel_scatter_gives_the_same_bits_twice():
     op = load_operator("scatter_add", shape={"E": 1 << 16, "V": 16, "D": 3})
     module = kernel(op)
@@ -233,6 +266,14 @@ def test_transposition_agrees_with_scipy(rows, columns, density, target):
     found = run(op, linear_point(op, target()), target(), [matrix.data, matrix.indices, matrix.indptr])
     for ours, theirs in zip(found, (expected.data, expected.indices, expected.indptr), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("dynamic", [{}, {"NNZ": (0, 9)}])
+def test_an_empty_matrix_is_transposed(dynamic):
+    module = kernel(load_operator("csr_transpose", shape={"M": 2, "N": 3, "NNZ": 0}, dynamic=dynamic))
+    matrix = scipy.sparse.csr_array((2, 3), dtype=np.float32)
+    found = module(matrix.data, matrix.indices, matrix.indptr)
+    assert [np.asarray(array).tolist() for array in found] == [[], [], [0, 0, 0, 0]]
 
 
 def test_transposition_reports_a_column_out_of_range():

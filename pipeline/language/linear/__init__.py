@@ -2,7 +2,10 @@
 
 terms       separates a reduction's term from its conditions
 scatters    solves a condition for one of the stage's axes
+intervals   turns the edges of evenly spaced bins into such a condition
 scans       finds a bound that moves with one of the stage's axes
+slots       sizes the table of a scan that has a total for each key
+rewrite     applies all of these, and keeps what a mask does to infinities and NaN
 sweeps      the stages that result, which lowering and the reference each compute in their own way
 """
 

@@ -16,6 +16,7 @@ from functools import lru_cache
 from pipeline.base.expr import Binary, Const, Expr, Select, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.linear.forms import compare, filtered, mentioned, names, read
+from pipeline.language.linear.intervals import with_bin_key
 from pipeline.language.linear.scans import as_running
 from pipeline.language.linear.scatters import as_scatter
 from pipeline.language.linear.sweeps import KeyedScan, Scan, Sweep
@@ -74,6 +75,8 @@ class _Rewriter:
         if not conditions:
             return None
         if scatter := as_scatter(stage, conditions, term, self.is_safe):
+            return (scatter,)
+        if (keyed := with_bin_key(stage, conditions)) and (scatter := as_scatter(*keyed, term, self.is_safe)):
             return (scatter,)
         parts = as_running(stage, conditions, term, self.op) or []
         self.tensors |= {part.name: part for part in parts[:-1]}

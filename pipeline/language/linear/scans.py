@@ -17,15 +17,11 @@ from pipeline.base import affine
 from pipeline.base.dtypes import BOOL, INDEX, is_float
 from pipeline.base.expr import (
     Binary,
-    Cast,
-    Checked,
     Const,
     Expr,
     Load,
-    Select,
     Var,
     loads,
-    operands,
     variables,
 )
 from pipeline.language.bounds import can_fail
@@ -42,12 +38,10 @@ from pipeline.language.linear.forms import (
     plus,
     read,
 )
-from pipeline.language.linear.scatters import key_bounds
+from pipeline.language.linear.slots import choose_slots
 from pipeline.language.linear.sweeps import KeyedScan, Scan
 from pipeline.language.operator import Axis, Operator, Stage, identity, size_ranges
 from pipeline.language.structure import substituted
-
-_LEAST_SLOTS, _MOST_SLOTS = 1 << 16, 1 << 26  # of a keyed scan whose keys have no known bound
 
 
 @dataclass(frozen=True)
@@ -84,13 +78,11 @@ def _bounds(condition: Expr, reduced: set[str]) -> Iterator[Bound]:
             yield Bound(position, Linear(form.weights).expr, offset, reverse)
 
 
-def _unguarded_indices(expr: Expr) -> Iterator[Expr]:
-    """Yield the indices of the loads that every evaluation of the expression makes."""
-    if isinstance(expr, Load):
-        yield from expr.indices
-    elif not isinstance(expr, Select) and expr.dtype != BOOL:
-        for operand in operands(expr):
-            yield from _unguarded_indices(operand)
+def _unclamped(count: Expr) -> Expr:
+    match count:
+        case Binary("max", length, Const(0)):
+            return length
+    return count
 
 
 def as_running(stage: Stage, conditions: Sequence[Expr], term: Expr, op: Operator) -> list[Stage] | None:
@@ -163,8 +155,8 @@ class _Running:
         return self.excess(across, along) <= self.bound.offset
 
     def excess(self, longer: Axis, shorter: Axis) -> int:
-        """Return the most by which one axis is longer than another, at any size."""
-        difference = Linear.of(longer.count, shorter.count).expr
+        """Return the most by which one axis is longer than another, at any size at which both have values."""
+        difference = Linear.of(_unclamped(longer.count), _unclamped(shorter.count)).expr
         return affine.bounds(difference, size_ranges(self.op.sizes))[1]
 
     def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
@@ -237,14 +229,9 @@ class _Running:
             return None
         key, lookup = as_index(key), as_index(lookup)
         same = substituted(key, {across.name: Var(along.name)}) == lookup
-        slots, literal = Axis(fresh("key", self.taken), 1), None
-        if same and (extent := self.checked_extent(lookup)):
-            key, lookup, slots = Checked(key, extent), Checked(lookup, extent), replace(slots, extent=extent)
-        else:
-            low, high = self.likely_keys(lookup, along)
-            if (low, high) != key_bounds(lookup):
-                literal = self.stage
-            key, lookup, slots = plus(key, -low), plus(lookup, -low), replace(slots, extent=high - low + 1)
+        table = choose_slots(self.op, self.stage, lookup, along, same)
+        key, lookup = table.slot(key), table.slot(lookup)
+        slots, literal = Axis(fresh("key", self.taken), table.count), self.stage if table.may_miss else None
         element, scan = self.element(along), self.scan(along, across)
         # A rank looks its total up and then adds to it, which touches one slot where the other order touches
         # two. That order also evaluates the last term, which no element has, so the term must load nothing.
@@ -255,30 +242,6 @@ class _Running:
             scan = replace(scan, body=substituted(self.body(), {across.name: position}))
         key, lookup = substituted(key, {across.name: position}), substituted(lookup, {along.name: element})
         fields = {name: getattr(scan, name) for name in scan.__dataclass_fields__}
-        return [KeyedScan(**fields, key=key, lookup=lookup, slots=slots, literal=literal, exclusive=exclusive)]
-
-    def checked_extent(self, lookup: Expr) -> int | None:
-        """Return the bound on the keys, if an output gathers by all of them and so fails beyond it anyway."""
-        for stage in self.op.stages:
-            if stage.combiner or self.stage.name not in stage.reads or stage.axes != self.stage.axes:
-                continue
-            for node in _unguarded_indices(stage.body):
-                match node:
-                    # Lowering writes the first form for a tensor whose extent varies.
-                    case Checked(Select(_, index, Const(-1)), extent) | Checked(index, extent) if (
-                        index == lookup
-                    ):
-                        return extent
-        return None
-
-    def likely_keys(self, lookup: Expr, along: Axis) -> affine.Interval:
-        """Return the keys that get a slot: all that the type allows, or else those of the input's `range`."""
-        low, high = key_bounds(lookup)
-        if high - low < _LEAST_SLOTS:
-            return low, high
-        source = lookup.a if isinstance(lookup, Cast) else lookup
-        ranges = {tensor.name: tensor.range for tensor in self.op.inputs}
-        known = ranges.get(source.tensor) if isinstance(source, Load) else None
-        if known and known[1] - known[0] <= _MOST_SLOTS:
-            return int(known[0]), int(known[1]) - 1
-        return 0, min(max(along.extent, _LEAST_SLOTS), _MOST_SLOTS) - 1
+        return [
+            KeyedScan(**fields, key=key, lookup=lookup, slots=slots, literal=literal, exclusive=exclusive)
+        ]

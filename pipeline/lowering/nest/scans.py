@@ -103,7 +103,9 @@ class _ScanNest:
             source = affine.shift(affine.scale(group, 2 << number), (1 << number) - 1)
             earlier = replace(partial, indices=(source,))
             takes = constraint(affine.shift(odd, -1), ranges)
-            value = Binary(operation, partial, chosen([takes], earlier, identity(self.combiner, dtype)), dtype)
+            value = Binary(
+                operation, partial, chosen([takes], earlier, identity(self.combiner, dtype)), dtype
+            )
         allocation, before = self._declare("before", [], dtype, "register")
         result = self.context.store_result(Binary(operation, before, partial, dtype), self.element)
         last = replace(partial, indices=(affine.constant(lanes.extent - 1),))

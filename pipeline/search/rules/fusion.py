@@ -32,7 +32,9 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
     copies: Counter[str] = Counter()
     depths: Counter[str] = Counter()
     stages = [plan.stage for plan in draft.plans.values()]
-    keys = {x.tensor for each in stages if isinstance(each, Scatter) for key in each.indices for x in loads(key)}
+    keys = {
+        x.tensor for each in stages if isinstance(each, Scatter) for key in each.indices for x in loads(key)
+    }
     for stage in reversed(stages):
         name = stage.name
         own_cost, depth, reads = draft.remember_about([], name, partial(_summarize, stage.body))
