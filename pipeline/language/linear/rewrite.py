@@ -107,10 +107,15 @@ class _Rewriter:
             return Stage(f"{stage.name}.{suffix}", stage.axes, body, term.dtype, stage.reduce_axes, combiner)
 
         selected = part("selected", conditions, terms.value, stage.combiner)
-        exempt = part("exempt", [*terms.filters, *spoils, *terms.masks], one, "sum")
         spoiling = part("spoiling", [*terms.filters, *spoils], one, "sum")
         used = mentioned([spoiling.body])
         spoiling = replace(spoiling, axes=tuple(axis for axis in stage.axes if axis.name in used))
+        # Most data has no such term, and one test of this scalar then skips a whole row of `exempt`.
+        most = Stage(f"{stage.name}.most_spoiling", (), read(spoiling), one.dtype, spoiling.axes, "max")
+        totals = (most,) if spoiling.axes else ()
+        self.tensors |= {each.name: each for each in (spoiling, most)}
+        needed = compare("lt", Const(0, one.dtype), read(most if totals else spoiling))
+        exempt = part("exempt", [needed, *terms.filters, *spoils, *terms.masks], one, "sum")
         found = [self.selected(selected, conditions, terms.value), self.stages(exempt), self.again(spoiling)]
         if not found[0] or not found[1] or not found[2] or found[2][0].iterations >= stage.iterations:
             return None
@@ -118,4 +123,5 @@ class _Rewriter:
         if stage.combiner in ("max", "min"):
             spoiled = Binary(stage.combiner, read(selected), terms.masked, dtype)
         value = Select(compare("lt", read(exempt), read(spoiling)), spoiled, read(selected), dtype)
-        return *found[0], *found[1], *found[2], replace(stage, body=value, reduce_axes=(), combiner=None)
+        result = replace(stage, body=value, reduce_axes=(), combiner=None)
+        return *found[0], *found[2], *totals, *found[1], result

@@ -82,7 +82,7 @@ class _ScanNest:
         start = for_each(self.spatial, domain.spatial_guards, self._initial(total, domain))
         term = context.value(scan.body, domain)
         *around, last = self.inner
-        if last.reduces and last.kind == VECTORIZE:
+        if last.reduces and last.kind == VECTORIZE and last.extent > 1:
             body = nest(around, self._across_lanes(replace(last, reduces=False), total, term))
         else:
             update, store = _store(total, term, self.combiner), context.store_result(total, self.element)
@@ -90,27 +90,31 @@ class _ScanNest:
         return nest(self.outer, (allocation, *start, *body))
 
     def _across_lanes(self, lanes: NestLoop, total: Load, term: Expr) -> Block:
-        dtype, operation, ranges = term.dtype, OPERATIONS[self.combiner], self.domain.ranges
+        dtype, ranges, nothing = term.dtype, self.domain.ranges, identity(self.combiner, term.dtype)
         rounds = (lanes.extent - 1).bit_length()
-        padded = replace(lanes, extent=1 << rounds)
+
+        def join(a: Expr, b: Expr) -> Expr:
+            return Binary(OPERATIONS[self.combiner], a, b, dtype)
+
         block: Block = ()
-        value = chosen(self.guards, term, identity(self.combiner, dtype))
-        for number in range(rounds + 1):
+        value = chosen(self.guards, term, nothing)
+        for number in range(rounds):
+            padded = replace(lanes, extent=1 << rounds)
             allocation, partial = self._declare(f"lanes{number}", [padded], dtype, "register")
             block += (allocation, *nest([lanes], (_store(partial, value),)))
-            group = affine.divide(lanes.index, 2 << number, ranges)[0]
+            pair = affine.divide(lanes.index, 2 << number, ranges)[0]
             odd = affine.divide(affine.divide(lanes.index, 1 << number, ranges)[0], 2, ranges)[1]
-            source = affine.shift(affine.scale(group, 2 << number), (1 << number) - 1)
-            earlier = replace(partial, indices=(source,))
-            takes = constraint(affine.shift(odd, -1), ranges)
-            value = Binary(
-                operation, partial, chosen([takes], earlier, identity(self.combiner, dtype)), dtype
-            )
+            is_second = constraint(affine.shift(odd, -1), ranges)
+            source = affine.shift(affine.scale(pair, 2 << number), (1 << number) - 1)
+            first_total = replace(partial, indices=(source,))
+            value = join(partial, chosen([is_second], first_total, nothing))
+        # The last round has one pair, so it adds scalars, and does so together with the total.
         allocation, before = self._declare("before", [], dtype, "register")
-        result = self.context.store_result(Binary(operation, before, partial, dtype), self.element)
-        last = replace(partial, indices=(affine.constant(lanes.extent - 1),))
+        carried = chosen([is_second], join(before, first_total), before)
+        result = self.context.store_result(join(partial, carried), self.element)
+        second_total = replace(partial, indices=(affine.constant(lanes.extent - 1),))
         block += (allocation, _store(before, total), *for_each([lanes], self.guards, result))
-        return (*block, _store(total, last, self.combiner))
+        return (*block, _store(total, join(first_total, second_total), self.combiner))
 
     def keyed(self, scan: KeyedScan) -> tuple[Block, Block]:
         """Return a table that is allocated outside all loops, if there is one, and the nest."""

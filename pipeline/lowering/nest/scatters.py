@@ -16,9 +16,21 @@ from dataclasses import replace
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BOOL, INDEX
-from pipeline.base.expr import Binary, Const, Expr, Index, Load
+from pipeline.base.expr import (
+    COMPARISONS,
+    Binary,
+    Const,
+    Expr,
+    Index,
+    Load,
+    conjunction,
+    conjuncts,
+    loads,
+    variables,
+)
+from pipeline.language.bounds import can_fail
 from pipeline.language.linear import Scatter
-from pipeline.language.linear.forms import mentioned
+from pipeline.language.linear.forms import filtered, mentioned, names
 from pipeline.language.operator import Stage, identity
 from pipeline.lowering.ir import (
     BLOCK_AXES,
@@ -59,8 +71,23 @@ def scatter_nest(context: SweepContext, scatter: Scatter) -> Block:
 
 def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int, store: Store) -> Block:
     """Return the loops from `depth` on, around the store of each term."""
-    store = replace(store, value=converted(context.value(scatter.term, domain), store.value.dtype))
-    return nest_guarded(domain, depth, context.value(scatter.guard, domain), (store,))
+    tests, term = conjuncts(scatter.guard), scatter.term
+    has_rows = any(not loop.reduces for loop in domain.levels[depth:])
+    if context.target.cpu and not has_rows and not can_fail(scatter.body):
+        # A CPU would mispredict a filter such as `X[e] > 0`, so a term that fails it becomes the identity.
+        filters = [test for test in tests if _filters_terms(test, scatter)]
+        tests = [test for test in tests if test not in filters]
+        term = filtered(filters, term, scatter.combiner) if filters else term
+    store = replace(store, value=converted(context.value(term, domain), store.value.dtype))
+    return nest_guarded(domain, depth, context.value(conjunction(tests), domain), (store,))
+
+
+def _filters_terms(test: Expr, scatter: Scatter) -> bool:
+    """Return whether a test compares the terms' data, and keeps neither a key nor a load in bounds."""
+    if not isinstance(test, Binary) or test.op not in COMPARISONS or {test.a, test.b} & {*scatter.indices}:
+        return False
+    finds_nan = test.a == test.b  # It is nearly always false.
+    return any(variables(load) & names(scatter.reduce_axes) for load in loads(test)) and not finds_nan
 
 
 def _start(scatter: Scatter, dtype: str) -> Expr:

@@ -111,7 +111,9 @@ def nest_guarded(domain: Domain, depth: int, condition: Expr, body: Block) -> Bl
         if not outer or not any(map(loads, tests[:first])):
             first = 0
         here = edges if level == len(domain.levels) or tests[first:] else []
-        body = nest([loop], guarded(here, *where(tests[first:], body)))
+        for test in reversed(tests[first:]):  # One conjunction would be evaluated whole, under masks.
+            body = branch(test, body)
+        body = nest([loop], guarded(here, *body))
         tests, edges = tests[:first], [edge for edge in edges if loop.var not in variables(edge)]
     return body
 

@@ -2,9 +2,10 @@
 
 import math
 
+from pipeline.base.expr import Var
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
-from pipeline.language.linear.forms import fresh, names
+from pipeline.language.linear.forms import fresh, mentioned, names
 from pipeline.language.operator import Axis
 from pipeline.schedule.steps import Bind, Linearize, Reorder, SplitReduction, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
@@ -12,8 +13,8 @@ from pipeline.search.rules.gpu_threads import cut, gpu_of
 from pipeline.search.rules.loop_order import choose_threads, fuse_tasks
 
 # By how many times the formula as written has more iterations. Between the two it is a knob, because that
-# formula runs in vectors. Linear time is the default from the middle on.
-_SAVING = (2, 32)
+# formula runs in vectors.
+_SAVING = (3, 6)
 _TASKS_PER_THREAD = 4
 _TERMS_PER_COPY = 4  # the fewest terms, for each element of a table, that pay for one more copy of it
 _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
@@ -25,13 +26,14 @@ _GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's resul
 def linearize(draft: Draft) -> None:
     """Compute each scatter and running reduction in linear time."""
     for name, parts in draft.constant_analysis("linear", lambda: linear_stages(draft.operator)).items():
-        saving = draft.plans[name].stage.iterations / sum(part.iterations for part in parts)
-        if name in draft.scheduled or draft.plans[name].stage != draft.operator.tensors[name]:
+        stage = draft.plans[name].stage
+        if name in draft.scheduled or stage != draft.operator.tensors[name]:
             continue
-        pays = saving > math.sqrt(math.prod(_SAVING))
-        if saving > _SAVING[1] or (
-            saving > _SAVING[0] and draft.choose(f"{name}.linear", [False, True], pays)
-        ):
+        saving = stage.iterations / max(part.iterations for part in parts)
+        if isinstance(parts[0], Scatter):  # It may try several bins for each term, and still saves them all.
+            saving = max(saving, _table_size(parts[0]))
+        is_knob = _SAVING[0] < saving <= _SAVING[1]
+        if draft.choose(f"{name}.linear", [False, True], True) if is_knob else saving > _SAVING[1]:
             draft.add(Linearize(name))
     # Splitting a sweep adds sweeps, which are arranged in their turn.
     while sweeps := [x for name in draft.unscheduled() if isinstance(x := draft.plans[name].stage, Sweep)]:
@@ -98,6 +100,9 @@ def _on_cpu(draft: Draft, sweep: Sweep) -> None:
         size = ceil_div(row_count * blocks, _TASKS_PER_THREAD * threads)
         tasks = list(cut(draft, name, tasks, "rows", "task", row=size)[:1])
     fuse_tasks(draft, name, tasks, "rows.task", threads > 1 and row_count * blocks > 1)
+    keys = mentioned(index for index in sweep.indices if not isinstance(index, Var))
+    if vector and isinstance(sweep, Scatter) and vector.name in keys:
+        return  # Each lane would have its own address, which is slower than scalar code.
     if vector or in_lanes:
         draft.add(Vectorize(name, inner[-1]))
     elif isinstance(sweep, Scatter):
