@@ -18,7 +18,7 @@ from pipeline.runtime.plan import ARENA, GPU_ALIGNMENT, Place, Plan
 # The newest format version of these records. Version 2 added the fields below, which are stored only where
 # they are set. A program that sets none of them is stored as version 1, which every release can load.
 FORMAT = 2
-_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "variants", "kernels", "network")
+_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "kernels", "network")
 
 
 @dataclass(frozen=True)
@@ -100,14 +100,6 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """The launches for calls whose sizes lie within narrower ranges."""
-
-    ranges: tuple[Size, ...]
-    launches: tuple[Launch, ...]
-
-
-@dataclass(frozen=True)
 class LaunchPlan:
     """The launches that compute an operator on a GPU, in order.
 
@@ -119,11 +111,10 @@ class LaunchPlan:
     setup: tuple[Launch, ...] = ()
     temporaries: tuple[Temporary, ...] = ()
     fault: str | None = None
-    variants: tuple[Variant, ...] = ()  # The first whose ranges hold the sizes runs in place of `launches`.
 
     @property
     def all_launches(self) -> tuple[Launch, ...]:
-        return self.setup + self.launches + tuple(each for one in self.variants for each in one.launches)
+        return self.setup + self.launches
 
     def workspace(self, offset: int) -> dict[str, Place]:
         """Place the temporaries that every call writes in a network's arena, from the offset on."""
@@ -138,14 +129,8 @@ class LaunchPlan:
         """Return the launches that follow `setup` in a call with these sizes, except those with no blocks."""
         if not sizes:
             return self.launches
-        fitting = (
-            variant.launches
-            for variant in self.variants
-            if all(size.low <= sizes[size.name] <= size.high for size in variant.ranges)
-        )
-
         launches = []
-        for launch in next(fitting, self.launches):
+        for launch in self.launches:
             x, y, z = (evaluator(extent)(sizes) for extent in launch.grid)
             if min(x, y, z) > 0:
                 launches.append(Launch(launch.kernel, (x, y, z), launch.block, launch.buffers, launch.sizes))
@@ -221,13 +206,7 @@ class Program:
         arguments, plan = _records(Argument, data["arguments"]), data["plan"]
         if plan:
             launches, setup = _records(Launch, plan["launches"]), _records(Launch, plan["setup"])
-            variants = tuple(
-                Variant(_records(Size, each["ranges"]), _records(Launch, each["launches"]))
-                for each in plan.get("variants", ())
-            )
-            plan = LaunchPlan(
-                launches, setup, _records(Temporary, plan["temporaries"]), plan["fault"], variants
-            )
+            plan = LaunchPlan(launches, setup, _records(Temporary, plan["temporaries"]), plan["fault"])
         cpu = data["cpu"] and CpuCode(**data["cpu"])
         sizes = _records(Size, data.get("sizes", []))
         kernels = tuple(

@@ -22,6 +22,14 @@ from pipeline import runtime
 
 TINY = ("op=gemm", "op.shape.M=2", "op.shape.N=2", "op.shape.K=2", "schedule=naive")
 CUBE = ("op=gemm", "op.shape.M=256", "op.shape.N=256", "op.shape.K=256", "database=none")
+APPEND = """
+shape: {T: 512}
+inputs: {Cache: [8, T, 128], New: [8, 128], Pos: {shape: [], dtype: int32}}
+compute: |
+  Out[h:8, t:T, d:128] = New[h, d] if t == Pos else Cache[h, t, d]
+outputs: [Out]
+inplace: {Out: Cache}
+"""
 CALL_ROUNDS = 101  # The cases alternate, so that a change in the machine's speed affects them all.
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 
@@ -76,6 +84,16 @@ def report_sizes(calls):
         print(
             f"  {name:30}", *(f"{statistics.median(each) * 1e6:7.2f}" for each in zip(*samples, strict=True))
         )
+
+
+def report_append():
+    print("Microseconds for the kernel that appends one row of 1,024 floats to a cache in place:")
+    for rows in (512, 16384):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "append.yaml").write_text(APPEND)
+            module = pipeline.build(f"op={folder}/append.yaml", f"op.shape.T={rows}", "database=none")
+        timer = module.time_evaluator(module.entry_name, runtime.cpu(), repeat=5, min_repeat_ms=1)
+        print(f"  {f'{rows:,} rows':30} {timer(*arguments_of(module)[:-1]).median * 1e6:6.2f}")
 
 
 def seconds_per_call(function, milliseconds):
@@ -159,6 +177,7 @@ def main():
     report_export(options.overrides, options.rounds, options.milliseconds)
     report_calls(options.calls)
     report_sizes(options.calls)
+    report_append()
     if HAS_TORCH:
         report_alternation(options.rounds, options.milliseconds)
 

@@ -49,6 +49,8 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
         verify(kernel.as_function())
         names = tuple(buffer.name for buffer in kernel.parameters)
         written = buffers_written(kernel.body).intersection(names)
+        if not written:  # Its result is empty.
+            continue
         once = written <= written_once and buffers_read(kernel.body).intersection(names) <= constant | written
         if once := once and bool(func.constants) and not kernel.sizes:
             constant |= written
