@@ -53,10 +53,12 @@ def _restore(block: HostArray[np.uint8]) -> Weights:
 
 
 def map_weights(plan: Plan, library: Path) -> Weights:
-    """Map the file that was exported with the library, and lies beside it."""
+    """Map the file that was exported with the library, and lies beside it or beside a link to it."""
     if not plan.weights_file:
         return Weights.zeros(0)
-    path = library.resolve().with_name(plan.weights_file)
+    path = library.with_name(plan.weights_file)
+    if library.is_symlink() and not path.exists():
+        path = library.resolve().with_name(plan.weights_file)
     try:
         with path.open("rb") as file:
             if file.read(_HEADER_BYTES) != plan.weights_header.encode():

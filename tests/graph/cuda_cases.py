@@ -8,6 +8,7 @@ from pipeline import runtime
 from pipeline.compiler import Compiler
 from pipeline.graph import Graph, Value, constant
 from pipeline.graph.plan import build_network
+from pipeline.runtime.ndarray import device_view
 from tests.runtime.cuda_cases import (
     HOST_WAITS,
     capture,
@@ -16,7 +17,14 @@ from tests.runtime.cuda_cases import (
     nothing_goes_wrong_unseen,  # noqa: F401
     on_gpu,
 )
-from tests.support.graphs import IDS, apply, assert_agrees, embedding_network, random_array
+from tests.support.graphs import (
+    IDS,
+    apply,
+    assert_agrees,
+    embedding_network,
+    flattening_network,
+    random_array,
+)
 
 X = random_array(4, 16)
 
@@ -77,6 +85,14 @@ def test_the_caller_may_capture_a_call(graph, net):
     captured.replay(stream)
     runtime.cuda().sync()
     assert_agrees([x], graph, X)
+
+
+def test_a_recorded_graph_is_not_replayed_for_other_sizes():
+    net, (storage, y) = on_cuda(flattening_network()), on_gpu(random_array(2 * 5 * 4), np.zeros(2, "float32"))
+    for length in (5, 5, 5, 3, 3, 0, 5):
+        x = device_view(storage, 0, (2, length, 4), "float32")
+        net(x, y)
+        np.testing.assert_allclose(y.numpy(), -x.numpy().sum((1, 2)), atol=1e-6)
 
 
 def test_timing(net):

@@ -16,11 +16,18 @@ from pipeline.base.cache import Cache
 from pipeline.base.errors import UserError
 from pipeline.codegen.hardware.host import host_target
 from pipeline.compiler import Compiler
-from pipeline.database import Workload
+from pipeline.database import TuningRecord, Workload
 from pipeline.graph import Graph, Value, constant, run_graph
 from pipeline.graph.plan import build_network, compile_graph, kernel_operators, kernels
 from pipeline.graph.plan.arena import Lifetime, place_in_arena
-from tests.support.graphs import IDS, apply, assert_agrees, embedding_network, random_array
+from tests.support.graphs import (
+    IDS,
+    apply,
+    assert_agrees,
+    embedding_network,
+    flattening_network,
+    random_array,
+)
 
 COMPILER = Compiler(host_target(2))
 
@@ -123,6 +130,14 @@ def test_only_a_copy_in_order_is_an_alias(compute, calls):
     assert sum(map(len, kernel_operators(graph).values())) == calls
 
 
+def test_an_arena_for_huge_sizes_costs_only_what_a_call_touches():
+    net = build_network(flattening_network(high=60_000), COMPILER)
+    assert len(net.program.network.steps) == 2 and net.program.network.arena_bytes > 50e9
+    for shape in ((3, 5, 4), (2, 0, 4)):
+        x = random_array(*shape)
+        np.testing.assert_allclose(net(x), -x.sum((1, 2)), atol=1e-6)
+
+
 def test_outputs_that_are_constants_inputs_or_each_other_are_copied():
     x, nodes, same = Value("x", (8,), "float32"), [], "Y[i:8] = X[i]"
     y = apply(nodes, "negate", "Y[i:8] = -X[i]", X=x)
@@ -203,3 +218,16 @@ def test_workers_fill_the_cache_and_a_damaged_entry_is_compiled_again(graph, tmp
     monkeypatch.setattr(kernels, "usable_cores", lambda: 1)
     compile_graph(graph, Compiler(host_target(1)), cache)
     assert len(built) == 4
+
+
+def test_a_stored_schedule_replaces_the_cached_pick(tmp_path):
+    x, nodes = Value("x", (64,), "float32"), []
+    graph = Graph("net", (), (x,), (apply(nodes, "negate", "Y[i:64] = -X[i]", X=x),), tuple(nodes))
+    compiler, cache = Compiler(COMPILER.target), Cache(tmp_path, 1 << 30)
+    assert compile_graph(graph, compiler, cache).kernels[0].untuned
+    for factor in (4, 2):
+        steps = [{"split": {"stage": "Y", "loop": "i", "factors": [factor], "into": ["i0", "i1"]}}]
+        record = TuningRecord(steps, Workload(nodes[0].operator), [factor * 1e-6], compiler.target)
+        compiler.database.commit_retiming([record])
+        (kernel,) = compile_graph(graph, compiler, cache).kernels
+        assert kernel.steps == record.trace and not kernel.untuned

@@ -70,6 +70,11 @@ def test_a_loaded_network_runs_and_is_pickled_with_its_weights(moved):
     assert len(net.profile(IDS, repeat=1)) == 5
 
 
+def test_a_link_to_the_library_finds_the_weights(exported, tmp_path):
+    (tmp_path / "link.so").symlink_to(exported / "net.so")
+    assert_agrees(runtime.load_module(tmp_path / "link.so")(IDS), GRAPH, IDS)
+
+
 def test_each_network_of_a_library_has_its_own_weights(exported):
     other = runtime.load_module(exported / "other.so")
     assert_agrees(other(IDS), embedding_network(seed=1), IDS)

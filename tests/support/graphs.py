@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.graph import Graph, Node, Value, constant, run_graph
+from pipeline.graph import Graph, Node, Size, Value, constant, run_graph, symbol
 from pipeline.language import parse_operator
 
 IDS = np.arange(12, dtype="int64") * 7 % 50
@@ -33,6 +33,23 @@ def embedding_network(seed=0):
     compute = "S[i:12, h:2] = sum(exp(X[i, h, j]) for j in range(48))\n"
     compute += "Y[i:12, h:2, j:48] = exp(X[i, h, j]) / S[i, h]"
     return Graph("net", (), (ids,), (apply(nodes, "softmax", compute, X=heads), heads), tuple(nodes))
+
+
+def flattening_network(high=9):
+    """Negates a [B, S, 4] input, reshapes it to [B, S * 4] and sums each row."""
+    b, s = Size("B", 1, high, 2), Size("S", 0, high, 3)
+    nodes = []
+    keys = {"shape": {"B": 2, "S": 3}, "dynamic": {"B": [1, high], "S": [0, high]}, "outputs": ["Y"]}
+    x = value = Value("x", (symbol(b), symbol(s), 4), "float32")
+    for name, compute, shape in (
+        ("negate", "Y[b:B, s:S, k:4] = -X[b, s, k]", x.shape),
+        ("merge", "Y[b:B, r:S * 4] = X[b, r // 4, r % 4]", (symbol(b), symbol(s) * 4)),
+        ("total", "Y[b:B] = sum(X[b, r] for r in range(S * 4))", (symbol(b),)),
+    ):
+        op = parse_operator({"inputs": {"X": list(map(str, value.shape))}, "compute": compute, **keys}, name)
+        nodes.append(Node(op, (value,), (Value(name, shape, "float32"),)))
+        value = nodes[-1].outputs[0]
+    return Graph("net", (b, s), (x,), (value,), tuple(nodes))
 
 
 def assert_agrees(outputs, graph, *inputs):

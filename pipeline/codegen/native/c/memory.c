@@ -13,11 +13,11 @@ typedef struct {
 
 // Returns a block that is aligned to a cache line, or NULL. A large block consists of whole huge pages, which
 // need fewer TLB entries and map evenly onto the L2 cache.
-static void *allocate(size_t bytes) {
+static void *allocate(size_t bytes, int flags) {
   bool huge = bytes >= HUGE_PAGE_THRESHOLD;
   size_t alignment = huge ? HUGE_PAGE_BYTES : CACHE_LINE_BYTES;
   size_t block_bytes = __builtin_align_up(bytes, alignment), mapped_bytes = block_bytes + alignment;
-  char *start = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+  char *start = mmap(NULL, mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | flags, -1, 0);
   if (start == MAP_FAILED) return NULL;
   void *block = __builtin_align_up(start + sizeof(Mapping), alignment);
   ((Mapping *)block)[-1] = (Mapping){start, mapped_bytes};
@@ -44,7 +44,9 @@ static void *take_idle_workspace(Kernel *kernel) {
 static char *acquire_workspace(Kernel *kernel) {
   const Code *code = &kernel->code;
   void *idle = take_idle_workspace(kernel);
-  return idle ? idle : allocate(code->workspace_bytes + code->constants_bytes + code->spare_bytes);
+  // Room for the upper bounds of run-time sizes may exceed the machine's memory, and still serve small calls.
+  int flags = kernel->size_count ? MAP_NORESERVE : 0;
+  return idle ? idle : allocate(code->workspace_bytes + code->constants_bytes + code->spare_bytes, flags);
 }
 
 static void release_workspace(Kernel *kernel, void *workspace) {

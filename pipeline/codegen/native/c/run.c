@@ -56,7 +56,7 @@ static Status pack_into(Kernel *kernel, void **arguments, void *constants) {
 // Packs the constant inputs into a new block. On success, `*result` is that block and the caller must free
 // it.
 static Status pack_constants(Kernel *kernel, void **arguments, void **result) {
-  void *constants = allocate(kernel->code.constants_bytes);
+  void *constants = allocate(kernel->code.constants_bytes, 0);
   Status status = constants ? pack_into(kernel, arguments, constants) : STATUS_OUT_OF_MEMORY;
   if (status == STATUS_OK)
     *result = constants;

@@ -1057,7 +1057,7 @@ define internal fastcc noundef range(i32 0, 256) i32 @report(ptr nocapture nound
 define internal i32 @pack_constants(ptr nocapture noundef %0, ptr nocapture noundef readonly %1, ptr nocapture noundef writeonly %2) #0 {
   %4 = getelementptr inbounds nuw i8, ptr %0, i64 32
   %5 = load i64, ptr %4, align 8
-  %6 = tail call fastcc ptr @allocate(i64 noundef %5) #16
+  %6 = tail call fastcc ptr @allocate(i64 noundef %5, i32 noundef 0) #16
   %7 = icmp eq ptr %6, null
   br i1 %7, label %12, label %8
 
@@ -2247,23 +2247,27 @@ define internal fastcc ptr @acquire_workspace(ptr nocapture noundef %0) unnamed_
 
 11:                                               ; preds = %6
   %12 = inttoptr i64 %9 to ptr
-  br label %23
+  br label %27
 
 13:                                               ; preds = %3
-  %14 = getelementptr inbounds nuw i8, ptr %0, i64 24
-  %15 = load i64, ptr %14, align 8
-  %16 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %17 = load i64, ptr %16, align 8
-  %18 = add nsw i64 %17, %15
-  %19 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %20 = load i64, ptr %19, align 8
-  %21 = add nsw i64 %18, %20
-  %22 = tail call fastcc ptr @allocate(i64 noundef %21) #16
-  br label %23
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %15 = load i32, ptr %14, align 8
+  %16 = icmp eq i32 %15, 0
+  %17 = select i1 %16, i32 0, i32 64
+  %18 = getelementptr inbounds nuw i8, ptr %0, i64 24
+  %19 = load i64, ptr %18, align 8
+  %20 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %21 = load i64, ptr %20, align 8
+  %22 = add nsw i64 %21, %19
+  %23 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %24 = load i64, ptr %23, align 8
+  %25 = add nsw i64 %22, %24
+  %26 = tail call fastcc ptr @allocate(i64 noundef %25, i32 noundef %17) #16
+  br label %27
 
-23:                                               ; preds = %11, %13
-  %24 = phi ptr [ %22, %13 ], [ %12, %11 ]
-  ret ptr %24
+27:                                               ; preds = %11, %13
+  %28 = phi ptr [ %26, %13 ], [ %12, %11 ]
+  ret ptr %28
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -2381,31 +2385,32 @@ define internal i32 @run_kernel(ptr nocapture noundef readonly %0, ptr noundef %
 }
 
 ; Function Attrs: nounwind optsize uwtable
-define internal fastcc ptr @allocate(i64 noundef %0) unnamed_addr #0 {
-  %2 = icmp ugt i64 %0, 524287
-  %3 = select i1 %2, i64 -2097152, i64 -64
-  %4 = select i1 %2, i64 2097152, i64 64
-  %5 = add nsw i64 %4, -1
-  %6 = add i64 %5, %0
-  %7 = and i64 %6, %3
-  %8 = add i64 %7, %4
-  %9 = tail call ptr @"\01_mmap"(ptr noundef null, i64 noundef %8, i32 noundef 3, i32 noundef 4098, i32 noundef -1, i64 noundef 0) #15
-  %10 = icmp eq ptr %9, inttoptr (i64 -1 to ptr)
-  br i1 %10, label %17, label %11
+define internal fastcc ptr @allocate(i64 noundef %0, i32 noundef range(i32 0, 65) %1) unnamed_addr #0 {
+  %3 = icmp ugt i64 %0, 524287
+  %4 = select i1 %3, i64 -2097152, i64 -64
+  %5 = select i1 %3, i64 2097152, i64 64
+  %6 = add nsw i64 %5, -1
+  %7 = add i64 %6, %0
+  %8 = and i64 %7, %4
+  %9 = add i64 %8, %5
+  %10 = or i32 %1, 4098
+  %11 = tail call ptr @"\01_mmap"(ptr noundef null, i64 noundef %9, i32 noundef 3, i32 noundef %10, i32 noundef -1, i64 noundef 0) #15
+  %12 = icmp eq ptr %11, inttoptr (i64 -1 to ptr)
+  br i1 %12, label %19, label %13
 
-11:                                               ; preds = %1
-  %12 = getelementptr inbounds nuw i8, ptr %9, i64 16
-  %13 = getelementptr inbounds nuw i8, ptr %12, i64 %5
-  %14 = tail call align 64 ptr @llvm.ptrmask.p0.i64(ptr nonnull %13, i64 %3)
-  %15 = getelementptr inbounds i8, ptr %14, i64 -16
-  store ptr %9, ptr %15, align 16
-  %16 = getelementptr inbounds i8, ptr %14, i64 -8
-  store i64 %8, ptr %16, align 8
-  br label %17
+13:                                               ; preds = %2
+  %14 = getelementptr inbounds nuw i8, ptr %11, i64 16
+  %15 = getelementptr inbounds nuw i8, ptr %14, i64 %6
+  %16 = tail call align 64 ptr @llvm.ptrmask.p0.i64(ptr nonnull %15, i64 %4)
+  %17 = getelementptr inbounds i8, ptr %16, i64 -16
+  store ptr %11, ptr %17, align 16
+  %18 = getelementptr inbounds i8, ptr %16, i64 -8
+  store i64 %9, ptr %18, align 8
+  br label %19
 
-17:                                               ; preds = %11, %1
-  %18 = phi ptr [ null, %1 ], [ %14, %11 ]
-  ret ptr %18
+19:                                               ; preds = %13, %2
+  %20 = phi ptr [ null, %2 ], [ %16, %13 ]
+  ret ptr %20
 }
 
 ; Function Attrs: mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none)
