@@ -20,7 +20,16 @@ from numpy.typing import NDArray as HostArray
 
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.base.integers import ceil_div
-from pipeline.runtime.drivers.cuda_api import bindings, call, elapsed_seconds, initialize
+from pipeline.runtime.drivers.cuda_api import (
+    bindings,
+    call,
+    call_quietly,
+    capture_graph,
+    create,
+    elapsed_seconds,
+    initialize,
+    relaxed_mode,
+)
 from pipeline.runtime.drivers.interface import Copy, DeviceMemory, Launches, find_device
 
 _LOG_BYTES = 8192
@@ -118,7 +127,7 @@ class CudaDriver:
                 call("cuGraphLaunch", executable, stream)
 
         with self._outside_capture():
-            executable = _capture(enqueue)
+            executable = capture_graph(enqueue)
         self._release_when_collected(replay, "cuGraphExecDestroy", executable)
         return replay
 
@@ -131,15 +140,15 @@ class CudaDriver:
         runs_per_replay = ceil_div(number, replays)
         as_node = int(bindings().CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
         with self._outside_capture(), contextlib.ExitStack() as cleanup:
-            start, end = (_create(cleanup, "cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
+            start, end = (create(cleanup, "cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
 
             def enqueue(stream: Any) -> None:
                 call("cuEventRecordWithFlags", start, stream, as_node)
                 _enqueue(code, launches, stream, runs_per_replay)
                 call("cuEventRecordWithFlags", end, stream, as_node)
 
-            executable = _capture(enqueue)
-            cleanup.callback(_call_quietly, "cuGraphExecDestroy", executable)
+            executable = capture_graph(enqueue)
+            cleanup.callback(call_quietly, "cuGraphExecDestroy", executable)
             seconds = 0.0
             for _ in range(replays):
                 call("cuGraphLaunch", executable, 0)
@@ -199,7 +208,7 @@ class CudaDriver:
         try:
             yield
         finally:
-            _call_quietly("cuCtxPopCurrent")
+            call_quietly("cuCtxPopCurrent")
 
     @contextlib.contextmanager
     def _outside_capture(self) -> Iterator[None]:
@@ -208,11 +217,11 @@ class CudaDriver:
         By default CUDA rejects such calls while a stream is being captured, and abandons the capture.
         """
         with self._current():
-            previous = call("cuThreadExchangeStreamCaptureMode", _relaxed_mode())
+            previous = call("cuThreadExchangeStreamCaptureMode", relaxed_mode())
             try:
                 yield
             finally:
-                _call_quietly("cuThreadExchangeStreamCaptureMode", previous)
+                call_quietly("cuThreadExchangeStreamCaptureMode", previous)
 
     def _release_when_collected(self, holder: object, function: str, handle: object) -> None:
         def release() -> None:
@@ -221,27 +230,6 @@ class CudaDriver:
                 call(function, handle)
 
         weakref.finalize(holder, release).atexit = False
-
-
-def _create(cleanup: contextlib.ExitStack, destroy: str, function: str, *arguments: object) -> Any:
-    handle = call(function, *arguments)
-    cleanup.callback(_call_quietly, destroy, handle)
-    return handle
-
-
-def _capture(enqueue: Callable[[Any], None]) -> Any:
-    """Return an executable graph of the work that `enqueue` puts on a stream. The caller must destroy it."""
-    with contextlib.ExitStack() as cleanup:
-        non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
-        stream = _create(cleanup, "cuStreamDestroy", "cuStreamCreate", non_blocking)
-        call("cuStreamBeginCapture", stream, _relaxed_mode())
-        try:
-            enqueue(stream)
-        except BaseException:
-            with contextlib.suppress(DeviceError):  # This error would hide the first one.
-                _create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream)
-            raise
-        return call("cuGraphInstantiate", _create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream), 0)
 
 
 def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:
@@ -264,16 +252,6 @@ def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> No
         calls.append(("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0))
     for each in calls * times:
         call(*each)
-
-
-def _relaxed_mode() -> Any:
-    return bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-
-
-def _call_quietly(function: str, *arguments: object) -> None:
-    """Make a clean-up call. After a fault every call fails, which must not hide the first error."""
-    with contextlib.suppress(DeviceError):
-        call(function, *arguments)
 
 
 _driver = functools.cache(CudaDriver)

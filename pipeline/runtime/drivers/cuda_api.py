@@ -1,7 +1,9 @@
 """Checked calls into NVIDIA's driver through `cuda-bindings`, on any driver from release 525 on."""
 
+import contextlib
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
@@ -66,6 +68,38 @@ def call(function: str, *arguments: object) -> Any:
     if status != 0:
         raise _error(function, status)
     return results[0] if results else None
+
+
+def call_quietly(function: str, *arguments: object) -> None:
+    """Make a clean-up call. After a fault every call fails, which must not hide the first error."""
+    with contextlib.suppress(DeviceError):
+        call(function, *arguments)
+
+
+def relaxed_mode() -> Any:
+    return bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def create(cleanup: contextlib.ExitStack, destroy: str, function: str, *arguments: object) -> Any:
+    """Return the handle that the function makes, which `destroy` releases when the stack is closed."""
+    handle = call(function, *arguments)
+    cleanup.callback(call_quietly, destroy, handle)
+    return handle
+
+
+def capture_graph(enqueue: Callable[[Any], None]) -> Any:
+    """Return an executable graph of the work that `enqueue` puts on a stream. The caller must destroy it."""
+    with contextlib.ExitStack() as cleanup:
+        non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)
+        stream = create(cleanup, "cuStreamDestroy", "cuStreamCreate", non_blocking)
+        call("cuStreamBeginCapture", stream, relaxed_mode())
+        try:
+            enqueue(stream)
+        except BaseException:
+            with contextlib.suppress(DeviceError):  # This error would hide the first one.
+                create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream)
+            raise
+        return call("cuGraphInstantiate", create(cleanup, "cuGraphDestroy", "cuStreamEndCapture", stream), 0)
 
 
 def elapsed_seconds(start: Any, end: Any) -> float:
