@@ -18,7 +18,6 @@ from onnx.backend.base import BackendRep, namedtupledict
 from pipeline.base.errors import UserError
 from pipeline.codegen.hardware.host import host_target
 from pipeline.compiler import Compiler
-from pipeline.frontends.library.builder import MOST_EVALUATED
 from pipeline.frontends.onnx import UncompilableModel, files
 from pipeline.frontends.onnx.importer import Importer
 from pipeline.frontends.onnx.sizes import Setting, has_fixed_shape
@@ -54,9 +53,6 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         built = None
         while built is None:
             fixed = sorted(name for name in arrays if name in self._shape_inputs or name in self._stored)
-            for name in self._shape_inputs:
-                if arrays[name].size > MOST_EVALUATED:
-                    raise UncompilableModel(f"{self._file} has a shape that depends on the data in '{name}'.")
             constants = tuple((n, arrays[n].dtype.name, arrays[n].shape, arrays[n].tobytes()) for n in fixed)
             free = [
                 name for name, value in self._inputs.items() if not (self._dims or has_fixed_shape(value))
@@ -92,14 +88,18 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         try:
             return self._built(shapes, constants)
         except UncompilableModel as error:
-            if error.inputs <= self._shape_inputs:
+            if error.inputs <= self._shape_inputs or any(
+                self._inputs[name].type.tensor_type.shape.dim[1:] for name in error.inputs
+            ):
+                # A shape, an axis or a scale is at most a vector. Anything else is data.
                 raise
             self._shape_inputs |= error.inputs
             return None
 
     def _build(self, shapes: _Shapes, constants: _Constants) -> tuple[Graph, Any]:
         arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in constants}
-        graph = Importer(self._file, self._dims, arrays, dict(shapes)).graph()
+        with self._file.explaining_defects():
+            graph = Importer(self._file, self._dims, arrays, dict(shapes)).graph()
         compiler = Compiler(host_target())
         signature = Graph(graph.name, graph.sizes, graph.inputs, graph.outputs, ())
         return signature, build_network(optimize(graph, compiler.target), compiler)

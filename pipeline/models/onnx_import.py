@@ -7,15 +7,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import onnx
+
 from pipeline.base.dtypes import BITS, is_float
 from pipeline.base.errors import ConfigError, UserError
+from pipeline.frontends.onnx import files
+from pipeline.frontends.onnx.importer import Importer
+from pipeline.frontends.onnx.sizes import Setting
 from pipeline.language import Operator, parse_operator
 from pipeline.models.decomposed import decomposed_layer_norm
 from pipeline.models.fusion import fusions
-from pipeline.models.graph import Graph, InconsistentError, Node, UncoveredError
+from pipeline.models.graph import Graph, Node, UncoveredError
 from pipeline.models.layers import Conv, Layer, MatMul, Pool
 from pipeline.models.nodes import READERS, Match
-from pipeline.models.onnx_file import damaged, find_defect, read_model
 from pipeline.models.suite import Suite, SuiteEntry, merge
 
 # These nodes only move data.
@@ -48,22 +52,22 @@ class Imported:
         )
 
 
-def import_model(path: Path, dims: Mapping[str, int], channels_last: bool) -> Imported:
-    model = read_model(path, dims)
-    try:
-        graph = Graph(model)
+def import_model(path: Path, dims: Mapping[str, Setting], channels_last: bool) -> Imported:
+    file = files.load(path, "model")
+    for name, size in dims.items():
+        if not isinstance(size, int):
+            raise ConfigError(
+                f"onnx.dims.{name}: model= needs one number. For a range of sizes, use network=."
+            )
+    with file.explaining_defects():
+        graph = Graph(Importer(file, dims, {}, unused=True))
+        if graph.unsupported and graph.opset <= onnx.defs.onnx_opset_version():  # A newer one may allow more.
+            node, complaint = next(iter(graph.unsupported.items()))
+            problem = f"the node '{node.name}' does not fit its inputs: {complaint}"
+            if not dims:
+                raise file.damaged(problem)
+            raise ConfigError(f"{path}: with these onnx.dims, {problem:.400}. Check the sizes.")
         matches, uncovered = _extract(graph, channels_last)
-    except InconsistentError as error:
-        if not dims:
-            raise damaged(path, error) from None
-        raise ConfigError(
-            f"{path}: with these onnx.dims, {str(error).strip():.400}. Check the sizes."
-        ) from None
-    except Exception:
-        # A file that parses may hold anything in any field. If ONNX finds no defect, the bug is ours.
-        if defect := find_defect(model):
-            raise damaged(path, defect) from None
-        raise
     counts = Counter(uncovered.values())
     if not matches:
         raise ConfigError(
@@ -83,7 +87,7 @@ def _listed(counts: Counter[str]) -> str:
 def _fold_errors(graph: Graph) -> str:
     """Report the failures of constant folding, which may be why some shapes are not static."""
     errors = graph.fold_errors.items()
-    return "".join(f"\nONNX could not evaluate a constant {kind} node ({error})." for kind, error in errors)
+    return "".join(f"\nA constant {kind} node could not be evaluated: {error}." for kind, error in errors)
 
 
 def _extract(graph: Graph, channels_last: bool) -> tuple[dict[Match, Operator], dict[Node, str]]:

@@ -317,9 +317,7 @@ def test_a_decomposed_gelu_is_fused_in_half_precision(case, dtype, tmp_path):
 
 def test_onnx_runtimes_gelu_needs_no_declared_shape(tmp_path):
     body = "p = MatMul(x, w) g = com.microsoft.Gelu(p) y = MatMul(g, v)"
-    model = onnx.load(path := save_model(tmp_path / "net.onnx", "float[3,7] x", body, {**DENSE, "v": (5, 2)}))
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    onnx.save(model, path)
+    path = save_model(tmp_path / "net.onnx", "float[3,7] x", body, {**DENSE, "v": (5, 2)})
     names = [entry.name for entry in import_model(path, {}, True).suite.entries]
     assert names == ["matmul_gelu_3x5x7", "matmul_3x2x5"]
 
@@ -340,4 +338,15 @@ def test_a_bug_of_the_importer_is_not_blamed_on_the_file(tmp_path, monkeypatch):
 def test_a_constant_that_cannot_be_folded_is_reported(tmp_path):
     body = "bad = Gather(b, far) y = MatMul(x, w)"
     path = save_model(tmp_path / "net.onnx", "float[3,7] x", body, {**DENSE, "far": np.array(99)})
-    assert "could not evaluate a constant Gather node (IndexError" in import_model(path, {}, True).summary()
+    assert "A constant Gather node could not be evaluated" in import_model(path, {}, True).summary()
+
+
+def test_layers_are_extracted_after_a_node_that_cannot_be_compiled(tmp_path):
+    body = "d = Det(x) p = MatMul(d, w) y = Relu(p)"
+    imported = import_model(save_model(tmp_path / "net.onnx", "float[3,7,2,2] x", body, DENSE), {}, True)
+    assert imported.suite.entries[0].name == "matmul_relu_3x5x7" and imported.uncovered == {"Det": 1}
+
+
+def test_a_range_of_sizes_needs_a_network(dynamic):
+    with pytest.raises(ConfigError, match=r"onnx\.dims\.batch: model= needs one number"):
+        import_model(dynamic, {"batch": [1, 3], "x_1": 4}, True)

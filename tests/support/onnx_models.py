@@ -8,19 +8,34 @@ from onnx import helper, numpy_helper, parser
 from pipeline.models.layers import Conv
 
 
-def save_model(path, signature, body, weights=None, opset=21, **options):
-    """`signature` holds the inputs and `body` the nodes, in ONNX's text form. The output is `y`.
+def make_model(signature, body, weights=None, opset=21, outputs="y"):
+    """`signature` holds the inputs and `body` the nodes, in ONNX's text form.
 
     A weight is an array, or the shape of a random one, which is positive if it is called "pos".
     """
-    text = f'<ir_version: 10, opset_import: ["": {opset}]> net ({signature}) => (y) {{ {body} }}'
+    opsets = f'"": {opset}' + ', "com.microsoft": 1' * ("com.microsoft" in body)
+    text = f"<ir_version: 10, opset_import: [{opsets}]> net ({signature}) => ({outputs}) {{ {body} }}"
     model, rng = parser.parse_model(text), np.random.default_rng(0)
     for name, value in (weights or {}).items():
         if isinstance(value, tuple):
             value = rng.uniform(0.5 if name.startswith("pos") else -1, 1, value).astype(np.float32)
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-    onnx.save(model, path, **options)
+    return model
+
+
+def save_model(path, *arguments, **options):
+    """Save `make_model(*arguments)`, with the options of `onnx.save`."""
+    onnx.save(make_model(*arguments), path, **options)
     return path
+
+
+def by_onnxruntime(model, feeds, outputs=None):
+    """Run a model on one thread, with no optimisation."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(outputs, feeds)
 
 
 def random_feeds(path, graph):
@@ -44,11 +59,7 @@ def tensor_values(path, imported):
     wanted = [name for name in wanted if name not in stored]
     del model.graph.output[:]
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, wanted))
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return values | stored | dict(zip(wanted, session.run(wanted, values), strict=True))
+    return values | stored | dict(zip(wanted, by_onnxruntime(model, values, wanted), strict=True))
 
 
 def kernel_arguments(match, op, values):

@@ -18,7 +18,7 @@ from pipeline.base.dtypes import DTYPES, numpy_dtype
 from pipeline.base.errors import KernelError, OperatorError
 from pipeline.frontends.library import symbolic
 from pipeline.frontends.library.shapes import NotCompilable, broadcast_index, require
-from pipeline.graph import Array, Dim, Graph, Node, Shape, Size, Value, by_reference, constant
+from pipeline.graph import Array, Dim, Graph, Node, Shape, Size, Value, by_reference, constant, run_graph
 from pipeline.graph.dims import product, sizes_in
 from pipeline.language import Operator, parse_operator
 from pipeline.language.builder import Operand, OperatorBuilder, Term, as_term, call, reduce, where
@@ -57,6 +57,19 @@ class GraphBuilder:
     def known(self, value: Value) -> Array | None:
         """Return the elements, as numbers or as `Dim`s, or None if they depend on data."""
         return self._dims.get(value) if value.data is None else value.data
+
+    def evaluated(self, value: Value) -> Array | None:
+        """Return what `known` does, and also compute a larger tensor if it depends only on constants."""
+        if (array := self.known(value)) is not None or value not in self.producers:
+            return array
+        graph = Graph("", (), (), (value,), tuple(dict.fromkeys(self.producers.values()))).pruned()
+        is_constant = all(each.data is not None or each in graph.producers for each in graph.consumers)
+        if not is_constant or any(node.operator.sizes for node in graph.nodes):
+            return None
+        try:
+            return run_graph(graph, [])[0]
+        except KernelError as error:
+            raise NotCompilable(str(error).rstrip(".")) from None
 
     def inputs_behind(self, value: Value) -> list[Value]:
         """Return the graph's inputs on whose data the value depends."""

@@ -15,6 +15,14 @@ class NotCompilable(TilewrightError):
     """A node cannot be defined. The message is a clause that the front end puts after the node's name."""
 
 
+class UnequalSizes(NotCompilable):
+    """Two dimensions must be equal, and are so only at some run-time sizes."""
+
+    def __init__(self, message: str, *dims: Dim) -> None:
+        super().__init__(message)
+        self.dims = dims
+
+
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise NotCompilable(problem)
@@ -43,7 +51,7 @@ def require_equal(a: Dim, b: Dim, what: str) -> None:
         return
     if max(bounds(a)[0], bounds(b)[0]) > min(bounds(a)[1], bounds(b)[1]):
         raise NotCompilable(f"{what} differ: {a} and {b}")
-    raise NotCompilable(f"{what} are {a} and {b}, which are not equal at every size")
+    raise UnequalSizes(f"{what} are {a} and {b}, which are not equal at every size", a, b)
 
 
 def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:

@@ -1,15 +1,17 @@
 """Loads an ONNX model and its tensors. External data is mapped into memory, and read only when it is used."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, inliner, numpy_helper
+from onnx import checker, external_data_helper, inliner, numpy_helper
 
-from pipeline.base.errors import ConfigError, suggestion
+from pipeline.base.errors import ConfigError, UserError, suggestion
 from pipeline.graph import Array
 
 # The types of which a byte holds several elements: their bits, and whether they have a sign.
@@ -29,6 +31,18 @@ class ModelFile:
 
     def damaged(self, reason: object) -> ConfigError:
         return _damaged(self, reason)
+
+    @contextmanager
+    def explaining_defects(self) -> Iterator[None]:
+        """Report an unexpected error as damage, but only if ONNX's own checks find the model damaged."""
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception:
+            if defect := _find_defect(self.model):
+                raise self.damaged(defect) from None
+            raise
 
     def dtype(self, element_type: int) -> str:
         """Return NumPy's name for one of ONNX's types."""
@@ -117,6 +131,40 @@ def model_files(path: str | Path) -> list[Path]:
     attributes = [attribute.t for node in file.model.graph.node for attribute in node.attribute]
     external = filter(external_data_helper.uses_external_data, (*file.model.graph.initializer, *attributes))
     return [Path(path), *dict.fromkeys(map(file.data_file, external))]
+
+
+def _find_defect(model: Any) -> str | None:
+    """Return the first problem in the model's names, types and nodes, if there is any.
+
+    `check_model` would also reject what the importer accepts, such as unsorted nodes or a newer opset.
+    """
+    graph, context = model.graph, checker.C.CheckerContext()
+    values = (*graph.input, *graph.value_info, *graph.output)
+    texts = [each.name for each in (graph, *values, *graph.initializer)] + [
+        each.domain for each in model.opset_import
+    ]
+    texts += [dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim]
+    for node in graph.node:
+        texts += [
+            node.name,
+            node.op_type,
+            node.domain,
+            *node.input,
+            *node.output,
+            *(a.name for a in node.attribute),
+        ]
+    if not all(isinstance(text, str) for text in texts):
+        return "one of its names is not UTF-8"
+    try:
+        context.ir_version = min(model.ir_version, onnx.IR_VERSION)
+        context.opset_imports = {each.domain: each.version for each in model.opset_import}
+        for node in graph.node:
+            is_plain = not any(each.HasField("g") or each.HasField("t") for each in node.attribute)
+            if is_plain and onnx.defs.has(node.op_type, node.domain):
+                checker.check_node(node, context)
+    except Exception as error:  # Only library calls are guarded, and their errors share no base class.
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 def _unreadable(error: OSError) -> ConfigError:

@@ -6,9 +6,10 @@ from typing import Any
 import onnx
 from onnx import checker, defs, helper
 
-from pipeline.base.dtypes import numpy_dtype
 from pipeline.frontends.library.shapes import NotCompilable, require
 from pipeline.graph import Value
+
+ELEMENT_TYPES = {helper.tensor_dtype_to_np_dtype(kind).name: kind for kind in helper.get_all_tensor_dtypes()}
 
 
 def domain_of(owner: Any) -> str:
@@ -19,13 +20,18 @@ def name_of(node: Any) -> str:
     return f"{domain_of(node)}.{node.op_type}".lstrip(".")
 
 
+def label_of(node: Any) -> str:
+    """Return the name by which messages know a node."""
+    return str(node.name or next(filter(None, node.output)))
+
+
 def opsets_of(owner: Any) -> dict[str, int]:
     return {domain_of(opset): opset.version for opset in owner.opset_import}
 
 
 def names_read(node: Any) -> list[str]:
     """Return the node's inputs, and the outer tensors that its subgraphs read."""
-    names = list(node.input)
+    names = list(filter(None, node.input))
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
         own = {value.name for value in (*graph.input, *graph.initializer)}
         own |= {name for inner in graph.node for name in inner.output}
@@ -78,7 +84,7 @@ def body_of(node: Any, inputs: Sequence[Value | None], opsets: Mapping[str, int]
     if schema.function_opset_versions:
         serialized = schema.get_function_with_opset_version(version)
     else:
-        types = [_type_proto(value).SerializeToString() for value in inputs]
+        types = [type_proto(value).SerializeToString() for value in inputs]
         serialized = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
@@ -109,8 +115,8 @@ def _bind(nodes: Sequence[Any], attributes: Mapping[str, Any], absent: set[str])
                 _bind(attribute.g.node, attributes, absent)
 
 
-def _type_proto(value: Value | None) -> Any:
+def type_proto(value: Value | None) -> Any:
     if value is None:
         return onnx.TypeProto()
     shape = [dim if isinstance(dim, int) else str(dim) for dim in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(numpy_dtype(value.dtype)), shape)
+    return helper.make_tensor_type_proto(ELEMENT_TYPES[value.dtype], shape)

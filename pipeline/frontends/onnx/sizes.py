@@ -10,6 +10,7 @@ from typing import Any
 from pipeline.base.errors import ConfigError, UserError, suggestion
 from pipeline.frontends.onnx.files import ModelFile
 from pipeline.graph import Dim, Shape, Size, symbol
+from pipeline.graph.dims import sizes_in
 
 # A number, `(low, high)`, `(low, high, typical)`, or an expression in other dimensions: "past + seq".
 Setting = int | Sequence[int] | str
@@ -22,28 +23,15 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
 
 def input_shapes(
     file: ModelFile, inputs: Sequence[Any], dims: Mapping[str, Setting], actual: Mapping[str, Sequence[int]]
-) -> tuple[list[Size], list[Shape]]:
-    """Return the run-time sizes, and the shape of each input.
+) -> tuple[list[Size], dict[str, Dim], list[Shape]]:
+    """Return the run-time sizes, the symbolic dimensions by key, and the shape of each input.
 
     A dimension's key is its name with `_` for other characters than letters and digits. An unnamed one is
     named after its input and position: `pixels_0`. One whose name is an expression in others needs no
     setting.
     """
-    labels = [
-        [_label(value, axis, dim) for axis, dim in enumerate(value.type.tensor_type.shape.dim)]
-        for value in inputs
-    ]
-    for position, value in enumerate(inputs):
-        if (shape := actual.get(value.name)) is not None:
-            declared, labels[position] = labels[position], list(shape)
-            fits = len(declared) == len(shape) and all(
-                isinstance(a, str) or a == b for a, b in zip(declared, shape, strict=True)
-            )
-            if value.type.tensor_type.HasField("shape") and not fits:
-                raise UserError(
-                    f"The input '{value.name}' must have the shape {declared}, not {list(shape)}."
-                )
-    names = {_key(label): label for shape in labels for label in shape if isinstance(label, str)}
+    labels = [_labels(value, actual.get(value.name)) for value in inputs]
+    names = {key_of(label): label for shape in labels for label in shape if isinstance(label, str)}
     sizes: dict[str, Size] = {}
     known: dict[str, Dim] = {}
     for key, setting in dims.items():
@@ -61,20 +49,23 @@ def input_shapes(
                 f"dimensions that have one, not '{dims[key]}'."
             )
     if missing := [key for key in names if key not in known]:
-        derivable = [
-            key for key in missing if _expression(names[key], {k: 1 for k in names if k != key}) is not None
-        ]
-        overrides = " ".join(
-            f"onnx.dims.{key}=SIZE" for key in missing if key not in derivable or missing == derivable
-        )
-        ranged = (
-            f" With network=, a range such as 'onnx.dims.{missing[0]}=[1,32]' lets it vary from call to call."
-        )
+        others = {key: {other: 1 for other in names if other != key} for key in missing}
+        needed = [key for key in missing if _expression(names[key], others[key]) is None] or missing
+        overrides = " ".join(f"onnx.dims.{key}=SIZE" for key in needed)
         raise ConfigError(
-            f"{file} has symbolic dimensions that need a size. Add: {overrides}\n{ranged.strip()}"
+            f"{file} has symbolic dimensions that need a size. With network=, a size may also be a range, "
+            f"as in 'onnx.dims.{needed[0]}=[1,32]'. Add: {overrides}"
         )
-    shapes = [tuple(known[_key(dim)] if isinstance(dim, str) else dim for dim in shape) for shape in labels]
-    return [sizes[key] for key in names if key in sizes and sizes[key].low < sizes[key].high], shapes
+    shapes = [tuple(known[key_of(dim)] if isinstance(dim, str) else dim for dim in shape) for shape in labels]
+    return [sizes[key] for key in names if key in sizes and sizes[key].low < sizes[key].high], known, shapes
+
+
+def hint_for_equal(a: Dim, b: Dim) -> str:
+    """Say how to declare that two dimensions are equal, if one of them is a size that can be set."""
+    for dim, other in ((b, a), (a, b)):
+        if str(dim).isidentifier() and not sizes_in([dim]) <= sizes_in([other]):
+            return f" (if they are, say so with 'onnx.dims.{dim}={str(other).replace(' ', '')}')"
+    return ""
 
 
 def has_fixed_shape(value: Any) -> bool:
@@ -84,13 +75,26 @@ def has_fixed_shape(value: Any) -> bool:
     return not value.type.HasField("tensor_type") or (tensor.HasField("shape") and is_fixed)
 
 
+def _labels(value: Any, actual: Sequence[int] | None) -> Sequence[int | str]:
+    """Return the number or the name of each dimension of an input, or its actual shape if that is given."""
+    declared = [_label(value, axis, dim) for axis, dim in enumerate(value.type.tensor_type.shape.dim)]
+    if actual is None:
+        return declared
+    expected = [
+        number if isinstance(dim, str) else dim for dim, number in zip(declared, actual, strict=False)
+    ]
+    if value.type.tensor_type.HasField("shape") and (len(declared), expected) != (len(actual), list(actual)):
+        raise UserError(f"The input '{value.name}' must have the shape {declared}, not {list(actual)}.")
+    return actual
+
+
 def _label(value: Any, axis: int, dim: Any) -> int | str:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
-    return str(dim.dim_param) if _key(dim.dim_param) else f"{value.name}_{axis}"
+    return str(dim.dim_param) if key_of(dim.dim_param) else f"{value.name}_{axis}"
 
 
-def _key(name: str) -> str:
+def key_of(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")
 
 

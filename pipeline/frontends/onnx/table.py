@@ -89,7 +89,7 @@ class Context(GraphBuilder):
             return list(source) if isinstance(source, Sequence) else [source]
         if 0 in source.shape:
             return []
-        if (array := self.known(source)) is None:
+        if (array := self.evaluated(source)) is None:
             raise DependsOnData(source)
         numbers: list[Any] = array.ravel().tolist()
         require(not any(isinstance(n, Quotient) for n in numbers), f"'{source.name}' is a fraction of a size")

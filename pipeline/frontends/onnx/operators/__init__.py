@@ -19,7 +19,7 @@ TAKE_PACKED = ("QuantizeLinear", "DequantizeLinear", "Cast", "Shape")  # These a
 
 _REASONS = {
     "control flow is not supported": ("If", "Loop", "Scan"),
-    "its shape depends on data": ("Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"),
+    "its shape depends on data": ("Compress", "ImageDecoder", "NonMaxSuppression", "Unique"),
     "strings are not supported": ("String", "RegexFullMatch", "TfIdfVectorizer"),
     "sequences and optional values are not supported": (
         "Sequence",

@@ -3,7 +3,7 @@
 from pipeline.base.dtypes import is_float
 from pipeline.frontends.library import elementwise, movement
 from pipeline.frontends.library.elementwise import apply
-from pipeline.frontends.library.shapes import require
+from pipeline.frontends.library.shapes import axis_of, require
 from pipeline.frontends.onnx.table import CONVERTERS, Context, Converter, converts
 from pipeline.graph import Value
 from pipeline.language.builder import all_of, call
@@ -23,7 +23,10 @@ _VARIADIC = {"Sum": "add", "Mean": "mean", "Max": "max", "Min": "min"}
 
 
 def _applies(formula: str, variadic: bool) -> Converter:
-    def convert(g: Context, *operands: Value) -> Value:
+    def convert(g: Context, *operands: Value, broadcast: int = 0, axis: int | None = None) -> Value:
+        if broadcast and axis is not None:  # Before operator set 7, this is where the second operand starts.
+            a, b = operands
+            operands = a, movement.reshape(g, b, b.shape + (1,) * (a.rank - axis_of(axis, a.rank) - b.rank))
         require(len({operand.dtype for operand in operands}) == 1, "its inputs differ in type")
         return operands[0] if variadic and len(operands) == 1 else apply(g, formula, *operands)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.base.dtypes import DTYPES
 from pipeline.frontends.library import elementwise, indexing, movement
-from pipeline.frontends.library.shapes import axis_of, require
+from pipeline.frontends.library.shapes import NotCompilable, axis_of, require
 from pipeline.frontends.onnx.table import CONVERTERS, Context, Numbers, converts
 from pipeline.graph import Dim, Value
 from pipeline.graph.dims import maximum, minimum, product
@@ -203,3 +203,12 @@ def reverse_sequence(g: Context, x: Value, lengths: Value, batch_axis: int = 1, 
     operands = movement.along(g, times, time_axis, x.rank), movement.along(g, lengths, batch_axis, x.rank)
     sources = elementwise.compute(g, "reversed_times", lambda t, n: where(t < n, n - 1 - t, t), operands)
     return indexing.gather_elements(g, x, movement.expand(g, sources, x.shape), time_axis)
+
+
+@converts("NonZero")
+def non_zero(g: Context, x: Value) -> Value:
+    """Convert `NonZero` of a constant, which is how older exporters write a range."""
+    data = g.evaluated(x)
+    if data is None or data.dtype == object or x.rank == 0:
+        raise NotCompilable("its shape depends on data")
+    return g.constant(data.nonzero(), "int64")
