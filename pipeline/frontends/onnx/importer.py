@@ -92,11 +92,9 @@ class Importer:
                 problem = f"{functions.name_of(outcome.node)}: {outcome.problem}"
                 problems.setdefault(problem, []).append(functions.label_of(outcome.node))
         outputs = {output.name: self.values[output.name] for output in self.file.model.graph.output}
-        ends = {"input": {value.name: value for value in self.g.inputs}, "output": outputs}
-        for kind, values in () if problems else ends.items():
-            for name, value in values.items():
-                if value and (dtype := self.g.packed.get(value, value.dtype)) not in DTYPES:
-                    problems.setdefault(f"{kind}: the type {dtype} is not supported", []).append(name)
+        for name, value in () if problems else (*((x.name, x) for x in self.g.inputs), *outputs.items()):
+            if value and (dtype := self.g.packed.get(value, value.dtype)) not in DTYPES:
+                problems.setdefault(f"an input or output of the type {dtype}", []).append(name)
         if problems:
             lines = [f"{self.file} has nodes that cannot be compiled:"]
             lines += [f"  {problem}: {', '.join(map(repr, names))}" for problem, names in problems.items()]
