@@ -14,7 +14,7 @@ MOST_POINTS = 3000  # of one stage
 
 def random_operator(rng, types=TYPES):
     """`rng` is a `random.Random` or a NumPy generator. A check meets no zero divisor or bad gather."""
-    writer = _Writer(random.Random(rng.random()), types)
+    writer = Writer(random.Random(rng.random()), types)
     return parse_operator(writer.definition(), "random")
 
 
@@ -24,7 +24,7 @@ def random_irregular_operator(rng, types=TYPES):
     return parse_operator(writer.definition(), "random")
 
 
-class _Writer:
+class Writer:
     """Each method returns text. `axes` maps the names in scope to their extents."""
 
     def __init__(self, rng, types):
@@ -214,7 +214,7 @@ class _Writer:
         return f"{name}[{', '.join(index for index, _ in dimensions) or '()'}]"
 
 
-class _IrregularWriter(_Writer):
+class _IrregularWriter(Writer):
     def value(self, dtype, axes, depth):
         return self.reduction(dtype, axes, 2) if depth == 3 else super().value(dtype, axes, depth)
 
