@@ -14,7 +14,7 @@ from pipeline.bench.contenders import bound_call
 from pipeline.bench.counterparts import Array, Counterpart, find_counterpart
 from pipeline.bench.peers import NUMPY, PeerLibrary, Problem
 from pipeline.bench.results import Contest, Times
-from pipeline.language import Operator
+from pipeline.language import Operator, at_sizes
 from pipeline.measure.check.data import random_values
 from pipeline.measure.child import Child, ChildError
 from pipeline.models.layers import Conv, Pool
@@ -63,7 +63,8 @@ class Arena:
 
     def enter(self, op: Operator, steps: Steps) -> list[Array]:
         """Build and check the kernel. Return the inputs that all contenders use, followed by its outputs."""
-        self._op, self._arrays = op, self._ours.call(_TIMEOUT, "load", op, self._target, steps, self._seed)
+        self._op = at_sizes(op)  # The libraries run at the typical sizes.
+        self._arrays = self._ours.call(_TIMEOUT, "load", op, self._target, steps, self._seed)
         return list(self._arrays)
 
     def contest(self, seconds: float, rounds: int, extra_timers: Mapping[str, Timer] = {}) -> Contest:
@@ -95,6 +96,7 @@ class Arena:
 
 def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> float | None:
     """Return NumPy's time divided by a kernel's, or None if NumPy has no counterpart. Takes about 1 s."""
+    dynamic, op = op, at_sizes(op)
     counterpart = find_counterpart(op) if target.cpu else None
     if not counterpart or isinstance(counterpart.call, Conv | Pool):
         return None
@@ -103,7 +105,7 @@ def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> floa
         rng = np.random.default_rng(seed)
         for tensor, array in zip(op.inputs, arrays, strict=False):
             array[...] = random_values(tensor, rng, signed=True)
-        run = bound_call(module, op, arrays)
+        run = bound_call(module, dynamic, arrays)
         run()
         wait_until_idle()
         timers: dict[str, Timer] = {

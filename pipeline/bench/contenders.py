@@ -6,17 +6,19 @@ In each process, `load` sets up and checks a workload, and `time` times it for o
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 from pipeline import codegen, lowering, runtime
 from pipeline.base.errors import KernelError
+from pipeline.base.expr import Var
 from pipeline.base.target import Target
 from pipeline.bench.clock import pinned_threads, time_calls, wait_until_idle
 from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Problem
 from pipeline.language import Operator
-from pipeline.measure.check.checker import Checker
+from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.workloads import device_of
 from pipeline.schedule.steps import Steps
 
@@ -31,13 +33,15 @@ class Ours:
     def load(self, op: Operator, target: Target, steps: Steps, seed: int) -> list[Array]:
         """Build and check the kernel. Return the timing inputs, followed by the kernel's outputs for them."""
         module = codegen.build(lowering.lower(op, steps, target), target)
-        checker = Checker(op, seed, device_of(target))
-        if problem := checker.check(lambda *arrays: bound_call(module, op, arrays)()):
+        checker = RangeChecker(op, seed, device_of(target))
+        if problem := checker.check(
+            lambda *arrays, **sizes: bound_call(module, op, arrays)(**sizes), steps=steps
+        ):
             raise KernelError(f"the kernel is wrong: {problem}")
         arrays = checker.timing_arrays()
         self._run = bound_call(module, op, arrays)
         self._run()
-        self._on_device = partial(_time_on_device, module, target, arrays) if target.gpu else None
+        self._on_device = partial(_time_on_device, module, op, target, arrays) if target.gpu else None
         wait_until_idle()
         return arrays
 
@@ -45,17 +49,28 @@ class Ours:
         return self._on_device(seconds) if self._on_device else time_calls(self._run, seconds)
 
 
-def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[[], object]:
+def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[..., object]:
     """Return the call as a user would make it, with the constant inputs bound in advance."""
     inputs = zip(op.inputs, arrays, strict=False)
     constants = {tensor.name: array for tensor, array in inputs if tensor.constant}
     rest = [array for tensor, array in zip(op.arguments, arrays, strict=True) if tensor.name not in constants]
-    return partial(module.bind(**constants) if constants else module.entry_func, *rest)
+    return partial(module.bind(**constants) if constants else module.entry_func, *rest, **_hidden_sizes(op))
 
 
-def _time_on_device(module: runtime.Module, target: Target, arrays: Sequence[Array], seconds: float) -> float:
+def _hidden_sizes(op: Operator) -> dict[str, Any]:
+    """Return the `sizes` keyword of a call, if the arguments do not show all of the typical sizes."""
+    shown = {limit.name for tensor in op.arguments for limit in tensor.limits if isinstance(limit, Var)}
+    hidden = {size.name: size.typical for size in op.sizes if size.name not in shown}
+    return {"sizes": hidden} if hidden else {}
+
+
+def _time_on_device(
+    module: runtime.Module, op: Operator, target: Target, arrays: Sequence[Array], seconds: float
+) -> float:
     device = device_of(target)
-    return module.time_evaluator(module.entry_name, device, 1, 3, seconds * 1e3 / 3)(*arrays).median
+    return module.time_evaluator(module.entry_name, device, 1, 3, seconds * 1e3 / 3)(
+        *arrays, **_hidden_sizes(op)
+    ).median
 
 
 class Peer:

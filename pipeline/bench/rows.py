@@ -11,7 +11,7 @@ from pipeline.base.expr import loads
 from pipeline.base.target import Target
 from pipeline.bench import machine
 from pipeline.bench.results import Contest, Ratio
-from pipeline.language import Operator, flops
+from pipeline.language import Operator, at_sizes, flops
 from pipeline.language.operator import array_shape
 
 
@@ -39,6 +39,7 @@ class Roof:
 
 def bytes_touched(op: Operator) -> int:
     """Count each argument's bytes once. An input that is read only in part counts the elements read."""
+    op = at_sizes(op)
     touched = {tensor.name: math.prod(array_shape(tensor)) for tensor in op.arguments}
     for tensor in op.inputs:
         reads = sum(s.iterations for s in op.stages for load in loads(s.body) if load.tensor == tensor.name)

@@ -2,7 +2,7 @@
 
 Tensor number 2 of the operator becomes `$2`, and a stage that a step derives from it becomes `$2.partial`.
 Axis number 0 of a stage becomes `$0`. A loop named after that axis keeps its suffix, so `i1` becomes `$0:1`.
-Other loops keep their names.
+Other loops keep their names. Run-time size number 0 becomes `$size0`.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from typing import Any, get_args, get_type_hints
 
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule import steps_to_data
-from pipeline.schedule.steps import LoopName, Step, Steps, TensorName
+from pipeline.schedule.steps import LoopName, Step, Steps, TensorName, Variant
 
 _LOOP_SUFFIX = re.compile(r"[0-9._].*")
 _CANONICAL_LOOP = re.compile(r"\$([0-9]{1,3})(?::(.+))?")
@@ -25,6 +25,8 @@ class Names:
 
     def __init__(self, operator: Operator) -> None:
         self._numbers = {name: f"${number}" for number, name in enumerate(operator.tensors)}
+        self._sizes = {size.name: f"$size{number}" for number, size in enumerate(operator.sizes)}
+        self._size_names = {number: name for name, number in self._sizes.items()}
         self._tensors = {number: name for name, number in self._numbers.items()}
         self._axes = {
             self._numbers[name]: [axis.name for axis in (*tensor.axes, *tensor.reduce_axes)]
@@ -34,7 +36,10 @@ class Names:
 
     def to_canonical(self, steps: Steps) -> Steps:
         return _rename(
-            steps, self._number, lambda stage, loop: self._canonical_loop(self._number(stage), loop)
+            steps,
+            self._sizes,
+            self._number,
+            lambda stage, loop: self._canonical_loop(self._number(stage), loop),
         )
 
     def from_canonical(self, steps: Steps) -> Steps:
@@ -55,7 +60,7 @@ class Names:
                 names[loop] = name
             return names[loop]
 
-        return _rename(steps, lambda name: _replace_root(name, self._tensors), name_loop)
+        return _rename(steps, self._size_names, lambda name: _replace_root(name, self._tensors), name_loop)
 
     def fingerprint(self, steps: Steps) -> str:
         """Return a hash that is equal for steps that differ only in the names of tensors and loops."""
@@ -66,7 +71,9 @@ class Names:
             axes = self._axes.get(stage, [])
             return f"${axes.index(loop)}" if loop in axes else seen.setdefault((stage, loop), str(len(seen)))
 
-        text = json.dumps(steps_to_data(_rename(steps, self._number, number_loop)), sort_keys=True)
+        text = json.dumps(
+            steps_to_data(_rename(steps, self._sizes, self._number, number_loop)), sort_keys=True
+        )
         return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def _number(self, tensor: str) -> str:
@@ -91,10 +98,20 @@ def _replace_root(name: str, replacements: dict[str, str]) -> str:
     return replacements[root] + name[len(root) :] if root else name
 
 
-def _rename(steps: Iterable[Step], tensor: Callable[[str], str], loop: Callable[[str, str], str]) -> Steps:
-    """Rename all tensors and loops. `loop` receives the old names of the loop's stage and of the loop."""
-    renamed = []
+def _rename(
+    steps: Iterable[Step],
+    sizes: dict[str, str],
+    tensor: Callable[[str], str],
+    loop: Callable[[str, str], str],
+) -> Steps:
+    """Rename sizes, tensors and loops. `loop` receives the old names of the loop's stage and of the loop."""
+    renamed: list[Step] = []
     for step in steps:
+        if isinstance(step, Variant):
+            renamed.append(
+                Variant(tuple((sizes.get(name, name), low, high) for name, low, high in step.ranges))
+            )
+            continue
         owner = getattr(step, "consumer", step.stage)
         values = dict(vars(step))
         for field, is_tensor in _name_fields(type(step)):  # type: ignore[arg-type]

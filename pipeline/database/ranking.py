@@ -32,7 +32,8 @@ def rank(versions: Iterable[Series]) -> Iterator[TuningRecord]:
     retimed = sorted((record for record in latest.values() if record.seconds), key=_order)
     winner = min(retimed, key=lambda record: not record.won, default=None)
     deciding_time = winner and winner.retimed_at
-    yield from (record for record in retimed if record.retimed_at == deciding_time)
+    deciding = (record for record in retimed if record.retimed_at == deciding_time)
+    yield from sorted(deciding, key=lambda record: record is not winner)
     trials = heapq.merge(
         *(
             _not_overruled(series.fastest_trials(), ordered[:position])

@@ -76,15 +76,22 @@ class Database(ABC):
         """Return the database of this thread's innermost `with` block."""
         return _scopes.stack[-1] if _scopes.stack else None
 
-    def commit_retiming(self, records: Iterable[TuningRecord]) -> list[TuningRecord]:
-        """Commit records of one workload and target that were timed in alternation. Return them as stored."""
+    def commit_retiming(
+        self, records: Iterable[TuningRecord], winner: TuningRecord | None = None
+    ) -> list[TuningRecord]:
+        """Commit records of one workload and target that were timed in alternation. Return them as stored.
+
+        The fastest of them wins, unless the caller names the winner.
+        """
         records = list(records)
         versions = [s for r in records[:1] if r.target for s in self._series_for(r.workload, r.target)]
         earlier = (record.retimed_at + 1e-3 for series in versions for record in series.retimings())
         now = max(
             [time.time(), *earlier]
         )  # later than every earlier re-timing, even if the clock was set back
-        winner = min((r for r in records if r.seconds), key=lambda record: record.seconds or 0, default=None)
+        winner = winner or min(
+            (r for r in records if r.seconds), key=lambda record: record.seconds or 0, default=None
+        )
         stamped = [replace(record, retimed_at=now, won=record is winner) for record in records]
         self._supersede(stamped)
         return stamped

@@ -23,6 +23,11 @@ def at_sizes(op: Operator, values: Mapping[str, int] | None = None) -> Operator:
     return replace(static, definition=definition, sizes=())
 
 
+def at_typical_sizes(op: Operator) -> Operator:
+    """Return the operator with static extents, for cost models. It keeps its sizes, each with one value."""
+    return narrowed(op, {size.name: (size.typical, size.typical) for size in op.sizes})
+
+
 def narrowed(op: Operator, ranges: Mapping[str, tuple[int, int]]) -> Operator:
     """Return the operator for a part of its sizes' ranges. It keeps every size, and so its signature."""
     sizes = tuple(_narrowed_size(size, *ranges.get(size.name, (size.low, size.high))) for size in op.sizes)

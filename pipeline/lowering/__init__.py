@@ -1,10 +1,11 @@
 """Lower an operator and a schedule to a loop nest. This file calls the passes in the order that they run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Input, Operator, Stage, size_ranges
+from pipeline.language.sizes import narrowed
 from pipeline.lowering.gathers import check_actual_extents
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.inplace.stores import update_in_place
@@ -20,8 +21,10 @@ from pipeline.lowering.passes.partition import partition_loops
 from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
 from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
+from pipeline.lowering.variants import join_variants, packed_constants
 from pipeline.schedule import Step, apply_steps
 from pipeline.schedule.sweeps import linearize_unscheduled
+from pipeline.schedule.variants import box_of, split_variants
 
 __all__ = ["PrimFunc", "lower", "specialize"]
 
@@ -32,6 +35,24 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     A loop that its tile size does not divide is rounded up, and its body is guarded. Vectorised and unrolled
     loops are still loops. The cost models read this form, and `specialize` prepares it for code generation.
     """
+    main_steps, branches = split_variants(steps)
+    boxes = [(box, own) for variant, own in branches if (box := box_of(variant, operator)) is not None]
+    if boxes and not boxes[0][0] and not any(tensor.constant for tensor in operator.inputs):
+        main_steps, boxes = boxes[0][1], []  # One variant serves all sizes, and needs no packed weights.
+    func = _lower_schedule(operator, main_steps, target, {})
+    if boxes:
+        packed = packed_constants(func)
+        variants = [
+            (box, _lower_schedule(narrowed(operator, box), own, target, packed)) for box, own in boxes
+        ]
+        func = join_variants(func, variants, {stage.name for stage in operator.stages})
+    # On a GPU, the launch plan moves whole constant kernels into the setup.
+    return func if target.gpu else hoist_constants(func)
+
+
+def _lower_schedule(
+    operator: Operator, steps: Iterable[Step], target: Target, packed: Mapping[str, Buffer]
+) -> PrimFunc:
     prepared = check_actual_extents(shift_means(operator))
     plans = linearize_unscheduled(prepared, apply_steps(prepared, steps))
     check_steps_fit_target(plans, target)
@@ -42,7 +63,7 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     func = PrimFunc(
         operator.name,
         arguments,
-        build_nests(operator, plans, target),
+        build_nests(operator, plans, target, packed),
         constants=constants,
         sizes=operator.sizes,
     )
@@ -51,8 +72,7 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     check_tensorized(func, target)
     if target.gpu:
         check_limits(func, target)
-        return func  # On a GPU, the launch plan moves whole constant kernels into the setup.
-    return hoist_constants(func)
+    return func
 
 
 def _argument(tensor: Input | Stage, operator: Operator) -> Buffer:

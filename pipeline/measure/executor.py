@@ -10,8 +10,8 @@ from typing import Any
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
-from pipeline.measure.check.checker import Checker
 from pipeline.measure.check.emulated import Emulator
+from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.drift import FAR_BEHIND
 from pipeline.measure.memory import MemoryAccount
 from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings
@@ -25,12 +25,13 @@ _SINGLE_SAMPLE_SECONDS = 0.05  # a CPU kernel that takes longer gets one sample 
 @dataclass
 class CheckedKernel:
     module: Module
+    steps: Steps
     call_seconds: float = math.inf  # the shortest call during the check
     samples_taken: int = 0
 
-    def __call__(self, *arrays: Any) -> None:
+    def __call__(self, *arrays: Any, **options: Any) -> None:
         start = time.perf_counter()
-        self.module(*arrays)
+        self.module(*arrays, **options)
         self.call_seconds = min(self.call_seconds, time.perf_counter() - start)
 
 
@@ -65,16 +66,17 @@ class Executor:
         if isinstance(workload.checker, Emulator):
             return workload.checker.check(steps)
         self._slots = {other: kernel for other, kernel in self._slots.items() if other < slot}
-        self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled)), []
+        self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled), steps), []
         # The first check starts the thread pool, or makes a GPU's driver load its compiler.
         with nullcontext() if workload.has_run else self._memory.expected_growth():
             workload.has_run = True
             return workload.checker.check(self._slots[slot], quick=True), {}
 
     def check_fully(self, slot: int) -> str | None:
-        """Run the full check, and return what is wrong or None. Only a large operator needs this step."""
+        """Run the full check, and return what is wrong or None. A small, static operator needs none."""
         self._arguments = []
-        return self._checker.check(self._slots[slot].module) if self._checker.is_large else None
+        kernel = self._slots[slot]
+        return self._checker.check(kernel.module, steps=kernel.steps) if self._checker.is_large else None
 
     def time(self, slot: int, best: float | None) -> tuple[list[float], float]:
         """Time the kernel in the slot, and unload it.
@@ -117,18 +119,20 @@ class Executor:
         if reuse_check and not any(tensor.constant for tensor in self._workload.op.inputs):
             return kernel.call_seconds
         device = device_of(self._workload.target)
-        return kernel.module.entry_func.stopwatch(self._timing_arguments(), device)(1)
+        return kernel.module.entry_func.stopwatch(
+            self._timing_arguments(), device, self._checker.typical or None
+        )(1)
 
     def _run(self, module: Module, repeats: int) -> list[float]:
         device = device_of(self._workload.target)
         timer = module.time_evaluator(module.entry_name, device, 1, repeats, self._settings.min_repeat_ms)
-        return list(timer(*self._timing_arguments()).results)
+        return list(timer(*self._timing_arguments(), sizes=self._checker.typical or None).results)
 
     def _timing_arguments(self) -> list[Any]:
         self._arguments = self._arguments or self._checker.timing_arrays_on_device()
         return self._arguments
 
     @property
-    def _checker(self) -> Checker:
-        assert isinstance(self._workload.checker, Checker)
+    def _checker(self) -> RangeChecker:
+        assert isinstance(self._workload.checker, RangeChecker)
         return self._workload.checker

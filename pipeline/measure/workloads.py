@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pipeline import runtime
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.base.target import Target
-from pipeline.language.operator import Operator
-from pipeline.measure.check.checker import Checker
+from pipeline.language import Operator, at_sizes
 from pipeline.measure.check.emulated import Emulator
 from pipeline.measure.check.plan import nbytes
+from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.drift import DriftCorrector
 from pipeline.measure.runner import is_untimed
 from pipeline.runtime.drivers import open_driver
@@ -22,7 +22,7 @@ _MOST_ARGUMENT_BYTES = 48 << 20  # a checker holds several times the size of its
 class PreparedWorkload:
     op: Operator
     target: Target
-    checker: Checker | Emulator
+    checker: RangeChecker | Emulator
     setup_seconds: float
     drift: DriftCorrector = field(default_factory=DriftCorrector)
     has_run: bool = False
@@ -45,16 +45,16 @@ class WorkloadCache:
         self.workloads = [*(other for other in self.workloads if other is not found), found]
         return found
 
-    def _make_checker(self, op: Operator, target: Target) -> Checker | Emulator:
+    def _make_checker(self, op: Operator, target: Target) -> RangeChecker | Emulator:
         if is_untimed(target):
             return Emulator(op, target, self._seed)
         try:
-            return Checker(op, self._seed, device_of(target))
+            return RangeChecker(op, self._seed, device_of(target))
         except DeviceError as error:  # no kernel has run yet, so the machine is at fault
             raise DeviceUnavailableError(str(error)) from error
 
     def _is_full(self) -> bool:
-        held = sum(nbytes(tensor) for each in self.workloads for tensor in each.op.arguments)
+        held = sum(nbytes(tensor) for each in self.workloads for tensor in at_sizes(each.op).arguments)
         return len(self.workloads) >= _MOST_WORKLOADS or held > _MOST_ARGUMENT_BYTES
 
 

@@ -31,6 +31,7 @@ from pipeline.schedule.steps import (
     Reorder,
     Split,
     SplitReduction,
+    StageStep,
     Step,
     Tensorize,
     Tile,
@@ -38,30 +39,34 @@ from pipeline.schedule.steps import (
     Vectorize,
 )
 from pipeline.schedule.sweeps import check_sweep_step, linearize, split_sweep
+from pipeline.schedule.variants import split_variants
 
 STRUCTURAL_STEPS = (
     Inline,
     FuseEpilogue,
     SplitReduction,
     Linearize,
-)  # the steps that change the set of stages
+)  # the steps that change the set of stagesfrom pipeline.schedule.variants import split_variants
+
 _MOST_LOOPS = 64
 
 
 def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
+    """Return the plans of the main schedule. The steps of its variants are only kept in the trace."""
     plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
-    steps = tuple(steps)
-    step: Step | None = None
+    trace = tuple(steps)
+    main, _ = split_variants(trace)
+    step: StageStep | None = None
     try:
-        for step in steps:
+        for step in main:
             plans = apply_step(operator, plans, step)
-        for step in steps:
+        for step in main:
             _check(operator, plans, step)
             check_sweep_step(plans, step)
     except Illegal as reason:
         assert step
         raise illegal(step, str(reason)) from None
-    return Schedule(steps, plans)
+    return Schedule(trace, plans)
 
 
 def _plan(plans: Plans, name: str) -> StagePlan:
@@ -72,7 +77,7 @@ def _plan(plans: Plans, name: str) -> StagePlan:
     return plans[name]
 
 
-def apply_step(operator: Operator, plans: Plans, step: Step) -> Plans:
+def apply_step(operator: Operator, plans: Plans, step: StageStep) -> Plans:
     """Apply one step, without the checks that need the final loops."""
     plan = _plan(plans, step.stage)
     if isinstance(step, STRUCTURAL_STEPS) and plan != naive_plan(plan.stage):
@@ -97,7 +102,7 @@ def _replaced(plans: Plans, old: StagePlan, new: list[StagePlan]) -> Plans:
     return {plan.stage.name: plan for each in plans.values() for plan in (new if each is old else [each])}
 
 
-def _transform(plan: StagePlan, step: Step) -> StagePlan:
+def _transform(plan: StagePlan, step: StageStep) -> StagePlan:
     match step:
         case Split():
             return loops.split(plan, step)
@@ -120,7 +125,7 @@ def _transform(plan: StagePlan, step: Step) -> StagePlan:
     raise Illegal(f"'{plan.stage.name}' already has a step of this kind, and can have only one.")
 
 
-def _check(operator: Operator, plans: Plans, step: Step) -> None:
+def _check(operator: Operator, plans: Plans, step: StageStep) -> None:
     plan = plans[step.stage]
     match step:
         case Vectorize() if plan.loops[-1].name != step.loop:

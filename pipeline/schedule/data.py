@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeline.base.errors import ConfigError, ScheduleError, suggestion
 from pipeline.base.schema import READER
-from pipeline.schedule.steps import Step, Steps
+from pipeline.schedule.steps import Step, Steps, Variant
 
 KINDS: dict[str, type[Step]] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in typing.get_args(Step)
@@ -43,6 +43,8 @@ def illegal(step: Step, reason: str) -> ScheduleError:
 
 
 def _arguments(step: Step) -> dict[str, Any]:
+    if isinstance(step, Variant):
+        return {name: [low, high] for name, low, high in step.ranges}
     values = ((field, getattr(step, field.name)) for field in _FIELDS[type(step)])
     return {
         field.name: list(value) if isinstance(value, tuple) else value
@@ -65,4 +67,19 @@ def _read_step(item: object, where: str) -> Step:
     ((name, arguments),) = item.items()
     if name not in KINDS:
         raise ScheduleError(f"{where}: there is no step '{name}'.{suggestion(name, KINDS)}")
+    if KINDS[name] is Variant:
+        return _read_variant(arguments, f"{where} ({name})")
     return READER.read(KINDS[name], arguments, f"{where} ({name})")
+
+
+def _read_variant(arguments: object, where: str) -> Variant:
+    ranges = []
+    for name, ends in arguments.items() if isinstance(arguments, Mapping) and arguments else [("", None)]:
+        match ends:
+            case [int(low), int(high)] if low <= high:
+                ranges.append((str(name), low, high))
+            case _:
+                raise ScheduleError(
+                    f"{where}: give each size's least and greatest value, as in {{M: [1, 4]}}."
+                )
+    return Variant(tuple(ranges))

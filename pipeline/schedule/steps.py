@@ -184,8 +184,16 @@ class Linearize:
     stage: TensorName
 
 
-Step = (
+@dataclass(frozen=True)
+class Variant:
+    """Start another schedule, which replaces the main one while each named size is within its range."""
+
+    ranges: tuple[tuple[str, int, int], ...]  # each size, with its least and its greatest value
+
+
+StageStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
 )  # fmt: skip
+Step = StageStep | Variant
 Steps = tuple[Step, ...]

@@ -21,7 +21,7 @@ from pipeline.schedule.steps import (
     Prefetch,
     Split,
     SplitReduction,
-    Step,
+    StageStep,
     Tensorize,
     Vectorize,
 )
@@ -61,7 +61,7 @@ def linearize_unscheduled(operator: Operator, schedule: Schedule) -> Plans:
     return result
 
 
-def check_sweep_step(plans: Plans, step: Step) -> None:
+def check_sweep_step(plans: Plans, step: StageStep) -> None:
     """Refuse a step that a sweep cannot take, once its loops are final."""
     plan = plans[step.stage]
     host = plans.get(step.consumer) if isinstance(step, ComputeAt) else None

@@ -3,25 +3,69 @@
 Nothing is measured, so the pick is the same every time.
 """
 
+import math
 import random
+from contextlib import suppress
 
+from pipeline.base.errors import ConfigError, ScheduleError
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
+from pipeline.language.sizes import at_typical_sizes
+from pipeline.lowering import lower
 from pipeline.schedule.steps import Steps
+from pipeline.schedule.variants import Box, serving_steps
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import near
 from pipeline.search.space.interface import Knobs, Space
+from pipeline.search.variants import Part, VariantSpace, assemble, split_range
 
 _MOST_ESTIMATES = 48  # Each takes a few milliseconds, and an untuned build waits for all of them.
 _SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionally fewer estimates.
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
+_VARIANT_ESTIMATES = 8
+_VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more than that.
 
 
 def first_pick(space: Space, op: Operator, target: Target) -> tuple[Knobs, Steps]:
     """Return the untuned pick. Raise ConfigError, with the reasons, if the space has no valid point."""
-    point = pick_point(space, op, target)
-    return point.knobs, point.steps
+    if not op.sizes:
+        point = pick_point(space, op, target)
+        return point.knobs, point.steps
+    largest, parts = split_range(op)
+    main = pick_point(space.for_operator(largest.op), largest.op, target)
+    variants: list[tuple[Box, Steps]] = []
+    for part in parts:
+        own_space = VariantSpace(main.steps, part.box, space.for_operator(part.op))
+        with suppress(ConfigError):  # The space may have no valid point for such small sizes.
+            options: list[Steps] = [
+                serving_steps(pick_point(own_space, part.op, target, _VARIANT_ESTIMATES).steps, part.op)
+            ]
+            options += [steps for box, steps in variants[-1:] if box.keys() == part.box.keys()]
+            if (
+                steps := best_variant(part, assemble(main.steps, variants), main.steps, options, target)
+            ) is not None:
+                variants.append((part.box, steps))
+    return main.knobs, assemble(main.steps, variants)
+
+
+def best_variant(
+    part: Part, so_far: Steps, main: Steps, options: list[Steps], target: Target
+) -> Steps | None:
+    """Return the last option that is nearly as fast as the best, or None if the schedule so far is."""
+    typical = at_typical_sizes(part.op)
+
+    def seconds(steps: Steps) -> float:
+        try:
+            return estimate(lower(typical, steps, target), target).seconds
+        except ScheduleError:
+            return math.inf
+
+    costs = [seconds(assemble(main, [(part.box, steps)])) for steps in options]
+    enough = min(costs) / _VARIANT_MARGIN
+    if seconds(so_far) <= enough:
+        return None
+    return [steps for steps, cost in zip(options, costs, strict=True) if cost <= enough][-1]
 
 
 def affordable(count: int, op: Operator) -> int:
@@ -29,11 +73,11 @@ def affordable(count: int, op: Operator) -> int:
     return max(1, min(count, count * _SMALL_OPERATOR // len(op.stages)))
 
 
-def pick_point(space: Space, op: Operator, target: Target) -> Point:
+def pick_point(space: Space, op: Operator, target: Target, most_estimates: int = _MOST_ESTIMATES) -> Point:
     """Run coordinate descent on the estimated time, from the defaults or else from any valid point."""
     points = Points(space, op, target)
     estimates: dict[Path, float] = {}
-    budget = affordable(_MOST_ESTIMATES, op)
+    budget = affordable(most_estimates, op)
 
     def seconds(point: Point) -> float:
         if point.path not in estimates:
@@ -42,7 +86,7 @@ def pick_point(space: Space, op: Operator, target: Target) -> Point:
         return estimates[point.path]
 
     best = points.draw(near({}))
-    if seconds(best) == float("inf"):
+    if seconds(best) == float("inf") or not points.suits_all_sizes(best):
         rng = random.Random(0)
         if (found := points.scan(rng.choice)) is None:
             raise points.empty_error()
@@ -52,7 +96,7 @@ def pick_point(space: Space, op: Operator, target: Target) -> Point:
         start = best
         for name in start.free:
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
-                if seconds(point) < _MARGIN * seconds(best):
+                if seconds(point) < _MARGIN * seconds(best) and points.suits_all_sizes(point):
                     best = point
                 if len(estimates) >= budget:
                     return best

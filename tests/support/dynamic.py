@@ -63,4 +63,6 @@ def assert_right_at(op, run, samples, schedule=()):
             assert 0 in sizes.values()
             continue
         problem = checker.check(partial(run, sizes=sizes))
-        assert problem is None, "\n".join([problem, str(sizes), str(op.definition), *map(format_step, schedule)])
+        assert problem is None, "\n".join(
+            [problem, str(sizes), str(op.definition), *map(format_step, schedule)]
+        )

@@ -16,7 +16,7 @@ from pipeline.bench.peers import LIBRARIES, PeerLibrary
 from pipeline.bench.rows import Roof, Row
 from pipeline.codegen.hardware.host import why_not_runnable
 from pipeline.compiler import Choice
-from pipeline.language import Operator, parse_operator
+from pipeline.language import Operator, at_sizes, parse_operator
 from pipeline.measure.child import ChildError
 from pipeline.models import SuiteEntry
 
@@ -72,7 +72,7 @@ def _libraries(job: Job) -> list[PeerLibrary]:
 
 def _row(job: Job, arena: bench.Arena, entry: SuiteEntry) -> Row:
     op = entry.op
-    counterpart = find_counterpart(op) if job.config.bench.constants else None
+    counterpart = find_counterpart(at_sizes(op)) if job.config.bench.constants else None
     weights = [tensor.name for tensor in op.inputs if tensor.constant]
     weights = weights or (counterpart.weights(op) if counterpart else [])
     if not (job.config.bench.constants and weights):

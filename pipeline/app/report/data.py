@@ -24,4 +24,5 @@ class Report:
 
     @property
     def timed(self) -> list[Trial]:
-        return [trial for trial in self.outcome.trials if trial.measurement.seconds]
+        """The trials that were timed at the typical sizes."""
+        return [trial for trial in self.outcome.trials if trial.measurement.seconds and not trial.sizes]

@@ -28,7 +28,10 @@ _STOPS = {
 
 
 def shape_text(op: Operator) -> str:
-    return " ".join(f"{name}={value}" for name, value in op.definition.get("shape", {}).items())
+    """Return text such as `M=64[1..512] N=64`, where a run-time size's range follows its typical value."""
+    ranges = {size.name: f"[{size.low}..{size.high}]" for size in op.sizes}
+    values = op.definition.get("shape", {})
+    return " ".join(f"{name}={value}{ranges.get(name, '')}" for name, value in values.items())
 
 
 def operator_text(op: Operator) -> str:

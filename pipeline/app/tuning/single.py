@@ -111,7 +111,7 @@ class TuningRun:
             retimed = {finalist.steps: finalist.measurement.seconds for finalist in outcome.finalists}
             if all(steps in retimed for steps in schedules):
                 return [retimed[steps] for steps in schedules]
-            return [each.seconds for each in runner.compare(job.operator, job.target, schedules)]
+            return search.compare_over_range(runner, job.operator, job.target, schedules)
 
         if job.schedule_folder and outcome.stop not in _EARLY_STOP_STATUSES:
             self.shared_file = job.schedule_folder.offer(record, times_of)
@@ -135,6 +135,7 @@ class TuningRun:
         result = {
             "op": job.operator.name,
             "shape": job.operator.definition.get("shape", {}),
+            "dynamic": job.operator.definition.get("dynamic", {}),
             "target": job.target.kind,
             "chip": job.target.chip,
             "threads": job.target.threads,

@@ -11,6 +11,7 @@ from pipeline.app.job import Job
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import ShowProgress, format_seconds, plural
 from pipeline.app.tracking import Span, TrackedRun
+from pipeline.language import at_sizes
 from pipeline.measure.check.plan import is_large
 from pipeline.schedule import format_step, steps_to_data
 from pipeline.search import Outcome, Round, Trial
@@ -38,7 +39,7 @@ class TrialLog(search.Observer):
             wall = round(time.monotonic() - self.job.started, 3)
             file.write(json.dumps(_json_line(trial) | {"wall_seconds": wall}) + "\n")
         self._round.append(trial)
-        if seconds := trial.measurement.seconds:
+        if (seconds := trial.measurement.seconds) and not trial.sizes:
             self._best = min(self._best, seconds)
             best = {"best_seconds": self._best, "best_gflops": describe.gflops(self.job.operator, self._best)}
             self.tracked.log_metrics({"trial_seconds": seconds} | best, trial.number)
@@ -72,7 +73,7 @@ class TrialLog(search.Observer):
         return outcome.stop == "seconds" and too_few and timed and not self._warned_of_budget
 
     def _announce_if_large(self, activity: str) -> None:
-        if is_large(self.job.operator):
+        if is_large(at_sizes(self.job.operator)):
             self.job.console.note(f"{describe.operator_text(self.job.operator)}: {activity}")
 
     def _warn_if_budget_is_short(self, trial: Trial) -> None:
@@ -115,7 +116,7 @@ def _json_line(trial: Trial) -> dict[str, Any]:
         "knobs": dict(trial.knobs),
         "steps": steps_to_data(trial.steps),
         "error": measurement.error,
-    } | ({"notes": dict(measurement.notes)} if measurement.notes else {})
+    } | {key: dict(value) for key, value in (("notes", measurement.notes), ("sizes", trial.sizes)) if value}
 
 
 def _table_row(trial: Trial, feature_names: Sequence[str]) -> dict[str, Any]:
@@ -125,6 +126,7 @@ def _table_row(trial: Trial, feature_names: Sequence[str]) -> dict[str, Any]:
         | {"steps": "\n".join(map(format_step, trial.steps)), "error": line["error"]}
         | {f"{phase}_seconds": end - start for phase, (start, end) in trial.spans.items()}
         | {f"knob.{name}": str(value) for name, value in trial.knobs.items()}
+        | {f"size.{name}": value for name, value in trial.sizes.items()}
         | {f"note.{name}": value for name, value in trial.measurement.notes.items()}
         | {
             f"feature.{name}": round(float(x), 4)

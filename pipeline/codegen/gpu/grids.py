@@ -34,7 +34,7 @@ def launch_grid(kernel: Kernel) -> tuple[Formula, Formula, Formula]:
         _combined("max", [blocks_needed(axis, guards) for guards in stores] or [kernel.extents[axis]])
         for axis in BLOCK_AXES
     )
-    return x, y, z
+    return ("*", x, as_formula(kernel.condition)) if kernel.condition else x, y, z
 
 
 def _combined(operation: str, formulas: list[Formula]) -> Formula:

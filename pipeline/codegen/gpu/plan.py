@@ -52,7 +52,7 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
         if not written:  # Its result is empty.
             continue
         once = written <= written_once and buffers_read(kernel.body).intersection(names) <= constant | written
-        if once := once and bool(func.constants) and not kernel.sizes:
+        if once := once and bool(func.constants) and not kernel.sizes and not kernel.condition:
             constant |= written
         buffers = (*names, _FAULT) if may_fault(kernel) else names
         launch = Launch(name, launch_grid(kernel), kernel.block, buffers, tuple(x.name for x in kernel.sizes))

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import Index, Load
+from pipeline.base.expr import Expr, Index, Load
 from pipeline.language.operator import Size, size_ranges
 from pipeline.lowering.ir import (
     BLOCK_AXES,
@@ -46,6 +46,7 @@ class Kernel:
     extents: Mapping[str, int]  # The number of blocks or threads along each of the AXES.
     body: Block
     sizes: tuple[Size, ...] = ()  # The function's run-time sizes, which are further parameters.
+    condition: Expr | None = None  # The sizes at which the kernel is launched, if that is not at all of them.
 
     def with_body(self, body: Block) -> "Kernel":
         return replace(self, body=body)
@@ -113,4 +114,4 @@ def make_kernel(region: DeviceKernel, func: PrimFunc) -> Kernel:
     parameters = tuple(each for each in func.buffers.values() if each.name in used and each.scope in _GLOBAL)
     loops = [stmt for stmt in statements(region.body) if isinstance(stmt, For)]
     extents = {axis: max((loop.extent for loop in loops if loop.kind == axis), default=1) for axis in AXES}
-    return Kernel(parameters, extents, region.body, func.sizes)
+    return Kernel(parameters, extents, region.body, func.sizes, region.condition)

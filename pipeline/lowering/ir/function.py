@@ -29,12 +29,11 @@ class PrimFunc:
     setup: Block = ()
     constants: tuple[str, ...] = ()  # the inputs that are marked constant
     sizes: tuple[Size, ...] = ()
+    updates: tuple[Update, ...] = ()
 
     @cached_property
     def ranges(self) -> Ranges:
         return size_ranges(self.sizes)
-
-    updates: tuple[Update, ...] = ()
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:

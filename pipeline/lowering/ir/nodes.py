@@ -34,6 +34,17 @@ LIMITED_KINDS = (SERIAL, PARALLEL)  # the kinds of loop whose trip count may var
 
 
 @dataclass(frozen=True, slots=True)
+class Packing:
+    """The layout of a packed copy of a whole tensor.
+
+    For each dimension of the copy, `sources` has the tensor's dimension that it indexes and its stride there.
+    """
+
+    tensor: str
+    sources: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Buffer:
     """A dense, row-major array. `scope` says where it lives:
 
@@ -54,6 +65,7 @@ class Buffer:
     # An argument whose shape varies has its actual extents here, and `shape` holds their upper bounds.
     # A temporary always has the strides of its `shape`.
     dynamic_shape: tuple[Index, ...] = ()
+    packing: Packing | None = None
 
     @property
     def extents(self) -> tuple[Index, ...]:
@@ -166,6 +178,7 @@ class DeviceKernel:
 
     result: str
     body: Block
+    condition: Expr | None = None  # on the run-time sizes; the kernel is launched only if this holds
 
 
 @dataclass(frozen=True, slots=True)

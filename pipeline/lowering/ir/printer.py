@@ -71,7 +71,8 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
 def _region(stmt: DeviceKernel | CrossReduce | PipelinedCopy) -> str:
     match stmt:
         case DeviceKernel():
-            return f"kernel({stmt.result})"
+            condition = f", only_if={format_expr(stmt.condition)}" if stmt.condition else ""
+            return f"kernel({stmt.result}{condition})"
         case CrossReduce():
             return f"{stmt.combiner}_across({', '.join(stmt.across)}, into={stmt.buffer})"
         case PipelinedCopy():

@@ -25,6 +25,7 @@ from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, rev
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
 from pipeline.lowering.nest.inlining import Intercept, expand
 from pipeline.lowering.nest.loops import nest
+from pipeline.lowering.nest.packed_reads import read_packed
 from pipeline.lowering.nest.packing import CachedRead, pack
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.prefetching import with_prefetches
@@ -48,9 +49,10 @@ class _Unit:
     positions: Mapping[str, Index] = field(default_factory=dict)  # see `inplace.windows.Window`
 
 
-def build_nests(operator: Operator, plans: Plans, target: Target) -> Block:
-    builder = _NestBuilder(operator, plans, target)
-    body: Block = ()
+def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mapping[str, Buffer]) -> Block:
+    """`packed` has the copies of constant tensors that another schedule fills, and that this one reads."""
+    builder = _NestBuilder(operator, plans, target, packed)
+    body: Block = tuple(map(Allocate, packed.values()))
     for unit in builder.units:
         if unit.plan.placement is None:
             unit = _in_window(unit, operator)
@@ -104,8 +106,10 @@ def _rebase(tensor: str, region: Region, load: Load) -> Expr:
 
 
 class _NestBuilder:
-    def __init__(self, operator: Operator, plans: Plans, target: Target) -> None:
-        self.plans, self.target = plans, target
+    def __init__(
+        self, operator: Operator, plans: Plans, target: Target, packed: Mapping[str, Buffer]
+    ) -> None:
+        self.plans, self.target, self.packed = plans, target, packed
         self.sizes = size_ranges(operator.sizes)
         self.stages = {name: plan.stage for name, plan in plans.items()}
         self.tensors = operator.tensors | self.stages
@@ -118,8 +122,8 @@ class _NestBuilder:
         for unit in reversed(self.units):
             if isinstance(place := unit.plan.placement, ComputeAt):
                 self.attached[place.consumer, place.loop].append(unit)
-        self.packed: dict[str, int] = defaultdict(int)
-        self.copies: dict[str, tuple[str, tuple[int, ...]]] = {}  # each tensor's latest packed copy
+        self.copies = {name: (x.name, x.shape) for name, x in packed.items()}  # the latest of each tensor
+        self.caches: dict[str, int] = defaultdict(int)  # the number of caches of each tensor so far
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
         """Return the statements that store `region` of the unit's result in a buffer of that shape."""
@@ -265,9 +269,11 @@ class _NestBuilder:
         known: dict[Load, Load] = {}
 
         def intercept(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
+            if load.tensor in self.packed:
+                return read_packed(load, self.packed[load.tensor], domain.ranges)
             if (step := steps.get(load.tensor)) and load not in known:
-                self.packed[load.tensor] += 1
-                count = self.packed[load.tensor]
+                self.caches[load.tensor] += 1
+                count = self.caches[load.tensor]
                 tensor = self.tensors[load.tensor]
                 extents = actual_extents(tensor.shape, tensor.limits, self.sizes)
                 access = CachedRead(

@@ -21,6 +21,7 @@ from pipeline.lowering.ir.simplify import Simplifier, inside
 from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.nest.loops import NestLoop, digits, nest
+from pipeline.lowering.nest.packed_reads import find_packing
 from pipeline.lowering.nest.trip_counts import limit_loops
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
@@ -57,7 +58,8 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
     shape = [level.extent for level in dims]
     if shape:
         shape[-1] += step.pad
-    buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local")
+    packing = find_packing(access.load, access.shape, dims) if access.constant else None
+    buffer = Buffer(name, tuple(shape), access.load.dtype, "global" if shared else "local", packing=packing)
     slot = tuple(level.index for level in dims)
     # Elements outside the tensor stay uninitialised. The consumer's own guards keep it from reading them.
     guards = inside(indices, access.extents, ranges)

@@ -1,18 +1,26 @@
 """Move the work that depends only on constant inputs into the function's `setup`."""
 
 from dataclasses import replace
+from itertools import compress
+from operator import not_
 
-from pipeline.lowering.ir import Allocate, PrimFunc, Stmt, statements
+from pipeline.lowering.ir import Allocate, Block, PrimFunc, Stmt, statements
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written, uses_sizes
 
 
 def hoist_constants(func: PrimFunc) -> PrimFunc:
-    """Move the statements that depend only on constant inputs into the function's `setup`.
+    once, body = split_constant_work(func)
+    setup = (Allocate(replace(x.buffer, scope="constant")) if isinstance(x, Allocate) else x for x in once)
+    return replace(func, setup=tuple(setup), body=body) if once else func
 
-    A buffer varies between calls if a statement that writes it also touches a buffer that varies.
+
+def split_constant_work(func: PrimFunc) -> tuple[Block, Block]:
+    """Return the statements of the body that do the same in every call, and the others.
+
+    A buffer varies between calls if a statement that writes it uses a size, or touches a buffer that varies.
     """
     if not func.constants:
-        return func
+        return (), func.body
     effects = [_effects(stmt) for stmt in func.body]
     varying = {buffer.name for buffer in func.arguments} - set(func.constants)
     for stmt, (_, written) in zip(func.body, effects, strict=True):
@@ -23,16 +31,8 @@ def hoist_constants(func: PrimFunc) -> PrimFunc:
         - varying
     ):
         varying |= spread
-    setup: list[Stmt] = []
-    body: list[Stmt] = []
-    for stmt, (read, written) in zip(func.body, effects, strict=True):
-        if (read | written) & varying:
-            body.append(stmt)
-        else:
-            setup.append(
-                Allocate(replace(stmt.buffer, scope="constant")) if isinstance(stmt, Allocate) else stmt
-            )
-    return replace(func, setup=tuple(setup), body=tuple(body))
+    varies = [bool((read | written) & varying) for read, written in effects]
+    return tuple(compress(func.body, map(not_, varies))), tuple(compress(func.body, varies))
 
 
 def _effects(stmt: Stmt) -> tuple[set[str], set[str]]:

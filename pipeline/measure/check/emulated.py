@@ -5,10 +5,10 @@ import math
 from pipeline.base.errors import ScheduleError, UserError
 from pipeline.base.target import Target
 from pipeline.codegen.gpu import emulate
-from pipeline.language import Operator, parse_operator
+from pipeline.language import Operator, at_sizes, parse_operator
 from pipeline.language.operator import has_empty_tensor
 from pipeline.lowering import lower
-from pipeline.measure.check.checker import Checker
+from pipeline.measure.check.sizes import RangeChecker
 from pipeline.schedule.steps import Steps
 
 _MOST_POINTS, _MOST_ELEMENTS = 1 << 25, 1 << 21  # either alone takes the host about half a second
@@ -19,7 +19,7 @@ class Emulator:
 
     def __init__(self, op: Operator, target: Target, seed: int) -> None:
         self._op, self._small, self._target, self._seed = op, emulated_operator(op), target, seed
-        self._checker = Checker(self._small, seed)
+        self._checker = RangeChecker(self._small, seed, affordable=_is_affordable)
 
     def check(self, steps: Steps) -> tuple[str | None, dict[str, str]]:
         """Check a schedule by emulation. Return what is wrong (or None), and notes to store with
@@ -28,9 +28,10 @@ class Emulator:
         try:
             func = lower(self._small, steps, self._target)
         except ScheduleError:  # the steps are legal only for the original extents
-            return Checker(self._op, self._seed).check(emulate(lower(self._op, steps, self._target))), {}
+            checker = RangeChecker(self._op, self._seed, affordable=_is_affordable)
+            return checker.check(emulate(lower(self._op, steps, self._target)), steps=steps), {}
         notes = {"checked_shape": shape_changes(self._op, self._small)} if self._small != self._op else {}
-        return self._checker.check(emulate(func)), notes
+        return self._checker.check(emulate(func), steps=steps), notes
 
 
 def emulated_operator(op: Operator) -> Operator:
@@ -55,7 +56,12 @@ def shape_changes(op: Operator, small: Operator) -> str:
     )
 
 
+def _is_affordable(op: Operator) -> bool:
+    return _emulation_cost(op) <= 1
+
+
 def _emulation_cost(op: Operator) -> float:
+    op = at_sizes(op)
     points = sum(stage.iterations for stage in op.stages)
     elements = sum(math.prod(tensor.shape) for tensor in op.tensors.values())
     return points / _MOST_POINTS + elements / _MOST_ELEMENTS

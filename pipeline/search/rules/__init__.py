@@ -47,7 +47,7 @@ class RuleSpace:
     def __init__(self, rules: object, operator: Operator, target: Target) -> None:
         if not isinstance(rules, list):
             raise ConfigError("`rules` must be a list, with one `- name` or `- name: {...}` a line.")
-        self._operator, self._target = operator, target
+        self._listed, self._operator, self._target = rules, operator, target
         read = [_read(item, f"rule {number}") for number, item in enumerate(rules, 1)]
         self._rules = [rule for rule in read if target.kind in RULES[rule.func]]
         self._memo: dict[Any, Any] = {}
@@ -57,6 +57,9 @@ class RuleSpace:
         for rule in self._rules:
             rule(draft)
         return tuple(draft.steps)
+
+    def for_operator(self, op: Operator) -> "RuleSpace":
+        return RuleSpace(self._listed, op, self._target)
 
 
 def _read(item: object, where: str) -> functools.partial[None]:

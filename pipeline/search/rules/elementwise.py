@@ -82,6 +82,9 @@ def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
     view, dims = layout.view, layout.dims
     last = dims[-1]
     joined = [last]
+    varying = {
+        axis.name for axis in view.stage.axes if axis.limit
+    }  # Nothing outside these has a static stride.
     for dim in dims[-2::-1]:
         length = math.prod(inner.extent for inner in joined)
         steps = [(read.strides.get(dim.name, 0), read.strides.get(last.name, 0)) for read in view.reads]
@@ -90,6 +93,7 @@ def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
             length % lanes == 0
             or length > _SHORT_ROW_VECTORS * lanes
             or not contiguous
+            or joined[0].name in varying
             or view.guarded & {dim.name, last.name}
         ):
             break

@@ -18,6 +18,7 @@ from pipeline.base.errors import ConfigError, ScheduleError
 from pipeline.base.target import Target
 from pipeline.database.names import Names
 from pipeline.language.operator import Operator
+from pipeline.language.sizes import at_typical_sizes
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
 from pipeline.schedule import format_step
@@ -77,6 +78,7 @@ class Points:
 
     def __init__(self, space: Space, op: Operator, target: Target) -> None:
         self.space, self.op, self.target = space, op, target
+        self._typical = at_typical_sizes(op)
         self.refused: Counter[str] = Counter()
         self.is_known: Callable[[Steps], bool] = lambda steps: False
         self._closed: defaultdict[Path, set[int]] = defaultdict(set)  # each branch's closed children
@@ -121,14 +123,14 @@ class Points:
         return point.path[-1] not in self._closed.get(point.path[:-1], ())
 
     def lower(self, point: Point) -> PrimFunc | None:
-        """Return the point's loop nest. If the point is invalid or was tried, count it as refused instead."""
+        """Return the point's loop nest at the typical sizes, or refuse a point that is invalid or tried."""
         if not self.is_open(point):
             self.refused[point.refusal or REPEATED] += 1
             return None
         reason = point.refusal or (KNOWN if self.is_known(point.steps) else None)
         if reason is None:
             try:
-                return lower(self.op, point.steps, self.target)
+                return lower(self._typical, point.steps, self.target)
             except ScheduleError as error:
                 reason = self._representative(str(error))
             except Exception as error:  # a bug that one candidate triggers should not end a long search
@@ -136,6 +138,16 @@ class Points:
                 reason = self._representative(f"{COMPILER_CRASH} ({type(error).__name__}: {error})")
         self._refuse(point, reason)
         return None
+
+    def suits_all_sizes(self, point: Point) -> bool:
+        """Refuse a point that is legal at the typical sizes but not for their whole ranges."""
+        try:
+            if self.op.sizes:
+                lower(self.op, point.steps, self.target)
+        except ScheduleError as error:
+            self._refuse(point, self._representative(str(error)))
+            return False
+        return True
 
     def novel(self, point: Point) -> PrimFunc | None:
         """Lower the point, but refuse it if other knob values that were tried gave the same code."""
@@ -147,10 +159,11 @@ class Points:
 
     def claim(self, point: Point) -> PrimFunc | None:
         """Lower the point if its code has not been tried yet, and mark the point as tried."""
-        if func := self.novel(point):
-            self._close(point)
-            self.remember(func)
-            self._tried.add(self._names.fingerprint(point.steps))
+        if not (func := self.novel(point)) or not self.suits_all_sizes(point):
+            return None
+        self._close(point)
+        self.remember(func)
+        self._tried.add(self._names.fingerprint(point.steps))
         return func
 
     def remember(self, func: PrimFunc) -> None:
@@ -164,7 +177,7 @@ class Points:
         while not self._exhausted and effort < _SCAN_EFFORT:
             known = self.refused[KNOWN]
             point = self.draw(self._among_open(pick))
-            if self.novel(point):
+            if self.novel(point) and self.suits_all_sizes(point):
                 return point
             if self.refused[KNOWN] == known:  # the database is finite, so skipping its points is not counted
                 effort += 1 if point.refusal else _LOWERING_EFFORT

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
 
+from pipeline.language.operator import Operator
 from pipeline.schedule.steps import Steps
 
 Value = int | float | str | bool | None
@@ -28,3 +29,6 @@ class Space(Protocol):
     """The schedules of one operator on one target."""
 
     def derive(self, choose: Choose) -> Steps: ...
+
+    def for_operator(self, op: Operator) -> "Space":
+        """Return the same space for the operator with other ranges of its run-time sizes."""

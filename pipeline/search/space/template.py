@@ -13,14 +13,14 @@ from pipeline.base.yaml_text import Document
 from pipeline.language import parameters
 from pipeline.language.operator import Operator
 from pipeline.schedule import steps_from_data
-from pipeline.schedule.steps import Step, Steps
+from pipeline.schedule.steps import StageStep, Steps
 from pipeline.search.space.interface import Choose, Refused, Space
 from pipeline.search.space.knobs import Formula, NameKnob, Number, read_knob
 
 # The step fields that hold numbers or booleans, each with a sample value. Text in these fields is a formula.
 _COMPUTED = {
     field.name: True if field.type is bool else 1
-    for step in get_args(Step)
+    for step in get_args(StageStep)
     for field in dataclasses.fields(step)
     if field.type in (int, bool, tuple[int, ...])
 }
@@ -60,7 +60,7 @@ class TemplateSpace:
     def __init__(self, document: Document, source: str, op: Operator, target: Target) -> None:
         check_keys(document.data, ("doc", "knobs", "require", "steps"), ("steps",), source)
         self.source = source
-        self._document = document
+        self._document, self._target = document, target
         self._constants = {**target_values(op, target), **parameters(op)}
         self._numbers = list(self._constants)  # the names that a formula may use
         self._knobs = {}
@@ -76,6 +76,9 @@ class TemplateSpace:
         steps = self._section("steps", list)
         self._steps = [self._read_step(step, index) for index, step in enumerate(steps)]
         self._check_steps()
+
+    def for_operator(self, op: Operator) -> "TemplateSpace":
+        return TemplateSpace(self._document, self.source, op, self._target)
 
     def derive(self, choose: Choose) -> Steps:
         values: dict[str, Any] = dict(self._constants)

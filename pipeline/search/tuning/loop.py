@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pipeline.base.errors import TilewrightError, UserError
@@ -24,22 +25,36 @@ if TYPE_CHECKING:
     from pipeline.search.tuning.tuner import Tuner
 
 
-def tune(task: Task, target: Target, settings: Settings, database: Database, runner: Runner) -> Outcome:
-    """Search one workload's space, then time the best few schedules again to choose the winner.
+@dataclass(frozen=True)
+class Allowance:
+    """The trials and the time that one stretch of tuning may use."""
 
-    Ctrl-C and a failed search are reported in the outcome, and are not raised.
-    """
-    return tune_suite([task], target, settings, database, runner)[0]
+    trials: int
+    seconds: float
+
+    @classmethod
+    def of(cls, settings: Settings, target: Target) -> Allowance:
+        longest = settings.search.untimed_seconds if is_untimed(target) else math.inf
+        return cls(settings.budget.trials or sys.maxsize, min(settings.budget.seconds or math.inf, longest))
+
+    def share(self, fraction: float) -> Allowance:
+        return (
+            self if fraction == 1 else Allowance(math.ceil(self.trials * fraction), self.seconds * fraction)
+        )
 
 
-def tune_suite(
-    tasks: Sequence[Task], target: Target, settings: Settings, database: Database, runner: Runner
+def tune_together(
+    tasks: Sequence[Task],
+    target: Target,
+    settings: Settings,
+    database: Database,
+    runner: Runner,
+    allowance: Allowance,
 ) -> list[Outcome]:
-    """Tune several tasks under one budget.
+    """Search the tasks' spaces, then time the best few schedules of each again to choose its winner.
 
-    Each round of trials goes to the task where it should most reduce the suite's weighted total time. The
-    caller must merge equal workloads first. A task that the budget never reaches gets its untuned schedule,
-    after a check.
+    Each round of trials goes to the task where it should most reduce the weighted total time. A task that the
+    allowance never reaches gets its untuned schedule, after a check.
     """
     from pipeline.search.tuning.tuner import Shared, Tuner  # late, since Optuna is slow to import
 
@@ -47,7 +62,7 @@ def tune_suite(
     model = make_model(settings.cost_model, target, settings.seed)
     shared = Shared(target, settings, database, runner, model, started)
     tuners = [Tuner(task, shared) for task in tasks]
-    budget = _Budget(tuners, settings, is_untimed(target), started)
+    budget = _Budget(tuners, allowance, started)
     finalists: dict[Tuner, list[Finalist]] = {}
     stop, error = None, None
     try:
@@ -74,11 +89,8 @@ def tune_suite(
 class _Budget:
     """The limits on trials and time, which all the tuners share."""
 
-    def __init__(self, tuners: list[Tuner], settings: Settings, untimed: bool, started: float) -> None:
-        longest = settings.search.untimed_seconds if untimed else math.inf
-        self._tuners = tuners
-        self._trials = settings.budget.trials or sys.maxsize
-        self._deadline = started + min(settings.budget.seconds or math.inf, longest)
+    def __init__(self, tuners: list[Tuner], allowance: Allowance, started: float) -> None:
+        self._tuners, self._trials, self._deadline = tuners, allowance.trials, started + allowance.seconds
 
     def trials_left(self) -> int:
         """Return how many more trials may start. The very first trial may start even if the time is up."""

@@ -30,6 +30,7 @@ class Trial:
     features: NDArray[np.float32]
     spans: Mapping[str, tuple[float, float]]  # "propose", "build", "check", "measure": Unix start and end
     elapsed: float  # seconds since the search began
+    sizes: Mapping[str, int] = field(default_factory=dict)  # where it was timed, if not at the typical sizes
 
 
 @dataclass(frozen=True)

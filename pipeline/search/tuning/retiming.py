@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pipeline.base.target import Target
 from pipeline.database import Database, TuningRecord, Workload
 from pipeline.database.record import FAILURES
-from pipeline.measure.runner import UNTIMED, Measurement, Runner
+from pipeline.measure.runner import UNTIMED, Measurement, Runner, is_untimed
 from pipeline.schedule.steps import Steps
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.space.interface import Knobs
@@ -63,6 +63,23 @@ class WinnerSelection:
         ranked = sorted(zip(measured, finalists, strict=True), key=lambda pair: pair[0].seconds or math.inf)
         records = self._database.commit_retiming(self.record(r.trace, r.knobs, m) for m, r in ranked)
         return [Finalist(r.trace, r.knobs, m, r) for r, (m, _) in zip(records, ranked, strict=True)]
+
+    def install(self, steps: Steps, knobs: Knobs, runner: Runner) -> Finalist:
+        """Check and time a schedule, and store it as the winner if it passes.
+
+        The previous winner is stored again as a loser. Its parts have already met the new schedule's parts.
+        """
+        op, target = self._workload.operator, self._target
+        [first] = (
+            [runner.measure(op, target, steps)] if is_untimed(target) else runner.compare(op, target, [steps])
+        )
+        records = [self.record(steps, knobs, first)]
+        if first.seconds:
+            records += (
+                x for x in self._stored_best() if x.seconds and x.fingerprint != records[0].fingerprint
+            )
+        stored = self._database.commit_retiming(records, records[0] if first.seconds else None)
+        return Finalist(steps, knobs, first, stored[0])
 
     def check_untimed(self, steps: Steps, knobs: Knobs, runner: Runner) -> None:
         """Check a schedule without timing it. If it passes, it becomes the winner of last resort."""

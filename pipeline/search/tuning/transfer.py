@@ -10,6 +10,7 @@ from pipeline.database import Database, TuningRecord, Workload
 from pipeline.database.knob_names import translate_knobs
 from pipeline.language import flops
 from pipeline.language.operator import Operator, Stage
+from pipeline.language.sizes import at_typical_sizes
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.models import CostModel
@@ -20,10 +21,10 @@ _RECORDS_TO_SURVEY = 512
 
 
 def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[TuningRecord, PrimFunc]]:
-    """Yield each record with its loop nest, skipping records whose steps this compiler refuses."""
+    """Yield each record with its loop nest at the typical sizes, unless this compiler refuses its steps."""
     for record in records:
         try:
-            yield record, lower(record.workload.operator, record.trace, target)
+            yield record, lower(at_typical_sizes(record.workload.operator), record.trace, target)
         except ScheduleError:
             continue
 

@@ -1,0 +1,117 @@
+"""Joins the variants of a schedule into one function, which chooses among them by the run-time sizes.
+
+    once(W): W.packed[j0, k, j1] = W[k, 16 * j0 + j1]     # the main schedule packs the weights
+    if M <= 4: ... W.packed[j // 16, k, j % 16] ...       # a variant reads that copy, whatever its own tiles
+    else: ... W.packed[j0, k, j1] ...
+
+A GPU has no branch around its kernels. Each kernel carries its condition, and is launched only if that holds.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pipeline.base import affine
+from pipeline.base.expr import TRUE, Expr, Load, conjunction
+from pipeline.lowering.ir import (
+    Allocate,
+    Block,
+    Buffer,
+    CrossReduce,
+    DeviceKernel,
+    PipelinedCopy,
+    PrimFunc,
+    Stmt,
+    Store,
+)
+from pipeline.lowering.ir.simplify import below, constraint, logical, negate
+from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks, substitute
+from pipeline.lowering.passes.constants import split_constant_work
+from pipeline.schedule.variants import Box
+
+
+def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
+    """Return the packed copies that a variant can read in place of a constant tensor, by tensor."""
+    allocated = (stmt.buffer for stmt in split_constant_work(main)[0] if isinstance(stmt, Allocate))
+    return {buffer.packing.tensor: buffer for buffer in allocated if buffer.packing}
+
+
+def join_variants(main: PrimFunc, variants: Sequence[tuple[Box, PrimFunc]], stages: set[str]) -> PrimFunc:
+    """Return the function that runs the first variant whose box holds the sizes, or else the main schedule.
+
+    A constant stage that the main schedule stores is computed once for all of them.
+    """
+    once, rest = split_constant_work(main)
+    packed = {buffer.name for buffer in packed_constants(main).values()}
+    cases: list[tuple[Expr, Block]] = []
+    for number, (box, func) in enumerate(variants, 1):
+        constant, varying = split_constant_work(replace(func, arguments=main.arguments))
+        shared = packed | (stages & _allocated(once) & _allocated(constant))
+        own = func.buffers.keys() - shared - {buffer.name for buffer in main.arguments}
+        names = {name: f"{name}.variant{number}" for name in own}
+        once += _renamed(tuple(stmt for stmt in constant if not _defines(stmt, shared)), names, func)
+        cases.append((_condition(box, main), _renamed(varying, names, func)))
+    cases.append((TRUE, rest))
+    on_gpu = any(isinstance(stmt, DeviceKernel) for stmt in main.body)
+    updates = tuple(
+        replace(update, snapshot=any(func.updates[place].snapshot for _, func in variants) or update.snapshot)
+        for place, update in enumerate(main.updates)
+    )
+    return replace(main, body=once + (_launches(cases) if on_gpu else _branches(cases)), updates=updates)
+
+
+def _allocated(block: Block) -> set[str]:
+    return {stmt.buffer.name for stmt in block if isinstance(stmt, Allocate)}
+
+
+def _defines(stmt: Stmt, names: set[str]) -> bool:
+    return stmt.buffer.name in names if isinstance(stmt, Allocate) else bool(buffers_written((stmt,)) & names)
+
+
+def _condition(box: Box, main: PrimFunc) -> Expr:
+    conditions = []
+    for name, (low, high) in box.items():
+        size = affine.variable(name)
+        conditions += [constraint(affine.shift(size, -low), main.ranges), below(size, high + 1, main.ranges)]
+    return conjunction([condition for condition in conditions if condition != TRUE])
+
+
+def _branches(cases: Sequence[tuple[Expr, Block]]) -> Block:
+    block: Block = ()
+    for condition, body in reversed(cases):
+        block = branch(condition, body, block)
+    return block
+
+
+def _launches(cases: Sequence[tuple[Expr, Block]]) -> Block:
+    block: list[Stmt] = []
+    remaining: Expr = TRUE
+    for condition, body in cases:
+        runs = logical("and", remaining, condition)
+        block += (replace(stmt, condition=runs) if isinstance(stmt, DeviceKernel) else stmt for stmt in body)
+        if condition == TRUE:
+            break
+        remaining = logical("and", remaining, negate(condition))
+    return tuple(block)
+
+
+def _renamed(block: Block, names: Mapping[str, str], func: PrimFunc) -> Block:
+    """Give a variant's buffers new names, because a name has one shape throughout a function."""
+
+    def new(name: str) -> str:
+        return names.get(name, name)
+
+    def visit(stmt: Stmt) -> Stmt:
+        match stmt := map_blocks(stmt, lambda inner: tuple(map(visit, inner))):
+            case Allocate(buffer):
+                return Allocate(replace(buffer, name=new(buffer.name)))
+            case Store():
+                hints = tuple((new(tensor), distance) for tensor, distance in stmt.prefetch)
+                return replace(stmt, buffer=new(stmt.buffer), prefetch=hints, stream=new(stmt.stream))
+            case CrossReduce() | PipelinedCopy():
+                return replace(stmt, buffer=new(stmt.buffer))
+        return stmt
+
+    def redirect(load: Load) -> Expr:
+        return replace(load, tensor=new(load.tensor))
+
+    return substitute(tuple(map(visit, block)), {}, func.ranges, redirect)

@@ -1,0 +1,105 @@
+"""Divides the range of an operator's run-time sizes into parts that may want different schedules.
+
+What suits 512 rows wastes threads and registers on 2. So the size with the widest range is cut at the powers
+of four, and each part is scheduled as an operator of its own:
+
+    M in [1, 512]    ->    main: [65, 512]    variants: [17, 64], [5, 16], [2, 4], [1, 1]
+
+A variant is kept only if it beats the schedule that would otherwise serve its sizes.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from pipeline.base.expr import variables
+from pipeline.language import Operator, Size, parse_operator
+from pipeline.schedule.steps import Steps
+from pipeline.schedule.variants import Box, variant_for
+from pipeline.search.space.interface import Choose, Space
+
+_RATIO = 4  # between the upper ends of neighbouring parts
+_MOST_PARTS = 6  # of one size's range, besides the main part
+
+
+@dataclass(frozen=True)
+class Part:
+    """A box of sizes, and the operator with those ranges. Its typical sizes are where the part is timed."""
+
+    box: Box
+    op: Operator
+
+
+@dataclass(frozen=True)
+class VariantSpace:
+    """The schedules of one variant, each after the main schedule whose packed weights the variant reads."""
+
+    main: Steps
+    box: Box
+    space: Space
+
+    def derive(self, choose: Choose) -> Steps:
+        return (*self.main, variant_for(self.box), *self.space.derive(choose))
+
+    def for_operator(self, op: Operator) -> Space:
+        return replace(self, space=self.space.for_operator(op))
+
+
+def split_range(op: Operator) -> tuple[Part, list[Part]]:
+    """Return the part for the main schedule, and those for variants. Each part follows its larger neighbour.
+
+    The main part has the largest sizes, so that its schedule can serve all the others.
+    """
+    widest = max(op.sizes, key=lambda size: size.high / max(size.low, 1))
+    *smaller, largest = _intervals(widest)
+    boxes: list[Box] = [{widest.name: interval} for interval in reversed(smaller)]
+    # A batch of one is common, and leaves the threads much less to share.
+    if single := {size.name: (size.low, 1) for size in op.sizes if size != widest and _is_batch(size, op)}:
+        boxes += [{**single, widest.name: interval} for interval in (largest, *reversed(smaller))]
+    return _part(op, {widest.name: largest}), [_part(op, box) for box in boxes]
+
+
+def _intervals(size: Size) -> list[tuple[int, int]]:
+    powers = (_RATIO**exponent for exponent in range(size.high.bit_length()))
+    ends = [
+        end for end in powers if (end == 1 or end >= 2 * size.low) and size.low <= end <= size.high // _RATIO
+    ]
+    ends = [*ends[: _MOST_PARTS - 1], *ends[_MOST_PARTS - 1 :][-1:], size.high]
+    return list(zip([size.low, *(end + 1 for end in ends)], ends, strict=False))
+
+
+def _is_batch(size: Size, op: Operator) -> bool:
+    """Return whether the size can be 1, and is never the extent of a reduction or of an output's rows."""
+    inner = [axis.limit for stage in op.stages for axis in stage.reduce_axes]
+    inner += [limit for name in op.outputs for limit in op.tensors[name].limits[1:][-1:]]
+    return size.low <= 1 < size.high and not any(size.name in variables(limit) for limit in inner if limit)
+
+
+def _part(op: Operator, box: Box) -> Part:
+    typical = {size.name: size.typical for size in op.sizes}
+    for name, (low, high) in box.items():
+        if not low <= typical[name] <= high:
+            typical[name] = max(low, high - high // _RATIO)
+    return Part(box, parse_operator(op.definition, op.name, shape=typical, dynamic=box))
+
+
+def assemble(main: Steps, variants: Iterable[tuple[Box, Steps]]) -> Steps:
+    """Join the schedules into one. `variants` are ordered as by `split_range`; the last is tested first.
+
+    Neighbours with equal steps become one variant.
+    """
+    merged: list[tuple[Box, Steps]] = []
+    for box, steps in variants:
+        if merged and merged[-1][1] == steps and (joined := _union(merged[-1][0], box)):
+            merged[-1] = joined, steps
+        else:
+            merged.append((box, steps))
+    return (*main, *(step for box, steps in reversed(merged) for step in (variant_for(box), *steps)))
+
+
+def _union(larger: Box, smaller: Box) -> Box | None:
+    """Return the box that two boxes form, if they differ in one size only and touch there."""
+    differing = [name for name in larger if larger[name] != smaller.get(name)]
+    if larger.keys() != smaller.keys() or len(differing) != 1:
+        return None
+    (low, high), (next_low, next_high) = smaller[differing[0]], larger[differing[0]]
+    return {**larger, differing[0]: (low, next_high)} if high + 1 == next_low else None
