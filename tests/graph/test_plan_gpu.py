@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 from pipeline import runtime
@@ -9,7 +10,7 @@ from pipeline.compiler import Compiler
 from pipeline.graph.plan import build_network
 from tests.support import fake_cuda, gpus
 from tests.support.cross import need
-from tests.support.graphs import IDS, assert_agrees, embedding_network
+from tests.support.graphs import IDS, assert_agrees, embedding_network, flattening_network, random_array
 from tests.support.process import run_python
 
 
@@ -33,3 +34,10 @@ def test_cuda(tmp_path):
     child = "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))"
     arguments = ("-q", "-p", "no:cacheprovider", "tests/graph/cuda_cases.py")
     assert "skipped" not in run_python(child, *arguments, **fake_cuda.build(tmp_path))
+
+
+def test_opencl_with_run_time_sizes():
+    net = build_network(flattening_network(), Compiler(gpus.opencl()))
+    for shape in ((3, 5, 4), (2, 0, 4)):
+        x = random_array(*shape)
+        np.testing.assert_allclose(net(x), -x.sum((1, 2)), atol=1e-6)

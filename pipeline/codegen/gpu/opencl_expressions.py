@@ -37,6 +37,7 @@ from pipeline.base.powers import is_reciprocal_power, overflow_scale
 from pipeline.codegen.gpu.opencl_helpers import define_helper, unsigned_type
 from pipeline.language.reference.values import rounds_twice_through_float32
 from pipeline.lowering.gpu import Kernel
+from pipeline.lowering.ir.traversal import is_nonzero
 
 C_TYPES = {name: dtype.opencl for name, dtype in DTYPES.items()}
 _INFIX = {
@@ -189,7 +190,7 @@ class Expressions:
         if is_float(dtype) or dtype == BOOL:
             return f"{x} {_INFIX[op]} {y}", True
         if op in ("floordiv", "mod"):
-            if not (isinstance(b, Const) and b.value):
+            if not is_nonzero(b):
                 y, _ = self._call(self._helper("divisor", dtype), y, "&faults")
             if is_signed(dtype):
                 return self._call(self._helper(op, dtype), x, y)

@@ -156,12 +156,12 @@ def can_fault(expr: Expr) -> bool:
             case Checked():
                 return True
             case Binary("floordiv" | "mod", _, divisor, dtype) if not is_float(dtype):
-                if not _is_nonzero(divisor):
+                if not is_nonzero(divisor):
                     return True
     return False
 
 
-def _is_nonzero(divisor: Expr) -> bool:
+def is_nonzero(divisor: Expr) -> bool:
     """Return whether the divisor is a nonzero constant, or is positive by its form, as `max(N, 1)` is."""
     return bool(divisor.value) if isinstance(divisor, Const) else affine.bounds(divisor, {})[0] > 0
 
