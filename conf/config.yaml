@@ -18,6 +18,7 @@ op:
 suite: null
 model: null
 network: null
+math: strict       # or fast
 space: auto
 schedule: best
 against: null      # mode=replay: a second schedule

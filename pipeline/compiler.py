@@ -8,7 +8,7 @@ It never searches, and it needs no Hydra and no config.
 """
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from pipeline import codegen, lowering, search
@@ -58,11 +58,16 @@ class Compiler:
         return self.stored(op) or self.untuned(op)
 
     def stored(self, op: Operator) -> Choice | None:
-        """Return the winner in the schedules folder, else the database's, if either has one."""
+        """Return the winner in the schedules folder, else the database's, if either has one.
+
+        Under fast math, the winner under strict math is the last resort.
+        """
         workload = Workload(op)
         if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
             return self._from_record(record, "the best in the schedules folder")
-        return self._best_in_database(workload)
+        if (best := self._best_in_database(workload)) or self.target.math == "strict":
+            return best
+        return replace(self, target=replace(self.target, math="strict")).stored(op)
 
     def untuned(self, op: Operator) -> Choice:
         knobs, steps = search.first_pick(self.space_for(op), op, self.target)

@@ -12,7 +12,7 @@ from typing import Any
 from pipeline import measure
 from pipeline.app.config.compose import DATA_FOLDERS, Request
 from pipeline.app.config.schema import NAMED_SCHEDULES, Config, hide_passwords
-from pipeline.app.config.targets import adopt_target, make_target, runnable_target
+from pipeline.app.config.targets import adopt_target, make_target, runnable_target, with_math
 from pipeline.app.folders import folder_name, make_folder, make_run_folder
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
@@ -82,9 +82,14 @@ class Job:
         return self._target
 
     def _target_factory(self) -> partial[Target]:
-        if self.schedule_file and self.schedule_file.target and not self.request.gives("target"):
-            return partial(adopt_target, self.schedule_file.target, self.config.target)
-        return partial(make_target, self.config.target)
+        """A file's stored target applies unless `target=` is given, and its fast math unless `math=` is."""
+        stored = self.schedule_file.target if self.schedule_file else None
+        make, math = partial(make_target, self.config.target), self.config.math
+        if stored and not self.request.gives("target"):
+            make = partial(adopt_target, stored, self.config.target)
+        if stored and stored.math == "fast" and not self.request.gives("math"):
+            math = "fast"
+        return partial(with_math, make, math)
 
     @cached_property
     def database(self) -> Database:

@@ -54,7 +54,9 @@ def _target_here(job: Job, record: TuningRecord) -> Target | None:
         return None
     if record.target.gpu:
         return adopt_target(record.target, job.config.target)
-    same_chip = replace(job.target, threads=record.target.threads).key == record.target.key
+    same_chip = (
+        replace(job.target, threads=record.target.threads, math=record.target.math).key == record.target.key
+    )
     return record.target if same_chip else None
 
 

@@ -1,8 +1,12 @@
 """The description of a target: everything that the compiler and the search may know about a chip."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from pipeline.base.dtypes import itemsize
+
+Math = Literal["strict", "fast"]
+FAST_SUFFIX = "+fast"  # ends the key of a target with fast math
 
 
 @dataclass(frozen=True)
@@ -68,28 +72,34 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Target:
-    """A chip to compile for. `cpu` is set for the kind "cpu", and `gpu` for "cuda" and "opencl"."""
+    """A chip to compile for. `cpu` is set for the kind "cpu", and `gpu` for "cuda" and "opencl".
+
+    A rule or a step that trades accuracy for speed is legal only if `math` is "fast".
+    """
 
     kind: str
     chip: str  # LLVM's name for a CPU, the product's name for a GPU
     threads: int = 1
     cpu: Cpu | None = None
     gpu: Gpu | None = None
+    math: Math = "strict"
 
     @property
     def key(self) -> str:
-        """Name what a measurement is valid for: the back end, chip, instruction set and thread count."""
+        """Name what a measurement is valid for: the back end, chip, instruction set, threads and math."""
+        ending = f"{self.threads}{FAST_SUFFIX if self.math == 'fast' else ''}"
         if self.cpu:
             unkeyed = self.cpu.unkeyed_features.split(",")
             keyed = [name for name in self.cpu.features.split(",") if name not in unkeyed]
             features = ",".join(sorted(name[1:] for name in keyed if name[:1] == "+"))
             arch = self.cpu.triple.split("-")[0]
-            return f"cpu/{self.chip}/{arch}:{features}/{self.threads}"
+            return f"cpu/{self.chip}/{arch}:{features}/{ending}"
         assert self.gpu
-        return f"{self.kind}/{self.chip}/{self.gpu.arch}/{self.threads}"
+        return f"{self.kind}/{self.chip}/{self.gpu.arch}/{ending}"
 
     def __str__(self) -> str:
+        math = ", fast math" if self.math == "fast" else ""
         if self.cpu:
             threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
-            return f"cpu ({self.chip}, {threads})"
-        return f"{self.kind} ({self.chip})"
+            return f"cpu ({self.chip}, {threads}{math})"
+        return f"{self.kind} ({self.chip}{math})"

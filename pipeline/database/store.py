@@ -13,7 +13,7 @@ from typing import Self
 from pipeline.base.errors import TilewrightError
 from pipeline.base.gpu_names import is_alias
 from pipeline.base.integers import ceil_div
-from pipeline.base.target import Target
+from pipeline.base.target import FAST_SUFFIX, Target
 from pipeline.database.ranking import rank, untimed_pick
 from pipeline.database.record import FAILURES, TuningRecord, as_target
 from pipeline.database.series import Series, group_records
@@ -159,11 +159,15 @@ class Database(ABC):
         return "ok" in statuses and statuses.isdisjoint(FAILURES)
 
     def hints(self, workload: Workload, target: Target, limit: int) -> list[TuningRecord]:
-        """Return schedules worth measuring: the best of other targets and releases, nearest target first."""
+        """Return schedules worth measuring: the best of other targets and releases, nearest target first.
+
+        A schedule that was found under fast math is no hint for strict math.
+        """
         others = _grouped(
             series
             for series in self._series(workload)
             if series.target_key != target.key or not series.of_this_release
+            if target.math == "fast" or not series.target_key.endswith(FAST_SUFFIX)
         )
         others.sort(key=lambda versions: _differences(versions[0].target_key, target.key))
         hints: dict[str, TuningRecord] = {}

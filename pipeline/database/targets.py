@@ -21,6 +21,8 @@ _SAFE_TEXT = re.compile(r"[A-Za-z0-9_.,+ -]*")  # these strings are passed to LL
 def target_to_data(target: Target) -> dict[str, Any]:
     """Return the target as plain data, without the fields that identify a device of this machine."""
     data: dict[str, Any] = {"kind": target.kind, "chip": target.chip, "threads": target.threads}
+    if target.math != "strict":
+        data["math"] = target.math
     for part, chip in (("cpu", target.cpu), ("gpu", target.gpu)):
         if chip:
             data[part] = {

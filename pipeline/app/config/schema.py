@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pipeline.app.config.targets import TargetSettings
 from pipeline.base.errors import ConfigError
+from pipeline.base.target import Math
 from pipeline.base.values import require_positive
 from pipeline.measure.runner import RunnerSettings
 from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, Settings
@@ -115,6 +116,7 @@ class Config:
     network: Path | None
     onnx: OnnxSettings
     target: TargetSettings
+    math: Math
     space: str
     search: SearchSettings
     cost_model: CostModelSettings

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pipeline.base.errors import ConfigError
-from pipeline.base.target import Cpu, Target
+from pipeline.base.target import Cpu, Math, Target
 from pipeline.codegen.hardware.gpu import GpuSettings, gpu_target, locate
 from pipeline.codegen.hardware.host import host_target, why_not_runnable
 from pipeline.database.targets import check_target
@@ -54,6 +54,10 @@ def adopt_target(target: Target, settings: TargetSettings) -> Target:
     if isinstance(settings, GpuSettings):
         return locate(target, settings.device, settings.require_device) if target.gpu else target
     return locate(target) if target.gpu else replace(target, threads=settings.threads or target.threads)
+
+
+def with_math(make: Callable[[], Target], math: Math) -> Target:
+    return replace(make(), math=math)
 
 
 def runnable_target(make: Callable[[], Target]) -> Target:

@@ -9,6 +9,6 @@ compiled   joins these into the plan that the runtime runs
 """
 
 from pipeline.graph.plan.compiled import CompiledGraph, build_network, compile_graph, kernel_operators
-from pipeline.graph.plan.kernels import CompiledKernel
+from pipeline.graph.plan.kernels import CompiledKernel, Lookup
 
-__all__ = ["CompiledGraph", "CompiledKernel", "build_network", "compile_graph", "kernel_operators"]
+__all__ = ["CompiledGraph", "CompiledKernel", "Lookup", "build_network", "compile_graph", "kernel_operators"]

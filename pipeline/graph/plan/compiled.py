@@ -13,7 +13,7 @@ from pipeline.database import Workload
 from pipeline.graph.dims import as_formula
 from pipeline.graph.graph import Graph, Node, Value
 from pipeline.graph.plan.arena import Lifetime, place_in_arena
-from pipeline.graph.plan.kernels import CompiledKernel, compile_kernels
+from pipeline.graph.plan.kernels import CompiledKernel, Lookup, compile_kernels
 from pipeline.graph.plan.storage import Block, Call, assign_storage
 from pipeline.graph.plan.weights import WeightsLayout
 from pipeline.runtime import Network
@@ -36,15 +36,21 @@ def build_network(
 
 
 def compile_graph(
-    graph: Graph, compiler: Compiler, cache: Cache | None = None, updates: Mapping[Value, Value] = {}
+    graph: Graph,
+    compiler: Compiler,
+    cache: Cache | None = None,
+    updates: Mapping[Value, Value] = {},
+    lookup: Lookup | None = None,
 ) -> "CompiledGraph":
+    """Compile a graph's kernels and its plan. `lookup` replaces the compiler's stores of tuned schedules."""
     kernels: dict[Workload, CompiledKernel] = {}
 
     def compile_calls(calls: list[Call]) -> list[tuple[Call, int]]:
         """Compile the workloads that are new, and pair each call with the position of its kernel."""
         nodes = _by_workload(calls)
         new = {workload: label(each[0]) for workload, each in nodes.items() if workload not in kernels}
-        built = compile_kernels([workload.operator for workload in new], list(new.values()), compiler, cache)
+        operators = [workload.operator for workload in new]
+        built = compile_kernels(operators, list(new.values()), compiler, cache, lookup or compiler.stored)
         kernels.update(zip(new, built, strict=True))
         positions = {node: n for n, workload in enumerate(kernels) for node in nodes.get(workload, ())}
         return [(call, positions[call.node]) for call in calls]

@@ -5,7 +5,7 @@ together. The stores of tuned schedules are asked at every build, and their answ
 """
 
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -26,6 +26,8 @@ from pipeline.search.space.interface import Knobs
 
 _KERNELS_PER_WORKER = 4  # A worker takes about as long to start as these take to compile.
 _TIMEOUT_SECONDS = 3600.0
+
+Lookup = Callable[[Operator], Choice | None]  # Finds an operator's schedule. None means the untuned pick.
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,14 @@ class _Task(NamedTuple):
 
 
 def compile_kernels(
-    operators: Sequence[Operator], labels: Sequence[str], compiler: Compiler, cache: Cache | None
+    operators: Sequence[Operator],
+    labels: Sequence[str],
+    compiler: Compiler,
+    cache: Cache | None,
+    lookup: Lookup,
 ) -> list[CompiledKernel]:
     """Return a kernel for each operator. An error starts with the operator's label."""
-    tasks = [_Task(op, compiler.stored(op), label) for op, label in zip(operators, labels, strict=True)]
+    tasks = [_Task(op, lookup(op), label) for op, label in zip(operators, labels, strict=True)]
     builder = KernelBuilder(replace(compiler, database=MemoryDatabase(), schedules=None), cache)
     found = {index: kernel for index, task in enumerate(tasks) if (kernel := builder.cached(task))}
     missing = {index: task for index, task in enumerate(tasks) if index not in found}
