@@ -54,6 +54,10 @@ def test_a_node_is_refused_with_its_reason(signature, body, message):
     assert message in refusal(signature, body, {"w": (7, 5)})
 
 
+def test_a_rank_may_not_depend_on_a_size():
+    assert "depends on whether n is 1" in refusal("float[n,1] x", "y = Squeeze(x)", dims={"n": (1, 4)})
+
+
 def test_a_bug_is_not_blamed_on_the_file(monkeypatch):
     monkeypatch.setitem(CONVERTERS, "Relu", lambda g, x: {}["bug"])
     with pytest.raises(KeyError) as caught:

@@ -106,6 +106,16 @@ CASES = {
     "reflection": (IMAGE, 'y = Pad<mode="reflect">(x, pads)', {"pads": np.array([0, 0, 1, 0, 0, 0, 1, 1])}),
     "nearest": (IMAGE, "y = Resize(x, , f)", {"f": floats(1, 1, 2, 1.5)}),
     "linear": (IMAGE, 'y = Resize<mode="linear", axes=[2,3]>(x, , , t)', {"t": np.array([5, 6])}),
+    "aligned corners, down to one pixel": (
+        IMAGE,
+        'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , f)',
+        {"f": floats(1, 1, 0.5, 2)},
+    ),
+    "PyTorch's centres, down to one pixel": (
+        IMAGE,
+        'y = Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, , f)',
+        {"f": floats(1, 1, 0.5, 2)},
+    ),
     "cubic to a size": (
         IMAGE,
         'd = Shape<start=2>(x) y = Resize<mode="cubic", axes=[2,3]>(w, , , d)',

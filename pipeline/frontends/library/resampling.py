@@ -12,7 +12,7 @@ from pipeline.frontends.library.builder import Definition, GraphBuilder
 from pipeline.frontends.library.movement import rearrange
 from pipeline.frontends.library.shapes import affine, fixed, replaced, require, require_equal
 from pipeline.graph import Dim, Value
-from pipeline.graph.dims import at_most
+from pipeline.graph.dims import at_most, maximum
 from pipeline.language.builder import Operand, Term, all_of, call, where
 
 _MOST_UNROLLED_TAPS = 4
@@ -38,10 +38,7 @@ class Sampling:
     @classmethod
     def of_corners(cls, count: Dim, length: Dim) -> "Sampling":
         """Put the first and the last element on the first and the last pixel."""
-        if count == 1:
-            return cls(1, 0, 0, 1)
-        require(at_most(2, count), f"with aligned corners, the length {count} must not be 1")
-        return cls(count, length - 1, 0, count - 1)
+        return cls(count, length - 1, 0, maximum(count - 1, 1))
 
     def numerator(self, i: Operand) -> Term:
         return affine([(i, self.slope)], self.offset)

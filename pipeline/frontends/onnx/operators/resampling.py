@@ -10,7 +10,7 @@ from pipeline.frontends.library.resampling import Sampling
 from pipeline.frontends.library.shapes import NotCompilable, axis_of, fixed, require
 from pipeline.frontends.onnx.table import Context, Numbers, converts
 from pipeline.graph import Dim, Value
-from pipeline.graph.dims import exact_quotient
+from pipeline.graph.dims import exact_quotient, minimum
 
 _Scale = tuple[Dim, Dim]  # so many pixels of the result for so many of the source
 _ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -28,11 +28,13 @@ def _fraction(number: object) -> Fraction:
 
 def _sampling(mode: str, length: Dim, count: Dim, scale: _Scale, crop: Sequence[float]) -> Sampling:
     result, source = scale
-    if mode == "half_pixel" or (mode == "pytorch_half_pixel" and count != 1):
+    if mode == "half_pixel":
         return Sampling.of_centers(count, source, result)
+    if mode == "pytorch_half_pixel":  # A single element lies on the first pixel.
+        return Sampling(count, 2 * source, (source - result) * minimum(count - 1, 1), 2 * result)
     if mode == "half_pixel_symmetric":
         return Sampling(count, 2 * source, (length - 1) * result + (1 - count) * source, 2 * result)
-    if mode in ("asymmetric", "pytorch_half_pixel"):
+    if mode == "asymmetric":
         return Sampling(count, source, 0, result)
     if mode == "tf_half_pixel_for_nn":
         return Sampling(count, 2 * source, source, 2 * result)

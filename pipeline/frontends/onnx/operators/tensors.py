@@ -8,7 +8,7 @@ from pipeline.frontends.library import elementwise, indexing, movement
 from pipeline.frontends.library.shapes import NotCompilable, axis_of, require
 from pipeline.frontends.onnx.table import CONVERTERS, Context, Numbers, converts
 from pipeline.graph import Dim, Value
-from pipeline.graph.dims import maximum, minimum, product
+from pipeline.graph.dims import at_most, maximum, minimum, product
 from pipeline.language.builder import where
 
 CONVERTERS |= {
@@ -82,6 +82,11 @@ def flatten(g: Context, x: Value, axis: int = 1) -> Value:
 def squeeze(g: Context, x: Value, axes: Numbers | None = None) -> Value:
     if axes is not None:
         return movement.squeeze(g, x, g.integers(axes))
+    for dim in x.shape:
+        require(
+            isinstance(dim, int) or at_most(2, dim),
+            f"it has no axes, so its rank depends on whether {dim} is 1",
+        )
     return movement.reshape(g, x, [dim for dim in x.shape if dim != 1])
 
 
