@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from pipeline.language.builder import Printed
@@ -206,6 +206,18 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int):
         whole = _polynomial((monomial, coefficient // b) for monomial, coefficient in _terms(a))
         a = a - whole * b
+        common = gcd(b, *(coefficient for monomial, coefficient in _terms(a) if monomial))
+        a, b = (
+            _polynomial((monomial, coefficient // common) for monomial, coefficient in _terms(a)),
+            b // common,
+        )
+        for term in _terms(a):
+            match term:
+                case (
+                    (_Opaque("//", inner, int(divisor)),),
+                    1,
+                ):  # (x // m + y) // n is (x + m * y) // (m * n).
+                    return whole + (inner + (a - _polynomial([term])) * divisor) // (divisor * b)
     low, high = _combine(operator.floordiv, bounds(a), bounds(b))
     return whole + (low if low == high else _opaque("//", a, b))
 

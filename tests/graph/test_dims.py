@@ -28,6 +28,14 @@ def test_exact_division():
         seq // past
 
 
+def test_nested_divisions_have_one_form():
+    assert (((seq - 10) // 5 + 1) - 3) // 2 + 1 == seq // 10 - 1
+    assert ((seq + 1) // 2 + 1) // 2 == (seq + 3) // 4 == (2 * seq + 7) // 8
+    for length in range(1, 40):
+        nested = ((3 * seq + 1) // 4 + 2 * past + 5) // 6
+        assert dims.evaluate(nested, {"seq": length, "past": 3}) == ((3 * length + 1) // 4 + 11) // 6
+
+
 def test_ranges_settle_minima_and_maxima():
     assert dims.minimum(seq, 512) == seq
     assert dims.maximum(past + seq, seq) == past + seq
