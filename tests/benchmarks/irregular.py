@@ -8,6 +8,7 @@ form and its median round. The peers' inputs are converted beforehand, to the in
 
 import statistics
 import sys
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -119,6 +120,7 @@ def median_seconds(calls, threads):
 
 
 def main(*names):
+    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
     threads = torch.get_num_threads()
     compiler, ratios = Compiler(host_target(threads)), []
     print(f"{'':20}{'entries':>8}{'ours, us':>10}{'growth':>8}{'peer, us':>10}{'ratio':>7}  fastest peer")

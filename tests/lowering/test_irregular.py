@@ -244,6 +244,21 @@ def test_a_scatter_may_update_a_table_in_place():
     np.testing.assert_array_equal(table, 1 + HOT @ X)
 
 
+@pytest.mark.parametrize(
+    "part",
+    [
+        "argmax(C[k] for k in range(45))",
+        "sum(C[k] for k in range(i + 1))",
+        "sum(C[k] for k in range(45) if k % 7 == i)",
+    ],
+)
+def test_a_reduction_of_constants_runs_in_the_setup(part):
+    op = written(f"T[i:45] = {part}\nY[i:45] = T[44 - i] + X[i]", C={"shape": [45], "constant": True}, X=[45])
+    assert lower(op, auto_steps(op), HOST).setup
+    assert_right(op)
+    assert gpus.problem(op, auto_steps(op, gpus.host()), gpus.host()) is None
+
+
 def test_a_parallel_scatter_gives_the_same_bits_twice():
     op = load_operator("scatter_add", shape={"E": 1 << 16, "V": 16, "D": 3})
     module = kernel(op)
@@ -307,6 +322,21 @@ def test_a_step_that_would_break_a_sweep_is_refused(name, lines, reason):
     op = load_operator(name)
     with pytest.raises(ScheduleError, match=reason):
         lower(op, (Linearize(op.outputs[0]), *steps(*lines)), HOST)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Y[v:100] = sum(exp(X[e]) for e in range(N) if int32(X[e] * 100.1) == v)",
+        "Y[v:100] = sum(v / 100 <= X[e] < (v + 1) / 100 for e in range(N))",
+        "Y[i:N] = sum(exp(X[k]) * (k <= i) for k in range(N))",
+    ],
+)
+def test_the_linear_reference_passes_a_right_kernel_and_not_a_shifted_one(text):
+    op = written(text, shape={"N": 100_000}, X=[100_000])
+    module, checker = kernel(op), Checker(op, 0)
+    assert checker.check(module) is None
+    assert checker.check(lambda x, y: np.copyto(y, np.roll(module(x), 1)))
 
 
 def test_the_check_of_an_argmax_over_rounded_terms_is_tight():

@@ -97,9 +97,11 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                 _require(not loops, f"the kernel of {stmt.result} is launched inside a loop")
                 _block(stmt.body, buffers, loops)
             case CrossReduce() | PipelinedCopy():
-                scope = "register" if isinstance(stmt, CrossReduce) else "shared"
+                # An accumulator outside all loops of the setup is kept with the constants.
+                scopes = ("register", "constant") if isinstance(stmt, CrossReduce) else ("shared",)
                 found = buffers.get(stmt.buffer)
-                _require(found is not None and found.scope == scope, f"{stmt.buffer} is no {scope} buffer")
+                is_placed = found is not None and found.scope in scopes
+                _require(is_placed, f"{stmt.buffer} is no {scopes[0]} buffer")
                 _require(buffers_written(stmt.body) <= {stmt.buffer}, f"more than {stmt.buffer} is written")
                 _block(stmt.body, buffers, loops)
             case _:

@@ -152,15 +152,16 @@ def _count_terms(context: SweepContext, scatter: Scatter, domain: Domain) -> tup
     )
     counts = Buffer(f"{scatter.name}.counts", shape, INDEX, "local" if depth else "global")
     longest = Buffer(f"{scatter.name}.longest", (), INDEX, "register")
-    each = context.box([replace(axis, limit=None) for axis in scatter.keyed_axes], domain, vectorize=False)
+    each = context.box(scatter.keyed_axes, domain, vectorize=False)
     element, zero = tuple(loop.index for loop in each.levels), Const(0, INDEX)
+    count = Load(counts.name, element, INDEX)
     block = (
         Allocate(counts),
-        *nest(each.levels, (Store(counts.name, element, zero, initial=True),)),
+        *for_each(each.levels, each.spatial_guards, Store(counts.name, element, zero, initial=True)),
         *nest_guarded(terms, depth, guard, (Store(counts.name, keys, Const(1, INDEX), "sum"),)),
         Allocate(longest),
         Store(longest.name, (), zero, initial=True),
-        *nest(each.levels, (Store(longest.name, (), Load(counts.name, element, INDEX), "max"),)),
+        *for_each(each.levels, each.spatial_guards, Store(longest.name, (), count, "max")),
     )
     return block, Binary("le", Load(longest.name, (), INDEX), Const(most, INDEX), BOOL)
 
