@@ -25,6 +25,7 @@ from pipeline.search.rules.view import Dim, Read
 _L1_TRAFFIC_FACTOR = 2  # A panel that streams through L1 evicts the other operands, which are read again too.
 _PACK_CYCLES = 0.5  # to copy one element of a strided operand into a packed buffer
 _TRANSPOSED_STORE_CYCLES = 12  # to store one row of a tile whose lanes do not run along the result's rows
+_SCATTER_CYCLES = 3  # to store one such element alone, as a tile that may be cut short at run time does
 # Slowdowns, chosen by hand. The first three are small, and only break ties in favour of simpler code.
 _PARTIAL_TILE_FACTOR = 1.01  # for each dim with a partial last tile, which needs its own copy of the code
 _GUARDED_ROWS_FACTOR = 1.03  # for a tile of several rows along a padded dim, which has more kinds of edge
@@ -95,7 +96,11 @@ def _storing_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
         return outputs * core.lane_fold_cycles(cpu, tile.counts[tile.vector.name])
     last = layout.spatial[-1]
     rows = outputs / tile.extent(last)
-    return rows if tile.vector == last else rows * _TRANSPOSED_STORE_CYCLES
+    if tile.vector == last:
+        return rows
+    if layout.view.varies(tile.vector) or layout.view.varies(last):
+        return outputs * _SCATTER_CYCLES
+    return rows * _TRANSPOSED_STORE_CYCLES
 
 
 def _slowdown(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:

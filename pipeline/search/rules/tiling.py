@@ -27,6 +27,7 @@ from pipeline.search.rules.view import Dim
 
 _SHORTEST_BLOCK = 8  # the fewest iterations in a reduction block
 _LEAST_UPDATES = 8  # an iteration of the innermost loop needs this many to hide the loop's overhead
+_MOST_PASSES_TO_STREAM = 256  # If more tiles read each weight, the wait for the first read is negligible.
 _PARTIAL_UNROLL_FACTORS = (2, 4)
 # With many tasks, a thread that is delayed holds up the others only briefly. Fewer tasks must divide evenly.
 _TASKS_PER_THREAD = 4
@@ -103,7 +104,9 @@ class _Tiler:
         panel, operands = self.operands.panel, self.operands
         large = panel and panel.constant and panel.nbytes > self.cpu.l2_bytes * _STRIP_SHARE
         passes = math.prod(map(self.tile.tiles, operands.rows))
-        return bool(large and panel and operands.is_packed(panel) and passes > 1 and not operands.from_memory)
+        few = 1 < passes <= _MOST_PASSES_TO_STREAM and not operands.from_memory
+        few |= any(map(self.view.varies, operands.rows))
+        return bool(large and panel and operands.is_packed(panel) and few)
 
     def _prefetch_result(self) -> None:
         """Prefetch the next rows of a result that each reduction block must read from main memory again."""
@@ -161,9 +164,10 @@ class _Tiler:
         room = self.most_unrolled // updates
         options: dict[int, dict[str, int]] = {1: {}}
         whole: dict[str, int] = {}
+        varying = {dim.name for dim in self.layout.reducing if self.view.varies(dim)}
         for name, extent in reversed(blocks.items()):
             total = math.prod(whole.values())
-            if total * extent > room or extent > _SHORTEST_BLOCK:
+            if total * extent > room or extent > _SHORTEST_BLOCK or name in varying:
                 if not whole:
                     options |= {
                         factor: {name: factor}

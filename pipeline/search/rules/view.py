@@ -75,6 +75,11 @@ class View:
     dtype: str  # the type that sets the number of vector lanes
     group: Group | None = None  # set where one dim, and the strides of the reads, count groups of terms
 
+    def varies(self, dim: Dim) -> bool:
+        """Return whether the dim's extent is only a bound on a run-time extent."""
+        limited = (axis.name for axis in self.stage.axes + self.stage.reduce_axes if axis.limit)
+        return dim.name.removesuffix(".hi") in limited
+
     def is_affine(self, dim: Dim) -> bool:
         return all(read.strides.get(dim.name, 0) is not None for read in self.reads)
 
