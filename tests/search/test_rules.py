@@ -1,3 +1,4 @@
+import math
 import random
 from dataclasses import replace
 
@@ -47,6 +48,17 @@ def test_the_tiles_of_one_strip_of_weights_prefetch_the_next_strip():
     assert step.tensor == "B" and step.at
     assert kernel(op, schedule, AVX2).get_source("ll").count("call void @llvm.prefetch") == 1
     assert_right(op, schedule)
+
+
+def test_blocks_of_run_time_rows_suit_a_usual_call_and_not_the_bound():
+    shape = {"N": 384, "K": 1536}
+    op = load_operator("gemm", shape=shape, constants=["B"], dynamic={"M": (1, 16384)})
+    schedule = auto_steps(op, AVX2)
+    [rows] = [step for step in _of_kind(schedule, s.Split) if step.loop == "i"]
+    assert math.prod(rows.factors) <= 256
+    assert [step.tensor for step in _of_kind(schedule, s.CacheRead) + _of_kind(schedule, s.Prefetch)] == [
+        "B"
+    ] * 2
 
 
 def test_small_work_stays_on_one_thread():

@@ -9,7 +9,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from pipeline.base import affine
 from pipeline.base.integers import ceil_div
+from pipeline.language.operator import size_ranges
 from pipeline.lowering.nest.loops import split_extents
 from pipeline.schedule.steps import Fuse, Parallel, Reorder, Split
 from pipeline.search.rules.draft import Draft
@@ -18,6 +20,7 @@ from pipeline.search.rules.view import Dim, View
 # A stage's work, in simple vector instructions. Below the first amount, threads cost more to start than they
 # save. Above the second they always pay. In between, using threads is a knob.
 _LEAST_THREADED_WORK, _ALWAYS_THREADED_WORK = 2_000, 100_000
+_USUAL_ROWS = 192
 
 
 def block_sizes(extent: int) -> list[int]:
@@ -82,6 +85,20 @@ class LoopOrder:
             if split.loop in extents:
                 extents |= zip(split.into, split_extents(extents[split.loop], split.factors), strict=True)
         return [extents[dim.name] for dim in self.view.dims]
+
+    def usual_extent(self, dim: Dim) -> int:
+        """Return the extent to plan for. Where it varies at run time, that is far below the bound.
+
+        Blocks that suit a few hundred rows also suit many more, but blocks that suit the bound would leave a
+        small call with a single task.
+        """
+        axis = next((axis for axis in self.view.stage.axes if axis.name == dim.name), None)
+        if not axis or not axis.limit:
+            return dim.extent
+        least = affine.bounds(axis.limit, size_ranges(self.draft.operator.sizes))[0]
+        inner = self.spatial[self.spatial.index(dim) + 1 : -1] if dim in self.spatial else []
+        usual = _USUAL_ROWS // math.prod(map(self.usual_extent, inner))
+        return min(dim.extent, max(usual, least, 1))
 
     def work(self, lanes: int) -> float:
         """Estimate the vector instructions of the whole stage, loads included."""

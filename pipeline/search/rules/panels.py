@@ -41,7 +41,8 @@ class Operands:
         self.columns = list(dict.fromkeys(self._phases + indexing))
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
         self.panel_is_largest = bool(panel and all(read.nbytes <= panel.nbytes for read in reads))
-        streamed = sum(read.nbytes for read in reads if read is not panel)
+        usual = math.prod(layout.usual_extent(dim) / dim.extent for dim in self.rows)
+        streamed = usual * sum(read.nbytes for read in reads if read is not panel)
         column_tiles = math.prod(map(tile.tiles, self.columns))
         self.from_memory = streamed > cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
         self._packed = [

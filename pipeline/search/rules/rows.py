@@ -76,6 +76,8 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
     reuses = any(view.stage.combiner and view.reuses_operands() for view in views)
     stored = sum(math.prod(draft.result(name).shape) * itemsize(draft.result(name).dtype) for name in group)
     room = cpu.l2_bytes * _L2_SHARE if reuses else cpu.l1_bytes * _L1_SHARE
+    if reuses and any(view.varies(dim) for view in views for dim in view.dims if dim.reduces):
+        room *= 2  # Rows are usually shorter than their bound.
     ideal = min(total * room / stored, total / (_TASKS_PER_THREAD * threads))
     blocks = options[draft.choose_near(f"{consumer}.rows", sorted(options), ideal)]
     blocks = {axis: size for axis, size in blocks.items() if size < rows[axis]}

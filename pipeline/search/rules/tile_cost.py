@@ -25,7 +25,7 @@ from pipeline.search.rules.view import Dim, Read
 _L1_TRAFFIC_FACTOR = 2  # A panel that streams through L1 evicts the other operands, which are read again too.
 _PACK_CYCLES = 0.5  # to copy one element of a strided operand into a packed buffer
 _TRANSPOSED_STORE_CYCLES = 12  # to store one row of a tile whose lanes do not run along the result's rows
-_SCATTER_CYCLES = 3  # to store one such element alone, as a tile that may be cut short at run time does
+_SCATTER_CYCLES = 5  # to store one such element alone, as a tile that may be cut short at run time does
 # Slowdowns, chosen by hand. The first three are small, and only break ties in favour of simpler code.
 _PARTIAL_TILE_FACTOR = 1.01  # for each dim with a partial last tile, which needs its own copy of the code
 _GUARDED_ROWS_FACTOR = 1.03  # for a tile of several rows along a padded dim, which has more kinds of edge
@@ -80,11 +80,12 @@ def _tile_sizes(tile: RegisterTile, dim: Dim) -> list[tuple[int, int]]:
 def _packing_cycles(layout: LoopOrder, tile: RegisterTile) -> float:
     """Estimate the cycles that are spent on operands which are not contiguous along the vector lanes.
 
-    An operand that is strided along the lanes is packed once, or else gathered at every use.
+    An operand that is strided along the lanes is packed once, or else gathered at every use. A constant is
+    packed when it is bound, which costs a call nothing.
     """
     total = 0.0
     for read in layout.view.reads:
-        if read.strides.get(tile.vector.name, 0) not in (0, 1):
+        if read.strides.get(tile.vector.name, 0) not in (0, 1) and not (read.constant and read.cacheable):
             elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
             total += elements * (_PACK_CYCLES if read.cacheable else reuse(layout, read))
     return total
@@ -106,6 +107,8 @@ def _storing_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
 def _slowdown(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
     """Return a factor for what the counts leave out: edges, streams and cache conflicts."""
     factor = 1.0
+    if layout.view.varies(tile.vector) and not tile.vector.reduces:  # The last tile runs under masks.
+        factor += tile.extent(tile.vector) / layout.usual_extent(tile.vector) / 2
     if not sliding and len(tile.rows) > 1:
         outer, inner = tile.rows
         if tile.counts[outer.name] > 1 and outer.name in layout.view.guarded:

@@ -32,6 +32,7 @@ _PARTIAL_UNROLL_FACTORS = (2, 4)
 # With many tasks, a thread that is delayed holds up the others only briefly. Fewer tasks must divide evenly.
 _TASKS_PER_THREAD = 4
 _TASKS_PER_THREAD_WITH_SMALL_PANEL = 8  # Tasks are cheap then, because each finds the panel in its cache.
+_MOST_GROWTH = 2  # Blocks of a run-time extent may be so many times as large as its usual extent.
 _MOST_IMBALANCE = 1.1  # the largest task's work divided by the mean, for tasks that count as even
 # Fractions of a cache. The rest is left for the other operands and the result.
 _BLOCK_SHARE = 1 / 2  # for the data that a block reuses
@@ -103,15 +104,16 @@ class _Tiler:
         """Return whether the panel is a large constant, whose strips are fetched from memory one by one."""
         panel, operands = self.operands.panel, self.operands
         large = panel and panel.constant and panel.nbytes > self.cpu.l2_bytes * _STRIP_SHARE
-        passes = math.prod(map(self.tile.tiles, operands.rows))
+        passes = math.prod(ceil_div(self.layout.usual_extent(x), self.tile.extent(x)) for x in operands.rows)
         few = 1 < passes <= _MOST_PASSES_TO_STREAM and not operands.from_memory
-        few |= any(map(self.view.varies, operands.rows))
         return bool(large and panel and operands.is_packed(panel) and few)
 
     def _prefetch_result(self) -> None:
         """Prefetch the next rows of a result that each reduction block must read from main memory again."""
         stage, rows = self.view.stage, self.operands.rows
-        beyond_caches = math.prod(stage.shape) * self.size > self.cpu.l3_bytes
+        beyond_caches = (
+            math.prod(map(self.layout.usual_extent, self.layout.spatial)) * self.size > self.cpu.l3_bytes
+        )
         if not (beyond_caches and rows) or self.name in self.draft.boxes:
             return
         element = tuple(self.view.axes[axis.name] for axis in stage.axes)
@@ -196,7 +198,8 @@ class _Tiler:
         wanted = threads * _TASKS_PER_THREAD_WITH_SMALL_PANEL if small else threads
         many = threads * _TASKS_PER_THREAD
         for dim in self.layout.spatial if small else operands.columns + operands.rows:
-            tiles, tasks = tile.tiles(dim), math.prod(self.tasks.values())
+            extent = self.layout.usual_extent(dim)
+            tiles, tasks = ceil_div(extent, tile.extent(dim)), math.prod(self.tasks.values())
             even = tasks % threads == 0 and imbalance < _MOST_IMBALANCE
             enough = threads == 1 or tasks >= many or (tasks >= wanted and even)
             goal = max(wanted, many) if dim in operands.rows else wanted
@@ -210,9 +213,10 @@ class _Tiler:
             if small and operands.rows and dim == operands.rows[-1]:
                 count = max(count, ceil_div(tiles, self._strip_tiles(dim)))
             sizes = block_sizes(tiles) if panel or threads > 1 else [tiles]
+            sizes += [size for size in block_sizes(tile.tiles(dim)) if tiles < size <= _MOST_GROWTH * tiles]
             block = self.draft.choose_near(f"{self.name}.{dim.name}.block", sizes, ceil_div(tiles, count))
             self.tasks[dim.name] = ceil_div(tiles, block)
-            imbalance *= min(block * tile.extent(dim), dim.extent) * self.tasks[dim.name] / dim.extent
+            imbalance *= min(block * tile.extent(dim), extent) * self.tasks[dim.name] / extent
             self.layout.cut(dim, block, tile.extent(dim))
 
     def _strip_tiles(self, dim: Dim) -> int:
