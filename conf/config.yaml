@@ -17,11 +17,11 @@ op:
   constants: null
 suite: null
 model: null
-network: null
+network: null      # an ONNX file, or the network.yaml of a run
 math: strict       # or fast
 space: auto
 schedule: best
-against: null      # mode=replay: a second schedule
+against: null      # mode=replay: a second schedule or network.yaml
 trial: null        # mode=features: a trial of the run whose folder `schedule` names
 database: sqlite
 schedules: null
@@ -39,7 +39,7 @@ bench:
   seconds: 2.4     # of timing for each row, shared by the contenders
   rounds: 5
   constants: false # true: time each row with its weights variable, and again with them constant
-  peers: [numpy, torch, onnxruntime]
+  peers: [numpy, torch, onnxruntime, openvino]   # OpenVINO for networks only
 export:
   path: null       # NAME.so in the run's folder
 db:

@@ -7,6 +7,7 @@ repeats: 5            # the number of timing samples that a promising candidate 
 min_repeat_ms: 2      # a sample calls the kernel for at least this long
 retime_rounds: 15     # the most rounds in which the finalists are timed again
 retime_seconds: 3     # after three rounds, the re-timing ends once it has taken this long
+cache: null           # warm, or cold: constant inputs come from memory. null is warm, except for a large network
 max_growth_mb: 256    # a worker process whose memory has grown by more is replaced
 
 # For runner=dask.

@@ -1,12 +1,18 @@
-"""The Python API. Each function takes the command's overrides, one `"key=value"` per argument."""
+"""The Python API. Each function takes the command's overrides, one `"key=value"` per argument.
+
+`config_dir` is the command's `--config-dir`.
+"""
 
 import logging
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.app import suites
 from pipeline.app.config.compose import compose
 from pipeline.app.config.overrides import expand
 from pipeline.app.job import Job
+from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal.console import LibraryConsole
 from pipeline.base.errors import ConfigError
@@ -14,14 +20,15 @@ from pipeline.base.target import Target
 from pipeline.compiler import Choice
 from pipeline.database import Workload
 from pipeline.database.version import COMPILER_VERSION
-from pipeline.frontends.cached import optimized_graph
-from pipeline.graph.plan import build_network
 from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 
 if TYPE_CHECKING:
+    from pipeline.app.network.tune import NetworkResult
     from pipeline.app.tuning.single import TuneResult
     from pipeline.app.tuning.suite import SuiteResult
+
+_Folder = str | os.PathLike[str] | None
 
 _logger = logging.getLogger("pipeline")
 
@@ -30,25 +37,27 @@ class OverrideTypeError(ConfigError, TypeError):
     """An override is not a string."""
 
 
-def tune(*overrides: str) -> "TuneResult | SuiteResult":
+def tune(*overrides: str, config_dir: _Folder = None) -> "TuneResult | SuiteResult | NetworkResult":
     """Search for the fastest schedule. On Ctrl-C, write the best so far and re-raise the interrupt."""
     from pipeline.app.modes import tune
 
-    with _job(overrides) as job:
+    with _job(overrides, config_dir) as job:
         if job.config.mode != "tune":
             raise ConfigError(f"pipeline.tune cannot run mode={job.config.mode}. Leave that override out.")
         return tune.run(job)
 
 
-def build(*overrides: str) -> Module:
+def build(*overrides: str, config_dir: _Folder = None) -> Module:
     """Build the kernel of the schedule that `schedule=` names, or the whole network that `network=` names.
 
     This never searches and never runs the kernel. It reports each kernel that has not been checked.
     """
-    with _job(overrides) as job:
+    with _job(overrides, config_dir) as job:
         if job.config.network:
-            graph = optimized_graph(job.config.network, job.config.onnx.dims, job.target, job.cache)
-            return build_network(graph, job.compiler, job.cache)
+            network = LoadedNetwork(job)
+            built = network.build()
+            network.warn_if_untuned(built.compiled)
+            return built.module
         operators = [entry.op for entry in suites.read(job).entries] if job.config.many else [job.operator]
         choices = [choose(job, op) for op in operators]
         warn_if_untuned(job, choices)
@@ -57,21 +66,21 @@ def build(*overrides: str) -> Module:
         return suites.join([job.compiler.build(choice) for choice in choices])
 
 
-def lower(*overrides: str) -> PrimFunc:
+def lower(*overrides: str, config_dir: _Folder = None) -> PrimFunc:
     """Return the loop nest of the schedule that `schedule=` names; `str()` prints it."""
-    with _job(overrides) as job:
+    with _job(overrides, config_dir) as job:
         return choose(job).func
 
 
-def workload(*overrides: str) -> Workload:
+def workload(*overrides: str, config_dir: _Folder = None) -> Workload:
     """Return the workload, which is the first key of a database query."""
-    with _job(overrides) as job:
+    with _job(overrides, config_dir) as job:
         return job.workload
 
 
-def target(*overrides: str) -> Target:
+def target(*overrides: str, config_dir: _Folder = None) -> Target:
     """Return the target, which is the second key of a database query."""
-    with _job(overrides) as job:
+    with _job(overrides, config_dir) as job:
         return job.target
 
 
@@ -91,11 +100,11 @@ def _log_if_unchecked(job: Job, choice: Choice) -> None:
         _logger.warning("%s has not been checked against the reference. %s", subject, advice)
 
 
-def _job(overrides: tuple[str, ...]) -> Job:
+def _job(overrides: tuple[str, ...], config_dir: _Folder) -> Job:
     for override in overrides:
         if not isinstance(override, str):
             raise OverrideTypeError(
                 f"An override is a string such as 'op=gemm', not {override!r:.60}. Unpack a list with *."
             )
     [parsed] = expand(overrides, sweep=False)
-    return Job(compose(parsed), LibraryConsole())
+    return Job(compose(parsed, Path(config_dir).expanduser() if config_dir else None), LibraryConsole())

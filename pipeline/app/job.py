@@ -14,6 +14,7 @@ from pipeline.app.config.compose import DATA_FOLDERS, Request
 from pipeline.app.config.schema import NAMED_SCHEDULES, Config, hide_passwords
 from pipeline.app.config.targets import adopt_target, make_target, runnable_target, with_math
 from pipeline.app.folders import folder_name, make_folder, make_run_folder
+from pipeline.app.network.file import NetworkFile, find_network_file, read_network_file
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
 from pipeline.base.atomic import write_atomic
@@ -49,6 +50,11 @@ class Job:
     def schedule_file(self) -> ScheduleFile | None:
         return None if self.config.schedule in NAMED_SCHEDULES else read_schedule(self.config.schedule)
 
+    @cached_property
+    def network_file(self) -> NetworkFile | None:
+        path = find_network_file(self.config.network) if self.config.network else None
+        return read_network_file(path) if path else None
+
     @property
     def has_operator(self) -> bool:
         return bool(self.config.op.name or (self.schedule_file and self.schedule_file.operator))
@@ -62,6 +68,11 @@ class Job:
         }
         if op.name:
             return load_operator(self.find("op", op.name), **changes)
+        if self.config.network:
+            raise ConfigError(
+                "network= has many kernels, and this needs one. Replace it by schedule=PATH, with a file "
+                "from the schedules folder of the network's run."
+            )
         if not self.schedule_file:
             raise ConfigError("No operator is named. Add op=gemm, or op=PATH; --help lists the shipped ones.")
         if not (stored := self.schedule_file.operator):
@@ -83,7 +94,8 @@ class Job:
 
     def _target_factory(self) -> partial[Target]:
         """A file's stored target applies unless `target=` is given, and its fast math unless `math=` is."""
-        stored = self.schedule_file.target if self.schedule_file else None
+        file = self.schedule_file or self.network_file
+        stored = file.target if file else None
         make, math = partial(make_target, self.config.target), self.config.math
         if stored and not self.request.gives("target"):
             make = partial(adopt_target, stored, self.config.target)
@@ -128,9 +140,9 @@ class Job:
         return name
 
     @contextmanager
-    def runner(self) -> Iterator[measure.Runner]:
+    def runner(self, settings: measure.RunnerSettings | None = None) -> Iterator[measure.Runner]:
         """Open the runner, and detect the target on the machines that will do the measuring."""
-        with measure.open_runner(self.config.runner, self.config.seed) as runner:
+        with measure.open_runner(settings or self.config.runner, self.config.seed) as runner:
             self._target = runner.detect(partial(runnable_target, self._target_factory()))
             yield runner
 
@@ -150,8 +162,9 @@ class Job:
     @cached_property
     def run_dir(self) -> Path:
         """The run's folder, created on first use. The config is saved in it, where Hydra would save it."""
-        if suite := self.config.suite or self.config.model:
-            name = Path(suite).stem
+        network = self.network_file.model if self.network_file else self.config.network
+        if source := self.config.suite or self.config.model or network:
+            name = Path(source).stem
         else:
             name = self.operator.name if self.has_operator else "run"
         path = make_run_folder(self.request, self.sweep, name).absolute()
@@ -164,10 +177,10 @@ class Job:
 
 
 class SuiteEntryJob(Job):
-    """The job for one workload of a suite. It has the suite's target and database, and a subfolder."""
+    """The job for one workload of a suite or a network. It shares the target and the database."""
 
-    def __init__(self, suite_job: Job, operator: Operator) -> None:
-        super().__init__(suite_job.request, suite_job.console)
+    def __init__(self, suite_job: Job, operator: Operator, config: Config | None = None) -> None:
+        super().__init__(replace(suite_job.request, config=config or suite_job.config), suite_job.console)
         self._suite_job, self._operator = suite_job, operator
 
     @cached_property
@@ -183,7 +196,8 @@ class SuiteEntryJob(Job):
         return self._suite_job.database
 
     def settings_data(self) -> dict[str, Any]:
-        config = replace(self.config, suite=None, model=None, onnx=replace(self.config.onnx, dims={}))
+        onnx = replace(self.config.onnx, dims={})
+        config = replace(self.config, suite=None, model=None, network=None, onnx=onnx)
         return _with_operator(config, self.operator, self.operator.name).as_data()
 
     @cached_property

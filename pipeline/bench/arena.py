@@ -30,11 +30,14 @@ _TIMEOUT = 600.0  # seconds to wait for one reply from a contender's process
 _QUICK_TIMEOUT, _QUICK_SECONDS, _QUICK_ROUNDS = 20.0, 0.5, 3
 
 
-def _start_peer(library: PeerLibrary, threads: int) -> Child:
-    """Start a library's process. Its threads keep their default of spin-waiting, which is the fastest."""
+def peer_environment(threads: int) -> dict[str, str]:
+    """Return the environment of a library's process. Its threads keep spin-waiting, which is the fastest."""
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
-    environment |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    child = Child("pipeline.bench.contenders:Peer", library.module, environment=environment)
+    return environment | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+
+
+def _start_peer(library: PeerLibrary, threads: int) -> Child:
+    child = Child("pipeline.bench.contenders:Peer", library.module, environment=peer_environment(threads))
     child.post("warm_up")
     return child
 

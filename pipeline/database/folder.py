@@ -67,6 +67,13 @@ class ScheduleFolder(Database):
         _write(path, record)
         return path
 
+    def put(self, record: TuningRecord) -> Path:
+        """Write the record in place of any file for its workload and target, and return the path."""
+        assert record.target
+        path, _ = self._locate(record.workload, record.target)
+        _write(path, record)
+        return path
+
     def get_all_tuning_records(self) -> list[TuningRecord]:
         files = _readable(self._files())
         return [_as_record(file, Workload(file.operator)) for file in files if file.operator]

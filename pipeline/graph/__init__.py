@@ -3,6 +3,7 @@
 dims       dimensions that depend on run-time sizes
 graph      values, nodes and the graph
 execute    runs a graph node by node from Python
+check      compares a compiled network with the reference of its graph
 plan       turns a graph into one module that holds its weights
 """
 

@@ -12,6 +12,7 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.measure.check.emulated import Emulator
 from pipeline.measure.check.sizes import RangeChecker
+from pipeline.measure.cold import cold_samples
 from pipeline.measure.drift import FAR_BEHIND
 from pipeline.measure.memory import MemoryAccount
 from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings
@@ -116,7 +117,7 @@ class Executor:
 
         With `reuse_check`, the check's own call is the sample, unless that call also packed constants.
         """
-        if reuse_check and not any(tensor.constant for tensor in self._workload.op.inputs):
+        if reuse_check and not self._has_constants:
             return kernel.call_seconds
         device = device_of(self._workload.target)
         return kernel.module.entry_func.stopwatch(
@@ -124,9 +125,16 @@ class Executor:
         )(1)
 
     def _run(self, module: Module, repeats: int) -> list[float]:
-        device = device_of(self._workload.target)
-        timer = module.time_evaluator(module.entry_name, device, 1, repeats, self._settings.min_repeat_ms)
-        return list(timer(*self._timing_arguments(), sizes=self._checker.typical or None).results)
+        device, sizes = device_of(self._workload.target), self._checker.typical or None
+        arguments, least_ms = self._timing_arguments(), self._settings.min_repeat_ms
+        if self._settings.cache == "cold" and self._has_constants:
+            return cold_samples(module, arguments, device, sizes, repeats, least_ms / 1e3)
+        timer = module.time_evaluator(module.entry_name, device, 1, repeats, least_ms)
+        return list(timer(*arguments, sizes=sizes).results)
+
+    @property
+    def _has_constants(self) -> bool:
+        return any(tensor.constant for tensor in self._workload.op.inputs)
 
     def _timing_arguments(self) -> list[Any]:
         self._arguments = self._arguments or self._checker.timing_arrays_on_device()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 from pipeline.base.errors import ConfigError, TilewrightError
 from pipeline.base.target import Target
@@ -45,6 +45,7 @@ class RunnerSettings:
     tls_ca_file: str | None
     tls_cert: str | None
     tls_key: str | None
+    cache: Literal["warm", "cold"] | None = None  # optional, since users' own runner files may lack it
 
     def __post_init__(self) -> None:
         require_positive("runner", self, "build_timeout", "run_timeout", "connect_timeout", "max_growth_mb")

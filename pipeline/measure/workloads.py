@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+import psutil
+
 from pipeline import runtime
 from pipeline.base.errors import DeviceError, DeviceUnavailableError
 from pipeline.base.target import Target
@@ -14,8 +16,9 @@ from pipeline.measure.drift import DriftCorrector
 from pipeline.measure.runner import is_untimed
 from pipeline.runtime.drivers import open_driver
 
-_MOST_WORKLOADS = 32
-_MOST_ARGUMENT_BYTES = 48 << 20  # a checker holds several times the size of its arguments
+_MOST_WORKLOADS = 128
+# A checker holds several times the size of its arguments.
+_MOST_ARGUMENT_BYTES = min(psutil.virtual_memory().total // 32, 512 << 20)
 
 
 @dataclass

@@ -73,7 +73,7 @@ class _Constants:
     """A native block of packed constants, which is freed with this object."""
 
     def __init__(self, address: c_void_p, runtime: NativeRuntime) -> None:
-        self._as_parameter_ = address
+        self._as_parameter_, self.address = address, address.value
         weakref.finalize(self, lambda: runtime.table.free(address)).atexit = False
 
 

@@ -7,32 +7,36 @@ FOLDER is one that export_networks.py has filled. `--set` adds overrides to each
 `output_dir` or the `schedules` of a tuning run; without one, the networks are untuned.
 
 Each library runs in a process of its own, on the same cores, and their rounds alternate. A ratio is the
-median, over the rounds, of the faster peer's time divided by that of our exported library. A load time
+faster peer's median time divided by that of our exported library. A load time
 includes the imports, and the memory is the whole process's, after three calls. It needs Linux.
 """
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, closing
-from functools import partial
-from importlib.util import find_spec
+from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import pipeline
-from pipeline.bench.clock import time_interleaved
-from pipeline.measure.child import Child, ChildError
+from pipeline.app.config.compose import compose
+from pipeline.app.config.overrides import expand
+from pipeline.app.job import Job
+from pipeline.app.network.loaded import LoadedNetwork
+from pipeline.app.terminal.console import LibraryConsole
+from pipeline.bench.arena import OURS
+from pipeline.bench.networks import NETWORK_LIBRARIES, OPENVINO, NetworkArena, peer_model
+from pipeline.bench.peers import ONNX_RUNTIME
+from pipeline.graph.check import difference, random_inputs
+from pipeline.measure.child import ChildError
 
-_RUNNERS = "tests.benchmarks.network_runners"
-_TIMEOUT = 1800
-_TOKENS = 1000  # The first integer input holds token ids below this. Any other is a mask of 0 and 1.
+_COSTS = "tests.benchmarks.network_costs"
 
 
 class Case(NamedTuple):
@@ -64,101 +68,62 @@ CASES = {
 }
 
 
-def random_inputs(net, sizes):
-    rng, inputs, limit = np.random.default_rng(0), {}, _TOKENS
-    for argument in net.arguments:
-        shape, dtype = argument.shape_at(sizes), argument.datatype.numpy
-        if argument.role == "output":
-            break
-        if dtype.kind in "iub":
-            inputs[argument.name], limit = rng.integers(0, limit, shape).astype(dtype), 2
-            inputs[argument.name][(..., 0) if shape else ()] = 1  # No row is wholly masked.
-        else:
-            inputs[argument.name] = rng.standard_normal(shape).astype(dtype)
-    return inputs
-
-
-def largest_error(outputs, expected):
-    """The largest difference in any output, as a share of that output's largest magnitude."""
-    errors = [0.0]
-    for ours, theirs in zip(outputs, expected, strict=True):
-        assert ours.shape == theirs.shape, f"{ours.shape} is not {theirs.shape}"
-        if ours.size:
-            errors.append(np.abs(ours.astype(float) - theirs).max() / (np.abs(theirs).max() or 1))
-    return np.max(errors)
-
-
 def cost(runner, source, threads, inputs_file):
     """Load and run the network in a new process, and describe the time to load and the memory."""
     request = json.dumps([runner, source, threads, str(inputs_file)])
-    done = subprocess.run([sys.executable, "-m", _RUNNERS, request], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-m", _COSTS, request], capture_output=True, text=True)
     if done.returncode:
         return f"failed: {done.stderr.strip().splitlines()[-1:]}"
     found = json.loads(done.stdout.splitlines()[-1])
     return f"{found['seconds']:6.2f} s {found['resident']:6.0f} MB, at most {found['peak']:.0f} MB"
 
 
-def compare(children, inputs, options):
+def compare(arena, inputs, options):
     """Print one row, and return our ratio to the faster peer, or None if the outputs disagree."""
-    outputs = {}
-    for name, child in children.items():
-        try:
-            outputs[name] = child.call(_TIMEOUT, "outputs", inputs)
-        except ChildError as error:
-            if name != "openvino":
-                raise
-            print(f"    {name} failed: {str(error)[:200]}")
-    errors = {name: largest_error(each, outputs["onnxruntime"]) for name, each in outputs.items()}
-    timers = {name: partial(children[name].call, _TIMEOUT, "time") for name in outputs}
-    times = time_interleaved(timers, options.seconds, options.rounds)
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    peer = min(medians.keys() - {"exported", "built"}, key=medians.get)
-    ratios = [theirs / ours for theirs, ours in zip(times[peer], times["exported"], strict=True)]
-    for name, seconds in medians.items():
-        print(f"    {name:12} {seconds * 1e3:9.2f} ms   differs from ONNX Runtime by {errors[name]:.1e}")
+    contest, outputs = arena.contest(inputs, options.seconds, options.rounds)
+    for name, reasons in contest.left_out.items():
+        print(f"    {name} {reasons['all']}")
+    if ONNX_RUNTIME.name not in outputs:
+        return None
+    errors = {name: max(map(difference, each, outputs[ONNX_RUNTIME.name])) for name, each in outputs.items()}
+    for name, times in {OURS: contest.ours, **contest.peers}.items():
+        print(
+            f"    {name:12} {times.seconds * 1e3:9.2f} ms   differs from ONNX Runtime by {errors[name]:.1e}"
+        )
     # A quantised network magnifies one changed rounding, so there the peers disagree with each other too.
-    agrees = errors["exported"] <= max(options.tolerance, 2 * errors.get("openvino", 0))
-    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"    ratio to {peer}: {statistics.median(ratios):.2f} ({spread}){'' if agrees else ', but WRONG'}")
-    return statistics.median(ratios) if agrees else None
+    agrees = errors[OURS] <= max(options.tolerance, 2 * errors.get(OPENVINO.name, 0))
+    print(f"    ratio to {contest.fastest}: {contest.ratio}{'' if agrees else ', but WRONG'}")
+    return contest.ratio.value if agrees else None
 
 
 def run_case(case, path, options, folder):
-    threads = pipeline.target().threads
     dims = [f"onnx.dims.{name}={json.dumps(value).replace(' ', '')}" for name, value in case.dims.items()]
     overrides = [f"network={path}", *dims, f"output_dir={folder}", *options.set]
-    net, library = pipeline.build(*overrides), str(folder / "net.so")
+    with Job(compose(expand(overrides, sweep=False)[0]), LibraryConsole()) as job:
+        network, threads, library = LoadedNetwork(job), job.target.threads, str(folder / "net.so")
+        net = network.build().module
     net.export_library(library)
-    calls = [random_inputs(net, sizes) for sizes in case.calls]
-    fixed_dims = {name: value for name, value in case.dims.items() if isinstance(value, int)}
-    fixed_shapes = None if net.sizes else {name: list(array.shape) for name, array in calls[0].items()}
-    peers = {
-        name: (str(path), fixed_dims, fixed_shapes) for name in ("onnxruntime", "openvino") if find_spec(name)
-    }
-    sources = {"exported": library, **peers}
-    print(f"  {len(net.program.network.steps)} calls of {len(net.program.kernels)} kernels")
-    del net
+    names = [value.name for value in network.graph.inputs]
+    calls = [dict(zip(names, random_inputs(network.graph, sizes, 0), strict=True)) for sizes in case.calls]
+    model, peers = (
+        peer_model(path, case.dims, net),
+        [each.name for each in NETWORK_LIBRARIES if each.installed],
+    )
+    print(f"  {network}")
+    ours = net if options.built else library
+    del net, network
     if not options.no_costs:
         np.savez(folder / "inputs.npz", **calls[-1])
         fresh = [*overrides, f"cache.dir={folder / 'cache'}"]
         loads = [("build, cold", "built", fresh), ("build, cached", "built", fresh)]
-        for title, runner, source in [
-            *loads,
-            *((f"load {name}", name, each) for name, each in sources.items()),
-        ]:
+        loads += [("load exported", "exported", library), *((f"load {x}", x, asdict(model)) for x in peers)]
+        for title, runner, source in loads:
             print(f"    {title:18}{cost(runner, source, threads, folder / 'inputs.npz')}")
-    sources |= {"built": overrides} if options.built else {}
-    with ExitStack() as stack:
-        children = {
-            name: stack.enter_context(
-                closing(Child(f"{_RUNNERS}:Contender", name, source, threads, environment=dict(os.environ)))
-            )
-            for name, source in sources.items()
-        }
+    with closing(NetworkArena(ours, model, peers, threads)) as arena:
         ratios = []
         for sizes, inputs in zip(case.calls, calls, strict=True):
-            print(f"  at {fixed_dims | sizes}")
-            ratios.append(compare(children, inputs, options))
+            print(f"  at {model.fixed_dims | sizes}")
+            ratios.append(compare(arena, inputs, options))
     return ratios
 
 
@@ -183,7 +148,9 @@ def main():
     parser.add_argument(
         "--no-costs", action="store_true", help="leave out build times, load times and memory"
     )
-    parser.add_argument("--built", action="store_true", help="also time the module that pipeline.build gives")
+    parser.add_argument(
+        "--built", action="store_true", help="time the built module, not the exported library"
+    )
     options = parser.parse_args()
     if options.path.is_dir():
         cases, models = {name: CASES[name] for name in options.names or CASES}, options.path

@@ -46,7 +46,7 @@ def _parse_path(value: Any) -> Path:
     return Path(os.path.expanduser(_parse_text(value)))
 
 
-_READER = Reader({str: _parse_text, Path: _parse_path}, wrap_scalars=True)
+READER = Reader({str: _parse_text, Path: _parse_path}, wrap_scalars=True)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def compose(overrides: Sequence[Override], config_dir: Path | None = None, numbe
 
 
 def read_config(data: Any) -> Config:
-    return _READER.read(Config, data)
+    return READER.read(Config, data)
 
 
 def group_options(config_dir: Path | None) -> dict[str, list[str]]:

@@ -14,6 +14,8 @@ from pipeline.search.settings import Budget, CostModelSettings, SearchSettings, 
 
 NAMED_SCHEDULES = ("best", "naive")
 
+Dims = dict[str, str | list | int]  # type: ignore[type-arg]  # The importer checks a list's items.
+
 
 @dataclass(frozen=True)
 class OperatorSettings:
@@ -61,7 +63,7 @@ class BenchSettings:
     seconds: float
     rounds: int
     constants: bool
-    peers: tuple[Literal["numpy", "torch", "onnxruntime"], ...]
+    peers: tuple[Literal["numpy", "torch", "onnxruntime", "openvino"], ...]
 
     def __post_init__(self) -> None:
         require_positive("bench", self, "seconds", "rounds")
@@ -73,7 +75,7 @@ class BenchSettings:
 
 @dataclass(frozen=True)
 class OnnxSettings:
-    dims: dict[str, str | list | int]  # type: ignore[type-arg]  # The importer checks a list's items.
+    dims: Dims
     layout: Literal["channels_last", "channels_first"]
 
 
@@ -149,12 +151,16 @@ class Config:
         if self.db.action != "list" and self.mode != "db":
             raise ConfigError(f"db.action={self.db.action} needs mode=db: add it.")
         if self.onnx.dims and not (self.model or self.network):
-            raise ConfigError("onnx.dims sets the symbolic dimensions of a model: add model=PATH.")
+            raise ConfigError(
+                "onnx.dims sets the symbolic dimensions of a model: add model=PATH or network=PATH."
+            )
         for name, setting in self.onnx.dims.items() if self.model else ():
             if not isinstance(setting, int):
                 raise ConfigError(f"onnx.dims.{name} must be an integer for model=, not {setting!r}.")
         if self.network and (self.op.name or self.op.changed or self.many or self.schedule != "best"):
             raise ConfigError("network= takes none of op, suite, model and schedule. Leave those out.")
+        if self.network and self.trial is not None:
+            raise ConfigError("trial= is a trial of one kernel. Replace network= by schedule=RUN/KERNEL.")
         if self.many:
             self._check_many("suite" if self.suite else "model")
 

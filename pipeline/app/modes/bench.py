@@ -6,12 +6,14 @@ from dataclasses import replace
 from pipeline import bench
 from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.network.bench import bench_network
 from pipeline.app.schedules import choose
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.bench_tables import Results
 from pipeline.app.terminal.console import format_path, plural
 from pipeline.base.errors import ConfigError, DeviceError, TilewrightError, UserError
 from pipeline.bench.counterparts import find_counterpart
+from pipeline.bench.networks import NETWORK_LIBRARIES
 from pipeline.bench.peers import LIBRARIES, PeerLibrary
 from pipeline.bench.rows import Roof, Row
 from pipeline.codegen.hardware.host import why_not_runnable
@@ -22,6 +24,10 @@ from pipeline.models import SuiteEntry
 
 
 def run(job: Job) -> None:
+    if job.config.network:
+        _require_device(job)
+        bench_network(job, {library.name: library.version for library in _libraries(job)})
+        return
     entries = suites.read(job).entries if job.config.many else (SuiteEntry(job.operator),)
     _require_device(job)
     if not job.config.many:
@@ -59,7 +65,8 @@ def _require_device(job: Job) -> None:
 
 
 def _libraries(job: Job) -> list[PeerLibrary]:
-    wanted = [library for library in LIBRARIES if library.needs[0] in job.config.bench.peers]
+    known = NETWORK_LIBRARIES if job.config.network else LIBRARIES
+    wanted = [library for library in known if library.needs[0] in job.config.bench.peers]
     if not job.target.cpu:
         job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")
         return []

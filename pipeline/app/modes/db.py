@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, plural, table
 from pipeline.app.validation import validate_records
@@ -14,6 +15,8 @@ from pipeline.database import SQLiteDatabase, TuningRecord, Workload
 from pipeline.database.exchange import export_records, merge_records, read_records
 from pipeline.database.record import FAILURES
 from pipeline.database.survey import Entry, survey
+from pipeline.language import Operator
+from pipeline.search.variants import split_range
 
 _MAX_ERRORS_SHOWN = 50
 
@@ -114,12 +117,20 @@ def _in_scope(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
 
 
 def _scope(job: Job) -> Callable[[Workload], bool]:
-    """Return a predicate for a suite's workloads, one workload, one operator in any shape, or all."""
+    """Return a predicate for a network's or a suite's workloads, one workload, one operator, or all."""
+    if job.config.network:
+        return _among([kernel.operator for kernel in LoadedNetwork(job).kernels])
     if job.config.many:
-        listed = {Workload(entry.op) for entry in suites.read(job).entries}
-        return lambda workload: workload in listed
+        return _among([entry.op for entry in suites.read(job).entries])
     if job.config.op.changed:
-        return lambda workload: workload == job.workload
+        return _among([job.operator])
     if job.has_operator:
         return lambda workload: workload == job.workload or workload.operator.name == job.operator.name
     return lambda workload: True
+
+
+def _among(operators: list[Operator]) -> Callable[[Workload], bool]:
+    """The trials of an operator with run-time sizes are stored under the parts of its range."""
+    splits = (split_range(op) for op in operators if op.sizes)
+    parts = [part.op for main, others in splits for part in (main, *others)]
+    return set(map(Workload, operators + parts)).__contains__

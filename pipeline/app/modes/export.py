@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from pipeline import measure
 from pipeline.app import suites
 from pipeline.app.folders import make_folder
 from pipeline.app.job import Job
+from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, plural
@@ -18,6 +20,9 @@ from pipeline.runtime import Module
 
 
 def run(job: Job) -> None:
+    if job.config.network:
+        _export_network(job)
+        return
     suite = suites.read(job) if job.config.many else None
     choices = [choose(job, entry.op) for entry in suite.entries] if suite else [choose(job)]
     warn_if_untuned(job, choices, checked=True)
@@ -31,6 +36,22 @@ def run(job: Job) -> None:
     _write_library(job, library, suite.name if suite else library.entry_name)
     if suite:
         job.console.print_fields({"Suite": format_path(suites.write(job, suite))})
+
+
+def _export_network(job: Job) -> None:
+    """Check the network as a whole. If that is not possible here, check its kernels one by one."""
+    network = LoadedNetwork(job)
+    job.console.print(f"Exporting {network} for {job.target}")
+    build = network.build()
+    network.warn_if_untuned(build.compiled)
+    if not network.why_not_runnable and (verdict := network.check(build)):
+        job.console.print_fields({"Checked": verdict})
+    else:
+        pairs = zip(network.kernels, build.compiled.kernels, strict=True)
+        _check_kernels(job, [job.compiler.given(kernel.operator, x.steps, x.origin) for kernel, x in pairs])
+    path = _write_library(job, build.module, build.module.entry_name)
+    if path.with_suffix(".weights").exists():
+        job.console.print_fields({"Weights": format_path(path.with_suffix(".weights"))})
 
 
 def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
@@ -68,7 +89,7 @@ def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
                 console.print_fields({"Checked": f"{name} {describe.agreement(result)}{where}"})
 
 
-def _write_library(job: Job, module: Module, name: str) -> None:
+def _write_library(job: Job, module: Module, name: str) -> Path:
     """Write to `export.path`, which may be a file or a folder, or else into the run's folder."""
     path = job.config.export.path or job.run_dir
     if path.is_dir() or not path.suffix:
@@ -76,3 +97,4 @@ def _write_library(job: Job, module: Module, name: str) -> None:
     make_folder(path.parent, "export.path")
     module.export_library(path)
     job.console.print_fields({"Library": format_path(path), "Header": format_path(path.with_suffix(".h"))})
+    return path

@@ -10,6 +10,7 @@ from rich.table import Table
 from pipeline import features
 from pipeline.app.config.schema import NAMED_SCHEDULES
 from pipeline.app.job import Job
+from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal.console import table
 from pipeline.base.errors import ConfigError, UserError
@@ -26,14 +27,26 @@ def run(job: Job) -> None:
     if job.config.trial is not None:
         _show_trial(job, job.config.trial)
         return
+    if job.config.network:
+        _show_network(job)
+        return
     choice = choose(job)
     warn_if_untuned(job, [choice])
     _show(job, choice, choice.knobs or _recorded_knobs(job, choice))
 
 
-def _show(job: Job, choice: Choice, knobs: Knobs) -> None:
+def _show_network(job: Job) -> None:
+    network = LoadedNetwork(job)
+    for position, kernel in enumerate(network.kernels):
+        choice = network.stored(kernel.operator) or job.compiler.untuned(kernel.operator)
+        if position:
+            job.console.print()
+        _show(job, choice, choice.knobs, kernel.name)
+
+
+def _show(job: Job, choice: Choice, knobs: Knobs, subject: str = "") -> None:
     func = choice.func
-    job.announce(f"Features of {choice.origin}, for")
+    job.announce(f"Features of {choice.origin}, for", subject)
     rows = features.get_itervar_feature(func)
     for content in (_knobs(knobs), _loops(rows), _accesses(rows), _stores(func)):
         job.console.print()

@@ -3,6 +3,7 @@
 import difflib
 
 from pipeline.app.job import Job
+from pipeline.app.network.replay import replay_network
 from pipeline.app.schedules import choose
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_seconds
@@ -13,6 +14,9 @@ from pipeline.schedule import format_step
 
 
 def run(job: Job) -> None:
+    if job.config.network:
+        replay_network(job)
+        return
     op, against = job.operator, job.config.against
     with job.runner() as runner:
         choices = [choose(job), choose(job, name=against)] if against else [choose(job)]

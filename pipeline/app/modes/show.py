@@ -2,6 +2,7 @@
 
 from pipeline.app import suites
 from pipeline.app.job import Job
+from pipeline.app.network.show import show_network
 from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, table
@@ -11,6 +12,9 @@ from pipeline.lowering.ir import Call, statements
 
 
 def run(job: Job) -> None:
+    if job.config.network:
+        show_network(job)
+        return
     if job.config.many:
         _list_workloads(job)
         return

@@ -4,6 +4,7 @@ import time
 
 from pipeline import bench, search
 from pipeline.app.job import Job
+from pipeline.app.network.tune import NetworkResult, tune_network
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, plural
 from pipeline.app.tracking import Tracker, ui_command
@@ -13,12 +14,14 @@ from pipeline.base.errors import ConfigError
 from pipeline.measure.runner import SLOW_CALL_SECONDS
 
 
-def run(job: Job) -> TuneResult | SuiteResult:
+def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
     config, console = job.config, job.console
     if config.schedule != "best":
         raise ConfigError(
             f"schedule={config.schedule}: tuning searches for a schedule. To time this one, add mode=replay."
         )
+    if config.network:
+        return tune_network(job)
     if config.many:
         return tune_suite(job)
     op = job.operator

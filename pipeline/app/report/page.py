@@ -12,14 +12,22 @@ from pipeline.search import Outcome
 _CODE_LINES = 5000  # the most lines shown of one file; the run's folder has the complete file
 
 
-def render_report(report: Report, config: str) -> str:
+def render_page(template: str, **values: object) -> str:
+    """Render one of this folder's templates."""
     import jinja2
 
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template(template).render(**values)
+
+
+def render_report(report: Report, config: str) -> str:
     from pipeline.app.report.charts import draw_charts  # matplotlib is slow to load
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(Path(__file__).with_name("report.html.j2").read_text("utf-8"))
-    return template.render(
+    return render_page(
+        "report.html.j2",
         title=describe.operator_text(report.operator),
         target=report.target,
         summary=describe.search_text(report.outcome),

@@ -29,11 +29,7 @@ class Results:
         self.job.console.print("\n".join(self._summary()))
 
     def write(self) -> None:
-        headers = self._headers()
-        grid = [headers, ["---"] * len(headers), *map(self._cells, self.rows)]
-        lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in grid]
-        lines += ["", f"- On {self.job.target}.", *(f"- {_escaped(line)}" for line in self._summary())]
-        write_atomic(self.job.run_dir / "bench.md", "\n".join(lines) + "\n")
+        write_markdown(self.job, [self._headers(), *map(self._cells, self.rows)], self._summary())
         data = {
             "target": str(self.job.target),
             "threads": self.job.target.threads,
@@ -105,6 +101,14 @@ class Results:
             for form, reason in reasons.items()
             if library not in row.contest.peers or not reason.startswith("unsupported")
         ]
+
+
+def write_markdown(job: Job, rows: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
+    """Write bench.md: a table whose first row holds the headers, and a list of notes."""
+    grid = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in grid]
+    lines += ["", f"- On {job.target}.", *(f"- {_escaped(line)}" for line in notes)]
+    write_atomic(job.run_dir / "bench.md", "\n".join(lines) + "\n")
 
 
 def _ours(row: Row) -> str:

@@ -85,9 +85,7 @@ class _SuiteRun:
             if outcome.error:
                 self.errors[name] = outcome.error
             if outcome.winner:
-                folder.offer(
-                    outcome.winner.record, lambda _: (None, 0.0)
-                )  # always replace an older run's file
+                folder.put(outcome.winner.record)
 
     def _progress(self, name: str, done: float, text: str) -> None:
         self._trials += 1

@@ -16,7 +16,7 @@ from pipeline.runtime.ndarray import aligned_empty
 @dataclass(frozen=True)
 class PeerLibrary:
     name: str
-    module: str  # the name of a module in this package
+    module: str  # the name of a module in this package; empty if only networks are compared
     needs: tuple[str, ...]  # the required packages, starting with the library itself
 
     @property
@@ -32,11 +32,8 @@ class PeerLibrary:
 
 
 NUMPY = PeerLibrary("NumPy", "with_numpy", ("numpy",))
-LIBRARIES = (
-    NUMPY,
-    PeerLibrary("PyTorch", "with_torch", ("torch",)),
-    PeerLibrary("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx")),
-)
+ONNX_RUNTIME = PeerLibrary("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx"))
+LIBRARIES = (NUMPY, PeerLibrary("PyTorch", "with_torch", ("torch",)), ONNX_RUNTIME)
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,7 @@ def tune_together(
         if budget.trials_left() and not is_untimed(target):
             teach(model, database, {tuner.workload for tuner in tuners})
         while budget.trials_left() and (active := [tuner for tuner in tuners if not tuner.stop]):
-            _advance(
-                max(active, key=lambda tuner: expected_saving(tuner.task.weight, tuner.progress)), budget
-            )
+            _advance(max(active, key=lambda tuner: expected_saving(_weight(tuner), tuner.progress)), budget)
         for tuner in tuners:
             tuner.stop = tuner.stop or budget.stop_reason()
         for tuner in tuners:
@@ -84,6 +82,12 @@ def tune_together(
     except RunnerError as lost:
         stop, error = "error", lost
     return [_outcome(tuner, finalists.get(tuner), target, stop, error) for tuner in tuners]
+
+
+def _weight(tuner: Tuner) -> float:
+    """Return the factor from the workload's own time to its part of the total."""
+    first = next((seconds for seconds in tuner.progress if seconds < math.inf), None)
+    return tuner.task.seconds / first if tuner.task.seconds and first else tuner.task.weight
 
 
 class _Budget:

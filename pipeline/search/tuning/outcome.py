@@ -66,6 +66,7 @@ class Task:
     observer: Observer = field(default_factory=Observer)
     weight: float = 1.0  # how often the workload runs in its suite
     rivals: tuple[Steps, ...] = ()  # other schedules to include in the final re-timing
+    seconds: float | None = None  # its measured part of a network's run, which then replaces `weight`
 
 
 @dataclass(frozen=True)

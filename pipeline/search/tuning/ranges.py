@@ -96,7 +96,8 @@ class _RangeSearch:
     def main_task(self) -> Task:
         op = self.largest.op
         rivals = tuple(serving_steps(steps, op) for steps in self.task.rivals)
-        return Task(op, self.task.space.for_operator(op), _PartObserver(self, op), self.task.weight, rivals)
+        space = self.task.space.for_operator(op)
+        return replace(self.task, op=op, space=space, observer=_PartObserver(self, op), rivals=rivals)
 
     def variant_tasks(self) -> list[Task]:
         if not self.main.winner:

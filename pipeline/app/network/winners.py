@@ -1,0 +1,85 @@
+"""Chooses each kernel's schedule inside the network, once the search has timed the kernels one by one.
+
+A kernel that wins alone can lose in the network, where its inputs lie in another core's cache or its outputs
+evict the next kernel's weights. So the search's winners, the schedules stored before and the untuned picks
+are built as whole networks, and each kernel takes the schedule that is fastest in real runs. If the result
+is still slower than the untuned network, the untuned network wins.
+"""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.app.network.loaded import Build, LoadedNetwork, Sample
+from pipeline.app.network.timing import speedup, time_kernels, time_whole
+from pipeline.bench.results import Times
+from pipeline.compiler import Choice
+from pipeline.database import Workload
+from pipeline.graph.plan import Lookup
+from pipeline.language import Operator
+from pipeline.schedule.steps import Steps
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The tuned network's time and the untuned network's, at one sample's sizes."""
+
+    sample: Sample
+    tuned: Times
+    untuned: Times
+
+    @property
+    def speedup(self) -> float:
+        return speedup(self.untuned, self.tuned)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen network. The kernels' times are those at the first sample."""
+
+    build: Build
+    comparisons: Sequence[Comparison] = ()
+    kernel_seconds: Sequence[float] | None = None
+    untuned_kernel_seconds: Sequence[float] | None = None
+
+
+def with_schedules(network: LoadedNetwork, schedules: Mapping[Workload, Steps]) -> Lookup:
+    """Return a lookup of these schedules, and of the stored one for any other workload."""
+    compiler = network.job.compiler
+
+    def lookup(op: Operator) -> Choice | None:
+        steps = schedules.get(Workload(op))
+        return network.stored(op) if steps is None else compiler.given(op, steps, "the winner")
+
+    return lookup
+
+
+def select(
+    network: LoadedNetwork, searched: Build, rivals: Sequence[Build], samples: Sequence[Sample]
+) -> Selection:
+    """`searched` has the search's winners. The last of the `rivals` is the untuned network."""
+    job, untuned = network.job, rivals[-1]
+    builds = [searched, *rivals]
+    builds = [x for n, x in enumerate(builds) if all(x.schedules != y.schedules for y in builds[n + 1 :])]
+    seconds = np.array([time_kernels(job, builds, sample) for sample in samples])  # [sample, build, kernel]
+    shares = (seconds / seconds[:, -1:].sum(axis=2, keepdims=True)).mean(axis=0)
+    fastest = shares.argmin(axis=0)
+    schedules = [builds[build].schedules[kernel] for kernel, build in enumerate(fastest)]
+    best = next((build for build in builds if build.schedules == schedules), None)
+    if best is None:
+        workloads = (Workload(kernel.operator) for kernel in network.kernels)
+        best = network.build(with_schedules(network, dict(zip(workloads, schedules, strict=True))))
+    pair = [untuned] if best is untuned else [best, untuned]
+    times = [time_whole(job, pair, sample) for sample in samples]
+    if statistics.geometric_mean(speedup(each[-1], each[0]) for each in times) < 1:
+        best, times = untuned, [each[-1:] for each in times]
+    comparisons = [Comparison(sample, x[0], x[-1]) for sample, x in zip(samples, times, strict=True)]
+    # A kernel that kept its untuned schedule reports the untuned network's time, not the least of several.
+    sources = [
+        next(n for n in reversed(range(len(builds))) if builds[n].schedules[kernel] == steps)
+        for kernel, steps in enumerate(best.schedules)
+    ]
+    chosen = seconds[0, sources, range(len(sources))]
+    return Selection(best, comparisons, chosen.tolist(), seconds[0, -1].tolist())

@@ -1,0 +1,157 @@
+"""Checks a compiled network end to end, against the NumPy reference of its unoptimised graph.
+
+A kernel's error has a proven bound, but a network's has none that is useful: one changed rounding before a
+quantisation moves the outputs by a percent. So outputs that miss a tight tolerance get a second test. The
+reference runs again with noise of the size of rounding errors, which shows how far this network magnifies
+them, and the outputs may differ by a small multiple of that.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pipeline.base.dtypes import is_float, numpy_dtype
+from pipeline.graph.execute import by_reference, run_graph
+from pipeline.graph.graph import Array, Graph, Value
+from pipeline.language import Operator, at_sizes, flops
+from pipeline.language.reference.cost import reference_cost
+
+Sizes = Mapping[str, int]
+
+# Both are relative: the tolerance to an output's largest magnitude, and the noise to each element.
+_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_ROUNDING_NOISE = {"float64": 4e-15, "float32": 2e-6, "float16": 5e-4, "bfloat16": 4e-3}
+_NOISE_LEVELS = (1, 2, 4)  # A rounding that is about to flip does so in only some runs.
+_NOISE_MARGIN = 4
+_MEANINGLESS = 0.25  # If noise alone changes the outputs by this much, the check shows nothing.
+_MOST_REFERENCE_COST = 1 << 27  # a few seconds
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`error` is the largest `difference` of any output. `noise` is the same for the noisy reference."""
+
+    passed: bool
+    error: float
+    noise: float = 0.0
+
+    @property
+    def conclusive(self) -> bool:
+        return self.noise < _MEANINGLESS
+
+
+def sample_sizes(graph: Graph) -> list[Sizes]:
+    """Return the distinct ones of the typical sizes, the smallest nonzero sizes, and a point between them."""
+    typical = {size.name: size.typical for size in graph.sizes}
+    smallest = {size.name: min(max(size.low, 1), size.high) for size in graph.sizes}
+    between = {name: round(math.sqrt(typical[name] * smallest[name])) for name in typical}
+    return _distinct([typical, between, smallest])
+
+
+def checkable_sizes(graph: Graph) -> list[Sizes]:
+    """Return the sample sizes, each reduced until the reference is affordable or the sizes are smallest."""
+    samples = sample_sizes(graph)
+    smallest = samples[-1]
+
+    def reduced(sizes: Sizes) -> Sizes:
+        reducible = [name for name in sizes if sizes[name] > smallest[name]]
+        costs = (reference_cost(at_sizes(node.operator, sizes)) for node in graph.nodes)
+        if not reducible or sum(costs) <= _MOST_REFERENCE_COST:
+            return sizes
+        name = max(reducible, key=lambda name: sizes[name] / max(smallest[name], 1))
+        return reduced({**sizes, name: max(sizes[name] // 2, smallest[name])})
+
+    return _distinct([reduced(sizes) for sizes in samples])
+
+
+def _distinct(points: Sequence[Sizes]) -> list[Sizes]:
+    return [point for number, point in enumerate(points) if point not in points[:number]]
+
+
+def random_inputs(graph: Graph, sizes: Sizes, seed: int, positive: bool = False) -> list[Array]:
+    """Return an array for each input. `positive` suits a network that divides by one or takes its root.
+
+    An integer input that indexes a table covers that table. Bytes are taken for pixels, and any other
+    integers for a mask, in which the first element of each row is set.
+    """
+    rng = np.random.default_rng(seed)
+
+    def draw(value: Value) -> Array:
+        shape = value.shape_at(sizes)
+        if is_float(value.dtype):
+            return rng.uniform(0.25, 0.75, shape) if positive else rng.standard_normal(shape)
+        if positive:
+            return np.ones(shape)
+        if bounds := _index_range(graph, value):
+            return rng.integers(*bounds, shape)
+        if value.dtype in ("int8", "uint8"):
+            return rng.integers(0, 256, shape)
+        return np.where(np.arange(shape[-1]) == 0, 1, rng.integers(0, 2, shape)) if shape else np.ones(())
+
+    return [np.asarray(draw(value)).astype(numpy_dtype(value.dtype)) for value in graph.inputs]
+
+
+def _index_range(graph: Graph, value: Value) -> tuple[int, int] | None:
+    """Return the nonnegative values of an input that keep every gather by it in bounds, if there is one."""
+    ranges = [
+        tensor.range
+        for node in graph.consumers.get(value, ())
+        for argument, tensor in zip(node.inputs, node.operator.inputs, strict=True)
+        if argument is value and tensor.range
+    ]
+    low, high = max([0, *(low for low, _ in ranges)]), min((high for _, high in ranges), default=0)
+    return (int(low), int(high)) if low < high else None
+
+
+def difference(ours: Array, expected: Array) -> float:
+    """Return the largest difference, as a fraction of the largest expected magnitude.
+
+    For integers, such as predicted classes, return the fraction of elements that differ if that is less.
+    """
+    if ours.shape != expected.shape:
+        return math.inf
+    got, wanted = ours.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(wanted) & np.isfinite(got)
+    if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return math.inf
+    got, wanted = got[finite], wanted[finite]
+    largest = float(np.abs(got - wanted).max(initial=0) / (np.abs(wanted).max(initial=0) or 1))
+    return min(largest, float(np.mean(ours != expected))) if largest and ours.dtype.kind in "iub" else largest
+
+
+def is_close(outputs: Sequence[Array], expected: Sequence[Array]) -> bool:
+    """Return whether each output is within the tight tolerance of its type."""
+    pairs = zip(outputs, expected, strict=True)
+    return all(difference(ours, theirs) <= _TOLERANCES.get(ours.dtype.name, 0) for ours, theirs in pairs)
+
+
+def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> Agreement:
+    """Compare a network's outputs with what the reference computes for the graph that a front end gave."""
+    expected = run_graph(original, inputs)
+    errors = np.array([*map(difference, outputs, expected)])
+    if is_close(outputs, expected):
+        return Agreement(True, errors.max())
+    tolerances = np.array([_TOLERANCES.get(value.dtype, 0) for value in original.outputs])
+    noise, rng = np.zeros(len(errors)), np.random.default_rng(0)
+    for level in _NOISE_LEVELS:
+        noisy = run_graph(original, inputs, partial(_with_noise, rng, level))
+        noise = np.maximum(noise, [*map(difference, noisy, expected)])
+        if (errors <= np.maximum(tolerances, _NOISE_MARGIN * noise)).all():
+            return Agreement(True, errors.max(), noise.max())
+    return Agreement(False, errors.max(), noise.max())
+
+
+def _with_noise(rng: np.random.Generator, level: int, op: Operator, inputs: Sequence[Array]) -> list[Array]:
+    """Run the reference on perturbed inputs. An operator that only moves or compares data stays exact."""
+
+    def perturbed(array: Array) -> Array:
+        if not (noise := level * _ROUNDING_NOISE.get(array.dtype.name, 0)):
+            return array
+        with np.errstate(over="ignore"):
+            noisy = np.asarray(array * rng.uniform(1 - noise, 1 + noise, array.shape)).astype(array.dtype)
+        return np.where(np.isfinite(noisy), noisy, array)
+
+    return by_reference(op, [*map(perturbed, inputs)] if flops(op) else inputs)
