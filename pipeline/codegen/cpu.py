@@ -126,6 +126,7 @@ class _CpuEmitter(Emitter):
         for index, size in enumerate(func.sizes):
             self.counters[size.name] = self.load_entry(values, index, INDEX)
         self.ranges |= func.ranges
+        self.sizes = frozenset(self.counters)
 
     def block(self, block: Block) -> None:
         used = self.used

@@ -9,9 +9,11 @@ A GPU has no branch around its kernels. Each kernel carries its condition, and i
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 
 from pipeline.base import affine
-from pipeline.base.expr import TRUE, Expr, Load, conjunction
+from pipeline.base.affine import Ranges
+from pipeline.base.expr import TRUE, Expr, Load
 from pipeline.lowering.ir import (
     Allocate,
     Block,
@@ -24,7 +26,7 @@ from pipeline.lowering.ir import (
     Store,
 )
 from pipeline.lowering.ir.simplify import below, constraint, logical, negate
-from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks, substitute
+from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks, ranges_where, substitute
 from pipeline.lowering.passes.constants import split_constant_work
 from pipeline.schedule.variants import Box
 
@@ -43,13 +45,15 @@ def join_variants(main: PrimFunc, variants: Sequence[tuple[Box, PrimFunc]], stag
     once, rest = split_constant_work(main)
     packed = {buffer.name for buffer in packed_constants(main).values()}
     cases: list[tuple[Expr, Block]] = []
+    remaining = main.ranges  # of the sizes that no earlier variant serves
     for number, (box, func) in enumerate(variants, 1):
         constant, varying = split_constant_work(replace(func, arguments=main.arguments))
         shared = packed | (stages & _allocated(once) & _allocated(constant))
         own = func.buffers.keys() - shared - {buffer.name for buffer in main.arguments}
         names = {name: f"{name}.variant{number}" for name in own}
         once += _renamed(tuple(stmt for stmt in constant if not _defines(stmt, shared)), names, func)
-        cases.append((_condition(box, main), _renamed(varying, names, func)))
+        cases.append((_condition(box, remaining), _renamed(varying, names, func)))
+        remaining = ranges_where(remaining, negate(cases[-1][0]))
     cases.append((TRUE, rest))
     on_gpu = any(isinstance(stmt, DeviceKernel) for stmt in main.body)
     updates = tuple(
@@ -67,12 +71,12 @@ def _defines(stmt: Stmt, names: set[str]) -> bool:
     return stmt.buffer.name in names if isinstance(stmt, Allocate) else bool(buffers_written((stmt,)) & names)
 
 
-def _condition(box: Box, main: PrimFunc) -> Expr:
+def _condition(box: Box, ranges: Ranges) -> Expr:
     conditions = []
     for name, (low, high) in box.items():
         size = affine.variable(name)
-        conditions += [constraint(affine.shift(size, -low), main.ranges), below(size, high + 1, main.ranges)]
-    return conjunction([condition for condition in conditions if condition != TRUE])
+        conditions += [constraint(affine.shift(size, -low), ranges), below(size, high + 1, ranges)]
+    return reduce(partial(logical, "and"), conditions, TRUE)
 
 
 def _branches(cases: Sequence[tuple[Expr, Block]]) -> Block:

@@ -63,9 +63,19 @@ def best_variant(
 
     costs = [seconds(assemble(main, [(part.box, steps)])) for steps in options]
     enough = min(costs) / _VARIANT_MARGIN
+    if _has_varying_rows(part.op) and costs[0] < math.inf:
+        return options[0]
     if seconds(so_far) <= enough:
         return None
     return [steps for steps, cost in zip(options, costs, strict=True) if cost <= enough][-1]
+
+
+def _has_varying_rows(op: Operator) -> bool:
+    """Return whether the size of some stage's rows varies.
+
+    Tighter bounds then save masks and keep temporaries compact, which an estimate at one size does not show.
+    """
+    return any(stage.axes[-1].limit for stage in op.stages if len(stage.axes) > 1)
 
 
 def affordable(count: int, op: Operator) -> int:

@@ -170,17 +170,16 @@ class ExpressionEmitter:
             return ops.compare(op, a, b)
         if op not in ("floordiv", "mod"):
             return ops.binary(op, a, b)
-        if self._is_at_least(expr.a, 0) and (min(b.known) > 0 if b.known else self._is_at_least(expr.b, 1)):
+        # A division may be hoisted out of its guards, so a divisor must be positive by its form alone.
+        positive = min(b.known) > 0 if b.known else affine.bounds(expr.b, {})[0] > 0
+        if positive and isinstance(expr.a, Index) and affine.bounds(expr.a, self.ranges)[0] >= 0:
             a, b = (ops.cast(operand, self.index_type) for operand in (a, b))
             return ops.cast(ops.instruction("udiv" if op == "floordiv" else "urem", a, b), INDEX)
-        if all(b.known) if b.known else self._is_at_least(expr.b, 1):
+        if positive or (b.known and all(b.known)):
             return ops.divide(op, a, b)
         zero = ops.compare("eq", b, 0)
         self._fault(ops.both(mask, zero), DIVISION_FAULT)
         return ops.divide(op, a, ops.select(zero, constant(1, b.dtype), b))
-
-    def _is_at_least(self, expr: Expr, least: int) -> bool:
-        return isinstance(expr, Index) and affine.bounds(expr, self.ranges)[0] >= least
 
     def _constraint(self, expr: Constraint, mask: Value) -> Value:
         parts = self._parts(expr.index, mask)

@@ -36,7 +36,8 @@ from pipeline.lowering.ir import (
     Transpose,
     statements,
 )
-from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault
+from pipeline.lowering.ir.simplify import negate
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault, ranges_where
 from pipeline.schedule.reduction import OPERATIONS
 
 
@@ -45,6 +46,7 @@ class Emitter(ExpressionEmitter, ABC):
     across_lanes = False  # whether the statements are inside a `CrossReduce`
     chains = 1  # how many long chains of instructions the core can overlap
     _columns: Columns | None = None
+    sizes: frozenset[str] = frozenset()  # those of the `counters` that are run-time sizes
     _interleaves = False
 
     @abstractmethod
@@ -116,18 +118,21 @@ class Emitter(ExpressionEmitter, ABC):
     def _transpose(self, tile: Transpose) -> None:
         (column, size), (row, _) = tile.axes
 
-        def vector_at(name: str, access: Load | Element, along: str, across: str, at: int) -> Address:
+        def vector_at(
+            name: str, access: Load | Element, along: str, across: str, at: int
+        ) -> tuple[Address, Value]:
             self.lane, self.unrolled[across] = along, at
-            place = self.place(name, access, ALWAYS)
+            mask = self.value(tile.condition) if access is tile.source else ALWAYS
+            place = self.place(name, access, mask)
             del self.unrolled[across]
-            return place
+            return place, mask
 
         self.width = size
         self.ranges.update({column: (0, size - 1), row: (0, size - 1)})
         sources = (vector_at(tile.source.tensor, tile.source, column, row, at) for at in range(size))
-        rows = [self.memory.load(place, size, ALWAYS) for place in sources]
+        rows = [self.memory.load(place, size, mask) for place, mask in sources]
         for at, vector in enumerate(self.memory.transposed(rows)):
-            place = vector_at(tile.destination.buffer, tile.destination, row, column, at)
+            place, _ = vector_at(tile.destination.buffer, tile.destination, row, column, at)
             self.memory.store(place, vector, ALWAYS)
         del self.ranges[column], self.ranges[row]
         self.lane, self.width = "", 1
@@ -183,8 +188,21 @@ class Emitter(ExpressionEmitter, ABC):
                 arm = stmt.body if taken else stmt.orelse
                 if self.lane:
                     self._masked(arm, mask, kept)
+                elif variables(stmt.condition) <= self.sizes:
+                    self._block_where(arm, stmt.condition if taken else negate(stmt.condition))
                 else:
                     self.block(arm)
+
+    def _block_where(self, block: Block, condition: Expr) -> None:
+        """Emit a block with the ranges that hold under a condition. A size with one value is a constant."""
+        ranges, unrolled = self.ranges, self.unrolled
+        self.ranges = dict(ranges_where(ranges, condition))
+        fixed = {
+            str(x): low for x, (low, high) in self.ranges.items() if low == high and ranges[x] != (low, high)
+        }
+        self.unrolled = unrolled | fixed
+        self.block(block)
+        self.ranges, self.unrolled = ranges, unrolled
 
     def _for_all_lanes(self, guard: Expr) -> Value:
         """Evaluate the conjuncts of a guard that are the same in all lanes, such as a reduction's bound."""

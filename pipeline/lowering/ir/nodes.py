@@ -20,7 +20,7 @@ from dataclasses import dataclass
 
 from pipeline.base.affine import constant, dense_strides
 from pipeline.base.dtypes import itemsize
-from pipeline.base.expr import Expr, Index, Load
+from pipeline.base.expr import TRUE, Expr, Index, Load
 from pipeline.schedule.state import BLOCK_AXES as BLOCK_AXES
 from pipeline.schedule.state import PARALLEL as PARALLEL
 from pipeline.schedule.state import SERIAL as SERIAL
@@ -170,6 +170,7 @@ class Transpose:
     destination: Element
     source: Load
     axes: tuple[tuple[str, int], tuple[str, int]]
+    condition: Expr = TRUE  # the elements to load; the others become zero
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,12 @@ from pipeline.base.expr import (
     Binary,
     Checked,
     Const,
+    Constraint,
     Expr,
     Index,
     Load,
     conjunction,
+    conjuncts,
     loads,
     operands,
     variables,
@@ -52,6 +54,17 @@ def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
     if isinstance(stmt, Call | Transpose):
         return {**ranges, **{name: (0, extent - 1) for name, extent in stmt.axes}}
     return enter(ranges, stmt) if isinstance(stmt, For) else ranges
+
+
+def ranges_where(ranges: Ranges, condition: Expr) -> Ranges:
+    """Narrow the ranges by those parts of a condition that bound a single variable."""
+    narrowed = dict(ranges)
+    for part in conjuncts(condition):
+        match part:
+            case Constraint(Index(((str(name), 1 | -1 as sign),), offset), False) if name in ranges:
+                low, high = narrowed[name]
+                narrowed[name] = (max(low, -offset), high) if sign > 0 else (low, min(high, offset))
+    return narrowed if all(low <= high for low, high in narrowed.values()) else ranges
 
 
 def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges], Expr]) -> Block:

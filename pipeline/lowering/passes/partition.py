@@ -15,7 +15,7 @@ place of 509, the base is `6 * i0 - M`, and there is a copy for each number of r
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
@@ -54,12 +54,14 @@ from pipeline.lowering.ir.traversal import (
     enter,
     map_blocks,
     map_expressions,
+    ranges_where,
     substitute,
     unrolled_size,
 )
 
 _BUDGET = 2400  # the most unrolled stores in all the copies of one nest
 _MOST_EDGES = 6  # the most values of one base that get a copy each
+_MOST_VECTOR_EDGES = 8  # the most copies for the values at which a run-time extent ends within a tile
 _MOST_VALUES = 1 << 14  # the most values of a base that are listed one by one
 
 
@@ -71,6 +73,7 @@ class _Guard:
     weight: int
     inner: Interval
     equality: bool
+    lanes: int = 0  # the width of the vector loop, if the guard cuts that loop short at a run-time extent
 
     def outcome(self, value: int) -> bool | None:
         low, high = (value * self.weight + end for end in self.inner)
@@ -80,7 +83,16 @@ class _Guard:
 
 
 def partition_loops(block: Block, sizes: Ranges) -> Block:
-    return _descend(block, sizes, _BUDGET, frozenset())
+    """A branch outside all loops chooses a variant, and so narrows the ranges of the sizes."""
+    result: list[Stmt] = []
+    for stmt in block:
+        if isinstance(stmt, If):
+            taken, other = (ranges_where(sizes, test) for test in (stmt.condition, negate(stmt.condition)))
+            body, orelse = partition_loops(stmt.body, taken), partition_loops(stmt.orelse, other)
+            result.append(replace(stmt, body=body, orelse=orelse))
+        else:
+            result += _descend((stmt,), sizes, _BUDGET, frozenset())
+    return tuple(result)
 
 
 def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
@@ -106,11 +118,11 @@ def _branch_on_bases(block: Block, ranges: Ranges, budget: int, done: frozenset[
         allocations = tuple(stmt for stmt in span if isinstance(stmt, Allocate))
         span = tuple(stmt for stmt in span if not isinstance(stmt, Allocate))
         guards = list({guard for guards in found for guard in guards if guard.base == base})
-        for edges in (_MOST_EDGES, 0):
-            segments = _segments(guards, ranges, edges)
-            copies = [_assume(span, base, segment, ranges) for segment in segments]
+        for segments in _segmentations(guards, ranges):
+            lanes = max(guard.lanes for guard in guards)
+            copies = [_assume(span, base, segment, ranges, lanes) for segment in segments]
             size, once = sum(map(unrolled_size, copies)), unrolled_size(span)
-            if segments and size <= max(budget, once):
+            if size <= max(budget, once):
                 share = budget * once // max(size, 1)
                 chain = _chain(
                     base, segments, [_branch_on_bases(copy, ranges, share, done | {base}) for copy in copies]
@@ -125,15 +137,15 @@ def _branch_on_bases(block: Block, ranges: Ranges, budget: int, done: frozenset[
     return _descend(block, ranges, budget, done)
 
 
-def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Guard]:
+def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = None) -> Iterator[_Guard]:
     """Yield the guards that involve `outer` loops, and otherwise only unrolled and vector loops."""
     if isinstance(stmt, For):
         known = enter(ranges, stmt) if stmt.kind in (UNROLL, VECTORIZE) else ranges
         for inner in stmt.body:
-            yield from _guards(inner, outer, known)
+            yield from _guards(inner, outer, known, stmt if stmt.kind == VECTORIZE else None)
         return
     for inner in itertools.chain(*blocks(stmt)):
-        yield from _guards(inner, outer, ranges)
+        yield from _guards(inner, outer, ranges, vector)
     # A branch with two arms is left where it is, because an earlier branch would copy the code in between.
     tested = () if isinstance(stmt, If) and stmt.orelse else expressions(stmt)[-1:]
     for node in (node for expr in tested for node in walk(expr)):
@@ -142,9 +154,11 @@ def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges) -> Iterator[_Guard]:
             if fixed.terms and not can_fault(fixed):
                 weight = math.gcd(*(value for _, value in fixed.terms)) * _sign(fixed, outer)
                 base = Index(tuple((term, value // weight) for term, value in fixed.terms), 0)
-                yield _Guard(
-                    base, weight, affine.bounds(affine.shift(moving, fixed.offset), ranges), node.equality
-                )
+                inner = affine.bounds(affine.shift(moving, fixed.offset), ranges)
+                # A run-time extent is the only variable that enters the guard of a remainder with a plus.
+                varies = isinstance(stmt, If) and stmt.remainder and any(n > 0 for _, n in fixed.terms)
+                cut = vector and varies and affine.stride(moving, vector.var) == -1 and not node.equality
+                yield _Guard(base, weight, inner, node.equality, vector.extent if vector and cut else 0)
 
 
 def _sign(fixed: Index, outer: Ranges) -> int:
@@ -154,20 +168,31 @@ def _sign(fixed: Index, outer: Ranges) -> int:
     return 1 if weights[innermost] > 0 else -1
 
 
-def _segments(guards: list[_Guard], ranges: Ranges, most_edges: int) -> list[Interval]:
-    """Group the base's values into runs that decide the guards in the same way.
+def _segmentations(guards: list[_Guard], ranges: Ranges) -> Iterator[list[Interval]]:
+    """Yield ways to group the base's values into runs that share a copy of the code, finest first.
 
-    A value that leaves a guard to the tile's own loops gets a run to itself, if there are few such values.
+    A value is undecided if it leaves a guard to the tile's own loops. If there are few such values, each gets a
+    copy. Otherwise those with the same number of whole vectors may share one, in which one vector is masked.
     """
     values = _values(guards, ranges)
     outcomes = {value: tuple(guard.outcome(value) for guard in guards) for value in values}
-    apart = sum(None in outcome for outcome in outcomes.values()) <= most_edges
+    cut = next((guard for guard in guards if guard.lanes), None)
 
-    def kind(value: int) -> object:
-        return outcomes[value] if None not in outcomes[value] else (value if apart else None)
+    def vectors(value: int) -> tuple[int, bool]:
+        assert cut
+        whole, rest = divmod(value * cut.weight + cut.inner[1] + 1, cut.lanes)
+        return whole, bool(rest)
 
-    runs = [list(run) for _, run in itertools.groupby(values, kind)]
-    return [(run[0], run[-1]) for run in runs] if len(runs) > 1 or len(values) == 1 else []
+    undecided = [value for value in values if None in outcomes[value]]
+    keys: list[Callable[[int], object]] = [lambda value: value] if len(undecided) <= _MOST_EDGES else []
+    if cut and not keys:
+        keys += [vectors, lambda value: vectors(value)[0]]
+        keys = [key for key in keys if len(set(map(key, undecided))) <= _MOST_VECTOR_EDGES]
+    for key in (*keys, lambda _: None):
+        kinds = {value: key(value) if None in outcome else [outcome] for value, outcome in outcomes.items()}
+        runs = [list(run) for _, run in itertools.groupby(values, kinds.__getitem__)]
+        if len(runs) > 1 or len(values) == 1:
+            yield [(run[0], run[-1]) for run in runs]
 
 
 def _values(guards: list[_Guard], ranges: Ranges) -> list[int]:
@@ -182,11 +207,17 @@ def _values(guards: list[_Guard], ranges: Ranges) -> list[int]:
     low, high = affine.bounds(base, ranges)
     changes = {low, high, *(-end // guard.weight for guard in guards for end in guard.inner)}
     near = (change + step for change in changes for step in range(-_MOST_EDGES - 2, _MOST_EDGES + 3))
-    return sorted({value for value in near if low <= value <= high})
+    edges = (sorted(-end // guard.weight for end in guard.inner) for guard in guards if guard.lanes)
+    between = (value for first, last in edges for value in range(first, last))
+    return sorted({value for value in itertools.chain(near, between) if low <= value <= high})
 
 
-def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges) -> Block:
-    """Return the block, with every guard folded that `low <= base <= high` decides."""
+def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges, lanes: int) -> Block:
+    """Return the block, with every guard folded that `low <= base <= high` decides.
+
+    If the segment is shorter than a vector of `lanes`, each remaining guard on the base also gets the bounds
+    that hold throughout the segment. The emitter then needs a mask for only one vector of a tile.
+    """
     low, high = segment
     first, unit = base.terms[0]
     if low == high and base == affine.variable(first) and isinstance(first, str):
@@ -202,7 +233,12 @@ def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges) -> Blo
                 return constraint(affine.shift(rest, weight * low), known, expr.equality)
             widened = affine.add(rest, affine.variable("#base"), weight)
             decided = constraint(widened, {**known, "#base": segment}, expr.equality)
-            return decided if isinstance(decided, Const) else expr
+            if isinstance(decided, Const) or high - low >= lanes or expr.equality:
+                return decided if isinstance(decided, Const) else expr
+            certain, possible = (
+                constraint(affine.shift(rest, x), known) for x in sorted((weight * low, weight * high))
+            )
+            return logical("or", certain, logical("and", possible, expr))
         match changed := map_operands(expr, lambda operand: fold(operand, known)):
             case Select(Const(value), a, b):
                 return a if value else b

@@ -7,8 +7,8 @@
                                                  B[i, j] = tile[i, j]
 
 Each `A[j, i]` would be a gather, but the eight of them together cover eight contiguous rows of `A`.
-`split_vectors` forms such square tiles. This pass runs after loop partitioning, because the whole square is
-loaded, and so a load that is still under a guard must stay as it is.
+`split_vectors` forms such square tiles. This pass runs after loop partitioning has removed the guards from
+full tiles. A square that a run-time extent cuts is loaded under a mask. One with a static edge stays as it is.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pipeline.base import affine
-from pipeline.base.expr import Binary, Expr, Load, Select, map_operands
+from pipeline.base.expr import TRUE, Binary, Expr, Load, Select, loads, map_operands, variables
 from pipeline.lowering.ir import (
     UNROLL,
     VECTORIZE,
@@ -25,6 +25,7 @@ from pipeline.lowering.ir import (
     Buffer,
     Element,
     For,
+    If,
     Stmt,
     Store,
     Transpose,
@@ -41,7 +42,12 @@ def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
     def rewrite(stmt: Stmt) -> Block:
         match stmt:
             case For(body=(For(body=(Store() as store,)) as vector,)) if _is_square(stmt, vector):
-                return _transpose_tile(stmt, vector, store, buffers, numbers)
+                return _transpose_tile(stmt, vector, store, TRUE, buffers, numbers)
+            case For(body=(For(body=(If(guard, (Store() as store,), ()),)) as vector,)) if _is_square(
+                stmt, vector
+            ):
+                if variables(guard) - {stmt.var, vector.var} and not loads(guard):
+                    return _transpose_tile(stmt, vector, store, guard, buffers, numbers)
         return (map_blocks(stmt, visit),)
 
     return visit(block)
@@ -52,7 +58,7 @@ def _is_square(outer: For, inner: For) -> bool:
 
 
 def _transpose_tile(
-    outer: For, vector: For, store: Store, buffers: Mapping[str, Buffer], numbers: Iterator[int]
+    outer: For, vector: For, store: Store, guard: Expr, buffers: Mapping[str, Buffer], numbers: Iterator[int]
 ) -> Block:
     size, indices = vector.extent, (affine.variable(outer.var), affine.variable(vector.var))
     tiles: dict[Load, Buffer] = {}
@@ -76,8 +82,9 @@ def _transpose_tile(
         return map_operands(expr, redirect)
 
     store = replace(store, value=redirect(store.value))
+    body = (replace(vector.body[0], body=(store,)),) if isinstance(vector.body[0], If) else (store,)
     axes = (outer.var, size), (vector.var, size)
     fills: Block = ()
     for load, tile in tiles.items():
-        fills += (Allocate(tile), Transpose(Element(tile.name, indices), load, axes))
-    return (*fills, replace(outer, body=(replace(vector, body=(store,)),)))
+        fills += (Allocate(tile), Transpose(Element(tile.name, indices), load, axes, guard))
+    return (*fills, replace(outer, body=(replace(vector, body=body),)))

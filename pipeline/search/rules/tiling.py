@@ -168,6 +168,10 @@ class _Tiler:
         whole: dict[str, int] = {}
         varying = {dim.name for dim in self.layout.reducing if self.view.varies(dim)}
         for name, extent in reversed(blocks.items()):
+            if name == self.tile.vector.name and any(
+                x.name == name and x.limit for x in self.view.stage.reduce_axes
+            ):
+                break  # Unrolled vectors beyond a run-time extent would be masked, where a loop skips them.
             total = math.prod(whole.values())
             if total * extent > room or extent > _SHORTEST_BLOCK or name in varying:
                 if not whole:
