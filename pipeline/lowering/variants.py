@@ -72,11 +72,11 @@ def _defines(stmt: Stmt, names: set[str]) -> bool:
 
 
 def _condition(box: Box, ranges: Ranges) -> Expr:
-    conditions = []
+    conditions: list[Expr] = [TRUE]
     for name, (low, high) in box.items():
         size = affine.variable(name)
         conditions += [constraint(affine.shift(size, -low), ranges), below(size, high + 1, ranges)]
-    return reduce(partial(logical, "and"), conditions, TRUE)
+    return reduce(partial(logical, "and"), conditions)
 
 
 def _branches(cases: Sequence[tuple[Expr, Block]]) -> Block:

@@ -154,11 +154,11 @@ def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = None
             if fixed.terms and not can_fault(fixed):
                 weight = math.gcd(*(value for _, value in fixed.terms)) * _sign(fixed, outer)
                 base = Index(tuple((term, value // weight) for term, value in fixed.terms), 0)
-                inner = affine.bounds(affine.shift(moving, fixed.offset), ranges)
+                span = affine.bounds(affine.shift(moving, fixed.offset), ranges)
                 # A run-time extent is the only variable that enters the guard of a remainder with a plus.
                 varies = isinstance(stmt, If) and stmt.remainder and any(n > 0 for _, n in fixed.terms)
                 cut = vector and varies and affine.stride(moving, vector.var) == -1 and not node.equality
-                yield _Guard(base, weight, inner, node.equality, vector.extent if vector and cut else 0)
+                yield _Guard(base, weight, span, node.equality, vector.extent if vector and cut else 0)
 
 
 def _sign(fixed: Index, outer: Ranges) -> int:
@@ -171,8 +171,8 @@ def _sign(fixed: Index, outer: Ranges) -> int:
 def _segmentations(guards: list[_Guard], ranges: Ranges) -> Iterator[list[Interval]]:
     """Yield ways to group the base's values into runs that share a copy of the code, finest first.
 
-    A value is undecided if it leaves a guard to the tile's own loops. If there are few such values, each gets a
-    copy. Otherwise those with the same number of whole vectors may share one, in which one vector is masked.
+    A value is undecided if it leaves a guard to the tile's own loops. If there are few such values, each gets
+    a copy. Otherwise those with equally many whole vectors may share one, in which one vector is masked.
     """
     values = _values(guards, ranges)
     outcomes = {value: tuple(guard.outcome(value) for guard in guards) for value in values}
@@ -188,7 +188,8 @@ def _segmentations(guards: list[_Guard], ranges: Ranges) -> Iterator[list[Interv
     if cut and not keys:
         keys += [vectors, lambda value: vectors(value)[0]]
         keys = [key for key in keys if len(set(map(key, undecided))) <= _MOST_VECTOR_EDGES]
-    for key in (*keys, lambda _: None):
+    keys.append(lambda _: None)
+    for key in keys:
         kinds = {value: key(value) if None in outcome else [outcome] for value, outcome in outcomes.items()}
         runs = [list(run) for _, run in itertools.groupby(values, kinds.__getitem__)]
         if len(runs) > 1 or len(values) == 1:

@@ -7,8 +7,8 @@
                                                  B[i, j] = tile[i, j]
 
 Each `A[j, i]` would be a gather, but the eight of them together cover eight contiguous rows of `A`.
-`split_vectors` forms such square tiles. This pass runs after loop partitioning has removed the guards from
-full tiles. A square that a run-time extent cuts is loaded under a mask. One with a static edge stays as it is.
+`split_vectors` forms such square tiles. This pass runs after loop partitioning has removed the guards
+from full tiles. A square that a run-time extent cuts is loaded under a mask. One with a static edge stays.
 """
 
 import itertools
