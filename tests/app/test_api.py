@@ -77,3 +77,9 @@ def test_every_public_name_exists_and_none_is_loaded_early():
     assert all(getattr(pipeline, name) for name in pipeline.__all__)
     code = "import sys, pipeline; assert not {'hydra', 'llvmlite', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_config_dir_supplies_the_users_own_files(folder):
+    (folder / "conf/experiment").mkdir(parents=True)
+    (folder / "conf/experiment/nightly.yaml").write_text("# @package _global_\ntarget: {threads: 7}\n")
+    assert pipeline.target("+experiment=nightly", config_dir="conf").threads == 7
