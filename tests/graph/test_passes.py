@@ -114,6 +114,23 @@ def test_quantised_layers_multiply_integers_keep_narrow_weights_and_share_a_work
     )
 
 
+def test_a_product_under_a_condition_keeps_it_and_still_runs_channels_last():
+    net = Net()
+    x, scaled = net.input(1, 3, 4), net.map("{0} * 0.5", net.input(1, 3, 4))
+    term = "A[i0, c, (i2 - r) // 2] * B[c, i1, r] for c in range(3) for r in range(2) if (i2 - r) % 2 == 0"
+    y, z = (
+        net.node("up", (1, 5, 8), f"sum({term} and r <= i2)", v, net.weights(3, 5, 2)) for v in (x, scaled)
+    )
+    graph = optimized(net, net.map("{0} + {1}", y, z))
+    assert [x.shape[-1] for node in graph.nodes for x in node.operator.stages if x.combiner] == [5, 5]
+
+
+def test_a_shuffle_of_few_columns_is_not_an_epilogue():
+    net = Net()
+    shuffled = net.transpose(net.reshape(net.matmul(net.input(6, 4), net.weights(4, 12)), 6, 6, 2), 1, 0, 2)
+    assert optimized(net, shuffled).nodes[0].operator.stages[-1].shape == (6, 12)
+
+
 def test_neither_narrow_weights_nor_a_broadcast_is_expanded():
     net = Net()
     weights = net.dequantize(net.weights(96, 64, dtype="int8"), net.weights(96, 1), 1)

@@ -37,7 +37,7 @@ class _Scaled:
 def extract_factors(program: Program) -> Program:
     tensors: dict[str, Tensor] = {}
     for name, tensor in program.tensors.items():
-        operands = factors_of(tensor)
+        operands = factors_of(tensor) if isinstance(tensor.body, Binary) else None
         if operands and is_float(tensor.dtype) and (rewritten := _rewrite(tensor, operands, tensors)):
             total, a, b = rewritten
             tensors[inner := unused_name(f"{name}.sum", program.tensors)] = total

@@ -11,11 +11,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from pipeline.base.expr import Load
-from pipeline.graph.passes.indices import position_of
+from pipeline.graph.dims import at_most
+from pipeline.graph.passes.indices import axes_in, position_of
 from pipeline.graph.passes.program import Program, Tensor
 from pipeline.graph.passes.structure import epilogue_of, factors_of, is_heavy, is_padding, weights_of
 
 _MOST_STAGES, _MOST_READS = 16, 40
+_LONG_ROW = 16  # elements
 
 
 def write_sinks_in_place(program: Program) -> Program:
@@ -44,7 +46,22 @@ class _Grouper:
         # The heavy stage behind each epilogue. Of two, such as the branches of a residual, the later wins.
         heavy = [name for name, tensor in program.tensors.items() if is_heavy(tensor)]
         self._centres = {name: name for name in heavy}
-        self._centres |= {last: name for name in heavy if (last := epilogue_of(program, name))}
+        for name in heavy:
+            if (last := epilogue_of(program, name)) and not self._cuts_columns(name, last):
+                self._centres[last] = name
+
+    def _cuts_columns(self, name: str, epilogue: str) -> bool:
+        """Return whether the epilogue, such as a shuffle, would leave the columns too short for vectors."""
+        product = self._tensors[name]
+        weights, rank = weights_of(product, self._tensors), len(product.shape)
+        if (
+            not weights
+            or not axes_in(weights) >= {rank - 2, rank - 1}
+            or at_most(_LONG_ROW, product.shape[-1])
+        ):
+            return False
+        load = next(load for load in self._tensors[epilogue].loads if load.tensor == name)
+        return load.indices[-2:] != product.point[-2:]
 
     def groups(self) -> list[list[str]]:
         groups: list[list[str]] = []

@@ -58,7 +58,7 @@ def _natural_order(tensor: Tensor, tensors: Mapping[str, Tensor]) -> tuple[list[
     elif not factors_of(tensor) and not tensor.value:
         own = _following(own, guide)
     # A window's axes go outside the channels, so that its edges are tested less often.
-    channels = {position_of(index) for load in varying for index in load.indices}
+    channels = {position_of(index) for load in varying for index in load.indices if weights}
     return own, sorted(_following(reducing, guide), key=channels.__contains__)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, loads
-from pipeline.graph.passes.indices import axes_in, is_index
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, loads, walk
+from pipeline.graph.dims import bounds
+from pipeline.graph.passes.indices import is_index, linear, position_of
 from pipeline.graph.passes.program import Program, Tensor
 
 
@@ -28,25 +29,38 @@ def is_padding(tensor: Tensor) -> bool:
                 return moves(a)
         return isinstance(expr, Const | Load)
 
+    chooses = tensor.body is not None and any(isinstance(node, Select) for node in walk(tensor.body))
     large = [load for load in tensor.loads if load.indices]  # The constant may be a scalar tensor.
-    return is_elementwise(tensor) and len(large) == 1 and moves(tensor.body) and not is_view(tensor)
+    return is_elementwise(tensor) and len(large) == 1 and moves(tensor.body) and chooses
 
 
 def factors_of(tensor: Tensor) -> tuple[Expr, Expr] | None:
-    """Return the two operands of a product, such as a matrix product or a convolution."""
+    """Return the two operands of a product, such as a matrix product or a convolution.
+
+    A condition may leave terms out, as in a transposed convolution.
+    """
     match tensor.body:
-        case Binary("mul", a, b) if tensor.combiner == "sum" and loads(a) and loads(b):
-            return (a, b) if set(loads(a)) != set(loads(b)) else None
+        case Binary("mul", a, b) | Select(_, Binary("mul", a, b), Const(0)) if tensor.combiner == "sum":
+            return (a, b) if loads(a) and loads(b) and set(loads(a)) != set(loads(b)) else None
     return None
 
 
 def is_heavy(tensor: Tensor) -> bool:
-    """Return whether the stage is a product or slides a window. Such a stage is the centre of a kernel."""
+    """Return whether the stage is a product, or has overlapping windows. It is then a kernel's centre."""
     if not tensor.combiner:
         return False
-    moving = (axes_in(index) for load in tensor.loads for index in load.indices)
-    rank = len(tensor.shape)
-    return bool(factors_of(tensor)) or any(axes and min(axes) < rank <= max(axes) for axes in moving)
+    indices = filter(is_index, (index for load in tensor.loads for index in load.indices))
+    return bool(factors_of(tensor)) or any(_overlaps(index, tensor) for index in indices)
+
+
+def _overlaps(index: Expr, tensor: Tensor) -> bool:
+    """Return whether a reduction's axis moves the index further than a step of one of the stage's own."""
+    terms, rank = linear(index, tensor.extents).terms, len(tensor.shape)
+    steps = {
+        at: abs(bounds(step)[1]) for term, step in terms.items() if (at := position_of(term)) is not None
+    }
+    spans = [(step, step * bounds(tensor.extents[at])[1]) for at, step in steps.items() if at >= rank]
+    return any(step <= own < span for at, own in steps.items() if at < rank for step, span in spans)
 
 
 def is_constant_expr(expr: Expr, tensors: Mapping[str, Tensor]) -> bool:
