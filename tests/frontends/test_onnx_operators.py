@@ -267,6 +267,12 @@ def test_a_graph_agrees_with_onnx_runtime_at_fixed_and_at_run_time_sizes(case):
     assert_agrees(model, fixed, {})
 
 
+def test_a_spelt_out_norm_does_not_overflow_in_half_precision():
+    model = make_model("float16[2] x", "q = Mul(x, x) m = ReduceMean(q) r = Sqrt(m) y = Div(x, r)")
+    [y] = run_graph(import_model(model), [np.array([300, -300], "float16")])
+    assert y.dtype == np.float16 and y.tolist() == [1, -1]
+
+
 def test_shape_arithmetic_leaves_no_nodes():
     graph = import_model(model_of(*CASES["reshape by its own shape"]), {"n": (1, 4), "s": (2, 9)})
     assert [str(node) for node in graph.nodes] == ["y: float32[4 * s, n, 2] = reshape(x)"]

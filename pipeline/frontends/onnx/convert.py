@@ -10,7 +10,7 @@ import onnx
 from pipeline.base.dtypes import DTYPES
 from pipeline.frontends.library.shapes import NotCompilable, require
 from pipeline.frontends.onnx import functions
-from pipeline.frontends.onnx.operators import CONVERTERS, TAKE_PACKED, reason_for_refusing
+from pipeline.frontends.onnx.operators import CONVERTERS, KEEP_PRECISION, TAKE_PACKED, reason_for_refusing
 from pipeline.frontends.onnx.table import Context
 from pipeline.graph import Value
 
@@ -68,7 +68,8 @@ def convert(g: Context, node: Any, scope: Scope, opsets: Opsets) -> None:
     if name in CONVERTERS:
         g.opset, g.wanted = opsets[functions.domain_of(node)], list(map(bool, node.output))
         attributes = {attribute.name: functions.value_of(attribute) for attribute in node.attribute}
-        results = g.call(CONVERTERS[name], inputs, attributes)
+        call = g.call_unrounded if name in KEEP_PRECISION else g.call
+        results = call(CONVERTERS[name], inputs, attributes)
     elif name == "If":
         results = _take_branch(g, node, inputs[0], scope, opsets)
     else:

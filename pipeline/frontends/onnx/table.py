@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from pipeline.frontends.library import GraphBuilder, NotCompilable, movement, quantization
+from pipeline.base.dtypes import HALVES
+from pipeline.frontends.library import GraphBuilder, NotCompilable, elementwise, movement, quantization
 from pipeline.frontends.library.shapes import fixed, require
 from pipeline.frontends.library.symbolic import Quotient
 from pipeline.frontends.onnx.files import PACKED, ModelFile
@@ -53,6 +54,7 @@ class Context(GraphBuilder):
         self.opset = 0  # the version of the node's domain
         self.wanted: list[bool] = []  # whether the node has each of its outputs
         self.packed: dict[Value, str] = {}  # the true type of 8-bit values that stand for narrower ones
+        self._unrounded: dict[Value, Value] = {}
 
     def call(
         self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
@@ -66,6 +68,22 @@ class Context(GraphBuilder):
             raise NotCompilable(f"its inputs or attributes are not supported ({error})") from None
         results = converter(self, *inputs, **attributes)
         return [results] if isinstance(results, Value) else results
+
+    def call_unrounded(
+        self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+    ) -> Sequence[Value | None]:
+        """Convert a half-precision node in `float32`, and keep the unrounded result for later ones."""
+        half = inputs[0].dtype if inputs and inputs[0] else ""
+        if half not in HALVES:
+            return self.call(converter, inputs, attributes)
+        wide = [
+            self._unrounded.get(x) or elementwise.cast(self, x, "float32") if x and x.dtype == half else x
+            for x in inputs
+        ]
+        [result] = filter(None, self.call(converter, wide, attributes))
+        rounded = elementwise.cast(self, result, half)
+        self._unrounded[rounded] = result
+        return [rounded]
 
     def wants(self, output: int) -> bool:
         return output < len(self.wanted) and self.wanted[output]

@@ -13,9 +13,16 @@ from pipeline.frontends.onnx.operators import (  # noqa: F401
 )
 from pipeline.frontends.onnx.table import CONVERTERS
 
-__all__ = ["CONVERTERS", "TAKE_PACKED", "reason_for_refusing"]
+__all__ = ["CONVERTERS", "KEEP_PRECISION", "TAKE_PACKED", "reason_for_refusing"]
 
 TAKE_PACKED = ("QuantizeLinear", "DequantizeLinear", "Cast", "Shape")  # These accept integers of 2 or 4 bits.
+
+# Half-precision values pass unrounded between these, as they do in ONNX Runtime on a CPU. Exporters spell out
+# norms and activations with them, whose intermediate values half precision often cannot hold.
+KEEP_PRECISION = {
+    "Abs", "Add", "Div", "Erf", "Exp", "Log", "Mul", "Neg", "Pow", "Reciprocal", "Sigmoid", "Sqrt",
+    "Sub", "Tanh", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum",
+}  # fmt: skip
 
 _REASONS = {
     "control flow is not supported": ("If", "Loop", "Scan"),
