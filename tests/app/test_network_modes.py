@@ -195,3 +195,13 @@ def test_functions_of_one_kernel_refuse_a_network(folder):
     for function in (pipeline.lower, pipeline.workload):
         with pytest.raises(pipeline.ConfigError, match="many kernels"):
             function(*FIXED)
+
+
+def test_ctrl_c_leaves_a_network_file_that_builds(folder, monkeypatch):
+    def interrupt(self, trial):
+        raise KeyboardInterrupt
+
+    save()
+    monkeypatch.setattr("pipeline.app.tuning.trial_log.TrialLog.on_trial", interrupt)
+    assert command(*FIXED, *UNTRACKED, "hydra.run.dir=run").status == 130
+    assert_computes(pipeline.build("network=run"))

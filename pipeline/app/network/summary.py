@@ -14,6 +14,7 @@ from pipeline.app.terminal.console import format_path, format_seconds, plural
 from pipeline.app.tracking import TrackedRun, ui_command
 from pipeline.base.atomic import write_atomic
 from pipeline.base.yaml_text import dump_yaml
+from pipeline.measure.runner import is_untimed
 
 _REPORT = "report.html"
 
@@ -44,7 +45,8 @@ class Summary:
     @property
     def _search_text(self) -> str:
         kernels = f"{len(self._trials)} of {plural(len(self._rows), 'kernel')}"
-        return f"{plural(sum(self._trials.values()), 'trial')} on {kernels}, timed with {self._cache} weights"
+        timing = "untimed" if is_untimed(self._job.target) else f"timed with {self._cache} weights"
+        return f"{plural(sum(self._trials.values()), 'trial')} on {kernels}, {timing}"
 
     @property
     def _figures(self) -> dict[str, float | None]:

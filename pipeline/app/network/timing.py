@@ -38,19 +38,24 @@ def time_whole(job: Job, builds: Sequence[Build], sample: Sample) -> list[Times]
 
 
 def time_kernels(job: Job, builds: Sequence[Build], sample: Sample) -> Array:
-    """Return the seconds that one run spends in all the calls of a kernel, indexed by [build, kernel]."""
+    """Return the seconds that one run spends in all the calls of a kernel, indexed by [build, kernel].
+
+    Each call counts with its fastest round, since other load on the machine only ever adds time.
+    """
     repeat = 1
 
-    def turn(build: Build) -> Array:
+    def turn(build: Build) -> list[float]:
         nonlocal repeat
-        seconds = np.zeros(len(build.compiled.kernels))
-        for call in build.module.profile(*sample.inputs, repeat=repeat):
-            seconds[call.kernel] += call.seconds
-        repeat = min(_calls_per_turn(seconds.sum()), _MOST_PROFILED_CALLS)
-        return np.maximum(seconds, 1e-9)
+        seconds = [call.seconds for call in build.module.profile(*sample.inputs, repeat=repeat)]
+        repeat = min(_calls_per_turn(sum(seconds)), _MOST_PROFILED_CALLS)
+        return seconds
 
-    rounds = _alternate(job, [partial(turn, build) for build in builds])
-    return np.array([np.median(each, axis=0) for each in rounds])
+    def by_kernel(build: Build, rounds: list[list[float]]) -> Array:
+        plan = build.compiled.program.network
+        assert plan
+        return np.bincount([step.kernel for step in plan.steps], np.maximum(np.min(rounds, axis=0), 1e-9))
+
+    return np.array([*map(by_kernel, builds, _alternate(job, [partial(turn, build) for build in builds]))])
 
 
 def speedup(old: Times, new: Times) -> float:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.app.job import Job
 from pipeline.app.network.loaded import Build, LoadedNetwork, Sample
 from pipeline.app.network.timing import speedup, time_kernels, time_whole
 from pipeline.bench.results import Times
@@ -20,6 +21,8 @@ from pipeline.database import Workload
 from pipeline.graph.plan import Lookup
 from pipeline.language import Operator
 from pipeline.schedule.steps import Steps
+
+_MOST_RACES = 3
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,9 @@ def select(
     if best is None:
         workloads = (Workload(kernel.operator) for kernel in network.kernels)
         best = network.build(with_schedules(network, dict(zip(workloads, schedules, strict=True))))
-    pair = [untuned] if best is untuned else [best, untuned]
-    times = [time_whole(job, pair, sample) for sample in samples]
-    if statistics.geometric_mean(speedup(each[-1], each[0]) for each in times) < 1:
+    times = _race(job, [untuned] if best is untuned else [best, untuned], samples)
+    if _is_slower(times):
+        job.console.note("The tuned network was slower than the untuned one, which is kept instead.")
         best, times = untuned, [each[-1:] for each in times]
     comparisons = [Comparison(sample, x[0], x[-1]) for sample, x in zip(samples, times, strict=True)]
     # A kernel that kept its untuned schedule reports the untuned network's time, not the least of several.
@@ -83,3 +86,19 @@ def select(
     ]
     chosen = seconds[0, sources, range(len(sources))]
     return Selection(best, comparisons, chosen.tolist(), seconds[0, -1].tolist())
+
+
+def _race(job: Job, builds: Sequence[Build], samples: Sequence[Sample]) -> list[list[Times]]:
+    """Time the builds at each sample. Add rounds while the first seems slower, as a loss undoes the run."""
+    times = [[Times(()) for _ in builds] for _ in samples]
+    for _ in range(_MOST_RACES):
+        for row, sample in zip(times, samples, strict=True):
+            pairs = zip(row, time_whole(job, builds, sample), strict=True)
+            row[:] = [Times(old.rounds + new.rounds) for old, new in pairs]
+        if not _is_slower(times):
+            break
+    return times
+
+
+def _is_slower(times: Sequence[Sequence[Times]]) -> bool:
+    return statistics.geometric_mean(speedup(row[-1], row[0]) for row in times) < 1
