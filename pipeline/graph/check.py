@@ -26,7 +26,7 @@ _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3
 _ROUNDING_NOISE = {"float64": 4e-15, "float32": 2e-6, "float16": 5e-4, "bfloat16": 4e-3}
 _NOISE_LEVELS = (1, 2, 4)  # A rounding that is about to flip does so in only some runs.
 _NOISE_MARGIN = 4
-_MEANINGLESS = 0.25  # If noise alone changes the outputs by this much, the check shows nothing.
+_MEANINGLESS = 0.25  # If noise can explain a difference of this size, the check shows nothing.
 _MOST_REFERENCE_COST = 1 << 27  # a few seconds
 
 
@@ -40,7 +40,7 @@ class Agreement:
 
     @property
     def conclusive(self) -> bool:
-        return self.noise < _MEANINGLESS
+        return max(self.error, self.noise) < _MEANINGLESS
 
 
 def sample_sizes(graph: Graph) -> list[Sizes]:
@@ -133,25 +133,29 @@ def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Ar
     expected = run_graph(original, inputs)
     errors = np.array([*map(difference, outputs, expected)])
     if is_close(outputs, expected):
-        return Agreement(True, errors.max())
+        return Agreement(True, float(errors.max()))
     tolerances = np.array([_TOLERANCES.get(value.dtype, 0) for value in original.outputs])
     noise, rng = np.zeros(len(errors)), np.random.default_rng(0)
     for level in _NOISE_LEVELS:
         noisy = run_graph(original, inputs, partial(_with_noise, rng, level))
         noise = np.maximum(noise, [*map(difference, noisy, expected)])
         if (errors <= np.maximum(tolerances, _NOISE_MARGIN * noise)).all():
-            return Agreement(True, errors.max(), noise.max())
-    return Agreement(False, errors.max(), noise.max())
+            return Agreement(True, float(errors.max()), float(noise.max()))
+    return Agreement(False, float(errors.max()), float(noise.max()))
 
 
 def _with_noise(rng: np.random.Generator, level: int, op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Run the reference on perturbed inputs. An operator that only moves or compares data stays exact."""
+    """Run the reference on perturbed inputs.
+
+    An operator that only moves or compares data stays exact. So do whole numbers, which were not rounded: a
+    model relies on that when it computes `(1 - mask) * -1e38`.
+    """
 
     def perturbed(array: Array) -> Array:
         if not (noise := level * _ROUNDING_NOISE.get(array.dtype.name, 0)):
             return array
         with np.errstate(over="ignore"):
             noisy = np.asarray(array * rng.uniform(1 - noise, 1 + noise, array.shape)).astype(array.dtype)
-        return np.where(np.isfinite(noisy), noisy, array)
+        return np.where(np.isfinite(noisy) & (array != np.floor(array)), noisy, array)
 
     return by_reference(op, [*map(perturbed, inputs)] if flops(op) else inputs)

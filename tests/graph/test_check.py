@@ -35,6 +35,17 @@ def test_a_flipped_rounding_passes_but_a_larger_error_does_not():
     assert not check_outputs(graph, inputs, [exact + 9]).passed
 
 
+def test_a_mask_does_not_excuse_an_error():
+    graph = graph_of("""net (float[64] x, int64[64] mask) => (float[64] y) {
+        one = Constant <value_float = 1.0> ()  lowest = Constant <value_float = -1e38> ()
+        kept = Cast <to = 1> (mask)  dropped = Sub(one, kept)  bias = Mul(dropped, lowest)
+        scores = Add(x, bias)  y = Softmax(scores) }""")
+    inputs = random_inputs(graph, {}, 0)
+    [exact] = run_graph(graph, inputs)
+    result = check_outputs(graph, inputs, [exact * np.float32(1.01)])
+    assert result.conclusive and not result.passed
+
+
 def test_classes_are_compared_by_how_many_differ():
     assert difference(np.array([900, 1, 2, 3]), np.array([0, 1, 2, 3])) == 0.25
 
