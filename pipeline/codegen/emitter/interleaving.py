@@ -9,7 +9,29 @@ another, it therefore works on one at a time, and waits for the latency of every
 import re
 from collections.abc import Sequence
 
+from pipeline.base.expr import Binary, Unary, loads, walk
+from pipeline.base.functions import BUILTINS
+from pipeline.lowering.ir import UNROLL, VECTORIZE, For, If, Store, statements
+from pipeline.lowering.ir.traversal import can_fault
+
 _REGISTER = re.compile(r"%v\d+")
+
+
+def has_independent_chains(loop: For) -> bool:
+    """Return whether the loop is an unrolled nest that applies a long function to each element of a tile.
+
+    Each iteration then stores its own element, and reads no other element of the result.
+    """
+    inner = list(statements(loop.body))
+    flat = all(stmt.kind in (UNROLL, VECTORIZE) for stmt in inner if isinstance(stmt, For))
+    match [stmt for stmt in inner if not isinstance(stmt, For | If)]:
+        case [Store(buffer, indices, value, None)] if flat and not can_fault(value):
+            calls = (node.op for node in walk(value) if isinstance(node, Unary | Binary))
+            own = all(load.indices == indices for load in loads(value) if load.tensor == buffer)
+            loops = {stmt.var for stmt in (loop, *inner) if isinstance(stmt, For) and stmt.extent > 1}
+            distinct = loops <= {term for index in indices for term, _ in index.terms}
+            return own and distinct and any(op in BUILTINS and BUILTINS[op].long_chain for op in calls)
+    return False
 
 
 def interleaved(lines: Sequence[str], chains: int) -> list[str]:

@@ -7,13 +7,12 @@ from typing import assert_never
 
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Expr, Load, Unary, conjunction, conjuncts, loads, variables, walk
-from pipeline.base.functions import BUILTINS
+from pipeline.base.expr import Binary, Expr, Load, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
 from pipeline.codegen.emitter.expressions import ExpressionEmitter
-from pipeline.codegen.emitter.interleaving import interleaved
+from pipeline.codegen.emitter.interleaving import has_independent_chains, interleaved
 from pipeline.codegen.emitter.memory import Address
 from pipeline.language.operator import identity
 from pipeline.lowering.ir import (
@@ -140,7 +139,7 @@ class Emitter(ExpressionEmitter, ABC):
     @contextmanager
     def _interleaving(self, loop: For) -> Iterator[None]:
         """Overlap the iterations of the outermost unrolled loop around a function with a long latency."""
-        if self._interleaves or self.chains == 1 or not _has_independent_chains(loop):
+        if self._interleaves or self.chains == 1 or not has_independent_chains(loop):
             yield
             return
         lines = self.builder.scopes[-1].lines
@@ -254,23 +253,6 @@ class Emitter(ExpressionEmitter, ABC):
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
         return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))
-
-
-def _has_independent_chains(loop: For) -> bool:
-    """Return whether the loop is an unrolled nest that applies a long function to each element of a tile.
-
-    Each iteration then stores its own element, and reads no other element of the result.
-    """
-    inner = list(statements(loop.body))
-    flat = all(stmt.kind in (UNROLL, VECTORIZE) for stmt in inner if isinstance(stmt, For))
-    match [stmt for stmt in inner if not isinstance(stmt, For | If)]:
-        case [Store(buffer, indices, value, None)] if flat and not can_fault(value):
-            calls = (node.op for node in walk(value) if isinstance(node, Unary | Binary))
-            own = all(load.indices == indices for load in loads(value) if load.tensor == buffer)
-            loops = {stmt.var for stmt in (loop, *inner) if isinstance(stmt, For) and stmt.extent > 1}
-            distinct = loops <= {term for index in indices for term, _ in index.terms}
-            return own and distinct and any(op in BUILTINS and BUILTINS[op].long_chain for op in calls)
-    return False
 
 
 def _only_writes(loop: For) -> bool:

@@ -169,5 +169,7 @@ def atanh(x: Number) -> Number:
 def erf(x: Number) -> Number:
     constants, size = CONSTANTS[x.dtype], abs(x)
     near = size.fma((x * x).polynomial(constants.erf), size)
-    far = 1 - exp((size.min(constants.erf_end) - 1).polynomial(constants.erfc))
+    # The logarithm of erfc is moderate, so its exponential needs neither clamping nor scaling in two steps.
+    shifted, _, r = _reduce_by_ln2((size.min(constants.erf_end) - 1).polynomial(constants.erfc))
+    far = 1 - r.polynomial((1.0, 1.0, *constants.exp)) * _power_of_two(_as_integer(shifted), x)
     return select(size < 1, near, far).copysign(x)
