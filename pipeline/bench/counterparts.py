@@ -46,6 +46,20 @@ class Plain:
 
 
 @dataclass(frozen=True)
+class DecoderPart:
+    """A part of a language model. `parameter` is a norm's epsilon, or a rotary embedding's base."""
+
+    name: Literal["rms_norm", "rotary_embedding", "swiglu", "causal_attention", "dense_w8", "dense_w4"]
+    parameter: float = 0
+
+
+def rotary_tables(base: float, positions: Array, size: int) -> tuple[Array, Array]:
+    """Return the cosines and the sines that a model keeps for every position up to the last of these."""
+    angles = np.outer(np.arange(positions.max() + 1), base ** (-np.arange(0, size, 2) / size))
+    return np.cos(angles), np.sin(angles)
+
+
+@dataclass(frozen=True)
 class Einsum:
     """A sum of products of two tensors, in the subscripts of `einsum`."""
 
@@ -70,7 +84,7 @@ class Einsum:
         return a, b, out
 
 
-Call = Layer | Plain | Einsum
+Call = Layer | Plain | DecoderPart | Einsum
 
 
 @dataclass(frozen=True)
@@ -90,6 +104,10 @@ class Counterpart:
         """Return the inputs that a network would hold constant: all but the first, if there are weights."""
         call = self.call
         weighted = isinstance(call, Conv | LayerNorm) or (isinstance(call, MatMul) and not call.batch)
+        weighted |= isinstance(call, DecoderPart) and call.name not in (
+            "rotary_embedding",
+            "causal_attention",
+        )
         return [tensor.name for tensor in op.inputs[1:]] if weighted else []
 
 
@@ -130,6 +148,7 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
         Pool(p["N"], p["C"], _window(p), average=True, count_pad=True)
     ),
     "capsule_conv2d": _capsule,
+    "causal_attention": lambda p: Counterpart(DecoderPart("causal_attention")),
     "conv1d": lambda p: _conv(p, "L", "R"),
     "conv2d": _conv,
     "conv2d_bn_relu": lambda p: _conv(p, scale=True, bias=True, activation=_RELU),
@@ -137,6 +156,8 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "conv3d": lambda p: _conv(p, "DHW", "TRS"),
     "dense_gelu": lambda p: _dense(p, "gelu"),
     "dense_relu": lambda p: _dense(p, "relu"),
+    "dense_w4": lambda p: Counterpart(DecoderPart("dense_w4")),
+    "dense_w8": lambda p: Counterpart(DecoderPart("dense_w8")),
     "depthwise_conv2d": lambda p: _layer_counterpart(
         Conv(p["N"], p["C"], p["C"], _window(p), p["C"]), {1: (2, 0, 1)}
     ),
@@ -144,7 +165,10 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "frobenius_norm": lambda p: Counterpart(Plain("norm")),
     "layer_norm": lambda p: _layer_counterpart(LayerNorm(p["M"], p["N"], p["eps"])),
     "max_pool2d": lambda p: _layer_counterpart(Pool(p["N"], p["C"], _window(p), average=False)),
+    "rms_norm": lambda p: Counterpart(DecoderPart("rms_norm", float(p["eps"]))),
+    "rotary_embedding": lambda p: Counterpart(DecoderPart("rotary_embedding", float(p["base"]))),
     "softmax": lambda p: _layer_counterpart(Softmax(p["M"], p["N"])),
+    "swiglu": lambda p: Counterpart(DecoderPart("swiglu")),
     "transpose": lambda p: Counterpart(Plain("transpose")),
     "transposed_conv2d": lambda p: _conv(p, transposed=True),
     "argmax": lambda p: Counterpart(Plain("argmax")),

@@ -45,6 +45,10 @@ OPERATORS = [op for op in OPERATORS if len(op.outputs) == 1]
 OPERATORS += [parse_operator(layer.definition(), f"layer_{layer.name}") for layer in LAYERS]
 OPERATORS += [
     small_operator("conv2d", C=4, K=6, groups=2, dilation=2),
+    # The libraries' fused kernels take only round shapes.
+    small_operator("causal_attention", size=8),
+    small_operator("dense_w4", N=32, K=64, group=32),
+    small_operator("dense_w8", K=64),
     operator(
         {"A": [3, 4, 5], "B": [5, 4]},
         "Y[i:3] = sum(A[i, j, k] * B[k, j] for j in range(4) for k in range(5))",

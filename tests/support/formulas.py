@@ -17,6 +17,7 @@ SMALL_SHAPES = {
     "avg_pool2d": _IMAGE,
     "batch_matmul": {"batch": 3, **_MNK},
     "capsule_conv2d": {**_IMAGE, "K": 3, "D": 3},
+    "causal_attention": {"heads": 4, "groups": 2, "seq": 11, "size": 9},
     "conv1d": {"N": 2, "L": 17, "C": 5, "K": 11, "R": 3, "stride": 2, "pad": 1},
     "conv2d": {**_IMAGE, "K": 11},
     "conv2d_bn_relu": {**_IMAGE, "K": 11},
@@ -26,6 +27,8 @@ SMALL_SHAPES = {
     "cumsum": {"M": 13, "N": 19},
     "dense_gelu": _MNK,
     "dense_relu": _MNK,
+    "dense_w4": {**_MNK, "K": 48, "group": 16},
+    "dense_w8": _MNK,
     "depthwise_conv2d": {**_IMAGE, "C": 11},
     "embedding": {"V": 23, "D": 19, "N": 13},
     "frobenius_norm": {"M": 13, "N": 19},
@@ -35,8 +38,11 @@ SMALL_SHAPES = {
     "histogram": {"N": 203, "Bins": 19},
     "layer_norm": {"M": 13, "N": 19},
     "max_pool2d": _IMAGE,
+    "rms_norm": {"M": 13, "N": 19},
+    "rotary_embedding": {"seq": 11, "heads": 3, "size": 10},
     "scatter_add": {"E": 61, "V": 13, "D": 19},
     "softmax": {"M": 13, "N": 19},
+    "swiglu": _MNK,
     "transpose": {"M": 13, "N": 19},
     "transposed_batch_matmul": {"batch": 2, "seq": 11, "heads": 3, "size": 9},
     "transposed_conv2d": {**_IMAGE, "H": 5, "K": 11},
@@ -107,6 +113,25 @@ def _layer_norm(p, x, gamma, beta):
     return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + p["eps"]) * gamma + beta
 
 
+def _causal_attention(p, q, k, v):
+    k, v = (x.repeat(len(q) // len(k), 0) for x in (k, v))
+    return _softmax(np.where(np.tri(q.shape[1]), q @ k.mT / math.sqrt(p["size"]), -np.inf)) @ v
+
+
+def _dense_w4(p, x, packed, scale):
+    nibbles = np.stack([packed % 16, packed // 16], -1).reshape(len(packed), -1)
+    return x @ ((nibbles - 8) * scale.repeat(p["group"], 1)).T
+
+
+def _rotary_embedding(p, x, positions):
+    """Each pair of elements is a complex number."""
+    real, imaginary = np.split(x, 2, -1)
+    frequencies = p["base"] ** -(np.arange(0, p["size"], 2) / p["size"])
+    turns = np.exp(1j * positions[:, None, None] * frequencies).astype(np.complex64)
+    turned = (real + 1j * imaginary) * turns
+    return np.concatenate([turned.real, turned.imag], -1)
+
+
 def _capsule(p, x, f):
     return sum(np.einsum("npqidc,djck->npqijk", seen, f[tap]) for tap, seen in _taps(p, x, f.shape[:2]))
 
@@ -124,6 +149,7 @@ _FORMULAS = {
     "avg_pool2d": lambda p, x: np.mean([seen for _, seen in _taps(p, x, (p["R"], p["S"]))], 0),
     "batch_matmul": lambda p, a, b: a @ b,
     "capsule_conv2d": _capsule,
+    "causal_attention": _causal_attention,
     "conv1d": _conv,
     "conv2d": _conv,
     "conv2d_bn_relu": lambda p, x, f, scale, shift: np.maximum(_conv(p, x, f) * scale + shift, 0),
@@ -135,6 +161,8 @@ _FORMULAS = {
     "cumsum": lambda p, x: x.cumsum(1),
     "dense_gelu": lambda p, x, w, bias: _gelu(x @ w + bias),
     "dense_relu": lambda p, x, w, bias: np.maximum(x @ w + bias, 0),
+    "dense_w4": _dense_w4,
+    "dense_w8": lambda p, x, w, scale: x @ (w.T * scale),
     "depthwise_conv2d": lambda p, x, f: sum(seen * f[tap] for tap, seen in _taps(p, x, f.shape[:2])),
     "embedding": lambda p, table, ids: table[ids],
     "frobenius_norm": lambda p, x: np.linalg.norm(x),
@@ -144,8 +172,11 @@ _FORMULAS = {
     "histogram": lambda p, x: np.bincount(x, minlength=p["Bins"]),
     "layer_norm": _layer_norm,
     "max_pool2d": lambda p, x: np.max([seen for _, seen in _taps(p, x, (p["R"], p["S"]), -np.inf)], 0),
+    "rms_norm": lambda p, x, gamma: x / np.sqrt(np.mean(x * x, 1, keepdims=True) + p["eps"]) * gamma,
+    "rotary_embedding": _rotary_embedding,
     "scatter_add": lambda p, x, ids: (ids == np.arange(p["V"])[:, None]) @ x,
     "softmax": lambda p, x: _softmax(x),
+    "swiglu": lambda p, x, gate, up: x @ gate * np.exp(-np.logaddexp(0, -x @ gate)) * (x @ up),
     "transpose": lambda p, x: x.T,
     "transposed_batch_matmul": lambda p, q, k: np.einsum("bihd,bjhd->bhij", q, k),
     "transposed_conv2d": _transposed_conv,

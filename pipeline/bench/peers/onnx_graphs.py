@@ -1,17 +1,15 @@
 """Builds ONNX graphs for each call: one for every formulation that may be ONNX Runtime's fastest."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto
 
-from pipeline.bench.counterparts import Einsum, Plain
+from pipeline.bench.counterparts import DecoderPart, Einsum, Plain
 from pipeline.bench.peers import Problem
+from pipeline.bench.peers.onnx_decoders import decoder_writers
+from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
-
-CONTRIB = "com.microsoft"
 
 _ACTIVATIONS: dict[str, tuple[str, tuple[str, ...]]] = {
     "relu": ("Relu", ()),
@@ -25,31 +23,6 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 
-class Nodes:
-    """A graph under construction. Calling it adds a node and returns the name of that node's output."""
-
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        self.nodes: list[Any] = []
-        self.initializers: list[Any] = []
-        self._dtype = dtype
-
-    def __call__(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        name = f"node{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [name], **attributes))
-        return name
-
-    def constant(self, value: Any, dtype: Any = None) -> str:
-        name = f"constant{len(self.initializers)}"
-        self.initializers.append(numpy_helper.from_array(np.asarray(value, dtype or self._dtype), name))
-        return name
-
-    def reshape(self, x: str, *shape: int) -> str:
-        return self("Reshape", x, self.constant(shape, np.int64))
-
-
-Writer = Callable[..., str]  # takes a `Nodes` and the names of the inputs, and returns the output's name
-
-
 def writers(problem: Problem) -> dict[str, Writer]:
     match call := problem.call:
         case Conv():
@@ -57,6 +30,8 @@ def writers(problem: Problem) -> dict[str, Writer]:
             return {"Conv": partial(_conv, call), **scaled}
         case MatMul():
             return _products(call, problem)
+        case DecoderPart():
+            return decoder_writers(call, problem.inputs)
         case Pool():
             return {"Pool": partial(_pool, call)}
         case Einsum():

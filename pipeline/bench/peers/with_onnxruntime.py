@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 
 from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import Form, Forms, Problem, aligned
-from pipeline.bench.peers.onnx_graphs import CONTRIB, Nodes, Writer, writers
+from pipeline.bench.peers.onnx_graphs import writers
+from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime.ndarray import aligned_empty
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pipeline.bench.counterparts import Array, Einsum, Plain
+from pipeline.bench.counterparts import Array, DecoderPart, Einsum, Plain
 from pipeline.bench.peers import Form, Forms, Problem
+from pipeline.bench.peers.torch_decoders import decoder_runs
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
 
 Tensor = Any
@@ -78,6 +79,8 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
             return {"matmul": lambda: torch.matmul(a, b, out=product).permute(back).contiguous()}
         case Einsum():
             return {"einsum": lambda: torch.einsum(str(call), *inputs).contiguous()}
+        case DecoderPart():
+            return decoder_runs(call, problem.weights_constant, inputs)
         case Softmax():
             return {"softmax": lambda: torch.softmax(x, 1, out=out)}
         case LayerNorm():
