@@ -2,6 +2,7 @@
 # each is passed over on the targets that it is not for.
 rules:
   - linearize
+  - keep_weights_narrow: {least_bytes: 65536}
   - inline: {cheap: 8, most_copies: 32}
   - split_reductions: {least_terms: 32768}
   - split_across_blocks: {least_terms: 256}

@@ -31,6 +31,7 @@ from pipeline.schedule.steps import (
     Reorder,
     Split,
     SplitReduction,
+    SplitWeights,
     StageStep,
     Step,
     Tensorize,
@@ -40,13 +41,10 @@ from pipeline.schedule.steps import (
 )
 from pipeline.schedule.sweeps import check_sweep_step, linearize, split_sweep
 from pipeline.schedule.variants import split_variants
+from pipeline.schedule.weights import constant_tensors, split_weights
 
-STRUCTURAL_STEPS = (
-    Inline,
-    FuseEpilogue,
-    SplitReduction,
-    Linearize,
-)  # the steps that change the set of stagesfrom pipeline.schedule.variants import split_variants
+# The steps that change the set of stages.
+STRUCTURAL_STEPS = (Inline, FuseEpilogue, SplitReduction, SplitWeights, Linearize)
 
 _MOST_LOOPS = 64
 
@@ -84,6 +82,12 @@ def apply_step(operator: Operator, plans: Plans, step: StageStep) -> Plans:
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
     if isinstance(step, Linearize):
         return _replaced(plans, plan, [naive_plan(part) for part in linearize(operator, plan)])
+    if isinstance(step, SplitWeights):
+        weights, rest = split_weights(plan.stage, constant_tensors(operator, plans))
+        if weights.name in plans:
+            raise Illegal(f"the weights of '{step.stage}' are a stage already.")
+        parts_of_sum = [replace(naive_plan(weights), is_weights=True), replace(plan, stage=rest)]
+        return _replaced(plans, plan, parts_of_sum)
     if isinstance(step, SplitReduction):
         stage = plan.stage
         parts = split_sweep(stage, step) if isinstance(stage, Sweep) else split_reduction(stage, step)

@@ -47,6 +47,7 @@ class StagePlan:
     prefetches: tuple[Prefetch, ...] = ()
     # The reduction as the operator has it, if `split_reduction` made this stage from a part of it.
     unsplit: Stage | None = field(default=None, compare=False)
+    is_weights: bool = field(default=False, compare=False)  # whether `split_weights` made this stage
 
     @property
     def has_loops(self) -> bool:

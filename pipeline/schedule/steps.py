@@ -175,6 +175,13 @@ class SplitReduction:
 
 
 @dataclass(frozen=True)
+class SplitWeights:
+    """Move the factors of a sum that read only constant inputs into a new stage, `STAGE.weights`."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
 class Linearize:
     """Compute a scatter or a running reduction in linear time, with loops over its terms.
 
@@ -194,6 +201,7 @@ class Variant:
 StageStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
+    | SplitWeights
 )  # fmt: skip
 Step = StageStep | Variant
 Steps = tuple[Step, ...]

@@ -48,6 +48,9 @@ def random_schedule(operator, target, rng, start=()):
 
     for step in draw_linearize(operator, rng):
         attempt(step)
+    for stage in operator.stages if any(tensor.constant for tensor in operator.inputs) else ():
+        if stage.combiner and rng.random() < 0.5:
+            attempt(s.SplitWeights(stage.name))
     tensorize, placement = partial(_tensorize, operator, target), partial(_placement, unroll_chance)
     for draw in (draw_structure, draw_loops, tensorize, placement):
         for name in reversed(list(apply_steps(operator, steps).plans)):

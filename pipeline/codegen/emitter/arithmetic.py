@@ -152,6 +152,13 @@ class Arithmetic:
         """Emit Python's `floordiv` or `mod` of integers. The divisor must not be zero."""
         if not is_signed(a.dtype):
             return self.instruction("udiv" if op == "floordiv" else "urem", a, b)
+        if b.known and b.width == 1 and (divisor := int(b.known[0])) > 0 and divisor.bit_count() == 1:
+            shift = divisor.bit_length() - 1
+            return (
+                self.instruction("ashr", a, shift)
+                if op == "floordiv"
+                else self.instruction("and", a, divisor - 1)
+            )
         negates = NEVER if b.known and -1 not in b.known else self.compare("eq", b, -1)
         b = self.select(negates, constant(1, b.dtype), b)  # Dividing the least integer by -1 would trap.
         remainder = self.instruction("srem", a, b)

@@ -5,6 +5,7 @@ for each block of that many elements along `axis`.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from pipeline.base.dtypes import integer_range, is_float
 from pipeline.frontends.library import elementwise, movement, reductions
@@ -127,8 +128,8 @@ def matmul_packed(
 ) -> Value:
     """Multiply by the transpose of a matrix of narrow unsigned integers that are scaled in blocks.
 
-    `packed` is `[columns, blocks, bytes]`, and the scales and zero points are `[columns, blocks]`. This is
-    one operator, so that the weights stay narrow until they are used.
+    `packed` is `[columns, blocks, bytes]`, and the scales and zero points are `[columns, blocks]`. Zero
+    points in `uint8` are packed as the weights are. As one operator, this keeps the weights narrow.
     """
     require(
         a.shape[-1:] == (depth,), f"its input has the shape {list(a.shape)}, but its weights {depth} rows"
@@ -136,7 +137,10 @@ def matmul_packed(
     (columns, blocks, width), node = packed.shape, Definition(g, "matmul_packed")
     block = width * 8 // bits
     left, right, scale = node.input("A", a), node.input("B", packed), node.input("Scale", scales)
-    zero = node.operand("Zero", zero_points)
+    if isinstance(zero_points, Value) and zero_points.dtype == "uint8":
+        zero: Reader = partial(_field, node.input("Zero", zero_points), bits=bits)
+    else:
+        zero = node.operand("Zero", zero_points)
 
     def element(*i: Term) -> Term:
         def term(b: Term, k: Term) -> Term:

@@ -268,6 +268,12 @@ class _NestBuilder:
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
 
+        def packed_source(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
+            """The cache of a stage's weights is filled from the packed copies of the constant inputs."""
+            whole = (step := steps.get(load.tensor)) and step.at is None and self.target.cpu
+            usable = load.tensor in self.packed or (whole and load.tensor not in self.plans)
+            return intercept(load, uncached) if usable else None
+
         def intercept(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
             if load.tensor in self.packed:
                 return read_packed(load, self.packed[load.tensor], domain.ranges)
@@ -279,6 +285,11 @@ class _NestBuilder:
                 access = CachedRead(
                     load, tensor.shape, extents, uncached(load), tensor.name in self.constants
                 )
+                if step.at and load.tensor in self.plans and self.plans[load.tensor].is_weights:
+                    value = expand(
+                        self.plans, replace(plan.stage, body=load), {}, domain.ranges, packed_source
+                    )
+                    access = replace(access, value=value, decodes=True)
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
                 fill, known[load] = (cache if self.target.gpu else pack)(step, access, domain, name)
                 before[depth] += fill

@@ -39,6 +39,7 @@ class CachedRead:
     extents: tuple[Index, ...]  # the tensor's actual extents
     value: Expr  # the load itself, or the stage's expression if the tensor is inlined
     constant: bool  # whether the tensor is the same in every call
+    decodes: bool = False  # whether `value` reads packed copies, which are in the order of the stage's loops
 
 
 def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
@@ -69,7 +70,8 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
         guards += [guard for guard in wanted if guard not in guards and not variables(guard) & unavailable]
     static = inside(indices, tuple(map(affine.constant, access.shape)), ranges)
     source = find_strides(indices, access.shape)
-    loops = limit_loops(_copy_order(dims, source, shared), [x for x in guards if x not in static], ranges)
+    order = _same_order(dims) if access.decodes and not shared else _copy_order(dims, source, shared)
+    loops = limit_loops(order, [x for x in guards if x not in static], ranges)
     fill = nest(loops, guarded(guards, Store(name, slot, access.value)))
     return (Allocate(buffer), *fill), Load(name, tuple(positions[level] for level in dims), buffer.dtype)
 
@@ -107,6 +109,13 @@ def _unfuse(
             atoms |= own
         positions |= parts or {level: level.index}
     return Simplifier(values, ranges, atoms=atoms), positions
+
+
+def _same_order(dims: list[NestLoop]) -> list[NestLoop]:
+    """Keep the stage's order and its unrolled loops, and vectorise the last loop."""
+    kinds = [*(UNROLL if level.kind == UNROLL else SERIAL for level in dims[:-1]), VECTORIZE]
+    pairs = zip(dims, kinds, strict=False)
+    return [replace(level, kind=kind, reduces=False, tensorize=None) for level, kind in pairs]
 
 
 def _copy_order(dims: list[NestLoop], source: Mapping[str, Stride], shared: bool) -> list[NestLoop]:

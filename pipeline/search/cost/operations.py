@@ -1,6 +1,10 @@
 """Count the instructions that an expression takes. The rules and both analytic models use this count."""
 
-from pipeline.base.expr import Binary, Constraint, Expr, Index, Load, Unary, loads, operands
+import math
+from collections.abc import Mapping
+
+from pipeline.base.dtypes import is_float
+from pipeline.base.expr import Binary, Const, Constraint, Expr, Index, Load, Unary, loads, operands, variables
 from pipeline.base.functions import BUILTINS
 from pipeline.base.powers import expand_reciprocal_power
 
@@ -9,10 +13,24 @@ from pipeline.base.powers import expand_reciprocal_power
 _COSTS = {"div": 6, "floordiv": 30, "mod": 30} | {name: each.cost for name, each in BUILTINS.items()}
 
 
-def count_instructions(expr: Expr) -> int:
-    """Estimate the vector instructions of one evaluation, leaving out loads and conditions on indices."""
+def count_instructions(expr: Expr, tile: Mapping[str, int] | None = None) -> int:
+    """Estimate the vector instructions of one evaluation, leaving out loads and conditions on indices.
+
+    With `tile`, the extents of unrolled loops, count all their iterations. Equal operations are shared.
+    """
     if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
         return 0
     expr = expand_reciprocal_power(expr)
     own = _COSTS.get(expr.op, 1) if isinstance(expr, Binary | Unary) else 0
-    return own + sum(map(count_instructions, operands(expr)))
+    if _is_shift_or_mask(expr):
+        own = 1
+    if own and tile:
+        own *= math.prod(tile.get(name, 1) for name in variables(expr))
+    return own + sum(count_instructions(operand, tile) for operand in operands(expr))
+
+
+def _is_shift_or_mask(expr: Expr) -> bool:
+    match expr:
+        case Binary("floordiv" | "mod", _, Const(int(divisor))):
+            return divisor > 0 and divisor.bit_count() == 1 and not is_float(expr.dtype)
+    return False

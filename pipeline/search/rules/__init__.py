@@ -23,12 +23,14 @@ from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
+from pipeline.search.rules.weights import keep_weights_narrow
 from pipeline.search.space.interface import Choose
 
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
     linearize: _ANY,
+    keep_weights_narrow: _ANY,
     inline: _ANY,
     split_reductions: _CPU,
     fuse_epilogues: _ANY,

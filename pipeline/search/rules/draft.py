@@ -11,7 +11,7 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.apply import STRUCTURAL_STEPS, apply_step
 from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.state import Plans, naive_plan
-from pipeline.schedule.steps import FuseEpilogue, Inline, Linearize, SplitReduction, Step
+from pipeline.schedule.steps import FuseEpilogue, Inline, Linearize, SplitReduction, SplitWeights, Step
 from pipeline.search.rules.view import View, make_view
 from pipeline.search.space.interface import Choose, V
 
@@ -51,7 +51,7 @@ class Draft:
                 self._epilogues[step.producer] = step.stage
             else:
                 self._dataflow = _Dataflow(self.plans)
-            if isinstance(step, SplitReduction | Linearize):
+            if isinstance(step, SplitReduction | SplitWeights | Linearize):
                 self._splits = self._number((self._splits, step))
 
     def choose(self, name: str, choices: Sequence[V], default: V | None = None) -> V:

@@ -42,14 +42,16 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
         inlined = fits and not stage.combiner and name not in draft.operator.outputs
         # A scatter stalls on an address that comes from a gather, so such keys are stored first.
         inlined = inlined and not (name in keys and can_fail(stage.body))
-        if inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
+        if not draft.plans[name].has_loops:  # An earlier rule has inlined it.
+            inlined = True
+        elif inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
             cpu = draft.target.cpu
             pays = repeats * own_cost <= cheap or bool(cpu and is_widened_factor(stage, cpu))
             inlined = draft.choose(f"{name}.inline", [False, True], pays)
-        if inlined:
-            draft.add(Inline(name))
-        else:
+        if not inlined:
             evaluations[name], copies[name], depths[name] = stage.iterations, 1, 0
+        elif draft.plans[name].has_loops:
+            draft.add(Inline(name))
         for tensor, distinct_loads, all_loads in reads:
             evaluations[tensor] += evaluations[name] * distinct_loads
             copies[tensor] += copies[name] * all_loads

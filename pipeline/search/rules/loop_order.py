@@ -71,6 +71,10 @@ class LoopOrder:
         ]
         self.spatial = [dim for dim in self.dims if dim.extent > 1 and not dim.reduces]
         self.reducing = [dim for dim in self.dims if dim.extent > 1 and dim.reduces]
+        if any(read.narrow for read in self.view.reads):
+            # The weights are packed in any order, so the other operand's order is followed.
+            others = [read.strides for read in self.view.reads if not read.narrow]
+            self.reducing.sort(key=lambda dim: -max((abs(x.get(dim.name) or 0) for x in others), default=0))
         # A dot keeps generated loop names, such as `i1` and `task`, apart from axes that have such names.
         may_clash = any(dim.name[-1].isdigit() or dim.name == "task" for dim in self.dims)
         self._separator = "." if may_clash else ""

@@ -10,7 +10,9 @@ import math
 from collections.abc import Mapping
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import loads
 from pipeline.base.target import Cpu
+from pipeline.lowering.ir.traversal import can_fault
 from pipeline.schedule.steps import CacheRead
 from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.register_tile import RegisterTile, reuse
@@ -56,7 +58,11 @@ class Operands:
         """
         size = itemsize(self._layout.view.dtype)
         width = math.prod(map(self._tile.extent, self.columns)) * size
-        if not self.panel or any(read.tensor == self.panel.tensor for read in self._packed):
+        if (
+            not self.panel
+            or self.panel.narrow
+            or any(read.tensor == self.panel.tensor for read in self._packed)
+        ):
             return width
         stride_bytes = (self._reduction_stride(self.panel) or 1) * size
         return max(width, math.gcd(stride_bytes, cpu.timing.way_bytes) // 2)
@@ -69,6 +75,8 @@ class Operands:
         """
         layout, draft, name = self._layout, self._layout.draft, self._layout.name
         made_per_task = {draft.result(stage).name for stage in draft.boxes}
+        for read in (read for read in layout.view.reads if read.narrow):
+            self._pack_narrow(read, places)
         for read in self._packed:
             choices = [place for place in places if place != "whole" or not read.sources & made_per_task]
             repeated = any(tasks[dim.name] > 1 for dim in layout.spatial if dim.name not in read.strides)
@@ -86,6 +94,17 @@ class Operands:
                 )
                 last = [group.loop] if in_lanes else [*last, group.loop]
             draft.add(CacheRead(name, read.tensor, places[place], tuple(last)))
+
+    def _pack_narrow(self, weights: Read, places: Mapping[str, str | None]) -> None:
+        """Pack the tensors that narrow weights are stored in, and cache a decoded strip if that is chosen."""
+        draft, name = self._layout.draft, self._layout.name
+        stored = set(loads(weights.value))
+        for tensor in sorted(weights.sources):
+            own = [load for load in stored if load.tensor == tensor]
+            if len(own) <= _MOST_PACKED_READS and not any(map(can_fault, own)):
+                draft.add(CacheRead(name, tensor))
+        if weights.decoded_in_cache and (at := places.get("tile") or places["block"]):
+            draft.add(CacheRead(name, weights.tensor, at))
 
     def suit_instruction(self) -> bool:
         """Return whether each operand is packed, or lies in memory as a dot-product instruction reads it."""
@@ -115,7 +134,8 @@ class Operands:
         same_tensor = self._reads_of(read.tensor)
         nbytes = math.prod(dim.extent for dim in indexing) * itemsize(layout.view.dtype)
         if (
-            len(same_tensor) > _MOST_PACKED_READS
+            read.narrow
+            or len(same_tensor) > _MOST_PACKED_READS
             or not all(other.cacheable for other in same_tensor)
             or nbytes > _MOST_PACKED_BYTES
         ):

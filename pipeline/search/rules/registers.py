@@ -16,6 +16,7 @@ from pipeline.search.rules.tile_cost import stage_cycles
 from pipeline.search.rules.view import Dim
 
 _REGISTERS_FOR_OPERANDS = 2
+_REGISTERS_FOR_DECODING = 3  # for narrow weights: a mask, a zero point and a scale
 _MOST_SPILLS = 1  # A larger tile with one spilled vector can beat a smaller tile with none.
 # The sizes of a tile along one dim, besides the dim's whole extent. Large sizes differ little from their
 # neighbours, so only some are tried.
@@ -31,7 +32,10 @@ def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
     draft, name = layout.draft, layout.name
     if layout.view.group:
         cpu = replace(cpu, registers=cpu.registers - layout.view.group.spare_registers)
-    ranked = draft.remember(("tiles", name, threads, *layout.dims), lambda: _rank_tiles(layout, cpu, threads))
+    if any(read.decoding for read in layout.view.reads):
+        cpu = replace(cpu, registers=cpu.registers - _REGISTERS_FOR_DECODING)
+    key = "tiles", name, threads, *(read.decoded_in_cache for read in layout.view.reads), *layout.dims
+    ranked = draft.remember(key, lambda: _rank_tiles(layout, cpu, threads))
     vector = draft.choose(f"{name}.vector", list(ranked))
     tiles = ranked[vector]
     for dim in tiles[0].counts:
@@ -46,6 +50,9 @@ def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
 def _rank_tiles(layout: LoopOrder, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
     """Return the tiles for each vector dim, best first, without the dims and tiles that are far slower."""
     dims = layout.spatial + layout.reducing
+    for weights in (read for read in layout.view.reads if read.narrow):  # They are decoded as vectors.
+        suitable = layout.spatial if weights.decoded_in_cache else dims
+        dims = [dim for dim in suitable if dim.name in weights.strides] or dims
     scored = {}
     for vector in [dim for dim in dims if layout.view.is_affine(dim)] or dims[-1:]:
         tiles = [(stage_cycles(layout, tile, cpu, threads), tile) for tile in _tiles(layout, vector, cpu)]

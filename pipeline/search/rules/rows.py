@@ -30,7 +30,8 @@ _L3_SHARE = 1 / 4  # An input larger than this fraction of L3 is likely to come 
 
 def fuse_rows(draft: Draft) -> None:
     """Cut each consumer into tasks, and compute the stages that only it needs inside those tasks."""
-    ungrouped = draft.unscheduled()
+    # Inside a task, narrow weights would be packed in every call, or be decoded for only a few rows.
+    ungrouped = [name for name in draft.unscheduled() if not any(x.narrow for x in draft.view(name).reads)]
     while ungrouped:
         consumer = ungrouped.pop(0)
         group, rows = _choose_group(draft, consumer, ungrouped)

@@ -7,6 +7,7 @@ Block sizes and packing are not chosen yet, so the constants below stand in for 
 
 import itertools
 import math
+import operator
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.integers import ceil_div
@@ -49,16 +50,16 @@ def _running_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bo
     terms = math.prod(tile.tiles(dim) for dim in layout.reducing)
     panels = sum(1 for read in view.reads if vector.name in read.strides and reuse(layout, read) > 1)
     fractions = [distinct_load_fraction(layout, tile, read) if sliding else 1 for read in view.reads]
-    instructions = max(1, view.cost - 1)  # The update fuses with a multiplication.
+    # The update fuses with a multiplication. Weights are decoded once for all the rows of a tile.
+    instructions = max(1, view.cost - 1 - sum(read.decoding for read in view.reads))
     spills = max(0, registers_needed(tile) - cpu.registers)
     total = 0.0
     for combination in itertools.product(*sizes):
         counts = {dim.name: registers for dim, (_, registers) in zip(tiled, combination, strict=True)}
-        loads = sum(
-            fraction * math.prod(count for name, count in counts.items() if name in read.strides)
-            for read, fraction in zip(view.reads, fractions, strict=True)
-        )
-        arithmetic = math.prod(counts.values()) * instructions
+        vectors = [math.prod(n for name, n in counts.items() if name in x.strides) for x in view.reads]
+        loads = sum(map(operator.mul, fractions, vectors))
+        decoding = sum(read.decoding * count for read, count in zip(view.reads, vectors, strict=True))
+        arithmetic = math.prod(counts.values()) * instructions + decoding
         cycles = core.iteration_cycles(cpu, arithmetic, loads, chain=1, spills=spills)
         panel_bytes = panels * counts[vector.name] * cpu.vector_bytes  # read in one iteration
         if panel_bytes * terms > cpu.l1_bytes:
@@ -85,7 +86,8 @@ def _packing_cycles(layout: LoopOrder, tile: RegisterTile) -> float:
     """
     total = 0.0
     for read in layout.view.reads:
-        if read.strides.get(tile.vector.name, 0) not in (0, 1) and not (read.constant and read.cacheable):
+        packed_once = read.narrow or (read.constant and read.cacheable)
+        if read.strides.get(tile.vector.name, 0) not in (0, 1) and not packed_once:
             elements = math.prod(dim.extent for dim in layout.dims if dim.name in read.strides)
             total += elements * (_PACK_CYCLES if read.cacheable else reuse(layout, read))
     return total

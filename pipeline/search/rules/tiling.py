@@ -24,6 +24,7 @@ from pipeline.search.rules.panels import Operands
 from pipeline.search.rules.register_tile import slides
 from pipeline.search.rules.registers import choose_tile
 from pipeline.search.rules.view import Dim
+from pipeline.search.rules.weights import choose_decoding
 
 _SHORTEST_BLOCK = 8  # the fewest iterations in a reduction block
 _LEAST_UPDATES = 8  # an iteration of the innermost loop needs this many to hide the loop's overhead
@@ -51,7 +52,7 @@ def tile_reductions(draft: Draft, most_unrolled: int) -> None:
             grouped = draft.remember(("groups", name), partial(group_terms, draft, name))
             if grouped and not draft.choose(f"{name}.dot", [True, False]):
                 grouped = None
-            layout = LoopOrder(draft, name, grouped.view if grouped else None)
+            layout = LoopOrder(draft, name, grouped.view if grouped else choose_decoding(draft, name))
             if layout.spatial or layout.reducing:
                 _Tiler(layout, draft.target.cpu, most_unrolled).add_steps(grouped)
 
@@ -73,7 +74,7 @@ class _Tiler:
         self._split_spatial_dims(depth)
         first, second = self._choose_order("first", self.operands.panel_is_largest, 0)
         streams = self._streams_weights()
-        outer, inner = self._choose_order("outside", streams, 1)
+        outer, inner = self._choose_order("outside", streams or any(x.narrow for x in self.view.reads), 1)
         blocks = layout.loops(layout.reducing, 0)
         reduction = [
             loop for dim in layout.reducing for level in (1, 2) for loop in layout.loops([dim], level)
@@ -186,6 +187,8 @@ class _Tiler:
         sizes = sorted(options)
         least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop has relatively more overhead
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
+        if any(read.decoding for read in self.view.reads):  # Unrolling makes the shifts in a byte constants.
+            default = max(default, math.prod(list(whole.values())[:1]))
         default = sizes[-1] if self.operands.from_memory or slides(self.layout, self.tile) else default
         return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 

@@ -7,13 +7,14 @@ split by that constant, so that every stride is a plain number:
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import HALVES, itemsize
-from pipeline.base.expr import Constraint, Expr, Index, Load, loads, variables, walk
+from pipeline.base.dtypes import HALVES, is_float, itemsize
+from pipeline.base.expr import Cast, Constraint, Expr, Index, Load, loads, variables, walk
 from pipeline.base.integers import ceil_div
 from pipeline.base.strides import find_strides
 from pipeline.language.operator import Operator, Stage
@@ -47,6 +48,9 @@ class Read:
     constant: bool
     sources: frozenset[str]  # the tensors that are really loaded
     needs_packing: bool = False  # whether the elements of a `Group` are contiguous only in a packed copy
+    narrow: bool = False  # whether these are weights that are stored narrow (see `weights`)
+    decoded_in_cache: bool = False
+    decoding: int = 0  # the part of `View.cost` that decodes such weights
 
     @property
     def tensor(self) -> str:
@@ -95,8 +99,11 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
     shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
     shapes |= {other: plan.stage.shape for other, plan in plans.items()}
     constants = {tensor.name for tensor in operator.inputs if tensor.constant}
-    dims, axes, splits = _split_axes(stage, {})
-    dims, axes, splits = _split_axes(stage, _periods(expand(plans, stage, axes, dim_ranges(dims))))
+    dims, axes, splits = _split_axes(stage, {}, twice=False)
+    periods = _periods(expand(plans, stage, axes, dim_ranges(dims)))
+    weights = {tensor for tensor in stage.reads if tensor in plans and plans[tensor].is_weights}
+    # Narrow weights divide one axis twice: into the groups that share a scale, and into bytes.
+    dims, axes, splits = _split_axes(stage, periods, twice=bool(weights))
     reads: dict[Load, Read] = {}
 
     def record(load: Load, inline: Callable[[Load], Expr]) -> Expr | None:
@@ -104,7 +111,9 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
             return None
         value = inline(load)
         source_loads = loads(value)
-        found = [find_strides(as_indices(x.indices), shapes[x.tensor]) for x in source_loads]
+        # A table of the values of narrow weights is no stream, so its gather does not count.
+        streams = [x for x in source_loads if load.tensor not in weights or len(loads(x)) == 1]
+        found = [find_strides(as_indices(x.indices), shapes[x.tensor]) for x in streams]
         indexing = variables(load)
         strides = {
             dim.name: _largest_stride([each[dim.name].exact for each in found if dim.name in each])
@@ -115,6 +124,10 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
         sources = frozenset(x.tensor for x in source_loads)
         constant = bool(sources) and sources <= constants
         reads[load] = Read(load, value, strides, nbytes, not can_fault(load), constant, sources)
+        if load.tensor in weights:
+            reads[load] = replace(
+                reads[load], narrow=True, decoding=count_instructions(value) + _casts(value)
+            )
         return value
 
     body = expand(plans, stage, axes, dim_ranges(dims), record)
@@ -137,9 +150,15 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
         tuple(replace(read, cacheable=False) if read.tensor in gathered else read for read in reads.values()),
         guarded,
         phases,
-        count_instructions(body) + 1,
+        count_instructions(body) + 1 + sum(_casts(read.value) for read in reads.values() if read.narrow),
         "float32" if dtype in HALVES else dtype,
     )
+
+
+def _casts(value: Expr) -> int:
+    """Count the instructions that widen integers and convert them to floats."""
+    casts = (node for node in walk(value) if isinstance(node, Cast) and is_float(node.dtype))
+    return sum(2 for cast in casts if not is_float(cast.a.dtype))
 
 
 def _largest_stride(strides: list[int | None]) -> int | None:
@@ -150,30 +169,42 @@ def dim_ranges(dims: tuple[Dim, ...]) -> Ranges:
     return {dim.name: (0, dim.extent - 1) for dim in dims}
 
 
-def _periods(body: Expr) -> dict[str, int]:
-    """Return the period of each axis that an index divides by a constant, with `//` or `%`."""
-    periods: dict[str, int] = {}
+def _periods(body: Expr) -> dict[str, set[int]]:
+    """Return the periods of each axis that an index divides by a constant, with `//` or `%`."""
+    periods: dict[str, set[int]] = defaultdict(set)
     for index in (node for node in walk(body) if isinstance(node, Index)):
         for _, dividend, divisor in filter(None, (affine.division(term) for term, _ in index.terms)):
             for term, weight in dividend.terms:
                 if isinstance(term, str):
-                    periods[term] = math.lcm(periods.get(term, 1), divisor // math.gcd(divisor, weight))
+                    periods[term].add(divisor // math.gcd(divisor, weight))
     return periods
 
 
 def _split_axes(
-    stage: Stage, periods: Mapping[str, int]
+    stage: Stage, periods: Mapping[str, set[int]], twice: bool
 ) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
-    """Split each axis by its period, which makes a grouped or transposed convolution's indices affine."""
+    """Split each axis by its period, which makes a grouped or transposed convolution's indices affine.
+
+    With `twice`, the inner part is split again by the axis's shortest period.
+    """
     dims: list[Dim] = []
     axes, splits = {}, []
     for axis in stage.axes + stage.reduce_axes:
-        period, reduces = periods.get(axis.name, 1), axis in stage.reduce_axes
+        own, reduces = periods.get(axis.name, set()), axis in stage.reduce_axes
+        own = {period for period in own if 1 < period < axis.extent} if twice else own
+        period = math.lcm(*own)
         if 1 < period < axis.extent:
             high, low = f"{axis.name}.hi", f"{axis.name}.lo"
             dims += [Dim(high, ceil_div(axis.extent, period), reduces), Dim(low, period, reduces)]
             axes[axis.name] = affine.add(affine.variable(low), affine.variable(high), period)
             splits.append(Split(stage.name, axis.name, (period,), (high, low)))
+            if twice and (shortest := min(own)) < period:
+                middle, last = f"{low}.hi", f"{low}.lo"
+                dims[-1:] = Dim(middle, period // shortest, reduces), Dim(last, shortest, reduces)
+                axes[axis.name] = affine.flatten(
+                    map(affine.variable, (high, middle, last)), (period, shortest, 1)
+                )
+                splits.append(Split(stage.name, low, (shortest,), (middle, last)))
         else:
             dims.append(Dim(axis.name, axis.extent, reduces))
             axes[axis.name] = affine.variable(axis.name) if axis.extent > 1 else affine.ZERO

@@ -36,8 +36,6 @@ def matmul_n_bits(
     require(bits in (2, 4, 8) and block_size > 0, f"it has {bits} bits and blocks of {block_size}")
     blocks = (K + block_size - 1) // block_size
     zero_points = movement.reshape(g, zero_points, (N, -1)) if zero_points else None
-    if zero_points and zero_points.dtype == "uint8":
-        zero_points = quantization.unpack(g, zero_points, (N, blocks), bits)
     packed = movement.reshape(g, b, (N, blocks, block_size * bits // 8))
     scales = movement.reshape(g, scales, (N, blocks))
     y = quantization.matmul_packed(g, a, packed, bits, K, scales, zero_points or 1 << bits - 1)

@@ -19,7 +19,8 @@ from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Index, loads
 from pipeline.base.strides import find_strides
 from pipeline.base.target import Cpu
-from pipeline.lowering.ir import Buffer, For, Store
+from pipeline.lowering.ir import VECTORIZE, Buffer, For, Store
+from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import as_indices
 
 # Replacement is imperfect, so misses rise gradually between these two multiples of a cache's capacity.
@@ -40,12 +41,28 @@ class _Footprint(NamedTuple):
     occupied: float  # the bytes of cache that those lines need, which is more if they map to few sets
 
 
-def find_accesses(store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer]) -> list[StridedAccess]:
+def find_accesses(
+    store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer], cpu: Cpu
+) -> list[StridedAccess]:
     """Return the store's own access, followed by its distinct loads."""
     read = ((load.tensor, as_indices(load.indices), load.dtype) for load in loads(store.value))
     ranges: Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
     distinct = dict.fromkeys([(store.buffer, store.indices, store.value.dtype), *read])
-    return [_access(buffers[name], indices, ranges, dtype) for name, indices, dtype in distinct]
+    accesses = [_access(buffers[name], indices, ranges, dtype) for name, indices, dtype in distinct]
+    vector = loops[-1].var if loops and loops[-1].kind == VECTORIZE else ""
+    for access, (_, indices, _) in zip(accesses, distinct, strict=True):
+        if vector in access.irregular and _in_whole_vectors(access.buffer, indices, vector, ranges, cpu):
+            access.irregular.remove(vector)
+    return accesses
+
+
+def _in_whole_vectors(buffer: Buffer, indices: tuple[Index, ...], var: str, ranges: Ranges, cpu: Cpu) -> bool:
+    """Return whether the access jumps only between vectors, as in a copy that is packed for other tiles."""
+    lanes = cpu.lanes("float32")
+    value = affine.add(affine.variable("#lane"), affine.variable(var), lanes)
+    split = Simplifier({var: value}, {**ranges, "#lane": (0, lanes - 1)})
+    offset = affine.flatten(map(split.index, indices), affine.dense_strides(buffer.shape))
+    return affine.stride(offset, "#lane") == 1
 
 
 def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, lane_type: str) -> StridedAccess:

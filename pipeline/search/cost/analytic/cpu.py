@@ -77,7 +77,7 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
             forks = math.prod(loop.extent for loop in loops[: loops.index(parallel)])
             tasks_per_thread = parallel.extent / speedup
             causes.threading += forks * (cpu.timing.fork_cycles + cpu.timing.task_cycles * tasks_per_thread)
-        accesses = find_accesses(store, loops, func.buffers)
+        accesses = find_accesses(store, loops, func.buffers, cpu)
         missed = missed_bytes(loops, accesses, cpu, speedup, share)
         l1, l2, l3 = (core.fill_cycles(cpu, level, x / speedup) for level, x in enumerate(missed, 1))
         computing = _core_cycles(store, loops, accesses, cpu)
@@ -164,7 +164,10 @@ def _core_cycles(
         if not in_registers or count > cpu.registers:
             load_count += count * cost
 
-    arithmetic = updates * max(count_instructions(store.value), 1 if store.combiner else 0)
+    if store.combiner:
+        arithmetic = max(count_instructions(store.value, tile), updates)
+    else:
+        arithmetic = updates * count_instructions(store.value)
     chain = spills = 0.0
     # If the whole reduction is unrolled, successive tiles overlap, and LLVM orders them so as not to spill.
     if store.combiner and innermost and innermost.reduces:
