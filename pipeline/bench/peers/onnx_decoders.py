@@ -17,7 +17,7 @@ def decoder_writers(part: DecoderPart, arrays: list[Array]) -> dict[str, Writer]
             kind = "SimplifiedLayerNormalization"
             return {kind: lambda add, x, gamma: add(kind, x, gamma, epsilon=part.parameter)}
         case "rotary_embedding":
-            return {"RotaryEmbedding": partial(_rotate, part.parameter, *arrays)}
+            return {"RotaryEmbedding": partial(_rotate, part.parameter, arrays[0], arrays[1])}
         case "swiglu":
             return {"MatMul, Sigmoid": _swiglu}
         case "causal_attention":
