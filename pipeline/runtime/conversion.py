@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.base.dtypes import integer_range, is_float
+from pipeline.base.dtypes import integer_range, is_float, numpy_dtype
 from pipeline.runtime.errors import ArgumentError
 from pipeline.runtime.ndarray import NDArray, aligned_empty, empty
 from pipeline.runtime.program import Argument
@@ -25,6 +25,14 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
 
 
+def tensor_as_numpy(tensor: Any) -> Any:
+    """Return a NumPy view of a PyTorch tensor on the CPU. PyTorch itself makes none of `bfloat16`."""
+    torch = sys.modules["torch"]
+    if tensor.dtype is torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
+    return tensor.numpy()
+
+
 def accepts_bool(argument: Argument) -> bool:
     """Return whether a bool array may be given for the argument. Its bytes are then read as 0 and 1."""
     return argument.dtype in ("uint8", "int8") and argument.role != "output"
@@ -34,8 +42,8 @@ def as_numpy(argument: Argument, value: Any) -> Any:
     """Return the value as a NumPy array if that is cheap, and otherwise unchanged. No array is copied."""
     if is_torch(value):
         try:
-            value = value.numpy()
-        except (TypeError, RuntimeError):  # The tensor is bfloat16, is on a GPU, or requires a gradient.
+            value = tensor_as_numpy(value)
+        except (TypeError, RuntimeError):  # The tensor is on a GPU, or requires a gradient.
             return value
     elif isinstance(value, NDArray):
         return value.host if value.dtype.lanes == 1 else value

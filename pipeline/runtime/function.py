@@ -7,6 +7,7 @@ raises an error that names the argument, or copies what the kernel cannot use in
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from pipeline.base.errors import suggestion
@@ -109,6 +110,17 @@ class KernelFunction(PackedFunc):
         bound = {**self._bound, **{argument.name: array.copyto(device) for argument, array in given}}
         constants = self._kernel.prepare([bound.get(each.name) for each in self._program.arguments], device)
         return KernelFunction(self._program, self._kernel, bound, constants)
+
+    def _output_shapes(self, shapes: Sequence[Sequence[int]]) -> list[Any]:
+        """Return the shapes of the outputs for inputs of these shapes."""
+        inputs = tuple(SimpleNamespace(shape=tuple(shape)) for shape in shapes)
+        return [shape for _, shape in self._shaped_outputs(inputs, None, None)]
+
+    def to_torch(self) -> Any:
+        """Return a `torch.nn.Module` that runs this function. This imports PyTorch."""
+        from pipeline.runtime.torch_module import KernelModule
+
+        return KernelModule(self)
 
     def stopwatch(
         self, values: Sequence[Any], device: Device, sizes: _Sizes = None

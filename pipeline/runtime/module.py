@@ -79,6 +79,10 @@ class Module:
         """Return a function of the other arguments. It copies these inputs, and packs constants once."""
         return self.entry_func.bind(**inputs)
 
+    def to_torch(self, /, **inputs: Any) -> Any:
+        """Return a `torch.nn.Module` that runs the kernel, with these inputs bound. This imports PyTorch."""
+        return (self.bind(**inputs) if inputs else self.entry_func).to_torch()
+
     def time_evaluator(
         self, name: str, device: Device | str, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[..., timer.ProfileResult]:

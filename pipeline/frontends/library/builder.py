@@ -167,6 +167,7 @@ class Definition:
         self._builder = OperatorBuilder(name)
         self._inputs: list[Value] = []
         self._shapes: dict[str, Shape] = {}
+        self.inplace: dict[str, str] | None = None  # the operator's key of that name
         self._open_axes = 0  # of the reductions around the term that is being defined
 
     def input(self, name: str, value: Value, **options: Any) -> Term:
@@ -210,7 +211,7 @@ class Definition:
         return result
 
     def operator(self, *stages: Term) -> Operator:
-        definition = self._builder.definition(*stages)
+        definition = self._builder.definition(*stages, inplace=self.inplace)
         if any(value.dtype == "float64" for value in self._inputs):
             definition["dtype"] = "float64"
         words = set(re.findall(r"\w+", str(definition["inputs"]) + definition["compute"]))

@@ -1,0 +1,157 @@
+"""Products, convolutions, poolings, normalisations and attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline.base.dtypes import BOOL, computed_in, is_float
+from pipeline.frontends.library import attention, elementwise, movement, norms, products, reductions, windows
+from pipeline.frontends.library.shapes import fixed, require
+from pipeline.frontends.library.windows import Window
+from pipeline.frontends.pytorch.table import Call, converts
+from pipeline.graph import Dim, Value
+from pipeline.language.builder import where
+
+Ints = Sequence[int]
+
+
+@converts("mm bmm")
+def _matmul(c: Call, a: Value, b: Value) -> Value:
+    return products.matmul(c.g, a, b)
+
+
+@converts("addmm baddbmm")
+def _matmul_and_add(c: Call, bias: Value, a: Value, b: Value, beta: float, alpha: float) -> Value:
+    def scaled(x: Value, factor: float) -> Value:
+        require(is_float(x.dtype) or factor == int(factor), "it scales integers by a fraction")
+        return x if factor == 1 else elementwise.apply(c.g, "mul", x, factor)
+
+    y = scaled(products.matmul(c.g, a, b), alpha)
+    return y if beta == 0 else elementwise.apply(c.g, "add", y, scaled(bias, beta))
+
+
+def _windows(count: int, *lists: Sequence[Dim], ceil: bool = False) -> list[Window]:
+    """Take the lists of `Window`'s first fields. A list of one number stands for every axis."""
+    columns = (list(each) * count if len(each) == 1 else each for each in lists)
+    return [
+        Window(
+            fixed(taps, "a window"), fixed(step, "a stride"), fixed(gap, "a dilation"), before, after, ceil
+        )
+        for taps, step, gap, before, after in zip(*columns, strict=True)
+    ]
+
+
+@converts("convolution")
+def _convolution(
+    c: Call, x: Value, weights: Value, bias: Value | None, stride: Ints, pads: Ints, dilation: Ints,
+    transposed: bool, extension: Ints, groups: Dim,
+) -> Value:  # fmt: skip
+    count, groups = x.rank - 2, fixed(groups, "the number of groups")
+    after = (
+        [pads[k % len(pads)] - extension[k % len(extension)] for k in range(count)] if transposed else pads
+    )
+    sliding = _windows(count, weights.shape[2:], stride, dilation, pads, after)
+    return (windows.transposed_conv if transposed else windows.conv)(c.g, x, weights, bias, sliding, groups)
+
+
+def _images(c: Call, x: Value) -> tuple[Value, int]:
+    """Return a pooling's input with a batch axis, and its number of spatial axes."""
+    count = 3 if "3d" in c.node.target._opname else 2
+    return movement.unsqueeze(c.g, x, range(count + 2 - x.rank)), count
+
+
+@converts("max_pool2d_with_indices max_pool3d_with_indices")
+def _max_pool(
+    c: Call, x: Value, taps: Ints, stride: Ints, pads: Ints, dilation: Ints, ceil: bool
+) -> list[Value]:
+    x, count = _images(c, x)
+    y = windows.max_pool(c.g, x, _windows(count, taps, stride or taps, dilation, pads, pads, ceil=ceil))
+    return [movement.squeeze(c.g, y, range(y.rank - len(c.shape)))]
+
+
+@converts("avg_pool2d avg_pool3d")
+def _average_pool(
+    c: Call, x: Value, taps: Ints, stride: Ints, pads: Ints, ceil: bool, count_padding: bool, divisor: Any
+) -> Value:
+    require(divisor is None, "it overrides its divisor")
+    x, count = _images(c, x)
+    sliding = _windows(count, taps, stride or taps, [1], pads, pads, ceil=ceil)
+    y = windows.average_pool(c.g, x, sliding, count_padding)
+    return movement.squeeze(c.g, y, range(y.rank - len(c.shape)))
+
+
+def _or_filled(c: Call, value: Value | None, length: Dim, fill: float) -> Value:
+    return value or movement.full(c.g, (length,), c.scalar(fill))
+
+
+@converts("_native_batch_norm_legit_no_training")
+def _batch_norm(
+    c: Call, x: Value, scale: Value | None, bias: Value | None, mean: Value, variance: Value, momentum: float,
+    epsilon: float,
+) -> list[Value]:  # fmt: skip
+    scale, bias = _or_filled(c, scale, x.shape[1], 1), _or_filled(c, bias, x.shape[1], 0)
+    return [norms.batch_norm(c.g, x, scale, bias, mean, variance, epsilon)]
+
+
+@converts("native_layer_norm")
+def _layer_norm(
+    c: Call, x: Value, shape: Sequence[Dim], scale: Value | None, bias: Value | None, epsilon: float
+) -> list[Value]:
+    return [c.typed(norms.layer_norm(c.g, x, range(-len(shape), 0), epsilon, scale, bias))]
+
+
+@converts("native_group_norm")
+def _group_norm(
+    c: Call, x: Value, scale: Value | None, bias: Value | None, batch: Dim, channels: Dim, pixels: Dim,
+    groups: int, epsilon: float,
+) -> list[Value]:  # fmt: skip
+    scale, bias = _or_filled(c, scale, channels, 1), _or_filled(c, bias, channels, 0)
+    return [c.typed(norms.group_norm(c.g, x, groups, epsilon, scale, bias))]
+
+
+def _attention(
+    c: Call,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None,
+    dropout: float,
+    causal: bool,
+    scale: float | None,
+) -> list[Value]:
+    """Return the first result. As in PyTorch, a query whose keys are all masked gives 0, and not NaN."""
+    require(dropout == 0, "it has dropout")
+    require(not mask or mask.dtype != BOOL, "its mask is not additive")
+    q, k, v = (c.typed(each, computed_in(c.dtype)) for each in (q, k, v))
+    y = attention.attention(c.g, q, k, v, mask and c.typed(mask, q.dtype), scale, 0 if causal else None)
+    if mask:
+        seen = movement.expand(c.g, mask, (q.shape[-2], k.shape[-2])) if causal else mask
+        if causal:
+            visible = movement.generate(c.g, "causal_mask", seen.shape[-2:], BOOL, lambda i, j: j <= i)
+            seen = elementwise.compute(c.g, "where", where, (visible, seen, -math.inf), seen.dtype)
+        greatest = reductions.reduce(c.g, "max", seen, [-1], keep=True)
+        y = elementwise.compute(c.g, "where", lambda y, top: where(top == -math.inf, 0, y), (y, greatest))
+    return [c.typed(y)]
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _cpu_attention(
+    c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, mask: Value | None, scale: Any
+) -> list[Value]:
+    return _attention(c, q, k, v, mask, dropout, causal, scale)
+
+
+@converts("_scaled_dot_product_flash_attention")
+def _flash_attention(
+    c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, debug: bool, scale: Any
+) -> list[Value]:
+    require(not causal or q.shape[-2] == k.shape[-2], "its causal mask is not square")
+    return _attention(c, q, k, v, None, dropout, causal, scale)
+
+
+@converts("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
+def _attention_with_bias(
+    c: Call, q: Value, k: Value, v: Value, mask: Value | None, statistics: bool, dropout: float, causal: bool,
+    *rest: Any,
+) -> list[Value]:  # fmt: skip
+    return _attention(c, q, k, v, mask, dropout, causal, scale=rest[-1])

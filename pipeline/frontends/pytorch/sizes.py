@@ -1,0 +1,121 @@
+"""PyTorch's symbols as our run-time sizes.
+
+A symbol has no upper bound, and a size needs one, so a `SizeChoice` gives each symbol a range well beyond the
+value that it was seen to have. Symbols that have always been equal share one size. Dynamo makes a symbol for
+the length of each tensor of a KV cache, and with 60 sizes no two layers would share a kernel.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import torch
+
+from pipeline.frontends.library import NotCompilable
+from pipeline.graph import Dim, Shape, Size, symbol
+from pipeline.graph.dims import maximum, minimum
+
+_OPERATIONS: dict[str, Callable[[Any, Any], Dim]] = {
+    "Add": operator.add, "Mul": operator.mul, "Max": maximum, "Min": minimum, "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv, "Mod": operator.mod, "PythonMod": operator.mod,
+}  # fmt: skip
+_LEAST_TYPICAL = (
+    8  # A range is a multiple of at least this, so that it does not stop just after a small value.
+)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A symbol, the argument that shows its value, and the range that Dynamo allows."""
+
+    name: str
+    argument: int
+    axis: int | None  # None if the argument is the number itself
+    low: float
+    high: float
+
+    def read(self, arguments: Sequence[Any]) -> int:
+        value = arguments[self.argument]
+        return int(value if self.axis is None else value.shape[self.axis])
+
+
+def find_symbols(examples: Sequence[Any]) -> list[Symbol]:
+    found: dict[str, Symbol] = {}
+    for argument, example in enumerate(examples):
+        places = enumerate(example.shape) if isinstance(example, torch.Tensor) else [(None, example)]
+        for axis, number in places:
+            if isinstance(number, torch.SymInt) and (expr := number.node.expr).is_Symbol:
+                allowed = number.node.shape_env.var_to_range[expr]
+                low, high = (float(end) for end in (allowed.lower, allowed.upper))
+                found.setdefault(expr.name, Symbol(expr.name, argument, axis, low, high))
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class SizeChoice:
+    """The size of each symbol. A symbol that has been negative has none, and its nodes run in PyTorch."""
+
+    by_symbol: Mapping[Symbol, Size | None]
+
+    @classmethod
+    def covering(
+        cls, values: Mapping[Symbol, int], earlier: "SizeChoice | None", headroom: int
+    ) -> "SizeChoice":
+        """Choose ranges up to `headroom` times the values. Symbols that `earlier` has apart stay apart."""
+        groups: dict[object, list[Symbol]] = {}
+        for each, value in values.items():
+            before = earlier.by_symbol[each] if earlier else "new"
+            if before and value >= 0:
+                groups.setdefault((value, before, each.low, each.high), []).append(each)
+        chosen: dict[Symbol, Size | None] = dict.fromkeys(values)
+        for number, group in enumerate(groups.values()):
+            first, value = group[0], values[group[0]]
+            # Round numbers let another process find the same kernels in the cache and in the database.
+            typical = 1 << max(value - 1, 0).bit_length()
+            high = max(typical, _LEAST_TYPICAL) * headroom if headroom > 1 else typical
+            if earlier and (old := earlier.by_symbol[first]) and value <= old.high:
+                high = old.high if headroom > 1 else high
+            low, high = int(max(first.low, 0)), int(min(first.high, high))
+            chosen |= dict.fromkeys(group, Size(f"n{number}", low, high, min(max(typical, low), high)))
+        return cls(chosen)
+
+    @cached_property
+    def sizes(self) -> list[Size]:
+        return [size for size in dict.fromkeys(self.by_symbol.values()) if size and size.low < size.high]
+
+    def values(self, arguments: Sequence[Any]) -> dict[str, int] | None:
+        """Return the value of each size in a call, or None if the call does not fit this choice."""
+        values: dict[str, int] = {}
+        for each, size in self.by_symbol.items():
+            if size:
+                value = each.read(arguments)
+                if values.setdefault(size.name, value) != value or not size.low <= value <= size.high:
+                    return None
+        return values
+
+    def dim(self, number: Any) -> Dim:
+        """Convert an `int` or a `SymInt`. Only its expression is read, which adds no guard."""
+        return number if isinstance(number, int) else self._of_expression(number.node.expr)
+
+    def shape(self, numbers: Sequence[Any]) -> Shape:
+        return tuple(map(self.dim, numbers))
+
+    @cached_property
+    def _symbols(self) -> dict[str, Dim]:
+        return {each.name: symbol(size) for each, size in self.by_symbol.items() if size}
+
+    def _of_expression(self, expr: Any) -> Dim:
+        kind = type(expr).__name__
+        if expr.is_Integer:
+            return int(expr)
+        if expr.is_Symbol and expr.name in self._symbols:
+            return self._symbols[expr.name]
+        if kind in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] > 0:
+            return math.prod([self._of_expression(expr.args[0])] * int(expr.args[1]))
+        try:
+            return reduce(_OPERATIONS[kind], map(self._of_expression, expr.args))
+        except (KeyError, ZeroDivisionError):
+            raise NotCompilable("it has a size that does not follow from the inputs' shapes") from None
