@@ -18,7 +18,7 @@ from pipeline.measure.workloads import device_of
 
 T = TypeVar("T")
 
-_LEAST_ROUNDS = 3  # for a comparison, even if its time is up
+_LEAST_ROUNDS = 3  # even if the time is up; a single build that is too slow for that gets fewer
 _TURN_SECONDS = 0.02  # A fast network is called repeatedly, so that a turn lasts this long.
 _MOST_PROFILED_CALLS = 50
 

@@ -136,9 +136,8 @@ class _NetworkRun:
             self.selection = select(network, searched, rivals, self._samples)
         for position, steps in enumerate(self.selection.build.schedules):
             if steps != searched.schedules[position]:
-                winner = WinnerSelection(workloads[position], job.target, job.database).install(
-                    steps, {}, runner
-                )
+                records = WinnerSelection(workloads[position], job.target, job.database)
+                winner = records.install(steps, {}, runner)
                 if (result := winner.measurement).failed:
                     name = network.kernels[position].name
                     raise TilewrightError(f"{name} failed its check ({result.status}): {result.error}")
