@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.app import suites
-from pipeline.app.config.compose import compose
-from pipeline.app.config.overrides import expand
+from pipeline.app.config.compose import Request
+from pipeline.app.config.requests import make_requests
 from pipeline.app.job import Job
 from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.schedules import choose, warn_if_untuned
@@ -50,20 +50,28 @@ def tune(*overrides: str, config_dir: _Folder = None) -> "TuneResult | SuiteResu
 def build(*overrides: str, config_dir: _Folder = None) -> Module:
     """Build the kernel of the schedule that `schedule=` names, or the whole network that `network=` names.
 
-    This never searches and never runs the kernel. It reports each kernel that has not been checked.
+    This never searches and never runs the kernel. It reports each kernel that has not been checked. An
+    experiment that is a sweep gives one module with the kernels of all its jobs.
     """
-    with _job(overrides, config_dir) as job:
-        if job.config.network:
-            network = LoadedNetwork(job)
-            built = network.build()
-            network.warn_if_untuned(built.compiled)
-            return built.module
-        operators = [entry.op for entry in suites.read(job).entries] if job.config.many else [job.operator]
-        choices = [choose(job, op) for op in operators]
-        warn_if_untuned(job, choices)
-        for choice in choices:
-            _log_if_unchecked(job, choice)
-        return suites.join([job.compiler.build(choice) for choice in choices])
+    modules: list[Module] = []
+    for request in _requests(overrides, config_dir):
+        with Job(request, LibraryConsole()) as job:
+            modules += suites.named_for_sweep(job, _build(job)) if request.varied else _build(job)
+    return suites.join(modules)
+
+
+def _build(job: Job) -> list[Module]:
+    if job.config.network:
+        network = LoadedNetwork(job)
+        built = network.build()
+        network.warn_if_untuned(built.compiled)
+        return [built.module]
+    operators = [entry.op for entry in suites.read(job).entries] if job.config.many else [job.operator]
+    choices = [choose(job, op) for op in operators]
+    warn_if_untuned(job, choices)
+    for choice in choices:
+        _log_if_unchecked(job, choice)
+    return [job.compiler.build(choice) for choice in choices]
 
 
 def lower(*overrides: str, config_dir: _Folder = None) -> PrimFunc:
@@ -101,10 +109,19 @@ def _log_if_unchecked(job: Job, choice: Choice) -> None:
 
 
 def _job(overrides: tuple[str, ...], config_dir: _Folder) -> Job:
+    first, *others = _requests(overrides, config_dir)
+    if others:
+        raise ConfigError(
+            f"This is a sweep of {len(others) + 1} jobs, and the function takes one. Choose it by "
+            f"overrides, as in {' '.join(first.varied_texts)}, or run the sweep with the command."
+        )
+    return Job(first, LibraryConsole())
+
+
+def _requests(overrides: tuple[str, ...], config_dir: _Folder) -> list[Request]:
     for override in overrides:
         if not isinstance(override, str):
             raise OverrideTypeError(
                 f"An override is a string such as 'op=gemm', not {override!r:.60}. Unpack a list with *."
             )
-    [parsed] = expand(overrides, sweep=False)
-    return Job(compose(parsed, Path(config_dir).expanduser() if config_dir else None), LibraryConsole())
+    return make_requests(overrides, Path(config_dir).expanduser() if config_dir else None)

@@ -16,16 +16,14 @@ from typing import Any, NoReturn
 
 from omegaconf import OmegaConf
 
-from pipeline.app.config.compose import DATA_FOLDERS, compose, group_options
-from pipeline.app.config.overrides import expand
+from pipeline.app.config.compose import DATA_FOLDERS, data_options, group_options
+from pipeline.app.config.requests import make_requests
 from pipeline.app.folders import DISK_FULL
 from pipeline.app.job import Job
+from pipeline.app.statuses import BAD_INPUT, DONE, FAILED, INTERRUPTED
 from pipeline.app.terminal.console import Console
 from pipeline.base.errors import ConfigError, TilewrightError, UserError, suggestion
-from pipeline.base.files import data_folder
 from pipeline.base.yaml_text import dump_yaml
-
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -82,15 +80,16 @@ def _dispatch(arguments: Sequence[str], console: Console) -> int:
     if flags.help:
         console.print(_help(flags.config_dir))
         return DONE
-    sweep = flags.multirun or "hydra.mode=MULTIRUN" in flags.overrides
-    jobs = [
-        Job(compose(overrides, flags.config_dir, number), console, sweep)
-        for number, overrides in enumerate(expand(flags.overrides, sweep))
-    ]
+    requests = make_requests(flags.overrides, flags.config_dir, flags.multirun)
     if flags.cfg:
-        console.print("---\n".join(_show_config(job, flags.cfg, flags.package) for job in jobs).rstrip())
+        shown = (_show_config(Job(request, console), flags.cfg, flags.package) for request in requests)
+        console.print("---\n".join(shown).rstrip())
         return DONE
-    return _run_sweep(jobs, console) if sweep else _run(jobs[0])
+    if requests[0].varied is None:
+        return _run(Job(requests[0], console))
+    from pipeline.app.sweep.run import run_sweep
+
+    return run_sweep(requests, console, lambda job: _reporting_errors(partial(_run, job), console))
 
 
 def _parse_flags(arguments: Sequence[str]) -> argparse.Namespace:
@@ -118,24 +117,6 @@ def _run(job: Job) -> int:
     return DONE
 
 
-def _run_sweep(jobs: list[Job], console: Console) -> int:
-    """Run every job, even after one fails. A misspelt operator is reported before the first job starts."""
-    for job in jobs:
-        job.settings_data()
-    swept = {new.key for job in jobs for new in job.request.overrides if new not in jobs[0].request.overrides}
-    worst = DONE
-    for number, job in enumerate(jobs):
-        values = " ".join(f"{each.key}={each.value}" for each in job.request.overrides if each.key in swept)
-        if number:
-            console.print()
-        console.print(f"[{number + 1}/{len(jobs)}] {values}")
-        fresh = Job(job.request, console, sweep=True)  # so that its clock starts now
-        worst = max(worst, _reporting_errors(partial(_run, fresh), console))
-        if worst == INTERRUPTED:
-            break
-    return worst
-
-
 def _show_config(job: Job, part: str, package: str | None) -> str:
     data: Any = {} if part == "hydra" else job.settings_data()
     if part != "job":
@@ -148,10 +129,7 @@ def _show_config(job: Job, part: str, package: str | None) -> str:
 
 
 def _help(config_dir: Path | None) -> str:
-    options = {
-        key: sorted(path.stem for path in data_folder(folder).glob("*.yaml"))
-        for key, folder in DATA_FOLDERS.items()
-    } | group_options(config_dir)
+    options = {key: data_options(key, config_dir) for key in DATA_FOLDERS} | group_options(config_dir)
     lines = [
         textwrap.fill(", ".join(names), 100, initial_indent=f"  {key + '=':<14}", subsequent_indent=" " * 16)
         for key, names in options.items()

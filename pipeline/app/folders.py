@@ -2,6 +2,9 @@
 
 import errno
 import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from pipeline.app.config.compose import Request
@@ -10,13 +13,44 @@ from pipeline.base.errors import ConfigError
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-def make_run_folder(request: Request, sweep: bool, name: str) -> Path:
+def make_run_folder(request: Request, name: str) -> Path:
     """Create the folder that the user named, or else a new `TIME_NAME` folder in `output_dir`."""
-    hydra, key = request.hydra, "hydra.sweep.dir" if sweep else "hydra.run.dir"
-    path = Path(hydra.sweep.dir if sweep else hydra.run.dir).expanduser()
-    if request.gives(key):
-        return make_folder(path / str(hydra.sweep.subdir) if sweep else path, key)
+    path = Path(request.hydra.run.dir).expanduser()
+    if "hydra.run.dir" in request.own_places:
+        return make_folder(path, "hydra.run.dir")
     return make_folder(Path(f"{path}_{folder_name(name)}"), "output_dir", new=True)
+
+
+class SweepFolders:
+    """A sweep's folders. By default they lie in `output_dir` like any run's, and are named by what varied."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self._first = requests[0]
+        self._own_root = "hydra.sweep.dir" in self._first.own_places
+        self._nested = self._own_root or "hydra.sweep.subdir" in self._first.own_places
+        places = Counter((x.hydra.sweep.dir * self._own_root, str(x.hydra.sweep.subdir)) for x in requests)
+        (_, subdir), count = places.most_common(1)[0]
+        if self._nested and count > 1:
+            raise ConfigError(
+                f"hydra.sweep.subdir is '{subdir}' for {count} jobs, which would overwrite each other. "
+                "${hydra.job.override_dirname} names a folder by what varied."
+            )
+
+    @cached_property
+    def summary(self) -> Path:
+        """The folder for the sweep's table, created on first use."""
+        path = Path(self._first.hydra.sweep.dir).expanduser()
+        if self._own_root:
+            return make_folder(path, "hydra.sweep.dir")
+        return make_folder(Path(f"{path}_sweep"), "output_dir", new=True)
+
+    def make_job_folder(self, request: Request, name: str) -> Path:
+        hydra = request.hydra
+        if self._nested:
+            root = Path(hydra.sweep.dir).expanduser() if self._own_root else self.summary
+            return make_folder(root / str(hydra.sweep.subdir), "hydra.sweep.dir")
+        parts = (str(Path(hydra.sweep.dir).expanduser()), folder_name(name), hydra.job.override_dirname)
+        return make_folder(Path("_".join(filter(None, parts))), "output_dir", new=True)
 
 
 def folder_name(name: str) -> str:

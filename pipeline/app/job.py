@@ -1,10 +1,12 @@
 """A `Job` is what a mode receives: the config, and the objects that it names, each loaded on first use."""
 
 import itertools
+import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from pipeline import measure
 from pipeline.app.config.compose import DATA_FOLDERS, Request
 from pipeline.app.config.schema import NAMED_SCHEDULES, Config, hide_passwords
 from pipeline.app.config.targets import adopt_target, make_target, runnable_target, with_math
-from pipeline.app.folders import folder_name, make_folder, make_run_folder
+from pipeline.app.folders import SweepFolders, folder_name, make_folder, make_run_folder
 from pipeline.app.network.file import NetworkFile, find_network_file, read_network_file
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import Console
@@ -28,14 +30,27 @@ from pipeline.database import Database, MemoryDatabase, ScheduleFolder, SQLiteDa
 from pipeline.database.schedule_file import ScheduleFile, read_schedule_file
 from pipeline.language import load_operator, parse_operator
 from pipeline.language.operator import Operator
+from pipeline.runtime import Module
+
+_NAMING_KEYS = ("op.name", "suite", "model", "network", "export.path")
+
+
+@dataclass
+class SweepState:
+    """What the jobs of a sweep share. `libraries` collects the kernels that they export, by path."""
+
+    folders: SweepFolders
+    libraries: dict[Path, list[Module]] = field(default_factory=dict)
 
 
 class Job:
     """One run of a mode. As a context manager, it closes the database that it opened."""
 
-    def __init__(self, request: Request, console: Console, sweep: bool = False) -> None:
+    def __init__(self, request: Request, console: Console, sweep: SweepState | None = None) -> None:
         self.request, self.config, self.console, self.sweep = request, request.config, console, sweep
         self.started = time.monotonic()
+        self.parent_run: str | None = None  # the id of the sweep's MLflow run
+        self.result: dict[str, Any] = {}  # the mode's figures, for a sweep's table
         self._target: Target | None = None
         self._own_database: SQLiteDatabase | None = None
 
@@ -159,6 +174,21 @@ class Job:
             config = _with_operator(config, self.operator, config.op.name or self.operator.name)
         return config.as_data()
 
+    @property
+    def kernel_suffix(self) -> str:
+        """What tells this job's kernels from those of the sweep's other jobs, such as `_M_64`."""
+        varied = self.request.varied_values.items()
+        text = "".join(f"_{key.split('.')[-1]}_{value}" for key, value in varied if key not in _NAMING_KEYS)
+        return re.sub(r"[^A-Za-z0-9]+", "_", text).rstrip("_")
+
+    def write_result(self, result: dict[str, Any]) -> None:
+        self.result = result
+        write_atomic(self.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
+
+    @property
+    def has_run_dir(self) -> bool:
+        return "run_dir" in vars(self)
+
     @cached_property
     def run_dir(self) -> Path:
         """The run's folder, created on first use. The config is saved in it, where Hydra would save it."""
@@ -167,7 +197,8 @@ class Job:
             name = Path(source).stem
         else:
             name = self.operator.name if self.has_operator else "run"
-        path = make_run_folder(self.request, self.sweep, name).absolute()
+        make = self.sweep.folders.make_job_folder if self.sweep else make_run_folder
+        path = make(self.request, name).absolute()
         if self.request.hydra.output_subdir:
             folder = path / self.request.hydra.output_subdir
             texts = [hide_passwords(override.text) for override in self.request.overrides]

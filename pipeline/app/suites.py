@@ -35,6 +35,11 @@ def write(job: Job, suite: Suite) -> Path:
     return path
 
 
+def named_for_sweep(job: Job, modules: Sequence[Module]) -> list[Module]:
+    """Return the modules under names that say what varied, such as `gemm_M_64`."""
+    return [module._renamed(module.entry_name + job.kernel_suffix) for module in modules]
+
+
 def join(modules: Sequence[Module]) -> Module:
     """Import the other modules into the first and return it. `library[name]` then finds any kernel."""
     for module in modules[1:]:

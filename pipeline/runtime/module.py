@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -141,6 +142,14 @@ class Module:
         imports = [[modules.index(each) for each in module._imports] for module in modules]
         programs, weights = [each._program for each in modules], [each._weights for each in modules]
         export.Library(programs, imports, weights, Path(path)).export(self._find_toolchain(modules), fcompile)
+
+    def _renamed(self, name: str) -> Module:
+        """Return a module that shares this one's code, and is found and exported under another name."""
+        other = object.__new__(type(self))
+        vars(other).update(
+            vars(self), entry_name=name, _program=replace(self._program, name=name), _imports=[]
+        )
+        return other
 
     def _find_toolchain(self, modules: list[Module]) -> Toolchain:
         for module in modules:

@@ -6,8 +6,10 @@ instance. A call from a notebook, a thread or another Hydra app therefore compos
 
 import copy
 import os
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -23,14 +25,18 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from pipeline.app.config.hydra_settings import refuse_unhonoured
 from pipeline.app.config.overrides import Override
-from pipeline.app.config.schema import Config
+from pipeline.app.config.schema import Config, hide_passwords
 from pipeline.base.errors import ConfigError, suggestion
 from pipeline.base.files import data_folder
 from pipeline.base.schema import Reader
 
 # Tilewright reads the data files in these folders itself, so that Hydra never resolves `${...}` in them.
 DATA_FOLDERS = {"op": "operators", "space": "conf/space", "suite": "conf/suite"}
+
+_PLACES = ("hydra.run.dir", "hydra.sweep.dir", "hydra.sweep.subdir")
+_LABEL_LENGTH = 100  # of the part of a folder's name that says what varied
 
 _lock = threading.Lock()  # Hydra's singletons and OmegaConf's grammar cache are made on first use
 
@@ -57,24 +63,74 @@ class Request:
     overrides: tuple[Override, ...]
     config_dir: Path | None
     hydra: DictConfig  # Hydra's own node, resolved as it is read
+    own_places: frozenset[str] = frozenset()  # which of Hydra's settings for folders the user has set
+    varied: tuple[Override, ...] | None = None  # in a sweep, the overrides that differ among its jobs
+
+    @property
+    def varied_values(self) -> dict[str, str]:
+        return {each.key: hide_passwords(_value_text(each.value)) for each in self.varied or ()}
+
+    @property
+    def varied_texts(self) -> list[str]:
+        return [f"{key}={text}" for key, text in self.varied_values.items()]
 
     def gives(self, key: str) -> bool:
         return any(override.key == key for override in self.overrides)
 
 
-def compose(overrides: Sequence[Override], config_dir: Path | None = None, number: int = 0) -> Request:
-    """Compose job `number` of a sweep. A file in `config_dir` replaces the shipped file of that name."""
+def _value_text(value: Any) -> str:
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def compose(
+    overrides: Sequence[Override],
+    config_dir: Path | None = None,
+    number: int = 0,
+    varied: tuple[Override, ...] | None = None,
+    first: Request | None = None,
+) -> Request:
+    """Compose a job. A file in `config_dir` replaces the shipped file of that name.
+
+    A sweep's later jobs are given its `first`, so that `${now:...}` is the same time in all.
+    """
+    with _using_hydra():
+        tree = _load(overrides, config_dir)
+        if first:
+            OmegaConf.copy_cache(cast(DictConfig, first.hydra._get_root()), tree)
+        own_places = frozenset(override.key for override in overrides if override.key in _PLACES)
+        if config_dir or any(override.key.startswith("hydra") for override in overrides):
+            shipped = _load((), None)
+            refuse_unhonoured(tree.hydra, shipped.hydra)
+            own_places |= {key for key in _PLACES if _unresolved(tree, key) != _unresolved(shipped, key)}
+        tree.hydra.job.num = tree.hydra.job.id = number
+        label = "_".join(f"{each.key}={hide_passwords(_value_text(each.value))}" for each in varied or ())
+        tree.hydra.job.override_dirname = re.sub(r"[^\w.=-]+", "_", label)[-_LABEL_LENGTH:].strip("_.")
+        settings = OmegaConf.masked_copy(tree, [str(key) for key in tree if key != "hydra"])
+        data = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+        OmegaConf.resolve(tree.hydra.run)
+        OmegaConf.resolve(tree.hydra.sweep)
+    return Request(read_config(data), tuple(overrides), config_dir, tree.hydra, own_places, varied)
+
+
+def read_hydra(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
+    """Return Hydra's own node, without checking the rest of the config."""
+    with _using_hydra():
+        hydra: DictConfig = _load(overrides, config_dir).hydra
+        return hydra
+
+
+@contextmanager
+def _using_hydra() -> Iterator[None]:
     try:
         with _lock:
-            tree = _load(overrides, config_dir)
-            tree.hydra.job.num = tree.hydra.job.id = number
-            settings = OmegaConf.masked_copy(tree, [str(key) for key in tree if key != "hydra"])
-            data = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
-            OmegaConf.resolve(tree.hydra.run)
-            OmegaConf.resolve(tree.hydra.sweep)
+            yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise ConfigError(_explain(error)) from None
-    return Request(read_config(data), tuple(overrides), config_dir, tree.hydra)
+
+
+def _unresolved(tree: DictConfig, key: str) -> Any:
+    parent, _, name = key.rpartition(".")
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.select(tree, parent)))[name]
 
 
 def read_config(data: Any) -> Config:
@@ -86,9 +142,16 @@ def group_options(config_dir: Path | None) -> dict[str, list[str]]:
     groups: dict[str, set[str]] = {}
     for folder in _folders(config_dir):
         for path in folder.glob("*/*.yaml"):
-            if path.parent.name not in (*DATA_FOLDERS, "hydra"):
+            if path.parent.name not in (*DATA_FOLDERS, "operators", "hydra"):
                 groups.setdefault(path.parent.name, set()).add(path.stem)
     return {group: sorted(groups[group]) for group in sorted(groups)}
+
+
+def data_options(key: str, config_dir: Path | None) -> list[str]:
+    """Return the names of the operators, spaces or suites, both shipped and in `config_dir`."""
+    own = [config_dir / key, config_dir / DATA_FOLDERS[key]] if config_dir else []
+    paths = (path for folder in (*own, data_folder(DATA_FOLDERS[key])) for path in folder.glob("*"))
+    return sorted({path.stem for path in paths if path.suffix in (".yaml", ".yml")})
 
 
 def _folders(config_dir: Path | None) -> list[Path]:

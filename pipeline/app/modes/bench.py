@@ -49,6 +49,9 @@ def run(job: Job) -> None:
         if rows:
             results = Results(job, rows, versions, bench.peaks(job.target) if job.target.cpu else None)
             results.write()
+            if not job.config.many and rows[0].contest:
+                seconds = rows[0].contest.ours.seconds
+                job.result = {"seconds": seconds, "gflops": describe.gflops(job.operator, seconds)}
             results.show()
             job.console.print(f"Written to {format_path(job.run_dir / 'bench.md')} and bench.json.")
     if failed := [row.op.name for row in rows if row.error or (row.bound and row.bound.error)]:

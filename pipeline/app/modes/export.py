@@ -11,7 +11,7 @@ from pipeline.app.job import Job
 from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.schedules import choose, warn_if_untuned
 from pipeline.app.terminal import describe
-from pipeline.app.terminal.console import format_path, plural
+from pipeline.app.terminal.console import Console, format_path, plural
 from pipeline.base.errors import OperatorError, TilewrightError
 from pipeline.codegen.hardware.host import why_not_runnable
 from pipeline.compiler import Choice
@@ -26,14 +26,14 @@ def run(job: Job) -> None:
     suite = suites.read(job) if job.config.many else None
     choices = [choose(job, entry.op) for entry in suite.entries] if suite else [choose(job)]
     warn_if_untuned(job, choices, checked=True)
-    library = suites.join([job.compiler.build(choice) for choice in choices])
+    modules = [job.compiler.build(choice) for choice in choices]
     if suite:
         job.console.print(f"Exporting {suite.name}, {plural(len(choices), 'kernel')}, for {job.target}")
     else:
         what = describe.operator_text(job.operator)
         job.console.print(f"Exporting {what} for {job.target}: {choices[0].origin}")
     _check_kernels(job, choices)
-    _write_library(job, library, suite.name if suite else library.entry_name)
+    _export(job, modules, suite.name if suite else choices[0].func.name)
     if suite:
         job.console.print_fields({"Suite": format_path(suites.write(job, suite))})
 
@@ -49,9 +49,7 @@ def _export_network(job: Job) -> None:
     else:
         pairs = zip(network.kernels, build.compiled.kernels, strict=True)
         _check_kernels(job, [job.compiler.given(kernel.operator, x.steps, x.origin) for kernel, x in pairs])
-    path = _write_library(job, build.module, build.module.entry_name)
-    if path.with_suffix(".weights").exists():
-        job.console.print_fields({"Weights": format_path(path.with_suffix(".weights"))})
+    _export(job, [build.module], build.module.entry_name)
 
 
 def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
@@ -89,12 +87,23 @@ def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
                 console.print_fields({"Checked": f"{name} {describe.agreement(result)}{where}"})
 
 
-def _write_library(job: Job, module: Module, name: str) -> Path:
-    """Write to `export.path`, which may be a file or a folder, or else into the run's folder."""
+def _export(job: Job, modules: list[Module], name: str) -> None:
+    """Write to `export.path`, which may be a file or a folder, or else into the run's folder.
+
+    The jobs of a sweep that name one path share a library, which is written when the sweep ends.
+    """
     path = job.config.export.path or job.run_dir
     if path.is_dir() or not path.suffix:
         path /= f"{name}.so"
+    if job.sweep and job.config.export.path:
+        job.sweep.libraries.setdefault(path.resolve(), []).extend(suites.named_for_sweep(job, modules))
+    else:
+        write_library(job.console, modules, path)
+
+
+def write_library(console: Console, modules: list[Module], path: Path) -> None:
     make_folder(path.parent, "export.path")
-    module.export_library(path)
-    job.console.print_fields({"Library": format_path(path), "Header": format_path(path.with_suffix(".h"))})
-    return path
+    suites.join(modules).export_library(path)
+    console.print_fields({"Library": format_path(path), "Header": format_path(path.with_suffix(".h"))})
+    if any(module.program.network for module in modules) and path.with_suffix(".weights").exists():
+        console.print_fields({"Weights": format_path(path.with_suffix(".weights"))})

@@ -23,6 +23,7 @@ def run(job: Job) -> None:
         job.announce("Replaying")
         with job.console.waiting("checking and timing"):
             measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
+    job.result = {"seconds": measurements[0].seconds, "gflops": describe.gflops(op, measurements[0].seconds)}
     if against:
         job.console.print(_changes(*choices))
     width = max(len(choice.origin) for choice in choices)

@@ -25,7 +25,7 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
     if config.many:
         return tune_suite(job)
     op = job.operator
-    with Tracker(config, console) as tracker:
+    with Tracker(config, console, job.parent_run) as tracker:
         with job.runner() as runner:
             runner.prepare(op, job.target)
             job.announce("Tuning")
@@ -75,6 +75,8 @@ def _summary(tuning: TuningRun) -> dict[str, str]:
     if tuning.seconds:
         caveat = "" if outcome.finalists else " (not re-timed)"
         lines["Winner"] = describe.speed_text(job.operator, tuning.seconds) + caveat
+        if gains := tuning.gains.text(tuning.seconds):
+            lines["Gain"] = gains
     elif outcome.winner:
         lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
         notes = (trial.measurement.notes for trial in outcome.trials if trial.steps == outcome.winner.steps)

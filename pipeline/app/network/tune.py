@@ -38,7 +38,7 @@ def tune_network(job: Job) -> NetworkResult:
     if job.config.runner.name != "local":
         with job.runner():  # The graph depends on the target, which the cluster's workers detect.
             pass
-    with Tracker(job.config, job.console) as tracker:
+    with Tracker(job.config, job.console, job.parent_run) as tracker:
         tuning = _NetworkRun(job, tracker)
         try:
             tuning.tune()

@@ -4,8 +4,9 @@ import base64
 import io
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -39,22 +40,46 @@ def draw_charts(report: Report) -> list[Chart]:
         return []
     with _lock:
         return [
-            _chart("Best so far", _progress, report),
-            _chart("Roofline", _roofline, report),
-            _chart("Predicted against measured", _predictions, report),
-            _chart("Which knobs mattered", _importances, report),
+            _chart("Best so far", partial(_progress, report=report)),
+            _chart("Roofline", partial(_roofline, report=report)),
+            _chart("Predicted against measured", partial(_predictions, report=report)),
+            _chart("Which knobs mattered", partial(_importances, report=report)),
         ]
 
 
-def _chart(title: str, draw: Callable[[Axes, Report], str], report: Report) -> Chart:
-    figure = Figure(figsize=(5.4, 3.1), dpi=160, facecolor="white")
+def draw_bars(
+    title: str,
+    caption: str,
+    labels: Sequence[str],
+    values: Sequence[float | None],
+    text: Callable[[float], str],
+) -> Chart:
+    """Draw a bar for each label that has a value, with the value written beside it."""
+
+    def draw(axes: Axes) -> str:
+        if not any(values):
+            raise _NotEnoughData("Nothing was timed.")
+        axes.set_position((0.3, 0.02, 0.66, 0.96))
+        bars = axes.barh(range(len(values)), [value or 0 for value in values], height=0.65, color=_MARKER)
+        axes.bar_label(bars, [text(x) if x else "-" for x in values], padding=3, color=_TEXT, fontsize=8)
+        axes.set_yticks(range(len(labels)), [label[-26:] for label in labels], parse_math=False)
+        axes.set(xticks=[], xlim=(0, 1.25 * max(filter(None, values))), ylim=(len(labels) - 0.4, -0.6))
+        axes.grid(False)
+        return caption
+
+    with _lock:
+        return _chart(title, draw, height=min(0.4 + 0.25 * len(labels), 200))
+
+
+def _chart(title: str, draw: Callable[[Axes], str], height: float = 3.1) -> Chart:
+    figure = Figure(figsize=(5.4, height), dpi=160, facecolor="white")
     axes = figure.add_axes((0.15, 0.16, 0.81, 0.8), facecolor="white", axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(_GRID)
     axes.tick_params(colors=_TEXT, labelsize=8, length=0)
     axes.grid(color=_GRID, linewidth=0.6)
     try:
-        caption = draw(axes, report)
+        caption = draw(axes)
     except _NotEnoughData as reason:
         return Chart(title, str(reason), None)
     for label in (axes.xaxis.label, axes.yaxis.label):

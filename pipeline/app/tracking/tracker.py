@@ -46,8 +46,9 @@ def ui_command(config: Config) -> str:
 class Tracker:
     """A context manager that ends every run when it exits. With `tracking=none` it discards all calls."""
 
-    def __init__(self, config: Config, console: Console) -> None:
-        self._config, self._console = config, console
+    def __init__(self, config: Config, console: Console, parent_id: str | None = None) -> None:
+        """`parent_id` names an MLflow run that another tracker started, to be the parent of these runs."""
+        self._config, self._console, self._parent_id = config, console, parent_id
         self._settings = config.tracking if isinstance(config.tracking, MlflowSettings) else None
         self._runs: list[TrackedRun] = []
         self._calls: list[tuple[Any, ...]] = []
@@ -82,6 +83,8 @@ class Tracker:
         """Start a run. Nested `params` are logged under dotted keys."""
         run = TrackedRun(self, len(self._runs))
         self._runs.append(run)
+        if self._parent_id and not parent:
+            tags = {**tags, "mlflow.parentRunId": self._parent_id}
         self.queue("start", run.number, name, dict(tags), parent and parent.number, time.time())
         self.queue("params", run.number, _flatten(params))
         return run

@@ -4,7 +4,6 @@ A run ends in two phases. `save` writes the results that must not be lost, and m
 draws the report and sends the rest to MLflow; nothing may be timed after that until the tracker is flushed.
 """
 
-import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from pipeline.app.report import Report, render_report
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import ShowProgress
 from pipeline.app.tracking import TrackedRun, Tracker
+from pipeline.app.tuning.gains import Gains, find_gains
 from pipeline.app.tuning.trial_log import TrialLog
 from pipeline.base.atomic import write_atomic
 from pipeline.base.yaml_text import dump_yaml
@@ -56,6 +56,8 @@ class TuningRun:
         space = job.compiler.space_for(job.operator)  # an invalid space is refused before any folder is made
         folder = job.schedule_folder  # a damaged file in this folder is also refused before the search
         shared = folder.query_tuning_record(job.workload, job.target) if folder else None
+        self._previous = shared or job.database.query_tuning_record(job.workload, job.target)
+        self.gains = Gains()
         name = f"{describe.operator_text(job.operator)} on {job.target.kind}, {job.config.search.name}"
         self.tracked = tracker.start_run(name, job.settings_data(), _tags(job), parent)
         self._trial_log = TrialLog(job, self.tracked, show)
@@ -69,6 +71,10 @@ class TuningRun:
     @property
     def seconds(self) -> float | None:
         return self.outcome.winner.measurement.seconds if self.outcome.winner else None
+
+    @property
+    def untuned_seconds(self) -> float | None:
+        return self.seconds * self.gains.untuned if self.seconds and self.gains.untuned else None
 
     @property
     def interrupted(self) -> bool:
@@ -107,6 +113,8 @@ class TuningRun:
         for name, text in describe.sources(self.result.module, job.target).items():
             self._write(name, text)
 
+        self.gains = find_gains(job, outcome, self._previous, runner)
+
         def times_of(schedules: list[Steps]) -> list[float | None]:
             retimed = {finalist.steps: finalist.measurement.seconds for finalist in outcome.finalists}
             if all(steps in retimed for steps in schedules):
@@ -121,6 +129,7 @@ class TuningRun:
         self._trial_log.close(outcome.trials)
         speed = {"seconds": self.seconds, "gflops": describe.gflops(job.operator, self.seconds)}
         tracked.log_metrics(speed | {"trials": len(outcome.trials), "numpy_ratio": numpy_ratio})
+        tracked.log_metrics({"speedup": self.gains.untuned, "speedup_over_previous": self.gains.previous})
         tracked.set_tag("stop", outcome.stop)
         tracked.tracker.send()  # MLflow works while the report is drawn
         if self.report_path:
@@ -142,13 +151,15 @@ class TuningRun:
             "timed": not describe.absence(job.target),
             "seconds": self.seconds,
             "gflops": describe.gflops(job.operator, self.seconds),
+            "untuned_seconds": self.untuned_seconds,
+            "gain_over_previous": 1.0 if self.gains.kept_previous else self.gains.previous,
             "trials": len(self.outcome.trials),
             "refused": dict(self.outcome.refused),
             "stop": self.outcome.stop,
             "wall_seconds": round(time.monotonic() - job.started, 3),
             "mlflow_run_id": self.tracked.id,
         }
-        write_atomic(job.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
+        job.write_result(result)
 
     def _write(self, name: str, text: str) -> None:
         write_atomic(self.job.run_dir / name, text)

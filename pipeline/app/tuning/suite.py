@@ -1,6 +1,5 @@
 """`mode=tune` for a suite or a model: the workloads share one budget, and their MLflow runs one parent."""
 
-import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,8 +20,8 @@ from pipeline.app.terminal.console import (
     table,
 )
 from pipeline.app.tracking import TrackedRun, Tracker, ui_command
+from pipeline.app.tuning.gains import Gains
 from pipeline.app.tuning.single import TuningRun
-from pipeline.base.atomic import write_atomic
 from pipeline.base.errors import TilewrightError, UserError
 from pipeline.database import ScheduleFolder, TuningRecord
 from pipeline.language import flops
@@ -42,7 +41,7 @@ class SuiteResult:
 
 def tune_suite(job: Job) -> SuiteResult:
     suite = suites.read(job)
-    with Tracker(job.config, job.console) as tracker:
+    with Tracker(job.config, job.console, job.parent_run) as tracker:
         with job.runner() as runner, job.console.progress() as show:
             job.announce("Tuning", f"{suite.name}, {plural(len(suite.entries), 'workload')},")
             tuning = _SuiteRun(job, suite, tracker, show)
@@ -124,8 +123,11 @@ class _SuiteRun:
 
     def _figures(self) -> dict[str, Any]:
         work = sum(entry.count * flops(entry.op) for entry in self.suite.entries if self._seconds(entry))
+        counts = {entry.name: entry.count for entry in self.suite.entries if self._seconds(entry)}
+        untuned = [count * (self.runs[name].untuned_seconds or 0) for name, count in counts.items()]
         return {
             "seconds": self.total,
+            "untuned_seconds": sum(untuned) if untuned and all(untuned) else None,
             "gflops": work / self.total / 1e9 if self.total else None,
             "trials": sum(len(run.outcome.trials) for run in self.runs.values()),
         }
@@ -142,6 +144,8 @@ class _SuiteRun:
         for layer in (*layers, total | self._figures()):
             grid.add_row(*_cells(layer))
         self.job.console.print(grid)
+        if self.total and (untuned := self._figures()["untuned_seconds"]):
+            self.job.console.print_fields({"Gain": Gains(untuned / self.total).text(self.total)})
         for entry in self.suite.entries:
             if entry.merged:
                 self.job.console.print(f"{entry.name} also stands for the equal {', '.join(entry.merged)}.")
@@ -187,7 +191,7 @@ class _SuiteRun:
             "mlflow_run_id": self.tracked.id,
             "workloads": self._layers(),
         }
-        write_atomic(job.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
+        job.write_result(result)
 
     def show_output_paths(self) -> None:
         job = self.job

@@ -159,7 +159,8 @@ def _outcome(
     stop = stop or ("error" if error else tuner.stop)
     assert stop
     refused = dict(tuner.points.refused)
-    return Outcome(winner, tuple(finalists or ()), tuple(tuner.trials), refused, stop, error)
+    untuned = tuner.untuned.steps if finalists else None
+    return Outcome(winner, tuple(finalists or ()), tuple(tuner.trials), refused, stop, error, untuned)
 
 
 def _failure(tuner: Tuner, finalists: list[Finalist]) -> SearchError:

@@ -90,3 +90,4 @@ class Outcome:
     refused: Mapping[str, int]  # points that cost no budget, by reason
     stop: str
     error: TilewrightError | None
+    untuned: Steps | None = None  # the space's first pick, which is among the finalists unless it failed
