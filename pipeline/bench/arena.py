@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from pipeline.base.dtypes import numpy_dtype
+from pipeline.base.errors import ConfigError
 from pipeline.base.target import Target
 from pipeline.bench.clock import Timer, time_calls, time_interleaved, wait_until_idle
 from pipeline.bench.contenders import bound_call
@@ -22,7 +23,7 @@ from pipeline.runtime import Module
 from pipeline.runtime.ndarray import aligned_empty
 from pipeline.schedule.steps import Steps
 
-OURS = "Tilewright"
+OURS, REFERENCE = "Tilewright", "Reference"
 
 _UNSET_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # these can only slow OpenBLAS down
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -42,6 +43,16 @@ def _start_peer(library: PeerLibrary, threads: int) -> Child:
     return child
 
 
+def _start_reference(name: str, threads: int) -> Child:
+    child = Child("pipeline.bench.reference:Reference", name, threads, environment=peer_environment(threads))
+    try:
+        child.call(_TIMEOUT, "import_function")
+    except ChildError as error:
+        child.close()
+        raise ConfigError(str(error) if error.by_user else f"bench.reference={name}: {error}") from None
+    return child
+
+
 def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], threads: int) -> Problem:
     *inputs, expected = counterpart.arrange(arrays)
     constant = tuple(tensor.constant for tensor in op.inputs)
@@ -55,13 +66,17 @@ class Arena:
     failure of a library is only recorded in the result.
     """
 
-    def __init__(self, target: Target, libraries: Sequence[PeerLibrary], seed: int) -> None:
+    def __init__(
+        self, target: Target, libraries: Sequence[PeerLibrary], seed: int, reference: str | None = None
+    ) -> None:
+        """`reference` names a function of the user's own, as `module:function`."""
         self._target, self._seed = target, seed
+        self._reference = _start_reference(reference, target.threads) if reference else None
         self._ours = Child("pipeline.bench.contenders:Ours")
         self._peers = {library.name: _start_peer(library, target.threads) for library in libraries}
 
     def close(self) -> None:
-        for child in (self._ours, *self._peers.values()):
+        for child in (self._ours, *self._peers.values(), *filter(None, [self._reference])):
             child.close()
 
     def enter(self, op: Operator, steps: Steps) -> list[Array]:
@@ -74,11 +89,23 @@ class Arena:
         """Time all contenders. `extra_timers` adds contenders that the caller has set up and checked."""
         forms, left_out = self._load_peers()
         children = {OURS: self._ours} | {name: self._peers[name] for name in forms}
+        if self._reference and (reason := self._load_reference(self._reference)):
+            left_out[REFERENCE] = {"bench.reference": reason}
+        elif self._reference:
+            children[REFERENCE] = self._reference
         timers = {name: partial(child.call, _TIMEOUT, "time") for name, child in children.items()}
         times = time_interleaved({**timers, **extra_timers}, seconds, rounds)
         ours = Times(times.pop(OURS))
         peers = {name: Times(each, forms.get(name, "")) for name, each in times.items()}
         return Contest(ours, peers, left_out)
+
+    def _load_reference(self, child: Child) -> str | None:
+        count = len(self._op.inputs)
+        try:
+            reason: str | None = child.call(_TIMEOUT, "load", self._arrays[:count], self._arrays[count:])
+        except ChildError as error:
+            return f"failed: {error}"
+        return reason
 
     def _load_peers(self) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
         forms, left_out = dict[str, str](), dict[str, dict[str, str]]()

@@ -109,7 +109,10 @@ def compose(
         data = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
         OmegaConf.resolve(tree.hydra.run)
         OmegaConf.resolve(tree.hydra.sweep)
-    return Request(read_config(data), tuple(overrides), config_dir, tree.hydra, own_places, varied)
+    config = read_config(data)
+    if config.bench.reference and not any(override.key == "bench.reference" for override in overrides):
+        raise ConfigError("bench.reference runs code, so no file may set it. Give it on the command line.")
+    return Request(config, tuple(overrides), config_dir, tree.hydra, own_places, varied)
 
 
 def read_hydra(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:

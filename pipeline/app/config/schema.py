@@ -64,8 +64,11 @@ class BenchSettings:
     rounds: int
     constants: bool
     peers: tuple[Literal["numpy", "torch", "onnxruntime", "openvino"], ...]
+    reference: str | None
 
     def __post_init__(self) -> None:
+        if self.reference and not re.fullmatch(r"[\w.]+:[\w.]+", self.reference):
+            raise ConfigError(f"bench.reference={self.reference}: write MODULE:FUNCTION, as in baseline:run.")
         require_positive("bench", self, "seconds", "rounds")
         if self.seconds / self.rounds > 300:
             raise ConfigError(
@@ -144,6 +147,8 @@ class Config:
             raise ConfigError(f"seed must be from 0 to {(1 << 32) - 1}, not {self.seed}.")
         if self.against and self.mode != "replay":
             raise ConfigError("against= names a second schedule to time: add mode=replay.")
+        if self.bench.reference and (self.mode != "bench" or self.network):
+            raise ConfigError("bench.reference is timed beside an operator or a suite, by mode=bench.")
         if self.trial is not None and self.mode != "features":
             raise ConfigError(
                 "trial= names a trial of an earlier run: add mode=features, or write budget.trials."

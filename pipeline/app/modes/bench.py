@@ -12,6 +12,7 @@ from pipeline.app.terminal import describe
 from pipeline.app.terminal.bench_tables import Results
 from pipeline.app.terminal.console import format_path, plural
 from pipeline.base.errors import ConfigError, DeviceError, TilewrightError, UserError
+from pipeline.bench.arena import REFERENCE
 from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.networks import NETWORK_LIBRARIES
 from pipeline.bench.peers import LIBRARIES, PeerLibrary
@@ -35,11 +36,12 @@ def run(job: Job) -> None:
     libraries, rows = _libraries(job), list[Row]()
     what = plural(len(entries), "workload") if job.config.many else describe.operator_text(job.operator)
     versions = {library.name: library.version for library in libraries}
+    versions |= {REFERENCE: job.config.bench.reference} if job.config.bench.reference else {}
     beside = ", ".join(f"{name} {version}" for name, version in versions.items())
     job.console.print(f"Benchmarking {what} on {job.target}" + (f", beside {beside}" if beside else ""))
     try:
         with (
-            closing(bench.Arena(job.target, libraries, job.config.seed)) as arena,
+            closing(bench.Arena(job.target, libraries, job.config.seed, job.config.bench.reference)) as arena,
             job.console.progress() as show,
         ):
             for number, entry in enumerate(entries):
@@ -54,6 +56,10 @@ def run(job: Job) -> None:
                 job.result = {"seconds": seconds, "gflops": describe.gflops(job.operator, seconds)}
             results.show()
             job.console.print(f"Written to {format_path(job.run_dir / 'bench.md')} and bench.json.")
+    if job.config.bench.reference and not any(
+        row.error or (row.contest and REFERENCE in row.contest.peers) for row in rows
+    ):
+        raise ConfigError("bench.reference was not timed. The reason is under the table.")
     if failed := [row.op.name for row in rows if row.error or (row.bound and row.bound.error)]:
         raise TilewrightError(f"Not timed: {', '.join(failed)}. The reasons are under the table.")
 

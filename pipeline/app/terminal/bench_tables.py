@@ -93,8 +93,10 @@ class Results:
     def _notes(self, row: Row) -> list[str]:
         if not row.contest:
             return [f"{row.op.name}: {row.error}"]
-        if self.libraries and not find_counterpart(row.op):
-            return [f"{row.op.name}: no library is known to have this operator."]
+        if self.libraries and not self.job.config.bench.reference and not find_counterpart(row.op):
+            return [
+                f"{row.op.name}: no library is known to have this operator. bench.reference names your own."
+            ]
         return [
             f"{row.op.name}: {library} ({form}) is left out, {reason}"
             for library, reasons in row.contest.left_out.items()
