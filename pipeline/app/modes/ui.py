@@ -1,10 +1,11 @@
 """`mode=ui`: serve MLflow's UI for the local runs on 127.0.0.1, with a single worker."""
 
+import json
 import os
 import socket
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pipeline.app.config.schema import MlflowSettings, hide_passwords
@@ -19,6 +20,17 @@ _SERVER_ENVIRONMENT = {
     "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs an error for each local artifact that is viewed
     "PYTHONWARNINGS": "ignore",
+}
+_VIEW_NAME = "tilewright"
+_COLUMNS = [
+    *(f"tags.`{name}`" for name in ("op", "shape", "target")),
+    *(f"metrics.`{name}`" for name in ("seconds", "gflops", "speedup")),
+]
+_VIEW = {
+    "selectedColumns": _COLUMNS,
+    # This is the start time under another name. Under its usual one, the UI hides child runs in their parent.
+    "orderByKey": "attributes.created",
+    "orderByAsc": False,
 }
 
 
@@ -38,6 +50,8 @@ def run(job: Job) -> None:
         page = _table_of_runs(store)
         os.chdir(config.output_dir)
         uri = f"sqlite:///{store.name}"
+    elif uri.startswith("sqlite:///") and (store := Path(uri.removeprefix("sqlite:///"))).is_file():
+        page = _table_of_runs(store)
     job.console.print(f"MLflow on {place}, until Ctrl-C: http://{_HOST}:{config.ui.port}{page}")
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--workers", "1"]
     command += ["--host", _HOST, "--port", str(config.ui.port), "--uvicorn-opts", "--log-level critical"]
@@ -45,15 +59,27 @@ def run(job: Job) -> None:
 
 
 def _table_of_runs(store: Path) -> str:
-    """Return the URL path of the latest run's experiment, because MLflow's front page shows no runs."""
+    """Return the URL path of a view of the latest run's experiment, since MLflow's front page shows no runs.
+
+    A link cannot choose columns. It can only name a view that is stored in one of the experiment's tags.
+    """
     try:
         with closing(sqlite3.connect(store)) as connection:
             row = connection.execute("SELECT experiment_id FROM runs ORDER BY start_time DESC").fetchone()
+            if not row:
+                return ""
+            page = f"/#/experiments/{row[0]}/runs?workflowType=machine_learning"
+            with suppress(sqlite3.OperationalError), connection:  # a read-only store keeps MLflow's columns
+                connection.execute(
+                    "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, ?)",
+                    (f"mlflow.sharedViewState.{_VIEW_NAME}", json.dumps(_VIEW), row[0]),
+                )
+                page += f"&viewStateShareKey={_VIEW_NAME}"
+            return page
     except sqlite3.Error as error:
         raise ConfigError(
             f"{format_path(store)} is not an MLflow store: {error}. Check output_dir."
         ) from None
-    return f"/#/experiments/{row[0]}/runs?workflowType=machine_learning" if row else ""
 
 
 def _check_port(port: int) -> None:

@@ -12,6 +12,7 @@ effect:
 If the parent dies or sends SIGTERM, the runs that are still open are marked as killed.
 """
 
+import getpass
 import json
 import os
 import pickle
@@ -30,6 +31,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Span, TraceInfo, TraceLocation, TraceState
 from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
+from mlflow.utils.git_utils import get_git_branch, get_git_commit
 
 Call = tuple[Any, ...]  # the name of a method of `TrackingStore`, and its arguments
 
@@ -52,6 +54,7 @@ class TrackingStore:
         self.ids, self.unfinished = ids, set(ids)
         self.is_open = False
         self._sends_traces = True
+        self._origin = _origin_tags()  # before a store's folder becomes the working directory
 
     def open(self) -> None:
         uri = self._uri
@@ -85,7 +88,7 @@ class TrackingStore:
         return str(found.experiment_id)
 
     def start(self, run: int, name: str, tags: dict[str, str], parent: int | None, at: float) -> None:
-        tags = {_key(key): value[:_MAX_VALUE_LENGTH] for key, value in tags.items()}
+        tags = {_key(key): value[:_MAX_VALUE_LENGTH] for key, value in (self._origin | tags).items()}
         if parent is not None:
             tags["mlflow.parentRunId"] = self.ids[parent]
         self.ids[run] = self.client.create_run(self.experiment, int(at * 1e3), tags, name).info.run_id
@@ -139,6 +142,18 @@ class TrackingStore:
         if run in self.unfinished:
             self.client.set_terminated(self.ids[run], status)
             self.unfinished.discard(run)
+
+
+def _origin_tags() -> dict[str, str]:
+    """Return the user, and the commit of the repository around the working directory, as far as known."""
+    folder = os.getcwd()
+    tags = {
+        "mlflow.source.git.commit": get_git_commit(folder),
+        "mlflow.source.git.branch": get_git_branch(folder),
+    }
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        tags["mlflow.user"] = getpass.getuser()
+    return {key: value for key, value in tags.items() if value}
 
 
 def _open_sqlite(path: Path) -> str:

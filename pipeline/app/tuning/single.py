@@ -29,6 +29,10 @@ from pipeline.search import Outcome
 
 _EARLY_STOP_STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
 _REPORT, _LOOP_NEST = "report.html", "loop_nest.txt"
+_DESCRIPTION = (
+    "`seconds` and `gflops` are the winner's, re-timed after the search. `best_seconds` and `best_gflops` follow "
+    "the fastest single trial, which noise can flatter, and end on the re-timed figures."
+)
 
 
 @dataclass(frozen=True)
@@ -130,6 +134,8 @@ class TuningRun:
         speed = {"seconds": self.seconds, "gflops": describe.gflops(job.operator, self.seconds)}
         tracked.log_metrics(speed | {"trials": len(outcome.trials), "numpy_ratio": numpy_ratio})
         tracked.log_metrics({"speedup": self.gains.untuned, "speedup_over_previous": self.gains.previous})
+        # MLflow's tables show a metric's last value, which must be the re-timed one and not a lucky trial's.
+        tracked.log_metrics({f"best_{name}": value for name, value in speed.items()}, len(outcome.trials))
         tracked.set_tag("stop", outcome.stop)
         tracked.tracker.send()  # MLflow works while the report is drawn
         if self.report_path:
@@ -175,6 +181,7 @@ def _tags(job: Job) -> dict[str, str]:
         "workload": job.workload.shash,
         "compiler": COMPILER_VERSION,
         "run_dir": str(job.run_dir),
+        "mlflow.note.content": _DESCRIPTION,
         "mlflow.source.name": "pipeline",
         "mlflow.source.type": "LOCAL",
     }
