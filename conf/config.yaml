@@ -21,7 +21,7 @@ network: null      # an ONNX file, or the network.yaml of a run
 math: strict       # or fast
 space: auto
 schedule: best
-against: null      # mode=replay: a second schedule or network.yaml
+against: null      # mode=replay: a second schedule or network.yaml; mode=review: a second folder
 trial: null        # mode=features: a trial of the run whose folder `schedule` names
 database: sqlite
 schedules: null
@@ -43,6 +43,8 @@ bench:
   reference: null  # your own MODULE:FUNCTION to time; it runs code, so only an override may set it
 export:
   path: null       # NAME.so in the run's folder
+review:
+  tolerance: 0.1   # a schedule may take this much longer than its baseline
 db:
   action: list     # or export, merge, validate, prune
   file: null       # JSON Lines; an export goes to output_dir/tuning.jsonl

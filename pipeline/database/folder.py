@@ -24,9 +24,10 @@ _GENERATED_NAME = re.compile(r".*-[0-9a-f]{12}-(cpu|cuda|opencl)-.*-[0-9a-f]{6}"
 
 
 class ScheduleFolder(Database):
-    """Files are named `OPERATOR-HASH-TARGET.yaml`. A run's `best.yaml` is found under any other name too.
+    """Files are named `OPERATOR-SHAPE-HASH-TARGET.yaml`, and found by their hash and target.
 
-    A file is its workload's best record even if it holds no time, so users can edit files by hand.
+    A run's `best.yaml` is found under any other name too. A file is its workload's best record even if it
+    holds no time, so users can edit files by hand.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -55,6 +56,7 @@ class ScheduleFolder(Database):
         """
         assert record.target
         path, held = self._locate(record.workload, record.target)
+        paired = None
         if held and held.fingerprint == record.fingerprint:
             if record.seconds is None or (held.seconds is not None and not held.stale):
                 return None
@@ -64,7 +66,8 @@ class ScheduleFolder(Database):
             old, new = race([held.trace, record.trace])
             if new is None or (old is not None and old <= new):
                 return None
-        _write(path, record)
+            paired = (old, new) if old else None
+        _write(path, record, paired)
         return path
 
     def put(self, record: TuningRecord) -> Path:
@@ -75,7 +78,7 @@ class ScheduleFolder(Database):
         return path
 
     def get_all_tuning_records(self) -> list[TuningRecord]:
-        files = _readable(self._files())
+        files = _readable(self.files())
         return [_as_record(file, Workload(file.operator)) for file in files if file.operator]
 
     def get_top_k(self, workload: Workload, target: Target, k: int) -> list[TuningRecord]:
@@ -89,7 +92,7 @@ class ScheduleFolder(Database):
         """Return a timed record that was stored under another name of the same GPU."""
         marker = f"-{workload.shash[:12]}-{target.kind}-"
         paths = (
-            path for path in self._files() if marker in path.stem or not _GENERATED_NAME.fullmatch(path.stem)
+            path for path in self.files() if marker in path.stem or not _GENERATED_NAME.fullmatch(path.stem)
         )
         for file in _readable(paths):
             same_gpu = file.target and is_alias(file.target.key, target.key)
@@ -97,13 +100,13 @@ class ScheduleFolder(Database):
                 return _as_record(file, workload)
         return None
 
-    def _files(self) -> list[Path]:
+    def files(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if path.suffix.lower() in (".yaml", ".yml"))
 
     def _locate(self, workload: Workload, target: Target) -> tuple[Path, TuningRecord | None]:
         """Return the path for this workload and target, and the record there if the file exists."""
         ending = f"-{workload.shash[:12]}-{_label(target)}"
-        files = self._files()
+        files = self.files()
         for path in files:
             if path.stem.endswith(ending):
                 file = read_schedule_file(path)
@@ -116,7 +119,7 @@ class ScheduleFolder(Database):
         for file in _readable(path for path in files if not _GENERATED_NAME.fullmatch(path.stem)):
             if file.operator and file.target and _is_for(file, workload, target):
                 return file.path, _as_record(file, workload)
-        return self.path / f"{_slug(workload.operator.name)}{ending}.yaml", None
+        return self.path / f"{_slug(workload.operator.name)}-{_shape_label(workload)}{ending}.yaml", None
 
 
 def _replaces(new: TuningRecord, held: TuningRecord) -> bool:
@@ -145,11 +148,19 @@ def _as_record(file: ScheduleFile, workload: Workload, target: Target | None = N
     )
 
 
-def _write(path: Path, record: TuningRecord) -> None:
+def _write(path: Path, record: TuningRecord, paired: tuple[float, float] | None = None) -> None:
     try:
-        write_atomic(path, format_schedule_file(record))
+        write_atomic(path, format_schedule_file(record, paired))
     except OSError as error:
         raise StorageError(f"Cannot write the schedule file {path}: {error.strerror}.") from error
+
+
+def _shape_label(workload: Workload) -> str:
+    """Return text such as `M64_N32`. An operator without parameters shows the shape of its last output."""
+    op = workload.operator
+    text = "_".join(f"{name}{value}" for name, value in op.definition.get("shape", {}).items())
+    text = text or "x".join(map(str, op.arguments[-1].shape)) or "scalar"
+    return re.sub(r"[^A-Za-z0-9]+", "_", text)[:60].strip("_")
 
 
 def _label(target: Target) -> str:

@@ -17,6 +17,7 @@ from pipeline.schedule import format_step, steps_from_data
 from pipeline.schedule.steps import Steps
 
 FORMAT_VERSION = 1
+_PAIRED_KEYS = ("old_seconds", "new_seconds")
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,11 @@ class ScheduleFile:
         return TuningRecord(self.steps, self.operator).to(Workload(operator)).trace
 
 
-def format_schedule_file(record: TuningRecord) -> str:
-    """Return the file's text. For one workload, only the changed steps and the measurement show in a diff."""
+def format_schedule_file(record: TuningRecord, paired: tuple[float, float] | None = None) -> str:
+    """Return the file's text. For one workload, only the changed steps and the measurement show in a diff.
+
+    `paired` holds the times of the schedule that this one replaces and of this one, taken in alternation.
+    """
     header = {"format_version": FORMAT_VERSION, "operator": operator_to_data(record.workload.operator)}
     if record.target:
         header["target"] = target_to_data(record.target)
@@ -50,6 +54,8 @@ def format_schedule_file(record: TuningRecord) -> str:
         "seconds": record.seconds and float(f"{record.seconds:.6g}"),
         "compiler": record.version,
     }
+    if paired:
+        header["replaced"] = {key: float(f"{x:.6g}") for key, x in zip(_PAIRED_KEYS, paired, strict=True)}
     return f"{dump_yaml(header)}{format_steps(record.trace)}\n"
 
 
@@ -66,7 +72,8 @@ def read_schedule_file(path: str | Path) -> ScheduleFile:
         return f"{path}, line {document.lines.get((key,), 1)}: {key}"
 
     check_format(data.get("format_version", FORMAT_VERSION), FORMAT_VERSION, str(path))
-    check_keys(data, ("format_version", "operator", "target", "measured"), ("steps",), str(path))
+    check_keys(data, ("format_version", "operator", "target", "measured", "replaced"), ("steps",), str(path))
+    check_keys(data.get("replaced") or {}, _PAIRED_KEYS, (), where("replaced"))
     return ScheduleFile(
         Path(path),
         steps_from_data([] if data["steps"] is None else data["steps"], str(path)),

@@ -104,6 +104,14 @@ class DbSettings:
 
 
 @dataclass(frozen=True)
+class ReviewSettings:
+    tolerance: float
+
+    def __post_init__(self) -> None:
+        require_positive("review", self, "tolerance")
+
+
+@dataclass(frozen=True)
 class UiSettings:
     port: int
 
@@ -114,7 +122,7 @@ class UiSettings:
 
 @dataclass(frozen=True)
 class Config:
-    mode: Literal["tune", "show", "features", "replay", "export", "bench", "db", "ui"]
+    mode: Literal["tune", "show", "features", "replay", "review", "export", "bench", "db", "ui"]
     op: OperatorSettings
     suite: str | None
     model: Path | None
@@ -139,14 +147,19 @@ class Config:
     cache: CacheSettings
     export: ExportSettings
     bench: BenchSettings
+    review: ReviewSettings
     db: DbSettings
     ui: UiSettings
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 1 << 32:
             raise ConfigError(f"seed must be from 0 to {(1 << 32) - 1}, not {self.seed}.")
-        if self.against and self.mode != "replay":
+        if self.against and self.mode not in ("replay", "review"):
             raise ConfigError("against= names a second schedule to time: add mode=replay.")
+        if self.mode == "review" and (self.op.name or self.many or self.network):
+            raise ConfigError(
+                "mode=review covers every file in schedules=DIR. Leave op, suite, model and network out."
+            )
         if self.bench.reference and (self.mode != "bench" or self.network):
             raise ConfigError("bench.reference is timed beside an operator or a suite, by mode=bench.")
         if self.trial is not None and self.mode != "features":

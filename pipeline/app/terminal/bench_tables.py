@@ -105,10 +105,15 @@ class Results:
         ]
 
 
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """Format a table whose first row holds the headers."""
+    grid = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(_escaped, cells))} |" for cells in grid)
+
+
 def write_markdown(job: Job, rows: Sequence[Sequence[str]], notes: Sequence[str]) -> None:
     """Write bench.md: a table whose first row holds the headers, and a list of notes."""
-    grid = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
-    lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in grid]
+    lines = [markdown_table(rows)]
     lines += ["", f"- On {job.target}.", *(f"- {_escaped(line)}" for line in notes)]
     write_atomic(job.run_dir / "bench.md", "\n".join(lines) + "\n")
 
