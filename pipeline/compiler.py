@@ -7,7 +7,9 @@
 It never searches, and it needs no Hydra and no config.
 """
 
+import math
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -21,9 +23,13 @@ from pipeline.language.operator import Operator
 from pipeline.lowering.ir import PrimFunc
 from pipeline.runtime import Module
 from pipeline.schedule.steps import Steps
+from pipeline.search import borrowing
 from pipeline.search.space.interface import Knobs, Space
 
 _FALLBACK_RECORDS = 16  # how many records are tried when the best one no longer lowers
+_WORST_BORROWED = (
+    2.0  # a one-thread schedule is passed over if it is expected to be this much slower than untuned
+)
 
 
 @dataclass(frozen=True)
@@ -58,16 +64,9 @@ class Compiler:
         return self.stored(op) or self.untuned(op)
 
     def stored(self, op: Operator) -> Choice | None:
-        """Return the winner in the schedules folder, else the database's, if either has one.
-
-        Under fast math, the winner under strict math is the last resort.
-        """
+        """Return the winner in the schedules folder, else the database's, else that of a compatible target."""
         workload = Workload(op)
-        if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
-            return self._from_record(record, "the best in the schedules folder")
-        if (best := self._best_in_database(workload)) or self.target.math == "strict":
-            return best
-        return replace(self, target=replace(self.target, math="strict")).stored(op)
+        return self._own_winner(workload) or self._borrowed(workload)
 
     def untuned(self, op: Operator) -> Choice:
         knobs, steps = search.first_pick(self.space_for(op), op, self.target)
@@ -94,6 +93,39 @@ class Compiler:
         A schedule file is no evidence, because it may have been edited since it was measured.
         """
         return self.database.has_checked(Workload(choice.operator), self.target, choice.steps)
+
+    def _own_winner(self, workload: Workload) -> Choice | None:
+        """Under fast math, the winner under strict math is the last resort."""
+        if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
+            return self._from_record(record, "the best in the schedules folder")
+        if (best := self._best_in_database(workload)) or self.target.math == "strict":
+            return best
+        return replace(self, target=replace(self.target, math="strict"))._own_winner(workload)
+
+    def _borrowed(self, workload: Workload) -> Choice | None:
+        """Return the winner of the nearest compatible target, with a warning."""
+        op, target = workload.operator, self.target
+        records = self.schedules.for_any_chip(workload, target.kind) if self.schedules else []
+        records += self.database.hints(workload, target, _FALLBACK_RECORDS)
+        others = [(x.target, x.trace) for x in records if x.target and x.target.key != target.key]
+        others.sort(key=lambda x: (x[0].chip != target.chip, abs(math.log(x[0].threads / target.threads))))
+        for tuned, steps in others:
+            with suppress(ScheduleError):
+                if not borrowing.is_compatible(tuned, target):
+                    continue
+                if tuned.threads == 1 < target.threads:
+                    steps = borrowing.with_parallel_loops(op, steps, target)
+                    untuned = borrowing.estimated_seconds(op, self.untuned(op).steps, target)
+                    if borrowing.estimated_seconds(op, steps, target) > _WORST_BORROWED * untuned:
+                        continue
+                choice = self.given(op, steps, f"the winner on {tuned}")
+                warnings.warn(
+                    f"A schedule that was tuned on {tuned} is used on {target}, in place of the untuned pick. "
+                    "Tune on this target for its best speed.",
+                    stacklevel=1,  # one location, so that a network's kernels give one warning
+                )
+                return choice
+        return None
 
     def _best_in_database(self, workload: Workload) -> Choice | None:
         """Pass over, with a warning, stale records whose steps this version of the compiler refuses."""

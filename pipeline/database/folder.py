@@ -90,15 +90,17 @@ class ScheduleFolder(Database):
 
     def _timed_under_alias(self, workload: Workload, target: Target) -> TuningRecord | None:
         """Return a timed record that was stored under another name of the same GPU."""
-        marker = f"-{workload.shash[:12]}-{target.kind}-"
+        timed = (record for record in self.for_any_chip(workload, target.kind) if record.seconds)
+        return next((x for x in timed if x.target and is_alias(x.target.key, target.key)), None)
+
+    def for_any_chip(self, workload: Workload, kind: str) -> list[TuningRecord]:
+        """Return the workload's records for all targets of one kind."""
+        marker = f"-{workload.shash[:12]}-{kind}-"
         paths = (
             path for path in self.files() if marker in path.stem or not _GENERATED_NAME.fullmatch(path.stem)
         )
-        for file in _readable(paths):
-            same_gpu = file.target and is_alias(file.target.key, target.key)
-            if same_gpu and file.seconds and file.operator and Workload(file.operator) == workload:
-                return _as_record(file, workload)
-        return None
+        files = (file for file in _readable(paths) if file.target and file.target.kind == kind)
+        return [_as_record(x, workload) for x in files if x.operator and Workload(x.operator) == workload]
 
     def files(self) -> list[Path]:
         return sorted(path for path in self.path.glob("*") if path.suffix.lower() in (".yaml", ".yml"))
