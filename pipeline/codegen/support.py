@@ -14,7 +14,7 @@ from pipeline.codegen.hardware.host import host_triple, why_not_runnable
 from pipeline.codegen.native import descriptors
 from pipeline.runtime.errors import ExportError
 from pipeline.runtime.executable import Executable, Unavailable
-from pipeline.runtime.native import NativeKernel, NativeRuntime
+from pipeline.runtime.native import SET_NUM_THREADS, NativeKernel, NativeRuntime
 from pipeline.runtime.program import Program
 
 _RUNTIME_LOCK = threading.Lock()  # so that concurrent first builds compile only one runtime
@@ -159,6 +159,6 @@ def _process_runtime() -> NativeRuntime:
     loaded = llvm.LoadedObject(_compiler(host_triple()).loadable(*texts))
     loaded.publish("tw_python_table")
     loaded.publish("tw_parallel")
-    runtime = NativeRuntime(loaded.address("tw_python_table"), owner=loaded)
+    runtime = NativeRuntime(loaded.address("tw_python_table"), loaded, loaded.address(SET_NUM_THREADS))
     runtime.share_pool()
     return runtime

@@ -14,6 +14,7 @@ from pipeline.runtime.errors import (
 from pipeline.runtime.function import PackedFunc
 from pipeline.runtime.loader import load_module, system_lib
 from pipeline.runtime.module import Module
+from pipeline.runtime.native import set_num_threads
 from pipeline.runtime.ndarray import NDArray, array, empty, from_dlpack
 from pipeline.runtime.network import Network
 from pipeline.runtime.registry import get_global_func, register_func
@@ -47,5 +48,6 @@ __all__ = [
     "load_module",
     "opencl",
     "register_func",
+    "set_num_threads",
     "system_lib",
 ]

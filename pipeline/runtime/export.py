@@ -97,7 +97,7 @@ def write(path: Path, data: bytes | Sequence[bytes | memoryview]) -> None:
 
 def _by_symbol(programs: Sequence[Program]) -> dict[str, Program]:
     """Map each program's C symbol to the program. A name that would clash gets a number: `gemm_2`."""
-    taken = {f"{PREFIX}manifest", f"{PREFIX}free"}
+    taken = {f"{PREFIX}manifest", f"{PREFIX}free", f"{PREFIX}set_num_threads"}
     named = {}
     for program in programs:
         for number in itertools.count(1):

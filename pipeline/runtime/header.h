@@ -12,6 +12,9 @@
  *   NAME_bind    packs the constant inputs once, into `*constants`, and ignores the other tensors.
  *                Release the packed constants with tilewright_free.
  *   NAME_bound   runs the kernel with constants from NAME_bind. Pass it the same constant inputs, unchanged.
+ *   NAME_bind_arrays, NAME_bound_arrays
+ *                exist for a kernel with constant inputs, and do the same on plain pointers. The first takes
+ *                only the constant inputs, and the second all that NAME_arrays takes.
  *   NAME_sized   exists for a kernel with run-time sizes. It runs on an array of plain pointers and an array
  *                of the sizes. `constants` is from NAME_bind, or is NULL.
  *
@@ -64,6 +67,10 @@ typedef struct {
 
 void tilewright_free(void *constants);
 #endif
+
+/* Limits the threads of this library's kernels, which never use more than they were compiled for. Zero removes
+ * the limit. Libraries that are linked into one program share it. */
+void tilewright_set_num_threads(int32_t threads);
 
 $kernels
 

@@ -1,7 +1,7 @@
 """Writes the C header of an exported library: the template header.h, plus declarations for each kernel."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from string import Template
 
@@ -20,21 +20,22 @@ int32_t ${symbol}_bind(void **constants, const DLTensor *tensors, int32_t count,
 int32_t ${symbol}_bound(const void *constants, const DLTensor *tensors, int32_t count, char *message);
 """)
 _LOADING = Template("int32_t ${symbol}_load(const char *path, char *message);\n")
-_STATIC_ARRAYS = Template("""
-static inline int32_t ${symbol}_arrays($pointers, char *message) {
+_SIZED = Template("""\
+int32_t ${symbol}_sized(const void *constants, const void *const *data, const int64_t *sizes, char *message);
+""")
+_WITH_TENSORS = Template("""
+static inline int32_t $name($parameters, char *message) {
   int64_t extents[] = {$extents};
   DLTensor tensors[] = {
 $tensors
   };
-  return $symbol(tensors, $count, message);
+  return ${call}tensors, $count, message);
 }""")
-_DYNAMIC_ARRAYS = Template("""\
-int32_t ${symbol}_sized(const void *constants, const void *const *data, const int64_t *sizes, char *message);
-
-static inline int32_t ${symbol}_arrays($pointers, $size_parameters, char *message) {
+_WITH_SIZES = Template("""
+static inline int32_t $name($parameters, char *message) {
   const void *data[] = {$data};
   int64_t sizes[] = {$sizes};
-  return ${symbol}_sized(NULL, data, sizes, message);
+  return ${call}data, sizes, message);
 }""")
 
 
@@ -46,14 +47,28 @@ def format_header(programs: Mapping[str, Program]) -> str:
 def _declarations(symbol: str, program: Program) -> str:
     if program.cpu is None:
         return f"/* {program.name} runs on {program.kind}: call it through pipeline.runtime.load_module. */"
-    names = [f"arg{position}_{_sanitize(each.name)}" for position, each in enumerate(program.arguments)]
-    pointers = ", ".join(
-        _pointer_type(each) + name for each, name in zip(program.arguments, names, strict=True)
-    )
-    arrays = _dynamic_arrays if program.sizes else _static_arrays
     functions = _CPU_KERNEL.substitute(chip=_sanitize(program.cpu.chip), table=_table(program), symbol=symbol)
     functions += (_LOADING if program.network else _BINDING).substitute(symbol=symbol)
-    return functions + arrays(program, symbol, names, pointers)
+    functions += _SIZED.substitute(symbol=symbol) if program.sizes else ""
+    return functions + "\n".join(_pointer_functions(symbol, program))
+
+
+def _pointer_functions(symbol: str, program: Program) -> Iterator[str]:
+    """Yield the inline functions that take plain pointers."""
+    every = {each.name: f"arg{n}_{_sanitize(each.name)}" for n, each in enumerate(program.arguments)}
+    constants = {each.name: every[each.name] for each in program.arguments if each.role == "constant"}
+    wrap = _with_sizes if program.sizes else _with_tensors
+    plain, bound = (
+        (f"{symbol}_sized(NULL, ", f"{symbol}_sized(")
+        if program.sizes
+        else (f"{symbol}(", f"{symbol}_bound(")
+    )
+    yield wrap(program, f"{symbol}_arrays", [], every, plain)
+    if constants and not program.network:
+        yield _with_tensors(
+            program, f"{symbol}_bind_arrays", ["void **constants"], constants, f"{symbol}_bind(constants, "
+        )
+        yield wrap(program, f"{symbol}_bound_arrays", ["const void *constants"], every, f"{bound}constants, ")
 
 
 def _table(program: Program) -> str:
@@ -73,32 +88,40 @@ def _table(program: Program) -> str:
     return "\n".join(rows)
 
 
-def _static_arrays(program: Program, symbol: str, names: list[str], pointers: str) -> str:
+def _with_tensors(program: Program, name: str, leading: list[str], given: dict[str, str], call: str) -> str:
+    """`given` maps the arguments that the function takes to their names in C. The others are passed as NULL."""
     tensors = []
     extents: list[int] = []
-    for argument, name in zip(program.arguments, names, strict=True):
-        dtype = argument.datatype
-        layout = f"{len(argument.shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
-        tensors.append(f"    {{(void *){name}, {{kDLCPU, 0}}, {layout}, NULL, 0}},")
-        extents += argument.shape
-    return _STATIC_ARRAYS.substitute(
-        symbol=symbol,
-        pointers=pointers,
+    for argument in program.arguments:
+        dtype, shape = argument.datatype, argument.shape if argument.name in given else ()
+        layout = f"{len(shape)}, {{{dtype.type_code}, {dtype.bits}, 1}}, extents + {len(extents)}"
+        tensors.append(
+            f"    {{(void *){given.get(argument.name, 'NULL')}, {{kDLCPU, 0}}, {layout}, NULL, 0}},"
+        )
+        extents += shape
+    return _WITH_TENSORS.substitute(
+        name=name,
+        parameters=", ".join(leading + _pointers(program, given)),
         extents=", ".join(map(str, extents or [1])),
         tensors="\n".join(tensors),
+        call=call,
         count=len(tensors),
     )
 
 
-def _dynamic_arrays(program: Program, symbol: str, names: list[str], pointers: str) -> str:
+def _with_sizes(program: Program, name: str, leading: list[str], given: dict[str, str], call: str) -> str:
     sizes = [f"size{index}_{_sanitize(size.name)}" for index, size in enumerate(program.sizes)]
-    return _DYNAMIC_ARRAYS.substitute(
-        symbol=symbol,
-        pointers=pointers,
-        size_parameters=", ".join(f"int64_t {size}" for size in sizes),
-        data=", ".join(names),
+    return _WITH_SIZES.substitute(
+        name=name,
+        parameters=", ".join(leading + _pointers(program, given) + [f"int64_t {size}" for size in sizes]),
+        data=", ".join(given.values()),
         sizes=", ".join(sizes),
+        call=call,
     )
+
+
+def _pointers(program: Program, given: dict[str, str]) -> list[str]:
+    return [_pointer_type(each) + given[each.name] for each in program.arguments if each.name in given]
 
 
 def _pointer_type(argument: Argument) -> str:

@@ -21,7 +21,7 @@ from pipeline.runtime.gpu_network import GpuRunner
 from pipeline.runtime.launcher import GpuKernel
 from pipeline.runtime.linker import link_in_memory
 from pipeline.runtime.module import Module
-from pipeline.runtime.native import NativeKernel, NativeRuntime
+from pipeline.runtime.native import SET_NUM_THREADS, NativeKernel, NativeRuntime
 from pipeline.runtime.network import CpuRunner, Network
 from pipeline.runtime.program import Program, check_format
 from pipeline.runtime.weights import map_weights
@@ -179,7 +179,8 @@ def _read_program(library: _Library, symbol: str, where: str) -> Program:
 def _kernel_record(library: _Library, symbol: str) -> tuple[int, NativeRuntime]:
     """Return the address of a native Kernel record, and the runtime that its first field points to."""
     address = _address(library, f"{symbol}_kernel")
-    return address, NativeRuntime(ctypes.c_uint64.from_address(address).value, library)
+    table = ctypes.c_uint64.from_address(address).value
+    return address, NativeRuntime(table, library, library.address(SET_NUM_THREADS))
 
 
 class _LoadedKernel(NativeKernel):

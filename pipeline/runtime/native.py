@@ -5,6 +5,7 @@ The two structures mirror codegen/native/c/python.c. CFUNCTYPE releases the GIL;
 
 import ctypes
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, PYFUNCTYPE, c_char_p, c_int32, c_int64, c_void_p, py_object
@@ -14,12 +15,13 @@ import numpy as np
 
 from pipeline.base.errors import DeviceError
 from pipeline.runtime.devices import CPU, Device
-from pipeline.runtime.errors import check_status
+from pipeline.runtime.errors import ArgumentError, check_status
 from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Program
 from pipeline.runtime.weights import Weights
 
+SET_NUM_THREADS = "tilewright_set_num_threads"
 _CPYTHON_FUNCTIONS = ("PyTuple_Size", "PyTuple_GetItem", "PyEval_SaveThread", "PyEval_RestoreThread")
 
 
@@ -56,9 +58,18 @@ class NativeRuntime:
     # A weak reference to the copy whose thread pool the process uses.
     _pool_provider: ClassVar[Callable[[], "NativeRuntime | None"]] = staticmethod(lambda: None)
 
-    def __init__(self, address: int, owner: object) -> None:
+    _copies: ClassVar["weakref.WeakSet[NativeRuntime]"] = weakref.WeakSet()
+    _thread_limit: ClassVar[int] = 0
+
+    def __init__(self, address: int, owner: object, thread_setter: int | None) -> None:
+        """`thread_setter` is the address of SET_NUM_THREADS, which older libraries lack."""
         self.table = _PythonTable.from_address(address)
         self._kept_alive = [owner]
+        if thread_setter:
+            self._set_num_threads = CFUNCTYPE(None, c_int32)(thread_setter)
+            NativeRuntime._copies.add(self)
+            if NativeRuntime._thread_limit:
+                self._set_num_threads(NativeRuntime._thread_limit)
 
     def share_pool(self) -> None:
         """Use the thread pool of the first copy that was loaded, and keep that copy loaded meanwhile."""
@@ -67,6 +78,18 @@ class NativeRuntime:
             self.table.pool_in_use[0] = provider.table.own_pool
         else:
             NativeRuntime._pool_provider = weakref.ref(self)
+
+
+def set_num_threads(threads: int | None) -> None:
+    """Limit the threads of all CPU kernels in this process, including those that are loaded later.
+
+    A kernel never uses more threads than it was compiled for. None removes the limit.
+    """
+    if threads is not None and not 0 < operator.index(threads) < 1 << 31:
+        raise ArgumentError(f"The number of threads must be positive or None, not {threads}.")
+    NativeRuntime._thread_limit = int(threads or 0)
+    for copy in list(NativeRuntime._copies):
+        copy._set_num_threads(NativeRuntime._thread_limit)
 
 
 class _Constants:

@@ -50,9 +50,18 @@ static Status run_on_own_pool(Task task, void *context, int64_t iterations, int3
 // so that the process has one pool.
 static ParallelFunction pool_in_use = run_on_own_pool;
 
+static _Atomic int32_t thread_limit = MAX_THREADS;
+
+// A workspace has room for the threads that its kernel was compiled for, so this can only lower their number.
+// The symbol is weak like tw_parallel, so that both come from the same copy of the runtime.
+__attribute__((weak)) void tilewright_set_num_threads(int32_t threads) {
+  atomic_store_explicit(&thread_limit, threads > 0 ? threads : MAX_THREADS, memory_order_relaxed);
+}
+
 // Runs `task` for each iteration on at most `threads` threads, and returns the union of the faults.
 // The symbol is weak, so that all the libraries that are linked into one C program also use one pool.
 __attribute__((weak)) Status tw_parallel(Task task, void *context, int64_t iterations, int32_t threads) {
+  threads = min(threads, atomic_load_explicit(&thread_limit, memory_order_relaxed));
   return pool_in_use(task, context, iterations, threads);
 }
 
