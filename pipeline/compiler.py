@@ -27,9 +27,8 @@ from pipeline.search import borrowing
 from pipeline.search.space.interface import Knobs, Space
 
 _FALLBACK_RECORDS = 16  # how many records are tried when the best one no longer lowers
-_WORST_BORROWED = (
-    2.0  # a one-thread schedule is passed over if it is expected to be this much slower than untuned
-)
+# A one-thread schedule is passed over if it is expected to take this many times as long as the untuned pick.
+_WORST_BORROWED = 2.0
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Compiler:
         return self.stored(op) or self.untuned(op)
 
     def stored(self, op: Operator) -> Choice | None:
-        """Return the winner in the schedules folder, else the database's, else that of a compatible target."""
+        """Return the winner in the schedules folder, else the database's, else a compatible target's."""
         workload = Workload(op)
         return self._own_winner(workload) or self._borrowed(workload)
 
@@ -120,8 +119,8 @@ class Compiler:
                         continue
                 choice = self.given(op, steps, f"the winner on {tuned}")
                 warnings.warn(
-                    f"A schedule that was tuned on {tuned} is used on {target}, in place of the untuned pick. "
-                    "Tune on this target for its best speed.",
+                    f"A schedule that was tuned on {tuned} is used on {target}, in place of the untuned "
+                    "pick. Tune on this target for its best speed.",
                     stacklevel=1,  # one location, so that a network's kernels give one warning
                 )
                 return choice

@@ -89,7 +89,7 @@ def _table(program: Program) -> str:
 
 
 def _with_tensors(program: Program, name: str, leading: list[str], given: dict[str, str], call: str) -> str:
-    """`given` maps the arguments that the function takes to their names in C. The others are passed as NULL."""
+    """`given` maps the arguments that the function takes to their names in C. The others are NULL."""
     tensors = []
     extents: list[int] = []
     for argument in program.arguments:

@@ -7,7 +7,8 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering import lower
 from pipeline.schedule import apply_steps
-from pipeline.schedule.steps import Parallel, Steps, split_variants
+from pipeline.schedule.steps import Parallel, Steps
+from pipeline.schedule.variants import split_variants
 from pipeline.search.cost.analytic import estimate
 
 
@@ -28,7 +29,7 @@ def estimated_seconds(op: Operator, steps: Steps, target: Target) -> float:
 
 
 def with_parallel_loops(op: Operator, steps: Steps, target: Target) -> Steps:
-    """Add parallel loops to a schedule that was tuned for one thread, where the analytic model expects a gain."""
+    """Add parallel loops to a one-thread schedule, wherever the analytic model expects a gain."""
     main, _ = split_variants(steps)
     variants, seconds = steps[len(main) :], estimated_seconds(op, steps, target)
     best = steps

@@ -88,8 +88,8 @@ def check_mlflow(client, result):
     assert run.info.status == "FINISHED" and "M=24" in run.info.run_name
     assert (run.data.params["op.shape.K"], run.data.params["budget.trials"]) == ("32", "10")
     assert run.data.metrics["gflops"] == pytest.approx(result["gflops"])
-    best = [point.value for point in client.get_metric_history(run_id, "best_seconds")]
-    assert len(best) == 10 and best == sorted(best, reverse=True)
+    *best, retimed = [point.value for point in client.get_metric_history(run_id, "best_seconds")]
+    assert len(best) == 10 and best == sorted(best, reverse=True) and retimed == result["seconds"]
     artifacts = {artifact.path for artifact in client.list_artifacts(run_id)}
     assert {"best.yaml", "trials.jsonl", "loop_nest.txt", "kernel.s", "report.html"} <= artifacts
     table = client.load_table(run.info.experiment_id, "trials_table.json", [run_id])

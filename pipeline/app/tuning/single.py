@@ -30,8 +30,8 @@ from pipeline.search import Outcome
 _EARLY_STOP_STATUSES = {"interrupted": "KILLED", "error": "FAILED"}
 _REPORT, _LOOP_NEST = "report.html", "loop_nest.txt"
 _DESCRIPTION = (
-    "`seconds` and `gflops` are the winner's, re-timed after the search. `best_seconds` and `best_gflops` follow "
-    "the fastest single trial, which noise can flatter, and end on the re-timed figures."
+    "`seconds` and `gflops` are the winner's, re-timed after the search. `best_seconds` and `best_gflops` "
+    "follow the fastest single trial, which noise can flatter, and end on the re-timed figures."
 )
 
 
