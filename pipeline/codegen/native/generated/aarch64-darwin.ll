@@ -16,6 +16,7 @@
 %struct._opaque_pthread_attr_t = type { i64, [56 x i8] }
 %struct.Place = type { i32, i64 }
 
+@thread_limit = internal unnamed_addr global i32 1024, align 4
 @pool_in_use = internal global ptr @run_on_own_pool, align 8
 @.str = private unnamed_addr constant [3 x i8] c"%s\00", align 1
 @.str.1 = private unnamed_addr constant [37 x i8] c"cannot use the weights file (%s): %s\00", align 1
@@ -55,10 +56,20 @@
 @switch.table.report.28 = private unnamed_addr constant [6 x ptr] [ptr @.str.20, ptr @.str.21, ptr @.str.23, ptr @.str.23, ptr @.str.23, ptr @.str.22], align 8
 
 ; Function Attrs: nounwind optsize uwtable
+define weak void @tilewright_set_num_threads(i32 noundef %0) local_unnamed_addr #0 {
+  %2 = icmp sgt i32 %0, 0
+  %3 = select i1 %2, i32 %0, i32 1024
+  store atomic i32 %3, ptr @thread_limit monotonic, align 4
+  ret void
+}
+
+; Function Attrs: nounwind optsize uwtable
 define weak i32 @tw_parallel(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) local_unnamed_addr #0 {
-  %5 = load ptr, ptr @pool_in_use, align 8
-  %6 = tail call i32 %5(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #16
-  ret i32 %6
+  %5 = load atomic i32, ptr @thread_limit monotonic, align 4
+  %6 = tail call i32 @llvm.smin.i32(i32 %3, i32 %5)
+  %7 = load ptr, ptr @pool_in_use, align 8
+  %8 = tail call i32 %7(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %6) #16
+  ret i32 %8
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -2785,10 +2796,10 @@ declare noalias ptr @dispatch_semaphore_create(i64 noundef) local_unnamed_addr #
 declare i64 @dispatch_semaphore_wait(ptr noundef, i64 noundef) local_unnamed_addr #9
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smax.i64(i64, i64) #13
+declare i64 @llvm.smin.i64(i64, i64) #13
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smin.i64(i64, i64) #13
+declare i64 @llvm.smax.i64(i64, i64) #13
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
 declare i32 @llvm.smin.i32(i32, i32) #13

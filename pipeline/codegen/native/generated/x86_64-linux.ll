@@ -19,6 +19,7 @@
 %struct.Place = type { i32, i64 }
 %struct.cpu_set_t = type { [16 x i64] }
 
+@thread_limit = internal unnamed_addr global i32 1024, align 4
 @pool_in_use = internal global ptr @run_on_own_pool, align 8
 @.str = private unnamed_addr constant [3 x i8] c"%s\00", align 1
 @.str.1 = private unnamed_addr constant [37 x i8] c"cannot use the weights file (%s): %s\00", align 1
@@ -74,10 +75,20 @@
 @switch.table.report.33 = private unnamed_addr constant [6 x ptr] [ptr @.str.24, ptr @.str.25, ptr @.str.27, ptr @.str.27, ptr @.str.27, ptr @.str.26], align 8
 
 ; Function Attrs: nounwind optsize uwtable
+define weak void @tilewright_set_num_threads(i32 noundef %0) local_unnamed_addr #0 {
+  %2 = icmp sgt i32 %0, 0
+  %3 = select i1 %2, i32 %0, i32 1024
+  store atomic i32 %3, ptr @thread_limit monotonic, align 4
+  ret void
+}
+
+; Function Attrs: nounwind optsize uwtable
 define weak i32 @tw_parallel(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) local_unnamed_addr #0 {
-  %5 = load ptr, ptr @pool_in_use, align 8
-  %6 = tail call i32 %5(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %3) #20
-  ret i32 %6
+  %5 = load atomic i32, ptr @thread_limit monotonic, align 4
+  %6 = tail call i32 @llvm.smin.i32(i32 %3, i32 %5)
+  %7 = load ptr, ptr @pool_in_use, align 8
+  %8 = tail call i32 %7(ptr noundef %0, ptr noundef %1, i64 noundef %2, i32 noundef %6) #20
+  ret i32 %8
 }
 
 ; Function Attrs: nounwind optsize uwtable
@@ -3315,20 +3326,20 @@ declare i32 @sem_init(ptr noundef, i32 noundef, i32 noundef) local_unnamed_addr 
 ; Function Attrs: optsize
 declare i32 @sem_wait(ptr noundef) local_unnamed_addr #9
 
+; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
+declare i64 @llvm.smin.i64(i64, i64) #18
+
 ; Function Attrs: nofree nounwind willreturn memory(argmem: read)
-declare i32 @bcmp(ptr nocapture, ptr nocapture, i64) local_unnamed_addr #18
+declare i32 @bcmp(ptr nocapture, ptr nocapture, i64) local_unnamed_addr #19
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smax.i64(i64, i64) #19
+declare i64 @llvm.smax.i64(i64, i64) #18
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.smin.i64(i64, i64) #19
+declare i64 @llvm.umin.i64(i64, i64) #18
 
 ; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i64 @llvm.umin.i64(i64, i64) #19
-
-; Function Attrs: nocallback nofree nosync nounwind speculatable willreturn memory(none)
-declare i32 @llvm.smin.i32(i32, i32) #19
+declare i32 @llvm.smin.i32(i32, i32) #18
 
 attributes #0 = { nounwind optsize uwtable "frame-pointer"="all" "min-legal-vector-width"="0" "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
 attributes #1 = { mustprogress nocallback nofree nosync nounwind willreturn memory(argmem: readwrite) }
@@ -3348,8 +3359,8 @@ attributes #14 = { mustprogress nounwind optsize willreturn allockind("free") me
 attributes #15 = { mustprogress nocallback nofree nosync nounwind speculatable willreturn memory(none) }
 attributes #16 = { nofree norecurse nounwind optsize memory(readwrite, argmem: none, inaccessiblemem: none) uwtable "frame-pointer"="all" "min-legal-vector-width"="0" "no-trapping-math"="true" "stack-protector-buffer-size"="8" }
 attributes #17 = { nounwind }
-attributes #18 = { nofree nounwind willreturn memory(argmem: read) }
-attributes #19 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
+attributes #18 = { nocallback nofree nosync nounwind speculatable willreturn memory(none) }
+attributes #19 = { nofree nounwind willreturn memory(argmem: read) }
 attributes #20 = { nounwind optsize }
 attributes #21 = { optsize }
 attributes #22 = { nounwind optsize willreturn memory(read) }
