@@ -115,7 +115,7 @@ def test_a_folder_finds_a_winner_through_a_renamed_operator_and_on_its_target_on
     folder = ScheduleFolder(tmp_path / "winners")
     assert folder.query_tuning_record(gemm(), CPU) is None and not folder.path.exists()
     path = folder.offer(record(4, 1.0), never)
-    assert path.name.startswith(f"gemm-{gemm().shash[:12]}-cpu-haswell-2t-")
+    assert path.name.startswith(f"gemm-M12_N20_K18-{gemm().shash[:12]}-cpu-haswell-2t-")
     assert folder.query_tuning_record(gemm(12, "X Y Z"), CPU).trace[0].stage == "Z"
     assert folder.query_tuning_record(gemm(), replace(CPU, threads=1)) is None
     assert folder.query_tuning_record(gemm(13), CPU) is None
