@@ -75,16 +75,18 @@ def link(project):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_link_opens_on_the_figures(project, link):
     """The screenshots stay in pytest's temporary folder."""
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         page = browser.new_page(viewport={"width": 1600, "height": 900})
         page.set_default_timeout(120_000)
         page.goto(link)
         page.get_by_text("M=8 N=8 K=8", exact=True).wait_for()
         page.screenshot(path=project / "table.png")
-        for name in ("op", "shape", "target", "seconds", "gflops"):
-            box = page.get_by_role("columnheader").filter(has_text=re.compile(f"^{name}$")).bounding_box()
-            assert box["x"] + box["width"] <= 1600, name
+        for name in ("op", "shape", "target", "time", "gflops"):
+            header = page.get_by_role("columnheader").filter(has_text=re.compile(f"^{name}$"))
+            api.expect(header).to_be_in_viewport(ratio=0.9)
+        api.expect(page.get_by_role("gridcell", name=re.compile(r"^[\d.]+ [nu]s$"))).to_have_count(2)
 
         runs = ",".join(f'"{run}"' for run in by_run(project, "latest_metrics"))
         page.goto(f'{link.partition("#")[0]}#/compare-runs?runs=[{runs}]&experiments=["1"]')

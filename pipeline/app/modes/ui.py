@@ -22,14 +22,21 @@ _SERVER_ENVIRONMENT = {
     "PYTHONWARNINGS": "ignore",
 }
 _VIEW_NAME = "tilewright"
-_COLUMNS = [
-    *(f"tags.`{name}`" for name in ("op", "shape", "target")),
-    *(f"metrics.`{name}`" for name in ("seconds", "gflops", "speedup")),
-]
+_COLUMN_WIDTHS = {  # in pixels; the first five fit beside the panel that MLflow opens on a first visit
+    "tags.`op`": 80,
+    "tags.`shape`": 140,
+    "tags.`target`": 130,
+    "tags.`time`": 85,
+    "metrics.`gflops`": 85,
+    "metrics.`speedup`": 90,
+    "metrics.`seconds`": 210,
+}
 _VIEW = {
-    "selectedColumns": _COLUMNS,
-    # This is the start time under another name. Under its usual one, the UI hides child runs in their parent.
-    "orderByKey": "attributes.created",
+    "selectedColumns": list(_COLUMN_WIDTHS),
+    "columnOrder": list(_COLUMN_WIDTHS),
+    "columnWidths": _COLUMN_WIDTHS,
+    # `created` is an alias of the start time. Under the usual name, the UI hides child runs in their parent.
+    "orderByKey": "attributes.`created`",
     "orderByAsc": False,
 }
 

@@ -1,6 +1,5 @@
 """The result of tuning a network, for the terminal, result.json, MLflow and the report."""
 
-import json
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -68,6 +67,7 @@ class Summary:
     def publish(self, tracked: TrackedRun) -> None:
         job = self._job
         tracked.log_metrics(self._figures)
+        tracked.show_time(self.seconds)
         tracked.log_table(
             "kernels.json", [asdict(row) | {"nodes": ", ".join(row.nodes)} for row in self._rows]
         )
@@ -121,7 +121,7 @@ class Summary:
                 for row in self._rows
             ],
         }
-        write_atomic(job.run_dir / "result.json", json.dumps(result, indent=2) + "\n")
+        job.write_result(result)
 
     def show_output_paths(self, run_id: str | None) -> None:
         job = self._job

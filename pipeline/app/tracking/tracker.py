@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.app.config.schema import Config, MlflowSettings, hide_passwords
-from pipeline.app.terminal.console import Console, format_path
+from pipeline.app.terminal.console import Console, format_path, format_seconds
 from pipeline.app.tracking.client import SidecarClient, SidecarLost
 
 
@@ -175,6 +175,11 @@ class TrackedRun:
 
     def set_tag(self, key: str, value: str) -> None:
         self.tracker.queue("tag", self.number, key, value)
+
+    def show_time(self, seconds: float | None) -> None:
+        """Tag the run with its time as text, because MLflow's table cuts the exponent off a small metric."""
+        if seconds:
+            self.set_tag("time", format_seconds(seconds))
 
     def log_artifact(self, path: Path) -> None:
         self.tracker.queue("artifact", self.number, str(path.absolute()))

@@ -136,6 +136,7 @@ class TuningRun:
         tracked.log_metrics({"speedup": self.gains.untuned, "speedup_over_previous": self.gains.previous})
         # MLflow's tables show a metric's last value, which must be the re-timed one and not a lucky trial's.
         tracked.log_metrics({f"best_{name}": value for name, value in speed.items()}, len(outcome.trials))
+        tracked.show_time(self.seconds)
         tracked.set_tag("stop", outcome.stop)
         tracked.tracker.send()  # MLflow works while the report is drawn
         if self.report_path:

@@ -172,6 +172,7 @@ class _SuiteRun:
         timed_here = any(run.timed_here for run in self.runs.values())
         peaks = bench.peaks(job.target) if timed_here and job.config.report else None
         tracked.log_metrics(self._figures())
+        tracked.show_time(self.total)
         tracked.log_table("layers.json", self._layers())
         tracked.log_artifact(self._file)
         for run in self.runs.values():
