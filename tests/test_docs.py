@@ -20,7 +20,7 @@ from tests.support.command import ROOT, command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-FILE_NAME = re.compile(r"(?:#|//) ([\w./-]+\.\w+)\n")
+FILE_NAME = re.compile(r"(?:# @package .*\n)?(?:#|//) ([\w./-]+\.\w+)\n")
 COMMAND = re.compile(r"^(?:\$ )?(?:\w+=\S+ )*(?:python -m pipeline|pipeline) (.*)$", re.MULTILINE)
 ONLY_CHECKED = re.compile(r"mode=(ui|bench)|\b(suite|model)=|runner=dask|require_device|tracking\.uri")
 
