@@ -175,7 +175,9 @@ class KernelFunction(PackedFunc):
         kept = [(each, array) for each, array in given if each not in skipped or array.device == device]
         arrays = self._stage(kept, device, known)
         staged = dict(zip(self._program.arguments, arrays, strict=True))
-        copied = [(argument, array) for argument, array in given if staged[argument] is not array]
+        copied = [
+            (argument, array) for argument, array in given if not arguments.is_same(staged[argument], array)
+        ]
         wait = stream is None or outputs_are_new or bool(copied)
         self._kernel.run(arrays, self._constants, handle, wait, known)
         for argument, array in copied:

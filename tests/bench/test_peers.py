@@ -64,7 +64,10 @@ def _restore_pytorch():
         return
     torch = import_module("torch")
     threads = torch.get_num_threads()
-    yield
+    with torch.compiler.set_stance(
+        "force_eager"
+    ):  # Inductor's formulas are checked without its C++ compiler.
+        yield
     torch.set_num_threads(threads)
     torch.set_grad_enabled(True)
 

@@ -52,7 +52,7 @@ def pretrained_classifier(name):
     )
 
 
-def mobilenet_v2(path):
+def random_mobilenet_v2():
     """Draw weights that keep the activations near 1, so that an error in any layer shows in the output."""
     torch.manual_seed(0)
     config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
@@ -63,7 +63,7 @@ def mobilenet_v2(path):
             torch.nn.init.uniform_(layer.bias, -0.5, 0.5)
     with torch.no_grad():
         model.train()(torch.randn(4, 3, 224, 224))
-    export_classifier(model, path)
+    return model
 
 
 def distilgpt2(path):
@@ -89,7 +89,7 @@ NETWORKS = {
     "minilm": minilm("model.onnx"),
     "minilm_quantized": minilm("model_quantized.onnx"),
     "resnet50": pretrained_classifier("microsoft/resnet-50"),
-    "mobilenet_v2": mobilenet_v2,
+    "mobilenet_v2": lambda path: export_classifier(random_mobilenet_v2(), path),
     "distilgpt2": distilgpt2,
     "vit": pretrained_classifier("google/vit-base-patch16-224"),
 }

@@ -31,7 +31,7 @@ DTYPES = (*[torch.float32] * 4, torch.int64, torch.bool, torch.bfloat16, torch.u
 # The operators that PyTorch tests under another name than that of an ATen operator with a converter.
 LAYERS = """
     adaptive_avg_pool2d avg_pool2d avg_pool3d batch_norm conv1d conv2d conv3d conv_transpose2d embedding
-    group_norm instance_norm interpolate layer_norm linear max_pool2d max_pool3d pad rms_norm
+    group_norm instance_norm interpolate layer_norm linear normalize max_pool2d max_pool3d pad rms_norm
     scaled_dot_product_attention softplus
 """
 OTHERS = "__getitem__ all einsum index_add index_copy log_softmax matmul narrow roll softmax split stack to"

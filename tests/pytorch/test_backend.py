@@ -19,6 +19,9 @@ from pipeline import KernelError
 from pipeline.app import torch_backend
 from pipeline.base.errors import ScheduleError
 from pipeline.frontends.pytorch import capture, specialized
+from tests.support import fake_cuda
+from tests.support.cross import need
+from tests.support.process import run_python
 from tests.support.pytorch import ReferenceBuilder
 
 pytestmark = pytest.mark.filterwarnings("error:Tilewright")
@@ -94,6 +97,22 @@ class TestModels:
         )
         assert_same(torch.compile(model, backend=builder)(x), model(x))
 
+    @pytest.mark.parametrize(
+        ("settings", "masks"),
+        [
+            ({}, {"src_key_padding_mask": torch.arange(5) > torch.tensor([[2], [4]])}),
+            ({"norm_first": True, "activation": "gelu"}, {"src_mask": torch.ones(5, 5).triu(1).bool()}),
+        ],
+    )
+    def test_pytorchs_fused_encoder_layer(self, builder, settings, masks):
+        layer, x = (
+            nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **settings).eval(),
+            torch.randn(2, 5, 16),
+        )
+        for parameter in layer.parameters():
+            parameter.normal_(std=0.3)
+        assert_same(torch.compile(layer, backend=builder)(x, **masks), layer(x, **masks))
+
     def test_bfloat16(self):
         model, x = nn.Sequential(nn.Linear(16, 24), nn.SiLU()).bfloat16(), torch.randn(3, 16).bfloat16()
         assert_same(torch.compile(model, backend="tilewright")(x), model(x), rtol=2e-2, atol=1e-2)
@@ -153,6 +172,18 @@ class TestWeights:
             assert_same(fast(x), model(x))
         assert (builder.binds, len(builder.graphs[-1][0].inputs)) == (5, 2)
 
+    def test_so_does_a_buffer_that_the_model_replaces(self, builder):
+        def step(model, x):
+            model.count = model.count + 1
+            return model(x) * model.count
+
+        model, x = nn.Linear(20, 12), torch.randn(3, 20)
+        model.register_buffer("count", torch.zeros(12))
+        fast = torch.compile(step, backend=builder)
+        for count in range(1, 9):
+            assert_same(fast(model, x), model(x) * count)
+        assert (builder.binds, len(builder.graphs[-1][0].inputs)) == (5, 2)
+
     def test_instances_share_the_code_and_are_freed(self, builder):
         first, x = nn.Sequential(nn.Linear(20, 12), nn.ReLU()), torch.randn(3, 20)
         second = copy.deepcopy(first)
@@ -201,6 +232,7 @@ class TestMemory:
             a.copy_(b)
             b.copy_(old * 2)
             b[1:3] += 1
+            b[b[:, 0] > 1] = 0.5
             return old, a[0]
 
         a, b = torch.randn(4, 6)[:, ::2], torch.randn(3, 4).T
@@ -287,3 +319,10 @@ class TestOptions:
         assert [each.kernels[0].origin for each in kernels] == ["the best in the schedules folder"] * 2
         [result] = folder.glob("outputs/*/result.json")
         assert json.loads(result.read_text())["seconds"] > 0
+
+
+def test_cuda_tensors_run_on_the_current_stream(tmp_path):
+    pytest.importorskip("cuda.bindings")
+    need("cc")
+    child = "from tests.pytorch.cuda_cases import main; main()"
+    assert "agrees" in run_python(child, **fake_cuda.build(tmp_path))

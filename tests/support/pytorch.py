@@ -1,5 +1,7 @@
 """A builder for the PyTorch back end that runs graphs with the NumPy reference, and so compiles nothing."""
 
+from types import SimpleNamespace
+
 import torch
 
 from pipeline.codegen.hardware.host import host_target
@@ -26,12 +28,9 @@ class ReferenceBuilder:
     def compile(self, device, graph, updates):
         graph.verify()
         self.graphs.append((graph, updates))
-        return self
+        return SimpleNamespace(fits=lambda other: str(other) == str(graph), bind=self._bind)
 
-    def fits(self, graph):
-        return str(graph) == str(self.graphs[-1][0])
-
-    def bind(self, graph):
+    def _bind(self, graph):
         self.binds += 1
         return _Network(graph)
 

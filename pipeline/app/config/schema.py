@@ -63,7 +63,7 @@ class BenchSettings:
     seconds: float
     rounds: int
     constants: bool
-    peers: tuple[Literal["numpy", "torch", "onnxruntime", "openvino"], ...]
+    peers: tuple[Literal["numpy", "torch", "inductor", "onnxruntime", "openvino"], ...]
     reference: str | None
 
     def __post_init__(self) -> None:

@@ -75,7 +75,7 @@ def _require_device(job: Job) -> None:
 
 def _libraries(job: Job) -> list[PeerLibrary]:
     known = NETWORK_LIBRARIES if job.config.network else LIBRARIES
-    wanted = [library for library in known if library.needs[0] in job.config.bench.peers]
+    wanted = [library for library in known if library.key in job.config.bench.peers]
     if not job.target.cpu:
         job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")
         return []

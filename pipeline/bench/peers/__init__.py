@@ -20,6 +20,11 @@ class PeerLibrary:
     needs: tuple[str, ...]  # the required packages, starting with the library itself
 
     @property
+    def key(self) -> str:
+        """The library's name in `bench.peers`."""
+        return self.module.removeprefix("with_") or self.needs[0]
+
+    @property
     def installed(self) -> bool:
         return all(map(find_spec, self.needs))
 
@@ -33,7 +38,8 @@ class PeerLibrary:
 
 NUMPY = PeerLibrary("NumPy", "with_numpy", ("numpy",))
 ONNX_RUNTIME = PeerLibrary("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx"))
-LIBRARIES = (NUMPY, PeerLibrary("PyTorch", "with_torch", ("torch",)), ONNX_RUNTIME)
+INDUCTOR = PeerLibrary("Inductor", "with_inductor", ("torch",))
+LIBRARIES = (NUMPY, PeerLibrary("PyTorch", "with_torch", ("torch",)), INDUCTOR, ONNX_RUNTIME)
 
 
 @dataclass(frozen=True)

@@ -42,11 +42,14 @@ def forms(problem: Problem) -> Forms:
 
 
 def _form(make: Callable[[], Run]) -> Form:
-    run = make()
+    return form_of(make())
+
+
+def form_of(run: Run) -> Form:
     return Form(run, lambda: np.asarray(run().double().numpy()))
 
 
-def _tensor(array: Array) -> Tensor:
+def as_tensor(array: Array) -> Tensor:
     """Copy an array to a tensor, so that the data has PyTorch's own alignment."""
     if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).clone()
@@ -54,14 +57,17 @@ def _tensor(array: Array) -> Tensor:
 
 
 def _makers(problem: Problem) -> Makers:
-    inputs, out = [_tensor(array) for array in problem.inputs], torch.empty_like(_tensor(problem.expected))
+    inputs, out = (
+        [as_tensor(array) for array in problem.inputs],
+        torch.empty_like(as_tensor(problem.expected)),
+    )
     match call := problem.call:
         case Conv():
             return _convolutions(call, problem.weights_constant, inputs)
         case MatMul():
             return _products(call, problem.weights_constant, inputs, out)
         case Pool():
-            return {_layout_name(last): partial(_pool, call, inputs[0], last) for last in (True, False)}
+            return {layout_name(last): partial(_pool, call, inputs[0], last) for last in (True, False)}
     return {name: partial(_given, run) for name, run in _simple_runs(problem, inputs, out).items()}
 
 
@@ -124,7 +130,7 @@ def _attention(inputs: list[Tensor], scores: Tensor, out: Tensor) -> Tensor:
     return torch.bmm(torch.softmax(scores, 2, out=scores), v, out=out)
 
 
-def _activate(z: Tensor, activation: Activation | None) -> Tensor:
+def activate(z: Tensor, activation: Activation | None) -> Tensor:
     return _IN_PLACE[activation.name](z, *activation.arguments) if activation else z
 
 
@@ -145,11 +151,11 @@ def _products(layer: MatMul, constant: bool, inputs: list[Tensor], out: Tensor) 
     def plain() -> Tensor:
         if bias is not None and not layer.batch:
             torch.addmm(bias, a, b, beta=layer.beta, alpha=layer.alpha, out=out)
-            return _activate(out, layer.activation)
+            return activate(out, layer.activation)
         torch.matmul(a, b, out=out)
         if layer.alpha != 1:
             out.mul_(layer.alpha)
-        return _activate(out if bias is None else out.add_(bias, alpha=layer.beta), layer.activation)
+        return activate(out if bias is None else out.add_(bias, alpha=layer.beta), layer.activation)
 
     def onednn() -> Run:
         weight = torch.ops.mkldnn._reorder_linear_weight(b.T.contiguous(), layer.m) if constant else b.T
@@ -158,9 +164,7 @@ def _products(layer: MatMul, constant: bool, inputs: list[Tensor], out: Tensor) 
     def mkl() -> Run:
         weight = b.T.contiguous()
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, layer.m)
-        return lambda: _activate(
-            torch.ops.mkl._mkl_linear(a, packed, weight, bias, layer.m), layer.activation
-        )
+        return lambda: activate(torch.ops.mkl._mkl_linear(a, packed, weight, bias, layer.m), layer.activation)
 
     makers: Makers = {"matmul": lambda: plain}
     if not layer.batch and layer.alpha == layer.beta == 1 and layer.bias in (None, "j"):
@@ -168,11 +172,11 @@ def _products(layer: MatMul, constant: bool, inputs: list[Tensor], out: Tensor) 
     return makers
 
 
-def _layout_name(channels_last: bool) -> str:
+def layout_name(channels_last: bool) -> str:
     return f"channels {'last' if channels_last else 'first'}"
 
 
-def _laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
+def laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
     """Convert to the given layout. A 1-D image becomes 2-D, since 1-D has no channels-last format."""
     tensor = tensor.unsqueeze(2) if tensor.ndim == 3 else tensor
     return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim - 2]) if channels_last else tensor
@@ -184,21 +188,32 @@ def _geometry(layer: Conv | Pool, key: str, neutral: int) -> list[int]:
 
 
 def _pool(layer: Pool, x: Tensor, channels_last: bool) -> Run:
-    x = _laid_out(x, channels_last)
+    return partial(pooling(layer), laid_out(x, channels_last))
+
+
+def pooling(layer: Pool) -> Callable[[Tensor], Tensor]:
+    """Return the function of an image that has been through `laid_out`."""
+    count = max(len(layer.window), 2)
     if layer.is_global:
-        return partial(torch.mean if layer.average else torch.amax, x, tuple(range(2, x.ndim)))
-    window = _geometry(layer, "kernel", 1), _geometry(layer, "stride", 1), _geometry(layer, "before", 0)
+        return partial(torch.mean if layer.average else torch.amax, dim=tuple(range(2, count + 2)))
+    window = {
+        "kernel_size": _geometry(layer, "kernel", 1),
+        "stride": _geometry(layer, "stride", 1),
+        "padding": _geometry(layer, "before", 0),
+        "ceil_mode": layer.ceil,
+    }
     if layer.average:
-        return partial(getattr(functional, f"avg_pool{x.ndim - 2}d"), x, *window, layer.ceil, layer.count_pad)
-    pool = getattr(functional, f"max_pool{x.ndim - 2}d")
-    return partial(pool, x, *window, _geometry(layer, "dilation", 1), layer.ceil)
+        return partial(getattr(functional, f"avg_pool{count}d"), **window, count_include_pad=layer.count_pad)
+    return partial(
+        getattr(functional, f"max_pool{count}d"), **window, dilation=_geometry(layer, "dilation", 1)
+    )
 
 
 def _convolutions(layer: Conv, constant: bool, inputs: list[Tensor]) -> Makers:
     makers: Makers = {}
     for channels_last, fused, fold in itertools.product((True, False), (False, True), (True, False)):
         if (channels_last or not fused) and (fold or (layer.scale and not constant and not fused)):
-            name = f"{'oneDNN' if fused else 'convolution'}, {_layout_name(channels_last)}"
+            name = f"{'oneDNN' if fused else 'convolution'}, {layout_name(channels_last)}"
             if fold and layer.scale:
                 name += ", scaled weights"
             makers[name] = partial(_convolution, layer, constant, inputs, channels_last, fused, fold)
@@ -209,24 +224,24 @@ def _convolution(
     layer: Conv, constant: bool, inputs: list[Tensor], channels_last: bool, fused: bool, fold: bool
 ) -> Run:
     """Set up one convolution. With `fold`, the scale is applied to the weights instead of the result."""
-    x, weight = (_laid_out(each, channels_last) for each in inputs[:2])
+    x, weight = (laid_out(each, channels_last) for each in inputs[:2])
     bias = inputs[-1] if layer.bias else None
-    convolve = _convolver(layer, list(x.shape), fused)
+    convolve = convolver(layer, list(x.shape), fused)
     if layer.scale and not fold:
         scale, shift = (each.view(-1, *[1] * (x.ndim - 2)) for each in inputs[2:])
-        return lambda: _activate(convolve(x, weight, None).mul_(scale).add_(shift), layer.activation)
+        return lambda: activate(convolve(x, weight, None).mul_(scale).add_(shift), layer.activation)
     activation = None if fused else layer.activation
     if layer.scale:
         scale = inputs[2].view(-1, *[1] * (x.ndim - 1))
         if not constant:
-            return lambda: _activate(convolve(x, weight * scale, bias), activation)
+            return lambda: activate(convolve(x, weight * scale, bias), activation)
         weight = weight * scale
     if constant and fused:
         weight = convolve(None, weight, None)
-    return lambda: _activate(convolve(x, weight, bias), activation)
+    return lambda: activate(convolve(x, weight, bias), activation)
 
 
-def _convolver(layer: Conv, shape: list[int], fused: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+def convolver(layer: Conv, shape: list[int], fused: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """Return a function of image, weights and bias. With None as the image, it packs the weights instead."""
     stride, dilation = _geometry(layer, "stride", 1), _geometry(layer, "dilation", 1)
     pad, after = _geometry(layer, "before", 0), _geometry(layer, "after", 0)

@@ -13,7 +13,8 @@ passes. A function raises `NotCompilable` for arguments that it cannot express.
 builder        the graph under construction, and the definition of one node
 symbolic       evaluates shape arithmetic on dimensions while the graph is built
 shapes         axes and broadcasting
-elementwise, movement, indexing, reductions, norms, products, windows, resampling, quantization, attention
+elementwise, movement, indexing, subscripts, reductions, norms, products, windows, resampling, quantization,
+attention
 """
 
 from pipeline.frontends.library.builder import Definition, GraphBuilder

@@ -18,7 +18,7 @@ from pipeline.frontends.pytorch.table import tensors_in
 # Core ATen keeps these whole. We have no converter for them, but we have for their parts.
 _ALSO_DECOMPOSED = (
     "_adaptive_avg_pool2d _native_batch_norm_legit _native_batch_norm_legit_functional "
-    "_batch_norm_no_update diagonal_scatter dist linalg_vector_norm std_mean var_mean"
+    "_batch_norm_no_update diagonal_scatter linalg_vector_norm"
 )
 
 

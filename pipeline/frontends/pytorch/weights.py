@@ -7,10 +7,11 @@ A write through `.data` changes neither, so on a CPU a few elements of each tens
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from pipeline.graph import Array
 from pipeline.runtime import Network
@@ -47,13 +48,12 @@ def _sample(array: Array) -> Array:
     return line[:: max((len(line) - 1) // (_SAMPLED - 1), 1)]
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Instance:
     network: Network
     watch: _Watch
     state: list[tuple[int, int, bytes]]
-    references: list[Any] = field(default_factory=list)  # whose callbacks drop the instance
-    changes: int = 0  # in the latest calls, without a break
+    references: Sequence[Any]  # to the weights. Their callbacks drop the instance.
 
 
 class Instances:
@@ -62,17 +62,32 @@ class Instances:
     def __init__(self) -> None:
         self.restless: list[int] = []  # the weights that change so often that packing them does not pay
         self._by_identity: dict[tuple[int, ...], _Instance] = {}
+        self._last_bound: Sequence[Any] = ()  # weak references to the weights
+        self._changes = 0  # in the latest calls, without a break
 
     def network(self, weights: Sequence[Any], bind: Callable[[Sequence[Any]], Network]) -> Network:
-        key, changes = tuple(map(id, weights)), 0
+        key = tuple(map(id, weights))
         if old := self._by_identity.get(key):
             state = old.watch.state(weights)
             if state == old.state:
-                old.changes = 0
+                self._changes = 0
                 return old.network
-            if (changes := old.changes + 1) >= _MOST_CHANGES:
-                self.restless = [k for k, each in enumerate(state) if each != old.state[k]]
+            changed = [k for k, each in enumerate(state) if each != old.state[k]]
+        else:
+            changed = self._replaced(weights)
+        self._changes = self._changes + 1 if changed else 0
+        if self._changes >= _MOST_CHANGES:
+            self.restless = changed
         watch, instances = _Watch(weights), self._by_identity
         references = [weakref.ref(tensor, lambda _: instances.pop(key, None)) for tensor in weights]
-        instances[key] = new = _Instance(bind(weights), watch, watch.state(weights), references, changes)
+        instances[key] = new = _Instance(bind(weights), watch, watch.state(weights), references)
+        self._last_bound = list(map(weakref.ref, weights))
         return new.network
+
+    def _replaced(self, weights: Sequence[Any]) -> list[int]:
+        """Return the weights that the last instance has replaced, as by `self.count = self.count + 1`.
+
+        If one of that instance's parameters lives on elsewhere, the weights are another instance's.
+        """
+        earlier = {k: each() for k, each in enumerate(self._last_bound) if each() is not weights[k]}
+        return [] if any(isinstance(each, torch.nn.Parameter) for each in earlier.values()) else list(earlier)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.frontends.library import indexing, movement, subscripts
+from pipeline.base.dtypes import BOOL
+from pipeline.frontends.library import elementwise, indexing, movement, subscripts
 from pipeline.frontends.library.shapes import fixed, require
 from pipeline.frontends.pytorch.table import Call, converts
 from pipeline.graph import Dim, Value
@@ -37,6 +38,10 @@ def _index(c: Call, x: Value, indices: Sequence[Value | None]) -> Value:
 
 @converts("index_put")
 def _index_put(c: Call, x: Value, indices: Sequence[Value | None], update: Value, accumulate: bool) -> Value:
+    mask = indices[0]
+    if len(indices) == 1 and mask and mask.dtype == BOOL and update.rank == 0 and not accumulate:
+        mask = movement.unsqueeze(c.g, mask, range(mask.rank, x.rank))
+        return elementwise.select(c.g, mask, c.typed(update), x)
     return subscripts.write(c.g, x, _by_axis(indices), c.typed(update), accumulate, c.in_place)
 
 

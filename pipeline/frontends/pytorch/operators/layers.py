@@ -1,16 +1,14 @@
-"""Products, convolutions, poolings, normalisations and attention."""
+"""Products, convolutions, poolings and normalisations."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.base.dtypes import BOOL, computed_in, is_float
-from pipeline.frontends.library import attention, elementwise, movement, norms, products, reductions, windows
+from pipeline.base.dtypes import is_float
+from pipeline.frontends.library import elementwise, movement, norms, products, windows
 from pipeline.frontends.library.shapes import fixed, require
 from pipeline.frontends.library.windows import Window
 from pipeline.frontends.pytorch.table import Call, converts
 from pipeline.graph import Dim, Value
-from pipeline.language.builder import where
 
 Ints = Sequence[int]
 
@@ -107,51 +105,3 @@ def _group_norm(
 ) -> list[Value]:  # fmt: skip
     scale, bias = _or_filled(c, scale, channels, 1), _or_filled(c, bias, channels, 0)
     return [c.typed(norms.group_norm(c.g, x, groups, epsilon, scale, bias))]
-
-
-def _attention(
-    c: Call,
-    q: Value,
-    k: Value,
-    v: Value,
-    mask: Value | None,
-    dropout: float,
-    causal: bool,
-    scale: float | None,
-) -> list[Value]:
-    """Return the first result. As in PyTorch, a query whose keys are all masked gives 0, and not NaN."""
-    require(dropout == 0, "it has dropout")
-    require(not mask or mask.dtype != BOOL, "its mask is not additive")
-    q, k, v = (c.typed(each, computed_in(c.dtype)) for each in (q, k, v))
-    y = attention.attention(c.g, q, k, v, mask and c.typed(mask, q.dtype), scale, 0 if causal else None)
-    if mask:
-        seen = movement.expand(c.g, mask, (q.shape[-2], k.shape[-2])) if causal else mask
-        if causal:
-            visible = movement.generate(c.g, "causal_mask", seen.shape[-2:], BOOL, lambda i, j: j <= i)
-            seen = elementwise.compute(c.g, "where", where, (visible, seen, -math.inf), seen.dtype)
-        greatest = reductions.reduce(c.g, "max", seen, [-1], keep=True)
-        y = elementwise.compute(c.g, "where", lambda y, top: where(top == -math.inf, 0, y), (y, greatest))
-    return [c.typed(y)]
-
-
-@converts("_scaled_dot_product_flash_attention_for_cpu")
-def _cpu_attention(
-    c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, mask: Value | None, scale: Any
-) -> list[Value]:
-    return _attention(c, q, k, v, mask, dropout, causal, scale)
-
-
-@converts("_scaled_dot_product_flash_attention")
-def _flash_attention(
-    c: Call, q: Value, k: Value, v: Value, dropout: float, causal: bool, debug: bool, scale: Any
-) -> list[Value]:
-    require(not causal or q.shape[-2] == k.shape[-2], "its causal mask is not square")
-    return _attention(c, q, k, v, None, dropout, causal, scale)
-
-
-@converts("_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention")
-def _attention_with_bias(
-    c: Call, q: Value, k: Value, v: Value, mask: Value | None, statistics: bool, dropout: float, causal: bool,
-    *rest: Any,
-) -> list[Value]:  # fmt: skip
-    return _attention(c, q, k, v, mask, dropout, causal, scale=rest[-1])

@@ -58,16 +58,20 @@ def _extreme_and_position(c: Call, x: Value, axis: int, keep: bool) -> tuple[Val
     return _reduce(c, c.node.target._opname, x, axis), _position(c, x, axis, keep)
 
 
-@converts("var.correction")
-def _variance(c: Call, x: Value, axes: Axes, correction: Any, keep: bool) -> Any:
+@converts("var_mean.correction")
+def _variance_and_mean(c: Call, x: Value, axes: Axes, correction: Any, keep: bool) -> list[Value]:
     require(correction is None or correction == int(correction), "its correction is a fraction")
     x = c.typed(_ranked(c, x), computed_in(x.dtype))
-    axes = _axes(x, axes)
-    deviations = elementwise.apply(c.g, "sub", x, reductions.reduce(c.g, "mean", x, axes, keep=True))
+    mean = reductions.reduce(c.g, "mean", x, axes := _axes(x, axes), keep=True)
+    squares = _reduce(c, "sum_square", elementwise.apply(c.g, "sub", x, mean), axes)
     count = product(x.shape[axis] for axis in axes) - (1 if correction is None else int(correction))
-    return c.typed(
-        elementwise.apply(c.g, "div", _reduce(c, "sum_square", deviations, axes), maximum(count, 0))
-    )
+    variance = elementwise.apply(c.g, "div", squares, maximum(count, 0))
+    return [c.typed(variance), c.typed(movement.reshape(c.g, mean, c.shape))]
+
+
+@converts("var.correction")
+def _variance(c: Call, *arguments: Any) -> Value:
+    return _variance_and_mean(c, *arguments)[0]
 
 
 @converts("cumsum cumprod")
