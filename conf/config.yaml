@@ -15,6 +15,7 @@ op:
   dynamic: {}      # sizes that vary at run time, as in op.dynamic.M=[1,512]
   dtype: null
   constants: null
+  data: null       # an .npz file with your own inputs, for timing and for one more check
 suite: null
 model: null
 network: null      # an ONNX file, or the network.yaml of a run

@@ -4,7 +4,7 @@ shape: {M: 4096, N: 4096, NNZ: 131072}
 inputs:
   Data: [NNZ]
   Indices: {shape: [NNZ], dtype: int32, range: [0, N]}
-  Ptr: {shape: [M + 1], dtype: int32, range: [0, NNZ + 1]}
+  Ptr: {shape: [M + 1], dtype: int32, offsets: NNZ}
 compute: |
   Count[c:N] = sum(int32(1) for e in range(NNZ) if Indices[e] == c)
   PtrT[c:N + 1] = sum(Count[k] for k in range(c))

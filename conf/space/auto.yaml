@@ -8,10 +8,12 @@ rules:
   - split_across_blocks: {least_terms: 256}
   - fuse_epilogues: {cheap: 8}
   # CPUs
+  - tile_ragged
   - fuse_rows
   - tile_reductions: {most_unrolled: 128}
   - vectorize_elementwise: {task_elements: 16384}
   # GPUs
+  - map_ragged: {threads: 128}
   - fuse_rows_in_blocks: {threads: 256}
   - tile_products: {per_thread: [1, 2, 4, 8, 16], threads: [1, 2, 4, 8, 16, 32], depths: [4, 8, 16, 32]}
   - transpose_in_shared: {side: 32}

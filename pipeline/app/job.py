@@ -30,6 +30,7 @@ from pipeline.database import Database, MemoryDatabase, ScheduleFolder, SQLiteDa
 from pipeline.database.schedule_file import ScheduleFile, read_schedule_file
 from pipeline.language import load_operator, parse_operator
 from pipeline.language.operator import Operator
+from pipeline.language.samples import with_samples
 from pipeline.runtime import Module
 
 _NAMING_KEYS = ("op.name", "suite", "model", "network", "export.path")
@@ -76,7 +77,11 @@ class Job:
 
     @cached_property
     def operator(self) -> Operator:
-        """The operator that `op=` names, or else the one in the schedule file."""
+        """The operator that `op=` names, or else the schedule file's, with the inputs in `op.data`."""
+        op, data = self._load_operator(), self.config.op.data
+        return with_samples(op, Path(data).expanduser()) if data else op
+
+    def _load_operator(self) -> Operator:
         op = self.config.op
         changes: dict[str, Any] = {
             key: getattr(op, key) for key in ("shape", "dynamic", "dtype", "constants")

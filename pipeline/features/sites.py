@@ -24,6 +24,7 @@ from pipeline.base.expr import (
 from pipeline.base.strides import find_strides
 from pipeline.lowering.ir import Allocate, Block, Buffer, For, If, PrimFunc, Store, blocks
 from pipeline.lowering.ir.traversal import as_indices
+from pipeline.lowering.passes.typical import at_typical_bounds
 
 _KINDS = {
     **dict.fromkeys(("add", "sub", "neg", "sum"), "addsub"),
@@ -62,6 +63,7 @@ def find_sites(func: PrimFunc) -> list[Site]:
     """Return the stores of the function's body in program order. The code for partial tiles is left out."""
     if not isinstance(func, PrimFunc):
         raise TypeError(f"Expected a PrimFunc, as pipeline.lower(...) gives, not {func!r:.60}.")
+    func = at_typical_bounds(func)
     sites: list[Site] = []
     allocations: dict[str, int] = {}
 

@@ -37,7 +37,7 @@ from pipeline.base.functions import BUILTINS
 from pipeline.base.notation import format_expr
 from pipeline.base.powers import expand_reciprocal_power
 from pipeline.language.inequalities import contradictory
-from pipeline.language.operator import Input, Size, Stage, dimensions, limit_guards, size_ranges
+from pipeline.language.operator import Axis, Input, Size, Stage, dimensions, limit_guards, size_ranges
 from pipeline.language.reference.pointwise import Evaluator, tiles
 
 _MOST_WORK = 1 << 29  # the limit on points times operations in an enumeration
@@ -82,6 +82,14 @@ def find_fault(
         if problem:
             return Fault(node, problem)
     return None
+
+
+def is_inside(
+    index: Expr, extent: Expr, axes: Sequence[Axis], guards: Sequence[Expr], sizes: Sequence[Size]
+) -> bool:
+    """Return whether an index that reads no data is proved to stay below the extent."""
+    prover = _Prover({axis.name: axis.extent for axis in axes}, sizes)
+    return not prover.access_problem(Load("", (index,), INDEX), [extent], [*limit_guards(axes), *guards])
 
 
 def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
@@ -138,6 +146,8 @@ class _Prover:
 
     def access_problem(self, load: Load, shape: Sequence[Expr], guards: Sequence[Expr]) -> str | None:
         for position, (index, extent) in enumerate(zip(load.indices, shape, strict=True)):
+            if isinstance(index, Checked) and not any(is_float(part.dtype) for part in walk(index)):
+                continue
             index = index.a if isinstance(index, Checked) else index
             low, high = affine.bounds(index, self.ranges)
             above = Binary("le", extent, index, BOOL)

@@ -25,10 +25,11 @@ from pipeline.base.expr import (
 )
 from pipeline.language import arithmetic
 from pipeline.language.arithmetic import Typed, Value, as_condition, as_expr, type_of
-from pipeline.language.bounds import can_fail, find_fault
+from pipeline.language.bounds import can_fail, find_fault, is_inside
+from pipeline.language.data_loops import DataRange, widened
 from pipeline.language.expressions import REDUCTIONS
 from pipeline.language.extents import ExtentReader, check_size
-from pipeline.language.operator import Axis, Input, Size, Stage, identity
+from pipeline.language.operator import Axis, Input, Size, Stage, dimensions, identity
 from pipeline.language.positions import POSITIONS, first_position, found_position
 from pipeline.language.precision import fits_float32, stages_needing_float64
 from pipeline.language.ranges import Loop, reduction_loop
@@ -95,6 +96,9 @@ class StageReader(ExtentReader):
         self._axes: list[Axis] = []  # the axes that enclose the current node, outermost first
         self._scope: dict[str, Value] = {}
         self._written: dict[int, tuple[ast.expr, Expr]] = {}  # where each tree was written, by its id
+        self._data_ranges: dict[int, DataRange] = {}  # each range with an end from data, by its node's id
+        self._observing: list[DataRange] = []  # the enclosing ones whose bodies are read for the first time
+        self._data_axes: set[str] = set()  # the enclosing axes of such ranges
 
     def define(self, target: ast.Subscript, node: ast.expr) -> None:
         assert isinstance(target.value, ast.Name)
@@ -207,10 +211,8 @@ class StageReader(ExtentReader):
                 f"'{name}' has {len(tensor.shape)} dimensions, but {len(indices)} indices are given."
             )
         checked = tuple(
-            Checked(index, extent)
-            if loads(index) or any(is_float(part.dtype) for part in walk(index))
-            else index
-            for index, extent in zip(indices, tensor.shape, strict=True)
+            Checked(index, bound) if self._needs_check(index, extent, "." not in name) else index
+            for index, bound, extent in zip(indices, tensor.shape, dimensions(tensor), strict=True)
         )
         load = Load(name, checked, tensor.dtype)
         if node:
@@ -219,6 +221,18 @@ class StageReader(ExtentReader):
         if dtype == BOOL:
             return Typed(as_condition(Typed(load, tensor.dtype)), BOOL, weak)
         return Typed(Cast(load, "float32") if tensor.dtype in HALVES else load, dtype, weak)
+
+    def _needs_check(self, index: Expr, extent: Expr, is_written: bool) -> bool:
+        """Return whether an index depends on data, directly or through the length of a loop."""
+        if self._observing and is_written:
+            counts = {axis.name: axis.count for axis in self._axes if axis.name not in self._data_axes}
+            for data_range in self._observing:
+                if data_range.name in variables(index) & self._data_axes:
+                    data_range.observe(index, extent, self.guards, counts, self.axis_ranges())
+        if loads(index) or any(is_float(part.dtype) for part in walk(index)):
+            return True
+        in_data_loop = not self._observing and bool(variables(index) & self._data_axes)
+        return in_data_loop and not is_inside(index, extent, self._axes, self.guards, self.sizes)
 
     def _axis_name(self, node: ast.Name, siblings: Sequence[Axis]) -> str:
         """As in Python, an axis may hide an outer one of the same name, unless both belong to one stage."""
@@ -246,31 +260,61 @@ class StageReader(ExtentReader):
                 if isinstance(start, int) and isinstance(stop, int) and (stop - start) * step < 0:
                     problem = f"This range's ends, {start} and {stop}, are out of order. Check the shape."
                     raise self.source.error(node, problem)
+                if any(isinstance(end, Typed) and loads(end.expr) for end in ends):
+                    return self._data_loop(name, node, as_expr(start, INDEX), as_expr(stop, INDEX), step)
                 loop = reduction_loop(name, start, stop, step, self._axes, self.axis_ranges())
                 return replace(loop, descends=step < 0)
         raise self.source.error(node, "A reduction runs over range(stop) or range(start, stop[, step]).")
+
+    def _data_loop(self, name: str, node: ast.expr, start: Expr, stop: Expr, step: int) -> Loop:
+        self._data_axes = self._data_axes | {name}
+        data_range = DataRange(name, widened(start), widened(stop), step, len(self.guards) + 1)
+        if not (seen := self._data_ranges.get(id(node))):
+            self._data_ranges[id(node)] = data_range
+            self._observing.append(data_range)
+            return data_range.trial_loop()
+        try:
+            data_range = replace(data_range, spans=seen.spans, entries=seen.entries)
+            return data_range.loop(self.tensors, self.axis_ranges())
+        except Refusal as refusal:
+            raise self.source.error(node, str(refusal)) from None
 
     def _range_end(self, node: ast.expr) -> Value:
         value = self.value(node)
         if not isinstance(value, Typed):
             return self.integer(node)
-        if any(is_float(part.dtype) for part in walk(value.expr)):
+        if is_float(value.dtype) or (
+            not loads(value.expr) and any(is_float(x.dtype) for x in walk(value.expr))
+        ):
             raise self.source.error(node, "The ends of a range are integers. Divide with '//'.")
-        if loads(value.expr):
-            raise self.source.error(node, "The ends of a range cannot read a tensor.")
         return Typed(as_expr(value, INDEX), INDEX, weak=True)
 
     @contextmanager
     def _inner_scope(self) -> Iterator[None]:
-        axes, scope = self._axes, self._scope
+        axes, scope, data_axes = self._axes, self._scope, self._data_axes
         self._axes, self._scope = list(axes), dict(scope)
         yield
-        self._axes, self._scope = axes, scope
+        self._axes, self._scope, self._data_axes = axes, scope, data_axes
 
     def _terms(
         self, generator: ast.GeneratorExp, axes: Sequence[Axis]
     ) -> tuple[list[Loop], list[Expr], Value]:
-        """Return a generator's loops, its conditions and its term."""
+        """Return a generator's loops, its conditions and its term.
+
+        The extent of a range from data follows from the accesses inside it, so its body is read twice.
+        """
+        observing, count = len(self._observing), len(self.stages)
+        terms = self._read_terms(generator, axes)
+        if len(self._observing) == observing:
+            return terms
+        for stage in self.stages[count:]:
+            del self.tensors[stage.name], self.types[stage.name]
+        del self._observing[observing:], self.stages[count:]
+        return self._read_terms(generator, axes)
+
+    def _read_terms(
+        self, generator: ast.GeneratorExp, axes: Sequence[Axis]
+    ) -> tuple[list[Loop], list[Expr], Value]:
         first = len(self._axes)
         loops: list[Loop] = []
         filters: list[Expr] = []
@@ -332,7 +376,7 @@ class StageReader(ExtentReader):
             )
         if len(self.stages) >= limits.STAGES:
             raise Refusal(f"This is past the limit of {limits.STAGES} stages.")
-        if fault := find_fault(stage, self.tensors, self.sizes):
+        if not self._observing and (fault := find_fault(stage, self.tensors, self.sizes)):
             if id(fault.node) not in self._written:
                 raise Refusal(f"An expression here {fault.problem}")
             node = self._written[id(fault.node)][0]

@@ -1,19 +1,34 @@
-"""Checks the `range` that a user gives an input, and infers one for an input that feeds a gather."""
+"""Checks what a user says about an input's values, and infers it for one that feeds a gather or a `range`."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline.base.affine import Interval, Term, bounds
 from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
-from pipeline.base.expr import Cast, Checked, Expr, Load, Var, map_operands, variables, walk
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Var,
+    loads,
+    map_operands,
+    operands,
+    variables,
+    walk,
+)
 from pipeline.language.arithmetic import cast_number
 from pipeline.language.folding import Number
 from pipeline.language.operator import Input, Size, Stage, size_ranges
+from pipeline.language.ragged import checked_value, ranges_of, unchecked
 from pipeline.language.source import Refusal
+from pipeline.language.symbolic import simplified
 
 _SEARCH_LIMIT = 1 << 40  # the largest magnitude that is tried for the values of an index tensor
 
@@ -36,10 +51,65 @@ def check_range(ends: Sequence[Number], dtype: str) -> tuple[Number, Number]:
     return low, high
 
 
+def check_offsets(tensor: Input, total: int) -> None:
+    if not _is_integer(tensor.dtype) or not tensor.shape:
+        raise Refusal(
+            "'offsets' is for row pointers, which are integers: {shape: [M + 1], dtype: int32, ...}."
+        )
+    if total > integer_range(tensor.dtype)[1]:
+        raise Refusal(f"{tensor.dtype} cannot hold the last row pointer, {total}. Use a wider type.")
+
+
+def _with_loop_roles(tensor: Input, stages: Sequence[Stage], sizes: Sequence[Size]) -> Input:
+    """Mark an input that the end of a `range` reads. Row pointers get `offsets`, if the file gives none."""
+    ranges = size_ranges(sizes)
+    for stage in stages:
+        for bound in ranges_of(stage).values():
+            if tensor.name not in {load.tensor for load in loads(bound.end)}:
+                continue
+            tensor = replace(tensor, is_length=True)
+            if bound.pointers and loads(bound.pointers[0])[0].tensor == tensor.name and not tensor.offsets:
+                *_, check = (node for node in _outside_loads(bound.end) if isinstance(node, Checked))
+                test = checked_value(check)[1]
+                total = test.b if isinstance(test, Binary) else Const(check.extent - 1, INDEX)
+                most = int(tensor.range[1]) - 1 if tensor.range else integer_range(tensor.dtype)[1]
+                if bounds(total, ranges)[1] > most:
+                    total = simplified(Binary("min", total, Const(max(most, 0), INDEX), INDEX))
+                tensor = replace(tensor, offsets=total)
+    return replace(tensor, range=(0, bounds(tensor.offsets, ranges)[1] + 1)) if tensor.offsets else tensor
+
+
+def _outside_loads(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for operand in () if isinstance(expr, Load) else operands(expr):
+        yield from _outside_loads(operand)
+
+
+def _checks(stage: Stage) -> list[Checked]:
+    """Return the checks that test data must pass. Those of a `range` are restated as checks of its ends."""
+    checks = list(dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)))
+    for name, bound in ranges_of(stage).items():
+        axis = next(axis for axis in stage.reduce_axes if axis.name == name)
+        most = 0 if axis.limit == Const(0, INDEX) else axis.extent
+        checks = [check for check in checks if check not in _outside_loads(bound.end)]
+        count = unchecked(bound.end)
+        count = count.a if isinstance(count, Binary) and count.op == "max" else count
+        if not (isinstance(count, Binary) and count.op == "sub" and loads(count.b)):
+            checks.append(Checked(count, most + 1))
+            continue
+        accesses = [check for check in checks if check.a == Binary("add", Var(name), count.b, INDEX)]
+        extent = min((check.extent for check in accesses), default=most)
+        checks = [check for check in checks if check not in accesses]
+        checks += [Checked(count.a, extent + 1), Checked(count.b, extent + 1)]
+    return checks
+
+
 def infer_ranges(
     inputs: Sequence[Input], stages: Sequence[Stage], sizes: Sequence[Size]
 ) -> tuple[Input, ...]:
     """Give each integer input that feeds a gather, and has no range, one that keeps it in bounds."""
+    if any(tensor.offsets for tensor in inputs) or any(map(ranges_of, stages)):
+        inputs = [_with_loop_roles(tensor, stages, sizes) for tensor in inputs]
     free = {tensor.name for tensor in inputs if _is_integer(tensor.dtype) and not tensor.range}
     given = {
         t.name: (int(t.range[0]), int(t.range[1]) - 1) for t in inputs if t.range and not is_float(t.dtype)
@@ -47,7 +117,7 @@ def infer_ranges(
     found = dict.fromkeys(free, (-_SEARCH_LIMIT, _SEARCH_LIMIT))
     gathered: set[str] = set()
     for position, stage in enumerate(stages):
-        for gather in dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)):
+        for gather in _checks(stage):
             index = _GatherIndex(gather, stage, stages[:position], given, free, sizes)
             low, high = index.widest_safe_interval()
             gathered |= index.sources

@@ -19,7 +19,7 @@ from pipeline.language.folding import Number, checked
 from pipeline.language.source import Refusal
 
 _KEYS = ("doc", "dtype", "shape", "dynamic", "inputs", "constants", "compute", "outputs", "inplace")
-_INPUT_KEYS = ("shape", "dtype", "range", "constant")
+_INPUT_KEYS = ("shape", "dtype", "range", "offsets", "constant")
 
 
 @dataclass(frozen=True)
@@ -196,6 +196,10 @@ def _input(name: str, entry: Any, origin: Origin) -> Any:
         result["dtype"] = _dtype(entry["dtype"], origin.at(*path, "dtype"))
     if "range" in entry:
         result["range"] = _expressions(entry["range"], (*path, "range"), "[0, 16]", origin)
+    if "offsets" in entry:
+        if type(entry["offsets"]) not in (int, str):
+            raise origin.error((*path, "offsets"), "Expected the number of entries, such as NNZ.")
+        result["offsets"] = entry["offsets"]
     return result if len(result) > 1 else result["shape"]
 
 

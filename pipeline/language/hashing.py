@@ -66,6 +66,7 @@ def _additions(op: Operator) -> dict[str, Any]:
         "sizes": [[size.low, size.high] for size in op.sizes],
         "limits": [[position, _spell(limit)] for position, limit in enumerate(limits) if limit],
         "inplace": op.inplace,
+        "offsets": [[tensor.name, _spell(tensor.offsets)] for tensor in op.inputs if tensor.offsets],
     }
 
 

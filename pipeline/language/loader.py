@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.base.documents import read_document
+from pipeline.base.dtypes import INDEX
 from pipeline.base.errors import OperatorError
-from pipeline.base.expr import Var, walk
+from pipeline.base.expr import Const, Var, walk
 from pipeline.base.files import find_data
 from pipeline.base.values import as_number
 from pipeline.language.arithmetic import Value
 from pipeline.language.compute import read_stages
-from pipeline.language.data_ranges import check_range, infer_ranges
+from pipeline.language.data_ranges import check_offsets, check_range, infer_ranges
 from pipeline.language.definition import Origin, Overrides, normalise
 from pipeline.language.expressions import Reader
 from pipeline.language.extents import ExtentReader, check_size, numbers_at, read_constants
@@ -113,6 +114,11 @@ def _read_input(
     )
     try:
         check_size(name, tensor.shape, tensor.dtype)
+        if "offsets" in entry:
+            [(source, node)] = _expressions([entry["offsets"]], where)
+            total, limit = ExtentReader(source, constants, sizes).extent(node)
+            check_offsets(tensor, total)
+            tensor = replace(tensor, offsets=limit or Const(total, INDEX))
         if "range" in entry:
             largest = numbers_at(constants, {size.name: size.high for size in sizes})
             return replace(tensor, range=_read_range(entry, tensor, largest, where))

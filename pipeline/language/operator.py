@@ -48,6 +48,14 @@ def limit_guards(axes: Iterable[Axis]) -> list[Expr]:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """A user's own values for an input. Samples are equal if their digests are."""
+
+    digest: str
+    array: Any = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
 class Input:
     name: str
     shape: tuple[int, ...]
@@ -55,6 +63,11 @@ class Input:
     range: tuple[float, float] | None = None  # [low, high) of the data in checks and timings
     constant: bool = False  # may be packed once, when it is bound to a module
     limits: tuple[Expr | None, ...] = ()  # one for each dimension; an empty tuple stands for no limits
+    offsets: Expr | None = (
+        None  # for row pointers: the value that test data rises to, along the last dimension
+    )
+    is_length: bool = False  # whether the end of a `range` reads it, so that its values decide the work
+    sample: Sample | None = None  # the data to time on, which is no part of the workload's hash
 
     def __post_init__(self) -> None:
         if not any(self.limits):

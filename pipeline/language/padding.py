@@ -17,6 +17,7 @@ from pipeline.base.dtypes import BOOL, is_float
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, conjunction, conjuncts, loads
 from pipeline.language.bounds import can_fail
 from pipeline.language.operator import Stage
+from pipeline.language.ragged import as_bound, split_filters
 from pipeline.language.structure import substituted
 
 # Conditions that must all hold for a value not to be a zero of padding. Each maps to whether that zero gets
@@ -31,7 +32,11 @@ def counted_terms(total: Stage, stages: Mapping[str, Stage]) -> list[Expr]:
     known: dict[str, tuple[Stage, _Conditions]] = {}
     for stage in _factor_stages(total, stages):
         known[stage.name] = stage, _conditions(stage.body, known)
-    return [condition for condition, multiplied in _conditions(total.body, known).items() if multiplied]
+    filters, term = split_filters(total)
+    body = (
+        term if any(map(as_bound, filters)) else total.body
+    )  # Lowering turns such filters into loop bounds.
+    return [condition for condition, multiplied in _conditions(body, known).items() if multiplied]
 
 
 def _factor_stages(total: Stage, stages: Mapping[str, Stage]) -> list[Stage]:

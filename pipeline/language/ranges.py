@@ -39,7 +39,7 @@ def reduction_loop(
     if not isinstance(start, Typed) and not isinstance(stop, Typed):
         length = ceil_div(int(stop - start), step)
         axis = Axis(name, length) if length > 0 else Axis(name, 1, Const(0, INDEX))
-        return Loop(axis, _position(name, start, step))
+        return Loop(axis, position(name, start, step))
     ends = [as_expr(end, INDEX) for end in (start, stop)]
     if any(abs(x) >= limits.INDEX_MAGNITUDE for end in ends for x in affine.bounds(end, ranges)):
         raise Refusal("An end of this range can pass the limit on arithmetic on axes, 2**62.")
@@ -54,9 +54,9 @@ def reduction_loop(
         first = _value(lower_bound(as_expr(start, INDEX), counts, ranges))
         span = upper_bound(_count(first, stop, step), counts, ranges)
         if 2 * affine.bounds(longest, ranges)[1] > affine.bounds(span, ranges)[1]:
-            conditions.append(arithmetic.compare("le", start, _position(name, first, step)))
+            conditions.append(arithmetic.compare("le", start, position(name, first, step)))
             start, count, longest = first, _count(first, stop, step), span
-    value = _position(name, start, step)
+    value = position(name, start, step)
     if variables(count) & counts.keys():
         conditions.append(_before(value, stop, step))
     if not isinstance(longest, Const) and affine.bounds(longest, ranges)[0] < 0:
@@ -71,7 +71,7 @@ def _count(start: Value, stop: Value, step: int) -> Expr:
     return simplified(as_expr(arithmetic.binary("floordiv", distance, abs(step)), INDEX))
 
 
-def _position(name: str, start: Value, step: int) -> Value:
+def position(name: str, start: Value, step: int) -> Value:
     return _add(arithmetic.binary("mul", Typed(Var(name), INDEX, weak=True), step), start)
 
 

@@ -36,6 +36,8 @@ def narrowed(op: Operator, ranges: Mapping[str, tuple[int, int]]) -> Operator:
     specialiser = _Specialiser(size_ranges(sizes))
     declared = declared_ranges(op, {size.name: size.high for size in sizes})
     inputs = [replace(specialiser.input(tensor), range=declared.get(tensor.name)) for tensor in op.inputs]
+    if [size.typical for size in sizes] != [size.typical for size in op.sizes]:
+        inputs = [replace(tensor, sample=None) for tensor in inputs]  # They have other shapes now.
     stages = tuple(map(specialiser.stage, op.stages))
     definition = {
         **op.definition,
@@ -64,7 +66,8 @@ class _Specialiser:
     def input(self, tensor: Input) -> Input:
         axes = [self._axis(Axis("", *pair)) for pair in zip(tensor.shape, tensor.limits, strict=True)]
         self._shapes[tensor.name] = shape = tuple(axis.extent for axis in axes)
-        return replace(tensor, shape=shape, limits=tuple(axis.limit for axis in axes))
+        offsets = tensor.offsets and simplified(self._expr(tensor.offsets))
+        return replace(tensor, shape=shape, limits=tuple(axis.limit for axis in axes), offsets=offsets)
 
     def stage(self, stage: Stage) -> Stage:
         axes, reduce_axes = (tuple(map(self._axis, group)) for group in (stage.axes, stage.reduce_axes))

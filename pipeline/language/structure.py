@@ -28,7 +28,12 @@ def canonical(op: Operator) -> Operator:
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
     sizes = {size.name: f"s{position}" for position, size in enumerate(op.sizes)}
     inputs = tuple(
-        replace(tensor, name=names[tensor.name], limits=tuple(_limit(x, names, sizes) for x in tensor.limits))
+        replace(
+            tensor,
+            name=names[tensor.name],
+            limits=tuple(_limit(x, names, sizes) for x in tensor.limits),
+            offsets=_limit(tensor.offsets, names, sizes),
+        )
         for tensor in op.inputs
     )
     stages = tuple(_canonical_stage(stage, names, sizes) for stage in op.stages)

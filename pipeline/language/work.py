@@ -21,10 +21,12 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import related_conditions, without_data
+from pipeline.language.demand import add_filters, needed_ends
 from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, limit_guards
 from pipeline.language.reference.pointwise import Evaluator, tiles
 from pipeline.language.sizes import at_sizes
+from pipeline.language.typical import typical_counts
 
 _MOST_POINTS = 1 << 26  # a condition over more than this is taken to keep every term
 _TILE_POINTS = 1 << 18
@@ -36,11 +38,20 @@ def flops(op: Operator) -> int:
 
     A function counts as one operation. Indices, conditions and casts count as none, and neither do the terms
     that a condition on axes leaves out of a reduction.
-    A scatter or a running reduction counts each term once.
+    A scatter or a running reduction counts each term once. A bound from data leaves out the terms beyond it,
+    for the inputs that kernels are timed on.
     """
-    stages = linearized(at_sizes(op), exact=False).stages
-    loops = (stage.loops if isinstance(stage, Sweep) else stage for stage in stages)
-    return sum(_terms(stage) * (_operations(stage.body) + bool(stage.combiner)) for stage in loops)
+    op = linearized(add_filters(at_sizes(op)), exact=False)
+    ends = needed_ends(op.tensors, op.outputs, ())
+    total = Fraction(0)
+    for stage in op.stages:
+        loops = stage.loops if isinstance(stage, Sweep) else stage
+        counts = typical_counts(loops, op.tensors, (), ends.get(stage.name))
+        share = math.prod(
+            counts[x.name] / x.extent for x in loops.axes + loops.reduce_axes if x.name in counts
+        )
+        total += _terms(loops) * share * (_operations(loops.body) + bool(loops.combiner))
+    return round(total)
 
 
 def _operations(expr: Expr) -> int:

@@ -16,11 +16,24 @@ from dataclasses import replace
 from typing import Any
 
 from pipeline.base.dtypes import BOOL, HALVES
-from pipeline.base.expr import Binary, Cast, Checked, Const, Expr, Load, Select, Var, map_operands, operands
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Var,
+    conjunction,
+    map_operands,
+    operands,
+)
 from pipeline.base.notation import format_expr
 from pipeline.base.yaml_text import dump_yaml
 from pipeline.language.loader import parse_operator
-from pipeline.language.operator import Input, Operator, Size, Stage, dimensions
+from pipeline.language.operator import Axis, Input, Operator, Size, Stage, dimensions
+from pipeline.language.ragged import checked_value, ranges_of, split_filters, unchecked
 from pipeline.language.structure import renamed
 
 
@@ -76,23 +89,53 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
 def _input_entry(tensor: Input) -> dict[str, Any]:
     shape = [dim.value if isinstance(dim, Const) else format_expr(dim) for dim in dimensions(tensor)]
     entry: dict[str, Any] = {"shape": shape, "dtype": tensor.dtype, "constant": tensor.constant}
+    if tensor.offsets:
+        return entry | {"offsets": format_expr(tensor.offsets)}
     return entry | {"range": list(tensor.range)} if tensor.range else entry
 
 
 def _statement(stage: Stage, axes: Mapping[str, str], types: Mapping[str, str], is_output: bool) -> str:
-    value = format_expr(_typed(stage.body))
+    counts, body = _loops(stage, axes)
+    value = format_expr(_typed(body))
     visible = _visible_type(stage.body, types) or stage.body.dtype
     if is_output and visible in HALVES and visible != stage.dtype:
         value, visible = f"{stage.body.dtype}({value})", stage.body.dtype
     if stage.combiner:
-        loops = " ".join(
-            f"for {axes[axis.name]} in range({format_expr(axis.count)})" for axis in stage.reduce_axes
-        )
-        value = f"{stage.combiner}({value} {loops})"
+        value = f"{stage.combiner}({value} {' '.join(counts)})"
     if stage.dtype in (*HALVES, BOOL) and visible != stage.dtype:
         value = f"{stage.dtype}({value})"
     head = ", ".join(f"{axes[axis.name]}:{format_expr(axis.count)}" for axis in stage.axes)
     return f"{stage.name}[{head or '()'}] = {value}"
+
+
+def _loops(stage: Stage, axes: Mapping[str, str]) -> tuple[list[str], Expr]:
+    """Return the clauses of a reduction, and its term. The filter of a `range` becomes that range again."""
+    own = tuple(replace(axis, name=axes[axis.name]) for axis in stage.reduce_axes)
+    ranges = ranges_of(replace(stage, reduce_axes=own))
+    conditions, term = split_filters(stage)
+    clauses: list[str] = []
+    written = 0  # the number of conditions that the clauses hold
+    for place, axis in enumerate(own):
+        bound, count = ranges.get(axis.name), format_expr(axis.count)
+        guards = conditions[written : bound.place] if bound else []
+        later = {other.name for other in own[place:]}
+        if bound and bound.place >= written and not bound.rows & later and _is_whole_range(bound.end, axis):
+            end = unchecked(bound.end)
+            end = end.a if isinstance(end, Binary) and end.op == "max" else end
+            if guards and clauses:
+                clauses.append(f"if ({format_expr(_typed(conjunction(guards)))})")
+            elif guards:
+                end = Select(conjunction(guards), end, Const(0, end.dtype), end.dtype)
+            count, written = format_expr(_typed(end)), bound.place + 1
+        clauses.append(f"for {axis.name} in range({count})")
+    if written and conditions[written:]:
+        clauses.append(f"if ({format_expr(_typed(conjunction(conditions[written:])))})")
+    return clauses, term if written else stage.body
+
+
+def _is_whole_range(end: Expr, axis: Axis) -> bool:
+    """Return whether a checked end cannot pass the axis, so that the axis cuts no range short."""
+    return isinstance(end, Checked) and (end.extent <= axis.extent + 1 or bool(checked_value(end)[1]))
 
 
 def _typed(expr: Expr) -> Expr:

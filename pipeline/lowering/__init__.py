@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from pipeline.base.target import Target
+from pipeline.language.demand import add_filters
 from pipeline.language.operator import Input, Operator, Stage, size_ranges
 from pipeline.language.sizes import narrowed
-from pipeline.lowering.gathers import check_actual_extents
+from pipeline.lowering.gathers import check_actual_extents, check_blocks
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
 from pipeline.lowering.inplace.stores import update_in_place
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
@@ -15,6 +16,7 @@ from pipeline.lowering.ir.verify import verify
 from pipeline.lowering.means import shift_means
 from pipeline.lowering.nest.builder import build_nests
 from pipeline.lowering.nest.legality import check_nest, check_steps_fit_target
+from pipeline.lowering.passes.balance import balance_rows
 from pipeline.lowering.passes.constants import hoist_constants
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.partition import partition_loops
@@ -53,7 +55,7 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
 def _lower_schedule(
     operator: Operator, steps: Iterable[Step], target: Target, packed: Mapping[str, Buffer]
 ) -> PrimFunc:
-    prepared = check_actual_extents(shift_means(operator))
+    prepared = check_actual_extents(check_blocks(shift_means(add_filters(operator))))
     plans = linearize_unscheduled(prepared, apply_steps(prepared, steps))
     check_steps_fit_target(plans, target)
     if target.gpu:
@@ -92,7 +94,7 @@ def specialize(func: PrimFunc, target: Target) -> PrimFunc:
         block = split_vectors(block, func.buffers, target.cpu, func.ranges)
         block = partition_loops(block, func.ranges)
         block = tensorize_loops(block, func.buffers, target.cpu)
-        return transpose_loads(block, func.buffers)
+        return balance_rows(transpose_loads(block, func.buffers), func.ranges, target.threads)
 
     special = replace(func, setup=run(func.setup), body=run(func.body))
     verify(special)

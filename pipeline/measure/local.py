@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.base.errors import OperatorError
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
+from pipeline.language.typical import typical_iterations
 from pipeline.measure.build_pool import BuildPool
 from pipeline.measure.child import START_TIMEOUT, Child, ChildError
 from pipeline.measure.runner import (
@@ -191,7 +192,7 @@ class LocalRunner(Runner):
 
 
 def _naive_seconds(op: Operator) -> float:
-    return _SECONDS_PER_ITERATION * sum(stage.iterations for stage in op.stages)
+    return _SECONDS_PER_ITERATION * typical_iterations(op)
 
 
 def _reference_limit(op: Operator) -> float:

@@ -86,7 +86,95 @@ def csr_transposition(rng, scale):
     return Case("csr_transpose", {"M": side, "N": side, "NNZ": matrix.nnz}, arrays, forms)
 
 
-ROWS = {row.__name__: row for row in (scatter_add, histogram, running_sum, csr_transposition)}
+def sparse_matrix(rng, shape, entries, skewed=False):
+    """A skewed matrix has its longest rows first, as a graph has whose nodes are sorted by degree."""
+    rows, columns = shape
+    weights = np.arange(1, rows + 1) ** -0.7 if skewed else np.ones(rows)
+    lengths = np.minimum(rng.multinomial(entries, weights / weights.sum()), columns)
+    indices = np.concatenate([np.sort(rng.choice(columns, length, replace=False)) for length in lengths])
+    arrays = (
+        rng.standard_normal(len(indices), np.float32),
+        indices.astype(np.int32),
+        np.cumsum([0, *lengths], dtype=np.int32),
+    )
+    return scipy.sparse.csr_array(arrays, shape)
+
+
+def sparse_tensor(matrix):
+    make = torch.sparse_csr_tensor if matrix.format == "csr" else torch.sparse_bsr_tensor
+    arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return make(*arrays, matrix.shape, check_invariants=True)
+
+
+def csr_uniform(rng, scale, skewed=False):
+    a, x = (
+        sparse_matrix(rng, (4096, 4096), 131072 * scale, skewed),
+        rng.standard_normal((4096, 64), np.float32),
+    )
+    forms = {
+        "SciPy csr @ x": partial(a.dot, x),
+        "PyTorch mm": partial(torch.mm, sparse_tensor(a), torch.from_numpy(x), out=torch.empty(4096, 64)),
+    }
+    return Case("csr_dense", {"NNZ": a.nnz}, [a.data, a.indices, a.indptr, x], forms)
+
+
+def csr_skewed(rng, scale):
+    return csr_uniform(rng, scale, skewed=True)
+
+
+def sparse_layer(operator, shape, w, rng):
+    """The peers are fastest as `W @ X.T`. They are given `X.T` ready, and need not transpose their result."""
+    x = rng.standard_normal((64, w.shape[1]), np.float32)
+    transposed, out = x.T.copy(), torch.empty(w.shape[0], 64)
+    forms = {"SciPy w @ x.T": lambda: (w @ transposed).T}
+    for matrix in {w.format: w, "csr": w.tocsr()}.values():
+        call = partial(torch.mm, sparse_tensor(matrix), torch.from_numpy(transposed), out=out)
+        forms[f"PyTorch {matrix.format} mm"] = call
+    return Case(operator, shape, [x, w.data, w.indices, w.indptr], forms)
+
+
+def dense_csr(rng, scale):
+    w = sparse_matrix(rng, (2048, 2048), 131072 * scale)
+    return sparse_layer("dense_csr", {"NNZ": w.nnz}, w, rng)
+
+
+def dense_bsr(rng, scale):
+    pattern = sparse_matrix(rng, (128, 128), 1024 * scale)
+    blocks = rng.standard_normal((pattern.nnz, 16, 16), np.float32) / 4
+    w = scipy.sparse.bsr_array((blocks, pattern.indices, pattern.indptr), (2048, 2048))
+    return sparse_layer("dense_bsr", {"Blocks": pattern.nnz}, w, rng)
+
+
+def embedding_bag(rng, scale):
+    table, bags = (
+        rng.standard_normal((100000, 64), np.float32),
+        sparse_matrix(rng, (1024, 100000), 32768 * scale),
+    )
+    bags.data[:] = 1
+    ids, offsets, weight = map(torch.from_numpy, (bags.indices, bags.indptr, aligned(table)))
+    forms = {
+        "SciPy csr @ table": partial(bags.dot, table),
+        "PyTorch embedding_bag": partial(
+            torch.nn.functional.embedding_bag, ids, weight, offsets, mode="sum", include_last_offset=True
+        ),
+    }
+    return Case("embedding_bag", {"N": bags.nnz}, [table, bags.indices, bags.indptr], forms)
+
+
+ROWS = {
+    row.__name__: row
+    for row in (
+        csr_uniform,
+        csr_skewed,
+        dense_csr,
+        dense_bsr,
+        embedding_bag,
+        scatter_add,
+        histogram,
+        running_sum,
+        csr_transposition,
+    )
+}
 
 
 def aligned(array):

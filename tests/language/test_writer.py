@@ -23,7 +23,7 @@ from tests.support.random_operators import random_operator
 
 
 def rewritten(op):
-    return operator_from_stages(op.name, op.inputs, op.stages, op.outputs)
+    return operator_from_stages(op.name, op.inputs, op.stages, op.outputs, op.sizes, op.inplace)
 
 
 @pytest.mark.parametrize("dtype", [None, "float16", "float64"])

@@ -79,7 +79,6 @@ SPLIT = "split: {stage: C, loop: i, factors: [4], into: [i0, i1]}"
         ("gemm", [SPLIT, "split_reduction: {stage: C, loop: k, factor: 2, into: p}"], "Put it first"),
         ("gemm", ["prefetch: {stage: C, tensor: D, distance: 64}"], "does not read"),
         ("add", ["inline: {stage: C}"], "stored whole"),
-        ("embedding", ["cache_read: {stage: Y, tensor: Table}"], "gather"),
         ("softmax", ["compute_at: {stage: Exp, consumer: Sum, loop: i}"], "also read outside"),
         ("softmax", ["fuse_epilogue: {stage: Exp, producer: Max}"], "one element of 'Max' for each"),
         ("softmax", ["compute_at: {stage: Sum, consumer: Sum, loop: i}"], "inside itself"),

@@ -20,7 +20,7 @@ class _Varying(int):
         return int(self) + other if other else self
 
 
-class _DynamicWriter(Writer):
+class DynamicWriter(Writer):
     def __init__(self, rng, types):
         super().__init__(rng, types)
         self.varies = {}
@@ -30,13 +30,15 @@ class _DynamicWriter(Writer):
         return tuple(_Varying(n) if self.varies.setdefault(n, self.chance(0.6)) else n for n in shape)
 
 
-def random_dynamic_operator(rng, types=TYPES):
+def random_dynamic_operator(rng, types=TYPES, kind=DynamicWriter):
     """Draw until an operator has a size, and stays inside its tensors at all sizes."""
     while True:
-        writer = _DynamicWriter(random.Random(rng.random()), types)
+        writer = kind(random.Random(rng.random()), types)
         definition = writer.definition()
         for entry in definition["inputs"].values():
             entry["shape"] = [f"{extent}" for extent in entry["shape"]]
+            if "offsets" in entry:
+                entry["offsets"] = f"{entry['offsets']}"
             if "range" in entry:
                 entry["range"] = [f"{end}" for end in entry["range"]]
         highs = {f"S{n}": n for n, varies in writer.varies.items() if varies}

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.base.dtypes import is_float, numpy_dtype
 from pipeline.language import load_operator, parameters
+from pipeline.measure.check.data import random_values
 
 _IMAGE = {"N": 2, "H": 9, "W": 7, "C": 5, "R": 3, "S": 2, "stride": 2, "pad": 1}
 _MNK = {"M": 13, "N": 19, "K": 11}
@@ -23,14 +24,19 @@ SMALL_SHAPES = {
     "conv2d_bn_relu": {**_IMAGE, "K": 11},
     "conv2d_nchw": {**_IMAGE, "K": 11},
     "conv3d": {**_IMAGE, "D": 5, "T": 3, "K": 9},
+    "csr_dense": {"M": 13, "K": 11, "N": 19, "NNZ": 61},
     "csr_transpose": {"M": 13, "N": 19, "NNZ": 61},
     "cumsum": {"M": 13, "N": 19},
+    "decode_step": {"heads": 3, "rows": 21, "size": 9},
+    "dense_bsr": {"M": 19, "N": 15, "K": 16, "R": 3, "C": 4, "Blocks": 9},
+    "dense_csr": {"M": 19, "N": 13, "K": 11, "NNZ": 61},
     "dense_gelu": _MNK,
     "dense_relu": _MNK,
     "dense_w4": {**_MNK, "K": 48, "group": 16},
     "dense_w8": _MNK,
     "depthwise_conv2d": {**_IMAGE, "C": 11},
     "embedding": {"V": 23, "D": 19, "N": 13},
+    "embedding_bag": {"V": 23, "D": 19, "B": 13, "N": 61},
     "frobenius_norm": {"M": 13, "N": 19},
     "gemm": _MNK,
     "gemm_int8": _MNK,
@@ -47,7 +53,7 @@ SMALL_SHAPES = {
     "transposed_batch_matmul": {"batch": 2, "seq": 11, "heads": 3, "size": 9},
     "transposed_conv2d": {**_IMAGE, "H": 5, "K": 11},
 }
-WITH_ONE_OUTPUT = [name for name in SMALL_SHAPES if name != "csr_transpose"]
+WITH_ONE_OUTPUT = [name for name in SMALL_SHAPES if name not in ("csr_transpose", "decode_step")]
 
 
 def small_operator(name, **shape):
@@ -58,6 +64,9 @@ def sample_inputs(op, seed=0):
     rng = np.random.default_rng(seed)
     arrays = []
     for tensor in op.inputs:
+        if tensor.offsets:
+            arrays.append(random_values(tensor, rng, signed=True))
+            continue
         low, high = tensor.range or ((-1, 1) if is_float(tensor.dtype) else (-128, 128))
         draw = rng.uniform if is_float(tensor.dtype) else rng.integers
         arrays.append(draw(low, high, tensor.shape).astype(numpy_dtype(tensor.dtype)))
@@ -142,6 +151,20 @@ def _csr_transpose(p, data, indices, ptr):
     return data[order], rows[order], np.searchsorted(indices[order], np.arange(p["N"] + 1))
 
 
+def _dense_matrix(blocks, indices, ptr, columns):
+    """Expand a matrix in SciPy's BSR format. Blocks at the same place add up."""
+    _, height, width = blocks.shape
+    matrix = np.zeros((len(ptr) - 1, columns // width, height, width))
+    np.add.at(matrix, (np.repeat(np.arange(len(ptr) - 1), np.diff(ptr)), indices), blocks)
+    return matrix.swapaxes(1, 2).reshape(-1, columns)
+
+
+def _decode_step(p, q, k, v, keys, values, pos):
+    keys[:, pos], values[:, pos] = k, v
+    weights = _softmax(q[:, None] @ keys[:, : pos + 1].mT / math.sqrt(p["size"]))
+    return (weights @ values[:, : pos + 1])[:, 0], keys, values
+
+
 _FORMULAS = {
     "add": lambda p, a, b: a + b,
     "argmax": lambda p, x: x.argmax(1),
@@ -157,14 +180,21 @@ _FORMULAS = {
         _conv(p, np.moveaxis(x, 1, -1), f.transpose(2, 3, 1, 0)), -1, 1
     ),
     "conv3d": _conv,
+    "csr_dense": lambda p, data, ids, ptr, x: _dense_matrix(data[:, None, None], ids, ptr, p["K"]) @ x,
     "csr_transpose": _csr_transpose,
     "cumsum": lambda p, x: x.cumsum(1),
+    "decode_step": _decode_step,
+    "dense_bsr": lambda p, x, data, ids, ptr: x @ _dense_matrix(data, ids, ptr, p["K"]).T,
+    "dense_csr": lambda p, x, data, ids, ptr: x @ _dense_matrix(data[:, None, None], ids, ptr, p["K"]).T,
     "dense_gelu": lambda p, x, w, bias: _gelu(x @ w + bias),
     "dense_relu": lambda p, x, w, bias: np.maximum(x @ w + bias, 0),
     "dense_w4": _dense_w4,
     "dense_w8": lambda p, x, w, scale: x @ (w.T * scale),
     "depthwise_conv2d": lambda p, x, f: sum(seen * f[tap] for tap, seen in _taps(p, x, f.shape[:2])),
     "embedding": lambda p, table, ids: table[ids],
+    "embedding_bag": lambda p, table, ids, ptr: np.array(
+        [table[bag].sum(0) for bag in np.split(ids, ptr[1:-1])]
+    ),
     "frobenius_norm": lambda p, x: np.linalg.norm(x),
     "gemm": lambda p, a, b: a @ b,
     "gemm_int8": lambda p, a, b: a @ b,

@@ -24,11 +24,12 @@ class OperatorSettings:
     dynamic: dict[str, Any]
     dtype: str | None
     constants: tuple[str, ...] | None
+    data: str | None
 
     @property
     def changed(self) -> bool:
         """Whether anything overrides the operator's file."""
-        return bool(self.shape or self.dynamic or self.dtype or self.constants is not None)
+        return bool(self.shape or self.dynamic or self.dtype or self.data or self.constants is not None)
 
 
 @dataclass(frozen=True)

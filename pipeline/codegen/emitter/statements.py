@@ -29,6 +29,7 @@ from pipeline.lowering.ir import (
     Element,
     For,
     If,
+    Let,
     PipelinedCopy,
     Stmt,
     Store,
@@ -73,6 +74,11 @@ class Emitter(ExpressionEmitter, ABC):
                 case For() if stmt.kind in (SERIAL, UNROLL, VECTORIZE):
                     with self.within(stmt):
                         self.loop(stmt)
+                case Let():
+                    value = self.ops.cast(self.value(stmt.value), self.index_type)
+                    with self.within(stmt):
+                        self.counters[stmt.var] = value
+                        self.block(stmt.body)
                 case For() | Barrier():
                     self.special(stmt)
                 case CrossReduce():
@@ -85,7 +91,7 @@ class Emitter(ExpressionEmitter, ABC):
                     assert_never(stmt)
 
     @contextmanager
-    def within(self, loop: For) -> Iterator[None]:
+    def within(self, loop: For | Let) -> Iterator[None]:
         """Record the range of the loop's variable while its body is emitted."""
         self.ranges[loop.var] = (0, loop.extent - 1)
         yield

@@ -25,6 +25,7 @@ from pipeline.lowering.ir import (
     DeviceKernel,
     For,
     If,
+    Let,
     PipelinedCopy,
     Store,
     Transpose,
@@ -121,6 +122,10 @@ class _Writer:
                     yield f"for ({self.index_type} {var} = 0; {inside}; {var}++) {{"
                     yield from self._nested(stmt.body, enter(ranges, stmt))
                     yield "}"
+                case Let():
+                    var, value = self.names("loop", stmt.var), self.text.bare(stmt.value, ranges)
+                    value = f"const {self.index_type} {var} = {value};"
+                    yield from ["{", _INDENT + value, *self._nested(stmt.body, enter(ranges, stmt)), "}"]
                 case If():
                     yield f"if ({self.text.bare(stmt.condition, ranges)}) {{"
                     yield from self._nested(stmt.body, ranges)

@@ -7,6 +7,7 @@ from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.reference.sums import contraction
 from pipeline.language.reference.sweeps import LINEAR_FROM
+from pipeline.language.typical import with_mean_rows
 
 # The unit of cost is one element of an elementwise stage with its error bound.
 # Each constant below says how many elements or terms of its kind take as long as one unit.
@@ -18,7 +19,10 @@ _BLAS_TERMS = 200
 def reference_cost(op: Operator) -> float:
     """Return the work of `bounded_reference`, in elements of an elementwise stage."""
     inputs = sum(math.prod(tensor.shape) for tensor in op.inputs)
-    return inputs / _COPIED_ELEMENTS + sum(map(_stage_cost, linearized(op, LINEAR_FROM).stages))
+    linear = linearized(op, LINEAR_FROM)
+    return inputs / _COPIED_ELEMENTS + sum(
+        _stage_cost(with_mean_rows(stage, linear)) for stage in linear.stages
+    )
 
 
 def _stage_cost(stage: Stage) -> float:

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 from operator import add
 
 import numpy as np
 
 from pipeline.base.dtypes import INDEX, is_float
-from pipeline.base.expr import Const, Load, conjunction, variables
+from pipeline.base.expr import Const, Expr, Load, Var, conjunction, variables
+from pipeline.language.demand import add_filters
 from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, array_shape, identity
 from pipeline.language.padding import counted_terms
 from pipeline.language.positions import finds_extreme
+from pipeline.language.ragged import Bound, data_bounds
 from pipeline.language.reference.envelope import envelope, suits_envelope
 from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
 from pipeline.language.reference.positions import bound_position
+from pipeline.language.reference.ragged import row_groups
 from pipeline.language.reference.rounding import UNIT, Bounded, settle
 from pipeline.language.reference.sums import Contraction, Sum, add_terms, bound_product, contract, contraction
 from pipeline.language.reference.sweeps import LINEAR_FROM, evaluate_sweep
 from pipeline.language.reference.values import Array, held_as
+from pipeline.language.structure import substituted
 
 _POINTS = 1 << 15  # the size of a tile, chosen so that its temporaries stay in cache
 _ENVELOPE_POINTS = 1 << 17  # the size of a tile under an envelope, which has fewer temporaries
@@ -47,13 +51,15 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
             raise ValueError(f"'{tensor.name}' must have the shape {shape}, not {np.shape(array)}")
         held = np.zeros(tensor.shape) if 0 in shape else array
         tensors[tensor.name] = Bounded(np.asarray(held, held_as(tensor.dtype)))
-    stages = {stage.name: stage for stage in linearized(op, LINEAR_FROM).stages}
+    stages = {stage.name: stage for stage in linearized(add_filters(op), LINEAR_FROM).stages}
     with np.errstate(all="ignore"):
         for stage in stages.values():
             if isinstance(stage, Sweep):
                 tensors[stage.name] = evaluate_sweep(stage, tensors, bounded)
             else:
-                tensors[stage.name] = _StageEvaluator(stage, tensors, bounded, stages).result()
+                counted, is_position = counted_terms(stage, stages), bounded and finds_extreme(stage, stages)
+                evaluator = _StageEvaluator(stage, tensors, bounded, counted, is_position)
+                tensors[stage.name] = evaluator.result(data_bounds(stage, op.tensors | stages))
     return [_cropped(tensors[name], array_shape(stages[name])) for name in op.outputs]
 
 
@@ -67,11 +73,16 @@ def _broadcast(array: Array, tile: Tile) -> Array:
 
 class _StageEvaluator:
     def __init__(
-        self, stage: Stage, tensors: Mapping[str, Bounded], bounded: bool, stages: Mapping[str, Stage]
+        self,
+        stage: Stage,
+        tensors: Mapping[str, Bounded],
+        bounded: bool,
+        counted: Sequence[Expr] = (),
+        is_position: bool = False,
     ) -> None:
         self.stage = stage
-        self.counted = counted_terms(stage, stages)  # the conditions under which a term is no padding
-        self.finds_extreme = bounded and finds_extreme(stage, stages)
+        self.counted = list(counted)  # the conditions under which a term is no padding
+        self.finds_extreme = is_position
         self.tensors = tensors
         self.bounded = bounded
         self.dtype = stage.body.dtype
@@ -80,11 +91,14 @@ class _StageEvaluator:
         self.count = math.prod(axis.extent for axis in stage.reduce_axes)
         self.enveloped = bounded and suits_envelope(stage, tensors)
 
-    def result(self) -> Bounded:
+    def result(self, bounds: Sequence[Bound] = ()) -> Bounded:
         value = np.empty(self.stage.shape, held_as(self.dtype))
         if any(axis.limit == Const(0, INDEX) for axis in self.stage.axes + self.stage.reduce_axes):
             value[...] = identity(self.stage.combiner or "sum", self.dtype).value
             return Bounded(value)
+        reduced = {Var(axis.name) for axis in self.stage.reduce_axes}
+        if bounds := [bound for bound in bounds if bound.position in reduced]:
+            return self.ragged_result(bounds, value)
         radius = None
         for region, part in self.regions(self.blas_contraction()):
             value[region] = part.value
@@ -92,6 +106,25 @@ class _StageEvaluator:
                 radius = np.zeros(value.shape) if radius is None else radius
                 radius[region] = part.radius
         return Bounded(value, radius)
+
+    def ragged_result(self, bounds: Sequence[Bound], value: Array) -> Bounded:
+        """Evaluate the stage in groups of rows that the first bound gives similar lengths."""
+        value[...], radius = identity(self.stage.combiner or "", self.dtype).value, np.zeros(value.shape)
+
+        def evaluate(ends: Stage) -> Bounded:
+            return _StageEvaluator(ends, self.tensors, self.bounded).result()
+
+        for group in row_groups(self.stage, bounds[0], evaluate):
+            moved = partial(substituted, values=group.point)
+            rest = [Bound(x.position, moved(x.end), x.place, tuple(map(moved, x.guards))) for x in bounds[1:]]
+            tensors, counted = {**self.tensors, **group.tables}, list(map(moved, self.counted))
+            part = _StageEvaluator(group.stage, tensors, self.bounded, counted, self.finds_extreme).result(
+                rest
+            )
+            group.store(part.value, value)
+            if part.radius is not None:
+                group.store(part.radius, radius)
+        return Bounded(value, radius if radius.any() else None)
 
     def blas_contraction(self) -> Contraction | None:
         """Return the stage as a matrix product, unless a computed factor spans every axis.

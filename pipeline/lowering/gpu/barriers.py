@@ -11,7 +11,7 @@ valid, but PoCL miscompiles a divergent branch between the last barrier and the 
 from dataclasses import dataclass, replace
 
 from pipeline.lowering.gpu.kernel import Kernel
-from pipeline.lowering.ir import Allocate, Barrier, Block, For, Stmt, statements
+from pipeline.lowering.ir import Allocate, Barrier, Block, For, Let, Stmt, statements
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written
 
 
@@ -51,7 +51,7 @@ def place_barriers(kernel: Kernel) -> Block:
                 result.append(replace(stmt, body=(*visit(stmt.body), Barrier())))
                 pending = _Accesses()
             else:
-                result.append(stmt)
+                result.append(replace(stmt, body=visit(stmt.body)) if isinstance(stmt, Let) else stmt)
                 pending |= accesses
         return tuple(result)
 

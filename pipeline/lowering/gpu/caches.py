@@ -26,7 +26,7 @@ from pipeline.lowering.ir import (
     Store,
 )
 from pipeline.lowering.ir.simplify import below, inside
-from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded, substitute
+from pipeline.lowering.ir.traversal import as_indices, guarded, substitute
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.nest.loops import NestLoop, digits, nest
 from pipeline.lowering.nest.packing import CachedRead
@@ -38,8 +38,8 @@ _MOST_UNROLLED = 16  # A thread's loop over its share of a fill is unrolled up t
 
 def cache(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
     """Return the statements that allocate and fill the cache, and the load that replaces the access."""
-    if can_fault(access.load):
-        raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
+    if access.gathered:
+        raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached on a GPU.")
     depth, used = domain.depth(step.at), variables(access.load)
     spanned = (*THREAD_AXES, VTHREAD) if step.scope == "shared" else ()
     indexing = [

@@ -12,10 +12,22 @@ from dataclasses import replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import TRUE, Index
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import TRUE, Const, Index, Select, conjunction
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, Kernel
 from pipeline.lowering.gpu.replication import replicate
-from pipeline.lowering.ir import THREAD_AXES, Allocate, Block, For, If, Stmt, Store, expressions, statements
+from pipeline.lowering.ir import (
+    THREAD_AXES,
+    Allocate,
+    Block,
+    For,
+    If,
+    Let,
+    Stmt,
+    Store,
+    expressions,
+    statements,
+)
 from pipeline.lowering.ir.simplify import Simplifier, below
 from pipeline.lowering.ir.traversal import (
     branch,
@@ -85,6 +97,11 @@ def assign_threads(kernel: Kernel) -> Block:
                     body = visit(stmt.body, enter(ranges, stmt), values, extents)
                     limits = tuple(map(Simplifier(values, ranges).index, stmt.limits))
                     result.append(replace(stmt, body=body, limits=limits))
+                case Let():  # An idle thread must not read a row that does not exist.
+                    busy = conjunction([below(kernel.index(axis), n, ranges) for axis, n in extents.items()])
+                    value = Simplifier(values, ranges)(Select(busy, stmt.value, Const(0, INDEX), INDEX))
+                    body = visit(stmt.body, enter(ranges, stmt), values, extents)
+                    result.append(replace(stmt, value=value, start=None, body=body))
                 case If():
                     body, orelse = (visit(arm, ranges, values, extents) for arm in (stmt.body, stmt.orelse))
                     result += branch(Simplifier(values, ranges)(stmt.condition), body, orelse)

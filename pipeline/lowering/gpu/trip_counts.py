@@ -7,7 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.base.expr import variables
-from pipeline.lowering.ir import THREAD_AXES, VTHREAD, Allocate, Block, CrossReduce, For, Stmt, statements
+from pipeline.lowering.ir import (
+    THREAD_AXES,
+    VTHREAD,
+    Allocate,
+    Block,
+    CrossReduce,
+    For,
+    Let,
+    Stmt,
+    statements,
+)
 from pipeline.lowering.ir.traversal import map_blocks
 
 
@@ -26,6 +36,8 @@ def drop_divergent_limits(
                 inner = partial(inner, threads=threads | {stmt.var})
             elif stmt.kind == VTHREAD:
                 inner = partial(inner, vthreads=vthreads | {stmt.var})
+        elif isinstance(stmt, Let) and threads:  # Its value may come from a buffer of the thread's own.
+            inner = partial(inner, threads=threads | {stmt.var})
         result.append(map_blocks(stmt, inner))
     return tuple(result)
 

@@ -2,11 +2,11 @@
 
     PrimFunc = arguments, setup: Block, body: Block
     Block    = tuple of Stmt
-    Stmt     = For | If | Store | Call | Transpose | Allocate
+    Stmt     = For | Let | If | Store | Call | Transpose | Allocate
              | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
-`Constraint`. Buffers are dense and row-major. A variable is a loop or a run-time size, and a loop never
+`Constraint`. Buffers are dense and row-major. A variable is a loop, a `Let` or a run-time size, and never
 shadows another variable.
 
 To add a statement, add its class to `Stmt`. The traversals find its blocks and expressions from the types of
@@ -95,6 +95,21 @@ class For:
     reduces: bool = False
     limits: tuple[Index, ...] = ()
     tensorize: Tensorize | None = None  # the step that asks for this unrolled loop to become a `Call`
+
+
+@dataclass(frozen=True, slots=True)
+class Let:
+    """Evaluate `value` once, and run the body with it as `var`. It lies in `range(extent)`, as a loop's does.
+
+    This is how a value from a tensor, such as the length of a sparse row, enters indices and loop limits.
+    """
+
+    var: str
+    value: Expr
+    extent: int
+    body: Block
+    typical: int = 0  # its mean value, for cost models
+    start: Expr | None = None  # if it is the length of a sparse row: that row's pointer, for load balancing
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,5 +222,17 @@ class PipelinedCopy:
     body: Block
 
 
-Stmt = For | If | Store | Call | Transpose | Allocate | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
+Stmt = (
+    For
+    | Let
+    | If
+    | Store
+    | Call
+    | Transpose
+    | Allocate
+    | Barrier
+    | DeviceKernel
+    | CrossReduce
+    | PipelinedCopy
+)
 Block = tuple[Stmt, ...]

@@ -16,6 +16,7 @@ from pipeline.lowering.ir.nodes import (
     DeviceKernel,
     For,
     If,
+    Let,
     PipelinedCopy,
     Store,
     Transpose,
@@ -46,6 +47,9 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
                     kind, ends = "tensorize", f"{ends}, {stmt.tensorize.instruction}"
                 yield f"{indent}for {stmt.var} in {kind}({f'min({ends})' if stmt.limits else ends}):"
                 yield from _lines(stmt.body, depth + 1)
+            case Let():
+                yield f"{indent}let {stmt.var} = {format_expr(stmt.value)}"
+                yield from _lines(stmt.body, depth)
             case If():
                 yield from _branches(stmt, depth, "if")
             case Store():

@@ -1,6 +1,6 @@
 """Traversals of a loop nest that the passes share."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -31,6 +31,7 @@ from pipeline.lowering.ir import (
     Element,
     For,
     If,
+    Let,
     Stmt,
     Store,
     Transpose,
@@ -44,7 +45,7 @@ from pipeline.lowering.ir.fields import map_operands
 from pipeline.lowering.ir.simplify import Simplifier, negate
 
 
-def enter(ranges: Ranges, loop: For) -> Ranges:
+def enter(ranges: Ranges, loop: For | Let) -> Ranges:
     """Return the ranges of the variables inside the loop."""
     return {**ranges, loop.var: (0, loop.extent - 1)}
 
@@ -53,7 +54,7 @@ def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
     """Return `ranges` with the variables that the statement binds."""
     if isinstance(stmt, Call | Transpose):
         return {**ranges, **{name: (0, extent - 1) for name, extent in stmt.axes}}
-    return enter(ranges, stmt) if isinstance(stmt, For) else ranges
+    return enter(ranges, stmt) if isinstance(stmt, For | Let) else ranges
 
 
 def ranges_where(ranges: Ranges, condition: Expr) -> Ranges:
@@ -90,6 +91,10 @@ def map_expressions(block: Block, ranges: Ranges, change: Callable[[Expr, Ranges
             case For():
                 if body := map_expressions(stmt.body, enter(ranges, stmt), change):
                     result.append(replace(stmt, body=body, limits=tuple(map(index, stmt.limits))))
+            case Let():
+                value, start = change(stmt.value, ranges), stmt.start and change(stmt.start, ranges)
+                if body := map_expressions(stmt.body, enter(ranges, stmt), change):
+                    result.append(replace(stmt, value=value, start=start, body=body))
             case _:
                 result.append(any_statement(stmt, ranges_inside(ranges, stmt)))
     return tuple(result)
@@ -122,6 +127,23 @@ def branch(condition: Expr, body: Block, orelse: Block = (), remainder: bool = F
 def guarded(guards: list[Expr], *body: Stmt) -> Block:
     """Wrap the statements in guards that skip the points of a tile beyond the tensor's edge."""
     return branch(conjunction(guards), body, remainder=True)
+
+
+def bind(lets: Sequence[Let], block: Block) -> Block:
+    """Put the block in the scope of the variables, from its first statement that uses one of them.
+
+    The allocations stay outside, where the passes that place buffers look for them.
+    """
+    for let in reversed(lets):
+        uses = (
+            any(let.var in variables(x) for y in statements((stmt,)) for x in expressions(y))
+            for stmt in block
+        )
+        if (first := next((place for place, used in enumerate(uses) if used), None)) is not None:
+            allocations = tuple(stmt for stmt in block[first:] if isinstance(stmt, Allocate))
+            body = tuple(stmt for stmt in block[first:] if not isinstance(stmt, Allocate))
+            block = (*block[:first], *allocations, replace(let, body=body))
+    return block
 
 
 def scoped(block: Block, ranges: Ranges) -> Iterator[tuple[Stmt, Ranges]]:

@@ -18,6 +18,7 @@ from pipeline.lowering.ir import (
     DeviceKernel,
     For,
     If,
+    Let,
     PipelinedCopy,
     PrimFunc,
     Store,
@@ -80,6 +81,9 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                 pass
             case Call() | Transpose():
                 _require(loops.isdisjoint(axes), f"one of the axes {', '.join(axes)} shadows a loop")
+            case Let():
+                _require(stmt.var not in loops, f"{stmt.var} shadows a variable")
+                _block(stmt.body, buffers, loops | {stmt.var})
             case If():
                 _require(stmt.condition.dtype == BOOL, "a condition is not a bool")
                 _block(stmt.body, buffers, loops)

@@ -11,22 +11,26 @@ from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import Cast, Expr, Index, Load
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Cast, Const, Expr, Index, Load, Var
 from pipeline.base.target import Target
+from pipeline.language.demand import Ends, needed_ends
 from pipeline.language.linear import Scan, Scatter, Sweep
 from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
+from pipeline.language.structure import substituted
 from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
-from pipeline.lowering.ir.traversal import buffers_read, can_fault, guarded, shifted, substitute
+from pipeline.lowering.ir.traversal import bind, buffers_read, can_fault, guarded, shifted, substitute
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
+from pipeline.lowering.nest.data_bounds import BoundContext, bind_data_bounds
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
 from pipeline.lowering.nest.inlining import Intercept, expand
 from pipeline.lowering.nest.loops import nest
 from pipeline.lowering.nest.packed_reads import read_packed
-from pipeline.lowering.nest.packing import CachedRead, pack
+from pipeline.lowering.nest.packing import CachedRead, pack, whole_dimensions
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.prefetching import with_prefetches
 from pipeline.lowering.nest.regions import region_read
@@ -113,6 +117,9 @@ class _NestBuilder:
         self.sizes = size_ranges(operator.sizes)
         self.stages = {name: plan.stage for name, plan in plans.items()}
         self.tensors = operator.tensors | self.stages
+        in_order = {tensor.name: self.tensors[tensor.name] for tensor in operator.inputs} | self.stages
+        self.ends = needed_ends(in_order, operator.outputs, operator.sizes)
+        self.bounds = BoundContext(plans, self.tensors, operator.sizes, bool(target.gpu))
         self.constants = {tensor.name for tensor in operator.inputs if tensor.constant}
         for stage in self.stages.values():
             if stage.reads <= self.constants:
@@ -136,6 +143,7 @@ class _NestBuilder:
         plan, subtotals = place_subtotals(plan, domain)
         if subtotals:
             domain = make_domain(plan, own, outer)
+        domain = bind_data_bounds(self.bounds, plan, domain, own, outer, *self._ends(unit))
         before: dict[int, Block] = defaultdict(tuple)  # keyed by the number of enclosing loops
         after: dict[int, Block] = defaultdict(tuple)
         caching = self._caching(plan, domain, before)
@@ -159,12 +167,31 @@ class _NestBuilder:
         body = guarded(domain.spatial_guards + domain.reduce_guards, update)
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):
-            body = before[depth] + body + after[depth]
+            body = bind(domain.lets_at(depth), before[depth] + body + after[depth])
+            for let in domain.lets_at(depth):
+                del ranges[let.var]
             if producers := self.attached.get((stage.name, level.name)):
                 body = self._attach(producers, body, ranges)
             body = nest([level], body)
             del ranges[level.var]
-        return allocations + before[0] + body + after[0]
+        return allocations + bind(domain.lets_at(0), before[0] + body + after[0])
+
+    def _ends(self, unit: _Unit) -> tuple[Ends, Ends]:
+        """Return the ends of the unit's axes beyond which its result, and its reduction, are never read."""
+        stage, result = unit.plan.stage, unit.result
+        stored = self.ends.get(result.name, {})
+        if result.name == stage.name:
+            return stored, {}
+        names = {
+            result.axes[dim].name: x.name
+            for x, dim in zip(stage.axes, unit.dims, strict=True)
+            if dim is not None
+        }
+        point = {x.name: Var(names[x.name]) if x.name in names else Const(0, INDEX) for x in result.axes}
+        stored = {names[axis]: substituted(end, point) for axis, end in stored.items() if axis in names}
+        return stored, {
+            axis: end for axis, end in self.ends.get(stage.name, {}).items() if axis not in stored
+        }
 
     def sweep(self, unit: _Unit) -> Block:
         """Return the statements that store the whole result of a scatter or a scan."""
@@ -282,12 +309,14 @@ class _NestBuilder:
                 count = self.caches[load.tensor]
                 tensor = self.tensors[load.tensor]
                 extents = actual_extents(tensor.shape, tensor.limits, self.sizes)
+                source, gathered = whole_dimensions(load, tensor.shape, domain)
+                is_constant = tensor.name in self.constants
                 access = CachedRead(
-                    load, tensor.shape, extents, uncached(load), tensor.name in self.constants
+                    source, tensor.shape, extents, uncached(source), is_constant, gathered=gathered
                 )
                 if step.at and load.tensor in self.plans and self.plans[load.tensor].is_weights:
                     value = expand(
-                        self.plans, replace(plan.stage, body=load), {}, domain.ranges, packed_source
+                        self.plans, replace(plan.stage, body=source), {}, domain.ranges, packed_source
                     )
                     access = replace(access, value=value, decodes=True)
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)

@@ -6,12 +6,13 @@ varies at run time gets a guard too, and the loops stop early where they can (se
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.expr import TRUE, Expr, Index, loads, variables, walk
+from pipeline.base.expr import TRUE, Expr, Index, walk
 from pipeline.language.operator import Axis, Stage
+from pipeline.lowering.ir import Let
 from pipeline.lowering.ir.simplify import Simplifier, below, combined, within
 from pipeline.lowering.nest.loops import NestLoop, digits, split_extents
 from pipeline.lowering.nest.trip_counts import at_least_once, limit_loops
@@ -36,6 +37,15 @@ class Domain:
     reduce_guards: list[Expr]
     ranges: Ranges  # of these loops, of those around them, and of the run-time sizes
     limit_guards: Sequence[Expr] = ()  # those of the guards that come from run-time extents
+    pieces: Mapping[str, list[tuple[Index, int]]] = field(default_factory=dict)  # see `divide_early`
+    lets: tuple[tuple[int, Let], ...] = ()  # the bounds from data, each with the number of loops around it
+
+    def lets_at(self, depth: int) -> list[Let]:
+        return [let for at, let in self.lets if at == depth]
+
+    def bound_inside(self, depth: int) -> set[str]:
+        """Return the variables of the bounds from data that are not yet known inside `depth` loops."""
+        return {let.var for at, let in self.lets if at > depth}
 
     def depth(self, at: str | None) -> int:
         """Return the number of loops around a statement that is placed in the loop `at`."""
@@ -66,7 +76,7 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
     boxes += [(axis, affine.ZERO, axis.extent) for axis in stage.reduce_axes]
     cropped = {axis.name for axis, start, extent in boxes if start != affine.ZERO or extent != axis.extent}
     extents = {
-        axis.name: _Extent(extent, None if axis.name in cropped else _count(axis, stage, outer))
+        axis.name: _Extent(extent, None if axis.name in cropped else _count(axis, outer))
         for axis, _, extent in boxes
     }
     history = [(relation, *_apply(relation, extents, outer)) for relation in plan.relations]
@@ -89,21 +99,18 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
             values.add_limit(
                 axes[axis.name], Simplifier(axes, ranges).index(axis.limit), axis in stage.reduce_axes
             )
-    body = stage.body
+    body, pieces = stage.body, {name: parts for name, parts in values.pieces.items() if name in axes}
     divides = (getattr(node, "op", "") in ("floordiv", "mod") for node in walk(body))
     if (guards[False] or guards[True]) and any(divides):
-        body = _divide_early(stage, {name: x for name, x in values.pieces.items() if name in axes}, axes)
+        body = divide_early(stage, pieces, axes)
     if values.limit_guards:
         levels = _limited(plan, levels, values.limit_guards, ranges)
-    return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges, values.limit_guards)
+    return Domain(tuple(levels), axes, body, guards[False], guards[True], ranges, values.limit_guards, pieces)
 
 
-def _count(axis: Axis, stage: Stage, ranges: Ranges) -> Index | None:
-    """Return the axis's limit, if that is the same throughout a call."""
-    if axis.limit is None or axis.extent == 1 or loads(axis.limit):
-        return None
-    on_axes = variables(axis.limit) & {other.name for other in stage.axes + stage.reduce_axes}
-    return None if on_axes else Simplifier({}, ranges).index(axis.limit)
+def _count(axis: Axis, ranges: Ranges) -> Index | None:
+    """Return the axis's limit, unless the axis has only one value."""
+    return None if axis.limit is None or axis.extent == 1 else Simplifier({}, ranges).index(axis.limit)
 
 
 def _apply(
@@ -207,7 +214,7 @@ def _limited(plan: StagePlan, levels: list[NestLoop], guards: list[Expr], ranges
     ]
 
 
-def _divide_early(
+def divide_early(
     stage: Stage, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
 ) -> Expr:
     """Simplify the body over the parts of each axis's first split, and add those parts to `values`.

@@ -1,7 +1,8 @@
 """Lower a CPU's `cache_read` step: copy what a stage reads into a buffer in the order that it reads it.
 
 The packed buffer has one dimension for each loop that indexes the access, so the stage reads it contiguously,
-whatever the original indices were. Packing the image of a convolution in this way is im2col.
+whatever the original indices were. Packing the image of a convolution in this way is im2col. A dimension that
+a gather indexes is copied whole, so `X[m, Ids[p]]` can be read as `X.packed[Ids[p], m]`.
 
     for k in range(K):                          B.packed[k, j1] = B[k, 16 * j0 + j1]    # for all k and j1
         for j1 in range(16):              ->    for k in range(K):
@@ -10,7 +11,7 @@ whatever the original indices were. Packing the image of a convolution in this w
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges, Term
@@ -23,7 +24,6 @@ from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.nest.loops import NestLoop, digits, nest
 from pipeline.lowering.nest.packed_reads import find_packing
 from pipeline.lowering.nest.trip_counts import limit_loops
-from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import CacheRead
 
 _SHORT_LOOP = 8  # a copy loop with at most this many iterations is unrolled
@@ -40,15 +40,27 @@ class CachedRead:
     value: Expr  # the load itself, or the stage's expression if the tensor is inlined
     constant: bool  # whether the tensor is the same in every call
     decodes: bool = False  # whether `value` reads packed copies, which are in the order of the stage's loops
+    # The loop over each whole dimension that stands in `load` for an index from data, with that index.
+    gathered: Mapping[NestLoop, Index] = field(default_factory=dict)
+
+
+def whole_dimensions(load: Load, shape: Sequence[int], domain: Domain) -> tuple[Load, dict[NestLoop, Index]]:
+    """Replace each index that depends on data by a loop over its whole dimension, which a cache can hold."""
+    indices, gathered = list(as_indices(load.indices)), {}
+    for dim, index in enumerate(indices):
+        if can_fault(index) or variables(index) & domain.bound_inside(-1):
+            loop = NestLoop("", f"{load.tensor}#{dim}", shape[dim], SERIAL, False)
+            gathered[loop], indices[dim] = index, affine.variable(loop.var)
+    return replace(load, indices=tuple(indices)), gathered
 
 
 def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
     """Return the statements that fill the cache, and the load that reads from it."""
-    if any(map(can_fault, access.load.indices)):
-        raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached.")
     inner = domain.levels[domain.depth(step.at) :]
     shared = any(level.kind == PARALLEL for level in inner)
-    unfuse, positions = _unfuse(access, inner, domain.ranges)
+    ranges: Ranges = {**domain.ranges, **{loop.var: (0, loop.extent - 1) for loop in access.gathered}}
+    unfuse, positions = _unfuse(access, inner, ranges)
+    positions = {**access.gathered, **positions}
     load = replace(access.load, indices=tuple(map(unfuse.index, access.load.indices)))
     access, ranges = replace(access, load=load, value=unfuse(access.value)), unfuse.ranges
     indices, used = as_indices(access.load.indices), variables(access.load)
@@ -66,6 +78,7 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
     guards = inside(indices, access.extents, ranges)
     if not access.constant:  # A constant is packed once, for all sizes. Otherwise the unused part is skipped.
         unavailable = {level.var for level in (*inner, *positions)} - {level.var for level in dims}
+        unavailable |= domain.bound_inside(domain.depth(step.at))
         wanted = (unfuse(guard) for guard in domain.limit_guards if not loads(guard))
         guards += [guard for guard in wanted if guard not in guards and not variables(guard) & unavailable]
     static = inside(indices, tuple(map(affine.constant, access.shape)), ranges)

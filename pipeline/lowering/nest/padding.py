@@ -46,7 +46,7 @@ def can_recompute(plan: StagePlan, domain: Domain, producers_at: set[str]) -> bo
 
     `producers_at` has the loops in which other stages are computed. Their buffers end with those loops.
     """
-    if not plan.write_cache:
+    if not plan.write_cache or domain.bound_inside(domain.depth(plan.write_cache.at)):
         return False
     inside = domain.levels[domain.depth(plan.write_cache.at) :]
     shared = (PARALLEL, *BLOCK_AXES, *THREAD_AXES)

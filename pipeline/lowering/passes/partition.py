@@ -41,6 +41,7 @@ from pipeline.lowering.ir import (
     Block,
     For,
     If,
+    Let,
     Stmt,
     blocks,
     expressions,
@@ -98,6 +99,9 @@ def partition_loops(block: Block, sizes: Ranges) -> Block:
 def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
     result: list[Stmt] = []
     for stmt in block:
+        if isinstance(stmt, Let):
+            result.append(replace(stmt, body=_branch_on_bases(stmt.body, enter(ranges, stmt), budget, done)))
+            continue
         if not isinstance(stmt, For):
             result.append(map_blocks(stmt, lambda arm: _descend(arm, ranges, budget, done)))
             continue
@@ -147,7 +151,7 @@ def _guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = None
     for inner in itertools.chain(*blocks(stmt)):
         yield from _guards(inner, outer, ranges, vector)
     # A branch with two arms is left where it is, because an earlier branch would copy the code in between.
-    tested = () if isinstance(stmt, If) and stmt.orelse else expressions(stmt)[-1:]
+    tested = () if isinstance(stmt, Let) or (isinstance(stmt, If) and stmt.orelse) else expressions(stmt)[-1:]
     for node in (node for expr in tested for node in walk(expr)):
         if isinstance(node, Constraint) and variables(node) <= ranges.keys():
             moving, fixed = affine.partition(node.index, {str(name) for name in ranges if name not in outer})

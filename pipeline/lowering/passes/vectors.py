@@ -35,7 +35,15 @@ from pipeline.lowering.ir import (
     statements,
 )
 from pipeline.lowering.ir.simplify import below
-from pipeline.lowering.ir.traversal import bound_index, enter, guarded, loads_in, map_blocks, substitute
+from pipeline.lowering.ir.traversal import (
+    bound_index,
+    enter,
+    guarded,
+    loads_in,
+    map_blocks,
+    ranges_inside,
+    substitute,
+)
 
 _UNROLLED_VECTORS = 4  # the most vectors to unroll in an ordinary loop
 _MOST_REGISTERS = 64  # the most vectors to unroll in a loop over an accumulator
@@ -66,7 +74,7 @@ class _VectorSplitter:
             width = vector_width(last, stmt.buffer.dtype, self.cpu)
             return Allocate(replace(stmt.buffer, shape=(*rows, round_up(last, width))))
         if not isinstance(stmt, For):
-            return map_blocks(stmt, lambda block: self.block(block, ranges))
+            return map_blocks(stmt, lambda block: self.block(block, ranges_inside(ranges, stmt)))
         if stmt.kind == VECTORIZE:
             return self._split(stmt, ranges)
         body = self.block(stmt.body, enter(ranges, stmt))

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from pipeline.base.errors import KernelError, OperatorError
-from pipeline.language import Operator
+from pipeline.language import Input, Operator
 from pipeline.language.operator import array_shape
 from pipeline.language.reference.values import Array
 from pipeline.measure.check.cases import Case
@@ -40,6 +40,8 @@ class Checker:
         self._buffers = {x.name: GuardedArray(array_shape(x), x.dtype, device) for x in op.arguments}
         rng = np.random.default_rng(seed % (1 << 64))
         self._cases = self._make_cases("random inputs", random_values, rng)
+        if any(tensor.sample for tensor in op.inputs):
+            self._cases.insert(0, ("the inputs in op.data", self._sample_case(rng)))
         for size in sizes:
             try:
                 self._cases += self._make_cases("small integers", partial(small_values, size=size), rng)
@@ -70,7 +72,7 @@ class Checker:
         return None
 
     def timing_arrays(self) -> list[Array]:
-        """Return aligned host arrays: random inputs, then outputs. The next `check` overwrites them."""
+        """Return aligned host arrays: the inputs, then outputs. The next `check` overwrites them."""
         self._fill_buffers(self._cases[0][1], 0)
         return [buffer.array for buffer in self._buffers.values()]
 
@@ -79,6 +81,22 @@ class Checker:
         self._fill_buffers(self._cases[0][1], 0)
         arrays = dict(zip(self._buffers, self._upload(), strict=True))
         return list((arrays | {output: arrays[source] for output, source in self._op.inplace}).values())
+
+    def _sample_case(self, rng: np.random.Generator) -> Case:
+        """Make the case of the user's own inputs. Those that the user left out are the first random ones."""
+
+        def draw(tensor: Input) -> Array:
+            whole = tuple(map(range, array_shape(tensor)))
+            return (
+                tensor.sample.array if tensor.sample else self._cases[0][1].input_values(tensor.name, whole)
+            )
+
+        try:
+            return plan_check(self._op, may_repeat=False).make_case(draw, rng)
+        except KernelError as error:
+            raise OperatorError(
+                f"Operator '{self._op.name}' fails on the inputs in op.data: {error}."
+            ) from None
 
     def _make_cases(
         self, label: str, values: Callable[..., Array], rng: np.random.Generator

@@ -8,12 +8,15 @@ from functools import partial
 import numpy as np
 
 from pipeline.base.dtypes import BITS, BOOL, integer_range, is_float, numpy_dtype
+from pipeline.base.expr import Const
 from pipeline.language import Input, Operator
 from pipeline.language.operator import array_shape
 from pipeline.language.reference.values import Array
+from pipeline.language.typical import middle
 
 _EXACT_SUM = 1 << 23  # float32 adds whole numbers exactly up to twice this
 _LONG_SUM = 1 << 16  # in a longer sum, a square root can hide the loss of one small term
+_EMPTY_ROW_WEIGHT = 0.13  # an eighth of the exponential distribution lies below this
 _BATCH = 1 << 16  # values generated at a time, which keeps the float64 temporaries in cache
 
 
@@ -22,7 +25,38 @@ def random_values(tensor: Input, rng: np.random.Generator, signed: bool) -> Arra
 
     Without a range, floats lie between -1 and 1, and integers have every magnitude but are never 0.
     """
-    return _in_batches(tensor, lambda batch: _random_batch(batch, rng, signed))
+    if tensor.offsets:
+        return _row_pointers(tensor, rng)
+    values = _in_batches(tensor, lambda batch: _random_batch(batch, rng, signed))
+    return _centred(values, tensor) if _is_length(tensor) else values
+
+
+def _is_length(tensor: Input) -> bool:
+    return tensor.is_length and bool(tensor.range) and not is_float(tensor.dtype)
+
+
+def _centred(lengths: Array, tensor: Input) -> Array:
+    """Mirror half of the lengths, so that the work that is timed does not depend on the seed."""
+    assert tensor.range
+    flat, half = lengths.reshape(-1), lengths.size // 2
+    flat[half : 2 * half] = int(tensor.range[0] + tensor.range[1]) - 1 - flat[:half].astype(object)
+    flat[2 * half :] = middle(tensor)
+    return lengths
+
+
+def _row_pointers(tensor: Input, rng: np.random.Generator) -> Array:
+    """Return pointers that rise from 0 to their total in uneven steps. About one row in eight is empty."""
+    assert isinstance(tensor.offsets, Const)
+    *batch, count = array_shape(tensor)
+    pointers = np.zeros((*batch, count), numpy_dtype(tensor.dtype))
+    if count > 1 and pointers.size:
+        weights = rng.exponential(size=(*batch, count - 1))
+        weights[(weights < _EMPTY_ROW_WEIGHT) & (weights < weights.max(-1, keepdims=True))] = 0
+        if count > 3:
+            np.put_along_axis(weights, weights.argmin(-1, keepdims=True), 0, -1)
+        sums = weights.cumsum(-1)
+        pointers[..., 1:] = np.rint(sums / sums[..., -1:] * tensor.offsets.value)
+    return pointers
 
 
 def _in_batches(tensor: Input, generate: Callable[[Input], Array]) -> Array:
@@ -58,8 +92,15 @@ def small_values(tensor: Input, rng: np.random.Generator, signed: bool, size: in
     Their magnitude is at most `size`. If the input has a range, they are the whole numbers nearest to 0 in
     it, or halves, quarters and so on if the range is narrow.
     """
-    if tensor.dtype == BOOL:
+    if tensor.dtype == BOOL or tensor.offsets:
         return random_values(tensor, rng, signed)
+    if _is_length(
+        tensor
+    ):  # Lengths cover their whole range, and favour its ends. A single one is the largest.
+        assert tensor.range
+        lengths = _in_batches(tensor, lambda batch: _random_batch(batch, rng, signed))
+        lengths.flat[1::4], lengths.flat[::4] = tensor.range[0], tensor.range[1] - 1
+        return lengths
     low, high = tensor.range or (-size if signed and not tensor.dtype.startswith("u") else 0, size + 1)
     steps = [2.0**-power for power in range(9)] if tensor.range and is_float(tensor.dtype) else [1]
     for step in steps if max(-low, high) < 2**52 else []:

@@ -7,6 +7,7 @@ from pipeline.base.target import Target
 from pipeline.codegen.gpu import emulate
 from pipeline.language import Operator, at_sizes, parse_operator
 from pipeline.language.operator import has_empty_tensor
+from pipeline.language.typical import typical_iterations
 from pipeline.lowering import lower
 from pipeline.measure.check.sizes import RangeChecker
 from pipeline.schedule.steps import Steps
@@ -62,7 +63,7 @@ def _is_affordable(op: Operator) -> bool:
 
 def _emulation_cost(op: Operator) -> float:
     op = at_sizes(op)
-    points = sum(stage.iterations for stage in op.stages)
+    points = typical_iterations(op)
     elements = sum(math.prod(tensor.shape) for tensor in op.tensors.values())
     return points / _MOST_POINTS + elements / _MOST_ELEMENTS
 

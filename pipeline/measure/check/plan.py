@@ -68,10 +68,10 @@ def nbytes(tensor: Input | Stage) -> int:
     return math.prod(tensor.shape) * itemsize(tensor.dtype)
 
 
-def plan_check(op: Operator) -> Plan:
+def plan_check(op: Operator, may_repeat: bool = True) -> Plan:
     if not is_large(op):
         return Plan(op)
-    periods = _choose_periods(op)
+    periods = _choose_periods(op) if may_repeat else {}
     repeated_cost = reference_cost(with_extents(op, periods))
     if repeated_cost > _LARGE_COST and not has_empty_tensor(op):
         box_shapes = {name: _choose_box_shape(op, name) for name in op.outputs}

@@ -17,9 +17,11 @@ from pipeline.schedule import Steps
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.elementwise import vectorize_elementwise
 from pipeline.search.rules.fusion import fuse_epilogues, inline, split_reductions
+from pipeline.search.rules.gpu_ragged import map_ragged
 from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
+from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
@@ -34,10 +36,12 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     inline: _ANY,
     split_reductions: _CPU,
     fuse_epilogues: _ANY,
+    tile_ragged: _CPU,
     fuse_rows: _CPU,
     tile_reductions: _CPU,
     vectorize_elementwise: _CPU,
     split_across_blocks: _GPU,
+    map_ragged: _GPU,
     fuse_rows_in_blocks: _GPU,
     tile_products: _GPU,
     transpose_in_shared: _GPU,

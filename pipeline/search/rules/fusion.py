@@ -14,6 +14,7 @@ from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import is_widened_factor
+from pipeline.search.rules.row_lengths import find_rows
 
 _FEW_OUTPUTS = 4096  # A reduction with more outputs keeps the threads busy without being split.
 _LEAST_TERMS_PER_THREAD = 64  # Shorter parts would spend their time on combining the partial results.
@@ -81,6 +82,8 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
             and stage.iterations // outputs >= _LEAST_TERMS_PER_THREAD * threads
         )
         if threads == 1 or axis is None or outputs > _FEW_OUTPUTS or not long or draft.plans[name].unsplit:
+            continue
+        if find_rows(draft, name):
             continue
         counts = [1, *(count for count in (threads, 2 * threads, 8 * threads) if count <= axis.extent)]
         default = threads if outputs < _OUTPUTS_PER_THREAD * threads else 1

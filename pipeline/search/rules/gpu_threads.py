@@ -27,6 +27,7 @@ from pipeline.schedule.steps import (
     Vectorize,
 )
 from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.row_lengths import find_rows
 from pipeline.search.rules.view import Dim, View
 
 _VECTOR_ELEMENTS = 4  # A part of a split reduction starts at a multiple of this, to align its loads.
@@ -88,7 +89,7 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
         outputs, terms = math.prod(stage.shape), math.prod(axis.extent for axis in stage.reduce_axes)
         most = min(terms // least_terms, _MOST_PARTS_PER_MULTIPROCESSOR * gpu.multiprocessors)
         is_full = outputs > gpu.multiprocessors * gpu.threads_per_multiprocessor
-        if most < 2 or is_full or draft.plans[name].unsplit:
+        if most < 2 or is_full or draft.plans[name].unsplit or find_rows(draft, name):
             continue
         axis = max(stage.reduce_axes, key=lambda axis: min(axis.extent, most))
         counts = powers_to(min(most, axis.extent))

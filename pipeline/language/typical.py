@@ -1,0 +1,121 @@
+"""How many iterations a bound from data leaves on average, for cost models and for counting arithmetic.
+
+The average is over the inputs that kernels are timed on: the user's own if there are any, and otherwise test
+data, whose row pointers rise to their total and whose lengths are centred on the middle of their range.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from pipeline.base import affine
+from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.expr import Const, Expr, Var, loads, variables
+from pipeline.language.demand import on_inputs
+from pipeline.language.operator import Axis, Input, Operator, Size, Stage, size_ranges
+from pipeline.language.ragged import Bound, Tensors, data_bounds, ranges_of, unchecked
+from pipeline.language.reference.pointwise import Evaluator, tiles
+from pipeline.language.reference.rounding import Bounded
+from pipeline.language.reference.values import Array
+from pipeline.language.structure import substituted
+
+_MOST_ROWS = 1 << 24  # If an end has more values than this, the average is over the first of them.
+_TILE_POINTS = 1 << 18
+
+
+def typical_end(bound: Bound, stage: Stage, tensors: Tensors, sizes: Sequence[Size]) -> Fraction:
+    """Return the mean of the bound's end, after it is clamped to the values that the position takes."""
+    axes = stage.axes + stage.reduce_axes
+    ranges = size_ranges(sizes) | {axis.name: (0, axis.extent - 1) for axis in axes}
+    low, high = affine.bounds(bound.position, ranges)
+    rows = tuple(axis for axis in axes if axis.name in variables(bound.end))
+    end = on_inputs(unchecked(bound.end), tensors)
+    inputs = tuple(dict.fromkeys(tensors[load.tensor] for load in loads(end))) if end else ()
+    if end and (mean := _mean(end, rows, inputs, tuple(sizes), low, high + 1)) is not None:
+        return mean
+    return Fraction(high + 1, math.prod(axis.extent for axis in rows) if bound.pointers else 1)
+
+
+@lru_cache(maxsize=256)
+def _mean(
+    end: Expr, rows: tuple[Axis, ...], inputs: tuple[Input, ...], sizes: tuple[Size, ...], low: int, high: int
+) -> Fraction | None:
+    typical = {size.name: Const(size.typical, INDEX) for size in sizes}
+
+    def number(expr: Expr) -> int:
+        return int(Evaluator({}, {}, bounded=False).unchecked(substituted(expr, typical)))
+
+    arrays = {}
+    for tensor in inputs:
+        if tensor.sample:
+            arrays[tensor.name] = (
+                tensor.sample.array if tensor.sample.array.size else np.zeros(tensor.shape, int)
+            )
+        elif tensor.offsets and tensor.shape:
+            pointers = max(number(tensor.limits[-1] or Const(tensor.shape[-1], INDEX)), 2)
+            steps = np.arange(pointers) * number(tensor.offsets) // (pointers - 1)
+            arrays[tensor.name] = np.broadcast_to(steps, (*tensor.shape[:-1], pointers))
+        elif tensor.range and not is_float(tensor.dtype):
+            arrays[tensor.name] = np.broadcast_to(middle(tensor), tensor.shape)
+        else:
+            return None
+    extents = {axis.name: max(min(number(axis.count), axis.extent), 1) for axis in rows}
+    held = {name: Bounded(array) for name, array in arrays.items()}
+    total = points = 0
+    for tile in tiles(extents, [extents], _TILE_POINTS):
+        values = Evaluator(held, tile, bounded=False).unchecked(substituted(end, typical))
+        values = np.broadcast_to(np.clip(values, low, high), [len(each) for each in tile.values()])
+        total, points = total + int(values.sum()), points + values.size
+        if points >= _MOST_ROWS:
+            break
+    return Fraction(total, points)
+
+
+def middle(tensor: Input) -> Array:
+    """Return the value on which the test data of a length is centred."""
+    assert tensor.range
+    return np.asarray(int(tensor.range[0] + tensor.range[1]) // 2, tensor.dtype)
+
+
+def typical_counts(
+    stage: Stage, tensors: Tensors, sizes: Sequence[Size], ends: Mapping[str, Expr] | None = None
+) -> dict[str, Fraction]:
+    """Return the mean number of values of each axis that a filter or one of the `ends` bounds."""
+    bounds = data_bounds(stage, tensors, sizes) + [
+        Bound(Var(name), end) for name, end in (ends or {}).items()
+    ]
+    counts: dict[str, Fraction] = {}
+    for bound in bounds:
+        if isinstance(bound.position, Var):
+            mean = typical_end(bound, stage, tensors, sizes)
+            counts[bound.position.name] = min(mean, counts.get(bound.position.name, mean))
+    return counts
+
+
+def typical_iterations(op: Operator) -> int:
+    """Return the iterations of all stages, where each row between row pointers has its mean length."""
+    return sum(with_mean_rows(stage, op).iterations for stage in op.stages)
+
+
+def with_mean_rows(stage: Stage, op: Operator) -> Stage:
+    """Row pointers leave each row only its share of the entries. Any other bound may leave all terms."""
+    names = {name for name, bound in ranges_of(stage).items() if bound.pointers}
+    counts = typical_counts(stage, op.tensors, op.sizes) if names else {}
+    return typical_stage(stage, {name: count for name, count in counts.items() if name in names})
+
+
+def typical_stage(stage: Stage, counts: Mapping[str, Fraction]) -> Stage:
+    """Return the stage with those extents. It serves estimates, and computes something else."""
+
+    def shortened(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        return tuple(replace(x, extent=max(math.ceil(counts.get(x.name, x.extent)), 1)) for x in axes)
+
+    return (
+        replace(stage, axes=shortened(stage.axes), reduce_axes=shortened(stage.reduce_axes))
+        if counts
+        else stage
+    )
