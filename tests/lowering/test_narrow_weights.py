@@ -2,6 +2,7 @@
 
 import random
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -130,8 +131,8 @@ def test_variants_for_few_rows_decode_the_same_packed_bytes():
     assert RangeChecker(op, 0).check(module, steps=choice.steps) is None
 
 
-@pytest.mark.parametrize(("rows", "depth"), [(1, 1024), (20, 1000)])
-def test_matmul_n_bits_stays_narrow(rows, depth):
+@pytest.mark.parametrize(("rows", "depth", "fused"), [(1, 1024, True), (20, 1000, True), (2, 1024, False)])
+def test_four_bits_from_onnx_stay_narrow(rows, depth, fused):
     pytest.importorskip("onnxruntime")
     from pipeline.frontends.onnx import import_model
     from pipeline.graph.passes import optimize
@@ -145,6 +146,10 @@ def test_matmul_n_bits_stays_narrow(rows, depth):
         "z": rng.integers(0, 256, (columns, 16), np.uint8),
     }
     body = f"y = com.microsoft.MatMulNBits<K={depth}, N={columns}, bits=4, block_size=32>(x, w, s, z)"
+    if not fused:
+        body = "d = DequantizeLinear<axis=0, block_size=32>(w, s, z) y = MatMul(x, d)"
+        w, z = (rng.integers(-8, 8, (length, columns)).astype(ml_dtypes.int4) for length in (depth, 32))
+        weights = {"w": w, "s": (32, columns), "z": z}
     model = make_model(f"float[{rows}, {depth}] x", body, weights)
     graph, x = optimize(import_model(model), HOST), rng.standard_normal((rows, depth), np.float32)
     (node,) = graph.nodes

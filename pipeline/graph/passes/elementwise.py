@@ -56,11 +56,10 @@ def _pays(name: str, reader: Tensor, reader_count: int, tensors: Mapping[str, Te
     assert stage.body
     if is_padding(reader) and not reader.value:
         return False
-    if _widens(stage, tensors):
-        if all(tensors[read].is_constant for read in stage.reads):
-            return True
-        if not factors_of(reader) and count_instructions(stage.body) <= _CHEAP:
-            return True
+    if _decodes(stage, tensors):
+        return True
+    if _widens(stage, tensors) and not factors_of(reader) and count_instructions(stage.body) <= _CHEAP:
+        return True
     if is_heavy(reader):
         return False
     if not stage.shape or not stage.reads:
@@ -73,6 +72,15 @@ def _pays(name: str, reader: Tensor, reader_count: int, tensors: Mapping[str, Te
     if any(is_heavy(tensors[read]) for read in stage.reads):  # An epilogue must remain one.
         return evaluations == elements and not reader.combiner
     return at_most(evaluations, elements) or (count_instructions(stage.body) <= 1 and not reader.combiner)
+
+
+def _decodes(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether the stage unpacks or widens narrow constants, directly or through other such stages."""
+    sources = [tensors[name] for name in stage.reads]
+    unpacks = any(x.most_elements < stage.most_elements and len(x.shape) > 1 for x in sources)
+    if not _widens(stage, tensors) and not (unpacks and itemsize(stage.dtype) == 1):
+        return False
+    return all(x.is_constant or (is_elementwise(x) and _decodes(x, tensors)) for x in sources)
 
 
 def _widens(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
