@@ -57,6 +57,8 @@ def _mean(
             )
         elif tensor.offsets and tensor.shape:
             pointers = max(number(tensor.limits[-1] or Const(tensor.shape[-1], INDEX)), 2)
+            if pointers > _MOST_ROWS:  # Listing them would take more memory than an estimate is worth.
+                return None
             steps = np.arange(pointers) * number(tensor.offsets) // (pointers - 1)
             arrays[tensor.name] = np.broadcast_to(steps, (*tensor.shape[:-1], pointers))
         elif tensor.range and not is_float(tensor.dtype):
