@@ -1,7 +1,7 @@
-"""The optimised graph of an ONNX file, through the cache.
+"""Returns the optimised graph of an ONNX file, from the cache if possible.
 
-A hit reads no protobuf, runs no pass and does not import `onnx`. The graph does not depend on any schedule,
-so its entry stays valid while the network is tuned.
+A cache hit parses no protobuf, runs no pass and does not import `onnx`. The graph does not depend on any
+schedule, so its entry stays valid while the network is tuned.
 """
 
 import gc

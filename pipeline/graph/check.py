@@ -24,15 +24,20 @@ Sizes = Mapping[str, int]
 # Both are relative: the tolerance to an output's largest magnitude, and the noise to each element.
 _TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _ROUNDING_NOISE = {"float64": 4e-15, "float32": 2e-6, "float16": 5e-4, "bfloat16": 4e-3}
-_NOISE_LEVELS = (1, 2, 4)  # A rounding that is about to flip does so in only some runs.
+# Several runs are made, because noise changes a borderline rounding in only some of them.
+_NOISE_LEVELS = (1, 2, 4)
 _NOISE_MARGIN = 4
 _MEANINGLESS = 0.25  # If noise can explain a difference of this size, the check shows nothing.
-_MOST_REFERENCE_COST = 1 << 27  # a few seconds
+_MOST_REFERENCE_COST = 1 << 27  # The reference takes a few seconds at this cost.
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """`error` is the largest `difference` of any output. `noise` is the same for the noisy reference."""
+    """The result of comparing a network's outputs with the reference's.
+
+    `error` is the largest `difference` of any output from the reference. `noise` is how far the reference's
+    own outputs moved when noise was added.
+    """
 
     passed: bool
     error: float
@@ -44,7 +49,7 @@ class Agreement:
 
 
 def sample_sizes(graph: Graph) -> list[Sizes]:
-    """Return the distinct ones of the typical sizes, the smallest nonzero sizes, and a point between them."""
+    """Return up to three test points: the typical sizes, the smallest nonzero sizes, and a point between."""
     typical = {size.name: size.typical for size in graph.sizes}
     smallest = {size.name: min(max(size.low, 1), size.high) for size in graph.sizes}
     between = {name: round(math.sqrt(typical[name] * smallest[name])) for name in typical}
@@ -72,10 +77,11 @@ def _distinct(points: Sequence[Sizes]) -> list[Sizes]:
 
 
 def random_inputs(graph: Graph, sizes: Sizes, seed: int, positive: bool = False) -> list[Array]:
-    """Return an array for each input. `positive` suits a network that divides by one or takes its root.
+    """Return a random array for each input of the graph.
 
-    An integer input that indexes a table covers that table. Bytes are taken for pixels, and any other
-    integers for a mask, in which the first element of each row is set.
+    `positive` draws only positive floats, for a network that divides by an input or takes its root. An
+    integer input that indexes a table is drawn from the table's whole range. Byte inputs are treated as
+    pixels. Any other integer input is treated as a mask, in which the first element of each row is set.
     """
     rng = np.random.default_rng(seed)
 
@@ -95,7 +101,7 @@ def random_inputs(graph: Graph, sizes: Sizes, seed: int, positive: bool = False)
 
 
 def _index_range(graph: Graph, value: Value) -> tuple[int, int] | None:
-    """Return the nonnegative values of an input that keep every gather by it in bounds, if there is one."""
+    """Return the range of nonnegative values that keep all gathers by this input in bounds, or None."""
     ranges = [
         tensor.range
         for node in graph.consumers.get(value, ())
@@ -147,8 +153,8 @@ def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Ar
 def _with_noise(rng: np.random.Generator, level: int, op: Operator, inputs: Sequence[Array]) -> list[Array]:
     """Run the reference on perturbed inputs.
 
-    An operator that only moves or compares data stays exact. So do whole numbers, which were not rounded: a
-    model relies on that when it computes `(1 - mask) * -1e38`.
+    No noise is added for an operator that only moves or compares data. Whole numbers get none either, because
+    they were not rounded. A model relies on their exactness when it computes `(1 - mask) * -1e38`.
     """
 
     def perturbed(array: Array) -> Array:

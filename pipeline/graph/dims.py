@@ -24,7 +24,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "m
 
 @dataclass(frozen=True)
 class _Opaque:
-    """An operation that is no polynomial. A divisor is always positive."""
+    """A floor division, a minimum or a maximum, used as a factor of a polynomial. A divisor is positive."""
 
     operation: str
     a: Dim
@@ -42,13 +42,19 @@ _Monomial = tuple[_Factor, ...]
 
 
 def _on_dims(method: Callable[[Any, Dim], Dim]) -> Callable[[Any, Dim], Dim]:
-    """Leave an operand that is no dimension, such as a builder's `Term`, to its own reflected method."""
+    """Wrap an arithmetic method so that it returns NotImplemented for an operand that is not a dimension.
+
+    Python then tries the operand's reflected method, such as that of a builder's `Term`.
+    """
     return lambda self, other: method(self, other) if isinstance(other, Dim) else NotImplemented
 
 
 @dataclass(frozen=True, repr=False)
 class SymbolicDim(Printed):
-    """Made by `symbol` and by arithmetic. `str` gives the expression in the operator language."""
+    """A dimension that depends on run-time sizes. It is made by `symbol` and by arithmetic.
+
+    `str` gives its expression in the operator language.
+    """
 
     terms: tuple[tuple[_Monomial, int], ...]
 

@@ -17,12 +17,13 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A dense row-major tensor. Values are compared by identity, and a name is only for people."""
+    """A dense row-major tensor. Values are compared by identity, and the name is only for display."""
 
     name: str
     shape: Shape
     dtype: str
-    data: Array | None = field(default=None, repr=False)  # of a constant; shared, and never written
+    # A constant's elements. The array is shared, and is never written.
+    data: Array | None = field(default=None, repr=False)
 
     @property
     def rank(self) -> int:

@@ -1,7 +1,7 @@
 """Reads what is known before a kernel looks at any data: constants, assertions and extents.
 
-A run-time size is a weak `int64` variable with a known range. A "constant" that depends on one is an
-expression, which takes the place of its name wherever that is used.
+A run-time size is an `int64` variable with a known range. It is weakly typed, like a literal. A named
+constant that depends on a size is kept as an expression, which is substituted wherever the name is used.
 """
 
 import ast
@@ -27,7 +27,9 @@ from pipeline.language.symbolic import simplified
 Extent = tuple[int, Expr | None]  # a static upper bound, and the limit if the bound is not exact
 
 _FORMS = "A statement is 'name = expr' for a constant, or 'T[i:EXTENT, ...] = expr' for a stage."
-_MOST_WORK = 1 << 24  # the limit on combinations of sizes times operations, where each combination is tried
+# A condition is tested at every combination of sizes only if combinations times operations is within this
+# limit.
+_MOST_WORK = 1 << 24
 # The runtime evaluates an argument's extents at every call, and knows only these operations.
 _EXTENT_OPERATIONS = ("add", "sub", "mul", "floordiv", "mod", "min", "max", "neg")
 
@@ -70,7 +72,7 @@ def numbers_at(constants: Mapping[str, Value], sizes: Mapping[str, int]) -> dict
 
 
 def extent_of(count: Expr, ranges: Ranges) -> Extent:
-    """Split a count into its bound and its limit. A negative count means an empty range."""
+    """Return a count as a static upper bound and a run-time limit. A negative count means an empty range."""
     count = simplified(count)
     low, high = affine.bounds(count, ranges)
     if high <= 0:
@@ -102,7 +104,7 @@ class ExtentReader(Reader):
     def cast(self, value: Value, dtype: str) -> Value:
         """Apply a cast inside a constant expression.
 
-        A cast in a constant rounds the value, which stays weak.
+        The cast rounds the value, which remains weakly typed, like a literal.
         """
         if not isinstance(value, Typed):
             return super().cast(value, dtype)

@@ -127,7 +127,10 @@ class _CaseSplitter:
         return [()]
 
     def forms(self, expr: Expr) -> list[tuple[Case, Index]]:
-        """Return pairs of a case and the affine form that the expression equals in that case."""
+        """Return the expression as a piecewise affine function: a list of pairs of a case and an affine form.
+
+        A case is a tuple of affine forms that are all at least 0 where that piece applies.
+        """
         match expr:
             case Const(value):
                 return [((), affine.constant(int(value)))]
@@ -180,7 +183,10 @@ class _CaseSplitter:
         return [self.unknown(expr)]
 
     def _divided(self, expr: Binary, x: Index, y: Index, quotient: Index, whole: Index) -> tuple[Case, Index]:
-        """Return the form of a division by a positive `y`. `whole` is the quotient times `y`."""
+        """Return the constraints `0 <= remainder < y`, and the affine form of `x // y` or `x % y`.
+
+        `y` is positive, and `whole` is `quotient * y`.
+        """
         if self._is_size(expr) and affine.bounds(expr.a, self.ranges)[0] >= 0 and not y.terms:
             self.products.sizes.add(quotient.terms[0][0])
         remainder = add(x, whole, -1)

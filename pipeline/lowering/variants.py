@@ -38,9 +38,10 @@ def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
 
 
 def join_variants(main: PrimFunc, variants: Sequence[tuple[Box, PrimFunc]], stages: set[str]) -> PrimFunc:
-    """Return the function that runs the first variant whose box holds the sizes, or else the main schedule.
+    """Join the main schedule and its variants into one function.
 
-    A constant stage that the main schedule stores is computed once for all of them.
+    The function runs the first variant whose ranges contain the call's sizes, or else the main schedule. A
+    constant stage that the main schedule stores is computed once, and the variants share it.
     """
     once, rest = split_constant_work(main)
     packed = {buffer.name for buffer in packed_constants(main).values()}

@@ -204,7 +204,10 @@ class KernelFunction(PackedFunc):
         return given, known
 
     def _shaped_outputs(self, inputs: tuple[Any, ...], sizes: _Sizes, stream: Any) -> ShapedOutputs:
-        """Return each output with its shape. Solving the sizes takes as long as a small kernel's call."""
+        """Return each output with its shape.
+
+        The results are cached, because solving for the sizes takes as long as calling a small kernel.
+        """
         key = tuple([tuple(getattr(each, "shape", ())) for each in inputs])
         if sizes is None and (recent := self._recent_outputs.get(key)):
             return recent

@@ -90,7 +90,10 @@ class _LoadedPlan:
         return self._driver.load(kernel.sources[self._driver.source_format], names)
 
     def _upload_and_pack(self, weights: Weights) -> dict[int, Buffers]:
-        """Return the buffers for each value of `Step.constants`. What only the packing reads is freed."""
+        """Upload and pack the weights, and return the buffers for each value of `Step.constants`.
+
+        An unpacked weight is freed if only the packing reads it.
+        """
         kept: dict[Place, DeviceMemory] = {}
         constants: dict[int, Buffers] = {}
         for step in self._plan.steps:
@@ -127,7 +130,7 @@ class _LoadedPlan:
         }
 
     def _allocate_arena(self) -> list[Buffers]:
-        """Return all the buffers of each step but the network's arguments, in a new arena."""
+        """Allocate a new arena, and return each step's buffers, except for the network's own arguments."""
         arena, steps = self._driver.allocate(self._plan.arena_bytes), []
         for number, step in enumerate(self._plan.steps):
             places = self._operands(step, ARENA) | self._launch_plan(step).workspace(step.workspace)

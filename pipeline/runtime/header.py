@@ -89,7 +89,10 @@ def _table(program: Program) -> str:
 
 
 def _with_tensors(program: Program, name: str, leading: list[str], given: dict[str, str], call: str) -> str:
-    """`given` maps the arguments that the function takes to their names in C. The others are NULL."""
+    """Return C code that wraps plain pointers in DLPack tensors and then calls the kernel.
+
+    `given` maps the arguments that the C function takes to their names in C. The other arguments are NULL.
+    """
     tensors = []
     extents: list[int] = []
     for argument in program.arguments:

@@ -1,4 +1,4 @@
-"""Network, the module of a whole plan of kernels, which holds its weights."""
+"""Network, a module that holds its weights and runs a whole plan of kernels."""
 
 import statistics
 from collections.abc import Callable, Sequence

@@ -35,7 +35,7 @@ class Reading:
 def plan_readings(
     sizes: Sequence[Size], arguments: Sequence[Argument], known: frozenset[str] = frozenset()
 ) -> list[Reading]:
-    """Return a reading for each size that the arguments show, in an order in which they can be solved."""
+    """Plan which extent each size is read from. Each reading depends only on earlier ones."""
     candidates = [
         Reading(size, position, axis, formula)
         for position, argument in enumerate(arguments)

@@ -23,7 +23,10 @@ _OPERATIONS = {
 
 
 class KernelModule(torch.nn.Module):  # type: ignore[misc]
-    """Takes the kernel's unbound inputs, and returns its output or a tuple of them. It has no gradient."""
+    """A kernel as a PyTorch module, without gradients.
+
+    It takes the kernel's unbound inputs, and returns the output or a tuple of outputs.
+    """
 
     def __init__(self, function: KernelFunction) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 """Divides the range of an operator's run-time sizes into parts that may want different schedules.
 
-What suits 512 rows wastes threads and registers on 2. So the size with the widest range is cut at the powers
+A schedule that suits 512 rows wastes threads and registers on 2. So the widest range is split at the powers
 of four, and each part is scheduled as an operator of its own:
 
     M in [1, 512]    ->    main: [65, 512]    variants: [17, 64], [5, 16], [2, 4], [1, 1]
@@ -23,7 +23,10 @@ _MOST_PARTS = 6  # of one size's range, besides the main part
 
 @dataclass(frozen=True)
 class Part:
-    """A box of sizes, and the operator with those ranges. Its typical sizes are where the part is timed."""
+    """One part of the sizes' ranges, and the operator narrowed to it.
+
+    The part is timed at its typical sizes.
+    """
 
     box: Box
     op: Operator
@@ -31,7 +34,11 @@ class Part:
 
 @dataclass(frozen=True)
 class VariantSpace:
-    """The schedules of one variant, each after the main schedule whose packed weights the variant reads."""
+    """The search space of one variant.
+
+    Each of its schedules includes the main schedule, because the variant reads the weights that the main one
+    packs.
+    """
 
     main: Steps
     box: Box
@@ -52,7 +59,7 @@ def split_range(op: Operator) -> tuple[Part, list[Part]]:
     widest = max(op.sizes, key=lambda size: size.high / max(size.low, 1))
     *smaller, largest = _intervals(widest)
     boxes: list[Box] = [{widest.name: interval} for interval in reversed(smaller)]
-    # A batch of one is common, and leaves the threads much less to share.
+    # A batch of one is common, and has much less work to divide among the threads.
     if single := {size.name: (size.low, 1) for size in op.sizes if size != widest and _is_batch(size, op)}:
         boxes += [{**single, widest.name: interval} for interval in (largest, *reversed(smaller))]
     return _part(op, {widest.name: largest}), [_part(op, box) for box in boxes]

@@ -14,17 +14,17 @@ from pipeline.language import Operator, at_sizes, flops
 from pipeline.search.variants import split_range
 
 _NEGLIGIBLE_SHARE = 0.02  # The lightest kernels, which take this much of a run together, get no trials.
-# A kernel's reference and re-timing take a second or two, which only a search of this length repays.
+# A kernel's reference and re-timing take a second or two, so a shorter search is not worthwhile.
 _LEAST_SECONDS, _LEAST_TRIALS = 3, 2
 _TUNED_DISCOUNT = 0.2  # A kernel that was tuned before has less to gain.
 _RETIMING_SHARE = 0.03  # of the budget, for the re-timings of all the kernels
-_FINALISTS = 3  # The choice inside the network is a further re-timing.
+_FINALISTS = 3  # Few are needed, because the schedules are compared again inside the network.
 _GPU_CACHE_BYTES = 32 << 20
 _FLOPS, _BYTES_PER_SECOND = 1e11, 1e10  # Only their ratio matters.
 
 
 def kernel_seconds(network: LoadedNetwork, build: Build, samples: Sequence[Sample]) -> list[float]:
-    """Return each kernel's part of a run at the typical sizes, by its mean share over the samples.
+    """Return each kernel's time in a run at the typical sizes, from its mean share over the samples.
 
     With no sample to run, estimate it from the kernel's arithmetic and memory traffic.
     """
@@ -53,7 +53,7 @@ def worth_searching(network: LoadedNetwork, build: Build, seconds: Sequence[floa
 
 
 def _count_searches(op: Operator) -> int:
-    """Each part of a range of run-time sizes is searched on its own."""
+    """Return the number of searches that the operator needs: one for each part of its sizes' ranges."""
     return 1 + len(split_range(op)[1]) if op.sizes else 1
 
 

@@ -26,7 +26,7 @@ class _Row:
     contest: Contest
     gflops: float
     differences: dict[str, float]  # between each library's outputs and ours
-    confirmed: bool  # whether some library's outputs are ours, within rounding
+    confirmed: bool  # whether some library's outputs match ours, within rounding
 
     def as_data(self) -> dict[str, Any]:
         contest = self.contest
@@ -52,7 +52,7 @@ class _Row:
 
 
 def bench_network(job: Job, libraries: dict[str, str]) -> None:
-    """`libraries` has the version of each library to compare with, by name."""
+    """Time the network and the libraries. `libraries` maps the name of each library to its version."""
     network = LoadedNetwork(job)
     beside = ", ".join(f"{name} {version}" for name, version in libraries.items())
     job.console.print(f"Benchmarking {network} on {job.target}" + (f", beside {beside}" if beside else ""))

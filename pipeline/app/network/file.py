@@ -60,7 +60,7 @@ class NetworkFile:
 
 
 def find_network_file(path: Path) -> Path | None:
-    """Return the YAML file that the path names, itself or as a run's folder. Any other path is a model's."""
+    """Return the YAML file that the path names, directly or as a run's folder, or None for a model."""
     if os.path.isfile(path / FILE_NAME):
         return path / FILE_NAME
     return path if path.suffix.lower() in (".yaml", ".yml") else None
@@ -84,7 +84,11 @@ def read_network_file(path: Path) -> NetworkFile:
 def write_network_file(
     path: Path, model: Path, dims: Mapping[str, Any], target: Target, kernels: Sequence[KernelEntry]
 ) -> None:
-    """Write the model's path twice: relative, for a moved project, and absolute, for a copied run folder."""
+    """Write network.yaml.
+
+    The model's path is written twice. The relative path survives a move of the project, and the absolute path
+    survives a copy of the run's folder.
+    """
     model = model.parent.resolve() / model.name
     data = {
         "format_version": _FORMAT_VERSION,

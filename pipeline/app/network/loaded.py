@@ -61,7 +61,7 @@ class Sample:
 
 
 class LoadedNetwork:
-    """`kernels` is in the order of a compiled graph's kernels."""
+    """A job's network, with its optimised graph. `kernels` is in the same order as in a compiled graph."""
 
     def __init__(self, job: Job) -> None:
         assert job.config.network
@@ -102,7 +102,7 @@ class LoadedNetwork:
         return self.lookup_in(self.job.network_file) if self.job.network_file else self.job.compiler.stored
 
     def lookup_in(self, file: NetworkFile) -> Lookup:
-        """Return a lookup that prefers the file's schedules, where they suit the target, to the stores'."""
+        """Return a lookup that prefers the file's schedules to stored ones, if they suit the target."""
         compiler, target = self.job.compiler, self.job.target
         files = {
             workload: each
@@ -147,7 +147,10 @@ class LoadedNetwork:
             )
 
     def samples(self, build: Build, points: Sequence[Sizes] | None = None) -> list[Sample]:
-        """Return random inputs for each point, or for the sample sizes. Warn of a point that cannot run."""
+        """Return random inputs at each of `points`, which default to the graph's sample sizes.
+
+        A point at which the network cannot run gives a warning.
+        """
         samples = []
         for sizes in sample_sizes(self.graph) if points is None else points:
             try:
@@ -157,7 +160,7 @@ class LoadedNetwork:
         return samples
 
     def _sample(self, build: Build, sizes: Sizes) -> Sample:
-        """Draw inputs of both signs, or positive ones if those fail or give NaN."""
+        """Draw random inputs of both signs. If they fail or give NaN, draw positive ones."""
         signed = random_inputs(self.graph, sizes, self.job.config.seed)
         try:
             if not any(np.isnan(output).any() for output in build.outputs(signed)):
@@ -169,7 +172,10 @@ class LoadedNetwork:
         return Sample(sizes, positive)
 
     def check(self, build: Build) -> str | None:
-        """Check the whole network, and describe the result. Raise if it is wrong; warn if nothing shows."""
+        """Check the whole network, and describe the result.
+
+        A failure raises an error, and an inconclusive check gives a warning.
+        """
         from pipeline.frontends.onnx import import_model
 
         with self.job.console.waiting(f"checking {self.name}"):

@@ -19,7 +19,10 @@ _REPORT = "report.html"
 
 
 class Summary:
-    """`trials` counts the trials of each kernel that was searched, by its position in the network."""
+    """The result of tuning a network.
+
+    `trials` maps the position of each kernel that was searched to its number of trials.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from pipeline.app.terminal.console import format_number, format_seconds, table
 
 @dataclass(frozen=True)
 class KernelRow:
-    """The times are those of all the kernel's calls in one run, at the typical sizes."""
+    """One kernel's row of the table. Its times cover all its calls in one run, at the typical sizes."""
 
     name: str
     calls: int
@@ -25,7 +25,7 @@ class KernelRow:
 
 
 def kernel_rows(kernels: Sequence[Kernel], seconds: Sequence[float] | None) -> list[KernelRow]:
-    """`seconds` is None if the network was not timed."""
+    """Return a row for each kernel. `seconds` is None if the network was not timed."""
 
     def row(kernel: Kernel, time: float | None) -> KernelRow:
         calls, share = len(kernel.nodes), time / sum(seconds) if time and seconds else None

@@ -68,7 +68,7 @@ def _calls_per_turn(seconds: float) -> int:
 
 
 def _alternate(job: Job, turns: Sequence[Callable[[], T]]) -> list[list[T]]:
-    """Return each function's result in each round, within the runner's limits for a re-timing."""
+    """Call the functions in alternating rounds, within the limits for a re-timing, and return all results."""
     settings, start = job.config.runner, time.monotonic()
     results: list[list[T]] = [[] for _ in turns]
     order = list(range(len(turns)))

@@ -62,7 +62,11 @@ def with_schedules(network: LoadedNetwork, schedules: Mapping[Workload, Steps]) 
 def select(
     network: LoadedNetwork, searched: Build, rivals: Sequence[Build], samples: Sequence[Sample]
 ) -> Selection:
-    """`searched` has the search's winners. The last of the `rivals` is the untuned network."""
+    """Choose for each kernel the schedule that is fastest inside the network.
+
+    `searched` holds the search's winners, and `rivals` the other builds, of which the last is the untuned
+    network.
+    """
     job, untuned = network.job, rivals[-1]
     builds = [searched, *rivals]
     builds = [x for n, x in enumerate(builds) if all(x.schedules != y.schedules for y in builds[n + 1 :])]
@@ -89,7 +93,11 @@ def select(
 
 
 def _race(job: Job, builds: Sequence[Build], samples: Sequence[Sample]) -> list[list[Times]]:
-    """Time the builds at each sample. Add rounds while the first seems slower, as a loss undoes the run."""
+    """Time the builds at each sample.
+
+    If the first build seems slower, more rounds are timed, because that verdict would discard the tuning's
+    result.
+    """
     times = [[Times(()) for _ in builds] for _ in samples]
     for _ in range(_MOST_RACES):
         for row, sample in zip(times, samples, strict=True):

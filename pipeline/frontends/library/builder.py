@@ -59,7 +59,7 @@ class GraphBuilder:
         return self._dims.get(value) if value.data is None else value.data
 
     def evaluated(self, value: Value) -> Array | None:
-        """Return what `known` does, and also compute a larger tensor if it depends only on constants."""
+        """Return the elements as `known` does, but also compute a large constant tensor."""
         if (array := self.known(value)) is not None or value not in self.producers:
             return array
         graph = Graph("", (), (), (value,), tuple(dict.fromkeys(self.producers.values()))).pruned()
@@ -124,7 +124,7 @@ class GraphBuilder:
             return None
 
     def _computed(self, value: Value) -> Value:
-        """Give a value that is known only as `Dim`s the node that computes it from the run-time sizes."""
+        """If the value is known only as `Dim`s, add a node that computes it from the run-time sizes."""
         if value in self._dims and value not in self.producers:
             array = self._dims[value]
 
@@ -238,7 +238,7 @@ class Definition:
         return self.results(stage)[0]
 
     def _free(self, name: str) -> str:
-        """Return a name for an axis or a tensor that no run-time size has."""
+        """Return a name for an axis or a tensor that does not clash with the name of a run-time size."""
         while name in self._g.sizes:
             name += "_"
         return name

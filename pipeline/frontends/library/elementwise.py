@@ -121,7 +121,7 @@ def compute(
 
 
 def add_all(g: GraphBuilder, x: Value, *others: Value | None) -> Value:
-    """Add those of the other terms that are given."""
+    """Return the sum of `x` and the other terms, skipping any that is None."""
     return apply(g, "add", x, *filter(None, others)) if any(others) else x
 
 

@@ -14,7 +14,11 @@ from pipeline.language.builder import Operand, Term, all_of, as_term, call, wher
 
 
 def _positions(node: Definition, indices: Value, extents: Sequence[Dim], wrap: bool) -> Callable[..., Term]:
-    """Declare the indices. Return a function of an index into them and of the extent of the indexed axis."""
+    """Declare the indices as an input of the node, and return a function that reads one of them.
+
+    The function takes a position in `indices` and the extent of the indexed axis. With `wrap`, it adds that
+    extent to a negative index.
+    """
     tensor = node.input("Indices", indices, range=[0, max(min(bounds(dim)[0] for dim in extents), 1)])
     if not (wrap and is_signed(indices.dtype)) or (indices.data is not None and (indices.data >= 0).all()):
         return lambda index, extent: tensor[tuple(index)]
@@ -54,7 +58,7 @@ def gather_elements(g: GraphBuilder, x: Value, indices: Value, axis: int) -> Val
 
 
 def _coordinates(x: Value, indices: Value, batch_axes: int) -> Sequence[Dim]:
-    """Return the extents of the axes that the last axis of `indices` holds coordinates for."""
+    """Return the extents of the axes of `x` that the coordinates in the last axis of `indices` refer to."""
     depth = indices.shape[-1] if indices.rank else 0
     require(isinstance(depth, int) and 0 < depth <= x.rank - batch_axes, "its indices do not fit its data")
     return x.shape[batch_axes : batch_axes + bounds(depth)[0]]
@@ -140,7 +144,11 @@ def _scatter(
     update: _OfUpdate,
     combiner: str | None,
 ) -> Value:
-    """Define a scatter as a reduction over the updates. `hits` reads only the first `depth` axes."""
+    """Define a scatter as a reduction over the `count` updates.
+
+    `hits(index, e)` is the condition that update `e` goes to the element at `index`, and `update(index, e)`
+    is its value. `hits` depends only on the first `depth` axes.
+    """
 
     def over_hits(name: str, shape: Sequence[Dim], combiner: str, term: _OfUpdate) -> Term:
         return node.stage(
@@ -174,7 +182,10 @@ def _scatter(
 def overwrite(
     g: GraphBuilder, x: Value, update: Value, axis: int, start: Value | Dim, wrap: bool = False
 ) -> Value:
-    """Replace a stretch of an axis. `start` broadcasts against `x`. With `wrap`, the axis is a ring."""
+    """Replace a slice of an axis with `update`.
+
+    `start` broadcasts against `x`. With `wrap`, positions past the end continue at the start of the axis.
+    """
     axis, node = axis_of(axis, x.rank), Definition(g, "overwrite")
     require(replaced(x.shape, axis) == replaced(update.shape, axis), "its update does not fit its data")
     old, new, first = node.input("X", x), node.input("Update", update), node.operand("Start", start)

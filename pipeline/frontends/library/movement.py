@@ -86,7 +86,11 @@ def reshape(g: GraphBuilder, x: Value, shape: Sequence[Dim]) -> Value:
 
 
 def _reshaped_index(old: Shape, new: Shape, index: Sequence[Term]) -> list[Operand]:
-    """Map an index of `new` to one of `old`, dividing only within the groups of axes that are regrouped."""
+    """Map an index in the shape `new` to the same element's index in the shape `old`.
+
+    Each group of axes that the reshape splits or merges is handled separately, so unchanged axes need no
+    division.
+    """
     old_ends, new_ends = (list(accumulate(shape, mul)) for shape in (old, new))
     result: list[Operand] = [0] * len(old)
     olds, news = ([axis for axis, dim in enumerate(shape) if dim != 1] for shape in (old, new))
@@ -179,7 +183,8 @@ def split(g: GraphBuilder, x: Value, axis: int, lengths: Sequence[Dim]) -> list[
     return [slice_axes(g, x, {axis: (ends[k], ends[k + 1], 1)}) for k in range(len(lengths))]
 
 
-_MOST_JOINED = 32  # parts in one node, which the language's limits on inputs and depth allow
+# The most parts that one node joins. The language limits an operator's inputs and its depth.
+_MOST_JOINED = 32
 
 
 def concat(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
@@ -269,7 +274,7 @@ def fold_index(i: Term, dim: Dim, mode: str) -> Operand:
 
 
 def triangle(g: GraphBuilder, x: Value, diagonal: Value | Dim, upper: bool) -> Value:
-    """Keep the upper or the lower triangle of each matrix, up to a diagonal, and clear the rest."""
+    """Keep the upper or the lower triangle of each matrix, up to a diagonal, and set the rest to zero."""
     require(x.rank >= 2, "its input is no matrix")
     node = Definition(g, "triangle")
     tensor, offset = node.input("X", x), node.operand("Diagonal", diagonal)

@@ -38,7 +38,10 @@ def matmul(
     transpose_b: bool = False,
     zero_points: ZeroPoints | None = None,
 ) -> Value:
-    """Multiply as `numpy.matmul` does. With zero points, which broadcast against the operands, in `int32`."""
+    """Multiply as `numpy.matmul` does.
+
+    If zero points are given, they broadcast against the operands, and the product is computed in `int32`.
+    """
     require(a.rank and b.rank, "an operand is a scalar")
     a_axes, b_axes = slice(None, None, -1 if transpose_a else 1), slice(None, None, -1 if transpose_b else 1)
     *rows, depth = a.shape[-2:][a_axes]
@@ -95,7 +98,7 @@ def einsum(g: GraphBuilder, equation: str, operands: Sequence[Value]) -> Value:
 
 
 def _labels(text: str, rank: int) -> list[str]:
-    """Return a label for each axis. Those of an ellipsis are numbered from the right, so they broadcast."""
+    """Return an einsum label for each axis. An ellipsis's axes are numbered from the right, to broadcast."""
     before, ellipsis, after = text.partition("...")
     unnamed = rank - len(before) - len(after)
     require(unnamed >= 0 if ellipsis else unnamed == 0, f"'{text}' does not fit a tensor of rank {rank}")

@@ -87,7 +87,7 @@ def quantize(
 
 
 def parameters_for(g: GraphBuilder, x: Value) -> tuple[Value, Value]:
-    """Return the scale and the `uint8` zero point whose range just holds 0 and every element."""
+    """Return the scale and the `uint8` zero point of the smallest range that contains 0 and all of `x`."""
     low, high = (reductions.reduce(g, kind, x, None) for kind in ("min", "max"))
 
     def step(low: Term, high: Term) -> Term:
@@ -102,7 +102,7 @@ def parameters_for(g: GraphBuilder, x: Value) -> tuple[Value, Value]:
 
 
 def unpack(g: GraphBuilder, packed: Value, shape: Sequence[int], bits: int, signed: bool = False) -> Value:
-    """Return 8-bit integers from bytes that each hold several, the first in the lowest bits.
+    """Unpack bytes that each hold several narrow integers, lowest bits first, into 8-bit integers.
 
     Each row of `packed` holds one row of the result, and may end in unused bits.
     """

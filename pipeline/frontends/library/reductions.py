@@ -24,7 +24,7 @@ class Rows:
         self.length = product(self.extents)
 
     def outer_shape(self, keep: bool) -> Shape:
-        """Return the shape with one element a row. `keep` leaves the reduced axes, with extent 1."""
+        """Return the shape with one element per row. `keep` retains the reduced axes, with extent 1."""
         dims = [1 if axis in self.axes else dim for axis, dim in enumerate(self._shape)]
         return tuple(dims) if keep else self.row_of(dims)
 
@@ -47,7 +47,10 @@ class Rows:
         term: Callable[[Index], Operand],
         finish: Callable[[Term], Term] = as_term,
     ) -> Callable[[Sequence[Operand]], Term]:
-        """Define a stage with a value for each row. Return its reader, which takes an element's index."""
+        """Define a stage with one value for each row.
+
+        Return a function that reads the stage, given the index of an element of the row.
+        """
         stage = self._node.stage(
             name, self.outer_shape(False), lambda *row: finish(self.combine(combiner, row, term))
         )
@@ -111,7 +114,7 @@ def _of_no_elements(kind: str, dtype: str) -> float:
 def arg_extreme(
     g: GraphBuilder, kind: str, x: Value, axis: int, keep: bool = False, last: bool = False
 ) -> Value:
-    """Return where the "max" or the "min" is: the first of equals, or with `last` the last."""
+    """Return the position of the "max" or the "min". A tie gives the first, or with `last` the last."""
     node, axis = Definition(g, f"arg{kind}"), axis_of(axis, x.rank)
     tensor, rows = node.input("X", x), Rows(node, x.shape, [axis])
     final = x.shape[axis] - 1

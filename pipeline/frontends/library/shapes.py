@@ -16,7 +16,7 @@ class NotCompilable(TilewrightError):
 
 
 class UnequalSizes(NotCompilable):
-    """Two dimensions must be equal, and are so only at some run-time sizes."""
+    """Two dimensions must be equal, but are equal only at some run-time sizes."""
 
     def __init__(self, message: str, *dims: Dim) -> None:
         super().__init__(message)
@@ -29,7 +29,7 @@ def require(condition: object, problem: str) -> None:
 
 
 def fixed(dim: Dim, what: str) -> int:
-    """Return a dimension that must not depend on run-time sizes."""
+    """Return the dimension as a number, or raise `NotCompilable` if it depends on run-time sizes."""
     if not isinstance(dim, int):
         raise NotCompilable(f"{what} is {dim}, but must be a fixed number")
     return dim
@@ -73,7 +73,7 @@ def broadcast_index(shape: Sequence[Dim], index: Sequence[Operand]) -> tuple[Ope
 
 
 def replaced(items: Sequence[Item], position: int, *new: Item) -> tuple[Item, ...]:
-    """Return a shape or an index in which the item at `position` gives way to any number of others."""
+    """Return a shape or an index with the item at `position` replaced by any number of new items."""
     return (*items[:position], *new, *items[position + 1 :])
 
 

@@ -21,7 +21,10 @@ from pipeline.language.builder import Operand, Term, all_of, call, where
 
 
 def _first_axis(indices: Mapping[int, Value]) -> int:
-    """Return where the indices' own axes lie in the result: in place if they are adjacent, or else first."""
+    """Return the position of the index arrays' axes in the result.
+
+    As in NumPy, they replace the indexed axes if those are adjacent, and otherwise come first.
+    """
     return min(indices) if max(indices) - min(indices) < len(indices) else 0
 
 
@@ -51,7 +54,7 @@ def read(g: GraphBuilder, x: Value, indices: Mapping[int, Value]) -> Value:
 
 
 def checked(g: GraphBuilder, indices: Value, length: Dim, wrap: bool = True) -> Value:
-    """Return the indices as `int64`, counted from the front. One that is out of range fails the call.
+    """Return the indices as nonnegative `int64` values. An index out of range fails the call at run time.
 
     A scatter alone would ignore such an index, so the indices are passed through a gather.
     """
@@ -61,7 +64,7 @@ def checked(g: GraphBuilder, indices: Value, length: Dim, wrap: bool = True) -> 
 def write(
     g: GraphBuilder, x: Value, indices: Mapping[int, Value], update: Value, add: bool, in_place: bool = False
 ) -> Value:
-    """Assign or add to the elements that `read` selects. Of several assignments to one, the last wins."""
+    """Assign or add to the elements that `read` selects. The last assignment to an element wins."""
     common = broadcast_shape(*(index.shape for index in indices.values()))
     first, others, count = _first_axis(indices), _others(x.shape, indices), product(common)
     if count == 0:

@@ -24,7 +24,7 @@ from pipeline.language.builder import Printed
 
 
 class Undecided(Exception):
-    """The result cannot be known here, so a kernel has to compute it."""
+    """The result cannot be computed while the graph is built, so a kernel has to compute it."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _value(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) ->
 
 
 def _real(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) -> Dim | Quotient:
-    """Evaluate a float, if each step is exact. Only the last may be a division that rounds."""
+    """Evaluate a float expression whose operations are all exact, except possibly for a final division."""
 
     def of(part: Expr) -> tuple[Dim, int]:
         numerator, denominator = _parts(_real(part, axes, tensors))

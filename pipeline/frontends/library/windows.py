@@ -33,7 +33,7 @@ class Window:
         return (self.taps - 1) * self.dilation + 1
 
     def count(self, length: Dim) -> Dim:
-        """Return the number of windows. None of them starts in the padding at the end."""
+        """Return the number of windows along an axis. No window starts in the trailing padding."""
         room = length + self.before + self.after - self.span
         count = room // self.stride + 1
         if self.ceil:
@@ -56,7 +56,7 @@ def _output_shape(x: Value, channels: Dim, windows: Sequence[Window]) -> Shape:
 
 
 def _padded(node: Definition, tensor: Term, x: Value, windows: Sequence[Window], fill: Operand) -> Term:
-    """Return the image with the padding that the windows read. It is a stage, unless there is none."""
+    """Return the image with the padding that the windows read. A stage is added only if padding is needed."""
     pads: list[tuple[Dim, Dim]] = [(0, 0), (0, 0)]
     for w, length in zip(windows, x.shape[2:], strict=True):
         reach = (w.count(length) - 1) * w.stride + w.span - length - w.before
@@ -80,7 +80,10 @@ def _with_bias(node: Definition, shape: Shape, total: Callable[..., Term], bias:
 
 
 def _input_channel(k: Term, c: Term, groups: int, inputs: int, outputs: int) -> Term:
-    """Return channel `c` of the group that feeds output `k`. A group has so many inputs and outputs."""
+    """Return the input channel that is number `c` in the group of output channel `k`.
+
+    `inputs` and `outputs` are the numbers of channels in one group.
+    """
     if groups == 1:
         return c
     group = k if outputs == 1 else k // outputs
@@ -190,7 +193,7 @@ def norm_pool(g: GraphBuilder, x: Value, windows: Sequence[Window], p: float) ->
 
 
 def average_pool(g: GraphBuilder, x: Value, windows: Sequence[Window], count_padding: bool) -> Value:
-    """Average each window. Taps past the padding, which `ceil` allows, never count."""
+    """Average each window. Positions beyond the padding, which `Window.ceil` allows, are never counted."""
 
     def counted_taps(w: Window, length: Dim, p: Term) -> Operand:
         low, high = (0, length + w.before + w.after) if count_padding else (w.before, length + w.before)

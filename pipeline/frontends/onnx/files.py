@@ -14,7 +14,7 @@ from onnx import checker, external_data_helper, inliner, numpy_helper
 from pipeline.base.errors import ConfigError, UserError, suggestion
 from pipeline.graph import Array
 
-# The types of which a byte holds several elements: their bits, and whether they have a sign.
+# The types that pack several elements into a byte, each with its width in bits and whether it is signed.
 PACKED = {"int4": (4, True), "uint4": (4, False), "int2": (2, True), "uint2": (2, False)}
 
 

@@ -21,7 +21,7 @@ def name_of(node: Any) -> str:
 
 
 def label_of(node: Any) -> str:
-    """Return the name by which messages know a node."""
+    """Return the name that identifies the node in messages."""
     return str(node.name or next(filter(None, node.output)))
 
 

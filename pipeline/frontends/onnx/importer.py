@@ -18,7 +18,7 @@ from pipeline.graph import Array, Graph, constant
 
 
 class UncompilableModel(UserError):
-    """Some nodes cannot be compiled. `inputs` are those on whose data a shape depends."""
+    """Some nodes cannot be compiled. `inputs` are the model's inputs whose data determines a shape."""
 
     def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -30,7 +30,8 @@ def import_model(
 ) -> Graph:
     """Return the graph of an ONNX file, or of a `ModelProto`.
 
-    `dims` sets the inputs' symbolic dimensions. `constants` fixes some inputs, which the graph then lacks.
+    `dims` sets the inputs' symbolic dimensions. `constants` gives fixed values for some inputs, which are
+    then not inputs of the graph.
     """
     file = files.load(model)
     with file.explaining_defects():

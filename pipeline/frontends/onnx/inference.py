@@ -19,7 +19,10 @@ from pipeline.graph import Dim, Value
 
 
 class StandIns:
-    """`dims` has the inputs' symbolic dimensions by key."""
+    """Makes placeholder values for the outputs of nodes that cannot be compiled.
+
+    `dims` maps the key of each symbolic dimension of the inputs to its value.
+    """
 
     def __init__(self, file: ModelFile, scope: Scope, dims: Mapping[str, Dim]) -> None:
         self._file, self._scope, self._dims = file, scope, dict(dims)
@@ -28,7 +31,10 @@ class StandIns:
         self._inferred = {value.name: value.type for value in graph.input}  # with shapes that may be partial
 
     def define(self, node: Any) -> str | None:
-        """Put the node's outputs in the scope. Return ONNX's complaint, if it finds the node invalid."""
+        """Put placeholders for the node's outputs in scope.
+
+        Return ONNX's error if the node is invalid.
+        """
         complaint = None
         try:
             self._inferred |= self._infer(node)

@@ -26,9 +26,9 @@ def input_shapes(
 ) -> tuple[list[Size], dict[str, Dim], list[Shape]]:
     """Return the run-time sizes, the symbolic dimensions by key, and the shape of each input.
 
-    A dimension's key is its name with `_` for other characters than letters and digits. An unnamed one is
-    named after its input and position: `pixels_0`. One whose name is an expression in others needs no
-    setting.
+    A dimension's key is its name, with `_` in place of anything but letters and digits. An unnamed dimension
+    is named after its input and position, as in `pixels_0`. A dimension whose name is an expression in other
+    dimensions needs no setting.
     """
     labels = [_labels(value, actual.get(value.name)) for value in inputs]
     names = {key_of(label): label for shape in labels for label in shape if isinstance(label, str)}
@@ -69,7 +69,7 @@ def hint_for_equal(a: Dim, b: Dim) -> str:
 
 
 def has_fixed_shape(value: Any) -> bool:
-    """Return whether a `ValueInfoProto` leaves no dimension open. That is true of anything but a tensor."""
+    """Return whether a `ValueInfoProto` has no unknown dimension. A value that is not a tensor has none."""
     tensor = value.type.tensor_type
     is_fixed = all(isinstance(_label(value, 0, dim), int) for dim in tensor.shape.dim)
     return not value.type.HasField("tensor_type") or (tensor.HasField("shape") and is_fixed)

@@ -72,7 +72,7 @@ class Context(GraphBuilder):
     def call_unrounded(
         self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[Value | None]:
-        """Convert a half-precision node in `float32`, and keep the unrounded result for later ones."""
+        """Convert a half-precision node in `float32`, and keep the unrounded result for later nodes."""
         half = inputs[0].dtype if inputs and inputs[0] else ""
         if half not in HALVES:
             return self.call(converter, inputs, attributes)

@@ -1,8 +1,9 @@
 """The passes that turn a front end's graph into the kernels that run.
 
-`flatten` puts the stages of all nodes into one `Program`. Each pass, one a file, rewrites that program by the
-structure of its expressions, and never by an operator's name. `rebuild` then draws the kernels' boundaries
-(`grouping`), simplifies each kernel's axes (`merge_axes`) and makes like kernels one workload (`workloads`).
+`flatten` puts the stages of all nodes into one `Program`. Each pass has its own file, and rewrites that
+program by the structure of its expressions, never by an operator's name. `rebuild` then groups the stages
+into kernels (`grouping`), simplifies each kernel's axes (`merge_axes`), and lets kernels that differ only in
+their literals share one workload (`workloads`).
 """
 
 from collections.abc import Callable

@@ -25,7 +25,7 @@ from pipeline.graph.passes.program import Program, Tensor, regroup, reindexed, u
 from pipeline.graph.passes.simplify import literal
 from pipeline.graph.passes.structure import is_constant_expr, is_view
 
-_SMALL = 4096  # elements, which may be folded even if the result is larger than what it reads
+_SMALL = 4096  # A result with up to this many elements may be folded even if it is larger than its inputs.
 
 
 def fold_constants(program: Program) -> Program:

@@ -3,9 +3,10 @@
     sum(float32(A[i, k] - 3) * 0.1 * (float32(B[k, j]) * S[j]) for k ...)
         ->    float32(sum((int32(A[i, k]) - 3) * int32(B[k, j]) for k ...)) * (0.1 * S[j])
 
-The integer sum is exact, and has the form of the dot-product instructions. Of other operands only two kinds
-of factor are moved, which keep the sum in range: a moderate literal, such as attention's scale, and the
-division of a softmax, which then runs once for each result and not once for each score.
+The integer sum is exact, and has the form that the dot-product instructions need. If the operands are not
+quantised, only two kinds of factor are moved, because moving these cannot make the sum overflow. One is a
+literal of moderate size, such as attention's scale. The other is a softmax's division, which then runs once
+for each result instead of once for each score.
 """
 
 from collections.abc import Mapping
@@ -26,7 +27,7 @@ _WIDE = "int32"
 
 @dataclass(frozen=True)
 class _Scaled:
-    """`core`, multiplied and divided by values that do not change along the sum."""
+    """An operand, split into a `core` and the multipliers and divisors that are constant along the sum."""
 
     core: Expr
     multipliers: tuple[Expr, ...] = ()

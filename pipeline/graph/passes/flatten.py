@@ -1,4 +1,4 @@
-"""From a graph to a `Program`: the stages of every node, joined through the values between the nodes."""
+"""Converts a graph to a `Program`, which holds the stages of all nodes in one list."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -61,9 +61,10 @@ def _renamed(body: Expr | None, names: Mapping[str, str]) -> Expr:
 
 
 def _stages(node: Node, sizes: Mapping[str, Expr]) -> dict[str, Tensor] | None:
-    """Return the operator's stages, or None if the node is opaque.
+    """Return the operator's stages, or None if the node is opaque: the passes must leave it as it is.
 
-    The passes know rectangular, non-empty stages with the plain combiners, and arguments in their own shapes.
+    The passes handle only rectangular, non-empty stages with the plain combiners, and arguments that are not
+    reshaped.
     """
     op = node.operator
     if op.inplace or linear_stages(op):  # Lowering recognises these by their exact form.

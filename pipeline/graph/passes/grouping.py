@@ -21,7 +21,7 @@ _LONG_ROW = 16  # elements
 
 
 def write_sinks_in_place(program: Program) -> Program:
-    """Where a sink is a plain copy of a stage, store the stage in the sink's value."""
+    """Remove the copies into sinks (the stages that must be stored), by storing the copied stage directly."""
     tensors = dict(program.tensors)
     for name, sink in program.tensors.items():
         if sink.value and isinstance(sink.body, Load) and sink.body.indices == sink.point:
@@ -43,7 +43,7 @@ class _Grouper:
     def __init__(self, program: Program) -> None:
         self._program, self._tensors = program, program.tensors
         self._order = {name: position for position, name in enumerate(program.tensors)}
-        # The heavy stage behind each epilogue. Of two, such as the branches of a residual, the later wins.
+        # Maps each epilogue to its heavy stage. If it has two, as a residual sum may, the later one is used.
         heavy = [name for name, tensor in program.tensors.items() if is_heavy(tensor)]
         self._centres = {name: name for name in heavy}
         for name in heavy:
@@ -51,7 +51,7 @@ class _Grouper:
                 self._centres[last] = name
 
     def _cuts_columns(self, name: str, epilogue: str) -> bool:
-        """Return whether the epilogue, such as a shuffle, would leave the columns too short for vectors."""
+        """Return whether fusing the epilogue, such as a shuffle, would make the vectors too short."""
         product = self._tensors[name]
         weights, rank = weights_of(product, self._tensors), len(product.shape)
         if (
@@ -109,7 +109,10 @@ class _Grouper:
         return group
 
     def _candidates(self, group: set[str]) -> list[str]:
-        """Return the stages that only the group reads, and that leave it with few enough inputs."""
+        """Return the stages that may join the group.
+
+        Only the group may read such a stage, and the group's inputs must stay within `_MOST_READS`.
+        """
         read = _reads(group, self._tensors)
         return [
             name

@@ -13,8 +13,8 @@ _TOTAL_OPERATIONS = ("add", "sub", "mul", "min", "max", "and", "or", *COMPARISON
 def inline(reader: Tensor, stages: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> Tensor:
     """Return the reader with the `stages` inlined, except where that would lose a check at run time.
 
-    A gather's index and an integer divisor are checked only if they are loaded. Otherwise the language
-    demands a proof, so nothing but a view is inlined there.
+    The language checks a gather's index or an integer divisor at run time only if that value is loaded from a
+    tensor. A computed value must be proved safe instead, so only views are inlined in those positions.
     """
     if not reader.body or stages.keys().isdisjoint(reader.reads):
         return reader

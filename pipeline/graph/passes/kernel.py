@@ -1,4 +1,4 @@
-"""One kernel's tensors under canonical names, and the operator that they make."""
+"""Gives a kernel's tensors canonical names, so that equal kernels compare equal, and builds its operator."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +18,10 @@ _AXES, _REDUCTION_AXES = "ijlmnopqabcdefgh", "krstuvwxyzKRSTUV"
 
 @dataclass(frozen=True)
 class Kernel:
-    """Two kernels are equal if they compute the same function. The last stage is the output."""
+    """A kernel's inputs and stages. The last stage is the output.
+
+    Two kernels are equal if they compute the same function.
+    """
 
     tensors: tuple[tuple[str, Tensor], ...]  # the inputs, which have no body, and then the stages
     constants: frozenset[str]
@@ -51,7 +54,7 @@ class Kernel:
     def operator(self, name: str, sizes: tuple[Size, ...]) -> Operator:
         """Return this kernel as an operator.
 
-        `sizes` are the graph's, of which the operator takes those that it mentions.
+        `sizes` are all the run-time sizes of the graph. The operator declares only those that it uses.
         """
         return _operator(self, name, sizes)
 

@@ -73,7 +73,7 @@ def _axes_by_stride(load: Load, reader: Tensor) -> list[int]:
 
 
 def _following(axes: Sequence[int], guide: Sequence[int]) -> list[int]:
-    """Put those of the axes that the guide has in its order. The others keep their places."""
+    """Reorder the axes that occur in `guide` to follow its order. The other axes keep their positions."""
     ordered = (position for position in guide if position in axes)
     return [next(ordered) if position in guide else position for position in axes]
 

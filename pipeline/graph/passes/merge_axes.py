@@ -24,7 +24,8 @@ from pipeline.graph.passes.program import Classes, Place, Tensor, regroup, reind
 def merge_axes(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Merge adjacent axes that every access uses together, to give fewer and longer loops.
 
-    `tensors` holds a kernel's inputs, which have no body, and its stages.
+    `tensors` holds a kernel's inputs, which have no body, and its stages. In this module, a `Place` stands
+    for a seam: the boundary between that axis and the next. Merging two axes removes their seam.
 
     A place here stands for the seam between that axis and the next.
     """
@@ -52,7 +53,11 @@ def merge_axes(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 def _constraints(
     expr: Expr, name: str, tensors: Mapping[str, Tensor]
 ) -> Iterator[tuple[Place, Place | None]]:
-    """Yield pairs of seams that close together or not at all, and with None the seams that stay open."""
+    """Yield the constraints that the expression puts on merging adjacent axes.
+
+    A pair of seams (boundaries between adjacent axes) must be removed together or not at all. A seam that is
+    paired with None must remain.
+    """
     extents = tensors[name].extents
     if is_index(expr):
         terms = linear(expr, extents).terms

@@ -19,7 +19,7 @@ from pipeline.graph.passes.simplify import at_point, simplify
 
 @dataclass(frozen=True)
 class Tensor:
-    """A stage, or without a `body` a source: a graph input, a constant or the result of an opaque node.
+    """A stage, or a source if it has no `body`. A source is an input, a constant or an opaque node's result.
 
     A body has the tensor's own type. A stage with a `value` is a sink, which must be stored in that value.
     Sources and sinks may be reshaped, but their elements keep their order.
@@ -94,7 +94,7 @@ class Program:
 
     @cached_property
     def gathered(self) -> set[tuple[str, int]]:
-        """The dimensions that data indexes. Their extents are checked at run time, so they must remain."""
+        """The dimensions that gathers index. Bounds checks use their extents, which must not change."""
         every = (load for tensor in self.tensors.values() for load in tensor.loads)
         return {
             (load.tensor, dim)
@@ -104,7 +104,7 @@ class Program:
         }
 
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> "Program":
-        """Return the program with those of the tensors that a sink needs."""
+        """Return the program with these tensors, leaving out any that no sink depends on."""
         needed: set[str] = set()
         for name, tensor in reversed(list(tensors.items())):
             if name in needed or (tensor.value and tensor.body):
@@ -156,7 +156,7 @@ def reindexed(tensors: Mapping[str, Tensor], changes: Mapping[str, Reindexing]) 
 
 
 def regroup(tensor: Tensor, groups: Sequence[Sequence[int]]) -> Reindexing:
-    """Make each group of axes one axis, in the order given. An axis that is in no group becomes 0."""
+    """Merge each group of axes into one axis, in the order given. An axis in no group is fixed at index 0."""
     old: list[Expr] = [Const(0, INDEX)] * len(tensor.extents)
     new, extents = [], []
     for position, group in enumerate(groups):
@@ -174,7 +174,7 @@ def regroup(tensor: Tensor, groups: Sequence[Sequence[int]]) -> Reindexing:
 
 
 def split(tensor: Tensor, parts: Mapping[int, tuple[Dim, Dim]]) -> Reindexing:
-    """Make two axes, with the given outer and inner extents, of each listed axis."""
+    """Split each listed axis into two axes with the given outer and inner extents."""
     old: list[Expr] = []
     new: list[Expr] = []
     extents: list[Dim] = []

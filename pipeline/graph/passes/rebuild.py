@@ -1,4 +1,4 @@
-"""From a `Program` back to a graph, with one node for each kernel."""
+"""Converts a `Program` back to a graph, with one node for each kernel."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -41,14 +41,14 @@ def rebuild(program: Program) -> Graph:
 
 
 def _name(originals: Sequence[Node]) -> str:
-    """Name a kernel, for people, after the operators that do most of its work."""
+    """Return a display name for a kernel, made from the operators that do most of its work."""
     work = {node.operator.name: max(x.iterations for x in node.operator.stages) for node in originals}
     largest = sorted(work, key=lambda name: -work[name])[:_MOST_NAME_PARTS]
     return "_".join(name for name in work if name in largest) or "copy"
 
 
 def _in_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """Keep the nodes in their order, except that a node comes forward if an earlier one needs it."""
+    """Sort the nodes topologically. A node moves only if an earlier node needs its result."""
     producers = {value: node for node in nodes for value in node.outputs}
     ordered: dict[Node, None] = {}
     pending = list(reversed(nodes))

@@ -3,8 +3,8 @@
     Q[i, j] = sum(X[i, k] * Wq[k, j] ...) + Bq[j]
     K[i, j] = sum(X[i, k] * Wk[k, j] ...) + Bk[j]    ->    QK[i, j] = sum(X[i, k] * W[k, j] ...) + B[j]
 
-Readers of `K[i, j]` then read `QK[i, j + N]`. The products and their epilogues must be the same but for
-their constants, and nothing else may read the weights, which would otherwise be held twice.
+Readers of `K[i, j]` then read `QK[i, j + N]`. The products and their epilogues must differ only in their
+constants. No other stage may read the weights, because they would then be stored twice.
 """
 
 from collections import defaultdict

@@ -52,7 +52,7 @@ def simplify(expr: Expr, extents: Shape) -> Expr:
 
 
 def _decided(op: str, gap: Linear, extents: Shape) -> Expr | None:
-    """Return the value of `0 op gap`, if the extents decide it."""
+    """Return the result of comparing 0 with `gap` by `op`, or None if the axes' extents do not decide it."""
     opposite, one = Linear({}).plus(gap, -1), Linear({}, 1)
     positive, negative = (is_nonnegative(side.plus(one, -1), extents) for side in (gap, opposite))
     zero = gap == Linear({})

@@ -19,7 +19,11 @@ _MOST_AXES = 12  # of one stage
 
 
 def split_symbolic_axes(program: Program) -> Program:
-    """Split only where a stride would be a run-time size. An inlined reshape could hide that it is safe."""
+    """Split only the axes whose inner part has a run-time extent.
+
+    This runs before views are inlined, because the accesses of an inlined reshape might not be provably in
+    bounds.
+    """
     return split_axes(program, lambda inner: not isinstance(inner, int))
 
 
@@ -77,7 +81,7 @@ def _periods(tensor: Tensor) -> Iterator[tuple[int, Dim]]:
 
 
 def _inner_extents(index: Expr, extent: Dim, extents: Shape) -> list[Dim]:
-    """If several axes run through a whole dimension, as in `h * 64 + d`, return the last's extent."""
+    """If an index such as `h * 64 + d` covers a whole dimension, return the extent of its innermost axis."""
     if not is_index(index) or (form := linear(index, extents)).offset != 0:
         return []
     weights = {at: weight for term, weight in form.terms.items() if (at := position_of(term)) is not None}

@@ -1,4 +1,4 @@
-"""What kind of work a tensor does, judged from its expression alone."""
+"""Classifies a stage as a view, a padding, a product and so on, from its expression alone."""
 
 from collections.abc import Mapping
 
@@ -46,7 +46,10 @@ def factors_of(tensor: Tensor) -> tuple[Expr, Expr] | None:
 
 
 def is_heavy(tensor: Tensor) -> bool:
-    """Return whether the stage is a product, or has overlapping windows. It is then a kernel's centre."""
+    """Return whether the stage is a product or reduces over overlapping windows.
+
+    A kernel is formed around each such stage.
+    """
     if not tensor.combiner:
         return False
     indices = filter(is_index, (index for load in tensor.loads for index in load.indices))
@@ -54,7 +57,7 @@ def is_heavy(tensor: Tensor) -> bool:
 
 
 def _overlaps(index: Expr, tensor: Tensor) -> bool:
-    """Return whether a reduction's axis moves the index further than a step of one of the stage's own."""
+    """Return whether neighbouring outputs read overlapping windows through this index, as in `X[i + r]`."""
     terms, rank = linear(index, tensor.extents).terms, len(tensor.shape)
     steps = {
         at: abs(bounds(step)[1]) for term, step in terms.items() if (at := position_of(term)) is not None
@@ -73,7 +76,7 @@ def weights_of(tensor: Tensor, tensors: Mapping[str, Tensor]) -> Expr | None:
 
 
 def epilogue_of(program: Program, name: str) -> str | None:
-    """Return the stage that can finish each element of a reduction while that is still in a register."""
+    """Return the reduction's epilogue: a reader that can process each result while it is in a register."""
     tensor, readers = program.tensors[name], program.readers[name]
     if tensor.value or len(readers) != 1 or not is_elementwise(reader := program.tensors[readers[0]]):
         return None

@@ -19,7 +19,7 @@ _HALF, _WIDE = "int16", "int32"
 
 
 def prefers_wide_activations(target: Target) -> bool:
-    """Return whether a term costs no more with a 16-bit factor than with the best instruction for bytes."""
+    """Return whether this target multiplies 16-bit activations at least as cheaply as 8-bit ones."""
     costs: dict[tuple[int, ...], float] = {}
     for each in shipped_instructions().values() if (cpu := target.cpu) else ():
         if cpu and each.meaning.dtype == _WIDE and each.form(cpu, cpu.lanes(_WIDE)):

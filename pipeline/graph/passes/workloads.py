@@ -60,7 +60,11 @@ def _literals(kernel: Kernel) -> list[Const]:
 
 
 def _map_literals(kernel: Kernel, change: Callable[[Const], Expr]) -> Kernel:
-    """Change the operands of plain arithmetic. An exponent, an index or a padding value shapes the code."""
+    """Apply `change` to each literal operand of `+`, `-`, `*` and `/`, except in indices.
+
+    Other literals, such as exponents and padding values, are kept, because the generated code depends on
+    them.
+    """
 
     def visit(expr: Expr) -> Expr:
         if isinstance(expr, Binary) and expr.op in ("add", "sub", "mul", "div") and expr.dtype != INDEX:

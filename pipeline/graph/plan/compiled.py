@@ -30,7 +30,8 @@ def build_network(
 ) -> Network:
     """Return the module of an optimised graph. The module keeps no reference to the graph's constants.
 
-    `updates` maps outputs to inputs of the same shape and type. The caller may pass one array for a pair.
+    `updates` maps outputs to inputs of the same shape and type. The caller may pass the same array for such
+    an output and its input, which is then updated in place.
     """
     return compile_graph(graph, compiler, cache, updates).bind(graph)
 
@@ -132,7 +133,7 @@ class CompiledGraph:
 def _make_plan(
     calls: Sequence[tuple[Call, int]], programs: Sequence[Program], layout: WeightsLayout, alignment: int
 ) -> Plan:
-    lifetimes: dict[Block | int, Lifetime] = {}  # A call's number stands for its workspace.
+    lifetimes: dict[Block | int, Lifetime] = {}  # The key of a call's workspace is the call's number.
     for number, (call, kernel) in enumerate(calls):
         lifetimes[number] = Lifetime(number, number, programs[kernel].workspace_bytes)
         for block in call.blocks:
@@ -159,7 +160,7 @@ def _make_plan(
 
 
 def _arguments(graph: Graph, updates: Mapping[Value, Value]) -> tuple[Argument, ...]:
-    """Return the inputs and the outputs. A name that an earlier argument has gets underscores."""
+    """Return the network's inputs and outputs as arguments. Underscores make a repeated name unique."""
     names: dict[Value, str] = {}
     for value in graph.inputs + graph.outputs:
         name = value.name
@@ -177,7 +178,7 @@ def _arguments(graph: Graph, updates: Mapping[Value, Value]) -> tuple[Argument, 
 
 
 def _form(graph: Graph) -> object:
-    """Return all that the plan depends on: the operators, their wiring, and which constants are tied."""
+    """Return what the plan depends on: the operators, their wiring, and which constants share data."""
     written = [value for node in graph.nodes for value in node.outputs]
     values = [*graph.inputs, *graph.constants, *written]
     numbers = {value: number for number, value in enumerate(values)}

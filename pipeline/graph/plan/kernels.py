@@ -1,7 +1,8 @@
 """Schedules and compiles the distinct operators of a graph: from the cache, or else in parallel.
 
-The untuned pick costs more than the compilation that follows it, so both are done in the workers and cached
-together. The stores of tuned schedules are asked at every build, and their answer is part of the key.
+Choosing an untuned schedule takes longer than compiling it, so the workers do both, and the two results are
+cached together. Tuned schedules are looked up at every build, and the schedule that is found is part of the
+cache key.
 """
 
 import queue
@@ -24,7 +25,7 @@ from pipeline.runtime import Module
 from pipeline.schedule.steps import Steps
 from pipeline.search.space.interface import Knobs
 
-_KERNELS_PER_WORKER = 4  # A worker takes about as long to start as these take to compile.
+_KERNELS_PER_WORKER = 4  # Starting a worker takes about as long as compiling this many kernels.
 _TIMEOUT_SECONDS = 3600.0
 
 Lookup = Callable[[Operator], Choice | None]  # Finds an operator's schedule. None means the untuned pick.
@@ -43,7 +44,7 @@ class CompiledKernel:
     module: Module
     # The module that packs constants on this machine. It is `module`, unless that is for another processor.
     packer: Module
-    read_at_run: frozenset[int]  # the positions of the arguments that are read other than by the packing
+    read_at_run: frozenset[int]  # the positions of the arguments that are read outside the packing code
 
 
 class _Task(NamedTuple):
@@ -108,7 +109,8 @@ class KernelBuilder:
     def _key(self, task: _Task) -> object:
         """Return the key under which a task's kernel is cached.
 
-        The key has the operator with its names, to which the steps refer.
+        The key includes the names of the operator's stages and axes, because the schedule's steps refer to
+        them.
         """
         identity = replace(task.operator, definition={})
         return "kernel", identity, task.stored and task.stored.steps, self._context

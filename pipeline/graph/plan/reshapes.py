@@ -39,7 +39,7 @@ def is_reshape(node: Node) -> bool:
         position = _flatten(list(axes.values()), result)
         indices = [_as_dim(index, names) for index in stage.body.indices]
         return _flatten(indices, source) == position or indices == _unflatten(position, source)
-    except (LookupError, ZeroDivisionError):  # An index is no arithmetic on sizes, or a divisor may be zero.
+    except (LookupError, ZeroDivisionError):  # An index is not plain arithmetic, or a divisor may be zero.
         return False
 
 

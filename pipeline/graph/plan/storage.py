@@ -1,4 +1,4 @@
-"""Decides which values share memory, and adds the copies that the rest need.
+"""Decides which values share memory, and inserts a copy wherever sharing would be unsafe.
 
 A block is a piece of memory that holds one value after another. A reshape's output is in its input's block,
 and so is an in-place output, if nothing reads the input later. The block of a graph's output is the caller's
@@ -20,7 +20,7 @@ from pipeline.language.builder import OperatorBuilder
 
 @dataclass(eq=False)
 class Block:
-    """A block that is neither an argument nor a constant lies in the arena."""
+    """A piece of memory that holds values. It lies in the arena, unless it is an argument or a constant."""
 
     nbytes: int
     argument: int | None = None  # the position among the graph's inputs and outputs
@@ -39,7 +39,7 @@ class Call:
 def assign_storage(graph: Graph, updates: Mapping[Value, Value], apart: Container[Value] = ()) -> list[Call]:
     """Return the calls in order. `updates` maps outputs to the inputs whose arrays they may replace.
 
-    `apart` lists in-place outputs whose kernels need the input to be separate memory.
+    `apart` lists the in-place outputs that must not share memory with their inputs.
     """
     return _Assignment(graph, updates, apart).calls
 
@@ -132,7 +132,7 @@ class _Assignment:
             self._copy(output, block, arrays[output], (output.name,))
 
     def _is_free(self, array: Block, from_first_use_of: Block) -> bool:
-        """Return whether the array has served its input before the other block is first written."""
+        """Return whether the caller's array is dead by the first call that uses the other block."""
         first = next(n for n, call in enumerate(self.calls) if from_first_use_of in call.blocks)
         later = [block for call in self.calls[first:] for block in call.blocks]
         return array not in later and array not in map(self._block, self._outputs)
@@ -142,7 +142,7 @@ class _Assignment:
         self._append(Node(_copy_operator(value), (value,), (result,), sources), (source, destination))
 
     def _append(self, node: Node, blocks: tuple[Block, ...]) -> None:
-        """Add the call. Its operator takes an input as constant if that input's block is one."""
+        """Append a call of the node. Inputs that lie in constant blocks are marked constant."""
         op = node.operator
         updated = {source for _, source in op.inplace}
         constants = [

@@ -1,8 +1,8 @@
 """Lays out a graph's constants in one block, and fills that block.
 
-On a CPU the block holds each call's packed constants, and an original only if some kernel reads it as it is.
-For a GPU it holds the originals, which the device packs. Calls of one kernel on the same constants share one
-packed copy.
+For a CPU, the block holds each call's packed constants. It holds an unpacked constant only if some kernel
+reads that constant directly. For a GPU, the block holds the unpacked constants, and the device packs them.
+Calls of one kernel on the same constants share one packed copy.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,11 @@ _Packing = tuple[int, tuple[int | None, ...]]
 
 
 class WeightsLayout:
-    """Refers to constants by their positions, so it keeps no data alive, and serves any graph of one form."""
+    """The offsets of a graph's constants in the block of weights.
+
+    Constants are identified by their positions, so the layout keeps no data alive. It serves any graph that
+    differs from the original only in the constants' values.
+    """
 
     def __init__(self, kernels: Sequence[CompiledKernel]) -> None:
         self.nbytes = 0
@@ -42,7 +46,7 @@ class WeightsLayout:
         return self._originals[block.constant]
 
     def place_packed(self, call: Call, kernel: int) -> int:
-        """Return the call's `Step.constants`."""
+        """Reserve space for the call's packed constants, and return the value for `Step.constants`."""
         packing = (kernel, tuple(block.constant for block in call.blocks))
         if packing not in self._packings:
             code = self._kernels[kernel].module.program.cpu

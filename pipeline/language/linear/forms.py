@@ -42,7 +42,7 @@ def mentioned(expressions: Iterable[Expr]) -> set[str]:
 
 
 def read(stage: Stage) -> Load:
-    """Return the load of a stage at the axes that have the same names as its own."""
+    """Return a load of the stage, indexed by variables with the names of the stage's own axes."""
     return Load(stage.name, tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Give a key to a histogram that is written with the edges of its bins, if those are evenly spaced.
+"""Turn a histogram that compares with evenly spaced bin edges into a scatter, by computing each term's bin.
 
     Y[v:V] = sum(1 for e in range(E) if v / 10 <= X[e] < (v + 1) / 10)
 
@@ -19,9 +19,9 @@ from pipeline.language.linear.forms import as_index, compare, fresh, integer, me
 from pipeline.language.operator import Axis, Stage
 from pipeline.language.reference.pointwise import Evaluator
 
-_MOST_BINS = 1 << 20  # whose edges are listed
-_MOST_TRIES = 8  # bins for each term
-# In bins: the margin covers the rounding of the key's own arithmetic, for edges up to the largest.
+_MOST_BINS = 1 << 20  # The most bins whose edges are evaluated at compile time.
+_MOST_TRIES = 8  # The most bins that are tried for one term.
+# Both are measured in bins. The margin covers the rounding error of the key, for edges up to the largest.
 _MARGIN, _LARGEST_EDGE = 0.01, 2.0**40
 
 
@@ -49,7 +49,11 @@ def with_bin_key(stage: Stage, conditions: Sequence[Expr]) -> tuple[Stage, list[
 
 
 def _fit(axis: Axis, lower: Expr, upper: Expr) -> tuple[float, float, range] | None:
-    """Return an origin and a scale, and all values of `v - floor((x - origin) * scale)` for an x in bin v."""
+    """Fit the estimate `floor((x - origin) * scale)` of the bin of `x` to the bins' edges.
+
+    Return the origin, the scale, and the range of the true bin minus the estimate. Return None if the
+    estimate is too inexact.
+    """
     if not 1 < axis.extent <= _MOST_BINS:
         return None
     evaluator, bins = Evaluator({}, {axis.name: range(axis.extent)}, bounded=True), np.arange(axis.extent)

@@ -1,7 +1,8 @@
 """Rewrite a reduction as stages that take linear time, and give exactly the result of its formula.
 
-A mask needs care. In `sum(X[e] * (Ids[e] == v) ...)`, an infinite `X[e]` makes every other element NaN. So
-the terms that spoil a result even when they are masked are counted, in all and for each element:
+A mask needs care. In `sum(X[e] * (Ids[e] == v) ...)`, an infinite `X[e]` makes every other output NaN,
+because `inf * 0` is NaN. So the rewrite counts such terms, both in total and among those that each output
+selects. An output is NaN if it masks out at least one of them:
 
     Y.selected[v] = sum(X[e] if Ids[e] == v)         Y.spoiling[()] = sum(isnan(X[e] * 0))
     Y.exempt[v] = sum(isnan(X[e] * 0) if Ids[e] == v)
@@ -26,16 +27,17 @@ from pipeline.language.operator import Input, Operator, Stage
 
 @lru_cache(maxsize=64)
 def linear_stages(op: Operator, exact: bool = True) -> Mapping[str, tuple[Stage, ...]]:
-    """Return, for each reduction that is recognised, the stages that replace it. The last has its name.
+    """Return the stages that replace each recognised reduction. The last of them keeps the reduction's name.
 
-    Without `exact`, a mask counts as a filter. That shows the work that a formula asks for.
+    Without `exact`, a masked term is simply skipped, even if it is infinite or NaN. That form shows how much
+    work the formula needs.
     """
     rewriter = _Rewriter(op, exact)
     return {stage.name: found for stage in op.stages if (found := rewriter.stages(stage))}
 
 
 def linearized(op: Operator, least_iterations: int = 0, exact: bool = True) -> Operator:
-    """Rewrite the recognised reductions of at least that size, and drop the masks that are no longer read."""
+    """Rewrite the recognised reductions of at least `least_iterations`, and drop unused masks."""
     large = {stage.name for stage in op.stages if stage.combiner and stage.iterations >= least_iterations}
     if not large or large.isdisjoint(found := linear_stages(op, exact)):
         return op
@@ -88,7 +90,7 @@ class _Rewriter:
         return (stage,) if isinstance(stage, Sweep) else self.stages(stage) or (stage,)
 
     def is_safe(self, stage: Stage) -> bool:
-        """A rewrite may evaluate a load without a condition that used to keep it inside its tensor."""
+        """Return whether the stage's loads are provably in bounds, as a rewrite may drop a guard."""
         if isinstance(stage, KeyedScan):
             keys = (filtered([stage.guard], stage.key, "sum"), stage.lookup)
             if not all(self.is_safe(replace(stage.loops, body=key)) for key in keys):

@@ -46,9 +46,10 @@ from pipeline.language.structure import substituted
 
 @dataclass(frozen=True)
 class Bound:
-    """The condition `position <= end + offset`, or with `reverse`, `position >= end + offset`.
+    """The condition that limits a running reduction's terms, such as `k <= i - 1`.
 
-    `position` has the reduction axes, and `end` has the axes along which the reduction runs.
+    It is `position <= end + offset`, or with `reverse`, `position >= end + offset`. `position` depends on the
+    reduction axes. `end` depends on the spatial axes along which the total accumulates.
     """
 
     position: Expr
@@ -58,7 +59,7 @@ class Bound:
 
 
 def _bounds(condition: Expr, reduced: set[str]) -> Iterator[Bound]:
-    """Yield the reading of an integer comparison as a bound, if it has one."""
+    """Yield each way in which an integer comparison can be written as a `Bound`."""
     if not isinstance(condition, Binary) or condition.op not in ("lt", "le") or is_float(condition.a.dtype):
         return
     strict = condition.op == "lt"
@@ -149,18 +150,18 @@ class _Running:
         return replace(self.stage, body=body, reduce_axes=(), combiner=None)
 
     def starts_empty(self, along: Axis, across: Axis) -> bool:
-        """Return whether the first element has at most one term, as every later element adds at most one."""
+        """Return whether the first output has at most one term. A scan adds only one term for each output."""
         if not self.bound.reverse:
             return self.bound.offset <= 0
         return self.excess(across, along) <= self.bound.offset
 
     def excess(self, longer: Axis, shorter: Axis) -> int:
-        """Return the most by which one axis is longer than another, at any size at which both have values."""
+        """Return an upper bound on the length of `longer` minus that of `shorter`, where neither is empty."""
         difference = Linear.of(_unclamped(longer.count), _unclamped(shorter.count)).expr
         return affine.bounds(difference, size_ranges(self.op.sizes))[1]
 
     def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
-        """Return the term that `element` has, and the element before it does not have."""
+        """Return the one term that the output at `element` adds to the previous output's total."""
         position, offset = plus(element, self.bound.offset), self.bound.offset
         exists = [compare("le", number(0), position)] if offset < 0 else []
         if self.excess(along, across) + offset > 0:
@@ -168,7 +169,7 @@ class _Running:
         return substituted(self.body(*exists), {across.name: position})
 
     def element(self, along: Axis) -> Expr:
-        """Return the element that the loop named after the axis is at. A reverse scan starts at the end."""
+        """Return the output index of the scan's current iteration. A reverse scan starts at the end."""
         forward = Var(along.name)
         return integer("sub", plus(along.count, -1), forward) if self.bound.reverse else forward
 
@@ -187,14 +188,17 @@ class _Running:
         )
 
     def over(self, terms: Stage, along: Axis) -> list[Stage]:
-        """Return `terms`, and the stage as a plain running reduction of it."""
+        """Return the stage `terms`, followed by a plain scan over it that computes the original stage."""
         axis = replace(along, name=fresh(along.name, self.taken))
         term = substituted(read(terms), {along.name: Var(axis.name)})
         bound = Bound(Var(axis.name), Var(along.name), 0, self.bound.reverse)
         return [terms, _Running(self.stage, bound, {along.name}, [], term, self.op).scan(along, axis)]
 
     def through_prefix(self, across: Axis) -> list[Stage] | None:
-        """`Y.prefix[j]` has the terms before position `j`, or in reverse, the terms from position `j` on."""
+        """Compute all prefix totals in a stage `Y.prefix`, and read each output from it at the bound.
+
+        `Y.prefix[j]` combines the terms before position `j`, or in reverse, the terms from position `j` on.
+        """
         bound = self.bound
         cut = Axis(fresh("cut", self.taken), across.extent + 1, across.limit and plus(across.limit, 1))
         position, end = Var(across.name), Var(cut.name)
@@ -207,7 +211,10 @@ class _Running:
         return [prefix, self.pointwise(Load(prefix.name, indices, prefix.dtype))]
 
     def through_bins(self, along: Axis) -> list[Stage]:
-        """A key before the first element's bound goes to the first bin. One after the last goes nowhere."""
+        """Scatter each term into the bin of the first output that includes it, and then scan over the bins.
+
+        A term that no output includes is dropped.
+        """
         bound = self.bound
         if bound.reverse:
             key = integer("min", bound.position, plus(along.count, bound.offset - 1))

@@ -36,7 +36,10 @@ Keys = dict[Axis, Expr]
 def as_scatter(
     stage: Stage, conditions: Sequence[Expr], term: Expr, is_safe: Callable[[Stage], bool]
 ) -> Scatter | None:
-    """`is_safe` says whether a stage is proved to stay inside its tensors."""
+    """Return the reduction as a scatter, or None if no condition can be solved for one of its spatial axes.
+
+    `is_safe` returns whether a stage's loads are provably in bounds.
+    """
     keys: Keys = {}
     solved: dict[Expr, list[Expr]] = {}  # for an equation, the tests that stand in its place
     for condition in conditions:
@@ -86,7 +89,10 @@ def key_bounds(key: Expr) -> affine.Interval:
 
 
 def _solve(condition: Expr, axes: Sequence[Axis]) -> tuple[Keys, bool]:
-    """Return the only values of some axes at which an equation can hold, and whether it then must hold."""
+    """Solve an equation for some of the axes. Return their values, and whether the solution is exact.
+
+    If it is not exact, the equation must still be tested at those values.
+    """
     if not isinstance(condition, Binary) or condition.op != "eq" or condition.a.dtype == BOOL:
         return {}, False
     if condition.a.dtype == INDEX and (found := _solve_linear(Linear.of(condition.a, condition.b), axes))[0]:
@@ -111,7 +117,7 @@ def _holds_exactly(dtype: str, low: int, high: int) -> bool:
 
 
 def _solve_linear(equation: Linear, axes: Sequence[Axis]) -> tuple[Keys, bool]:
-    """Solve `equation == 0`. Several axes are solved for if they are digits, as in `i * W + j`."""
+    """Solve `equation == 0`. Several axes can be solved for if they form a flat index, as in `i * W + j`."""
     unknowns = sorted((axis for axis in axes if equation.weight(axis.name)), key=lambda axis: axis.extent)
     if not unknowns:
         return {}, False

@@ -1,7 +1,8 @@
-"""Choose the keys that have a slot in a keyed scan's table of totals.
+"""Choose the range of keys that a keyed scan's table of running totals covers.
 
-The formula `sum(Ids[k] == Ids[e] for k in range(e))` sets no bound on its keys, and an input's `range` does
-not bind the caller. So unless something else bounds them, a key may miss the table.
+The formula `sum(Ids[k] == Ids[e] for k in range(e))` sets no bound on its keys, and a caller may pass values
+outside an input's declared `range`. So unless something else bounds the keys, a key may lie outside the
+table.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _LEAST_SLOTS, _MOST_SLOTS = 1 << 16, 1 << 26  # where the keys have no known bou
 
 @dataclass(frozen=True)
 class Slots:
-    """The keys from `first` on have a slot each. Another key is an error if `is_checked`."""
+    """A table with one slot for each key from `first` on. If `is_checked`, a key outside it is an error."""
 
     first: int
     count: int
@@ -30,7 +31,10 @@ class Slots:
 
 
 def choose_slots(op: Operator, stage: Stage, lookup: Expr, along: Axis, same_keys: bool) -> Slots:
-    """`same_keys` says that each term's key is also looked up."""
+    """Choose the table for a keyed scan that reads its totals at the key `lookup`.
+
+    `same_keys` says that the terms are added under the same keys that are looked up.
+    """
     if same_keys and (extent := _gathered_extent(op, stage, lookup)):
         return Slots(0, extent, is_checked=True)
     low, high = key_bounds(lookup)
@@ -45,7 +49,10 @@ def choose_slots(op: Operator, stage: Stage, lookup: Expr, along: Axis, same_key
 
 
 def _gathered_extent(op: Operator, scan: Stage, lookup: Expr) -> int | None:
-    """Return the bound on the keys, if a reader gathers by all of them and so fails beyond it anyway."""
+    """Return the extent of a dimension that a reader of the scan indexes with every key, or None.
+
+    A key beyond that extent fails the gather anyway, so the table needs no slot for it.
+    """
     readers = (x for x in op.stages if not x.combiner and scan.name in x.reads and x.axes == scan.axes)
     for index in (index for reader in readers for index in _unguarded_indices(reader.body)):
         match index:

@@ -14,9 +14,10 @@ from pipeline.language.operator import Axis, Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Stage):
-    """`axes` gives only the shape of the result. The loops are `batch_axes`, then `reduce_axes`.
+    """A reduction stage that visits each term once: a scatter or a scan.
 
-    `body` is always `term if guard else identity`, with a guard that may be true.
+    `axes` gives only the shape of the result. The loops are `batch_axes`, then `reduce_axes`. `body` is
+    always `term if guard else identity`, where the guard may be the constant true.
     """
 
     batch_axes: tuple[Axis, ...]
@@ -57,7 +58,7 @@ class Sweep(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class Scatter(Sweep):
-    """Start from the identity, and wherever the guard holds, combine the term into `name[indices]`.
+    """A sweep that starts from the identity, and combines each term whose guard holds into `name[indices]`.
 
     The index of an axis that is not a batch axis is a key. The guard keeps it in range.
     """
@@ -69,7 +70,7 @@ class Scatter(Sweep):
 
 @dataclass(frozen=True, kw_only=True)
 class Scan(Sweep):
-    """Go along the one reduction axis in order: combine the term into a total, and store that at `indices`.
+    """A sweep along one reduction axis, which adds each term to a total and stores the total at `indices`.
 
     A scan that was split into parts starts from `initial`, and skips the points where `exists` is false.
     """
@@ -84,11 +85,13 @@ class Scan(Sweep):
 
 @dataclass(frozen=True, kw_only=True)
 class KeyedScan(Scan):
-    """A scan with one total for each key. A term goes to the total of `key`, and that of `lookup` is stored.
+    """A scan with one running total for each key.
 
-    The table of totals has the axis `slots`, which `initial` may use. A key outside it has no total, so the
-    element is computed by `literal`, the stage as it was written. That is None if no key can be outside.
-    An `exclusive` scan stores the total before it adds the term.
+    Each iteration adds its term to the total for `key`, and stores the total for `lookup`. An `exclusive`
+    scan stores before it adds.
+
+    The table of totals has the axis `slots`, which `initial` may use. If a key is outside the table, the
+    output is computed by `literal`, the stage as it was written. `literal` is None if no key can be outside.
     """
 
     key: Expr

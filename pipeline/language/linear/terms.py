@@ -35,7 +35,11 @@ _OPPOSITES = {"lt": "le", "le": "lt"}  # with the operands exchanged
 
 @dataclass(frozen=True)
 class Terms:
-    """Where all `filters` hold, a term is `unsplit`: `value` if all `masks` hold too, and else `masked`."""
+    """A reduction's term, separated from its conditions.
+
+    A term counts only where all `filters` hold. It then equals `value` if all `masks` hold too, and `masked`
+    otherwise. `unsplit` is the term with its masks still in it.
+    """
 
     filters: tuple[Expr, ...]
     masks: tuple[Expr, ...]
@@ -71,7 +75,7 @@ class _Splitter:
         return Terms(tuple(dict.fromkeys(self.filters)), tuple(self.masks), value, masked, unsplit)
 
     def choice(self, expr: Expr) -> tuple[Expr, Expr, Const] | None:
-        """Write the expression as `a if condition else constant`, and return those three."""
+        """Match the expression to `a if condition else constant`, and return those three parts."""
         match self.expanded(expr):
             case Select(condition, Const() as a, Const() as b) if not a.value:
                 return Unary("not", condition, BOOL), b, a
@@ -82,7 +86,10 @@ class _Splitter:
         return None
 
     def expanded(self, expr: Expr) -> Expr:
-        """Look into a stage that reduces nothing and is read along both kinds of axis, as a mask is."""
+        """Inline a load that may be of a mask.
+
+        That is a load of a stage without a reduction, indexed by both spatial and reduction axes.
+        """
         if not isinstance(expr, Load) or self.expansions == _MOST_EXPANSIONS:
             return expr
         source, used = self.stages.get(expr.tensor), variables(expr)
@@ -94,7 +101,10 @@ class _Splitter:
         return self.expanded(substituted(source.body, point))
 
     def factors(self, expr: Expr) -> tuple[Expr, Expr]:
-        """Collect the conditions that zero a factor. Return the product where they hold, and where not."""
+        """Collect the conditions that can make a factor zero.
+
+        Return the product's value where they hold, and its value where they do not.
+        """
         match product := self.expanded(expr):
             case Binary("mul", a, b):
                 (a_on, a_off), (b_on, b_off) = self.factors(a), self.factors(b)
@@ -124,7 +134,7 @@ class _Splitter:
         return value, zero
 
     def may_select(self, condition: Expr) -> bool:
-        """Return whether the condition could pair terms with elements, as opposed to weighting them."""
+        """Return whether the condition may choose which output a term goes to, rather than just weight it."""
         spatial = variables(condition) & names(self.stage.axes)
         in_loads = set().union(*map(variables, loads(condition)))
         is_equation = isinstance(condition, Binary) and condition.op == "eq"

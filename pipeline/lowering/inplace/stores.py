@@ -43,7 +43,7 @@ def update_in_place(func: PrimFunc, pairs: tuple[tuple[str, str], ...]) -> PrimF
 
 
 def split_change(value: Expr, old: Load) -> tuple[Expr, Expr]:
-    """Return a condition that is false wherever the value is just `old`, and the value where it is true."""
+    """Return a condition that holds wherever `value` may differ from `old`, and the value there."""
     match value:
         case Load() if value == old:
             return FALSE, value

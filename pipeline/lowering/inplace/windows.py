@@ -44,7 +44,10 @@ _SIGNED = ("int32", INDEX)  # the types whose sums are read as sums of integers
 
 @dataclass(frozen=True)
 class Window:
-    """`stage` has the shorter axes. `positions` maps each of those to the output's index along it."""
+    """The part of an in-place output that may change.
+
+    `stage` has the shortened axes. `positions` maps each of those axes to the output's index along it.
+    """
 
     stage: Stage
     positions: Mapping[str, Index]
@@ -100,7 +103,7 @@ def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
 
 
 def _linear(expr: Expr) -> Index:
-    """Return an integer as an affine form. Unlike `Simplifier`, this looks into sums with one load."""
+    """Return an integer expression as an affine form. Unlike `Simplifier`, also expand sums with one load."""
     match expr:
         case Const(value):
             return affine.constant(int(value))

@@ -232,6 +232,6 @@ class _Accumulators:
             last = each(finish(Binary(OPERATIONS[self.combiner], self._read(running), value, self.dtype)))
             twice = len(outer) == 1 and outer[0].extent == 2
             later = last if twice else branch(is_last, last, later)
-            if any(loop.limits for loop in outer):  # The first visit may also be the last.
+            if any(loop.limits for loop in outer):  # The first iteration may also be the last.
                 first = branch(is_last, each(finish(value)), first)
         return branch(is_visit([affine.ZERO] * len(outer)), first, later)

@@ -16,7 +16,7 @@ from pipeline.lowering.nest.loops import NestLoop
 def find_packing(load: Load, shape: Sequence[int], loops: Sequence[NestLoop]) -> Packing | None:
     """Describe the copy that `loops` make of the load, if they reach every element of its tensor.
 
-    Each index must count through its dimension as the digits of a number do.
+    Each index must be a mixed-radix combination of loops, such as `16 * j0 + j1`, that covers its dimension.
     """
     extents: dict[affine.Term, int] = {loop.var: loop.extent for loop in loops}
     sources: dict[affine.Term, tuple[int, int]] = {}

@@ -25,7 +25,8 @@ from pipeline.lowering.nest.domain import Domain
 from pipeline.schedule.state import StagePlan
 from pipeline.schedule.steps import Prefetch
 
-_FEW_ITERATIONS = 3  # A loop whose length varies at run time does all of its prefetching in so many.
+# A loop whose length varies at run time does all its prefetching in this many iterations.
+_FEW_ITERATIONS = 3
 
 Copies = Mapping[str, tuple[str, tuple[int, ...]]]  # the name and the shape of each tensor's packed copy
 

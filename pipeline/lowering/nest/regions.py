@@ -16,7 +16,8 @@ from pipeline.lowering.ir import Block
 from pipeline.lowering.ir.traversal import as_indices, can_fault, loads_in, scoped
 from pipeline.lowering.nest.domain import Region
 
-# Along a chain of stages with non-affine indices, each origin contains the one before. This limit ends that.
+# In a chain of stages with non-affine indices, each origin contains the previous one. This limit stops that
+# growth.
 _DEEPEST_ORIGIN = 32
 
 Accesses = list[tuple[tuple[Index, ...], Ranges]]  # the indices of each access, and its loops' ranges

@@ -117,7 +117,7 @@ class _ScanNest:
         return (*block, _store(total, join(first_total, second_total), self.combiner))
 
     def keyed(self, scan: KeyedScan) -> tuple[Block, Block]:
-        """Return a table that is allocated outside all loops, if there is one, and the nest."""
+        """Return a keyed scan's table, if it is allocated outside all loops, and the loop nest."""
         context, domain = self.context, self.domain
         # A table is too large for a GPU thread's private memory.
         is_global = bool(context.target.gpu) or not self.outer

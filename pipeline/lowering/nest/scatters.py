@@ -6,9 +6,9 @@
             for d: table[Ids[e], d] += X[e, d]
     for v, d: Y[v, d] = table[v, d]
 
-The table is the result itself where it can be. On a CPU, each iteration of the spatial loops outside the
-first reduction loop does all three for its own part of the result. On a GPU they are three kernels, and
-threads that share a reduction loop update the table atomically.
+Where possible, the result itself serves as the table. On a CPU, each iteration of the spatial loops outside
+the first reduction loop fills, updates and stores its own part of the result. On a GPU, these phases are
+three kernels, and threads that share a reduction loop update the table atomically.
 """
 
 import math
@@ -61,7 +61,7 @@ from pipeline.schedule.steps import Bind, Fuse, Split
 
 # A thread keeps a table up to this size to itself, so that no two threads write to one cache line.
 _PRIVATE_BYTES = 32 << 10
-_LEAST_ROW = 8  # the terms with one key that make it worth counting the keys first
+_LEAST_ROW = 8  # The keys are counted first only if at least this many terms share each key.
 _BLOCK_THREADS = 128  # of the kernels that fill and store the table
 
 
@@ -83,7 +83,7 @@ def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int,
 
 
 def _filters_terms(test: Expr, scatter: Scatter) -> bool:
-    """Return whether a test compares the terms' data, and keeps neither a key nor a load in bounds."""
+    """Return whether a condition only filters terms by value, and guards the bounds of no key or load."""
     if not isinstance(test, Binary) or test.op not in COMPARISONS or {test.a, test.b} & {*scatter.indices}:
         return False
     finds_nan = test.a == test.b  # It is nearly always false.
@@ -91,7 +91,7 @@ def _filters_terms(test: Expr, scatter: Scatter) -> bool:
 
 
 def _start(scatter: Scatter, dtype: str) -> Expr:
-    """The identity is that of the terms' own type, which the table's type may be wider than."""
+    """Return the table's initial value: the identity of the terms' own type, converted to `dtype`."""
     return Const(identity(scatter.combiner or "", scatter.body.dtype).value, dtype)
 
 
@@ -131,9 +131,10 @@ def _with_table(context: SweepContext, scatter: Scatter, domain: Domain, dtype: 
 
 
 def _count_terms(context: SweepContext, scatter: Scatter, domain: Domain) -> tuple[Block, Expr] | None:
-    """Count the terms of each key, and return the condition that no key has so many as to need a wide table.
+    """Count the terms of each key, and return the condition under which narrow totals suffice.
 
-    That pays where one key serves a whole row of terms, and where evenly spread keys would have few each.
+    Counting pays off if one key serves a whole row of terms, and if evenly spread keys would each have few
+    terms.
     """
     depth, most = first_reduction(domain), INNER_RUN if context.plan.unsplit else LONG_SUM
     row = {loop.var: loop.extent for loop in domain.levels[depth:] if not loop.reduces}

@@ -22,7 +22,10 @@ from pipeline.schedule.state import Plans, StagePlan, naive_plan
 
 @dataclass(frozen=True)
 class SweepContext:
-    """`destination` says how the element at a domain's axes is stored, through any fused epilogue."""
+    """The state from which the loop nest of a scatter or a scan is built.
+
+    `destination` says how the element at a domain's axes is stored, through any fused epilogue.
+    """
 
     plan: StagePlan
     plans: Plans
@@ -31,7 +34,7 @@ class SweepContext:
     destination: Callable[[Domain], Destination]
 
     def domain(self) -> Domain:
-        """A GPU thread has no lanes, so there a vector loop is unrolled."""
+        """Return the sweep's iteration domain. On a GPU, vector loops become unrolled loops."""
         sweep = self.plan.stage
         assert isinstance(sweep, Sweep)
         domain = make_domain(replace(self.plan, stage=sweep.loops), whole(sweep.loops.shape), self.sizes)
@@ -69,9 +72,11 @@ def converted(value: Expr, dtype: str) -> Expr:
 
 
 def accumulator_type(plan: StagePlan, compact: bool = False) -> str:
-    """Return the type of the totals. A `compact` type has at least 32 bits, and no more than a count needs.
+    """Return the type of the totals.
 
-    Subtotals would cost a sweep a whole table each, so a long `float32` sum is kept in `float64` instead.
+    With `compact`, counts and narrow integers are accumulated in 32 bits where that suffices. A long
+    `float32` sum is accumulated in `float64`, because blocked summation would need a whole table for each
+    subtotal.
     """
     sweep, unsplit = plan.stage, plan.unsplit or plan.stage
     assert isinstance(sweep, Sweep) and isinstance(unsplit, Sweep)

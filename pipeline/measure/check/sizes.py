@@ -1,7 +1,7 @@
 """Checks a kernel with run-time sizes, by checking it as a static kernel at chosen sizes.
 
-A quick check uses the typical sizes. A full check adds both ends of every variant's range, and for each tile
-of each schedule a size that fills it exactly, with the sizes on either side.
+A quick check uses the typical sizes. A full check adds both ends of every variant's range. For each tile of
+each schedule, it also adds a size that fills the tile exactly, and the sizes just below and above that.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -41,7 +41,7 @@ class RangeChecker:
         self.is_large = bool(op.sizes) or self._checker.is_large  # whether a quick check leaves anything out
 
     def check(self, run: Callable[..., object], quick: bool = False, steps: Steps = ()) -> str | None:
-        """Describe what is wrong with `run(*inputs, *outputs, sizes=...)`, which has the schedule `steps`."""
+        """Check `run(*inputs, *outputs, sizes=...)`, whose schedule is `steps`. Describe any error."""
         if not self._op.sizes:
             return self._checker.check(run, quick)
         others = (
@@ -96,7 +96,7 @@ def _holds(box: Box, sizes: Sizes) -> bool:
 def _tile_edges(
     op: Operator, steps: tuple[StageStep, ...], sizes: Sizes, name: str, values: list[int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Yield values of the size at which an extent is just under, exactly and just over a number of tiles."""
+    """Yield the values of a size at which an extent is just below, at and just above a multiple of a tile."""
     tile = {each: range(value, value + 1) for each, value in sizes.items()}
     evaluator = Evaluator({}, tile | {name: range(values[0], values[-1] + 1)}, bounded=False)
     found, served = set(), np.isin(np.arange(values[0], values[-1] + 1), values)

@@ -111,7 +111,7 @@ class Conv:
         return (channel, filter_, *taps) if self.transposed else (filter_, channel, *taps)
 
     def _sum(self, pixel: str, channel: str, filter_: str, guards: Sequence[str] = ()) -> str:
-        """Return the text of the sum of `pixel` times the weight at this channel and filter."""
+        """Return the formula of the convolution's sum. `pixel` is the text of the load from the image."""
         names = names_of(self.window)
         taps, channels = [(a.tap, a.kernel) for a in names], [] if self._depthwise else [("c", "Cg")]
         weight = load("F", self._filter(channel, filter_, [a.tap for a in names]))

@@ -66,7 +66,10 @@ def merge(draft: Draft, stage: str, loops: Sequence[str], into: str) -> str:
 def cut(
     draft: Draft, stage: str, loops: Sequence[str], prefix: str, outer: str, **inner: int
 ) -> tuple[str, ...]:
-    """Fuse the loops, split the result into `outer` and the `inner` extents, and return the new names."""
+    """Fuse the loops and split the result. Return the new loops' names, which start with `prefix`.
+
+    `outer` names the outermost loop, and `inner` gives the name and the extent of each other loop.
+    """
     names = tuple(f"{prefix}.{name}" for name in (outer, *inner))
     draft.add(Split(stage, merge(draft, stage, loops, f"{prefix}.all"), tuple(inner.values()), names))
     return names

@@ -106,7 +106,7 @@ class _RangeSearch:
         for part in self.parts:
             space = VariantSpace(main, part.box, self.task.space.for_operator(part.op))
             rivals = (assemble(main, [(part.box, serving_steps(x, part.op))]) for x in self.task.rivals)
-            # The budget goes where it saves most time, but a small size deserves trials too.
+            # The budget favours the parts where it saves the most time, but small sizes get trials too.
             boost = math.sqrt(max(flops(self.largest.op), 1) / max(flops(part.op), 1))
             observer = _PartObserver(self, part.op)
             tasks.append(Task(part.op, space, observer, self.task.weight * boost, (main, *rivals)))

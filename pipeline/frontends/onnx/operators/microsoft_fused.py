@@ -86,7 +86,11 @@ def _attend(
     scale: float,
     causal: int,
 ) -> Value:
-    """`keys` says which keys count: by a length for each sequence, or by a 0 or 1 for each key or pair."""
+    """Compute masked attention.
+
+    `keys` selects the keys to attend to. It holds a length for each sequence, or a 0 or 1 for each key, or
+    for each pair of a query and a key.
+    """
     (batch, _, queries, _), total = qkv[0].shape, qkv[1].shape[2]
     if keys:
         require(

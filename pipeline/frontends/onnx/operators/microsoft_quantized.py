@@ -31,7 +31,10 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    """Convert a product with weights that are quantised in blocks. `accuracy_level` only permits an error."""
+    """Convert a product with weights that are quantised in blocks.
+
+    `accuracy_level` is ignored, because it permits lower precision but does not require it.
+    """
     require(g_idx is None, "its weights are reordered by g_idx")
     require(bits in (2, 4, 8) and block_size > 0, f"it has {bits} bits and blocks of {block_size}")
     blocks = (K + block_size - 1) // block_size
@@ -96,7 +99,10 @@ def quantized_gemm(
 
 
 def _requantizing(name: str, arity: int) -> Converter:
-    """Return a converter whose inputs are triples of data, scale and zero point, then the result's two."""
+    """Return a converter that dequantises its operands, applies an operator and quantises the result.
+
+    Its inputs are the data, scale and zero point of each operand, and then the result's scale and zero point.
+    """
 
     def convert(g: Context, *inputs: Any, channels_last: int = 0, **attributes: Any) -> Value:
         require(not channels_last, "channels-last images are not supported")

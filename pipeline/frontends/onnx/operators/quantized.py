@@ -92,7 +92,7 @@ def conv_integer(
 def _requantized(
     g: Context, total: Value, a_scale: Value, b_scale: Value, scale: Value, zero_point: Value
 ) -> Value:
-    """Return a sum of products, whose unit is `a_scale * b_scale`, in the unit `scale`."""
+    """Requantise an integer sum from the scale `a_scale * b_scale` to `scale` and `zero_point`."""
     factor = elementwise.compute(
         g, "rescaling", lambda a, b, y: a * b / y, (a_scale, b_scale, scale), "float32"
     )

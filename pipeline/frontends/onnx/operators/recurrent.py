@@ -15,7 +15,7 @@ _sigmoid, _tanh = FORMULAS["sigmoid"], partial(call, "tanh")
 
 
 class _Cell:
-    """One direction of a layer. A step takes it, the input's share of each gate, and the state."""
+    """The weights of one direction of a recurrent layer, and the operations that its time steps share."""
 
     def __init__(
         self, g: Context, weights: Value, bias: Value | None, peepholes: Value | None, option: object

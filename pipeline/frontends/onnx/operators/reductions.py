@@ -39,7 +39,7 @@ def _running(combiner: str, g: Context, x: Value, axis: Value, exclusive: int = 
 
 
 def _softmax_axes(g: Context, x: Value, axis: int | None) -> Sequence[int]:
-    """Before operator set 13, the axis and all that follow it are taken together."""
+    """Return the axes of a softmax. Before operator set 13, these are `axis` and all the axes after it."""
     if g.opset >= 13:
         return [-1 if axis is None else axis]
     return range(axis_of(1 if axis is None else axis, x.rank), x.rank)

@@ -12,7 +12,7 @@ from pipeline.frontends.onnx.table import Context, Numbers, converts
 from pipeline.graph import Dim, Value
 from pipeline.graph.dims import exact_quotient, minimum
 
-_Scale = tuple[Dim, Dim]  # so many pixels of the result for so many of the source
+_Scale = tuple[Dim, Dim]  # the ratio of the result's pixels to the source's pixels
 _ROUNDINGS = ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
 
 

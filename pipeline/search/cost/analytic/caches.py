@@ -57,7 +57,10 @@ def find_accesses(
 
 
 def _in_whole_vectors(buffer: Buffer, indices: tuple[Index, ...], var: str, ranges: Ranges, cpu: Cpu) -> bool:
-    """Return whether the access jumps only between vectors, as in a copy that is packed for other tiles."""
+    """Return whether each vector's worth of consecutive values of `var` accesses contiguous memory.
+
+    That can hold for a non-contiguous access, such as a read of a copy that was packed for another tile size.
+    """
     lanes = cpu.lanes("float32")
     value = affine.add(affine.variable("#lane"), affine.variable(var), lanes)
     split = Simplifier({var: value}, {**ranges, "#lane": (0, lanes - 1)})
