@@ -9,7 +9,7 @@ import yaml
 from pipeline import ConfigError
 from pipeline.app.config.compose import compose, group_options
 from pipeline.app.config.overrides import expand
-from tests.support.command import command
+from tests.support.command import ROOT, command
 
 
 def config(*arguments, config_dir=None):
@@ -136,3 +136,12 @@ def test_a_config_dir_adds_files_and_wins_over_shipped_ones(folder):
     )
     broken = command("--config-dir", folder, "search=broken")
     assert broken.status == 2 and "broken.yaml" in broken.err
+
+
+def test_a_config_file_from_before_a_key_was_added_still_works(folder):
+    shipped = yaml.safe_load((ROOT / "conf/config.yaml").read_text())
+    del shipped["review"], shipped["cache"], shipped["bench"]["reference"]
+    (folder / "config.yaml").write_text(yaml.safe_dump(shipped | {"seed": 7}))
+    done = command("-cd", folder, "--cfg", "job")
+    assert done.status == 0, done.err
+    assert yaml.safe_load(done.out) == yaml.safe_load(command("seed=7", "--cfg", "job").out)

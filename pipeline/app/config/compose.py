@@ -22,7 +22,7 @@ from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from pipeline.app.config.hydra_settings import refuse_unhonoured
@@ -171,6 +171,8 @@ def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
     picks = [_hydra_override(override, groups) for override in overrides]
     if config_dir:
         tree = _select_files(tuple(filter(None, picks)), config_dir)
+        if (config_dir / "config.yaml").exists():  # it may have been copied before some keys were added
+            _add_missing(tree, cast(DictConfig, OmegaConf.load(data_folder("conf") / "config.yaml")))
     else:
         contents = tuple(path.read_bytes() for path in sorted(data_folder("conf").rglob("*.yaml")))
         tree = copy.deepcopy(_select_shipped_files(tuple(filter(None, picks)), contents))
@@ -179,6 +181,15 @@ def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
         if not pick:
             OmegaConf.update(tree, override.key, override.value, force_add=True)
     return tree
+
+
+def _add_missing(tree: DictConfig, shipped: DictConfig) -> None:
+    with open_dict(tree):
+        for key, value in shipped.items_ex(resolve=False):
+            if key not in tree.keys() and key != "defaults":  # noqa: SIM118  # `in` would resolve the value
+                tree[key] = value
+            elif isinstance(value, DictConfig) and key != "hydra" and isinstance(tree[key], DictConfig):
+                _add_missing(tree[key], value)
 
 
 def _select_files(picks: tuple[str, ...], config_dir: Path | None) -> DictConfig:

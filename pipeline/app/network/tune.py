@@ -20,6 +20,7 @@ from pipeline.base.errors import TilewrightError
 from pipeline.database import ScheduleFolder, TuningRecord, Workload
 from pipeline.measure import Runner, RunnerError
 from pipeline.runtime import Network
+from pipeline.schedule.steps import Steps
 from pipeline.search.tuning.retiming import WinnerSelection
 
 
@@ -57,6 +58,16 @@ def tune_network(job: Job) -> NetworkResult:
     summary.show_output_paths(tuning.tracked.id)
     module = tuning.selection.build.module
     return NetworkResult(module, tuning.records, job.run_dir, summary.seconds, summary.untuned_seconds)
+
+
+def _settled_race(outcome: search.Outcome, schedules: list[Steps]) -> tuple[float | None, float]:
+    """Return the times of a folder's file and of the winner, which has beaten it in the whole network.
+
+    If the winner was not also the faster kernel alone, the file's time is None, so that it is still replaced.
+    """
+    retimed = {finalist.steps: finalist.measurement.seconds for finalist in outcome.finalists}
+    old, new = map(retimed.get, schedules)
+    return (old, new) if old and new and new < old else (None, 0.0)
 
 
 class _NetworkRun:
@@ -99,8 +110,9 @@ class _NetworkRun:
             raise lost or KeyboardInterrupt
         self.verdict = network.check(self.selection.build) if self._samples else None
         if folder := job.schedule_folder:
-            for winner in filter(None, (outcome.winner for outcome in outcomes.values())):
-                folder.offer(winner.record, lambda _: (None, 0.0))  # It has met the folder's file already.
+            for outcome in outcomes.values():
+                if outcome.winner:
+                    folder.offer(outcome.winner.record, partial(_settled_race, outcome))
 
     def _search(self, runner: Runner, show: ShowProgress) -> dict[int, search.Outcome]:
         job, tasks = self.job, []
