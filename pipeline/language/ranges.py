@@ -1,7 +1,8 @@
 """Turns the `range(...)` of a reduction into an axis that counts from 0, and conditions on that axis.
 
-An axis's extent may depend on run-time sizes but not on other axes. A bound that does becomes a condition, so
-`range(i + 1)` gives the same tree as `range(N) if k <= i`. A narrow window moves with its start instead:
+An axis's extent may depend on run-time sizes, but not on other axes. A bound that depends on another axis
+becomes a condition, so `range(i + 1)` gives the same tree as `range(N) if k <= i`. For a narrow sliding
+window, the loop's variable is shifted by the window's start instead:
 
     for k in range(i, N)        ->    k in range(N) if i <= k
     for k in range(i, i + W)    ->    k in range(W), with i + k in place of k
@@ -34,7 +35,10 @@ class Loop:
 def reduction_loop(
     name: str, start: Value, stop: Value, step: int, outer: Sequence[Axis], ranges: Ranges
 ) -> Loop:
-    """`outer` are the axes that enclose the loop, and `ranges` the intervals of those and of the sizes."""
+    """Convert a reduction's `range(start, stop, step)` to an axis that counts from 0, and conditions on it.
+
+    `outer` are the axes that enclose the loop. `ranges` holds the intervals of those axes and of the sizes.
+    """
     counts = {axis.name: axis.count for axis in outer}
     if not isinstance(start, Typed) and not isinstance(stop, Typed):
         length = ceil_div(int(stop - start), step)

@@ -14,7 +14,7 @@ from pipeline.language.symbolic import simplified
 
 
 def at_sizes(op: Operator, values: Mapping[str, int] | None = None) -> Operator:
-    """Return the static operator for these values of the sizes. A size that is not given is typical."""
+    """Return the static operator for these values of the sizes. An omitted size takes its typical value."""
     if not op.sizes:
         return op
     chosen = {size.name: (values or {}).get(size.name, size.typical) for size in op.sizes}

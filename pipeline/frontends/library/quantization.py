@@ -69,7 +69,10 @@ def quantize(
     block: int = 0,
     limits: tuple[int, int] | None = None,
 ) -> Value:
-    """Round to the nearest integer, ties to even, and saturate to `limits` or to the type."""
+    """Return `round(x / scale) + zero_point`, clamped to `limits` or to the range of `dtype`.
+
+    Ties round to even.
+    """
     node, (low, high) = Definition(g, "quantize"), limits or integer_range(dtype)
     tensor, scales = node.input("X", x), _parameter(g, node, "Scale", scale, x, axis, block)
     zeros = (

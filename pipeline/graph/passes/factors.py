@@ -1,4 +1,4 @@
-"""Move scale factors out of products. What remains of quantised operands is multiplied as integers.
+"""Move scale factors out of sums of products, so that quantised operands are multiplied as integers.
 
     sum(float32(A[i, k] - 3) * 0.1 * (float32(B[k, j]) * S[j]) for k ...)
         ->    float32(sum((int32(A[i, k]) - 3) * int32(B[k, j]) for k ...)) * (0.1 * S[j])

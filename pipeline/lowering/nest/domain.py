@@ -36,7 +36,7 @@ class Domain:
     spatial_guards: list[Expr]
     reduce_guards: list[Expr]
     ranges: Ranges  # of these loops, of those around them, and of the run-time sizes
-    limit_guards: Sequence[Expr] = ()  # those of the guards that come from run-time extents
+    limit_guards: Sequence[Expr] = ()  # the subset of the guards that come from run-time extents
     pieces: Mapping[str, list[tuple[Index, int]]] = field(default_factory=dict)  # see `divide_early`
     lets: tuple[tuple[int, Let], ...] = ()  # the bounds from data, each with the number of loops around it
 
@@ -116,7 +116,7 @@ def _count(axis: Axis, ranges: Ranges) -> Index | None:
 def _apply(
     relation: Split | Fuse, extents: dict[str, _Extent], ranges: Ranges
 ) -> tuple[list[_Extent], list[_Extent]]:
-    """Update `extents` for the step, and return the extents of the loops that it takes and that it makes."""
+    """Apply a split or a fusion to `extents`. Return the extents of the old loops and of the new loops."""
     if isinstance(relation, Split):
         before, names = [extents.pop(relation.loop)], relation.into
         bounds = split_extents(before[0].bound, relation.factors)

@@ -32,10 +32,10 @@ class Case(Protocol):
 
 
 class _Repetition:
-    """Maps each index of a long axis to one of `period` distinct slices of test data.
+    """Maps each index of a long axis to its test data, which repeats `period` distinct slices.
 
-    `period` is a power of two. Each repetition of the slices is rotated by its own random amount, so that a
-    kernel that reads the wrong slice gets other data, whatever the distance between the two.
+    `period` is a power of two. Each repetition is rotated by its own random amount. A kernel that reads at a
+    wrong index therefore gets different data, even if the index is wrong by a multiple of `period`.
     """
 
     def __init__(self, extent: int, period: int, rng: np.random.Generator) -> None:

@@ -99,7 +99,10 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
 
 
 def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
-    """Let the costliest stage prefetch the next task's rows, which its first stage would wait for."""
+    """Offer to prefetch the next parallel task's input rows during this task's costliest stage.
+
+    Otherwise the next task's first stage would wait for those rows to arrive from memory.
+    """
     computed = {draft.result(view.stage.name).name for view in views}
     streams = [(view, read) for view in views for read in view.reads if read.nbytes > cpu.l2_bytes]
     streams = [(view, read) for view, read in streams if read.sources == {read.tensor} - computed]
