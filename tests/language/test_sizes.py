@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from pipeline.base.errors import OperatorError
+from pipeline.base.errors import KernelError, OperatorError
 from pipeline.language import (
     Size,
     at_sizes,
@@ -140,6 +140,12 @@ def test_empty_extents_give_what_numpy_gives():
         np.testing.assert_array_equal(reference(op, [a, b])[0], a @ b, strict=False)
         assert reference(op, [a, b])[0].shape == (a @ b).shape
         assert flops(op) == 0
+
+
+def test_a_gather_from_an_empty_table_fails_in_the_reference_as_in_a_kernel():
+    op = load_operator("embedding", shape={"V": 0, "D": 2, "N": 1})
+    with pytest.raises(KernelError):
+        reference(op, [np.zeros((0, 2), np.float32), np.zeros(1, np.int32)])
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby
 from operator import add
@@ -9,10 +10,10 @@ from operator import add
 import numpy as np
 
 from pipeline.base.dtypes import INDEX, is_float
-from pipeline.base.expr import Const, Expr, Load, Var, conjunction, variables
+from pipeline.base.expr import Checked, Const, Expr, Load, Var, conjunction, map_operands, variables
 from pipeline.language.demand import add_filters
 from pipeline.language.linear import Sweep, linearized
-from pipeline.language.operator import Operator, Stage, array_shape, identity
+from pipeline.language.operator import Operator, Stage, array_shape, has_empty_tensor, identity
 from pipeline.language.padding import counted_terms
 from pipeline.language.positions import finds_extreme
 from pipeline.language.ragged import Bound, data_bounds
@@ -52,6 +53,8 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
         held = np.zeros(tensor.shape) if 0 in shape else array
         tensors[tensor.name] = Bounded(np.asarray(held, held_as(tensor.dtype)))
     stages = {stage.name: stage for stage in linearized(add_filters(op), LINEAR_FROM).stages}
+    if has_empty_tensor(op):
+        stages = {name: replace(x, body=_without_empty_gathers(x.body, op)) for name, x in stages.items()}
     with np.errstate(all="ignore"):
         for stage in stages.values():
             if isinstance(stage, Sweep):
@@ -61,6 +64,17 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
                 evaluator = _StageEvaluator(stage, tensors, bounded, counted, is_position)
                 tensors[stage.name] = evaluator.result(data_bounds(stage, op.tensors | stages))
     return [_cropped(tensors[name], array_shape(stages[name])) for name in op.outputs]
+
+
+def _without_empty_gathers(expr: Expr, op: Operator) -> Expr:
+    """Make each gather from an empty dimension fail, although that dimension is held with one element."""
+    expr = map_operands(expr, lambda operand: _without_empty_gathers(operand, op))
+    if not isinstance(expr, Load) or expr.tensor not in op.tensors:
+        return expr
+    pairs = zip(expr.indices, array_shape(op.tensors[expr.tensor]), strict=True)
+    return replace(
+        expr, indices=tuple(Checked(x.a, 0) if isinstance(x, Checked) and not n else x for x, n in pairs)
+    )
 
 
 def _cropped(tensor: Bounded, shape: tuple[int, ...]) -> Bounded:
