@@ -37,7 +37,12 @@ LAYERS = """
 OTHERS = "__getitem__ all einsum index_add index_copy log_softmax matmul narrow roll softmax split stack to"
 NAMES = {name.split(".")[1] for name in CONVERTERS} | {*LAYERS.split(), *OTHERS.split()}
 NAMES -= {"empty", "empty_like", "empty_permuted"}  # Their elements are not defined.
-COVERED = [op for op in op_db if op.name.removeprefix("nn.functional.") in NAMES]
+COVERED = [
+    op
+    for op in op_db
+    if op.name.removeprefix("nn.functional.") in NAMES and op.supported_dtypes("cpu") & set(DTYPES)
+]
+PARTLY_COVERED = ("round", "scatter", "nn.functional.interpolate")  # Some overload has no converter.
 
 
 def compare(op, sample, builder):
@@ -47,7 +52,8 @@ def compare(op, sample, builder):
     def function(*tensors):
         given = dict(zip(positions, tensors, strict=True))
         args, kwargs = tree_unflatten([given.get(k, leaf) for k, leaf in enumerate(leaves)], structure)
-        return tree_flatten(op.op(*args, **kwargs))[0]
+        # Without the copy, PyTorch would take a view itself, and its converter would not run.
+        return [result.clone() for result in tree_flatten(op.op(*args, **kwargs))[0]]
 
     def for_inference(module, _):
         return specialized.AtenFunction(module, [], builder)
@@ -68,9 +74,9 @@ def compare(op, sample, builder):
         )
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("op", COVERED, ids=lambda op: op.full_name)
-def test_an_operator_agrees_with_eager_mode(op):
+def test_an_operator_agrees_with_eager_mode(op, recwarn):
+    specialized._reported.clear()
     seed = zlib.crc32(op.full_name.encode())
     rng, builder = random.Random(seed), ReferenceBuilder()
     dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes("cpu")]
@@ -83,6 +89,8 @@ def test_an_operator_agrees_with_eager_mode(op):
                 compare(op, sample, builder)
             except Exception as error:
                 raise AssertionError(f"{dtype}: {sample.summary()}: {error}") from error
+    fallbacks = [str(each.message) for each in recwarn if "Tilewright" in str(each.message)]
+    assert op.name in PARTLY_COVERED or all(message.endswith(").") for message in fallbacks)  # with a reason
 
 
 def size_of(sample):

@@ -8,6 +8,7 @@ A write through `.data` changes neither, so on a CPU a few elements of each tens
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,32 +28,56 @@ def host_array(tensor: Any) -> Array:
 
 
 class _Watch:
-    """Reads the state of some weights. It keeps their memory alive, but not the tensors."""
+    """The state of some weights when they were packed. It keeps their memory alive, but not the tensors.
+
+    It is read at every call, when the network has pushed it out of the processor's caches. The samples are
+    therefore read by one gather, from an array that spans the addresses of all the weights.
+    """
 
     def __init__(self, weights: Sequence[Any]) -> None:
-        self._memory = [tensor.detach() for tensor in weights]  # No other tensor can get these addresses.
+        self._kept = [tensor.detach() for tensor in weights]
+        self._addresses = [tensor.data_ptr() for tensor in weights]
         self._versioned = [not tensor.is_inference() for tensor in weights]
-        self._samples = [_sample(host_array(each)) if each.is_cpu else np.empty(0) for each in weights]
+        self._versions = self._read_versions(weights)
+        sampled = [(k, address) for k, tensor in enumerate(weights) for address in _sampled_bytes(tensor)]
+        self._owners, addresses = np.array(sampled, np.int64).reshape(-1, 2).T
+        first, last = (int(addresses.min()), int(addresses.max())) if sampled else (1, 0)
+        span = {"version": 3, "typestr": "|u1", "data": (first, True), "shape": (last + 1 - first,)}
+        self._memory, self._offsets = np.asarray(SimpleNamespace(__array_interface__=span)), addresses - first
+        self._samples = self._memory.take(self._offsets)
 
-    def state(self, weights: Sequence[Any]) -> list[tuple[int, int, bytes]]:
+    def changed(self, weights: Sequence[Any]) -> list[int]:
+        """Return the positions of some weights that have changed, if any has."""
+        if (addresses := [tensor.data_ptr() for tensor in weights]) != self._addresses:
+            return _differences(addresses, self._addresses)  # The old memory may be gone.
+        if (versions := self._read_versions(weights)) != self._versions:
+            return _differences(versions, self._versions)
+        return list(self._owners[self._memory.take(self._offsets) != self._samples])
+
+    def _read_versions(self, weights: Sequence[Any]) -> list[int]:
         return [
-            (tensor.data_ptr(), versioned and tensor._version, sample.tobytes())
-            for tensor, versioned, sample in zip(weights, self._versioned, self._samples, strict=True)
+            versioned and tensor._version for tensor, versioned in zip(weights, self._versioned, strict=True)
         ]
 
 
-def _sample(array: Array) -> Array:
-    """Return a view of a few elements that lie far apart."""
-    ordered = array.transpose(np.argsort(array.strides)[::-1])
-    line = ordered.reshape(-1) if ordered.flags.c_contiguous else ordered[(0,) * (array.ndim - 1)]
-    return line[:: max((len(line) - 1) // (_SAMPLED - 1), 1)]
+def _differences(now: Sequence[int], before: Sequence[int]) -> list[int]:
+    return [k for k, value in enumerate(now) if value != before[k]]
+
+
+def _sampled_bytes(tensor: Any) -> list[int]:
+    """Return the addresses of the bytes of a few elements that lie far apart, if the tensor is on the CPU."""
+    if not tensor.is_cpu or not tensor.numel():
+        return []
+    positions = np.linspace(0, tensor.numel() - 1, _SAMPLED).astype(np.int64)
+    indices = np.unravel_index(positions, tuple(tensor.shape) or (1,))
+    offsets, size = np.dot(tensor.stride() or (1,), indices).tolist(), tensor.element_size()
+    return [tensor.data_ptr() + offset * size + byte for offset in offsets for byte in range(size)]
 
 
 @dataclass(frozen=True)
 class _Instance:
     network: Network
     watch: _Watch
-    state: list[tuple[int, int, bytes]]
     references: Sequence[Any]  # to the weights. Their callbacks drop the instance.
 
 
@@ -68,11 +93,9 @@ class Instances:
     def network(self, weights: Sequence[Any], bind: Callable[[Sequence[Any]], Network]) -> Network:
         key = tuple(map(id, weights))
         if old := self._by_identity.get(key):
-            state = old.watch.state(weights)
-            if state == old.state:
+            if not (changed := old.watch.changed(weights)):
                 self._changes = 0
                 return old.network
-            changed = [k for k, each in enumerate(state) if each != old.state[k]]
         else:
             changed = self._replaced(weights)
         self._changes = self._changes + 1 if changed else 0
@@ -80,7 +103,7 @@ class Instances:
             self.restless = changed
         watch, instances = _Watch(weights), self._by_identity
         references = [weakref.ref(tensor, lambda _: instances.pop(key, None)) for tensor in weights]
-        instances[key] = new = _Instance(bind(weights), watch, watch.state(weights), references)
+        instances[key] = new = _Instance(bind(weights), watch, references)
         self._last_bound = list(map(weakref.ref, weights))
         return new.network
 

@@ -26,7 +26,7 @@ def _attention(
     """Return the first result. As in PyTorch, a query whose keys are all masked gives 0, and not NaN."""
     require(dropout == 0, "it has dropout")
     require(not mask or mask.dtype != BOOL, "its mask is not additive")
-    q, k, v = (c.typed(each, computed_in(c.dtype)) for each in (q, k, v))
+    q = c.typed(q, computed_in(c.dtype))  # The scores then have this type, and the keys are not copied.
     y = attention.attention(c.g, q, k, v, mask and c.typed(mask, q.dtype), scale, 0 if causal else None)
     if mask:
         seen = movement.expand(c.g, mask, (q.shape[-2], k.shape[-2])) if causal else mask
