@@ -42,7 +42,8 @@ COVERED = [
     for op in op_db
     if op.name.removeprefix("nn.functional.") in NAMES and op.supported_dtypes("cpu") & set(DTYPES)
 ]
-PARTLY_COVERED = ("round", "scatter", "nn.functional.interpolate")  # Some overload has no converter.
+# Some samples of these reach an operator that has no converter.
+PARTLY_COVERED = ("round", "scatter", "nn.functional.embedding", "nn.functional.interpolate")
 
 
 def compare(op, sample, builder):

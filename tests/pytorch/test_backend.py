@@ -241,6 +241,13 @@ class TestMemory:
         assert_close((old, row, a, b), (*swap(p, q), p, q))
         assert row.data_ptr() == a.data_ptr()
 
+    def test_an_input_is_not_overwritten_while_a_view_of_it_is_read(self, builder):
+        x = torch.randn(3, 3)
+        expected = x + x.T
+        torch.compile(lambda x: x.copy_(x + x.as_strided((3, 3), (1, 3))), backend=builder)(x)
+        assert_same(x, expected)
+        assert not builder.graphs[0][1]
+
     def test_strides_and_aliases_are_those_of_eager_mode(self):
         def function(x, y):
             z = x.exp() + y

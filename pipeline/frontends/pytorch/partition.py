@@ -122,9 +122,10 @@ class Partition:
         for step in reversed(self.steps.copy()):
             if isinstance(step, Region):
                 step.outputs = [node for node in step.nodes if node in needed]
-                self._update_in_place(step, write_backs, needed)
                 self._gather_inputs(step)
-                needed |= _behind(step.inputs)
+                needed |= _behind([node for node in step.inputs if is_view(node)])  # that PyTorch has taken
+                self._update_in_place(step, write_backs, needed)
+                needed.update(step.inputs)
                 if not step.outputs:
                     self.steps.remove(step)
             elif is_write_back(step):
@@ -149,10 +150,11 @@ class Partition:
                     (after.dtype, after.shape)
                 ):  # Text adds no guard.
                     region.updates[new] = old
+                    region.inputs += [] if old in region.inputs else [old]
                     self.steps.remove(node)
 
     def _gather_inputs(self, region: Region) -> None:
-        members, inputs = set(region.nodes), set(region.updates.values())
+        members, inputs = set(region.nodes), set[FxNode]()
         pending = region.nodes.copy()
         while pending:
             for node in pending.pop().all_input_nodes:

@@ -65,7 +65,9 @@ class CompiledRegion:
             self._region, self._choice, dict(zip(nodes, map(host_array, weights), strict=True))
         )
 
-    def optimized(self, imported: Imported) -> tuple[Graph, Updates]:
+    def optimized(self, imported: Imported | None = None) -> tuple[Graph, Updates]:
+        imported = imported or self.imported
+        assert imported
         return optimize(imported.graph, self._builder.target(self._device)), imported.updates
 
     def build(self, graph: Graph, updates: Updates) -> None:

@@ -22,9 +22,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Dim]] = {
     "Add": operator.add, "Mul": operator.mul, "Max": maximum, "Min": minimum, "FloorDiv": operator.floordiv,
     "CleanDiv": operator.floordiv, "Mod": operator.mod, "PythonMod": operator.mod,
 }  # fmt: skip
-_LEAST_TYPICAL = (
-    8  # A range is a multiple of at least this, so that it does not stop just after a small value.
-)
+_LEAST_TYPICAL = 8  # The headroom multiplies at least this, so that a small first value gets a useful range.
+_GREATEST_NUMBER = 1 << 24  # An integer argument is passed as the length of an array.
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,14 @@ def find_symbols(examples: Sequence[Any]) -> list[Symbol]:
             if isinstance(number, torch.SymInt) and (expr := number.node.expr).is_Symbol:
                 allowed = number.node.shape_env.var_to_range[expr]
                 low, high = (float(end) for end in (allowed.lower, allowed.upper))
-                found.setdefault(expr.name, Symbol(expr.name, argument, axis, low, high))
+                if expr.name not in found or found[expr.name].axis is None:
+                    found[expr.name] = Symbol(expr.name, argument, axis, low, high)
     return list(found.values())
 
 
 @dataclass(frozen=True)
 class SizeChoice:
-    """The size of each symbol. A symbol that has been negative has none, and its nodes run in PyTorch."""
+    """The size of each symbol. PyTorch runs the nodes of one that has been negative or huge."""
 
     by_symbol: Mapping[Symbol, Size | None]
 
@@ -68,7 +68,7 @@ class SizeChoice:
         groups: dict[object, list[Symbol]] = {}
         for each, value in values.items():
             before = earlier.by_symbol[each] if earlier else "new"
-            if before and value >= 0:
+            if before and value >= 0 and (each.axis is not None or value <= _GREATEST_NUMBER):
                 groups.setdefault((value, before, each.low, each.high), []).append(each)
         chosen: dict[Symbol, Size | None] = dict.fromkeys(values)
         for number, group in enumerate(groups.values()):

@@ -88,15 +88,17 @@ class AtenFunction:
     def _build(self, regions: Sequence[CompiledRegion]) -> dict[FxNode, str]:
         """Optimise, tune and compile the regions. If the compiler refuses one, return its nodes."""
         graphs = {}
-        try:
-            for region in regions:
-                assert region.imported
-                graphs[region] = region.optimized(region.imported)
-            self._builder.tune(self._device, list(graphs.values()))
-            for region in regions:
+        for region in regions:
+            try:
+                graphs[region] = region.optimized()
+            except OperatorError as error:
+                return _refusal(region, error)
+        self._builder.tune(self._device, list(graphs.values()))
+        for region in regions:
+            try:
                 region.build(*graphs.pop(region))
-        except (OperatorError, ScheduleError) as error:
-            return dict.fromkeys(region.nodes, str(error).splitlines()[0].rstrip("."))
+            except (OperatorError, ScheduleError) as error:
+                return _refusal(region, error)
         return {}
 
     def _unsupported(self, choice: SizeChoice) -> dict[FxNode, str]:
@@ -119,6 +121,10 @@ class AtenFunction:
                     fallbacks.update(error.reasons)
             if len(fallbacks) == count:
                 return partition, regions
+
+
+def _refusal(region: CompiledRegion, error: Exception) -> dict[FxNode, str]:
+    return dict.fromkeys(region.nodes, str(error).splitlines()[0].rstrip("."))
 
 
 def _may_be_constant(node: FxNode) -> bool:
