@@ -219,3 +219,10 @@ def test_only_a_cpu_caches_a_gather():
     assert_right(op, schedule)
     with pytest.raises(ScheduleError, match="cannot be cached on a GPU"):
         lower(op, schedule, gpus.host())
+
+
+def test_a_gather_is_prefetched_without_leaving_its_indices():
+    op = load_operator("embedding_bag", shape={"V": 9, "D": 20, "B": 5}, dynamic={"N": (0, 30)})
+    schedule = steps("prefetch: {stage: Y, tensor: Table, distance: 16}")
+    assert "prefetch Table at" in str(lower(op, schedule, HOST))
+    assert_right_at(op, kernel(op, schedule), [{"N": 0}, {"N": 3}, {"N": 30}])

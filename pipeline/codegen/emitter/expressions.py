@@ -120,6 +120,11 @@ class ExpressionEmitter:
         self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}")
 
     def _fault(self, lanes: Value, code: int) -> None:
+        """Record an error for these lanes. A check that a tile's vectors share is recorded once."""
+        recorded = self.builder.scopes[-1].cache
+        if ("fault", lanes.text, code) in recorded:
+            return
+        recorded["fault", lanes.text, code] = True
         self.add_faults(
             self.ops.select(self.ops.any_lane(lanes), constant(code, "int32"), constant(0, "int32"))
         )

@@ -225,7 +225,7 @@ class Emitter(ExpressionEmitter, ABC):
             if tensor == store.buffer and place.stride == 1:
                 memory.prefetch(place, distance)
                 continue
-            # A gather is not prefetched, because its address is valid only under its guards.
+            # A gather is prefetched through `stream` instead: its own address is valid only under its guards.
             load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fault(x)), None)
             if load and (source := self.place(tensor, load, mask)).stride == 1:
                 memory.prefetch(source, distance)

@@ -120,6 +120,7 @@ class _NestBuilder:
         in_order = {tensor.name: self.tensors[tensor.name] for tensor in operator.inputs} | self.stages
         self.ends = needed_ends(in_order, operator.outputs, operator.sizes)
         self.bounds = BoundContext(plans, self.tensors, operator.sizes, bool(target.gpu))
+        self.inputs = {tensor.name: tensor for tensor in operator.inputs}
         self.constants = {tensor.name for tensor in operator.inputs if tensor.constant}
         for stage in self.stages.values():
             if stage.reads <= self.constants:
@@ -163,7 +164,7 @@ class _NestBuilder:
         if destination.finish and not stage.combiner:
             update = destination.finish(value)
         if plan.prefetches:
-            update = with_prefetches(update, plan, domain, self.copies)
+            update = with_prefetches(update, plan, domain, self.copies, self.inputs)
         body = guarded(domain.spatial_guards + domain.reduce_guards, update)
         ranges = dict(domain.ranges)
         for depth, level in reversed(list(enumerate(domain.levels, 1))):

@@ -22,7 +22,7 @@ from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
 from pipeline.language.linear.forms import Linear
 from pipeline.lowering.ir.traversal import as_indices, can_fault
-from pipeline.schedule.steps import CacheRead, CacheWrite, Unroll, Vectorize
+from pipeline.schedule.steps import CacheRead, CacheWrite, Prefetch, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import LoopOrder, choose_threads, fuse_tasks
 from pipeline.search.rules.row_lengths import Rows, find_rows
@@ -32,6 +32,8 @@ _GATHER_COST = 1.25  # for each lane, in contiguous loads
 _COPY_COST = 0.5  # of transposing one element, in contiguous loads
 _ACCUMULATORS = 8  # enough independent additions to hide their latency
 _STRIP_SHARE = 1 / 2  # of L2, for a packed strip
+_PREFETCH_DISTANCES = (0, 4, 8, 16)  # in entries
+_CACHED_TABLE = 8  # By default, a table of up to this many times L2 is not prefetched.
 _MOST_UNROLLED = 64  # updates in the innermost loop
 
 
@@ -166,6 +168,17 @@ class _Tiler:
         draft.add(*(CacheRead(name, read.tensor, [None, *first][-1], tuple(lanes)) for read in packs))
         draft.add(*(Unroll(name, loop) for loop in (*layout.loops(batch, 1), *unrolled, *tile)))
         draft.add(*(Vectorize(name, loop) for loop in lanes))
+        if vector and not vector.reduces:
+            self._prefetch_rows(vector)
+
+    def _prefetch_rows(self, vector: Dim) -> None:
+        """Fetch the rows of a large table some entries before they are gathered."""
+        gathered = (x for x in self.view.reads if can_fault(x.load) and x.strides.get(vector.name) == 1)
+        table = max(gathered, key=lambda read: read.nbytes, default=None)
+        if table and table.nbytes > self.cpu.l2_bytes and table.tensor in table.sources:
+            likely = _PREFETCH_DISTANCES[-1] if table.nbytes > _CACHED_TABLE * self.cpu.l2_bytes else 0
+            if distance := self.draft.choose(f"{self.name}.prefetch", _PREFETCH_DISTANCES, likely):
+                self.draft.add(Prefetch(self.name, table.tensor, distance))
 
     def _threads_take_strips(self, strips: int, threads: int) -> bool:
         """Each thread can pack strips of its own. Otherwise the threads share a strip's rows."""
