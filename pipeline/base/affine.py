@@ -74,7 +74,11 @@ def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
 
 
 def _rejoin(atom: Atom, total: dict[Term, int]) -> list[tuple[Index, int]] | None:
-    """Rewrite `(x // c) * c + x % c` to `x`, so that a fused loop has one stride in a dense buffer."""
+    """Rewrite `(x // c) * c + x % c` to `x` within the sum `total`, where `atom` is the term `x % c`.
+
+    Return the new sum as parts for `combine`, or None if the pattern is absent. The rewrite gives a fused
+    loop a single stride in a dense buffer.
+    """
     parts = division(atom)
     if not parts or parts[0] != "mod" or not total[atom]:
         return None
@@ -124,7 +128,10 @@ def mentions(term: Term, names: frozenset[str] | set[str]) -> bool:
 
 
 def partition(index: Index, names: frozenset[str] | set[str]) -> tuple[Index, Index]:
-    """Split an index into the terms that mention any of the variables, and the rest with the offset."""
+    """Split an index in two: the terms that mention any of the named variables, and the rest.
+
+    With the names `{"i"}`, `4 * i + j + 1` gives `4 * i` and `j + 1`.
+    """
     inside = tuple(item for item in index.terms if mentions(item[0], names))
     outside = tuple(item for item in index.terms if not mentions(item[0], names))
     return Index(inside, 0), Index(outside, index.offset)
@@ -183,7 +190,10 @@ def _quotient_and_remainder(index: Index, divisor: int) -> tuple[Index, Index]:
 
 
 def bounds(expr: Expr, ranges: Ranges) -> Interval:
-    """Return an interval that holds every value of an integer expression. `ranges` may list atoms too."""
+    """Return an interval that holds every value of an integer expression.
+
+    `ranges` gives the interval of each variable, and may also give intervals for non-affine terms.
+    """
     if isinstance(expr, Index):
         low = high = expr.offset
         for term, coefficient in expr.terms:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 
 def write_atomic(path: str | Path, text: str | bytes | Iterable[bytes | memoryview]) -> None:
-    """Replace a file in one step, so that a reader, a kill or a full disk never finds half of it."""
+    """Write a file atomically, so that a crash, a full disk or a concurrent reader never sees a
+    partial file.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -40,13 +40,17 @@ _logger = logging.getLogger("pipeline")
 
 @dataclass(frozen=True)
 class Cache:
-    """A key is any value whose `repr` is the same in every process, and holds all that its entry needs."""
+    """A cache of pickled values in `folder`, from which `trim` evicts the least recently used.
+
+    A key may be any value whose `repr` is the same in every process. It must include everything that the
+    cached value depends on.
+    """
 
     folder: Path
     max_bytes: int
 
     def fetch(self, key: object, make: Callable[[], T]) -> T:
-        """Return the entry, after making and storing it if there is none."""
+        """Return the value cached under `key`. On a miss, call `make` and cache its result."""
         value: T | None = self.get(key)
         if value is None:
             value = make()
@@ -55,7 +59,7 @@ class Cache:
         return value
 
     def get(self, key: object) -> Any:
-        """Return the entry, or None if it is missing or damaged."""
+        """Return the value cached under `key`, or None if its file is missing or damaged."""
         path = self._path(key)
         try:
             with path.open("rb") as file:
@@ -67,7 +71,7 @@ class Cache:
         return pickle.loads(parts[0], buffers=parts[1:])
 
     def put(self, key: object, value: object) -> None:
-        """Store the entry. If the folder cannot be written, log that once and go on without it."""
+        """Cache `value` under `key`. If the folder cannot be written, log one warning and continue."""
         buffers: list[pickle.PickleBuffer] = []
         text = io.BytesIO()
         _Pickler(text, protocol=5, buffer_callback=buffers.append).dump(value)
@@ -105,7 +109,10 @@ def file_digest(path: str | os.PathLike[str]) -> str:
 
 
 class _Pickler(pickle.Pickler):
-    """Stores every array outside the pickle. NumPy does so only for dense arrays of its own types."""
+    """A pickler that stores all arrays out of band.
+
+    NumPy alone does so only for dense arrays of its types.
+    """
 
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, np.ndarray):
@@ -115,7 +122,9 @@ class _Pickler(pickle.Pickler):
 
 
 def _encode(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
-    """Yield the file: the number of parts, their lengths, each part at an aligned offset, and a checksum."""
+    """Yield the bytes of a cache file: the number of parts, their lengths, the aligned parts,
+    and a checksum.
+    """
     header = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
     checksum = 0
     for part in (memoryview(header), *parts):

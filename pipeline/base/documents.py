@@ -41,7 +41,7 @@ def read_document(path: str | Path) -> Document:
 
 
 def _decode(raw: bytes) -> str:
-    """Decode Unicode, which YAML and JSON identify by the same rule, or else Windows-1252.
+    """Decode a file's bytes as UTF-8, UTF-16 or UTF-32, and fall back to Windows-1252 if that fails.
 
     Statistical detectors (charset-normalizer, chardet) misread some short files, even valid UTF-8.
     """

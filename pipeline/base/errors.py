@@ -5,33 +5,33 @@ from collections.abc import Iterable
 
 
 class TilewrightError(Exception):
-    """Any failure that Tilewright reports on purpose."""
+    """The base class of every error that Tilewright raises deliberately."""
 
 
 class UserError(TilewrightError, ValueError):
-    """The input is wrong. The message names the file, key or line, and the fix."""
+    """An error in the user's input. Its message names the file, key or line, and says how to fix it."""
 
 
 class ConfigError(UserError):
-    """An override, a config value or a data file is wrong."""
+    """Raised for an invalid command-line override, config value or data file."""
 
 
 class OperatorError(UserError):
-    """An operator file is wrong."""
+    """Raised for an invalid operator definition."""
 
 
 class ScheduleError(UserError):
-    """A step is illegal, or the schedule exceeds a limit of the target."""
+    """Raised when a schedule has an illegal step, or exceeds a limit of the target."""
 
 
 class DeviceError(TilewrightError, RuntimeError):
-    """A device is missing, or its driver reported a failure."""
+    """Raised when a device is missing, or its driver reports a failure."""
 
 
 class DeviceUnavailableError(DeviceError):
-    """The machine is at fault, not the kernel: the device is missing, busy or full, or its driver is too old.
+    """Raised when the device is missing, busy or out of memory, or its driver is too old.
 
-    `reason` is the cause alone, for a caller that has already said that there is no device.
+    The kernel is not at fault. `reason` holds just the cause, for callers that write their own message.
     """
 
     def __init__(self, message: str, reason: str = "") -> None:
@@ -40,14 +40,17 @@ class DeviceUnavailableError(DeviceError):
 
 
 class KernelError(TilewrightError, RuntimeError):
-    """A kernel met a gather out of range or an integer division by zero."""
+    """Raised when a running kernel meets a gather index that is out of range, or divides an
+    integer by zero.
+    """
 
 
 def suggestion(word: object, known: Iterable[str], prefix: str = "") -> str:
-    """Return a sentence to append to a message about an unknown name: the nearest known name, or all of them.
+    """Return a hint to append to an error about the unknown name `word`, such as " Did you mean 'gemm'?".
 
-    A weak match gets both, because it may be chance: 'gpu' is nearer to 'cpu' than to 'cuda'.
-    `prefix` is shown before the nearest name.
+    The hint gives the nearest `known` name, or lists them all if none is near. A weak match gets both,
+    because it may be chance: 'gpu' is nearer to 'cpu' than to 'cuda'. `prefix` is shown before the nearest
+    name.
     """
     names, typed = list(known), str(word).lower()
     folded = {name.lower(): name for name in names}

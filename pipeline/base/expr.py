@@ -94,7 +94,7 @@ class Select:
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """An index that depends on data. The kernel reports an error unless `0 <= a < extent`."""
+    """The data-dependent index `a`, with a run-time bounds check: an error unless `0 <= a < extent`."""
 
     a: Expr
     extent: int
@@ -103,7 +103,7 @@ class Checked:
 
 @dataclass(frozen=True, slots=True)
 class Atom:
-    """A term of an `Index` that is not a plain variable, such as `Index // Const` or `Index % Const`."""
+    """An opaque, non-affine term of an affine `Index`, such as `i // 3` or `i % 3`."""
 
     key: str
     expr: Expr = field(compare=False)
@@ -125,7 +125,7 @@ class Index:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
-    """The condition `index >= 0`, or `index == 0` if `equality` is set. The index reads no tensor."""
+    """The affine condition `index >= 0`, or `index == 0` if `equality` is set. The index contains no load."""
 
     index: Index
     equality: bool = False
@@ -156,7 +156,10 @@ def operands(expr: Expr) -> tuple[Expr, ...]:
 
 
 def map_operands(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
-    """Rebuild a front-end node with `change` applied to each operand. A normal form is left unchanged."""
+    """Return a copy of the node with `change` applied to each direct operand.
+
+    The affine nodes `Index` and `Constraint` are returned unchanged.
+    """
     match expr:
         case Load():
             return Load(expr.tensor, tuple(map(change, expr.indices)), expr.dtype)

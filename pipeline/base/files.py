@@ -16,7 +16,10 @@ def data_folder(folder: str) -> Path:
 
 
 def find_data(folder: str, name_or_path: str | Path) -> Path:
-    """Return the shipped file of that name, or else the user's file at that path."""
+    """Return the path of the YAML file that the user named, such as "gemm" or "./my_op.yaml".
+
+    A file of that name in the package's data folder `folder` takes priority over a path.
+    """
     text = str(name_or_path)
     shipped = {path.stem: path for path in sorted(data_folder(folder).glob("*.yaml"))}
     if text in shipped:

@@ -21,14 +21,14 @@ Ends = tuple[Any, Any]  # two arrays: the least and the greatest value that an o
 
 @dataclass(frozen=True)
 class Slope:
-    """Describes a function that magnifies an error in its operand by at most this factor."""
+    """An error bound for a built-in function: it multiplies its operand's error by at most `steepest`."""
 
     steepest: float
 
 
 @dataclass(frozen=True)
 class Monotonic:
-    """Describes a function that is monotonic in each operand, for the purpose of bounding its error.
+    """An error bound for a built-in function that is monotonic in each operand.
 
     The extremes of such a function over a box of operand values lie at the box's corners. `unless` takes the
     `Ends` of each operand, and says where the box holds a pole, a jump or a turning point.
@@ -41,17 +41,17 @@ class Monotonic:
 
 @dataclass(frozen=True)
 class Discrete:
-    """Describes a function whose integer or boolean result may be anything if an operand is inexact."""
+    """An error bound for an integer or boolean function: an inexact operand may give any result at all."""
 
 
 @dataclass(frozen=True)
 class Classifies:
-    """Describes a predicate, such as `isnan`, whose result no finite error in the operand can change."""
+    """An error bound for a predicate such as `isnan`: no finite error in the operand changes the result."""
 
 
 @dataclass(frozen=True)
 class Builtin:
-    """Everything that the compiler knows about one function.
+    """Everything that the compiler knows about one built-in function, such as `exp`.
 
     `integers` says what integer operands do. "promoted" converts them to floats, "native" keeps them, and
     "only" also refuses floats. Any other text is a formula in `x` and `y` that replaces the call.
@@ -79,7 +79,7 @@ def _approximated(
     opencl: str,
     arity: Literal[1, 2] = 1,
 ) -> Builtin:
-    """Describe a function of floats that kernels compute to within a few ulp."""
+    """Return the `Builtin` record of a float function, such as `exp`, that is accurate to a few ulp."""
     return Builtin(
         arity, symbol=None, integers="promoted", fold=fold, numpy=numpy, interval=None,
         sensitivity=sensitivity, roundings=32, exact=False, cost=cost, long_chain=True, opencl=opencl,
@@ -95,7 +95,7 @@ def _exact(
     integers: str,
     arity: Literal[1, 2] = 1,
 ) -> Builtin:
-    """Describe a function of floats whose result needs no rounding."""
+    """Return the `Builtin` record of a float function, such as `floor`, whose result is exact."""
     return Builtin(
         arity, symbol=None, integers=integers, fold=fold, numpy=numpy, interval=None,
         sensitivity=sensitivity, roundings=0, exact=True, cost=cost, long_chain=False, opencl=opencl,
@@ -109,7 +109,7 @@ def _bitwise(
     interval: Callable[[Interval, Interval], Interval | None],
     opencl: str,
 ) -> Builtin:
-    """Describe an infix operator on the bits of integers."""
+    """Return the `Builtin` record of a bitwise operator, such as `&` or `<<`."""
     return Builtin(
         2, symbol=symbol, integers="only", fold=fold, numpy=numpy, interval=interval,
         sensitivity=Discrete(), roundings=0, exact=True, cost=1, long_chain=False, opencl=opencl,
@@ -162,7 +162,7 @@ def _quotient_jumps(a: Ends, b: Ends) -> Any:
 
 
 def _or_interval(a: Interval, b: Interval) -> Interval:
-    """Bound `|` or `^`, whose result needs no more bits than the wider operand."""
+    """Return an interval that holds `x | y` and `x ^ y`, for any `x` in `a` and `y` in `b`."""
     limit = 1 << max(max(end, ~end).bit_length() for end in (*a, *b))
     return 0 if a[0] >= 0 and b[0] >= 0 else -limit, limit - 1
 

@@ -7,7 +7,7 @@ _VARIANTS = "Laptop|Mobile|Ti|SUPER|D"
 
 
 def is_chip(device_name: str, chip: str) -> bool:
-    """Return whether the driver's name for a device describes this chip."""
+    """Return whether a driver's device name ("NVIDIA H100 80GB HBM3") matches a short chip name ("H100")."""
     pattern = rf"(?<!\w){re.escape(chip)}(?!\w| (?:{_VARIANTS})\b)"
     return bool(re.search(pattern, device_name, re.IGNORECASE))
 

@@ -14,12 +14,17 @@ LONGEST_FLOAT_PRODUCT = 8  # the highest power of a float that is computed by mu
 
 
 def is_reciprocal_power(exponent: float) -> bool:
-    """Return whether a float to this power is computed as 1 over a square root or over a short product."""
+    """Return whether `x ** exponent` is computed as a reciprocal: `1 / sqrt(x)`, `1 / x`,
+    `1 / (x * x)`, etc.
+    """
     return exponent == -0.5 or -exponent in range(1, LONGEST_FLOAT_PRODUCT + 1)
 
 
 def overflow_scale(count: int, dtype: str) -> float:
-    """Return a power of two `s` for which `(x * s) ** count` is finite wherever `x ** -count` is not 0."""
+    """Return a power of two `s` that scales `x` down to avoid overflow in computing `x ** -count`.
+
+    `(x * s) ** count` is finite wherever `x ** -count` is not 0.
+    """
     subnormal_bits = 24 if dtype == "float32" else 53
     return 2.0 ** -math.ceil(subnormal_bits / count)
 
@@ -34,7 +39,7 @@ def repeated_product(x: Expr, count: int) -> Expr:
 
 
 def expand_reciprocal_power(expr: Expr) -> Expr:
-    """Return the plain formula of a node that is a reciprocal power, and any other node unchanged."""
+    """Rewrite `x ** -0.5` to `1 / sqrt(x)`, `x ** -2` to `1 / (x * x)`, etc. Leave other nodes unchanged."""
     match expr:
         case Binary("pow", x, Const(exponent), dtype) if is_float(dtype) and is_reciprocal_power(exponent):
             divisor = Unary("sqrt", x, dtype) if exponent == -0.5 else repeated_product(x, int(-exponent))

@@ -34,7 +34,7 @@ _EXPECTED = {
 
 
 class Reader:
-    """Reads data in one dialect.
+    """Validates plain data, as read from YAML or JSON, and converts it to dataclasses.
 
     `parsers` adds or replaces the function that converts a value of a scalar type. With `wrap_scalars`, a
     single value is accepted where a list is expected.
@@ -46,11 +46,15 @@ class Reader:
         self._validator = cache(self._make_validator)
 
     def read(self, cls: type[T], data: Any, where: str = "") -> T:
-        """Return an instance of the dataclass, or raise a ConfigError that starts with `where`."""
+        """Convert plain `data` to the dataclass `cls`, or raise a ConfigError that starts with `where`."""
         return cast(T, self._validate(cls, data, where))
 
     def read_arguments(self, function: Callable[..., Any], data: Any, where: str) -> dict[str, Any]:
-        """Return keyword arguments for the parameters that follow the function's first."""
+        """Validate `data` as the keyword arguments of `function`, ignoring its first parameter, and return
+        them.
+
+        An error message starts with `where`.
+        """
         return dict(self._validate(function, data, where))
 
     def _validate(self, owner: Any, data: Any, where: str) -> Any:
@@ -98,7 +102,10 @@ class Reader:
         return core.tuple_schema(items, variadic_item_index=0 if ... in arguments else None)
 
     def _keywords(self, owner: Any, skip: int = 0) -> CoreSchema:
-        """Return the schema of a mapping with a key for each parameter of a function or a dataclass."""
+        """Return a validation schema with one key for each parameter of `owner`, a function or a dataclass.
+
+        The first `skip` parameters are left out.
+        """
         hints = get_type_hints(owner, include_extras=True)
         keys = {
             name: core.typed_dict_field(self._schema(hints[name]), required=each.default is each.empty)
@@ -129,7 +136,7 @@ class Reader:
 
 
 def key_types(cls: Any, prefix: str = "") -> dict[str, list[Any]]:
-    """Return every dotted key under a dataclass, with the types that its value may have."""
+    """Map the dotted path of each field of a nested dataclass, such as "cache.dir", to its allowed types."""
     found: dict[str, list[Any]] = {}
     for name, hint in get_type_hints(cls).items():
         for member in _members(hint):
@@ -203,7 +210,10 @@ def _wrong_value(error: ErrorDetails) -> str:
 
 
 def _unknown_key(owner: Any, path: list[str], value: Any, known: list[str]) -> str:
-    """Suggest the same key at a deeper level, if there is one, and otherwise the nearest spelling."""
+    """Return the error message for the unknown key at `path`.
+
+    The message suggests the same key at a deeper level if there is one, and otherwise the nearest spelling.
+    """
     key = full_key = ".".join(path)
     while isinstance(value, dict) and len(value) == 1:  # the override `a.b=1` arrives as {"a": {"b": 1}}
         ((inner, value),) = value.items()

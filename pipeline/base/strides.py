@@ -20,7 +20,7 @@ from pipeline.base.expr import Index, variables
 
 
 class Stride(NamedTuple):
-    """The effect of one variable on an access's offset, in elements."""
+    """How many elements a memory access moves when one loop variable grows by one."""
 
     exact: int | None  # None if the stride differs between iterations
     usual: int  # the stride of most iterations, which equals `exact` where that is known
@@ -51,7 +51,11 @@ def _usual_strides(index: Index) -> dict[str, int]:
 
 
 def _usual_strides_of_term(term: Term) -> dict[str, int]:
-    """Assume that a remainder does not wrap around, and that any other non-affine term moves by one."""
+    """Estimate how much `term` changes, in most iterations, when each of its variables grows by one.
+
+    A remainder is assumed not to wrap around, so `i % 8` gives 1 and `i // 8` gives 0. Any other non-affine
+    term is assumed to change by 1.
+    """
     if isinstance(term, str):
         return {term: 1}
     if not (division := affine.division(term)):

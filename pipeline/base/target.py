@@ -11,7 +11,7 @@ FAST_SUFFIX = "+fast"  # ends the key of a target with fast math
 
 @dataclass(frozen=True)
 class CpuTiming:
-    """How fast one core is. Only the cost model reads these numbers, so they are no part of `Target.key`.
+    """Latencies and throughputs of one CPU core. Only the cost model reads them, so `Target.key` omits them.
 
     The defaults are round figures for recent server cores. They apply to a detected CPU, and wherever a
     target file or a stored record gives none.
@@ -86,7 +86,10 @@ class Target:
 
     @property
     def key(self) -> str:
-        """Name what a measurement is valid for: the back end, chip, instruction set, threads and math."""
+        """The string that identifies this target in tuning records.
+
+        It covers what a timing depends on: the back end, chip, instruction set, threads and math mode.
+        """
         ending = f"{self.threads}{FAST_SUFFIX if self.math == 'fast' else ''}"
         if self.cpu:
             unkeyed = self.cpu.unkeyed_features.split(",")

@@ -9,7 +9,7 @@ from pipeline.base.yaml_text import plain_scalar
 
 
 def parse_number(value: Any) -> int | float:
-    """Return a number, which may be quoted. Infinity is accepted; NaN and booleans raise ValueError."""
+    """Parse a number, or a string that holds one. Infinity is accepted; NaN and booleans raise ValueError."""
     number = value
     if isinstance(value, str):
         text = value.strip().replace("\N{MINUS SIGN}", "-")
@@ -60,7 +60,10 @@ def check_keys(data: Any, allowed: Iterable[str], required: Iterable[str], where
 
 
 def require_positive(group: str, settings: object, *names: str) -> None:
-    """Raise ConfigError if one of the named settings is zero, negative or NaN. None is allowed."""
+    """Raise ConfigError if a named attribute of `settings` is zero, negative or NaN. None is allowed.
+
+    The message refers to the attribute as `group.name`.
+    """
     for name in names:
         value = getattr(settings, name)
         if value is not None and not value > 0:

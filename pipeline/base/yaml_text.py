@@ -29,7 +29,10 @@ _LONGEST_NUMBER = 400
 
 @dataclass(frozen=True)
 class Document:
-    """`lines` maps each path of keys and list positions to the line (from 1) where its value starts."""
+    """A parsed YAML document, with line numbers for error messages.
+
+    `lines` maps each path of keys and list positions to the line (from 1) where its value starts.
+    """
 
     data: Any
     lines: dict[KeyPath, int]
@@ -46,7 +49,10 @@ def parse_yaml(text: str, where: str) -> Document:
 
 
 def plain_scalar(text: str) -> Any:
-    """Return the value of unquoted text. Raise ValueError if the text is ambiguous."""
+    """Convert an unquoted YAML scalar to None, a bool, a number or a string.
+
+    Raise ValueError for a number with a leading zero, which could be octal or decimal.
+    """
     if text.lower() in _KEYWORDS:
         return _KEYWORDS[text.lower()]
     if len(text) > _LONGEST_NUMBER:
@@ -179,7 +185,9 @@ class _DocumentBuilder:
         return entries
 
     def check_lone_key(self, event: yaml.ScalarEvent) -> None:
-        """Reject a key without a value that is a common typing mistake, such as `{M:512}`."""
+        """Raise an error if a YAML key that has no value looks like a typo, such as `{M:512}`
+        for `{M: 512}`.
+        """
         key = event.value
         if key.count(")") > key.count("("):
             raise self.error(event, f"a comma cut the expression that ends in '{key}'. Put it in quotes")
@@ -211,7 +219,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def dump_yaml(data: Any) -> str:
-    """Return text that `parse_yaml` reads back as equal data. Keys keep their order."""
+    """Serialise `data` as YAML that `parse_yaml` reads back unchanged. Keys keep their order."""
     top = _Dumper(None, default_flow_style=None, sort_keys=False).represent_data(data)  # type: ignore[arg-type]
     if isinstance(top, yaml.MappingNode):
         top.flow_style = False

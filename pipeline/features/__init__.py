@@ -1,4 +1,4 @@
-"""Features of a PrimFunc for cost models, under TVM's names. The families are per loop and per store."""
+"""Extracts numeric features from a loop nest for the cost models, per loop or per store, as TVM does."""
 
 from pipeline.features.per_loop import (
     flatten_itervar_feature,

@@ -1,4 +1,4 @@
-"""Lay out either family of features as a vector for the learned cost model, on the log scale.
+"""Arranges per-loop or per-store features as a log-scaled vector for the learned cost model.
 
 The vector has the same length for every operator and schedule. It describes the *busiest* store in full: the
 one with the most operations and accesses over all its iterations.
@@ -37,7 +37,7 @@ PER_STORE_NAMES = (*_PER_STORE, *(f"others.{_PER_STORE[column]}" for column in _
 
 
 def itervar_vector(func: PrimFunc) -> NDArray[np.float32]:
-    """Describe the loops around the busiest store, innermost first, leaving out those of extent 1.
+    """Return a fixed-length feature vector of the loops around the store that does the most work.
 
     Each loop's row has the store's own access, and then the loads that touch the most elements. Zeros stand
     for missing loops and loads.
@@ -62,7 +62,11 @@ def itervar_vector(func: PrimFunc) -> NDArray[np.float32]:
 
 
 def per_store_vector(func: PrimFunc) -> NDArray[np.float32]:
-    """Return the row of the busiest store's buffer, followed by the sums of all other buffers' rows."""
+    """Return a fixed-length vector of per-store features.
+
+    It holds the features of the buffer whose store does the most work, and then the sums over all other
+    buffers.
+    """
     sites = find_sites(func)
     rows = store_rows(sites, DEFAULT_LINE_BYTES, DEFAULT_BUFFERS)
     site = _busiest(sites)

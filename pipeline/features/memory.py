@@ -29,7 +29,10 @@ BUFFER_FEATURES = (
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    """All accesses of one site to one buffer. A level is a position in `levels(site)`."""
+    """The memory footprint of one store statement in one buffer, at each enclosing loop level.
+
+    A level is a position in `levels(site)`, so level 0 is the innermost loop.
+    """
 
     buffer: Buffer
     access_type: str
@@ -39,7 +42,7 @@ class Use:
 
 
 class Footprints:
-    """What each site touches, and what all the sites inside each loop touch together."""
+    """The memory footprints of a function's store statements, both singly and combined within each loop."""
 
     def __init__(self, sites: list[Site]) -> None:
         self._uses: dict[int, list[Use]] = {}
@@ -55,7 +58,10 @@ class Footprints:
         return [sum(sizes) for sizes in zip(*(use.nbytes for use in self._uses[id(site)]), strict=True)]
 
     def buffer_features(self, site: Site, line_bytes: int) -> list[list[float]]:
-        """Return each buffer's features, sorted by most lines, most bytes, reads first, smallest box."""
+        """Return a row of memory features for each buffer that the store statement accesses.
+
+        The rows are sorted by most cache lines, then most bytes, then reads first, then smallest footprint.
+        """
         loops = levels(site)
         ranked = []
         for use in self._uses[id(site)]:
@@ -74,7 +80,10 @@ class Footprints:
         return [features for _, features in sorted(ranked, key=lambda item: item[0])]
 
     def _reuse(self, site: Site, use: Use, loops: list[For]) -> tuple[str, float, float, int]:
-        """Return the type of the innermost reuse, its distance in iterations and bytes, and its count."""
+        """Describe how the store statement reuses one buffer's data, at the innermost loop with any reuse.
+
+        Return the kind of reuse, the reuse distance in iterations and in bytes, and the number of reuses.
+        """
         iterations = 1
         for level, loop in enumerate(loops):
             if not use.strides[level]:
@@ -128,7 +137,7 @@ def _uses(site: Site) -> list[Use]:
 
 
 def _use(site: Site, access_type: str, accesses: list[Access]) -> Use:
-    """Grow the bounding box by one loop at a time, from the innermost outward."""
+    """Compute the strides and the bounding box of one buffer's accesses, at each loop around the store."""
     buffer = accesses[0].buffer
     dimensions = list(zip(*(access.indices for access in accesses), strict=True))
     indexed_by: dict[str, list[int]] = {}
@@ -152,7 +161,10 @@ def _spread(indices: tuple[Index, ...]) -> int:
 
 
 def _width(indices: tuple[Index, ...], ranges: affine.Ranges, extent: int) -> int:
-    """Return the box's width in one dimension. Non-affine bounds may be loose, so the extent caps them."""
+    """Return how many positions of one dimension the indices span while their variables vary over `ranges`.
+
+    The bounds of non-affine indices may be loose, so their span is capped at the dimension's `extent`.
+    """
     lows, highs = zip(*[affine.bounds(index, ranges) for index in indices], strict=True)
     width: int = max(highs) - min(lows) + 1
     if width > extent and any(not isinstance(term, str) for index in indices for term, _ in index.terms):

@@ -21,7 +21,7 @@ _RANKS = {**dict.fromkeys(ir.BLOCK_AXES, 2), **dict.fromkeys((*ir.THREAD_AXES, i
 
 
 class Touch(NamedTuple):
-    """How one access behaves over one loop and the loops inside it."""
+    """The stride, footprint and reuse of one memory access, within one loop and the loops inside it."""
 
     stride: int
     elements: int  # the product of the extents of the loops that index the access; TVM's "count"
@@ -31,7 +31,10 @@ class Touch(NamedTuple):
 
 
 def get_itervar_feature(func: PrimFunc, take_log: bool = False) -> list[Row]:
-    """Return a row for each loop in program order: `_itervar_`, `_attr_`, `_arith_`, then each access."""
+    """Return AutoTVM's per-loop features, with one row for each loop in program order.
+
+    A row holds the entries `_itervar_`, `_attr_` and `_arith_`, and then one entry for each memory access.
+    """
     nests: dict[int, tuple[For, ...]] = {}  # keyed by the loop's identity, because names recur
     arithmetic: dict[int, Counter[str]] = {}
     touched: dict[int, dict[str, Touch]] = {}
@@ -52,7 +55,7 @@ def get_itervar_feature(func: PrimFunc, take_log: bool = False) -> list[Row]:
 
 
 def flatten_itervar_feature(rows: Sequence[Row]) -> NDArray[np.float64]:
-    """Return all numbers of the rows as one array, in order."""
+    """Concatenate the numbers in the rows from `get_itervar_feature` into one flat array."""
     return np.array([number for row in rows for entry in row[1:] for number in entry[1:]], np.float64)
 
 
@@ -61,7 +64,7 @@ def get_itervar_feature_flatten(func: PrimFunc, take_log: bool = True) -> NDArra
 
 
 def touches(access: Access, loops: Sequence[For]) -> list[Touch]:
-    """Describe the access for each of its enclosing loops, outermost first."""
+    """Return the stride, footprint and reuse of a memory access at each enclosing loop, outermost first."""
     found: list[Touch] = []
     count = reuse = 1
     below: dict[int, tuple[int, int]] = {}  # by rank: count and reuse of the nearest child of one rank less

@@ -31,7 +31,9 @@ _CURVE = np.arange(1, 11) / 10  # the fractions of the work at which arithmetic 
 
 
 def get_per_store_feature_names(max_n_bufs: int | None = None) -> list[str]:
-    """Return the column names: 74, and 18 for each of `max_n_bufs` buffers (5 by default)."""
+    """Return the names of the per-store features: 74, plus 18 for each of `max_n_bufs` buffers
+    (default 5).
+    """
     annotation = ("num", "prod", "len", *(f"type.kPos{position}" for position in _POSITIONS))
     return [
         *_OPERATIONS,
@@ -51,7 +53,10 @@ def features_from_primfunc(
     max_n_bufs: int | None = None,
     log_scale: bool = False,
 ) -> NDArray[np.float64]:
-    """Return a row for each written buffer, in the order of their first stores."""
+    """Return the matrix of per-store features: a row for each written buffer, in order of first store.
+
+    `max_n_bufs` is the number of accessed buffers that each row describes.
+    """
     if not cache_line_bytes > 0:
         raise UserError(f"cache_line_bytes must be positive, but is {cache_line_bytes}.")
     rows = store_rows(find_sites(func), cache_line_bytes, _buffer_count(max_n_bufs))
@@ -72,12 +77,15 @@ def named_features_from_primfunc(
 
 
 def written_buffers(func: PrimFunc) -> list[str]:
-    """Return the buffer that each row describes."""
+    """Return the names of the buffers that `func` writes, in the row order of `features_from_primfunc`."""
     return list(dict.fromkeys(site.store.buffer for site in find_sites(func)))
 
 
 def store_rows(sites: list[Site], line_bytes: int, buffers: int) -> dict[str, list[float]]:
-    """Return each buffer's row. Operation counts are summed over its stores; the rest is of the last one."""
+    """Return the row of per-store features for each written buffer, describing up to `buffers` accessed ones.
+
+    Operation counts are summed over a buffer's stores. The other features describe its last store.
+    """
     footprints = Footprints(sites)
     is_gpu = any(loop.kind in _GPU_AXES for site in sites for loop in site.loops)
     writers: dict[str, list[Site]] = {}
@@ -117,7 +125,11 @@ def _operation_counts(sites: list[Site]) -> list[int]:
 
 
 def _annotation(loops: list[For], kind: str) -> list[int]:
-    """Describe the loops of one kind: their number, total and innermost extent, and one-hot position."""
+    """Return the features of the loops of one `kind`, such as the unrolled loops.
+
+    They are the number of such loops, the product of their extents, the innermost extent, and a one-hot
+    encoding of their position in the nest.
+    """
     marked = [loop for loop in loops if loop.kind == kind]
     extents = [loop.extent for loop in marked]
     one_hot = [0] * len(_POSITIONS)
@@ -137,7 +149,10 @@ def _position(loops: list[For], marked: list[For]) -> str:
 
 
 def _intensity_curve(site: Site, loops: list[For], nbytes: list[int]) -> list[float]:
-    """Sample the operations per byte touched, as the loops are included from the innermost outward."""
+    """Return a store's arithmetic intensity (operations per byte), sampled at ten points along its loop nest.
+
+    `loops` are innermost first, and `nbytes` holds the bytes that one run of each loop touches.
+    """
     each = sum(site.operations.get(name, 0) for name in _FLOPS)
     if not each or not loops:
         return [0.0] * len(_CURVE)

@@ -1,4 +1,4 @@
-"""Find the *sites* that both families of features describe: each store, with its loops and accesses."""
+"""Collects a function's *sites*, from which features are computed: each store with its loops and accesses."""
 
 import math
 from collections import Counter
@@ -36,7 +36,10 @@ _KINDS = {
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """`strides` has the loops that the indices mention, each with its stride in the flattened index."""
+    """One load from or store to a buffer.
+
+    `strides` maps each loop in the indices to its stride in elements.
+    """
 
     buffer: Buffer
     indices: tuple[Index, ...]
@@ -45,7 +48,10 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """`loops` has the outermost first. `accesses` has the store, and then the loads from left to right."""
+    """One store statement, with its enclosing loops, its memory accesses and its operation counts.
+
+    `loops` has the outermost first. `accesses` has the store, and then the loads from left to right.
+    """
 
     store: Store
     loops: tuple[For, ...]
@@ -60,7 +66,7 @@ class Site:
 
 
 def find_sites(func: PrimFunc) -> list[Site]:
-    """Return the stores of the function's body in program order. The code for partial tiles is left out."""
+    """Return a `Site` for each store statement, in program order, skipping the code for partial tiles."""
     if not isinstance(func, PrimFunc):
         raise TypeError(f"Expected a PrimFunc, as pipeline.lower(...) gives, not {func!r:.60}.")
     func = at_typical_bounds(func)

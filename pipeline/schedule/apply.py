@@ -1,4 +1,4 @@
-"""Apply steps to an operator.
+"""Applies a schedule's steps to an operator, and checks that they are legal.
 
 Each step is first applied to its stage's plan. A step that refers to a loop, such as a cache's `at`, is
 checked only at the end, because later steps may still split or reorder the loops.
@@ -50,7 +50,11 @@ _MOST_LOOPS = 64
 
 
 def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
-    """Return the plans of the main schedule. The steps of its variants are only kept in the trace."""
+    """Apply the steps to the operator, and return the resulting loop structure of each stage.
+
+    Raise ScheduleError for an illegal step. The steps that follow a `Variant` are recorded in the trace, but
+    are not applied.
+    """
     plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
     trace = tuple(steps)
     main, _ = split_variants(trace)
@@ -76,7 +80,10 @@ def _plan(plans: Plans, name: str) -> StagePlan:
 
 
 def apply_step(operator: Operator, plans: Plans, step: StageStep) -> Plans:
-    """Apply one step, without the checks that need the final loops."""
+    """Apply one schedule step to the stages' plans, and return the new plans.
+
+    The checks that depend on the final loop order are left to `apply_steps`.
+    """
     plan = _plan(plans, step.stage)
     if isinstance(step, STRUCTURAL_STEPS) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")

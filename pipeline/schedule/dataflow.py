@@ -8,7 +8,7 @@ from pipeline.schedule.steps import Inline
 
 
 def tensors_read(plans: Plans, name: str) -> set[str]:
-    """Return the tensors that a stage reads, including inlined stages and the tensors that those read."""
+    """Return the tensors that the stage `name` reads, directly or through inlined stages."""
     found: set[str] = set()
     pending = [name]
     while pending:
@@ -19,16 +19,18 @@ def tensors_read(plans: Plans, name: str) -> set[str]:
 
 
 def readers(plans: Plans, tensor: str) -> list[str]:
-    """Return the stages that read the tensor and are not inlined."""
+    """Return the stages that read `tensor`, directly or through inlined stages, and are not themselves
+    inlined.
+    """
     kept = (name for name, plan in plans.items() if not isinstance(plan.placement, Inline))
     return [name for name in kept if tensor in tensors_read(plans, name)]
 
 
 def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str | None, ...] | None:
-    """Match the producer's axes to the stage's, if the stage maps the producer's elements one to one.
+    """If `stage` reads `producer` element by element, return the axis that indexes each producer dimension.
 
-    The result has the name of the stage's axis for each axis of the producer, with None for an axis of extent
-    1. It is None if the stage reads the producer in any other way.
+    `D[i, j] = f(C[j, i])` gives `("j", "i")`. A dimension of extent 1 gives None. The whole result is None if
+    the stage reads the producer in any other way.
     """
     accesses = _accesses(plans, stage, producer.name)
     if stage.combiner or len(accesses) != 1:
@@ -47,7 +49,11 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
 
 
 def _accesses(plans: Plans, stage: Stage, tensor: str) -> set[tuple[str | None, ...]]:
-    """For each read of the tensor, return the axis that indexes each dimension (None for other indices)."""
+    """Return the index patterns with which `stage` reads `tensor`, looking through inlined stages.
+
+    A pattern has an axis name for each dimension, or None for any other index: `A[i, k + 1]` gives
+    `("i", None)`.
+    """
     seen: set[tuple[str, tuple[str | None, ...]]] = set()
     pending = [(stage, tuple(axis.name if axis.extent > 1 else None for axis in stage.axes))]
     while pending:

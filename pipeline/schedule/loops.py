@@ -21,7 +21,7 @@ _LOOP_NAME = re.compile(r"[^\W\d][\w.]*")
 
 
 class Illegal(Exception):
-    """The reason why a step cannot be applied. `apply_steps` adds the step's text to the message."""
+    """Raised when a schedule step cannot be applied. `apply_steps` adds the step's text to the message."""
 
 
 def position(plan: StagePlan, name: str) -> int:

@@ -42,7 +42,10 @@ def split_reduction(stage: Stage, step: SplitReduction) -> tuple[Stage, Stage]:
 
 
 def _number_of_parts(axis: Axis, factor: int, stage: Stage) -> Expr | None:
-    """Return the limit of the new axis. That axis is spatial, so its limit may depend on sizes alone."""
+    """Return the run-time number of chunks, `ceil(axis.limit / factor)`, or None to use the static count.
+
+    The loop over chunks is spatial, so a limit that depends on data or on the stage's axes gives None.
+    """
     if not axis.limit or loads(axis.limit) or variables(axis.limit) & {other.name for other in stage.axes}:
         return None
     rounded_up = Binary("add", axis.limit, Const(factor - 1, INDEX), INDEX)

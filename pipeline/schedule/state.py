@@ -69,7 +69,7 @@ Plans = Mapping[str, StagePlan]  # by stage, producers first
 
 @dataclass(frozen=True)
 class Schedule:
-    """A list of steps, and the plan that results for each stage."""
+    """The result of scheduling: the steps that were applied, and the loop structure of each stage."""
 
     trace: tuple[Step, ...]
     plans: Plans

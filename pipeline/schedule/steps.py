@@ -50,7 +50,7 @@ class Reorder:
 
 @dataclass(frozen=True)
 class Parallel:
-    """Share a spatial loop's iterations among the CPU's threads."""
+    """A schedule step that distributes a spatial loop's iterations among the CPU's threads."""
 
     stage: TensorName
     loop: LoopName
@@ -74,7 +74,7 @@ class Unroll:
 
 @dataclass(frozen=True)
 class Tensorize:
-    """Compute a short reduction loop and the vector loop inside it by a dot-product instruction."""
+    """Replace a short reduction loop, and the vector loop inside it, by a dot-product instruction."""
 
     stage: TensorName
     loop: LoopName
@@ -83,7 +83,7 @@ class Tensorize:
 
 @dataclass(frozen=True)
 class Bind:
-    """Map the loop's iterations to a GPU's blocks, threads or virtual threads."""
+    """Map a loop to the GPU axis `to`: a block index, a thread index such as "threadIdx.x", or "vthread"."""
 
     stage: TensorName
     loop: LoopName
@@ -99,7 +99,10 @@ class Inline:
 
 @dataclass(frozen=True)
 class ComputeAt:
-    """Compute the stage inside the consumer's loop. Each iteration computes the region that it reads."""
+    """Compute the stage inside `loop` of `consumer`.
+
+    Each iteration computes just the region that it needs.
+    """
 
     stage: TensorName
     consumer: TensorName
@@ -108,7 +111,9 @@ class ComputeAt:
 
 @dataclass(frozen=True)
 class FuseEpilogue:
-    """Apply the element-wise stage to each finished result of `producer`, inside the producer's loops."""
+    """Fuse an element-wise stage, such as a ReLU, into the loops of the reduction `producer`
+    that it reads.
+    """
 
     stage: TensorName
     producer: TensorName
@@ -116,7 +121,7 @@ class FuseEpilogue:
 
 @dataclass(frozen=True)
 class CacheWrite:
-    """Accumulate a tile in registers during each iteration of `at`, and store the tile at its end.
+    """Accumulate a reduction's tile in registers, and store the tile after each iteration of the loop `at`.
 
     Each iteration of a `partial` reduction loop, and each lane of a vectorised one, has its own accumulator.
     """
@@ -128,7 +133,7 @@ class CacheWrite:
 
 @dataclass(frozen=True)
 class CacheRead:
-    """At the start of each iteration of `at`, copy what that iteration reads of the tensor into a buffer.
+    """Pack the part of `tensor` that each iteration of the loop `at` reads into a contiguous buffer.
 
     The buffer has a dimension for each inner loop that indexes the tensor. `layout` orders those dimensions,
     and loops that it leaves out come first. `pad` adds unused elements after each row. The rest is for a
@@ -176,16 +181,20 @@ class SplitReduction:
 
 @dataclass(frozen=True)
 class SplitWeights:
-    """Move the factors of a sum that read only constant inputs into a new stage, `STAGE.weights`."""
+    """Move the factors of a sum's term that read only constant inputs into a new stage, `STAGE.weights`.
+
+    In `sum(X[i, k] * (W[j, k] - 8))`, the new stage computes `W[j, k] - 8`.
+    """
 
     stage: TensorName
 
 
 @dataclass(frozen=True)
 class Linearize:
-    """Compute a scatter or a running reduction in linear time, with loops over its terms.
+    """Compute a scatter or a scan, written as a conditional reduction, in linear instead of quadratic time.
 
-    The stage loses the loops that its conditions determine. Some formulas also get stages of their own parts.
+    For example, `sum(X[k] for k in range(N) if k <= i)` becomes one pass over `k`, and the loop over `i`
+    disappears. Some formulas are also split into several stages.
     """
 
     stage: TensorName
@@ -193,7 +202,10 @@ class Linearize:
 
 @dataclass(frozen=True)
 class Variant:
-    """Start another schedule, which replaces the main one while each named size is within its range."""
+    """A marker that starts an alternative schedule for certain run-time sizes.
+
+    The steps after the marker replace the main schedule whenever each named size is within its range.
+    """
 
     ranges: tuple[tuple[str, int, int], ...]  # each size, with its least and its greatest value
 

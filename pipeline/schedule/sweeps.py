@@ -1,4 +1,4 @@
-"""The `linearize` step, and what other steps may do to the scatters and scans that it makes."""
+"""The `linearize` step, and the rules for scheduling the scatter and scan stages ("sweeps") that it makes."""
 
 import math
 from dataclasses import replace
@@ -38,7 +38,10 @@ def linearize(operator: Operator, plan: StagePlan) -> tuple[Stage, ...]:
 
 
 def linearize_unscheduled(operator: Operator, schedule: Schedule) -> Plans:
-    """Linearize each stage that no step names, so that even `schedule=naive` takes linear time."""
+    """Apply `linearize` to each scatter or scan that no step mentions, and return the new plans.
+
+    Such stages then take linear time even under `schedule=naive`.
+    """
     plans, keys = schedule.plans, ("stage", "consumer", "producer")
     named = {getattr(step, key, None) for step in schedule.trace for key in keys}
     if all(name in named or not plan.stage.combiner for name, plan in plans.items()):
@@ -62,7 +65,10 @@ def linearize_unscheduled(operator: Operator, schedule: Schedule) -> Plans:
 
 
 def check_sweep_step(plans: Plans, step: StageStep) -> None:
-    """Refuse a step that a sweep cannot take, once its loops are final."""
+    """Raise `Illegal` if the step is not allowed on a scatter or scan stage.
+
+    `plans` must be the final plans.
+    """
     plan = plans[step.stage]
     host = plans.get(step.consumer) if isinstance(step, ComputeAt) else None
     if host and isinstance(host.stage, Sweep):
@@ -82,7 +88,9 @@ def check_sweep_step(plans: Plans, step: StageStep) -> None:
 
 
 def _natural_order(plan: StagePlan) -> list[str] | None:
-    """Return the order in which a scan's reduction loops count upwards, or None if there is no such order."""
+    """Return a scan's reduction loops in the order that visits its terms sequentially, or None
+    if none does.
+    """
     order = [axis.name for axis in plan.stage.reduce_axes]
     for relation in plan.relations:
         old, new = (
@@ -99,10 +107,10 @@ def _natural_order(plan: StagePlan) -> list[str] | None:
 
 
 def split_sweep(sweep: Sweep, step: SplitReduction) -> tuple[Stage, ...]:
-    """Split the terms into parts that threads can take.
+    """Apply `split_reduction` to a scatter or a scan, and return the stages that replace it.
 
-    Each part of a scatter fills its own copy of the result, and the copies are then combined. A scan first
-    reduces each part, then scans those totals into `carry`, and then scans each part from its carry.
+    Each chunk of a scatter fills its own copy of the result, and the copies are then combined. A scan first
+    reduces each chunk, then scans those totals into `carry`, and then scans each chunk from its carry.
     """
     axis = next((axis for axis in sweep.reduce_axes if axis.name == step.loop), None)
     if axis is None:
@@ -151,7 +159,7 @@ def split_sweep(sweep: Sweep, step: SplitReduction) -> tuple[Stage, ...]:
 
 
 def _carry(name: str, totals: Stage, initial: Expr) -> Stage:
-    """Return the stage that gives each part the total of the parts before it."""
+    """Return the stage that computes each chunk's carry-in: the exclusive scan of the chunks' `totals`."""
     parts, *others = totals.axes
     part = Var(parts.name)
     if parts.extent * math.prod(totals.shape) <= _SHORT_CARRY:

@@ -24,7 +24,7 @@ def variant_for(box: Box) -> Variant:
 
 
 def split_variants(steps: Iterable[Step]) -> tuple[tuple[StageStep, ...], list[Branch]]:
-    """Return the main schedule, and each variant with its steps."""
+    """Split a step list at its `Variant` markers. Return the main steps, and each variant with its steps."""
     groups: list[list[StageStep]] = [[]]
     variants = []
     for step in steps:
@@ -37,9 +37,9 @@ def split_variants(steps: Iterable[Step]) -> tuple[tuple[StageStep, ...], list[B
 
 
 def box_of(variant: Variant, op: Operator) -> Box | None:
-    """Return the variant's ranges, for those sizes that they narrow. Return None if no call is in them.
+    """Return the range of each run-time size that the variant restricts, clipped to the operator's range.
 
-    A parameter that is static in this operator counts as a size with one value.
+    Return None if the variant can never run. A static shape parameter counts as a size with one value.
     """
     known = {name: (value, value) for name, value in op.definition.get("shape", {}).items()}
     known |= {size.name: (size.low, size.high) for size in op.sizes}

@@ -20,7 +20,7 @@ from pipeline.schedule.state import Plans
 
 
 def constant_tensors(operator: Operator, plans: Plans) -> set[str]:
-    """Return the constant inputs, and the stages that read nothing else."""
+    """Return the names of the constant inputs, and of the stages that depend only on them."""
     constants = {tensor.name for tensor in operator.inputs if tensor.constant}
     for name, plan in plans.items():
         if plan.stage.reads <= constants:
@@ -29,7 +29,9 @@ def constant_tensors(operator: Operator, plans: Plans) -> set[str]:
 
 
 def split_weights(stage: Stage, constants: Collection[str]) -> tuple[Stage, Stage]:
-    """Return the stage of the weights, and the sum that reads it."""
+    """Split a sum of products into a stage for the factors that read only `constants`, and the
+    remaining sum.
+    """
     dtype = stage.body.dtype
     if stage.combiner != "sum" or not is_float(dtype) or isinstance(stage, Sweep):
         raise Illegal(f"'{stage.name}' is not a plain sum of floats.")
