@@ -13,7 +13,11 @@ from pipeline.search.cost.analytic import estimate
 
 
 def is_compatible(tuned: Target, target: Target) -> bool:
-    """Return whether tiles that suit one target suit the other: both have the same registers."""
+    """Return whether a schedule that was tuned for the target `tuned` can be reused on `target`.
+
+    CPUs must have the same architecture and vector registers, and CUDA GPUs the same architecture. A schedule
+    tuned with fast math is not reused under strict math.
+    """
     if tuned.kind != target.kind or (tuned.math, target.math) == ("fast", "strict"):
         return False
     if tuned.cpu and target.cpu:

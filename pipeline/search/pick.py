@@ -1,4 +1,6 @@
-"""The untuned pick: the space's defaults, improved one knob at a time by the analytic model.
+"""Chooses a schedule without measuring (the *untuned pick*), for an operator that was never tuned.
+
+It starts from the space's default knob values, and improves one knob at a time by the analytic model.
 
 Nothing is measured, so the pick is the same every time.
 """
@@ -28,7 +30,10 @@ _VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more t
 
 
 def first_pick(space: Space, op: Operator, target: Target) -> tuple[Knobs, Steps]:
-    """Return the untuned pick. Raise ConfigError, with the reasons, if the space has no valid point."""
+    """Choose a schedule by the analytic cost model alone, and return its knob values and steps.
+
+    Raise ConfigError, with the reasons, if the space has no valid schedule.
+    """
     if not op.sizes:
         point = pick_point(space, op, target)
         return point.knobs, point.steps
@@ -52,7 +57,11 @@ def first_pick(space: Space, op: Operator, target: Target) -> tuple[Knobs, Steps
 def best_variant(
     part: Part, so_far: Steps, main: Steps, options: list[Steps], target: Target
 ) -> Steps | None:
-    """Return the last option that is nearly as fast as the best, or None if the schedule so far is."""
+    """Choose among `options` the schedule for one sub-range (`part`) of the run-time sizes.
+
+    Return the last option whose estimated time is near the best. Return None if `so_far`, the `main` schedule
+    with the variants chosen earlier, is already about as fast.
+    """
     typical = at_typical_sizes(part.op)
 
     def seconds(steps: Steps) -> float:
@@ -71,20 +80,27 @@ def best_variant(
 
 
 def _has_varying_rows(op: Operator) -> bool:
-    """Return whether the size of some stage's rows varies.
+    """Return whether the last axis of some multi-dimensional stage has a run-time extent.
 
-    Tighter bounds then save masks and keep temporaries compact, which an estimate at one size does not show.
+    A variant with a tighter bound then needs fewer masks and smaller temporaries, which an estimate at one
+    size does not show.
     """
     return any(stage.axes[-1].limit for stage in op.stages if len(stage.axes) > 1)
 
 
 def affordable(count: int, op: Operator) -> int:
-    """Reduce a number of candidates to lower, so that a large operator takes no longer than a small one."""
+    """Scale down `count`, a number of candidates to lower, for an operator with many stages.
+
+    Lowering them then takes about as long as it does for a small operator.
+    """
     return max(1, min(count, count * _SMALL_OPERATOR // len(op.stages)))
 
 
 def pick_point(space: Space, op: Operator, target: Target, most_estimates: int = _MOST_ESTIMATES) -> Point:
-    """Run coordinate descent on the estimated time, from the defaults or else from any valid point."""
+    """Search the space for a low estimated time, by changing one knob at a time (coordinate descent).
+
+    The search starts from the default knob values, or from any valid point if the defaults are invalid.
+    """
     points = Points(space, op, target)
     estimates: dict[Path, float] = {}
     budget = affordable(most_estimates, op)

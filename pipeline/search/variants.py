@@ -23,7 +23,7 @@ _MOST_PARTS = 6  # of one size's range, besides the main part
 
 @dataclass(frozen=True)
 class Part:
-    """One part of the sizes' ranges, and the operator narrowed to it.
+    """A sub-range (`box`) of an operator's run-time sizes, and the operator restricted to that range.
 
     The part is timed at its typical sizes.
     """
@@ -34,7 +34,7 @@ class Part:
 
 @dataclass(frozen=True)
 class VariantSpace:
-    """The search space of one variant.
+    """The search space of a variant, which is a schedule for one sub-range of the run-time sizes.
 
     Each of its schedules includes the main schedule, because the variant reads the weights that the main one
     packs.
@@ -52,9 +52,10 @@ class VariantSpace:
 
 
 def split_range(op: Operator) -> tuple[Part, list[Part]]:
-    """Return the part for the main schedule, and those for variants. Each part follows its larger neighbour.
+    """Divide the run-time sizes into sub-ranges that each get a schedule. Return (main, others).
 
-    The main part has the largest sizes, so that its schedule can serve all the others.
+    For M in [1, 512], the main one is [65, 512], and the others are [17, 64], [5, 16], [2, 4] and [1, 1]. The
+    main one has the largest sizes, so that its schedule can serve all the others.
     """
     widest = max(op.sizes, key=lambda size: size.high / max(size.low, 1))
     *smaller, largest = _intervals(widest)
@@ -75,7 +76,10 @@ def _intervals(size: Size) -> list[tuple[int, int]]:
 
 
 def _is_batch(size: Size, op: Operator) -> bool:
-    """Return whether the size can be 1, and is never the extent of a reduction or of an output's rows."""
+    """Return whether a run-time size acts as a batch size.
+
+    Such a size can be 1, and is never the extent of a reduction or of an output's last axis.
+    """
     inner = [axis.limit for stage in op.stages for axis in stage.reduce_axes]
     inner += [limit for name in op.outputs for limit in op.tensors[name].limits[1:][-1:]]
     return size.low <= 1 < size.high and not any(size.name in variables(limit) for limit in inner if limit)
@@ -90,9 +94,10 @@ def _part(op: Operator, box: Box) -> Part:
 
 
 def assemble(main: Steps, variants: Iterable[tuple[Box, Steps]]) -> Steps:
-    """Join the schedules into one. `variants` are ordered as by `split_range`; the last is tested first.
+    """Join the main schedule and the variants for smaller run-time sizes into one list of steps.
 
-    Neighbours with equal steps become one variant.
+    `variants` holds (size ranges, steps) in the order of `split_range`, and the last is tested first at run
+    time. Adjacent variants with equal steps are merged.
     """
     merged: list[tuple[Box, Steps]] = []
     for box, steps in variants:
@@ -104,7 +109,10 @@ def assemble(main: Steps, variants: Iterable[tuple[Box, Steps]]) -> Steps:
 
 
 def _union(larger: Box, smaller: Box) -> Box | None:
-    """Return the box that two boxes form, if they differ in one size only and touch there."""
+    """Merge two adjacent sets of size ranges: `{M: (5, 16)}` and `{M: (2, 4)}` give `{M: (2, 16)}`.
+
+    Return None unless they differ in exactly one size, and its two ranges are adjacent.
+    """
     differing = [name for name in larger if larger[name] != smaller.get(name)]
     if larger.keys() != smaller.keys() or len(differing) != 1:
         return None

@@ -35,7 +35,7 @@ _NOISE = 1.05  # Two times within this ratio are not taken to differ.
 
 
 class CostModel:
-    """The base class, and `cost_model=none`. It computes features and predicts nothing."""
+    """The base class of cost models. It computes features but predicts nothing (`cost_model=none`)."""
 
     learns = False
 
@@ -56,10 +56,10 @@ class CostModel:
         return None
 
     def observe(self, workload: str, row: Row, seconds: float | None) -> None:
-        """Record a measurement for the next `refit`. None means that the candidate failed."""
+        """Record a candidate's features (`row`) and time for the next `refit`. None means a failure."""
 
     def refit(self) -> None:
-        """Learn from what has been observed."""
+        """Train the model again on all the measurements that `observe` has recorded."""
 
 
 class AnalyticModel(CostModel):
@@ -68,7 +68,7 @@ class AnalyticModel(CostModel):
 
 
 class BoostedModel(CostModel):
-    """Predicts `slope * analytic score + gradient-boosted trees + a per-workload offset`.
+    """A learned cost model: `slope * analytic score + gradient-boosted trees + a per-workload offset`.
 
     The trees are trained to rank. The loss is the squared error of the score difference, over every pair of
     candidates of one workload. It ignores each workload's absolute speed, so records of any operator can
@@ -149,7 +149,10 @@ class BoostedModel(CostModel):
 
 
 def _labels(scores: Scores) -> tuple[Scores, Scores]:
-    """Return one workload's scores, with failures as slow as the slowest, and weights favouring speed."""
+    """Return the training labels and sample weights for the measured scores of one workload.
+
+    A failed candidate (NaN) gets the worst score. Faster candidates get larger weights.
+    """
     scores = np.where(np.isnan(scores), np.nanmin(scores), scores)
     return scores, np.maximum(np.exp((scores - scores.max()) / 2), _LEAST_WEIGHT)
 
@@ -169,7 +172,7 @@ def make_model(settings: CostModelSettings, target: Target, seed: int) -> CostMo
 
 
 def feature_names(settings: CostModelSettings, count: int) -> list[str]:
-    """Return the names of the columns of a row that has `count` of them."""
+    """Return the name of each entry of the cost model's feature vector, whose length is `count`."""
     family = _FAMILIES[settings.features][1]
     terms = (f"analytic.term{number}" for number in range(count - len(family) - 2))
     return [*family, *terms, "analytic.speed", "analytic.score"]
@@ -182,7 +185,7 @@ def analytic_score(row: Row) -> float:
 def pairwise_accuracy(
     predicted: Sequence[float | None], seconds: Sequence[float | None], since: int = 0
 ) -> float | None:
-    """Return the fraction of pairs that the scores order correctly, or None if there is no pair.
+    """Return the fraction of candidate pairs that the predicted scores rank as the measured times do.
 
     A tie counts as half. A pair is ignored if its times are within 5%, or if both precede position `since`.
     """

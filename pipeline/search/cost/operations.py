@@ -14,9 +14,10 @@ _COSTS = {"div": 6, "floordiv": 30, "mod": 30} | {name: each.cost for name, each
 
 
 def count_instructions(expr: Expr, tile: Mapping[str, int] | None = None) -> int:
-    """Estimate the vector instructions of one evaluation, leaving out loads and conditions on indices.
+    """Estimate the vector instructions that an expression needs, apart from loads and index tests.
 
-    With `tile`, the extents of unrolled loops, count all their iterations. Equal operations are shared.
+    `tile` maps unrolled loops to their extents. With it, all their iterations are counted, but an operation
+    that is the same in several iterations counts once.
     """
     if isinstance(expr, Load | Index | Constraint) or (expr.dtype in ("int64", "bool") and not loads(expr)):
         return 0

@@ -24,7 +24,7 @@ def xgboost_is_usable() -> bool:
 
 
 def import_xgboost() -> ModuleType | None:
-    """Return the module. If it cannot be loaded, warn and return None."""
+    """Import and return the `xgboost` module. If it cannot be loaded, warn and return None."""
     try:
         return import_module("xgboost")
     except (ImportError, OSError, ValueError) as error:  # XGBoostError is a ValueError

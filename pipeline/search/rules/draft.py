@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Draft:
-    """The steps so far, and what later rules need to know about them.
+    """A schedule under construction: the steps so far, and what later rules need to know about them.
 
     `plans` reflects only the steps that change the set of stages (`STRUCTURAL_STEPS`), not the steps on
     loops. `memo` caches analyses for all the points of one space.
@@ -55,24 +55,30 @@ class Draft:
                 self._splits = self._number((self._splits, step))
 
     def choose(self, name: str, choices: Sequence[V], default: V | None = None) -> V:
-        """Ask for the value of a knob. A single choice is returned without creating a knob."""
+        """Declare the tunable knob `name` with these choices, and return the value picked for it.
+
+        If there is only one choice, it is returned and no knob is declared.
+        """
         return choices[0] if len(choices) == 1 else self._choose(name, choices, default)
 
     def choose_near(self, name: str, choices: Sequence[int], ideal: float) -> int:
-        """Ask for a knob whose default is the choice nearest to `ideal` by ratio."""
+        """Like `choose`, with the choice that is nearest to `ideal` by ratio as the default."""
         return self.choose(name, choices, min(choices, key=lambda x: abs(math.log(x / max(ideal, 0.5)))))
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Cache an analysis that depends on all the stages as they now are."""
+        """Return `compute()`, cached under `key` for the current set of stages."""
         return self.constant_analysis((key, self._structure), compute)
 
     def remember_about(self, names: Sequence[str], key: Hashable, compute: Callable[[], T]) -> T:
-        """Cache an analysis of the named stages alone, which a knob on another stage does not invalidate."""
+        """Return `compute()`, cached under `key` for the current form of the stages in `names`.
+
+        Unlike with `remember`, inlining an unrelated stage does not invalidate the result.
+        """
         versions = tuple((name, self._dataflow.inlined_into(name)) for name in names)
         return self.constant_analysis((key, versions, self._splits), compute)
 
     def constant_analysis(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Cache an analysis that no step changes."""
+        """Return `compute()`, cached under `key`. The result must not depend on the schedule's steps."""
         if key not in self._memo:
             self._memo[key] = compute()
         result: T = self._memo[key]
@@ -86,11 +92,11 @@ class Draft:
         return self._dataflow.reads[name]
 
     def readers(self, tensor: str) -> list[str]:
-        """Return the stages that read a tensor and are not inlined."""
+        """Return the names of the stages that read a tensor, leaving out inlined stages."""
         return self._dataflow.readers[tensor]
 
     def result(self, name: str) -> Stage:
-        """Return the stage whose values the named stage's loops store: its fused epilogue, or itself."""
+        """Return the epilogue stage that is fused into the stage `name`, or else that stage itself."""
         return self.plans[self._epilogues.get(name, name)].stage
 
     def unscheduled(self) -> list[str]:
@@ -102,12 +108,12 @@ class Draft:
         ]
 
     def _number(self, key: Hashable) -> int:
-        """Return a number that is the same for equal keys, and is cheap to hash."""
+        """Intern `key`: return a small integer that stands for it and is cheaper to hash."""
         return self.constant_analysis(("number", key), lambda: len(self._memo))
 
 
 class _Dataflow:
-    """Which stages read which tensors. It is computed once, because rules ask about every stage."""
+    """An index of which stages read which tensors, so that the rules need not search the stages."""
 
     def __init__(self, plans: Plans) -> None:
         self._plans = plans

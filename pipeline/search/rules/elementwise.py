@@ -20,9 +20,10 @@ _SHORT_ROW_VECTORS = 16  # In a longer row, one partial vector wastes little.
 
 
 def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
-    """Vectorise the last axis, and share the first axes among threads in tasks of about `task_elements`.
+    """Schedule each element-wise stage: vectorise its last axis and parallelise its outer axes.
 
-    A stage that reads an operand transposed works in square tiles instead.
+    A parallel task has about `task_elements` elements. A stage that reads an operand transposed is computed
+    in square tiles instead.
     """
     for name in draft.unscheduled():
         if not draft.plans[name].stage.combiner:
@@ -78,7 +79,10 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
 
 
 def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
-    """Fuse the last axes if short rows would waste vector lanes and every operand is dense across them."""
+    """Fuse a stage's innermost loops into one, if the last alone is too short to fill its vectors.
+
+    Loops are fused only if every operand is contiguous across them, as in `Y[i, j] = X[i, j] + 1`.
+    """
     view, dims = layout.view, layout.dims
     last = dims[-1]
     joined = [last]

@@ -33,17 +33,19 @@ class _Footprint:
 
 
 def task_boxes(draft: Draft, group: Group, blocks: Box) -> Mapping[str, Box]:
-    """Return what one task computes of each member, if the consumer's axes are cut into `blocks`.
+    """Return the extents of the region of each stage in `group` that one tile of the consumer needs.
 
-    A member that the task does not read is left out.
+    `group` is a consumer followed by the producers fused into it, and `blocks` has the consumer's tile sizes.
+    A producer that the tile does not read is left out.
     """
     return _footprint(draft, group, blocks).boxes
 
 
 def axes_that_cut(draft: Draft, group: Group, candidate: str, axes: Iterable[str]) -> set[str]:
-    """Return those of the consumer's `axes` along which a task would need only a part of `candidate`.
+    """Return the consumer's `axes` along which a tile needs only a part of the producer `candidate`.
 
-    There are none if the candidate cannot join the group, because it is also needed outside the group.
+    The consumer is `group[0]`. For `Y[i, j] = E[i, j] / S[i]` and the producer `S`, the result is `{i}`. It
+    is empty if the producer is also needed outside the group, and so cannot be fused.
     """
     result = draft.result(candidate)
     inside = {name for member in group for name in (member, draft.result(member).name)}
@@ -54,7 +56,7 @@ def axes_that_cut(draft: Draft, group: Group, candidate: str, axes: Iterable[str
 
 
 def _footprint(draft: Draft, group: Group, blocks: Box) -> _Footprint:
-    """Return the regions of tensors that a group of fused stages accesses for one block.
+    """Return the tensor regions that a group of fused stages accesses for one tile of size `blocks`.
 
     The footprint of every prefix of the group is cached, so a new member costs only its own analysis.
     """

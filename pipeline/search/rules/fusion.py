@@ -60,7 +60,10 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
 
 
 def _summarize(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
-    """Return the expression's cost, its depth, and each tensor's numbers of distinct loads and of loads."""
+    """Return an expression's instruction count, its depth, and its loads of each tensor.
+
+    Each tensor is listed as (name, distinct loads, all loads).
+    """
     every = loads(body)
     distinct, total = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
     return (
@@ -71,7 +74,10 @@ def _summarize(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
 
 
 def split_reductions(draft: Draft, least_terms: int) -> None:
-    """Split a reduction with at least `least_terms` terms and few outputs into parts for the threads."""
+    """Parallelise each long reduction with few outputs, by splitting it into partial reductions.
+
+    A reduction is long if it has at least `least_terms` terms in all.
+    """
     threads = draft.target.threads
     for name in draft.unscheduled():
         stage = draft.plans[name].stage
@@ -106,7 +112,7 @@ def fuse_epilogues(draft: Draft, cheap: int) -> None:
 
 
 def _epilogue_producer(draft: Draft, name: str) -> str | None:
-    """Return the largest reduction that the stage can be fused into."""
+    """Return the largest reduction that can take the stage `name` as its fused epilogue, or None."""
     plans, read = draft.plans, draft.reads(name)
     producers = [
         plan.stage

@@ -10,7 +10,10 @@ from pipeline.search.rules.row_lengths import Rows, find_rows
 
 
 def map_ragged(draft: Draft, threads: int) -> None:
-    """Give each element a thread, or a team that shares its row's entries. A block has `threads`."""
+    """Map each variable-length reduction, such as a sparse product, to GPU blocks of `threads` threads.
+
+    Each output element is computed by one thread, or by several that divide its terms among them.
+    """
     for name in draft.unscheduled():
         if rows := find_rows(draft, name):
             _map_stage(draft, name, rows, threads)

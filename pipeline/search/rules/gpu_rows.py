@@ -18,7 +18,10 @@ _VECTORS_PER_THREAD = 2  # of a row, by default, so that each thread has several
 
 
 def fuse_rows_in_blocks(draft: Draft, threads: int) -> None:
-    """Fuse each stage with the row reductions that it reads. `threads` limits a block's default size."""
+    """Fuse each element-wise stage and the row reductions that it reads into one GPU kernel.
+
+    One thread block computes one row, as in softmax. By default a block has at most `threads` threads.
+    """
     for name in draft.unscheduled():
         stage = draft.plans[name].stage
         if name in draft.scheduled or stage.combiner or len(stage.axes) < 2:
@@ -31,7 +34,10 @@ def fuse_rows_in_blocks(draft: Draft, threads: int) -> None:
 
 
 def _row_wise_group(draft: Draft, consumer: str) -> Group:
-    """Return the consumer and the producers that divide into its rows, while a row fits in shared memory."""
+    """Return `consumer`, followed by the producers that can be computed one row at a time with it.
+
+    Producers are added as long as one row of each fits in shared memory.
+    """
     *leading, _ = draft.plans[consumer].stage.axes
     rows = math.prod(axis.extent for axis in leading)
     axes = {axis.name for axis in leading if axis.extent > 1}

@@ -46,7 +46,10 @@ def gpu_of(draft: Draft) -> Gpu:
 
 
 def powers_to(most: int, least: int = 1) -> list[int]:
-    """Return the powers of two from `least` up to `most` rounded up. The last is always included."""
+    """Return the powers of two from `least` to the first that reaches `most`: (6, 2) gives [2, 4, 8].
+
+    That last power is returned even if it is below `least`.
+    """
     every = [1 << bit for bit in range((most - 1).bit_length() + 1)]
     return [power for power in every if power >= least] or every[-1:]
 
@@ -66,9 +69,9 @@ def merge(draft: Draft, stage: str, loops: Sequence[str], into: str) -> str:
 def cut(
     draft: Draft, stage: str, loops: Sequence[str], prefix: str, outer: str, **inner: int
 ) -> tuple[str, ...]:
-    """Fuse the loops and split the result. Return the new loops' names, which start with `prefix`.
+    """Add steps that fuse `loops` and split the result again. Return the new loops' names.
 
-    `outer` names the outermost loop, and `inner` gives the name and the extent of each other loop.
+    With `prefix="x", outer="block", thread=32`, they are `x.block` and, inside it, `x.thread` of extent 32.
     """
     names = tuple(f"{prefix}.{name}" for name in (outer, *inner))
     draft.add(Split(stage, merge(draft, stage, loops, f"{prefix}.all"), tuple(inner.values()), names))
@@ -76,7 +79,10 @@ def cut(
 
 
 def choose_lanes(draft: Draft, view: View, extent: int, wanted: bool = True) -> int:
-    """Choose a thread's vector width along an axis. The default is the widest if `wanted`, else 1."""
+    """Declare the knob for a GPU thread's vector width along an axis of `extent`, and return its value.
+
+    The default is the widest possible if `wanted`, and otherwise 1.
+    """
     widths = powers_to(math.gcd(extent, VECTOR_BYTES // itemsize(view.dtype)))
     return draft.choose(f"{view.stage.name}.lanes", widths, widths[-1] if wanted else 1)
 
@@ -114,7 +120,10 @@ def split_across_blocks(draft: Draft, least_terms: int) -> None:
 
 
 def transpose_in_shared(draft: Draft, side: int) -> None:
-    """Pass a transposed operand through shared memory in square tiles, so that all accesses coalesce."""
+    """Schedule each stage that reads an operand transposed, so that its global accesses coalesce.
+
+    The operand passes through shared memory in tiles of `side` by `side` elements.
+    """
     for name in draft.unscheduled():
         view = draft.view(name)
         long = [dim for dim in view.dims if dim.extent >= side // 2]
@@ -144,7 +153,7 @@ def transpose_in_shared(draft: Draft, side: int) -> None:
 
 
 def map_threads(draft: Draft, threads: int, most_unrolled: int) -> None:
-    """Map each element of the remaining stages to a thread, or to a team that shares its reduction.
+    """Map each unscheduled stage to GPU threads: one for each output, or several that share its reduction.
 
     A block has `threads` threads by default. A reduction of up to `most_unrolled` terms is unrolled.
     """

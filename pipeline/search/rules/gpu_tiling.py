@@ -46,9 +46,10 @@ class Product:
 
 
 def as_product(view: View) -> Product | None:
-    """Class the stage's dims as those of a batched matrix product, or return None if it is not like one.
+    """Classify a stage's loops as the batch, row, column and reduction loops of a matrix product.
 
-    The columns index the same operands as the last axis does. The rows index only other operands.
+    Column loops index the same operands as the last axis does, and row loops index only other operands.
+    Return None if the stage is not like a matrix product.
     """
     sums = tuple(dim for dim in view.dims if dim.reduces)
     spatial = [dim for dim in view.dims if not dim.reduces]
@@ -76,7 +77,7 @@ def as_product(view: View) -> Product | None:
 
 
 def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depths: list[int]) -> None:
-    """Tile each product for registers and shared memory.
+    """Tile each stage that is like a matrix product for a GPU's registers and shared memory.
 
     `per_thread` has the choices for a thread's accumulators along one side, `threads` those for a block's
     threads along one side, and `depths` those for the number of terms in a shared tile.
@@ -92,12 +93,12 @@ def tile_products(draft: Draft, per_thread: list[int], threads: list[int], depth
 def _choose_tile(
     draft: Draft, view: View, product: Product, per_thread: list[int], threads: list[int]
 ) -> list[int]:
-    """Return a thread's numbers of rows and columns, and then the block's threads along each."""
+    """Choose a matrix product's GPU tile: [rows per thread, columns per thread, threads in y, in x]."""
     gpu, sides = gpu_of(draft), (size_of(product.rows), size_of(product.columns))
     choices = [_fitting(sizes, side) for sizes in (per_thread, threads) for side in sides]
 
     def cost(tile: tuple[int, ...]) -> float:
-        """Estimate one multiprocessor's time for one term, in multiply-adds."""
+        """Estimate one multiprocessor's time for one reduction step with this tile, in multiply-adds."""
         height, width, y, x = tile
         registers = height * width * itemsize(view.dtype) / _REGISTER_BYTES
         if registers > gpu.registers_per_thread * _ACCUMULATOR_SHARE:
@@ -159,11 +160,11 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
 
 
 def _fitting(sizes: list[int], extent: int) -> list[int]:
-    """Return the sizes of which more than half would be used, or else the first size."""
+    """Return the tile sizes that are less than twice `extent`, or the first size if there are none."""
     return [size for size in sizes if size < 2 * extent] or sizes[:1]
 
 
 def _widest(draft: Draft, tensor: str) -> int:
-    """Return the most elements of the tensor that one load can fetch."""
+    """Return how many elements of the tensor fit in the GPU's widest vector load."""
     source = draft.plans[tensor].stage if tensor in draft.plans else draft.operator.tensors[tensor]
     return VECTOR_BYTES // itemsize(source.dtype)

@@ -1,4 +1,4 @@
-"""Prepare a sum of narrow products for a dot-product instruction.
+"""Prepare a sum of products of narrow types, such as int8, for a dot-product instruction.
 
 An instruction sums a *group* of consecutive terms in each lane, such as four products of bytes. One reduction
 dimension is split by the group size, and the outer part takes its place in the view:
@@ -33,13 +33,19 @@ _PRODUCT_COST = 2  # what `View.cost` is for one multiplication and one addition
 
 @dataclass(frozen=True)
 class GroupedStage:
-    """A view that counts one reduction in groups, and the product that the stage sums."""
+    """A reduction stage, prepared for a dot-product instruction that sums several terms per lane.
+
+    In `view`, one reduction loop counts such groups of terms. `product` is the term that is summed.
+    """
 
     view: View
     product: Product
 
     def tensorize_step(self, cpu: Cpu, vector: str, extent: int) -> Tensorize | None:
-        """Return the step for the best instruction, given the dimension in lanes and its extent in a tile."""
+        """Return the `Tensorize` step for the best dot-product instruction, or None if none fits.
+
+        `vector` names the vectorised loop, and `extent` is its extent in the register tile.
+        """
         group = self.view.group
         assert group
         vectors = {read.load for read in self.view.reads if vector in read.strides}
@@ -49,8 +55,10 @@ class GroupedStage:
 
 
 def group_terms(draft: Draft, name: str) -> GroupedStage | None:
-    """Group the stage's terms, if the target has an instruction for them and both factors can be read in
-    groups: as they lie in memory, or from a packed copy that pays for itself.
+    """Split a sum's reduction loop into the groups of terms that a dot-product instruction adds at once.
+
+    Return None unless the target has such an instruction, and both factors can be read in groups: as they lie
+    in memory, or from a packed copy that is worth making.
     """
     plans, stage, cpu = draft.plans, draft.plans[name].stage, draft.target.cpu
     assert cpu
@@ -98,14 +106,18 @@ def group_terms(draft: Draft, name: str) -> GroupedStage | None:
 
 
 def _spare_registers(selection: Selection) -> int:
-    """A multiplication and an addition need a register between them. Anything more needs several."""
+    """Return how many vector registers to reserve for the temporaries of a dot-product instruction.
+
+    A plain multiply and add needs one. A longer sequence, or a zero-point correction, needs several.
+    """
     corrected = any(factor.has_zero_point for factor in selection.factors)
     return 1 if selection.instruction.cost == _PRODUCT_COST and not corrected else _REGISTERS_FOR_DOTS
 
 
 def is_widened_factor(stage: Stage, cpu: Cpu) -> bool:
-    """Return whether the stage only widens a tensor and subtracts a zero point, and the CPU has an
-    instruction for products of such values. Storing the stage would hide the narrow tensor from it.
+    """Return whether the stage only widens a tensor that a dot-product instruction could read directly.
+
+    An example is `int32(A[i, k]) - 128`. Such a stage should be inlined, or the instruction cannot be used.
     """
     value = _nonzero_term(stage.body)
     squares = (match_product(Binary("mul", value, value, value.dtype), axis.name) for axis in stage.axes)
@@ -114,12 +126,16 @@ def is_widened_factor(stage: Stage, cpu: Cpu) -> bool:
 
 
 def _nonzero_term(term: Expr) -> Expr:
-    """Return the term as lowering leaves it, once the zeros of padding have become guards."""
+    """Strip the zero padding from a sum's term, as lowering does: `x if inside else 0` gives `x`."""
     return without_identities(term, "sum")[0]
 
 
 def _count_in_groups(read: Read, factor: Factor, dim: Dim, outer: Dim, size: int) -> Read:
-    """Return the read with `outer` in place of `dim`, and its strides in groups if it needs no packing."""
+    """Rewrite an operand's strides for the split of the loop `dim` into `outer` groups of `size` terms.
+
+    Strides are then counted in groups. If a group is not contiguous in memory, they stay in elements and the
+    operand is marked as needing a packed copy.
+    """
     strides = {outer.name if name == dim.name else name: stride for name, stride in read.strides.items()}
     # Padding with zeros becomes a guard, unless a zero point is subtracted from the padded value.
     in_memory = isinstance(read.value if factor.has_zero_point else _nonzero_term(read.value), Load)

@@ -32,7 +32,10 @@ def block_sizes(extent: int) -> list[int]:
 
 
 def leading_blocks(extents: Mapping[str, int]) -> dict[int, dict[str, int]]:
-    """Return the block shapes that are contiguous in a row-major box, keyed by their number of elements."""
+    """List the tile shapes that are contiguous in a row-major array, keyed by their element count.
+
+    For the extents `{i: 8, j: 4}`, they include `{i: 1, j: 2}` and `{i: 2, j: 4}`, but not `{i: 2, j: 2}`.
+    """
     names, ways = list(extents), {1: dict.fromkeys(extents, 1)}
     for place, name in reversed(list(enumerate(names))):
         for size in block_sizes(extents[name]):
@@ -42,7 +45,10 @@ def leading_blocks(extents: Mapping[str, int]) -> dict[int, dict[str, int]]:
 
 
 def choose_threads(draft: Draft, name: str, work: float) -> int:
-    """Return the target's thread count, or 1 if the stage is too small or runs inside another's task."""
+    """Return how many threads the stage `name` should use, given its `work` in vector instructions.
+
+    That is the target's thread count, or 1 if the stage is small or is computed inside another stage's loop.
+    """
     if draft.target.threads == 1 or name in draft.boxes or work < _LEAST_THREADED_WORK:
         return 1
     likely = work > math.sqrt(_LEAST_THREADED_WORK * _ALWAYS_THREADED_WORK)
@@ -51,7 +57,7 @@ def choose_threads(draft: Draft, name: str, work: float) -> int:
 
 
 def fuse_tasks(draft: Draft, stage: str, loops: Sequence[str], into: str, parallel: bool) -> list[str]:
-    """If `parallel`, fuse the loops into one parallel loop. Return the loops that result."""
+    """If `parallel`, fuse `loops` into one parallel loop named `into`. Return the resulting loops."""
     if not parallel or not loops:
         return list(loops)
     if len(loops) > 1:
@@ -62,7 +68,10 @@ def fuse_tasks(draft: Draft, stage: str, loops: Sequence[str], into: str, parall
 
 
 class LoopOrder:
-    """One stage's loops. Each dim is cut into levels, numbered from the outermost."""
+    """A helper that splits and reorders one stage's loops, and adds the steps for that to the draft.
+
+    Each original loop (a `Dim`) is split into tiling levels. Level 0 is the outermost.
+    """
 
     def __init__(self, draft: Draft, name: str, view: View | None = None) -> None:
         self.draft, self.name, self.view = draft, name, view or draft.view(name)
@@ -83,7 +92,7 @@ class LoopOrder:
         draft.scheduled.add(name)
 
     def _extents(self) -> list[int]:
-        """Return the extent of each dim within one task, for a stage that is fused by rows."""
+        """Return each loop's extent. For a stage that is fused by rows, it is the extent in one tile."""
         extents = {dim.name: dim.extent for dim in self.view.dims} | dict(self.draft.boxes.get(self.name, {}))
         for split in self.view.splits:
             if split.loop in extents:
@@ -91,7 +100,7 @@ class LoopOrder:
         return [extents[dim.name] for dim in self.view.dims]
 
     def usual_extent(self, dim: Dim) -> int:
-        """Return the extent to plan for. Where it varies at run time, that is far below the bound.
+        """Return the loop extent to choose tile sizes for: the static one, or a typical run-time one.
 
         Blocks that suit a few hundred rows also suit many more, but blocks that suit the bound would leave a
         small call with a single task.
@@ -109,7 +118,7 @@ class LoopOrder:
         return math.prod(dim.extent for dim in self.dims) * (self.view.cost + len(self.view.reads)) / lanes
 
     def cut(self, dim: Dim, *factors: int) -> None:
-        """Split a dim so that level 1 and the levels inside it have these extents."""
+        """Split the loop `dim` into tiling levels. `factors` are the extents of level 1, 2 and so on."""
         extents = split_extents(dim.extent, factors)
         levels = [level for level, extent in enumerate(extents) if extent > 1]
         names = [f"{dim.name}{self._separator}{level}" for level in levels] if len(levels) > 1 else [dim.name]
@@ -120,11 +129,14 @@ class LoopOrder:
         self._loops |= {(dim.name, level): name for level, name in zip(levels, names, strict=True)}
 
     def loops(self, dims: Iterable[Dim], level: int) -> list[str]:
-        """Return the loops of this level, for those of the dims that have one."""
+        """Return the names of the loops at one tiling level of `dims`. Loops of extent 1 are omitted."""
         return [self._loops[dim.name, level] for dim in dims if (dim.name, level) in self._loops]
 
     def arrange(self, tasks: Sequence[str], inner: Sequence[str], parallel: bool) -> list[str]:
-        """Put `tasks` outside `inner`. Return the task loops, which are fused into one if `parallel`."""
+        """Reorder the stage's loops to `tasks` (outermost) and then `inner`. Return the outer loops.
+
+        If `parallel`, the `tasks` loops are fused into one parallel loop.
+        """
         order = (*(dim.name for dim in self.dims if dim.extent == 1), *tasks, *inner)
         present = [name for dim in self.dims for name in self._levels(dim)]
         if list(order) != present:

@@ -25,7 +25,7 @@ _PASSES_TO_PACK = 20  # if fewer register tiles read an operand, copying it cost
 
 
 class Operands:
-    """The operands of one reduction.
+    """The operands of one tiled reduction, and the decisions on which of them to pack.
 
     The *panel* is the operand that is loaded as vectors and reused by several outputs, as B is in A x B. The
     spatial dims that index the panel are the *columns*, and the other spatial dims are the *rows*.
@@ -52,9 +52,10 @@ class Operands:
         ]
 
     def panel_bytes_per_term(self, cpu: Cpu) -> int:
-        """Return the bytes of cache that one tile's strip of the panel takes for each term of the reduction.
+        """Return the cache bytes that a register tile reads from the panel in one reduction step.
 
-        An unpacked strip with a large power-of-two stride maps to few cache sets, and so counts as larger.
+        The panel is the operand that is loaded as vectors. If it is unpacked and has a large power-of-two
+        stride, it maps to few cache sets, and so counts as larger.
         """
         size = itemsize(self._layout.view.dtype)
         width = math.prod(map(self._tile.extent, self.columns)) * size
@@ -96,7 +97,10 @@ class Operands:
             draft.add(CacheRead(name, read.tensor, places[place], tuple(last)))
 
     def _pack_narrow(self, weights: Read, places: Mapping[str, str | None]) -> None:
-        """Pack the tensors that narrow weights are stored in, and cache a decoded strip if that is chosen."""
+        """Add `cache_read` steps that pack quantised or half-precision weights in their stored type.
+
+        If they are to be decoded into a cache instead of registers, add the step for that cache too.
+        """
         draft, name = self._layout.draft, self._layout.name
         stored = set(loads(weights.value))
         for tensor in sorted(weights.sources):
@@ -107,7 +111,9 @@ class Operands:
             draft.add(CacheRead(name, weights.tensor, at))
 
     def suit_instruction(self) -> bool:
-        """Return whether each operand is packed, or lies in memory as a dot-product instruction reads it."""
+        """Return whether every operand, packed or not, has the layout that a dot-product instruction
+        needs.
+        """
         packed = {read.tensor for read in self._packed}
         unpacked = (read for read in self._layout.view.reads if read.tensor not in packed)
         return not any(read.needs_packing or self._is_strided(read) for read in unpacked)

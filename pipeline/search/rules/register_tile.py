@@ -1,4 +1,4 @@
-"""A reduction's register tile, and the facts about it that several rules need."""
+"""A reduction's register tile (the outputs that are accumulated in registers), and queries on it."""
 
 import itertools
 import math
@@ -27,19 +27,22 @@ class RegisterTile:
 
 
 def registers_needed(tile: RegisterTile) -> int:
-    """Count the accumulators, the operand vectors that all rows reuse, and one for the other operand."""
+    """Return how many vector registers a tile needs: its accumulators, plus those for operands."""
     accumulators, vectors = math.prod(tile.counts.values()), tile.counts[tile.vector.name]
     held = tile.counts[tile.rows[-1].name] if tile.vector.reduces and len(tile.rows) > 1 else vectors
     return accumulators + (held if accumulators > vectors else 0) + 1
 
 
 def reuse(layout: LoopOrder, read: Read) -> int:
-    """Return how many outputs read each element: the extent of the spatial dims that do not index it."""
+    """Return how many outputs use each element of an operand. For `A[i, k]` in a GEMM, that is N."""
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
 def slides(layout: LoopOrder, tile: RegisterTile) -> bool:
-    """Return whether to unroll a small stencil completely, so that adjacent outputs share their loads."""
+    """Return whether the stage is a stencil that is small enough to unroll fully in this register tile.
+
+    Adjacent outputs then share their loads, as in a sliding window.
+    """
     updates = math.prod(tile.counts.values()) * math.prod(dim.extent for dim in layout.reducing)
     return updates <= _MOST_STENCIL_UPDATES and any(
         distinct_load_fraction(layout, tile, read) < 1 for read in layout.view.reads
@@ -47,7 +50,10 @@ def slides(layout: LoopOrder, tile: RegisterTile) -> bool:
 
 
 def distinct_load_fraction(layout: LoopOrder, tile: RegisterTile, read: Read) -> float:
-    """Return the fraction of the operand's loads that remain when adjacent outputs share them."""
+    """Return the fraction of an operand's loads in an unrolled register tile that are distinct.
+
+    For `X[i + k]` with 4 outputs and 3 taps, 6 of the 12 loads are distinct, which gives 0.5.
+    """
     share = 1.0
     for row, tap in itertools.product(tile.rows, () if tile.vector.reduces else layout.reducing):
         step, unit, count = read.strides.get(row.name), read.strides.get(tap.name), tile.counts[row.name]

@@ -28,7 +28,10 @@ _DIM_CUTOFF, _TILE_CUTOFF = 2, 3
 
 
 def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
-    """Choose among the tiles that fit in the registers. The defaults are the tile that the model prefers."""
+    """Declare the knobs for a reduction's register tile, and return the tile that they select.
+
+    The knobs default to the tile with the lowest estimated time.
+    """
     draft, name = layout.draft, layout.name
     if layout.view.group:
         cpu = replace(cpu, registers=cpu.registers - layout.view.group.spare_registers)
@@ -48,7 +51,10 @@ def choose_tile(layout: LoopOrder, cpu: Cpu, threads: int) -> RegisterTile:
 
 
 def _rank_tiles(layout: LoopOrder, cpu: Cpu, threads: int) -> dict[str, list[RegisterTile]]:
-    """Return the tiles for each vector dim, best first, without the dims and tiles that are far slower."""
+    """Return, for each loop that could be vectorised, its register tiles from fastest to slowest.
+
+    Loops and tiles whose estimated time is far above the best are left out.
+    """
     dims = layout.spatial + layout.reducing
     for weights in (read for read in layout.view.reads if read.narrow):  # They are decoded as vectors.
         suitable = layout.spatial if weights.decoded_in_cache else dims
@@ -67,7 +73,10 @@ def _rank_tiles(layout: LoopOrder, cpu: Cpu, threads: int) -> dict[str, list[Reg
 
 
 def _tiles(layout: LoopOrder, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
-    """List the tiles that fit. Their rows run along up to two dims that reuse a vector operand, if any do."""
+    """List the register tiles that vectorise the loop `vector` and fit the CPU's registers.
+
+    A tile also unrolls up to two other spatial loops, preferably ones that reuse the loaded vectors.
+    """
     lanes = cpu.lanes(layout.view.dtype)
     others = [dim for dim in layout.spatial if dim != vector and layout.view.is_affine(dim)]
     streamed = [read for read in layout.view.reads if vector.name in read.strides]

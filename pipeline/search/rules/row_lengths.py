@@ -1,4 +1,4 @@
-"""Describes, for the rules, a reduction whose length differs between its rows."""
+"""Analyses ragged reductions, whose length differs from row to row as in a sparse matrix."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,17 @@ from pipeline.search.rules.view import dim_ranges
 
 @dataclass(frozen=True)
 class Rows:
-    """The shape of a ragged stage's loops."""
+    """For a variable-length reduction: the loops that its length depends on, and its typical length."""
 
     dims: frozenset[str]  # the dims that a bound depends on
     lengths: dict[str, float]  # the typical trip count of each bounded dim
 
 
 def find_rows(draft: Draft, name: str) -> Rows | None:
-    """Return None unless the stage has a reduction loop whose bound depends on another of its loops."""
+    """Describe the stage's variable-length reduction, such as a sum over a sparse matrix's row.
+
+    Return None if no reduction bound of the stage depends on another of its loops.
+    """
 
     def analyse() -> Rows | None:
         stage, sizes = draft.plans[name].stage, draft.operator.sizes

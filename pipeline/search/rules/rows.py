@@ -29,7 +29,7 @@ _L3_SHARE = 1 / 4  # An input larger than this fraction of L3 is likely to come 
 
 
 def fuse_rows(draft: Draft) -> None:
-    """Cut each consumer into tasks, and compute the stages that only it needs inside those tasks."""
+    """Tile each consumer stage by rows, and compute the producers that only it reads inside each tile."""
     # Inside a task, narrow weights would be packed in every call, or be decoded for only a few rows.
     ungrouped = [name for name in draft.unscheduled() if not any(x.narrow for x in draft.view(name).reads)]
     while ungrouped:
@@ -40,7 +40,10 @@ def fuse_rows(draft: Draft) -> None:
 
 
 def _choose_group(draft: Draft, consumer: str, candidates: list[str]) -> tuple[Group, dict[str, int]]:
-    """Return the consumer with the stages to compute inside it, and the extents of the axes that cut all."""
+    """Choose which of the `candidates` to compute inside the row tiles of `consumer`.
+
+    Return the consumer followed by those producers, and the extents of the axes along which all can be tiled.
+    """
     stage, threads = draft.plans[consumer].stage, draft.target.threads
     group: Group = (consumer,)
     rows = {axis.name: axis.extent for axis in stage.axes if axis.extent > 1}
@@ -64,7 +67,10 @@ def _choose_group(draft: Draft, consumer: str, candidates: list[str]) -> tuple[G
 
 
 def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
-    """Add the steps that fuse the group. Return False instead if a task would not read every member."""
+    """Add steps that tile the consumer `group[0]` along the axes `rows`, and fuse its producers.
+
+    Return False, and add no step, if a tile would not read every producer in the group.
+    """
     consumer, cpu = group[0], draft.target.cpu
     assert cpu
     views = [draft.view(name) for name in group]
@@ -99,7 +105,7 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
 
 
 def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
-    """Offer to prefetch the next parallel task's input rows during this task's costliest stage.
+    """Declare a knob that prefetches the next tile's input rows during this tile's costliest stage.
 
     Otherwise the next task's first stage would wait for those rows to arrive from memory.
     """

@@ -1,4 +1,6 @@
-"""The rule for scatters and running reductions: it linearizes them, and arranges the loops that result."""
+"""The rule that rewrites scatters and scans (together, *sweeps*) to run in linear time, and schedules
+them.
+"""
 
 import math
 
@@ -24,7 +26,7 @@ _GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's resul
 
 
 def linearize(draft: Draft) -> None:
-    """Compute each scatter and running reduction in linear time."""
+    """Add steps that compute each scatter and scan in linear instead of quadratic time, and schedule it."""
     for name, parts in draft.constant_analysis("linear", lambda: linear_stages(draft.operator)).items():
         stage = draft.plans[name].stage
         if name in draft.scheduled or stage != draft.operator.tensors[name]:
@@ -41,13 +43,16 @@ def linearize(draft: Draft) -> None:
 
 
 def _contiguous(sweep: Sweep) -> Axis | None:
-    """Return the batch axis along which the result is contiguous, if there is one."""
+    """Return the innermost axis of a scatter's or scan's result if it is a batch axis, or else None."""
     last = [axis for axis in sweep.axes if axis.extent > 1][-1:]
     return last[0] if last and last[0] in sweep.batch_axes and not isinstance(sweep, KeyedScan) else None
 
 
 def _table_size(sweep: Sweep) -> int:
-    """Return the elements that each part of a split sweep adds, at one point of the batch axes."""
+    """Return how many partial results each part needs when a scatter or scan is split into parts.
+
+    The count is for one index of the batch axes. For a histogram, it is the number of bins.
+    """
     if isinstance(sweep, Scatter):
         return math.prod(axis.extent for axis in sweep.keyed_axes)
     return sweep.slots.extent if isinstance(sweep, KeyedScan) else 1

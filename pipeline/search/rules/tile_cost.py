@@ -36,7 +36,7 @@ _SET_CONFLICT_FACTOR = 1.4  # for an operand whose rows fill every way of one L1
 
 
 def stage_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, threads: int) -> float:
-    """Estimate the cycles of running the tiles, packing strided operands, and storing the result."""
+    """Estimate a reduction stage's cycles with this register tile, including packing and final stores."""
     sliding = slides(layout, tile)
     running = _running_cycles(layout, tile, cpu, sliding) * _slowdown(layout, tile, cpu, sliding)
     total = running + _packing_cycles(layout, tile) + _storing_cycles(layout, tile, cpu)
@@ -71,7 +71,10 @@ def _running_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bo
 
 
 def _tile_sizes(tile: RegisterTile, dim: Dim) -> list[tuple[int, int]]:
-    """Return (number of tiles, registers along the dim) for the full tiles, and for a partial last one."""
+    """Return (number of tiles, registers per tile) along `dim`, for the full tiles and the remainder.
+
+    For 14 rows in tiles of 6, the result is `[(2, 6), (1, 2)]`.
+    """
     registers = ceil_div(dim.extent, tile.lanes) if dim == tile.vector else dim.extent
     count = tile.counts[dim.name]
     full, rest = divmod(registers, count)
@@ -107,7 +110,10 @@ def _storing_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu) -> float:
 
 
 def _slowdown(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) -> float:
-    """Return a factor for what the counts leave out: edges, streams and cache conflicts."""
+    """Return the factor by which masked edges, many memory streams and cache conflicts slow a tile.
+
+    `sliding` says that the tile is a fully unrolled stencil.
+    """
     factor = 1.0
     if layout.view.varies(tile.vector) and not tile.vector.reduces:  # The last tile runs under masks.
         factor += tile.extent(tile.vector) / layout.usual_extent(tile.vector) / 2

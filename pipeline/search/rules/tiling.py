@@ -102,7 +102,10 @@ class _Tiler:
                 draft.add(Prefetch(name, self.operands.panel.tensor, 1, at))
 
     def _streams_weights(self) -> bool:
-        """Return whether the panel is a large constant, whose strips are fetched from memory one by one."""
+        """Return whether the vector operand is a large packed constant that few row tiles reuse.
+
+        Its time is then spent on streaming it from main memory.
+        """
         panel, operands = self.operands.panel, self.operands
         large = panel and panel.constant and panel.nbytes > self.cpu.l2_bytes * _STRIP_SHARE
         passes = math.prod(ceil_div(self.layout.usual_extent(x), self.tile.extent(x)) for x in operands.rows)
@@ -110,7 +113,7 @@ class _Tiler:
         return bool(large and panel and operands.is_packed(panel) and few)
 
     def _prefetch_result(self) -> None:
-        """Prefetch the next rows of a result that each reduction block must read from main memory again."""
+        """Declare a knob that prefetches the next output rows, if the output exceeds the L3 cache."""
         stage, rows = self.view.stage, self.operands.rows
         beyond_caches = (
             math.prod(map(self.layout.usual_extent, self.layout.spatial)) * self.size > self.cpu.l3_bytes
@@ -124,14 +127,17 @@ class _Tiler:
             self.draft.add(Prefetch(self.name, self.name, distance))
 
     def _tensorize_step(self, grouped: GroupedStage | None) -> Tensorize | None:
-        """Return the step for an instruction, unless the tile is too narrow or an operand does not fit."""
+        """Return the step that uses a dot-product instruction, or None if the tile cannot use one."""
         if not grouped or not self.operands.suit_instruction():
             return None
         vector = self.tile.vector
         return grouped.tensorize_step(self.cpu, vector.name, min(vector.extent, self.tile.extent(vector)))
 
     def _split_reduction_dims(self) -> tuple[int, list[Dim]]:
-        """Split the reduction dims. Return the number of terms in one block, and the dims to unroll."""
+        """Split the reduction loops into cache blocks and unrolled parts.
+
+        Return the number of terms in one cache block, and the loops to unroll.
+        """
         layout, tile, draft = self.layout, self.tile, self.draft
         steps = {dim.name: tile.tiles(dim) for dim in layout.reducing}
         blocks = dict(steps)
@@ -154,7 +160,7 @@ class _Tiler:
         return terms, [dim for dim in layout.reducing if dim.name in factors]
 
     def _panel_strip_bytes(self) -> float:
-        """Return how much of L2 one column tile of the panel may fill, which sets the reduction block.
+        """Return the bytes of L2 that one tile-wide strip of the vector operand (the panel) may fill.
 
         The other operands are read once for each block of columns. If they come from main memory each time,
         a shallower reduction block is better, because L2 then holds a wider block of columns.
@@ -162,7 +168,10 @@ class _Tiler:
         return self.cpu.l2_bytes * (_SHALLOW_STRIP_SHARE if self.operands.from_memory else _STRIP_SHARE)
 
     def _choose_unrolling(self, blocks: dict[str, int]) -> dict[str, int]:
-        """Choose unroll factors: short loops completely, innermost first, or else a part of one long loop."""
+        """Choose an unroll factor for the reduction loops, whose extents per cache block are `blocks`.
+
+        Short loops are unrolled fully, innermost first. If there are none, one long loop is unrolled in part.
+        """
         updates = math.prod(self.tile.counts.values())
         room = self.most_unrolled // updates
         options: dict[int, dict[str, int]] = {1: {}}
@@ -193,9 +202,10 @@ class _Tiler:
         return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _split_spatial_dims(self, depth: int) -> None:
-        """Split the spatial dims into tasks and tiles.
+        """Split the spatial loops into parallel tasks and register tiles.
 
-        The dims that index a large panel are split first, so that each thread reads its own part of it.
+        `depth` is the number of reduction terms in a cache block. The loops that index a large vector operand
+        are split first, so that each thread reads its own part of that operand.
         """
         tile, threads, operands, panel = self.tile, self.threads, self.operands, self.operands.panel
         small = not panel or (
@@ -227,7 +237,7 @@ class _Tiler:
             self.layout.cut(dim, block, tile.extent(dim))
 
     def _strip_tiles(self, dim: Dim) -> int:
-        """Return how many tiles wide a strip may be, so that the rows under a stencil stay in L1."""
+        """Return how many register tiles along `dim` a block may span while a stencil's rows fit in L1."""
         read = max(self.view.reads, key=lambda read: read.nbytes, default=None)
         step = abs(read.strides.get(dim.name) or 0) if read else 0
         beyond = [
@@ -241,7 +251,10 @@ class _Tiler:
         return max(1, int(self.cpu.l1_bytes * _BLOCK_SHARE) // tile_bytes)
 
     def _choose_order(self, knob: str, columns_first: bool, level: int) -> tuple[list[str], list[str]]:
-        """Choose whether the rows or the columns of a level are outside. Return (outer, inner) loops."""
+        """Declare a knob for whether the row or the column loops of a tiling level are outermost.
+
+        Return (outer loops, inner loops). `columns_first` is the default.
+        """
         rows, columns = (
             self.layout.loops(dims, level) for dims in (self.operands.rows, self.operands.columns)
         )

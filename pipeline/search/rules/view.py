@@ -29,7 +29,10 @@ _LEAST_REUSE = 4  # A stage that reads each element more often is bound by arith
 
 @dataclass(frozen=True)
 class Dim:
-    """An axis, or one of the two parts of an axis that the stage's indices divide by a constant."""
+    """One loop of a stage before tiling: an axis, or a part of an axis that an index divides.
+
+    For example, `X[c // 8, c % 8]` gives the dims `c.hi` and `c.lo`.
+    """
 
     name: str
     extent: int
@@ -38,7 +41,10 @@ class Dim:
 
 @dataclass(frozen=True)
 class Read:
-    """One load of the stage. For an inlined tensor, the strides are those of the loads in its expression."""
+    """One tensor load in a stage, with its stride along each loop.
+
+    For an inlined tensor, the strides are those of the loads in its expression.
+    """
 
     load: Load
     value: Expr  # the load, or the inlined stage's expression
@@ -59,7 +65,10 @@ class Read:
 
 @dataclass(frozen=True)
 class Group:
-    """The consecutive terms that a dot-product instruction sums in one lane. Their loop is not a `Dim`."""
+    """The consecutive reduction terms that a dot-product instruction sums in one lane, such as 4 bytes.
+
+    The loop over them is not listed among the stage's `Dim`s.
+    """
 
     loop: str
     size: int
@@ -80,7 +89,7 @@ class View:
     group: Group | None = None  # set where one dim, and the strides of the reads, count groups of terms
 
     def varies(self, dim: Dim) -> bool:
-        """Return whether the dim's extent is only a bound on a run-time extent."""
+        """Return whether the loop's real extent is known only at run time, so `dim.extent` is a bound."""
         limited = (axis.name for axis in self.stage.axes + self.stage.reduce_axes if axis.limit)
         return dim.name.removesuffix(".hi") in limited
 
@@ -94,7 +103,10 @@ class View:
 
 
 def make_view(operator: Operator, plans: Plans, name: str, transparent: frozenset[str] = frozenset()) -> View:
-    """Analyse a stage. For an inlined stage in `transparent`, its own loads are the reads."""
+    """Return the `View` of the stage `name`: its loops, and the strides of its loads.
+
+    A load of an inlined stage in `transparent` is replaced by the loads in that stage's expression.
+    """
     stage = plans[name].stage
     shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
     shapes |= {other: plan.stage.shape for other, plan in plans.items()}
@@ -156,7 +168,7 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
 
 
 def _casts(value: Expr) -> int:
-    """Count the instructions that widen integers and convert them to floats."""
+    """Estimate the instructions that an expression spends on converting integers to floats."""
     casts = (node for node in walk(value) if isinstance(node, Cast) and is_float(node.dtype))
     return sum(2 for cast in casts if not is_float(cast.a.dtype))
 
@@ -170,7 +182,7 @@ def dim_ranges(dims: tuple[Dim, ...]) -> Ranges:
 
 
 def _periods(body: Expr) -> dict[str, set[int]]:
-    """Return the periods of each axis that an index divides by a constant, with `//` or `%`."""
+    """Return the constants by which indices divide each axis: `X[c // 8, c % 8]` gives `{c: {8}}`."""
     periods: dict[str, set[int]] = defaultdict(set)
     for index in (node for node in walk(body) if isinstance(node, Index)):
         for _, dividend, divisor in filter(None, (affine.division(term) for term, _ in index.terms)):
@@ -183,9 +195,10 @@ def _periods(body: Expr) -> dict[str, set[int]]:
 def _split_axes(
     stage: Stage, periods: Mapping[str, set[int]], twice: bool
 ) -> tuple[tuple[Dim, ...], dict[str, Index], tuple[Split, ...]]:
-    """Split each axis by its period, which makes a grouped or transposed convolution's indices affine.
+    """Split each axis by its divisors in `periods`, so that indices such as `c // 8` become affine.
 
-    With `twice`, the inner part is split again by the axis's shortest period.
+    Return the new loops, each axis as an index over them, and the `Split` steps. With `twice`, the inner part
+    is split again by the axis's smallest divisor.
     """
     dims: list[Dim] = []
     axes, splits = {}, []

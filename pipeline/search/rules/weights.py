@@ -29,7 +29,10 @@ _ROWS_FOR_CACHE = 16  # With fewer, storing and loading a strip costs more than 
 
 
 def keep_weights_narrow(draft: Draft, least_bytes: int) -> None:
-    """Inline the decoding of narrow weights, if they would take at least `least_bytes` as floats."""
+    """Keep quantised or half-precision weights in their stored type, by inlining their conversion.
+
+    This applies only to weights that would take at least `least_bytes` as floats.
+    """
     constants = draft.remember("constants", lambda: constant_tensors(draft.operator, draft.plans))
     for name in draft.unscheduled():
         if not draft.plans[name].stage.combiner or name in constants:
@@ -41,7 +44,11 @@ def keep_weights_narrow(draft: Draft, least_bytes: int) -> None:
 
 
 def _decoding_stages(draft: Draft, name: str, constants: set[str], least_bytes: int) -> list[str]:
-    """Return the stages that would decode the sum's weights after `split_weights`, if those are narrow."""
+    """Return the stages that convert the quantised weights of the sum `name` to floats.
+
+    The stages are those that exist after a `split_weights` step. The list is empty if the weights are not
+    stored narrow, are costly to convert, or take less than `least_bytes` as floats.
+    """
     try:
         weights, _ = split_weights(draft.plans[name].stage, constants)
     except Illegal:
@@ -67,7 +74,10 @@ def _decoding_stages(draft: Draft, name: str, constants: set[str], least_bytes: 
 
 
 def choose_decoding(draft: Draft, name: str) -> View:
-    """Choose where the stage decodes its narrow weights, and return the view of its innermost loop."""
+    """Declare the knob for converting a stage's quantised weights in registers or into a cache.
+
+    Return the stage's view. With a cache, the view's cost leaves out the conversion.
+    """
     view = draft.view(name)
     weights = next((read for read in view.reads if read.narrow), None)
     if weights is None:

@@ -126,7 +126,10 @@ class GuidedSampler(PlanningSampler):
         return self._take(self._ranked(self._score(draws)))
 
     def _score(self, points: Iterable[Point]) -> list[Point]:
-        """Score the first `breadth` new, valid points with the cost model, and keep them as candidates."""
+        """Add the first new, valid `points` to the candidate pool with their features, and return them.
+
+        At most `_breadth` points are added.
+        """
         added: list[Point] = []
         for point in points:
             is_new = point.path not in self._pool and self.points.is_open(point)

@@ -1,4 +1,4 @@
-"""Drawing points from a space, while tracking which have been tried and why others were refused.
+"""Draws points (sets of knob values) from a schedule space, and tracks which were tried or refused.
 
 A space asks for its knobs one after another, so its points are the leaves of a decision tree. A leaf is
 *closed* once it has been tried or refused, and a branch is closed once all its children are. This gives exact
@@ -42,7 +42,7 @@ _reported_crashes: set[tuple[str, int | None]] = set()  # the file and line that
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One point of a space: a value for each knob, and the steps that result or the reason for a refusal.
+    """One point of a schedule space: a value for each knob, and the resulting steps or why there are none.
 
     `path` holds the position of each value among the choices of the corresponding knob in `asked`.
     """
@@ -74,7 +74,7 @@ class Point:
 
 
 class Points:
-    """Draws the points of one space, and remembers which of them have been tried or refused."""
+    """Draws points (sets of knob values) from one space, and remembers which were tried or refused."""
 
     def __init__(self, space: Space, op: Operator, target: Target) -> None:
         self.space, self.op, self.target = space, op, target
@@ -111,7 +111,10 @@ class Points:
         return Point(tuple(asked), tuple(path), steps, refusal)
 
     def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
-        """Return the points that differ only in this knob. A numeric knob moves at most `reach` choices."""
+        """Return the points that differ from `point` only in the knob `name`.
+
+        A numeric knob moves at most `reach` positions in its list of choices.
+        """
         knob, here = next(answer for answer in point.answers() if answer[0].name == name)
         others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
         others = [at for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
@@ -123,7 +126,10 @@ class Points:
         return point.path[-1] not in self._closed.get(point.path[:-1], ())
 
     def lower(self, point: Point) -> PrimFunc | None:
-        """Return the point's loop nest at the typical sizes, or refuse a point that is invalid or tried."""
+        """Lower the point's schedule to a loop nest, with any run-time sizes at their typical values.
+
+        If the point is invalid or was tried before, count the reason and return None.
+        """
         if not self.is_open(point):
             self.refused[point.refusal or REPEATED] += 1
             return None
@@ -140,7 +146,10 @@ class Points:
         return None
 
     def suits_all_sizes(self, point: Point) -> bool:
-        """Refuse a point that is legal at the typical sizes but not for their whole ranges."""
+        """Return whether the point's schedule is legal over the whole range of the run-time sizes.
+
+        If not, the point is marked as refused.
+        """
         try:
             if self.op.sizes:
                 lower(self.op, point.steps, self.target)
@@ -150,7 +159,7 @@ class Points:
         return True
 
     def novel(self, point: Point) -> PrimFunc | None:
-        """Lower the point, but refuse it if other knob values that were tried gave the same code."""
+        """Lower the point to a loop nest. Return None if it is invalid or a tried point had the same code."""
         func = self.lower(point)
         if func and (_digest(func) in self._codes or self._names.fingerprint(point.steps) in self._tried):
             self._refuse(point, SAME_CODE)
@@ -158,7 +167,7 @@ class Points:
         return func
 
     def claim(self, point: Point) -> PrimFunc | None:
-        """Lower the point if its code has not been tried yet, and mark the point as tried."""
+        """Mark the point as tried and return its loop nest, or return None if it is invalid or a repeat."""
         if not (func := self.novel(point)) or not self.suits_all_sizes(point):
             return None
         self._close(point)
@@ -170,8 +179,9 @@ class Points:
         self._codes.add(_digest(func))
 
     def scan(self, pick: Callable[[list[int]], int]) -> Point | None:
-        """Walk the tree of knobs to an untried point, or return None. `pick` chooses among a
-        knob's branches.
+        """Find a valid, untried point by walking the decision tree of knobs, or return None.
+
+        For each knob, `pick` selects one of the positions in its choices that still lead to untried points.
         """
         effort = 0
         while not self._exhausted and effort < _SCAN_EFFORT:
@@ -215,12 +225,18 @@ class Points:
         self._exhausted = True
 
     def _representative(self, message: str) -> str:
-        """Return the first refusal message that differs only in its numbers, so that both count as one."""
+        """Return the first error message seen that equals `message` apart from its numbers.
+
+        Refusals are counted by message, so this groups those with the same cause.
+        """
         return self._messages.setdefault(_NUMBER.sub("", message), message)
 
 
 def _report_crash(error: Exception, op: Operator, steps: Steps) -> None:
-    """Warn with the traceback, once for each line that raises. The test suite makes this warning an error."""
+    """Warn that the compiler crashed on a candidate schedule, once for each source line that raises.
+
+    The test suite turns this warning into an error.
+    """
     frame = traceback.extract_tb(error.__traceback__)[-1]
     if (frame.filename, frame.lineno) not in _reported_crashes:
         schedule = "".join(f"  - {format_step(step)}\n" for step in steps)

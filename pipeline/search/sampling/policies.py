@@ -35,12 +35,15 @@ Policy = Callable[[Knob], int]
 
 
 def near(knobs: Knobs) -> Policy:
-    """Return a policy that takes the choices nearest to these values, and the default for other knobs."""
+    """Return a policy that picks for each knob the choice nearest to its value in `knobs`, or its default."""
     return lambda knob: knob.nearest(knobs[knob.name]) if knob.name in knobs else knob.default
 
 
 def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
-    """Return a policy that keeps these values but changes the knobs in `names`, mostly to a nearby choice."""
+    """Return a policy that repeats the values in `knobs`, but changes those in `names` at random.
+
+    Choices that are near the old value are more likely.
+    """
     stay = near(knobs)
 
     def policy(knob: Knob) -> int:

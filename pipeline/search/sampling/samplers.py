@@ -17,7 +17,7 @@ _ATTEMPTS = 4  # invalid or repeated proposals from a sampler before a random op
 
 
 class UsedUp(Exception):
-    """No untried point is left, or none can be found."""
+    """Raised when the sampler can find no untried point in the schedule space."""
 
 
 class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
@@ -29,10 +29,10 @@ class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
 
     @abc.abstractmethod
     def plan(self) -> Point | None:
-        """Return a point whose code has not been tried, or None if there is none."""
+        """Choose the next point (set of knob values) to measure, or return None if none is left."""
 
     def learn(self, point: Point, seconds: float | None) -> None:
-        """Record a point's time. None means that it failed."""
+        """Tell the sampler the measured time of a point. `seconds` is None if the candidate failed."""
 
     def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
         if "fixed_params" not in trial.system_attrs:
@@ -69,7 +69,7 @@ class Study:
         self._running: dict[Path, optuna.Trial] = {}
 
     def ask(self) -> tuple[Point, PrimFunc]:
-        """Return a point that has not been tried, or raise `UsedUp`."""
+        """Return the next untried point with its lowered loop nest. Raise `UsedUp` if there is none."""
         for _ in range(_ATTEMPTS):
             if found := self._attempt():
                 return found
@@ -79,7 +79,7 @@ class Study:
         raise UsedUp
 
     def ask_for(self, point: Point) -> tuple[Point, PrimFunc] | None:
-        """Make this point the next trial, unless it has been tried."""
+        """Start a trial of this point, and return it with its loop nest. Return None if it is a repeat."""
         self.study.enqueue_trial(_parameters(point))
         return self._attempt()
 

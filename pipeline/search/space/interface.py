@@ -12,7 +12,7 @@ V = TypeVar("V", bound=Value)
 
 
 class Choose(Protocol):
-    """Picks a knob's value.
+    """The callback by which a schedule space asks the search for the value of one knob.
 
     Adjacent values in `choices` should give similar kernels. `default` is the space's own guess; without it,
     the first choice is. Which knobs a space asks for, and their choices, may depend on earlier answers.
@@ -22,13 +22,13 @@ class Choose(Protocol):
 
 
 class Refused(Exception):
-    """The knob values give no valid schedule. Refused points are counted by this exception's message."""
+    """Raised when a set of knob values gives no valid schedule. The search counts these by message."""
 
 
 class Space(Protocol):
-    """The schedules of one operator on one target."""
+    """A search space: the schedules of one operator on one target, as a function of knob values."""
 
     def derive(self, choose: Choose) -> Steps: ...
 
     def for_operator(self, op: Operator) -> "Space":
-        """Return the same space for the operator with other ranges of its run-time sizes."""
+        """Return this space for `op`, which is the same operator with other run-time size ranges."""

@@ -22,7 +22,7 @@ _KEYWORDS = {"and", "or", "not", "if", "else", "inf", "True", "False"}
 
 
 class Formula:
-    """A scalar expression of the operator language. Its names and syntax are checked when it is read."""
+    """An expression in a space file, such as `2 * lanes`. Its syntax and names are checked on reading."""
 
     def __init__(self, text: Any, known: Sequence[str], where: str) -> None:
         if not isinstance(text, str | int | float):
@@ -61,7 +61,10 @@ class Formula:
 
 @dataclass(frozen=True)
 class NumberKnob:
-    """A knob whose numbers or booleans may depend on the operator, the target and earlier knobs."""
+    """A knob whose choices are numbers or booleans.
+
+    The choices may depend on the operator, the target and earlier knobs.
+    """
 
     name: str
     choices: Callable[[Values], Sequence[Number]]
@@ -111,7 +114,10 @@ _KINDS: dict[str, tuple[Callable[..., Sequence[int]], tuple[int, ...], str]] = {
 
 
 def read_knob(name: Any, spec: Any, known: Sequence[str], where: str) -> NumberKnob | NameKnob:
-    """Read one entry of `knobs`. `known` lists the names that the knob's formulas may use."""
+    """Parse one entry under `knobs:` in a space file.
+
+    `known` lists the names that its formulas may use, and `where` locates the entry in error messages.
+    """
     if not isinstance(name, str) or not name.isidentifier() or name in _KEYWORDS:
         raise ConfigError(f"{where}: a knob's name may contain only letters, digits and '_'. Rename it.")
     if not isinstance(spec, dict):

@@ -42,7 +42,10 @@ def load_space(name_or_path: str, op: Operator, target: Target) -> Space:
 
 
 def target_values(op: Operator, target: Target) -> dict[str, Number]:
-    """Return the target's numbers that formulas may use. `lanes` is for the type of the first output."""
+    """Return the target's properties that a space file's formulas may use, such as `threads`.
+
+    `lanes` is the vector width for the type of the operator's first output.
+    """
     chip = target.cpu or target.gpu
     assert chip
     values: dict[str, Number] = {name: v for name, v in vars(chip).items() if isinstance(v, int)}
@@ -154,7 +157,10 @@ def _with_sample_values(key: str, value: Any) -> Any:
 
 
 def _fill(value: Any, values: Mapping[str, Number], literals: Mapping[str, Any]) -> Any:
-    """Return a field with its placeholders filled. A list-valued knob inside a list is spliced into it."""
+    """Substitute the knobs' values into one field of a step in a space file.
+
+    Formulas are evaluated with `values`, and names are looked up in `literals`. Nested lists are flattened.
+    """
     if isinstance(value, list):
         items = [_fill(item, values, literals) for item in value]
         return [part for item in items for part in (item if isinstance(item, list) else [item])]

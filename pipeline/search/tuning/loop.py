@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Allowance:
-    """The trials and the time that one stretch of tuning may use."""
+    """The number of trials and the seconds that one call of `tune_together` may use."""
 
     trials: int
     seconds: float
@@ -51,7 +51,9 @@ def tune_together(
     runner: Runner,
     allowance: Allowance,
 ) -> list[Outcome]:
-    """Search the tasks' spaces, then time the best few schedules of each again to choose its winner.
+    """Tune several workloads under one budget, and return the outcome of each.
+
+    After the search, the best few schedules of each workload are timed again to choose its winner.
 
     Each round of trials goes to the task where it should most reduce the weighted total time. A task that the
     allowance never reaches gets its untuned schedule, after a check.
@@ -85,7 +87,7 @@ def tune_together(
 
 
 def _weight(tuner: Tuner) -> float:
-    """Return the factor from the workload's own time to its part of the total."""
+    """Return the factor that converts a workload's kernel time into its part of the suite's total time."""
     first = next((seconds for seconds in tuner.progress if seconds < math.inf), None)
     return tuner.task.seconds / first if tuner.task.seconds and first else tuner.task.weight
 
@@ -108,7 +110,7 @@ class _Budget:
 
 @contextmanager
 def _isolated_failure(tuner: Tuner) -> Iterator[None]:
-    """Let an error in one workload end only that workload's search."""
+    """Catch a workload's error in the `with` block, and stop only that workload's tuner."""
     try:
         yield
     except (UserError, WorkloadError) as error:

@@ -79,7 +79,7 @@ class Finalist:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of one workload's search. Without a winner, it has an `error` or was interrupted.
+    """The result of one workload's search. If `winner` is None, the search failed or was interrupted.
 
     `stop` is "trials", "seconds", "patience", "exhausted", "interrupted" or "error".
     """

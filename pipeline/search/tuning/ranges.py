@@ -75,14 +75,17 @@ def tune_suite(
 def compare_over_range(
     runner: Runner, op: Operator, target: Target, schedules: Sequence[Steps]
 ) -> list[float | None]:
-    """Return each schedule's time, as a geometric mean over the parts of the range. A failure gives None."""
+    """Time the schedules across the range of the run-time sizes, and return each one's geometric mean.
+
+    The result is None for a schedule that fails at any size.
+    """
     main, parts = split_range(op) if op.sizes else (Part({}, op), [])
     times = ([each.seconds for each in runner.compare(part.op, target, schedules)] for part in (main, *parts))
     return [statistics.geometric_mean(own) if all(own) else None for own in zip(*times, strict=True)]
 
 
 class _RangeSearch:
-    """The searches of one operator's parts. Its observer sees them as one search."""
+    """Tunes an operator with run-time sizes, by one search for each sub-range of the sizes."""
 
     main: Outcome
 
@@ -150,7 +153,10 @@ class _RangeSearch:
 
 
 class _PartObserver(Observer):
-    """Passes one part's events to the operator's observer, and numbers the trials of all parts together."""
+    """Forwards the events of one size sub-range's search to the whole operator's observer.
+
+    It renumbers the trials, so that the searches of all sub-ranges appear as one.
+    """
 
     def __init__(self, search: _RangeSearch, op: Operator) -> None:
         self._search, self._observer = search, search.task.observer

@@ -1,4 +1,4 @@
-"""Chooses the winner. A trial's time is noisy, so the best few schedules are timed again, interleaved."""
+"""Chooses a search's best schedule. One timing is noisy, so the best few are timed again, interleaved."""
 
 import math
 from collections.abc import Iterable
@@ -32,7 +32,10 @@ class WinnerSelection:
         )  # fmt: skip
 
     def add(self, record: TuningRecord, cost: float | None) -> None:
-        """Add a record. One with a cost may become a finalist; a schedule that has failed never does."""
+        """Add a trial's record as a candidate for the winner. `cost` ranks it, and is None if it has no time.
+
+        A schedule that has failed once is excluded for good.
+        """
         if cost:
             self._entries.append((cost, record))
         elif record.status in FAILURES:
@@ -65,9 +68,10 @@ class WinnerSelection:
         return [Finalist(r.trace, r.knobs, m, r) for r, (m, _) in zip(records, ranked, strict=True)]
 
     def install(self, steps: Steps, knobs: Knobs, runner: Runner) -> Finalist:
-        """Check and time a schedule, and store it as the winner if it passes.
+        """Check and time a schedule, and store it as the database's best if it passes.
 
-        The previous winner is stored again as a loser. Its parts have already met the new schedule's parts.
+        The previous best is stored again as the loser without being timed, since the caller has compared the
+        two.
         """
         op, target = self._workload.operator, self._target
         [first] = (
@@ -105,7 +109,7 @@ class WinnerSelection:
         return Finalist(record.trace, record.knobs, untimed, record)
 
     def best_so_far(self) -> Finalist | None:
-        """Return the database's best, which is the winner of a run that ends before the re-timing."""
+        """Return the database's best timed schedule, for a run that ends before the final re-timing."""
         for record in self._stored_best():
             if record.seconds:
                 measurement = Measurement(record.status, record.seconds, tuple(record.run_secs or ()))

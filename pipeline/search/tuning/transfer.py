@@ -21,7 +21,10 @@ _RECORDS_TO_SURVEY = 512
 
 
 def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[TuningRecord, PrimFunc]]:
-    """Yield each record with its loop nest at the typical sizes, unless this compiler refuses its steps."""
+    """Lower each record's schedule, and yield (record, loop nest). Illegal schedules are skipped.
+
+    Run-time sizes take their typical values.
+    """
     for record in records:
         try:
             yield record, lower(at_typical_sizes(record.workload.operator), record.trace, target)
@@ -30,7 +33,10 @@ def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[T
 
 
 def teach(model: CostModel, database: Database, own: Collection[Workload]) -> None:
-    """Give the cost model the stored records of other workloads. Those in `own` come from their tuners."""
+    """Give the cost model the database's records of other workloads as training data.
+
+    The workloads in `own` are being tuned, and are skipped because their tuners supply their records.
+    """
     if model.learns and model.settings.experience:
         records = database.experience(model.target, model.settings.experience)
         others = [record for record in records if record.workload not in own]
@@ -40,7 +46,7 @@ def teach(model: CostModel, database: Database, own: Collection[Workload]) -> No
 
 
 def borrowed_knobs(database: Database, workload: Workload, target: Target) -> list[Knobs]:
-    """Return knobs to start a search from, in the names of this workload.
+    """Return knob values from related tuning records, as starting points for this workload's search.
 
     They are the winners of this workload on other targets, then of the most similar workloads on this target.
     """
@@ -85,7 +91,7 @@ def _axis_counts(op: Operator) -> tuple[int, int]:
 
 
 def _distance(a: Operator, b: Operator) -> float:
-    """Measure how much two operators of the same form differ in their extents and number of stages."""
+    """Return how much two similar operators differ in loop extents and number of stages; 0 if not at all."""
     axes = ((*stage.axes, *stage.reduce_axes) for stage in map(_heaviest_stage, (a, b)))
     ratios = (x.extent / y.extent for x, y in zip(*axes, strict=True))
     return sum(abs(math.log(ratio)) for ratio in ratios) + abs(len(a.stages) - len(b.stages))

@@ -32,7 +32,7 @@ _PROGRESS = 0.99  # only a time below this fraction of the best resets `budget.p
 
 @dataclass(frozen=True)
 class Shared:
-    """What the workloads of one run have in common."""
+    """The settings and objects that the tuners of all the workloads in one run share."""
 
     target: Target
     settings: Settings
@@ -148,7 +148,10 @@ class Tuner:
             self.best = min(self.best, record.seconds or math.inf)
 
     def _recall(self) -> None:
-        """Give earlier runs' records to the sampler, the cost model and the set of loop nests seen."""
+        """Resume from the database: feed this workload's earlier records to the sampler and cost model.
+
+        Their loop nests are also marked as tried.
+        """
         fastest = sorted(self._history, key=lambda record: record.seconds or math.inf)[:_RECALLED]
         records = {record.fingerprint: record for record in (*fastest, *self._history[-_RECALLED:])}
         for record, func in lowered(records.values(), self._shared.target):

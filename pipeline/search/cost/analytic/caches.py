@@ -44,7 +44,7 @@ class _Footprint(NamedTuple):
 def find_accesses(
     store: Store, loops: tuple[For, ...], buffers: Mapping[str, Buffer], cpu: Cpu
 ) -> list[StridedAccess]:
-    """Return the store's own access, followed by its distinct loads."""
+    """Return the memory accesses of a store statement: its write, and then each distinct load."""
     read = ((load.tensor, as_indices(load.indices), load.dtype) for load in loads(store.value))
     ranges: Ranges = {loop.var: (0, loop.extent - 1) for loop in loops}
     distinct = dict.fromkeys([(store.buffer, store.indices, store.value.dtype), *read])
@@ -57,9 +57,9 @@ def find_accesses(
 
 
 def _in_whole_vectors(buffer: Buffer, indices: tuple[Index, ...], var: str, ranges: Ranges, cpu: Cpu) -> bool:
-    """Return whether each vector's worth of consecutive values of `var` accesses contiguous memory.
+    """Return whether an access is contiguous within each vector when the loop `var` is vectorised.
 
-    That can hold for a non-contiguous access, such as a read of a copy that was packed for another tile size.
+    For example, `B[j // 16, k, j % 16]` is not contiguous in `j`, but each aligned run of 8 lanes is.
     """
     lanes = cpu.lanes("float32")
     value = affine.add(affine.variable("#lane"), affine.variable(var), lanes)
@@ -89,7 +89,10 @@ def _access(buffer: Buffer, indices: tuple[Index, ...], ranges: Ranges, lane_typ
 def missed_bytes(
     loops: tuple[For, ...], accesses: list[StridedAccess], cpu: Cpu, threads: float, share: float
 ) -> list[float]:
-    """Return the bytes that miss in L1, L2 and L3. The store runs in `share` of its loops' iterations."""
+    """Estimate how many bytes of a statement's accesses miss in the L1, L2 and L3 caches.
+
+    `loops` enclose the statement, and `share` is the fraction of their iterations in which it runs.
+    """
     in_memory = [access for access in accesses if access.buffer.scope != "register"]
     footprints = [_footprints(access, loops, cpu) for access in in_memory]
     occupied = [sum(each.occupied for each in level) for level in zip(*footprints, strict=True)]
@@ -120,7 +123,10 @@ def _miss_rate(nbytes: float, capacity: int) -> float:
 
 
 def _footprints(access: StridedAccess, loops: tuple[For, ...], cpu: Cpu) -> list[_Footprint]:
-    """Return the access's footprint in each loop, outermost first, and last that of a single iteration."""
+    """Return how much memory the access touches in one complete run of each loop, outermost first.
+
+    One more entry at the end is for a single iteration of the innermost loop.
+    """
     line, nbytes = cpu.line_bytes, access.buffer.nbytes
     levels = [_Footprint(line, line)]
     moving: list[tuple[int, int]] = []  # the stride and extent of each loop so far that indexes the access

@@ -40,7 +40,10 @@ def fill_cycles(cpu: Cpu, level: int, nbytes: float) -> float:
 
 
 def overlap(computing: float, filling: float) -> float:
-    """Return the cycles of computing while the caches are being filled. The two mostly overlap."""
+    """Return the total cycles when `computing` cycles of arithmetic overlap `filling` cycles of cache fills.
+
+    The total is the larger of the two, plus a small part of the other.
+    """
     return max(computing, filling) + _EXPOSED_OVERLAP * min(computing, filling)
 
 

@@ -37,7 +37,7 @@ _SHUFFLED_STRIDES = (2, 3, 4)  # With these strides, whole vectors are loaded an
 
 @dataclass
 class _Causes:
-    """Cycles by their cause. The learned cost model gets each as a fraction of the total."""
+    """A kernel's estimated cycles, broken down by cause. The learned cost model uses them as features."""
 
     arithmetic: float = 0
     loads: float = 0
@@ -109,7 +109,7 @@ def _as_wide_product(dot: DotProduct) -> Block:
 def _stores(
     block: Block, loops: tuple[For, ...], share: float, cpu: Cpu
 ) -> Iterator[tuple[Store, tuple[For, ...], float]]:
-    """Yield each store, with its loops and the fraction of their iterations in which it runs."""
+    """Yield each store, its enclosing loops, and the fraction of their iterations in which it runs."""
     for stmt in block:
         if isinstance(stmt, For):
             yield from _stores(stmt.body, (*loops, stmt) if stmt.extent > 1 else loops, share, cpu)
@@ -125,7 +125,10 @@ def _stores(
 
 
 def _fraction_true(guard: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
-    """Estimate the fraction of iterations in which a guard holds. A condition on data always does."""
+    """Estimate the fraction of the loops' iterations in which a guard is true.
+
+    A guard that depends on tensor data is assumed to be always true.
+    """
     if not isinstance(guard, Constraint):
         return 1.0
     low, high = affine.bounds(guard.index, {loop.var: (0, loop.extent - 1) for loop in loops})
@@ -188,7 +191,10 @@ def _core_cycles(
 
 
 def _spills(accesses: list[StridedAccess], vectors: list[int], tile: Mapping[str, int], cpu: Cpu) -> float:
-    """Return how many vectors a reduction's tile spills. `vectors` has each access's distinct vectors."""
+    """Estimate how many vector registers are spilled in one iteration of a reduction's register tile.
+
+    `tile` maps the unrolled loops to their extents. `vectors` counts the distinct vectors of each access.
+    """
     accumulators, *operands = vectors
     updates = math.prod(tile.values())
     steps = updates / accumulators  # the unrolled steps of the reduction
@@ -203,7 +209,7 @@ def _spills(accesses: list[StridedAccess], vectors: list[int], tile: Mapping[str
 
 
 def _access_cost(access: StridedAccess, loops: tuple[For, ...], lanes: int) -> float:
-    """Return the cost of loading one vector of the access, in contiguous loads."""
+    """Return the cost of loading one vector of the access, where a contiguous vector load costs 1."""
     if not loops or loops[-1].kind != VECTORIZE:
         return 1
     vector = loops[-1]
@@ -221,7 +227,10 @@ def _access_cost(access: StridedAccess, loops: tuple[For, ...], lanes: int) -> f
 
 
 def _distinct_vectors(access: StridedAccess, tile: Mapping[str, int]) -> int:
-    """Count the vectors that one tile loads. Loops of equal stride slide a window, and share most loads."""
+    """Count the distinct vectors that an access loads in the unrolled loops, whose extents are in `tile`.
+
+    Loops of equal stride share loads: `X[i + k]` with 4 values of `i` and 3 of `k` loads 6, not 12.
+    """
     spans: dict[tuple[int, bool], int] = {}
     for var, count in tile.items():
         if var in access.strides:

@@ -49,7 +49,7 @@ Lanes = NDArray[np.int64]
 
 @dataclass
 class _Work:
-    """What one warp does."""
+    """Counts of the instructions, memory accesses and barriers that one warp executes in a kernel."""
 
     instructions: float = 0
     shared_transactions: float = 0
@@ -59,7 +59,10 @@ class _Work:
 
 
 def estimate(func: PrimFunc, target: Target) -> Estimate:
-    """Sum the kernels' times. The terms are those of the slowest kernel, and then the number of kernels."""
+    """Estimate a function's run time on a GPU, as the sum of its kernels' times.
+
+    The result's `terms`, the features for a learned model, are the slowest kernel's plus the kernel count.
+    """
     assert target.gpu
     kernels = [_kernel(kernel, target.gpu) for kernel in split_kernels(func)]
     slowest = max(kernels, key=lambda each: each.seconds)
@@ -137,10 +140,10 @@ class _Counter:
         return self.work
 
     def _access(self, access: Load, loops: tuple[For, ...], shared: bool) -> None:
-        """Count one load or store.
+        """Add the instructions and memory transactions of one load or store to the warp's counts.
 
-        An unrolled loop that does not index the access does not repeat it. An unrolled loop with stride 1
-        merges its accesses into vectors, as far as their alignment allows.
+        `shared` says that the access is to shared memory. An unrolled loop that does not index the access
+        does not repeat it, and one with stride 1 merges its accesses into vectors where alignment allows.
         """
         flat, size = self.kernel.flat(access), itemsize(access.dtype)
         moving = variables(flat)
@@ -172,7 +175,7 @@ def _statements(block: Block, loops: tuple[For, ...]) -> Iterator[tuple[Store | 
 
 
 def _evaluate(index: Index, lanes: Mapping[str, Lanes]) -> Lanes:
-    """Return the index in each lane of the first warp, in the first iteration of every loop.
+    """Evaluate an index for each thread of the first warp, with every loop variable at 0.
 
     A non-affine term other than a division is approximated by the sum of the thread indices in it.
     """
