@@ -34,7 +34,7 @@ _logger = logging.getLogger("pipeline")
 
 
 class OverrideTypeError(ConfigError, TypeError):
-    """An override is not a string."""
+    """Raised when an argument of the Python API is not a `"key=value"` string."""
 
 
 def tune(*overrides: str, config_dir: _Folder = None) -> "TuneResult | SuiteResult | NetworkResult":
@@ -81,13 +81,13 @@ def lower(*overrides: str, config_dir: _Folder = None) -> PrimFunc:
 
 
 def workload(*overrides: str, config_dir: _Folder = None) -> Workload:
-    """Return the workload, which is the first key of a database query."""
+    """Return the workload (an operator with its shapes) that the overrides name, for database queries."""
     with _job(overrides, config_dir) as job:
         return job.workload
 
 
 def target(*overrides: str, config_dir: _Folder = None) -> Target:
-    """Return the target, which is the second key of a database query."""
+    """Return the target (the chip to compile for) that the overrides name, for database queries."""
     with _job(overrides, config_dir) as job:
         return job.target
 

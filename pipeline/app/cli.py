@@ -43,7 +43,10 @@ def run_command(arguments: Sequence[str]) -> int:
 
 @contextmanager
 def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Raise KeyboardInterrupt on the first SIGTERM only: `timeout` signals the process and then its group."""
+    """Turn SIGTERM into KeyboardInterrupt inside the `with` block.
+
+    Later SIGTERMs are ignored, because `timeout` signals the process and then its whole group.
+    """
 
     def interrupt(*_: object) -> NoReturn:
         signal.signal(signal.SIGTERM, lambda *_: None)

@@ -14,7 +14,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def make_run_folder(request: Request, name: str) -> Path:
-    """Create the folder that the user named, or else a new `TIME_NAME` folder in `output_dir`."""
+    """Create a run's folder: `hydra.run.dir` if the user set it, or else `TIME_NAME` in `output_dir`."""
     path = Path(request.hydra.run.dir).expanduser()
     if "hydra.run.dir" in request.own_places:
         return make_folder(path, "hydra.run.dir")
@@ -22,7 +22,7 @@ def make_run_folder(request: Request, name: str) -> Path:
 
 
 class SweepFolders:
-    """A sweep's folders. By default they lie in `output_dir` like any run's, and are named by what varied."""
+    """Creates the output folders of a sweep's jobs, each named after the settings that the sweep varies."""
 
     def __init__(self, requests: Sequence[Request]) -> None:
         self._first = requests[0]
@@ -58,7 +58,10 @@ def folder_name(name: str) -> str:
 
 
 def make_folder(path: Path, key: str, new: bool = False) -> Path:
-    """Create a folder. With `new`, a name that is taken, even by a concurrent run, gets a numeric suffix."""
+    """Create a folder and return its path. `key` is the config key to name in an error message.
+
+    With `new`, a name that is taken, even by a concurrent run, gets a numeric suffix.
+    """
     try:
         (path.parent if new else path).mkdir(parents=True, exist_ok=True)
         return _make_unique(path) if new else path

@@ -38,14 +38,17 @@ _NAMING_KEYS = ("op.name", "suite", "model", "network", "export.path")
 
 @dataclass
 class SweepState:
-    """What the jobs of a sweep share. `libraries` collects the kernels that they export, by path."""
+    """The state that a sweep's jobs share: their folders, and the kernels to export to each library."""
 
     folders: SweepFolders
     libraries: dict[Path, list[Module]] = field(default_factory=dict)
 
 
 class Job:
-    """One run of a mode. As a context manager, it closes the database that it opened."""
+    """One run of a mode such as `tune`: its config, and the operator, target and database that it names.
+
+    As a context manager, it closes the database that it opened.
+    """
 
     def __init__(self, request: Request, console: Console, sweep: SweepState | None = None) -> None:
         self.request, self.config, self.console, self.sweep = request, request.config, console, sweep
@@ -107,13 +110,19 @@ class Job:
 
     @property
     def target(self) -> Target:
-        """The target as this machine detects it or, once `runner` is open, as the runner's machines do."""
+        """The target to compile for. It is detected here or, once `runner` is open, on the runner's
+        machines.
+        """
         if self._target is None:
             self._target = self._target_factory()()
         return self._target
 
     def _target_factory(self) -> partial[Target]:
-        """A file's stored target applies unless `target=` is given, and its fast math unless `math=` is."""
+        """Return a picklable function that creates the job's target.
+
+        The target and the fast-math setting of a schedule or network file apply unless `target=` or `math=`
+        is given.
+        """
         file = self.schedule_file or self.network_file
         stored = file.target if file else None
         make, math = partial(make_target, self.config.target), self.config.math
@@ -125,7 +134,7 @@ class Job:
 
     @cached_property
     def database(self) -> Database:
-        """The first record creates the database's file, so a job that only reads leaves nothing behind."""
+        """The job's tuning database. Its file is not created until the first record is written."""
         if self.config.database == "none":
             return MemoryDatabase()
         if (current := Database.current()) is not None:
@@ -152,7 +161,10 @@ class Job:
         return Cache(settings.dir, int(settings.gigabytes * 1e9)) if settings.dir else None
 
     def find(self, key: str, name: str) -> str:
-        """Return the path of an operator, space or suite file in --config-dir. If none is there, `name`."""
+        """Return the path of the operator, space or suite `name` in --config-dir, or else `name` itself.
+
+        `key` is "op", "space" or "suite".
+        """
         if config_dir := self.request.config_dir:
             for folder, suffix in itertools.product((key, DATA_FOLDERS[key]), (".yaml", ".yml")):
                 if (path := config_dir / folder / f"{name}{suffix}").is_file():
@@ -167,7 +179,7 @@ class Job:
             yield runner
 
     def announce(self, verb: str, subject: str = "") -> None:
-        """Print a mode's first line, after a notice if the target's GPU is absent."""
+        """Print the opening line, such as `Tuning gemm ... on TARGET`, and a notice if the GPU is absent."""
         if absence := describe.absence(self.target):
             self.console.print(absence)
         self.console.print(f"{verb} {subject or describe.operator_text(self.operator)} on {self.target}")
@@ -181,7 +193,7 @@ class Job:
 
     @property
     def kernel_suffix(self) -> str:
-        """What tells this job's kernels from those of the sweep's other jobs, such as `_M_64`."""
+        """The suffix, such as `_M_64`, that distinguishes this job's kernel names within a sweep."""
         varied = self.request.varied_values.items()
         text = "".join(f"_{key.split('.')[-1]}_{value}" for key, value in varied if key not in _NAMING_KEYS)
         return re.sub(r"[^A-Za-z0-9]+", "_", text).rstrip("_")
@@ -213,7 +225,7 @@ class Job:
 
 
 class SuiteEntryJob(Job):
-    """The job for one workload of a suite or a network. It shares the target and the database."""
+    """The job for one workload of a suite or a network. It shares its parent job's target and database."""
 
     def __init__(self, suite_job: Job, operator: Operator, config: Config | None = None) -> None:
         super().__init__(replace(suite_job.request, config=config or suite_job.config), suite_job.console)

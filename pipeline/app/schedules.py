@@ -25,7 +25,10 @@ def choose(job: Job, op: Operator | None = None, name: str | None = None) -> Cho
 
 
 def warn_if_untuned(job: Job, choices: Sequence[Choice], checked: bool = False) -> None:
-    """Give one warning for all untuned choices. `checked` says that the caller checks their kernels."""
+    """Print one warning that lists the operators whose schedules in `choices` were never tuned.
+
+    `checked` says that the caller checks their kernels against the reference.
+    """
     untuned = [choice.operator.name for choice in choices if choice.untuned]
     if not untuned:
         return

@@ -13,7 +13,10 @@ from pipeline.runtime import Module
 
 
 def read(job: Job) -> Suite:
-    """Load the suite, or import the model and print which of its nodes were left out."""
+    """Return the suite of workloads that `suite=` names, or extract one from the ONNX file in `model=`.
+
+    For a model, print which of its nodes were left out.
+    """
     config = job.config
     if config.suite:
         return load_suite(job.find("suite", config.suite))
@@ -36,7 +39,7 @@ def write(job: Job, suite: Suite) -> Path:
 
 
 def named_for_sweep(job: Job, modules: Sequence[Module]) -> list[Module]:
-    """Return the modules under names that say what varied, such as `gemm_M_64`."""
+    """Rename a sweep job's modules after the settings that the sweep varies, as in `gemm_M_64`."""
     return [module._renamed(module.entry_name + job.kernel_suffix) for module in modules]
 
 

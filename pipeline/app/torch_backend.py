@@ -31,7 +31,10 @@ _OPTIONS = ("overrides", "tune_seconds")
 def backend(
     module: Any, example_inputs: Sequence[Any], *, options: Mapping[str, Any] = {}, mode: str | None = None
 ) -> Callable[..., Any]:
-    """Compile a graph that Dynamo has captured. `mode` names Inductor's presets, and is ignored."""
+    """Compile an FX graph for `torch.compile`, and return the function that runs it.
+
+    `options` may hold `overrides` and `tune_seconds`. `mode`, which selects Inductor's presets, is ignored.
+    """
     for name in options.keys() - set(_OPTIONS):
         raise ConfigError(f"The tilewright back end has no option '{name}'.{suggestion(name, _OPTIONS)}")
     overrides, seconds = options.get("overrides", ()), options.get("tune_seconds") or 0
@@ -48,7 +51,10 @@ class _JobBuilder:
         self._requests: dict[Any, Request] = {}
 
     def _overrides(self, device: Any) -> tuple[str, ...]:
-        """Return the overrides. Unless the user's say otherwise, the target follows PyTorch's settings."""
+        """Return the config overrides for compiling on a PyTorch `device`.
+
+        Unless the user's overrides say otherwise, the target follows that device and PyTorch's thread count.
+        """
         if device.type == "cuda":
             return "target=cuda", f"target.device={device.index}", *self._given
         [given] = expand(self._given, sweep=False)

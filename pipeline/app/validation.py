@@ -15,7 +15,10 @@ from pipeline.measure.runner import BUILD_ERROR, OK, UNTIMED
 
 
 def validate_records(job: Job, stored: list[TuningRecord], files: list[TuningRecord]) -> None:
-    """Validate records. Results for `stored` are committed, which retires failures; `files` are not."""
+    """Rebuild, check and time the records from the database (`stored`) and from schedule `files`.
+
+    The results for `stored` are committed, so that a schedule that now fails is no longer used.
+    """
     if not (stored or files):
         job.console.print("There is no record to validate.")
         return

@@ -10,7 +10,10 @@ __all__ = [
 
 
 def open_runner(settings: RunnerSettings, seed: int) -> Runner:
-    """Return a runner, which is a context manager. It starts its processes at once, so open it early."""
+    """Create the runner that builds, checks and times schedules, locally or on a Dask cluster.
+
+    The runner is a context manager. It starts its processes at once, so open it early.
+    """
     if settings.name == "local":
         return LocalRunner(settings, seed)
     if settings.name != "dask":

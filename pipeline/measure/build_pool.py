@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class BuildPool:
-    """The builder processes of a `LocalRunner`. `factory` names the class that each process hosts."""
+    """A pool of child processes that compile kernels. `factory` names the class that each one hosts."""
 
     def __init__(self, factory: str, settings: RunnerSettings) -> None:
         self._settings = settings

@@ -82,9 +82,10 @@ class Child:
         self._write(self._factory_call)
 
     def close_if_grown(self, megabytes: float) -> None:
-        """End the child if it has leaked this much since it was first asked. The next call starts a new one.
+        """End the child if its memory has grown by `megabytes` since the first call of this method.
 
-        The hosted object must have a method `size`, which returns its memory use in bytes.
+        The next call to the child starts a new one. The hosted object must have a method `size`, which
+        returns its memory use in bytes.
         """
         if self.pid is None:
             return
@@ -98,12 +99,12 @@ class Child:
             self.close()
 
     def post(self, method: str, *arguments: Any) -> None:
-        """Call the method without waiting, and discard its result or exception."""
+        """Call a method of the object in the child without waiting, and discard its result or exception."""
         self.start()
         self._write((method, arguments, False))
 
     def send(self, method: str, *arguments: Any) -> None:
-        """Call the method without waiting. `receive` returns its result."""
+        """Call a method of the object in the child without waiting. `receive` returns its result."""
         self.start()
         self._awaiting, self._sent = True, time.monotonic()
         self._write((method, arguments, True))

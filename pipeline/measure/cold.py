@@ -48,7 +48,10 @@ def cold_samples(
     count: int,
     seconds: float,
 ) -> list[float]:
-    """Return `count` times of one call. Each is the median of the calls that fit in `seconds`."""
+    """Time a kernel with its constant inputs evicted from the caches, and return `count` samples.
+
+    Each sample is the median time of the calls that fit in `seconds`. `values` are the kernel's arguments.
+    """
     call = (_cpu_call if device.kind == "cpu" else _gpu_call)(module, values, device, sizes)
 
     def sample() -> float:
@@ -103,7 +106,10 @@ def _gpu_call(
 
 @functools.cache
 def _flusher() -> tuple[llvm.LoadedObject, Callable[[int, int], None]]:
-    """Compile the function that writes a range of addresses back to memory, and drops it from all caches."""
+    """Compile a function that flushes an address range from all CPU caches.
+
+    Return the loaded code, which must be kept alive, and the function.
+    """
     if host_triple().startswith("x86"):
         instruction = "clflushopt" if binding.get_host_cpu_features().get("clflushopt") else "clflush"
         text = _FLUSH.format(flush=f"{instruction} ($0)", fence="mfence")

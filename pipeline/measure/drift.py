@@ -33,8 +33,7 @@ class _Probe:
     slowdown: float = 1.0
 
     def update(self, seconds: float) -> float:
-        """Record a new time of the probe, and return the speedup over its fastest time, or 1 if that is
-        small.
+        """Record a new time of the probe kernel. Return its speedup over its previous best, or 1 if small.
 
         A slowdown counts only if two times in a row show it, because one may be a short burst of load.
         """
@@ -54,7 +53,7 @@ class DriftCorrector:
         self._owns_scale = False
 
     def restart(self) -> None:
-        """Begin a search that has no best time yet."""
+        """Reset the drift correction for a new search, which has no best time yet."""
         self._probe, self.speedup, self._owns_scale = None, 1.0, True
 
     def sample(
@@ -62,7 +61,7 @@ class DriftCorrector:
     ) -> tuple[list[float], float]:
         """Time a kernel. Return the samples, and the factor by which the machine was slower than usual.
 
-        A promising kernel gets `repeats` samples, and any other gets two.
+        A kernel that comes near `best`, the search's best time, gets `repeats` samples. Any other gets two.
         """
         best = (best or math.inf) / self.speedup
         samples, probe = timer(module, min(2, repeats)), self._probe

@@ -52,7 +52,7 @@ class Executor:
         self._arguments: list[Any] = []  # the arrays for timing; emptied when a check overwrites them
 
     def prepare(self, op: Operator, target: Target) -> float:
-        """Select a workload. Return the seconds that its reference took, as a guide to a check's duration."""
+        """Select a workload and compute its reference outputs. Return the seconds that the reference took."""
         self._arguments = []
         with self._memory.expected_growth():
             self._workload = self._cache.get(op, target)
@@ -74,7 +74,10 @@ class Executor:
             return workload.checker.check(self._slots[slot], quick=True), {}
 
     def check_fully(self, slot: int) -> str | None:
-        """Run the full check, and return what is wrong or None. A small, static operator needs none."""
+        """Check the kernel in `slot` on all test cases and sizes. Return an error message, or None.
+
+        For a small operator without run-time sizes, `check` has done that already.
+        """
         self._arguments = []
         kernel = self._slots[slot]
         return self._checker.check(kernel.module, steps=kernel.steps) if self._checker.is_large else None
@@ -94,7 +97,7 @@ class Executor:
         return [self._time_one_call(kernel, reuse_check)], 1 / drift.speedup
 
     def sample(self, slot: int) -> float:
-        """Time a finalist for one round of the re-timing."""
+        """Time the kernel in `slot` for one round of the final comparison, and return its seconds."""
         kernel = self._slots[slot]
         kernel.samples_taken += 1
         if self._is_slower_on_cpu(kernel, SLOW_CALL_SECONDS):

@@ -133,9 +133,10 @@ class LocalRunner(Runner):
     def _retime(
         self, finalists: dict[int, Measurement], limit: float, reference_limit: float
     ) -> dict[int, Measurement]:
-        """Time the finalists in interleaved rounds, and give the fastest one the full check.
+        """Time the search's best kernels in interleaved rounds, and check the fastest one fully.
 
-        If one fails, only its result is returned, and the caller starts again with the others.
+        `finalists` is keyed by the executor's slot, and the limits are timeouts in seconds. If a kernel
+        fails, only its result is returned, and the caller starts again with the others.
         """
         if not finalists:
             return {}

@@ -15,15 +15,15 @@ SLOW_CALL_SECONDS = 0.25  # a kernel that takes longer is called as few times as
 
 
 class RunnerError(TilewrightError, RuntimeError):
-    """Nothing more can be measured, and no candidate is to blame: a worker or the device is unavailable."""
+    """Raised when measuring cannot go on because a worker or the device is unavailable."""
 
 
 class WorkloadError(TilewrightError, RuntimeError):
-    """No candidate of this workload can be checked, since its inputs or its reference could not be made."""
+    """Raised when a workload's test inputs or reference outputs cannot be made, so nothing can be checked."""
 
 
 def is_untimed(target: Target) -> bool:
-    """Return whether there is no device, so that kernels are checked on the host and nothing is timed."""
+    """Return whether the target is a GPU that is absent, so that its kernels are emulated and not timed."""
     return bool(target.gpu and target.gpu.absent)
 
 
@@ -89,10 +89,10 @@ class Runner(Protocol):
         """The number of schedules that `measure_many` can work on in parallel."""
 
     def detect(self, make_target: Callable[[], Target]) -> Target:
-        """Call `make_target` on the machines that will measure. The function must be picklable."""
+        """Return the target, by calling the picklable `make_target` on the machines that will measure."""
 
     def prepare(self, op: Operator, target: Target) -> None:
-        """Start computing the reference in the background. Calling this is optional."""
+        """Start computing the operator's reference outputs in the background. This call is optional."""
 
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None

@@ -42,7 +42,7 @@ _lock = threading.Lock()  # Hydra's singletons and OmegaConf's grammar cache are
 
 
 def _parse_text(value: Any) -> str:
-    """Accept any scalar as text, since YAML and Hydra's grammar read a name such as `2024` as a number."""
+    """Convert a scalar config value to a string. YAML and Hydra read a name such as `2024` as a number."""
     if value is None or isinstance(value, dict | list) or "\0" in str(value):
         raise ValueError(f"expected a name or a path, not {value!r}")
     return str(value)
@@ -89,9 +89,10 @@ def compose(
     varied: tuple[Override, ...] | None = None,
     first: Request | None = None,
 ) -> Request:
-    """Compose a job. A file in `config_dir` replaces the shipped file of that name.
+    """Build one job's config from `conf/` and the overrides. Files in `config_dir` replace shipped ones.
 
-    A sweep's later jobs are given its `first`, so that `${now:...}` is the same time in all.
+    In a sweep, `number` is the job's position, `varied` has the overrides that differ among the jobs, and
+    `first` is the first job, so that `${now:...}` is the same time in all.
     """
     with _using_hydra():
         tree = _load(overrides, config_dir)
@@ -116,7 +117,7 @@ def compose(
 
 
 def read_hydra(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
-    """Return Hydra's own node, without checking the rest of the config."""
+    """Return the `hydra` section of the composed config, without checking the other sections."""
     with _using_hydra():
         hydra: DictConfig = _load(overrides, config_dir).hydra
         return hydra
@@ -141,7 +142,7 @@ def read_config(data: Any) -> Config:
 
 
 def group_options(config_dir: Path | None) -> dict[str, list[str]]:
-    """Return the names of the options in each config group."""
+    """Return the option names of each Hydra config group, such as `{"runner": ["dask", "local"]}`."""
     groups: dict[str, set[str]] = {}
     for folder in _folders(config_dir):
         for path in folder.glob("*/*.yaml"):
@@ -151,7 +152,7 @@ def group_options(config_dir: Path | None) -> dict[str, list[str]]:
 
 
 def data_options(key: str, config_dir: Path | None) -> list[str]:
-    """Return the names of the operators, spaces or suites, both shipped and in `config_dir`."""
+    """Return the names that `op=`, `space=` or `suite=` (`key`) accepts, shipped or in `config_dir`."""
     own = [config_dir / key, config_dir / DATA_FOLDERS[key]] if config_dir else []
     paths = (path for folder in (*own, data_folder(DATA_FOLDERS[key])) for path in folder.glob("*"))
     return sorted({path.stem for path in paths if path.suffix in (".yaml", ".yml")})
@@ -164,7 +165,7 @@ def _folders(config_dir: Path | None) -> list[Path]:
 
 
 def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
-    """Let Hydra select each group's file, then apply the other overrides, so that none needs a `+`."""
+    """Return the config tree with the overrides applied. Unlike in Hydra, a new key needs no `+`."""
     if not OmegaConf.has_resolver("now"):
         OmegaConf.register_new_resolver("now", lambda form: datetime.now().strftime(form), use_cache=True)
     groups = group_options(config_dir)
@@ -198,7 +199,10 @@ def _select_files(picks: tuple[str, ...], config_dir: Path | None) -> DictConfig
 
 @lru_cache(maxsize=16)
 def _select_shipped_files(picks: tuple[str, ...], contents: tuple[bytes, ...]) -> DictConfig:
-    """Hydra takes longer than a small build, so its result is kept until a file's contents change."""
+    """Compose the shipped config with the group selections in `picks`, and cache the result.
+
+    `contents` holds the files' bytes, and serves only as a part of the cache key.
+    """
     return _select_files(picks, None)
 
 

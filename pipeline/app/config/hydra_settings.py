@@ -26,7 +26,10 @@ _ADVICE = {
 
 
 def refuse_unhonoured(hydra: DictConfig, shipped: DictConfig) -> None:
-    """Raise if a setting that is not honoured differs from its shipped value."""
+    """Raise ConfigError if the user changed a `hydra.*` setting that Tilewright does not support.
+
+    `shipped` is the `hydra` section with its default values.
+    """
     accepted = set(_ACCEPTED)
     if hydra.job.chdir is False:  # these ask for what happens anyway
         accepted.add("job.chdir")

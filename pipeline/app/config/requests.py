@@ -17,7 +17,7 @@ from pipeline.base.errors import ConfigError
 
 
 def make_requests(arguments: Sequence[str], config_dir: Path | None, multirun: bool = False) -> list[Request]:
-    """Compose every job. `multirun` is the flag -m."""
+    """Return the config of each job that the arguments ask for. `multirun`, the flag -m, makes a sweep."""
     if not (config_dir or any(argument.lstrip("+ ").startswith("hydra") for argument in arguments)):
         return _compose_all(expand(arguments, multirun), None, multirun)
     hydra = read_hydra(expand(arguments, sweep=True)[0], config_dir)

@@ -28,7 +28,7 @@ class OperatorSettings:
 
     @property
     def changed(self) -> bool:
-        """Whether anything overrides the operator's file."""
+        """Whether the user has overridden any setting of the operator's file, such as its shape or type."""
         return bool(self.shape or self.dynamic or self.dtype or self.data or self.constants is not None)
 
 
@@ -45,7 +45,7 @@ class MlflowSettings:
 
     @property
     def served(self) -> bool:
-        """Whether the store is behind a server, which has its own UI."""
+        """Whether `uri` names an MLflow server, which has its own UI, and not a local store."""
         return (self.uri or "").startswith(("http:", "https:", "databricks"))
 
 

@@ -50,7 +50,10 @@ def make_target(settings: TargetSettings) -> Target:
 
 
 def adopt_target(target: Target, settings: TargetSettings) -> Target:
-    """Return a schedule file's target with this machine's device, or the thread count of the settings."""
+    """Adapt the target stored in a schedule file to this run.
+
+    A GPU target is bound to this machine's device. A CPU target takes the thread count in `settings`, if any.
+    """
     if isinstance(settings, GpuSettings):
         return locate(target, settings.device, settings.require_device) if target.gpu else target
     return locate(target) if target.gpu else replace(target, threads=settings.threads or target.threads)
@@ -61,7 +64,7 @@ def with_math(make: Callable[[], Target], math: Math) -> Target:
 
 
 def runnable_target(make: Callable[[], Target]) -> Target:
-    """Return `make()`, or raise ConfigError if it is a CPU whose code this machine cannot run."""
+    """Return the target that `make` creates. Raise ConfigError if this machine cannot run its CPU code."""
     target = make()
     if target.cpu and (reason := why_not_runnable(target.cpu.triple, target.cpu.features)):
         raise ConfigError(

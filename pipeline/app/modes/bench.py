@@ -114,7 +114,7 @@ def _time_row(job: Job, arena: bench.Arena, entry: SuiteEntry, variant: Operator
 
 
 def _choose(job: Job, op: Operator, variant: Operator) -> Choice:
-    """Return the schedule for `op`. If only `variant` was tuned, use its schedule instead.
+    """Return the schedule to benchmark for `op`. If `op` is untuned but `variant` is tuned, use that one's.
 
     The two operators differ only in which inputs are constant.
     """

@@ -117,7 +117,11 @@ def _in_scope(job: Job, records: list[TuningRecord]) -> list[TuningRecord]:
 
 
 def _scope(job: Job) -> Callable[[Workload], bool]:
-    """Return a predicate for a network's or a suite's workloads, one workload, one operator, or all."""
+    """Return a predicate for the workloads that this `mode=db` command applies to.
+
+    They are those that `network=`, `suite=`, `model=` or `op=` names. Without any of these, all workloads
+    match.
+    """
     if job.config.network:
         return _among([kernel.operator for kernel in LoadedNetwork(job).kernels])
     if job.config.many:
@@ -130,7 +134,10 @@ def _scope(job: Job) -> Callable[[Workload], bool]:
 
 
 def _among(operators: list[Operator]) -> Callable[[Workload], bool]:
-    """The trials of an operator with run-time sizes are stored under the parts of its range."""
+    """Return a predicate that tests whether a workload belongs to one of the operators.
+
+    That includes the sub-ranges of an operator's run-time sizes, under which its trials are stored.
+    """
     splits = (split_range(op) for op in operators if op.sizes)
     parts = [part.op for main, others in splits for part in (main, *others)]
     return set(map(Workload, operators + parts)).__contains__

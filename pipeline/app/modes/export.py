@@ -39,7 +39,7 @@ def run(job: Job) -> None:
 
 
 def _export_network(job: Job) -> None:
-    """Check the network as a whole. If that is not possible here, check its kernels one by one."""
+    """Build, check and export a network. If it cannot be checked whole, check its kernels singly."""
     network = LoadedNetwork(job)
     job.console.print(f"Exporting {network} for {job.target}")
     build = network.build()
@@ -88,7 +88,7 @@ def _check_kernels(job: Job, choices: Sequence[Choice]) -> None:
 
 
 def _export(job: Job, modules: list[Module], name: str) -> None:
-    """Write to `export.path`, which may be a file or a folder, or else into the run's folder.
+    """Export the modules as one library to `export.path` (a file or a folder), or to the run's folder.
 
     The jobs of a sweep that name one path share a library, which is written when the sweep ends.
     """

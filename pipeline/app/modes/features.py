@@ -93,7 +93,7 @@ def _show_trial(job: Job, number: int) -> None:
 
 
 def _recorded_knobs(job: Job, choice: Choice) -> Knobs:
-    """Look up a schedule file's knobs in its run's trial log or in the database. The file itself has none."""
+    """Return the knob values that produced a schedule file, from its run's trial log or the database."""
     if not job.schedule_file:
         return {}
     steps = steps_to_data(choice.steps)

@@ -116,7 +116,10 @@ def _is_this_machine(job: Job, target: Target) -> bool:
 
 
 def _baseline(job: Job, op: Operator, target: Target, base: ScheduleFolder | None) -> tuple[str, Steps]:
-    """Return the schedule in the other folder if it is still legal, and otherwise the untuned pick."""
+    """Return the label and the steps of the schedule that a reviewed schedule is compared with.
+
+    That is the one in the folder `base` if it is still legal, and otherwise the untuned schedule.
+    """
     compiler = replace(job.compiler, target=target)
     if base and (record := base.query_tuning_record(Workload(op), target)):
         with suppress(ScheduleError):

@@ -53,7 +53,10 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
 
 
 def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:
-    """Measure this machine's peaks for the report, and measure and print the winner's speed-up over NumPy."""
+    """Measure the machine's peak speeds and the tuned kernel's speed-up over NumPy, and return both.
+
+    The speed-up is also printed. A figure that was not asked for, or cannot be measured here, is None.
+    """
     job = tuning.job
     if not (tuning.timed_here and tuning.result):
         return None, None

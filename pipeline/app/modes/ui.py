@@ -42,7 +42,7 @@ _VIEW = {
 
 
 def run(job: Job) -> None:
-    """Replace this process with the server, so that ending the command also ends the server."""
+    """Serve MLflow's UI. The server replaces this process, so that ending the command ends the server."""
     config, uri = job.config, store_uri(job.config)
     tracking = config.tracking if isinstance(config.tracking, MlflowSettings) else None
     if tracking and tracking.served:
@@ -66,7 +66,7 @@ def run(job: Job) -> None:
 
 
 def _table_of_runs(store: Path) -> str:
-    """Return the URL path of a view of the latest run's experiment, since MLflow's front page shows no runs.
+    """Return the URL path of MLflow's table of runs for the latest experiment in the SQLite `store`.
 
     A link cannot choose columns. It can only name a view that is stored in one of the experiment's tags.
     """

@@ -24,7 +24,7 @@ _FLOPS, _BYTES_PER_SECOND = 1e11, 1e10  # Only their ratio matters.
 
 
 def kernel_seconds(network: LoadedNetwork, build: Build, samples: Sequence[Sample]) -> list[float]:
-    """Return each kernel's time in a run at the typical sizes, from its mean share over the samples.
+    """Return the seconds that each kernel takes in one run of the network, by profiling the samples.
 
     With no sample to run, estimate it from the kernel's arithmetic and memory traffic.
     """
@@ -37,9 +37,10 @@ def kernel_seconds(network: LoadedNetwork, build: Build, samples: Sequence[Sampl
 
 
 def worth_searching(network: LoadedNetwork, build: Build, seconds: Sequence[float]) -> list[int]:
-    """Return the positions of the kernels to search, most promising first.
+    """Return the indices in `network.kernels` of the kernels to tune, most promising first.
 
-    A short budget goes to a few kernels, and a later run turns to those that are still untuned.
+    `seconds` has each kernel's time. A short budget goes to a few kernels, and a later run turns to those
+    that are still untuned.
     """
     budget, negligible = network.job.config.budget, _NEGLIGIBLE_SHARE * sum(seconds)
     lightest = np.argsort(seconds)
@@ -58,9 +59,10 @@ def _count_searches(op: Operator) -> int:
 
 
 def search_config(network: LoadedNetwork, build: Build, searched: Sequence[int]) -> Config:
-    """Return the config for searching these kernels: their cache state, and shorter re-timings.
+    """Return the config for tuning the network's kernels whose indices are in `searched`.
 
-    The kernels' runs draw no reports, and leave the shared folder of schedules to the network's run.
+    It times them with cold caches if the weights are large, and shortens the final re-timing. It turns off
+    each kernel's own report and its writes to the shared folder of schedules.
     """
     config, gives, cpu = network.job.config, network.job.request.gives, network.job.target.cpu
     runner, search, plan = config.runner, config.search, build.compiled.program.network

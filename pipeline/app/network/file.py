@@ -25,7 +25,7 @@ _HEADER = "# Paths start at this file's folder. The model is the first of those 
 
 @dataclass(frozen=True)
 class KernelEntry:
-    """One distinct kernel. Only `schedule` is read back; the other fields are for the reviewer."""
+    """One kernel's entry in network.yaml. Only `schedule` is read back; the rest is for human readers."""
 
     schedule: Path
     name: str | None = None
@@ -60,7 +60,7 @@ class NetworkFile:
 
 
 def find_network_file(path: Path) -> Path | None:
-    """Return the YAML file that the path names, directly or as a run's folder, or None for a model."""
+    """Return the network.yaml that `path` names or contains, or None if `path` is a model file."""
     if os.path.isfile(path / FILE_NAME):
         return path / FILE_NAME
     return path if path.suffix.lower() in (".yaml", ".yml") else None

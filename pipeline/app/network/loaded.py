@@ -26,7 +26,10 @@ from pipeline.schedule.steps import Steps
 
 @dataclass(frozen=True)
 class Kernel:
-    """One distinct workload, and the nodes that call it. Its operator's name is unique in the network."""
+    """One distinct kernel of a network: its operator, and the graph nodes that call it.
+
+    The operator's name is unique in the network.
+    """
 
     operator: Operator
     nodes: Sequence[Node]
@@ -54,14 +57,17 @@ class Build:
 
 @dataclass(frozen=True)
 class Sample:
-    """Inputs on which the network runs, at one value of each run-time size."""
+    """One set of inputs for a network, and the values of the run-time sizes that they have."""
 
     sizes: Sizes
     inputs: Sequence[Array]
 
 
 class LoadedNetwork:
-    """A job's network, with its optimised graph. `kernels` is in the same order as in a compiled graph."""
+    """The model that `network=` names, imported and optimised into a graph of kernels.
+
+    `kernels` is in the same order as in a compiled graph.
+    """
 
     def __init__(self, job: Job) -> None:
         assert job.config.network
@@ -102,7 +108,10 @@ class LoadedNetwork:
         return self.lookup_in(self.job.network_file) if self.job.network_file else self.job.compiler.stored
 
     def lookup_in(self, file: NetworkFile) -> Lookup:
-        """Return a lookup that prefers the file's schedules to stored ones, if they suit the target."""
+        """Return a function that finds an operator's schedule in `file`, or else among the stored ones.
+
+        Schedules in the file that do not suit the job's target are ignored.
+        """
         compiler, target = self.job.compiler, self.job.target
         files = {
             workload: each
@@ -136,7 +145,7 @@ class LoadedNetwork:
         return Build(compiled, compiled.bind(self.graph))
 
     def warn_if_untuned(self, compiled: CompiledGraph) -> None:
-        """Warn if untuned kernels do most of the arithmetic. Tuning leaves the light ones untuned."""
+        """Warn if kernels that were never tuned do more than half of the network's arithmetic."""
         work = [len(kernel.nodes) * (1 + flops(kernel.operator)) for kernel in self.kernels]
         untuned = [amount for amount, kernel in zip(work, compiled.kernels, strict=True) if kernel.untuned]
         if 2 * sum(untuned) > sum(work):
@@ -147,9 +156,10 @@ class LoadedNetwork:
             )
 
     def samples(self, build: Build, points: Sequence[Sizes] | None = None) -> list[Sample]:
-        """Return random inputs at each of `points`, which default to the graph's sample sizes.
+        """Return random inputs for the network, one set for each choice of run-time sizes in `points`.
 
-        A point at which the network cannot run gives a warning.
+        `points` defaults to the graph's sample sizes. Sizes at which the network fails are skipped with a
+        warning.
         """
         samples = []
         for sizes in sample_sizes(self.graph) if points is None else points:

@@ -1,4 +1,4 @@
-"""Each kernel's share of a real run, for the terminal, result.json and the report."""
+"""The table of each kernel's share of a network's run time, for the terminal, result.json and the report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from pipeline.app.terminal.console import format_number, format_seconds, table
 
 @dataclass(frozen=True)
 class KernelRow:
-    """One kernel's row of the table. Its times cover all its calls in one run, at the typical sizes."""
+    """One row of a network's table of kernels. Its times are totals over the kernel's calls in one run."""
 
     name: str
     calls: int
@@ -36,7 +36,10 @@ def kernel_rows(kernels: Sequence[Kernel], seconds: Sequence[float] | None) -> l
 
 
 def format_rows(rows: Sequence[KernelRow], other: str | None) -> tuple[list[str], list[list[str]]]:
-    """Return the headers and the cells, slowest kernel first. `other` heads the column of `other_seconds`."""
+    """Format a network's table of kernels as (headers, rows of cells), with the slowest kernel first.
+
+    `other` is the header of the column for `other_seconds`. If it is None, that column is left out.
+    """
     has_trials = any(row.trials is not None for row in rows)
 
     def cells(row: KernelRow) -> list[str]:

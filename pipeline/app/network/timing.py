@@ -24,7 +24,7 @@ _MOST_PROFILED_CALLS = 50
 
 
 def time_whole(job: Job, builds: Sequence[Build], sample: Sample) -> list[Times]:
-    """Return the seconds per call of each build."""
+    """Time each build of the network end to end, in alternating rounds. Return its seconds per call."""
     watches = [build.module.entry_func.stopwatch(sample.inputs, device_of(job.target)) for build in builds]
     call = min(watch(1) for watch in watches)
     number = _calls_per_turn(call)
@@ -59,7 +59,10 @@ def time_kernels(job: Job, builds: Sequence[Build], sample: Sample) -> Array:
 
 
 def speedup(old: Times, new: Times) -> float:
-    """Compare the times round by round, which cancels slow changes in the machine's speed."""
+    """Return how many times faster `new` is than `old`, as the median of the ratios in each round.
+
+    Comparing round by round cancels slow changes in the machine's speed.
+    """
     return statistics.median(before / after for before, after in zip(old.rounds, new.rounds, strict=True))
 
 
@@ -68,7 +71,10 @@ def _calls_per_turn(seconds: float) -> int:
 
 
 def _alternate(job: Job, turns: Sequence[Callable[[], T]]) -> list[list[T]]:
-    """Call the functions in alternating rounds, within the limits for a re-timing, and return all results."""
+    """Call each function in `turns` once a round, and return the list of results of each function.
+
+    `runner.retime_rounds` and `runner.retime_seconds` limit the number of rounds.
+    """
     settings, start = job.config.runner, time.monotonic()
     results: list[list[T]] = [[] for _ in turns]
     order = list(range(len(turns)))

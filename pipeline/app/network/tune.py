@@ -26,7 +26,10 @@ from pipeline.search.tuning.retiming import WinnerSelection
 
 @dataclass(frozen=True)
 class NetworkResult:
-    """The tuned network, and the record of each kernel by name. The times are None if nothing was timed."""
+    """The result of tuning a network: the compiled network, and each kernel's tuning record by name.
+
+    The times are None if nothing was timed.
+    """
 
     module: Network
     records: Mapping[str, TuningRecord]
@@ -61,9 +64,10 @@ def tune_network(job: Job) -> NetworkResult:
 
 
 def _settled_race(outcome: search.Outcome, schedules: list[Steps]) -> tuple[float | None, float]:
-    """Return the times of a folder's file and of the winner, which has beaten it in the whole network.
+    """Return (old time, new time) for a saved schedule and its replacement, so that the new one wins.
 
-    If the winner was not also the faster kernel alone, the file's time is None, so that it is still replaced.
+    The new schedule has already proved faster inside the network. If it was not also faster when timed alone,
+    the result is (None, 0.0), so that the saved file is still replaced.
     """
     retimed = {finalist.steps: finalist.measurement.seconds for finalist in outcome.finalists}
     old, new = map(retimed.get, schedules)
@@ -71,7 +75,10 @@ def _settled_race(outcome: search.Outcome, schedules: list[Steps]) -> tuple[floa
 
 
 class _NetworkRun:
-    """Kernels are identified by their positions in the network. Only those that are searched have runs."""
+    """The state of one `mode=tune` run on a network.
+
+    Kernels are identified by their index in the network. Only those that are searched get a `TuningRun`.
+    """
 
     def __init__(self, job: Job, tracker: Tracker) -> None:
         self.job, self.network = job, LoadedNetwork(job)
@@ -131,7 +138,10 @@ class _NetworkRun:
         show(min(max(done, self._trials / (self.config.budget.trials or float("inf"))), 1), f"{name}: {text}")
 
     def _select(self, outcomes: dict[int, search.Outcome], runner: Runner) -> None:
-        """Choose the network's schedules, and store each that overrules the search's winner as the best."""
+        """Choose each kernel's schedule by timing the whole network.
+
+        Where that choice differs from the winner of the kernel's own search, store it as the database's best.
+        """
         job, network = self.job, self.network
         workloads = [Workload(kernel.operator) for kernel in network.kernels]
         winners = {workloads[n]: each.winner.steps for n, each in outcomes.items() if each.winner}

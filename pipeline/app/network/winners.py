@@ -40,7 +40,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Selection:
-    """The chosen network. The kernels' times are those at the first sample."""
+    """The build of the network that tuning chose, with its timings against the untuned network.
+
+    The kernels' times are measured on the first sample of inputs.
+    """
 
     build: Build
     comparisons: Sequence[Comparison] = ()
@@ -49,7 +52,7 @@ class Selection:
 
 
 def with_schedules(network: LoadedNetwork, schedules: Mapping[Workload, Steps]) -> Lookup:
-    """Return a lookup of these schedules, and of the stored one for any other workload."""
+    """Return a function that finds an operator's schedule in `schedules`, or else among the stored ones."""
     compiler = network.job.compiler
 
     def lookup(op: Operator) -> Choice | None:
@@ -93,10 +96,9 @@ def select(
 
 
 def _race(job: Job, builds: Sequence[Build], samples: Sequence[Sample]) -> list[list[Times]]:
-    """Time the builds at each sample.
+    """Time the builds on each sample of inputs, and return the times indexed by [sample][build].
 
-    If the first build seems slower, more rounds are timed, because that verdict would discard the tuning's
-    result.
+    If the first (tuned) build seems slower, more rounds are timed, because that verdict discards the tuning.
     """
     times = [[Times(()) for _ in builds] for _ in samples]
     for _ in range(_MOST_RACES):

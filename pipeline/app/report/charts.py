@@ -32,7 +32,7 @@ class Chart:
 
 
 class _NotEnoughData(Exception):
-    """A chart cannot be drawn. The message says what is missing."""
+    """Raised when there is too little data to draw a chart. The message says what is missing."""
 
 
 def draw_charts(report: Report) -> list[Chart]:
@@ -54,7 +54,7 @@ def draw_bars(
     values: Sequence[float | None],
     text: Callable[[float], str],
 ) -> Chart:
-    """Draw a bar for each label that has a value, with the value written beside it."""
+    """Draw a horizontal bar chart of `values`. `text` formats the value that is written beside each bar."""
 
     def draw(axes: Axes) -> str:
         if not any(values):

@@ -12,7 +12,10 @@ _MIN_TRIALS = 8
 
 
 def knob_importances(trials: Sequence[Trial]) -> dict[str, float]:
-    """Return importances that sum to one, largest first. A knob's absence from a trial counts as a value."""
+    """Estimate how much each knob affects the trials' times. The values sum to 1, largest first.
+
+    A knob's absence from a trial counts as one more value of that knob.
+    """
     names = dict.fromkeys(name for trial in trials for name in trial.knobs)
     points = [{name: repr(trial.knobs.get(name, ...)) for name in names} for trial in trials]
     choices = {name: sorted({point[name] for point in points}) for name in names}

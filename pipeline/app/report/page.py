@@ -58,7 +58,7 @@ def _figures(report: Report) -> list[tuple[str, str]]:
 
 
 def _failures(outcome: Outcome) -> list[tuple[str, int, str]]:
-    """Return each failure status with its count and its first message."""
+    """Return (status, number of trials, first error message) for each way in which trials failed."""
     first = {trial.measurement.status: trial.measurement.error for trial in reversed(outcome.trials)}
     counts = describe.failures(outcome.trials).most_common()
     return [(status, count, f"{first[status]:.300}") for status, count in counts]

@@ -1,4 +1,4 @@
-"""Runs the jobs of a sweep, and then writes what they share."""
+"""Runs the jobs of a sweep, and then writes their combined table, report and exported libraries."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -21,7 +21,7 @@ _LINE_SECONDS = 30.0  # between the lines that replace the bar in piped output
 
 
 class Console:
-    """The command line's output. Text is never interpreted as markup, and has no styling when piped."""
+    """Prints the command's output. Text is never interpreted as markup, and has no styling when piped."""
 
     def __init__(self) -> None:
         self._out, self._err = _rich_console(stderr=False), _rich_console(stderr=True)
@@ -60,7 +60,10 @@ class Console:
 
     @contextmanager
     def waiting(self, status: str) -> Iterator[Callable[[str], None]]:
-        """Print a reminder whenever the status has not changed for long. Yield the function that sets it."""
+        """Print "Still working" reminders while the `with` block goes a long time without a new status.
+
+        Yield a function that sets the status.
+        """
         updated, finished = time.monotonic(), threading.Event()
 
         def restart(text: str) -> None:
@@ -104,7 +107,7 @@ class Console:
 
 
 class LibraryConsole(Console):
-    """The Python API's output. It prints no results or notes, and issues warnings through `warnings`."""
+    """The console for the Python API. It prints no results or notes, and warns through `warnings`."""
 
     def print(self, content: str | Table = "") -> None:
         pass

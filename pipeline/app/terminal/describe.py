@@ -28,14 +28,14 @@ _STOPS = {
 
 
 def shape_text(op: Operator) -> str:
-    """Return text such as `M=64[1..512] N=64`, where a run-time size's range follows its typical value."""
+    """Format an operator's shape, as in `M=64[1..512] N=64`. Brackets hold a run-time size's range."""
     ranges = {size.name: f"[{size.low}..{size.high}]" for size in op.sizes}
     values = op.definition.get("shape", {})
     return " ".join(f"{name}={value}{ranges.get(name, '')}" for name, value in values.items())
 
 
 def operator_text(op: Operator) -> str:
-    """Return text such as `gemm M=64 N=64 K=64 float32`."""
+    """Format an operator's name, shape and types, as in `gemm M=64 N=64 K=64 float32`."""
     dtypes = dict.fromkeys(tensor.dtype for tensor in op.inputs or op.arguments)
     return " ".join(filter(None, (op.name, shape_text(op), "/".join(dtypes))))
 
@@ -72,13 +72,13 @@ def crash_text(outcome: Outcome) -> str | None:
 
 
 def agreement(measurement: Measurement) -> str:
-    """Describe a check that passed."""
+    """Return the message for a kernel that passed its check, such as `agrees with the reference`."""
     shape = measurement.notes.get("checked_shape")
     return "agrees with the reference" + (f" on a smaller shape, {shape}" if shape else "")
 
 
 def search_text(outcome: Outcome) -> str:
-    """Return text such as `40 trials (2 timeout); the time was up`."""
+    """Summarise a search's trials and why it stopped, as in `40 trials (2 timeout); the time was up`."""
     failed = ", ".join(f"{count} {status}" for status, count in failures(outcome.trials).most_common())
     trials = plural(len(outcome.trials), "trial") + (f" ({failed})" if failed else "")
     return "; ".join(filter(None, (trials, crash_text(outcome), _STOPS[outcome.stop])))

@@ -1,4 +1,4 @@
-"""The tuner's handle on the sidecar process."""
+"""Starts and talks to the sidecar, the child process that does all the logging to MLflow."""
 
 import os
 import pickle
@@ -19,7 +19,7 @@ Answer = tuple[dict[int, str], str | None]  # the ids of the runs, and the first
 
 
 class SidecarLost(Exception):
-    """The sidecar died or hangs."""
+    """Raised when the process that logs to MLflow (the sidecar) has died or does not answer."""
 
 
 def mlflow_environment(**defaults: str) -> dict[str, str]:
@@ -33,7 +33,7 @@ def mlflow_environment(**defaults: str) -> dict[str, str]:
 
 
 class SidecarClient:
-    """Starts a sidecar and exchanges messages with it.
+    """Starts the process that logs to MLflow (the sidecar), and exchanges messages with it.
 
     A thread does the reading and writing, so that neither Ctrl-C nor a timeout cuts a message in two.
     """
@@ -52,7 +52,7 @@ class SidecarClient:
         self._answers.append(self._io_thread.submit(self._exchange, (calls, final_statuses)))
 
     def receive(self) -> Answer:
-        """Wait for the answer to the oldest batch that has none yet."""
+        """Wait for the MLflow process's answer to the oldest unanswered batch of calls, and return it."""
         try:
             answer = self._answers[0].result(_BATCH_TIMEOUT)
         except TimeoutError:

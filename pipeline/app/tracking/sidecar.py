@@ -75,7 +75,10 @@ class TrackingStore:
         self.is_open = True
 
     def _experiment(self, name: str, artifacts: str | None) -> str:
-        """Find or create the experiment. A deleted one keeps its name, so its successor gets a suffix."""
+        """Return the id of the MLflow experiment `name`, which is created if needed.
+
+        If an experiment of that name was deleted, the name is still taken, so a suffix is added.
+        """
         if not (found := self.client.get_experiment_by_name(name)):
             try:
                 self.client.create_experiment(name, artifacts, _EXPERIMENT_TAGS)
@@ -122,7 +125,10 @@ class TrackingStore:
                 raise RuntimeError(f"it takes no traces ({_reason(error)})") from error
 
     def _write_trace(self, run: int, root: dict[str, Any]) -> None:
-        """Write a trace in two requests. MLflow's tracer takes six times as long, on background threads."""
+        """Log a tree of spans, `root`, as an MLflow trace of the run with this number.
+
+        It takes two direct requests. MLflow's own tracer takes six times as long, on background threads.
+        """
         trace_id = f"tr-{secrets.token_hex(16)}"
         self.tracing.log_spans(self.experiment, list(_spans(root, trace_id, None)))
         info = TraceInfo(
@@ -145,7 +151,7 @@ class TrackingStore:
 
 
 def _origin_tags() -> dict[str, str]:
-    """Return the user, and the commit of the repository around the working directory, as far as known."""
+    """Return MLflow tags for the user's name and the working directory's Git commit and branch."""
     folder = os.getcwd()
     tags = {
         "mlflow.source.git.commit": get_git_commit(folder),
@@ -225,7 +231,7 @@ def _reason(error: Exception) -> str:
 
 @contextmanager
 def _without_retries() -> Iterator[None]:
-    """Turn off MLflow's retries for a while, by the environment variable that it reads for each request."""
+    """Turn off MLflow's HTTP retries inside the `with` block, by setting its environment variable."""
     retries, os.environ[_RETRIES] = os.environ[_RETRIES], "0"
     try:
         yield
@@ -234,7 +240,7 @@ def _without_retries() -> Iterator[None]:
 
 
 def _perform(store: TrackingStore, calls: list[Call], final: bool) -> tuple[list[Call], str | None]:
-    """Make the calls. Return those left because the server is unavailable, and the first failure.
+    """Make the queued calls on the MLflow store. Return (the calls to retry later, the first error).
 
     The `final` attempt continues past a transient failure, but without further retries, to end promptly.
     """
@@ -254,7 +260,10 @@ def _perform(store: TrackingStore, calls: list[Call], final: bool) -> tuple[list
 
 
 def serve() -> None:
-    """Answer batches until the parent is gone. The last batch comes with the final status of every run."""
+    """Run the MLflow process: perform and answer each batch of calls from stdin until the parent ends.
+
+    The last batch comes with the final status of every run.
+    """
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # MLflow prints links, which must not mix with the answers
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

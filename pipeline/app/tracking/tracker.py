@@ -1,4 +1,4 @@
-"""The tuner's side of tracking: calls are queued, and sent to the sidecar in batches between timings."""
+"""Queues the tuner's MLflow calls, and sends them to the logging process in batches between timings."""
 
 import shlex
 import time
@@ -14,7 +14,7 @@ from pipeline.app.tracking.client import SidecarClient, SidecarLost
 
 @dataclass(frozen=True)
 class Span:
-    """One span of a trace. `start` and `end` are Unix times."""
+    """One timed span of an MLflow trace. `start` and `end` are Unix times."""
 
     name: str
     start: float
@@ -31,7 +31,7 @@ def store_uri(config: Config) -> str:
 
 
 def ui_command(config: Config) -> str:
-    """Return the server's address, or the command that opens the UI on a local store."""
+    """Return how to open the MLflow UI: the server's address, or the command that serves a local store."""
     tracking, command = config.tracking, ["python", "-m", "pipeline", "mode=ui"]
     assert isinstance(tracking, MlflowSettings)
     if tracking.served:
@@ -44,10 +44,13 @@ def ui_command(config: Config) -> str:
 
 
 class Tracker:
-    """A context manager that ends every run when it exits. With `tracking=none` it discards all calls."""
+    """Logs runs to MLflow through a child process. With `tracking=none` it discards all calls.
+
+    As a context manager, it ends every run when it exits.
+    """
 
     def __init__(self, config: Config, console: Console, parent_id: str | None = None) -> None:
-        """`parent_id` names an MLflow run that another tracker started, to be the parent of these runs."""
+        """Create a tracker. `parent_id` names an existing MLflow run under which to nest its runs."""
         self._config, self._console, self._parent_id = config, console, parent_id
         self._settings = config.tracking if isinstance(config.tracking, MlflowSettings) else None
         self._runs: list[TrackedRun] = []
@@ -94,15 +97,16 @@ class Tracker:
             self._calls.append(call)
 
     def tick(self, elapsed: float) -> None:
-        """Send the queued calls if an update is due. The first is delayed too, as MLflow takes seconds to
-        load.
+        """Send the queued calls to MLflow if `tracking.interval` has passed since the last update.
+
+        `elapsed` is the search's time so far. The first update waits too, as MLflow takes seconds to load.
         """
         waited = time.monotonic() - self._flushed
         if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()
 
     def send(self) -> None:
-        """Send the queued calls without waiting. Nothing may be timed until `flush` has returned."""
+        """Send the queued calls to MLflow without waiting. Time no kernel until `flush` has returned."""
         for run in self._runs:
             run.queue_metrics()
         if self._calls and not self._lost_sidecar:
@@ -114,7 +118,10 @@ class Tracker:
         self._flushed = time.monotonic()
 
     def _finish(self, status: str) -> None:
-        """Send the last batch. If the sidecar was lost, start another, so that no run stays RUNNING."""
+        """End every open MLflow run with `status`, and send the remaining calls.
+
+        If the logging process has died, start another, so that no run stays RUNNING.
+        """
         for run in self._runs:
             run.end(status)
         statuses = {run.number: run.status or status for run in self._runs}

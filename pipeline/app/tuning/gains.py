@@ -12,14 +12,17 @@ from pipeline.search import Outcome
 
 @dataclass(frozen=True)
 class Gains:
-    """Each gain is the other schedule's time divided by the winner's, or None if they were not compared."""
+    """The tuned schedule's speed-ups over the untuned schedule and over the previous best schedule.
+
+    A speed-up is None if the two were not compared.
+    """
 
     untuned: float | None = None
     previous: float | None = None
     kept_previous: bool = False
 
     def text(self, seconds: float) -> str:
-        """Describe the gains of a winner that takes `seconds`."""
+        """Describe the speed-ups in words. `seconds` is the tuned kernel's time."""
         gains = {"the untuned pick": self.untuned, "the previous winner": self.previous}
         parts = [
             f"{gain:.2f} times the speed of {name} ({format_seconds(gain * seconds)})"

@@ -37,7 +37,7 @@ _DESCRIPTION = (
 
 @dataclass(frozen=True)
 class TuneResult:
-    """The winner's kernel and record, and the run's folder."""
+    """The result of tuning one workload: the best kernel, its tuning record, and the run's folder."""
 
     module: Module
     record: TuningRecord
@@ -100,7 +100,10 @@ class TuningRun:
         return bool(local and self.seconds and self.outcome.stop not in _EARLY_STOP_STATUSES)
 
     def save(self, outcome: Outcome, runner: Runner) -> None:
-        """Write the result and the winner's files. After an interrupt, the winner's kernel is not built."""
+        """Write the search's result, and the best schedule with its generated code, to the run's folder.
+
+        After an interrupt, the kernel is not built and no code is written.
+        """
         job, self.outcome = self.job, outcome
         for name in (_REPORT, _LOOP_NEST, *describe.source_names(job.target)):
             (job.run_dir / name).unlink(missing_ok=True)  # left by an earlier run in the same folder

@@ -1,4 +1,4 @@
-"""`mode=tune` for a suite or a model: the workloads share one budget, and their MLflow runs one parent."""
+"""`mode=tune` for a suite or a model. Its workloads share one budget and one parent MLflow run."""
 
 import time
 from collections.abc import Mapping
@@ -97,7 +97,7 @@ class _SuiteRun:
 
     @property
     def total(self) -> float | None:
-        """The sum of count times seconds over the workloads that were timed."""
+        """The suite's total seconds: each timed workload's seconds, times how often it occurs."""
         return sum(entry.count * (self._seconds(entry) or 0) for entry in self.suite.entries) or None
 
     def _seconds(self, entry: SuiteEntry) -> float | None:

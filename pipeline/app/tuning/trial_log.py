@@ -67,7 +67,7 @@ class TrialLog(search.Observer):
             self.tracked.log_table("trials_table.json", [_table_row(trial, names) for trial in trials])
 
     def ran_out_of_time(self, outcome: Outcome) -> bool:
-        """Return whether the time ended before a real search, and no warning has predicted that."""
+        """Return whether the time budget ended after too few trials, and the user was not yet warned."""
         too_few = len(outcome.trials) < min(_LEAST_USEFUL_TRIALS, self.job.config.budget.trials or math.inf)
         timed = not describe.absence(self.job.target)
         return outcome.stop == "seconds" and too_few and timed and not self._warned_of_budget

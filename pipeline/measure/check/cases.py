@@ -23,12 +23,19 @@ SAMPLES = 4  # the number of regions of each output that a sampled case checks
 class Case(Protocol):
     @property
     def informative(self) -> float:
-        """The smallest fraction of any output's elements for which the reference has finite bounds."""
+        """The fraction of output elements that this test case can check, in the output where it is least.
+
+        An element can be checked if the reference gives it finite bounds.
+        """
 
     def input_values(self, name: str, box: Box) -> Array: ...
 
     def problem(self, name: str, output: Array, poison: int, exhaustive: bool) -> str | None:
-        """Describe what is wrong with an output. Without `exhaustive`, a case may compare only a sample."""
+        """Compare the kernel's output `name` with the reference. Return an error message, or None.
+
+        `poison` is the bit pattern that marks unwritten elements. Without `exhaustive`, a sample may be
+        compared.
+        """
 
 
 class _Repetition:
@@ -44,7 +51,7 @@ class _Repetition:
         self._mask = period - 1
 
     def __call__(self, indices: range) -> range | Array:
-        """Return the distinct slice for each index, as a range if they are consecutive."""
+        """Map each of the `indices` to its slice of the test data. Consecutive results are a range."""
         shift = self._mask.bit_length()
         first = (indices.start + int(self._rotations[indices.start >> shift])) & self._mask
         if indices.start >> shift == indices[-1] >> shift and first + len(indices) <= self._mask + 1:
@@ -55,7 +62,7 @@ class _Repetition:
 
 
 class CompleteCase:
-    """A test case with bounds for every output element.
+    """A test case that has the lowest and highest correct value of every output element.
 
     Along each axis in `periods`, the inputs repeat that many distinct slices. The outputs then repeat in the
     same pattern, so only the distinct slices are computed and stored.
@@ -84,7 +91,7 @@ class CompleteCase:
         return compare(name, output, poison, parts)
 
     def _expand(self, name: str, box: Box, distinct: Array) -> Array:
-        """Return one rectangular region of the full tensor, by repeating the tensor's distinct slices."""
+        """Return the region `box` of the tensor `name`, built by repeating its `distinct` slices."""
         wanted = [
             self._repetitions[name, d](indices) if (name, d) in self._repetitions else indices
             for d, indices in enumerate(box)
@@ -101,7 +108,7 @@ class CompleteCase:
 
 
 class SampledCase:
-    """A test case with bounds for a few rectangular regions (boxes) of each output.
+    """A test case whose reference is computed for only a few rectangular regions (boxes) of each output.
 
     The bounds for any other box are computed on demand.
     """
@@ -152,7 +159,7 @@ def _sample_boxes(shape: tuple[int, ...], sizes: tuple[int, ...], rng: np.random
 
 
 def _first_poisoned(output: Array, poison: int) -> Iterator[Box]:
-    """Yield the position of the first output element that still holds its initial poison value, if any.
+    """Yield the position of the first output element that still has its initial bits, `poison`, if any.
 
     The kernel has probably not written that element. An integer result may equal the poison by chance,
     though, so the caller compares the element with the reference.

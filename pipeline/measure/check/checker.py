@@ -27,9 +27,9 @@ _ENOUGH_INFORMATIVE = 0.75
 
 
 class Checker:
-    """Computes the references once, and then checks any number of kernels, from one thread at a time.
+    """Checks compiled kernels of one operator against its NumPy reference, which is computed only once.
 
-    With a GPU as `device`, kernels are given arrays in its memory, and the guard zones lie there too.
+    Use it from one thread at a time. With a GPU as `device`, the kernels' arrays are in the GPU's memory.
     """
 
     def __init__(self, op: Operator, seed: int, device: Device = CPU) -> None:
@@ -52,7 +52,7 @@ class Checker:
         return Checker, (self._op, self._seed, self._device)
 
     def check(self, run: Callable[..., object], quick: bool = False) -> str | None:
-        """Describe what is wrong with `run(*inputs, *outputs)`, or return None if it is correct.
+        """Check a kernel, called as `run(*inputs, *outputs)`. Return an error message, or None.
 
         `quick` matters only for a large operator. It allows the check to stop after the first case, and to
         compare a sample of the outputs where the reference for all of them is expensive.
@@ -72,18 +72,21 @@ class Checker:
         return None
 
     def timing_arrays(self) -> list[Array]:
-        """Return aligned host arrays: the inputs, then outputs. The next `check` overwrites them."""
+        """Return host arrays to time a kernel on: inputs, then outputs. The next `check` overwrites them."""
         self._fill_buffers(self._cases[0][1], 0)
         return [buffer.array for buffer in self._buffers.values()]
 
     def timing_arrays_on_device(self) -> list[Array | NDArray]:
-        """An in-place output is the same array as its input, as it is in the calls that matter."""
+        """Return arrays on the kernel's device to time it on: the inputs, then the outputs.
+
+        An in-place output is the same array as its input, as it is in real use.
+        """
         self._fill_buffers(self._cases[0][1], 0)
         arrays = dict(zip(self._buffers, self._upload(), strict=True))
         return list((arrays | {output: arrays[source] for output, source in self._op.inplace}).values())
 
     def _sample_case(self, rng: np.random.Generator) -> Case:
-        """Make the case of the user's own inputs. Those that the user left out are the first random ones."""
+        """Make a test case from the inputs in `op.data`. Inputs that it lacks get random values."""
 
         def draw(tensor: Input) -> Array:
             whole = tuple(map(range, array_shape(tensor)))

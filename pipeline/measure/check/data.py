@@ -36,7 +36,10 @@ def _is_length(tensor: Input) -> bool:
 
 
 def _centred(lengths: Array, tensor: Input) -> Array:
-    """Mirror half of the lengths, so that the work that is timed does not depend on the seed."""
+    """Adjust random sequence lengths so that their mean is the middle of the input's range.
+
+    The second half mirrors the first, so the amount of work that is timed does not depend on the seed.
+    """
     assert tensor.range
     flat, half = lengths.reshape(-1), lengths.size // 2
     flat[half : 2 * half] = int(tensor.range[0] + tensor.range[1]) - 1 - flat[:half].astype(object)
@@ -45,7 +48,7 @@ def _centred(lengths: Array, tensor: Input) -> Array:
 
 
 def _row_pointers(tensor: Input, rng: np.random.Generator) -> Array:
-    """Return pointers that rise from 0 to their total in uneven steps. About one row in eight is empty."""
+    """Return random row offsets for a sparse (CSR) matrix. About one row in eight is empty."""
     assert isinstance(tensor.offsets, Const)
     *batch, count = array_shape(tensor)
     pointers = np.zeros((*batch, count), numpy_dtype(tensor.dtype))
@@ -119,7 +122,7 @@ def _choose_batch(choices: Array, rng: np.random.Generator, tensor: Input) -> Ar
 
 
 def small_sizes(op: Operator) -> list[int]:
-    """Return the largest magnitude of the inputs in each test run on small whole numbers.
+    """Return the largest input magnitude for each test that runs the kernel on small integers.
 
     The first magnitude is the largest that keeps the longest sum exact. A run with magnitude 1 follows for
     very long sums and for products, where larger values would hide a lost term.

@@ -16,7 +16,7 @@ _MOST_POINTS, _MOST_ELEMENTS = 1 << 25, 1 << 21  # either alone takes the host a
 
 
 class Emulator:
-    """Checks schedules by emulation. For a large operator, the same steps are applied to a smaller shape."""
+    """Checks GPU schedules by running their code on the CPU. A large operator is first shrunk."""
 
     def __init__(self, op: Operator, target: Target, seed: int) -> None:
         self._op, self._small, self._target, self._seed = op, emulated_operator(op), target, seed
@@ -36,7 +36,7 @@ class Emulator:
 
 
 def emulated_operator(op: Operator) -> Operator:
-    """Return the operator with its largest parameters halved until the host can run it quickly."""
+    """Shrink an operator, by halving its largest shape parameters, until a CPU can emulate it quickly."""
     while _emulation_cost(op) > 1:
         shape = op.definition.get("shape", {})
         sizes = sorted(
@@ -50,7 +50,7 @@ def emulated_operator(op: Operator) -> Operator:
 
 
 def shape_changes(op: Operator, small: Operator) -> str:
-    """List the parameters that were changed, as in `M=256 K=512`."""
+    """Return the shape parameters in which `small` differs from `op`, as text such as `M=256 K=512`."""
     before = op.definition.get("shape", {})
     return " ".join(
         f"{key}={value}" for key, value in small.definition.get("shape", {}).items() if value != before[key]
@@ -69,7 +69,10 @@ def _emulation_cost(op: Operator) -> float:
 
 
 def _halved(op: Operator, name: str) -> Operator | None:
-    """Halve one parameter, keeping its remainder modulo 8 so that vector tails stay the same."""
+    """Return the operator with the shape parameter `name` halved, or None if that is invalid or no cheaper.
+
+    The parameter keeps its remainder modulo 8, so that vector tails stay the same.
+    """
     value = op.definition["shape"][name]
     try:
         smaller = parse_operator(

@@ -69,7 +69,7 @@ class Expected:
         return Expected(pick(self.lower), pick(self.upper), unconstrained, self.informative)
 
     def accepts(self, output: Array, poison: int) -> Array:
-        """Return a mask of the correct elements."""
+        """Return a mask of the correct elements of `output`. `poison` is an unwritten element's bits."""
         # A bool is compared as a byte, because a conversion would turn poison into True.
         values = bits_of(output) if output.dtype == bool else output.astype(self.lower.dtype, copy=False)
         correct = np.asarray((values >= self.lower) & (values <= self.upper))
@@ -82,7 +82,10 @@ class Expected:
 
 
 def compare(name: str, output: Array, poison: int, parts: Iterable[tuple[Box, Expected]]) -> str | None:
-    """Describe the first wrong element in these parts of an output, or return None if there is none."""
+    """Compare regions of an output with their bounds. Describe the first wrong element, or return None.
+
+    `poison` is the bit pattern of an element that the kernel has not written.
+    """
     first, wrong, compared = None, 0, 0
     for box, expected in parts:
         part = view(output, box)

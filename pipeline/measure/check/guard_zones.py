@@ -19,7 +19,10 @@ _PATTERNS = (0xA5, 0x5A, 0x93, 0x6C)
 
 
 def poison(dtype: str, run: int) -> int:
-    """Return a bit pattern that differs between runs. For floats it is a NaN that no arithmetic produces."""
+    """Return the bit pattern that outputs are filled with before a test, to reveal unwritten elements.
+
+    It differs from one `run` to the next. For floats it is a NaN that no arithmetic produces.
+    """
     byte = _PATTERNS[run % len(_PATTERNS)]
     if is_float(dtype):
         return int(bits_of(np.array(np.nan, numpy_dtype(dtype)))) | byte & 0x3F
@@ -31,7 +34,10 @@ def bits_of(array: Array) -> Array:
 
 
 class GuardedArray:
-    """A host array between two guard zones. For a GPU, the array and its zones have a copy on the device."""
+    """An array with padding (a guard zone) on each side, which reveals out-of-bounds writes.
+
+    For a GPU, the array and its zones have a copy on the device.
+    """
 
     def __init__(self, shape: tuple[int, ...], dtype: str, device: Device = CPU) -> None:
         self._bytes = aligned_empty(
@@ -63,5 +69,5 @@ class GuardedArray:
             self._bytes[...] = self._copy.numpy()
 
     def damaged_zone(self) -> str | None:
-        """Return the side, "before" or "after", on which something was written."""
+        """Return "before" or "after" if the kernel wrote outside the array on that side, or else None."""
         return next((side for side, zone in self._zones.items() if (zone != self._poison).any()), None)

@@ -29,7 +29,7 @@ _REFERENCE_BYTES = 16  # for each element: a float64 value and its error bound
 
 
 def is_large(op: Operator) -> bool:
-    """Return whether the full reference is too slow to compute before a search."""
+    """Return whether the operator's NumPy reference is too slow to compute in full before a search."""
     return reference_cost(op) > _LARGE_COST
 
 
@@ -82,7 +82,10 @@ def plan_check(op: Operator, may_repeat: bool = True) -> Plan:
 
 
 def _choose_periods(op: Operator) -> dict[IndependentAxis, int]:
-    """Shorten the longest independent axis to the next power of two, until the reference is cheap."""
+    """Choose after how many slices the test inputs repeat along each axis, so that the reference is cheap.
+
+    Only axes whose slices are computed independently qualify. The longest is halved until the cost is low.
+    """
     periods = {axis: axis.extent for axis in independent_axes(op)}
     while periods and reference_cost(with_extents(op, periods)) * _REDUCTION > _LARGE_COST:
         longest = max(periods, key=periods.__getitem__)

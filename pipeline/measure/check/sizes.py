@@ -30,7 +30,10 @@ _MOST_EDGES = 4  # for each size in each schedule
 
 
 class RangeChecker:
-    """Checks kernels of any operator, static or not. `affordable` says at which sizes a kernel can be run."""
+    """Checks an operator's kernels against the reference, at several values of any run-time sizes.
+
+    `affordable` says at which sizes a kernel can be run.
+    """
 
     def __init__(
         self, op: Operator, seed: int, device: Device = CPU, affordable: Callable[[Operator], bool] = bool
@@ -41,7 +44,11 @@ class RangeChecker:
         self.is_large = bool(op.sizes) or self._checker.is_large  # whether a quick check leaves anything out
 
     def check(self, run: Callable[..., object], quick: bool = False, steps: Steps = ()) -> str | None:
-        """Check `run(*inputs, *outputs, sizes=...)`, whose schedule is `steps`. Describe any error."""
+        """Check a kernel, called as `run(*inputs, *outputs, sizes=...)`. Return an error message or None.
+
+        The tile sizes in its schedule, `steps`, decide which sizes are tested. `quick` tests only the typical
+        ones.
+        """
         if not self._op.sizes:
             return self._checker.check(run, quick)
         others = (
@@ -96,7 +103,10 @@ def _holds(box: Box, sizes: Sizes) -> bool:
 def _tile_edges(
     op: Operator, steps: tuple[StageStep, ...], sizes: Sizes, name: str, values: list[int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Yield the values of a size at which an extent is just below, at and just above a multiple of a tile."""
+    """Yield values of the run-time size `name` that test a tile's edge, such as (15, 16, 17) for 16.
+
+    The middle value is one of `values`. The other run-time sizes are fixed as in `sizes`.
+    """
     tile = {each: range(value, value + 1) for each, value in sizes.items()}
     evaluator = Evaluator({}, tile | {name: range(values[0], values[-1] + 1)}, bounded=False)
     found, served = set(), np.isin(np.arange(values[0], values[-1] + 1), values)
@@ -110,7 +120,9 @@ def _tile_edges(
 
 
 def _tiles(op: Operator, steps: tuple[StageStep, ...]) -> Iterator[tuple[Expr, int]]:
-    """Yield the limit of each axis that varies, with the length of each tile into which the steps cut it."""
+    """Yield (run-time extent, tile size) for each tiling that the steps apply to an axis of variable
+    extent.
+    """
     axes = {(x.name, axis.name): axis.limit for x in op.stages for axis in x.axes + x.reduce_axes}
     loops = {key: (limit, 1) for key, limit in axes.items() if limit}  # with the step along the axis
     for step in steps:

@@ -12,7 +12,7 @@ from pipeline.measure.runner import RunnerError, RunnerSettings
 
 
 def connect(settings: RunnerSettings, stack: ExitStack) -> distributed.Client:
-    """Return a client. The stack closes it, and any local cluster that was started for it."""
+    """Connect to the Dask cluster in `settings`, or start a local one. Closing `stack` closes both."""
     address, security = settings.address, _security(settings)
     if address and not re.fullmatch(r"(\w+://)?[^/\s]+:\d{1,5}/?", address):
         raise ConfigError(f"runner.address={address}: write it as tcp://HOST:PORT or tls://HOST:PORT.")

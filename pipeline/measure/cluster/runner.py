@@ -53,7 +53,10 @@ class DaskRunner(Runner):
         return max(len({worker.processor for worker in self._admitted.values()}), 1)
 
     def detect(self, make_target: Callable[[], Target]) -> Target:
-        """Return the target that most workers have. The others are named in a warning, and get no work."""
+        """Call `make_target` on every worker, and return the most common target.
+
+        Workers with another target are named in a warning, and get no work.
+        """
         self._make_target = make_target
         with self._scheduler_errors():
             self._await_workers()
@@ -61,7 +64,7 @@ class DaskRunner(Runner):
         return self._wanted.target
 
     def prepare(self, op: Operator, target: Target) -> None:
-        """Do nothing, since computing a reference without the lock could disturb another run's timing."""
+        """Do nothing. On a cluster, computing the reference early could disturb another run's timing."""
 
     def measure_many(
         self, op: Operator, target: Target, schedules: Sequence[Steps], best_seconds: float | None = None
@@ -86,7 +89,10 @@ class DaskRunner(Runner):
     def _distribute(
         self, method: str, op: Operator, calls: list[tuple[Any, ...]]
     ) -> Iterator[tuple[int, Any]]:
-        """Run the calls on the workers, and yield each result once. A lost worker's call goes to another."""
+        """Call the workers' `method` with each tuple in `calls`, and yield (position, result) for each.
+
+        If a worker is lost, its call goes to another.
+        """
         waiting = deque(_Call(index, arguments) for index, arguments in enumerate(calls))
         in_flight: dict[str, tuple[_Call, distributed.Future]] = {}
         while waiting or in_flight:
