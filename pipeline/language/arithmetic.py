@@ -22,7 +22,10 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
 
 @dataclass(frozen=True)
 class Typed:
-    """An expression with the type that the user sees. For a half-precision type, `expr` is `float32`."""
+    """An expression with its type as the user sees it. A half-precision value has a `float32` `expr`.
+
+    A `weak` value, like a Python literal, takes the type of the tensor that it is combined with.
+    """
 
     expr: Expr
     dtype: str
@@ -33,14 +36,19 @@ Value = Number | Typed
 
 
 def type_of(value: Value) -> tuple[str, bool]:
-    """Return the value's type, and whether that is weak."""
+    """Return the value's type, and whether it is weakly typed (it adapts to other operands, as a literal
+    does).
+    """
     if isinstance(value, Typed):
         return value.dtype, value.weak
     return BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else "float64", True
 
 
 def promote(*values: Value) -> tuple[str, bool]:
-    """Return the type in which the values are combined, and whether that is weak."""
+    """Return the common type for arithmetic on the values, and whether the result is weakly typed.
+
+    A weakly typed value, such as a literal, takes the type of the other operands.
+    """
     types = [type_of(value) for value in values]
     strong = {dtype for dtype, weak in types if not weak and dtype != BOOL}
     weak_float = any(weak and is_float(dtype) for dtype, weak in types)
@@ -51,7 +59,7 @@ def promote(*values: Value) -> tuple[str, bool]:
 
 
 def common_type(dtypes: set[str]) -> str:
-    """Return NumPy's result type. Every float type narrower than `float32` promotes as `float16` does."""
+    """Return the type to which NumPy promotes these types. `bfloat16` promotes as `float16` does."""
     if dtypes == {"int8", "uint8"}:  # NumPy gives int16, but existing operators have this type as an output.
         return "int32"
     narrow = dtypes.intersection(HALVES)
@@ -126,7 +134,7 @@ def cast(value: Value, dtype: str) -> Typed:
 
 
 def _needs_direct_cast(integer: Expr, half: str) -> bool:
-    """Return whether converting the integer to `float32` first could change the result."""
+    """Return whether casting `integer` to the type `half` via `float32` could differ from a direct cast."""
     if isinstance(integer, Select) and _is_choice_of_constants(integer):
         return _needs_direct_cast(integer.a, half) or _needs_direct_cast(integer.b, half)
     if isinstance(integer, Const):
@@ -139,7 +147,10 @@ def condition(expr: Expr) -> Typed:
 
 
 def truth_of(result: Value, *operands: Value) -> Value:
-    """Return a truth value that was computed from the operands. It is strong if one of them is a `bool`."""
+    """Give the boolean `result` of an operation its type: `bool` if an operand is a strongly typed `bool`.
+
+    Otherwise `result` is returned as it is, and stays weakly typed like a literal.
+    """
     is_strong = any(type_of(operand) == (BOOL, False) for operand in operands)
     return cast(result, BOOL) if is_strong else result
 
@@ -160,7 +171,7 @@ def negation(value: Value) -> Value:
 
 
 def unary(op: str, a: Value) -> Value:
-    """Apply `neg` or `abs`."""
+    """Build the typed expression `-a` or `abs(a)`, for `op` "neg" or "abs". A constant is folded."""
     if not isinstance(a, Typed):
         return fold(op, a)
     dtype, weak = promote(a)
@@ -168,7 +179,10 @@ def unary(op: str, a: Value) -> Value:
 
 
 def binary(op: str, a: Value, b: Value) -> Value:
-    """Apply one of `add sub mul div floordiv mod min max`."""
+    """Build the typed expression `a op b`, promoting the operands and folding constants.
+
+    `op` is one of `add sub mul div floordiv mod min max`.
+    """
     if not isinstance(a, Typed) and not isinstance(b, Typed):
         return fold(op, a, b)
     if type_of(a) == type_of(b) == (BOOL, False) and op in _ON_BOOLS:
@@ -186,7 +200,7 @@ def binary(op: str, a: Value, b: Value) -> Value:
 
 
 def compare(op: str, a: Value, b: Value) -> Value:
-    """Apply a comparison. Integers are compared by their true values, whatever their types."""
+    """Build the typed comparison `a op b`. Integers compare by value, even if their signedness differs."""
     if not isinstance(a, Typed) and not isinstance(b, Typed):
         return fold(op, a, b)
     dtype, _ = promote(a, b)
@@ -211,7 +225,7 @@ def _compare_across_signs(op: str, a: Typed, b: Typed) -> Value:
 
 
 def logical(op: str, a: Value, b: Value) -> Value:
-    """Apply `and` or `or`. As in Python, the result is one of the operands."""
+    """Build the typed expression `a and b` or `a or b`. As in Python, its value is one of the operands."""
     if not isinstance(a, Typed):
         return b if bool(a) == (op == "and") else a
     if not a.dtype == type_of(b)[0] == BOOL:
@@ -222,7 +236,7 @@ def logical(op: str, a: Value, b: Value) -> Value:
 
 
 def select(test: Typed, a: Value, b: Value) -> Value:
-    """Apply `a if test else b`."""
+    """Build the typed expression `a if test else b`, promoting both arms to one type."""
     if type_of(a)[0] == type_of(b)[0] == BOOL:
         chosen = condition(as_condition(test))
         return logical("or", logical("and", chosen, a), logical("and", negation(chosen), b))

@@ -61,7 +61,9 @@ def _is_approximated(node: Expr) -> bool:
 
 
 def can_fail(expr: Expr) -> bool:
-    """Return whether the expression holds a gather, or a division by something that may be zero."""
+    """Return whether the expression can fail at run time: by a checked index, or by an integer division by
+    zero.
+    """
     return any(
         isinstance(node, Checked) or (_is_division(node) and not isinstance(operands(node)[1], Const))
         for node in walk(expr)
@@ -71,7 +73,7 @@ def can_fail(expr: Expr) -> bool:
 def find_fault(
     stage: Stage, tensors: Mapping[str, Input | Stage], sizes: Sequence[Size] = ()
 ) -> Fault | None:
-    """Return the first node of the stage that cannot be proved safe, or None."""
+    """Return the stage's first possible out-of-bounds access, division by zero or index overflow, or None."""
     axes = stage.axes + stage.reduce_axes
     prover = _Prover({axis.name: axis.extent for axis in axes}, sizes)
     for node, guards in _guarded_nodes(stage.body, tuple(limit_guards(axes))):
@@ -87,7 +89,10 @@ def find_fault(
 def is_inside(
     index: Expr, extent: Expr, axes: Sequence[Axis], guards: Sequence[Expr], sizes: Sequence[Size]
 ) -> bool:
-    """Return whether an index that reads no data is proved to stay below the extent."""
+    """Return whether `0 <= index < extent` is proved wherever the guards hold.
+
+    The index must have no loads.
+    """
     prover = _Prover({axis.name: axis.extent for axis in axes}, sizes)
     return not prover.access_problem(Load("", (index,), INDEX), [extent], [*limit_guards(axes), *guards])
 
@@ -107,7 +112,10 @@ def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr,
 
 
 def without_data(condition: Expr, holds: bool) -> Expr:
-    """Return a condition on axes alone that is true wherever `condition` may equal `holds`."""
+    """Weaken `condition == holds` to a condition on axes alone, by assuming that tests on data may pass.
+
+    With `holds` true, `i < 4 and X[i] > 0` gives the equivalent of `i < 4`.
+    """
     match condition:
         case Unary("not", a):
             return without_data(a, not holds)
@@ -120,13 +128,16 @@ def without_data(condition: Expr, holds: bool) -> Expr:
 
 
 def _as_computed(expr: Expr) -> Expr:
-    """Round each float32 operation as a kernel does, because the evaluator computes in float64."""
+    """Wrap each `float32` operation in a cast, so that the float64 evaluator rounds as a kernel does."""
     expr = map_operands(expand_reciprocal_power(expr), _as_computed)
     return Cast(expr, expr.dtype) if isinstance(expr, Binary | Unary) and expr.dtype == "float32" else expr
 
 
 def related_conditions(conditions: list[Expr], names: set[str]) -> tuple[list[Expr], set[str]]:
-    """Return the conditions that constrain the named axes, directly or indirectly, and all of their axes."""
+    """Return the conditions that are linked to the named variables, directly or through shared variables.
+
+    Also return `names`, extended by every variable of those conditions.
+    """
     mentioned = [variables(condition) for condition in conditions]
     while (wider := names.union(*(found for found in mentioned if found & names))) != names:
         names = wider
@@ -192,7 +203,11 @@ class _Prover:
         )
 
     def range_if_violated(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
-        """Return the range of `value` if `bad` can hold under the guards, and None if it cannot."""
+        """Search for a point where the guards and the condition `bad` all hold, and return None if there is
+        none.
+
+        Otherwise return the range of `value` under the guards, for the error message.
+        """
         known = [part for guard in guards for part in conjuncts(without_data(guard, True))]
         related, names = related_conditions(known, variables(value) | variables(bad))
         if any(contradictory(case, self.ranges, self.sizes.keys()) for case in ([bad, *related], known)):

@@ -22,7 +22,9 @@ from pipeline.language.operator import Operator
 
 
 def _infix(op: ast.operator) -> tuple[Callable[[Term, Operand], Term], Callable[[Term, Operand], Term]]:
-    """Return the method for an operator and the method for its reflection."""
+    """Return the pair of methods, such as `__add__` and `__radd__`, that overload a binary
+    operator on terms.
+    """
     return (
         lambda self, other: Term(ast.BinOp(self.node, op, _node(other))),
         lambda self, other: Term(ast.BinOp(_node(other), op, self.node)),
@@ -35,7 +37,7 @@ def _comparison(op: ast.cmpop) -> Callable[[Term, Any], Any]:
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A tensor, an axis or an expression. Python's operators on terms give the language's operators."""
+    """A symbolic tensor, axis or expression for `OperatorBuilder`. `a[i, k] * 2` builds another term."""
 
     node: ast.expr
 
@@ -72,7 +74,10 @@ class Term:
 
 
 class Printed:
-    """The base of objects whose `str` is an expression of the language, such as a graph's dimensions."""
+    """A marker base class for objects that can be operands of a `Term`, such as a graph's dimensions.
+
+    The object's `str` must be an expression in the operator language.
+    """
 
 
 Operand = Term | Printed | int | float
@@ -91,17 +96,17 @@ def _node(operand: Operand) -> ast.expr:
 
 
 def call(function: str, *arguments: Operand) -> Term:
-    """Apply a built-in function, such as `exp` or `max`, or the cast that a type's name stands for."""
+    """Build a call of a built-in function, such as "exp" or "max", or a cast such as "int32"."""
     return Term(ast.Call(ast.Name(function), list(map(_node, arguments)), []))
 
 
 def where(condition: Operand, if_true: Operand, if_false: Operand) -> Term:
-    """Choose between two values. The condition guards the accesses in both."""
+    """Build `if_true if condition else if_false`. Only the selected arm's accesses need to be in bounds."""
     return Term(ast.IfExp(_node(condition), _node(if_true), _node(if_false)))
 
 
 def all_of(*conditions: Operand) -> Term:
-    """Join conditions with `and`, so that each guards the accesses in those after it."""
+    """Join conditions with a short-circuit `and`, so that each one guards the accesses in the later ones."""
     return Term(ast.BoolOp(ast.And(), [_node(condition) for condition in conditions or (True,)]))
 
 
@@ -111,7 +116,11 @@ def reduce(
     term: Callable[..., Operand],
     condition: Callable[..., Operand] | None = None,
 ) -> Term:
-    """Combine `term(*axes)` over the named axes, each from 0 up to its extent, where the condition holds."""
+    """Build a reduction of `term(*axes)`, where `combiner` is "sum", "prod", "max" or "min".
+
+    `axes` maps each reduction axis to its extent. Only the points where `condition(*axes)` holds are
+    included.
+    """
     loops = [
         ast.comprehension(ast.Name(name), call("range", size).node, [], 0) for name, size in axes.items()
     ]
@@ -135,12 +144,17 @@ class OperatorBuilder:
         self._statements: list[str] = []
 
     def size(self, name: str, low: int, high: int, typical: int | None = None) -> Term:
-        """Declare a size that each call may set to anything from `low` to `high`."""
+        """Declare a run-time size that ranges from `low` to `high`.
+
+        Tuning uses `typical`, by default `high`.
+        """
         self._shape[name], self._dynamic[name] = high if typical is None else typical, [low, high]
         return _name(name)
 
     def input(self, name: str, shape: Sequence[Operand | str], **options: Any) -> Term:
-        """Declare the next argument. The options are those of an input's long form, such as `dtype`."""
+        """Declare the operator's next input tensor. `options` are an input's keys in an operator file, like
+        `dtype`.
+        """
         if name in self._inputs:
             raise ValueError(f"The operator '{self._name}' already has an input '{name}'.")
         self._inputs[name] = {
@@ -150,17 +164,21 @@ class OperatorBuilder:
         return _name(name)
 
     def stage(self, name: str, axes: Mapping[str, Operand | str], value: Callable[..., Operand]) -> Term:
-        """Define a tensor whose element at the named axes is `value(*axes)`."""
+        """Define a computed tensor whose elements are `value(*axes)`. `axes` maps each axis name to its
+        extent.
+        """
         head = ", ".join(f"{axis}:{extent}" for axis, extent in axes.items())
         self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")
         return _name(name)
 
     def definition(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> dict[str, Any]:
-        """Return the data of the operator's file."""
+        """Return the operator built so far as plain data, with the keys of an operator's YAML file."""
         definition = {"dtype": self._dtype, "inputs": self._inputs, "compute": "".join(self._statements)}
         sizes = {"shape": self._shape, "dynamic": self._dynamic}
         return {**definition, **sizes, "outputs": list(map(str, outputs)), "inplace": inplace}
 
     def build(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> Operator:
-        """Return the checked operator. `operator_yaml` writes it as a file."""
+        """Parse and check the operator built so far. `inplace` maps an output to the input that it may
+        overwrite.
+        """
         return parse_operator(self.definition(*outputs, inplace=inplace), self._name)

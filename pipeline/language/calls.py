@@ -15,7 +15,10 @@ _LONGEST_AFFINE_SHIFT = 32
 
 
 def call(name: str, *operands: Value) -> Value:
-    """Apply a built-in function. Integers become floats unless the function is defined on integers."""
+    """Build a typed call of a built-in function.
+
+    Integer operands become floats if the function needs floats.
+    """
     if not any(isinstance(operand, Typed) for operand in operands):
         return fold(name, *(operand for operand in operands if not isinstance(operand, Typed)))
     builtin = BUILTINS[name]
@@ -31,7 +34,10 @@ def call(name: str, *operands: Value) -> Value:
 
 
 def power(base: Value, exponent: Value, ranges: affine.Ranges) -> Value:
-    """Apply `**`. `ranges` holds the values of the axes in scope."""
+    """Build the typed expression `base ** exponent`. Small constant powers become multiplications.
+
+    `ranges` holds the interval of each axis in scope.
+    """
     if isinstance(exponent, Typed):
         dtype, weak = promote(base, exponent)
         if weak and not is_float(dtype) and not _is_index_power(base, exponent, ranges):
@@ -59,9 +65,10 @@ def power(base: Value, exponent: Value, ranges: affine.Ranges) -> Value:
 
 
 def _is_index_power(base: Value, exponent: Value, ranges: affine.Ranges) -> bool:
-    """Return whether a power of weak integers is always an integer that arithmetic on axes can hold.
+    """Return whether an integer `base ** exponent` has no negative exponent and never overflows an index.
 
-    Any other is computed as a float, so that `2 ** -i` and `10 ** i` have the values that Python gives them.
+    Any other power of axes and literals is computed as a float, so that `2 ** -i` and `10 ** i` have the
+    values that Python gives them.
     """
     if isinstance(base, int) and not arithmetic.fits(base, INDEX):
         return False
@@ -70,7 +77,7 @@ def _is_index_power(base: Value, exponent: Value, ranges: affine.Ranges) -> bool
 
 
 def bitwise(op: str, a: Value, b: Value) -> Value:
-    """Apply `&`, `|`, `^`, `<<` or `>>`. On two truth values the first three are logical operations."""
+    """Build the typed expression for `&`, `|`, `^`, `<<` or `>>`. On booleans the first three are logical."""
     if not isinstance(a, Typed) and not isinstance(b, Typed):
         return fold(op, a, b)
     if type_of(a)[0] == type_of(b)[0] == BOOL and op in ("bitand", "bitor", "bitxor"):
@@ -88,7 +95,7 @@ def bitwise(op: str, a: Value, b: Value) -> Value:
 
 
 def invert(a: Value) -> Value:
-    """Apply `~`, which negates a truth value and flips the bits of an integer."""
+    """Build the typed expression `~a`, which negates a boolean and flips the bits of an integer."""
     dtype, weak = type_of(a)
     if dtype == BOOL:
         return arithmetic.negation(a)

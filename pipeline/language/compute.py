@@ -59,7 +59,11 @@ def read_stages(
     dtype: str,
     outputs: Collection[str],
 ) -> "StageReader":
-    """Read every stage. If a reader needs a weak stage in `float64`, read them again with that type."""
+    """Parse the statements of an operator's `compute` block into stages, and return the reader that holds
+    them.
+
+    If a weakly typed stage turns out to need `float64`, the statements are parsed again with that type.
+    """
     widened: set[str] = set()
     while True:
         reader = StageReader(source, constants, sizes, inputs, dtype, widened)
@@ -74,7 +78,10 @@ def read_stages(
 
 
 class StageReader(ExtentReader):
-    """Reads stages in order. A half-precision stage comes out as `float32`, and `types` has its own type."""
+    """Parses the tensor definitions in an operator's `compute` block into typed, bounds-checked stages.
+
+    A half-precision stage is stored as `float32`, and `types` records the type that the user sees.
+    """
 
     def __init__(
         self,
@@ -166,7 +173,9 @@ class StageReader(ExtentReader):
         return self._nest(combiner, *self._reduce("", combiner, generator, []))
 
     def _position(self, function: str, generator: ast.GeneratorExp) -> Value:
-        """Read `argmax` or `argmin` as the two reductions that `positions.py` describes."""
+        """Parse `argmax` or `argmin` into two reductions: the extreme value, and the first position that has
+        it.
+        """
         loops, filters, value = self._terms(generator, [])
         combiner, axes = POSITIONS[function], tuple(loop.axis for loop in loops)
         term, seen_as = self._stored(self._nested_name(combiner), value, fill=False)
@@ -179,7 +188,12 @@ class StageReader(ExtentReader):
         return Typed(found_position(self.stages[-1], bool(filters)), INDEX)
 
     def _nest(self, function: str, stage: Stage, seen_as: tuple[str, bool]) -> Value:
-        """Give a nested reduction a stage of its own, over the enclosing axes that it uses."""
+        """Hoist a reduction that is nested in an expression into its own stage, and return a load of that
+        stage.
+
+        The new stage has the enclosing axes that the reduction uses. `seen_as` is the type that its readers
+        see, and whether that type is weak.
+        """
         guards = [part for guard in self.guards for part in conjuncts(guard)]
         # A guard on other axes would multiply the work, so it is kept only if the terms need it.
         used = variables(stage.body) | self.size_ranges.keys()
@@ -223,7 +237,11 @@ class StageReader(ExtentReader):
         return Typed(Cast(load, "float32") if tensor.dtype in HALVES else load, dtype, weak)
 
     def _needs_check(self, index: Expr, extent: Expr, is_written: bool) -> bool:
-        """Return whether an index depends on data, directly or through the length of a loop."""
+        """Return whether an index needs a run-time bounds check, as it depends on data or on a loop bounded
+        by data.
+
+        `is_written` says that the user wrote the access, which may then also limit the length of such a loop.
+        """
         if self._observing and is_written:
             counts = {axis.name: axis.count for axis in self._axes if axis.name not in self._data_axes}
             for data_range in self._observing:
@@ -235,7 +253,10 @@ class StageReader(ExtentReader):
         return in_data_loop and not is_inside(index, extent, self._axes, self.guards, self.sizes)
 
     def _axis_name(self, node: ast.Name, siblings: Sequence[Axis]) -> str:
-        """As in Python, an axis may hide an outer one of the same name, unless both belong to one stage."""
+        """Validate the name of a new axis, and return a name for it that is unique in the current scope.
+
+        As in Python, an axis may shadow an outer axis, but not one of its `siblings` in the same stage.
+        """
         name = node.id
         if name in self.constants or name == "inf" or any(axis.name == name for axis in siblings):
             raise self.source.error(node, f"The name '{name}' is taken. Give this axis another.")
@@ -299,9 +320,10 @@ class StageReader(ExtentReader):
     def _terms(
         self, generator: ast.GeneratorExp, axes: Sequence[Axis]
     ) -> tuple[list[Loop], list[Expr], Value]:
-        """Return a generator's loops, its conditions and its term.
+        """Parse a reduction's generator expression, and return its loops, its filter conditions and its term.
 
-        The extent of a range from data follows from the accesses inside it, so its body is read twice.
+        If a `range` has data-dependent ends, the body is parsed twice, because its accesses determine the
+        extent.
         """
         observing, count = len(self._observing), len(self.stages)
         terms = self._read_terms(generator, axes)
@@ -346,7 +368,11 @@ class StageReader(ExtentReader):
         return _guarded(Stage(name, tuple(axes), body, body.dtype, reduce_axes, combiner), filters), seen_as
 
     def _stored(self, name: str, value: Value, fill: bool) -> tuple[Expr, tuple[str, bool]]:
-        """Return the tree that a stage stores for a value, and the type that its readers see."""
+        """Choose the storage type of the stage `name`, and return `value` converted to that type.
+
+        Also return the type that the stage's readers see, and whether it is weak. `fill` says that `value` is
+        the whole stage, and not a reduction's term.
+        """
         dtype, weak = type_of(value)
         if dtype == BOOL:
             return as_expr(value, "uint8"), (BOOL, weak)
@@ -361,7 +387,7 @@ class StageReader(ExtentReader):
         return as_expr(value, computed_in(dtype)), (dtype, weak)
 
     def _fits_default(self, integer: Value) -> bool:
-        """Return whether the default type holds the integer exactly, at both ends of the integer's range."""
+        """Return whether the operator's default dtype exactly represents the extreme values of `integer`."""
         if not isinstance(integer, Typed):
             return arithmetic.cast_number(integer, self.default) == integer
         low, high = affine.bounds(integer.expr, self.size_ranges)

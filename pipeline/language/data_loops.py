@@ -45,7 +45,9 @@ _UNBOUNDED = 1 << 24  # If only the form of its ends bounds a range this long, i
 
 
 def widened(expr: Expr) -> Expr:
-    """Return the end of a range in `int64` throughout, so that `Pos - 1` does not wrap in a narrow type."""
+    """Convert a loop bound's arithmetic to `int64`, so that `Pos - 1` does not wrap around in a
+    narrow type.
+    """
     match expr:
         case Const(value):
             return Const(int(value), INDEX)
@@ -62,7 +64,11 @@ def _integer(op: str, a: Expr, b: Expr | int) -> Expr:
 
 @dataclass
 class DataRange:
-    """A range with an end from data. The loop's body is read twice: first to `observe` its accesses."""
+    """A `range(start, stop, step)` with an end that is loaded from a tensor, as in
+    `range(Ptr[i], Ptr[i + 1])`.
+
+    The loop's body is parsed twice. The first pass calls `observe` on each access, to bound the trip count.
+    """
 
     name: str
     start: Expr
@@ -75,7 +81,7 @@ class DataRange:
 
     @property
     def count(self) -> Expr:
-        """The length of the range, which is negative where the ends are out of order."""
+        """The range's trip count, as an expression. It is negative if the ends are out of order."""
         first, last = (self.start, self.stop) if self.step > 0 else (self.stop, self.start)
         distance = last if first == _ZERO else _integer("sub", last, first)
         step = abs(self.step)
@@ -84,7 +90,11 @@ class DataRange:
     def observe(
         self, index: Expr, extent: Expr, guards: Sequence[Expr], counts: Mapping[str, Expr], ranges: Ranges
     ) -> None:
-        """Note an access. `counts` has the number of values of each axis that is certain to take them all."""
+        """Record how many iterations this loop can run before `index` leaves a dimension of size `extent`.
+
+        `guards` are the conditions around the access. `counts` has the trip count of each enclosing axis that
+        always runs in full.
+        """
         tests = [test for guard in guards[self.guards :] for test in conjuncts(guard)]
         if any(self.name in variables(without_data(test, True)) for test in tests):
             return  # The condition may be what keeps the access in bounds.
@@ -120,7 +130,11 @@ class DataRange:
         return Loop(axis, position(axis.name, start, self.step), (exists,), descends=self.step < 0)
 
     def _longest(self, tensors: Mapping[str, Input | Stage], ranges: Ranges) -> Expr:
-        """Return the most iterations, from the ends' own form, the accesses, or else the inputs' `range`."""
+        """Return an upper bound on the loop's trip count that does not depend on data.
+
+        The bound comes from the expressions of the ends, the accesses in the body, or the inputs' declared
+        `range`.
+        """
         by_form = _greatest(self.count, {}, ranges)
         found = list(dict.fromkeys(self.spans[False]))
         if not found and self.spans[True] and by_form >= _UNBOUNDED:
@@ -145,7 +159,10 @@ def _at_most(value: Expr, most: Expr, ranges: Ranges) -> Expr:
 
 
 def _greatest(count: Expr, declared: Mapping[str, Input | Stage], ranges: Ranges) -> int:
-    """Return a bound on the count for all data, within the `range` of each input in `declared`."""
+    """Return an upper bound on the expression `count`, whatever data it loads.
+
+    A load from an input in `declared` is assumed to lie in that input's declared `range`.
+    """
     counts: dict[str, Expr] = {}
     names: dict[Expr, str] = {}
 
@@ -175,7 +192,10 @@ def _greatest(count: Expr, declared: Mapping[str, Input | Stage], ranges: Ranges
 
 
 def _operand_with(name: str, operands: Sequence[Expr]) -> tuple[Expr, Expr] | None:
-    """Return the one of two operands that mentions the axis, and then the other."""
+    """Order two operands so that the one that mentions the variable `name` comes first.
+
+    Return None if both mention it, or if neither does.
+    """
     a, b = operands
     if (name in variables(a)) == (name in variables(b)):
         return None
@@ -183,7 +203,11 @@ def _operand_with(name: str, operands: Sequence[Expr]) -> tuple[Expr, Expr] | No
 
 
 def _iterations_within(index: Expr, values: Expr, name: str) -> Expr | None:
-    """Return the most consecutive values of the axis for which the index stays among so many `values`."""
+    """Return how many consecutive values the axis `name` can take while `index` stays in a window of
+    `values`.
+
+    For `2 * k + c` and a window of 10, the result is 5. It is None if the index has an unsupported form.
+    """
     match index:
         case Var():
             return values if index.name == name else None
@@ -202,7 +226,11 @@ def _iterations_within(index: Expr, values: Expr, name: str) -> Expr | None:
 def _iterations_below(
     index: Expr, end: Expr, name: str, whole: Mapping[str, Expr], ranges: Ranges
 ) -> Expr | None:
-    """Return the first value of the axis at which a rising index certainly reaches `end`."""
+    """Return the first value of the axis `name` at which an increasing `index` is certain to reach `end`.
+
+    `whole` has the trip counts of the other axes that run in full. Return None if the index has an
+    unsupported form.
+    """
     match index:
         case Var():
             return end if index.name == name else None

@@ -1,4 +1,6 @@
-"""Checks what a user says about an input's values, and infers it for one that feeds a gather or a `range`."""
+"""Validates the value ranges declared for inputs, and infers them for inputs used as indices or
+loop bounds.
+"""
 
 import math
 from bisect import bisect_left
@@ -61,7 +63,9 @@ def check_offsets(tensor: Input, total: int) -> None:
 
 
 def _with_loop_roles(tensor: Input, stages: Sequence[Stage], sizes: Sequence[Size]) -> Input:
-    """Mark an input that the end of a `range` reads. Row pointers get `offsets`, if the file gives none."""
+    """Return the input with `is_length` set if a loop bound reads it, and `offsets` set if it holds row
+    pointers.
+    """
     ranges = size_ranges(sizes)
     for stage in stages:
         for bound in ranges_of(stage).values():
@@ -86,7 +90,10 @@ def _outside_loads(expr: Expr) -> Iterator[Expr]:
 
 
 def _checks(stage: Stage) -> list[Checked]:
-    """Return the checks that test data must pass. Those of a `range` are restated as checks of its ends."""
+    """Return the run-time bounds checks in a stage, which generated test data must pass.
+
+    The checks of a data-dependent `range` are restated as checks on its start and its stop.
+    """
     checks = list(dict.fromkeys(node for node in walk(stage.body) if isinstance(node, Checked)))
     for name, bound in ranges_of(stage).items():
         axis = next(axis for axis in stage.reduce_axes if axis.name == name)
@@ -107,7 +114,10 @@ def _checks(stage: Stage) -> list[Checked]:
 def infer_ranges(
     inputs: Sequence[Input], stages: Sequence[Stage], sizes: Sequence[Size]
 ) -> tuple[Input, ...]:
-    """Give each integer input that feeds a gather, and has no range, one that keeps it in bounds."""
+    """Infer a value range for each integer input that is used as an index and has no declared range.
+
+    Test data drawn from that range keeps the gathers in bounds.
+    """
     if any(tensor.offsets for tensor in inputs) or any(map(ranges_of, stages)):
         inputs = [_with_loop_roles(tensor, stages, sizes) for tensor in inputs]
     free = {tensor.name for tensor in inputs if _is_integer(tensor.dtype) and not tensor.range}
@@ -136,7 +146,10 @@ def _with_range(tensor: Input, interval: Interval) -> Input:
 
 
 def _over_tensors(expr: Expr) -> Expr:
-    """Rewrite an integer expression in `int64`, with a variable named "[T]" for any element of tensor T."""
+    """Prepare an integer expression for interval analysis: each load from `T` becomes a variable named "[T]".
+
+    Casts are dropped, and all arithmetic becomes `int64`.
+    """
     if not _is_integer(expr.dtype):
         return Var("[]")
     if isinstance(expr, Load):
@@ -147,7 +160,10 @@ def _over_tensors(expr: Expr) -> Expr:
 
 
 class _GatherIndex:
-    """A gather's index as a function of the interval that holds the values of its `sources`."""
+    """Interval analysis of one gather's index, to find the input values that keep the gather in bounds.
+
+    `sources` names the inputs without a declared range that the index depends on.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Checks the keys of an operator file, applies overrides, and returns the definition in one spelling.
+"""Validates the keys of an operator file, applies overrides, and returns the definition in a normal form.
 
 The result is plain data. It is what the database, schedule files and workers store for an operator.
 """
@@ -24,7 +24,7 @@ _INPUT_KEYS = ("shape", "dtype", "range", "offsets", "constant")
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a definition came from, for messages."""
+    """The file and line numbers of an operator definition, for use in error messages."""
 
     file: str
     lines: Mapping[KeyPath, int] = field(default_factory=dict)
@@ -85,7 +85,9 @@ def normalise(data: Any, origin: Origin, overrides: Overrides) -> dict[str, Any]
 
 
 def _name(name: Any, where: str) -> str:
-    """Return the name as Python's parser spells it."""
+    """Validate an identifier from an operator file, and return it in Unicode form NFKC, as Python's parser
+    does.
+    """
     text = unicodedata.normalize("NFKC", str(name)).strip()
     if not text.isidentifier() or keyword.iskeyword(text) or text == "inf":
         rule = "Use letters, digits and '_', starting with a letter, and neither a Python keyword nor 'inf'."
@@ -144,7 +146,7 @@ def _shape(defaults: Mapping[str, Any], overrides: Mapping[str, Any], origin: Or
 def _dynamic(
     in_file: Mapping[str, Any], shape: Mapping[str, Any], overrides: Overrides, origin: Origin
 ) -> dict[str, list[int]]:
-    """Return the range of each run-time size, in the order of `shape`."""
+    """Return `[low, high]` for each run-time size, from the file's `dynamic` key and the user's overrides."""
     if not isinstance(overrides.dynamic, Mapping):
         raise OperatorError(f"{origin.key_prefix}dynamic: Expected a mapping, such as {{M: [1, 512]}}.")
     entries = {name: (ends, origin.at("dynamic", name)) for name, ends in in_file.items()}
@@ -180,7 +182,7 @@ def _size_range(ends: Any, where: str) -> list[int]:
 
 
 def _plain(value: Number | str) -> Number | str:
-    """Write an infinity as text, because JSON has no number for it."""
+    """Return an infinite float as a string, because JSON cannot represent it. Other values are unchanged."""
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

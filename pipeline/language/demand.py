@@ -1,4 +1,4 @@
-"""Carries bounds from data between stages, so that attention over `Length` rows costs only those rows.
+"""Propagates data-dependent bounds between stages, so that attention over `Length` rows computes only those.
 
     S[t:T] = ...                                        S is needed only for t < Length      (`needed_ends`)
     P[t:T] = exp(S[t]) if t < Length else 0
@@ -68,7 +68,11 @@ def _implied_filters(op: Operator) -> dict[str, list[Expr]]:
     known: dict[tuple[str, float], list[Expr]] = {}
 
     def conditions(expr: Expr, nothing: float, owner: Stage) -> list[Expr]:
-        """Return bounds beyond which the expression has the value `nothing`."""
+        """Return bounds such as `t < Length`, outside which `expr` equals the reduction's identity,
+        `nothing`.
+
+        `owner` is the stage that contains the expression.
+        """
         match expr:
             case Select(test, a, b) if Const(nothing, expr.dtype) in (a, b):
                 test, kept = (test, a) if b == Const(nothing, expr.dtype) else (negated(test), b)
@@ -98,7 +102,7 @@ def _implied_filters(op: Operator) -> dict[str, list[Expr]]:
 
 
 def add_filters(op: Operator) -> Operator:
-    """Give each reduction the bounds beyond which its terms are the identity, as filters."""
+    """Add a filter such as `t < Length` to each reduction whose other terms provably contribute nothing."""
     if not (filters := _implied_filters(op)):
         return op
 
@@ -110,9 +114,11 @@ def add_filters(op: Operator) -> Operator:
 
 
 def needed_ends(tensors: Tensors, outputs: Collection[str], sizes: Sequence[Size]) -> dict[str, Ends]:
-    """Return the ends of each temporary that is read only below them. `tensors` has the producers first.
+    """Find the intermediate tensors of which only a data-dependent prefix is read, such as `S[t]` for
+    `t < Length`.
 
-    An end reads only inputs and cannot fail, so it can be evaluated wherever the stage is computed.
+    Return the end of that prefix, by stage and axis. `tensors` must list producers first. An end reads only
+    inputs and cannot fail, so it can be evaluated wherever the stage is computed.
     """
     stages = [tensor for tensor in tensors.values() if isinstance(tensor, Stage)]
     if not has_bounds(stages):
@@ -138,7 +144,9 @@ def needed_ends(tensors: Tensors, outputs: Collection[str], sizes: Sequence[Size
 
 
 def _accesses(expr: Expr, known: list[Bound]) -> Iterator[tuple[Load, list[Bound]]]:
-    """Yield each load, with the bounds that hold wherever its value matters."""
+    """Yield each load in `expr`, with the bounds (such as `t < Length`) that guard it, including those
+    `known`.
+    """
     parts: list[tuple[Expr, list[Bound]]]
     match expr:
         case Select(test, a, b):
@@ -156,7 +164,10 @@ def _accesses(expr: Expr, known: list[Bound]) -> Iterator[tuple[Load, list[Bound
 def _ends_of_read(
     load: Load, bounds: list[Bound], source: Stage, tensors: Tensors, sizes: Sequence[Size]
 ) -> dict[str, Expr]:
-    """Return the ends that the bounds give to the source's axes, in terms of those axes."""
+    """Translate the bounds that guard a load into an upper limit on each axis of the loaded stage, `source`.
+
+    A load `S[k]` under `k < Length` gives `{"t": Length}`, if `t` is the axis of `S`.
+    """
     pairs = list(zip(source.axes, load.indices, strict=True))
     own = {index.name: Var(axis.name) for axis, index in pairs if isinstance(index, Var)}
     ends: dict[str, Expr] = {}
@@ -181,7 +192,10 @@ def _ends_of_read(
 
 
 def on_inputs(expr: Expr, tensors: Tensors) -> Expr | None:
-    """Return the expression with the stages that it reads replaced by their formulas, if that stays small."""
+    """Inline every stage that `expr` loads, so that it reads only the operator's inputs.
+
+    Return None if a stage cannot be inlined, as a reduction cannot, or if the result would be too large.
+    """
 
     def substitute(node: Expr) -> Expr:
         node = map_operands(node, substitute)

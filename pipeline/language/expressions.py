@@ -1,4 +1,4 @@
-"""Reads Python's syntax tree of an expression into a value.
+"""Converts an expression of the operator language from Python's AST to a constant or a typed expression.
 
 `Reader` knows only constants. Its subclasses add run-time sizes (`extents.py`), and then axes, tensors and
 reductions (`compute.py`).
@@ -106,13 +106,15 @@ class Reader:
         del self.guards[count:]
 
     def test(self, node: ast.expr) -> Value:
-        """Read the node as a condition."""
+        """Parse `node` as a boolean condition. As in Python, a number is true if it is not zero."""
         if isinstance(node, ast.BoolOp):
             return self._located(node, partial(self._logical, read=self.test))
         return arithmetic.truth(self.value(node))
 
     def _located(self, node: Node, read: Callable[[Node], Value]) -> Value:
-        """Read a node, enforce the size limits, and attach the node's source position to any error."""
+        """Return `read(node)`, enforcing the limits on expression size and adding the source position to any
+        error.
+        """
         self._depth += 1
         try:
             if self._depth > limits.EXPRESSION_DEPTH:
@@ -215,7 +217,9 @@ class Reader:
         raise Refusal(f"Unknown function '{name}'.{hint or suggestion(name, known)}")
 
     def _builtin(self, name: str, values: list[Value]) -> Value:
-        """Apply a built-in function, or for integers the formula that its record gives in its place."""
+        """Build a call of a built-in function. On integers, some functions expand to a formula from
+        `BUILTINS`.
+        """
         formula = BUILTINS[name].integers
         dtype, weak = arithmetic.promote(*values)
         if is_float(dtype) or formula in ("promoted", "native"):
@@ -228,7 +232,7 @@ class Reader:
         return Typed(arithmetic.as_expr(result, dtype), dtype, weak)
 
     def limited(self, value: Value) -> Value:
-        """Return the value, or refuse it if its tree is too deep or too large."""
+        """Return the value unchanged, or raise `Refusal` if its expression tree is too deep or too large."""
         if isinstance(value, Typed):
             size, depth, _ = self._measure(value.expr)
             if depth > limits.EXPRESSION_DEPTH:
@@ -239,7 +243,9 @@ class Reader:
         return value
 
     def _measure(self, expr: Expr) -> tuple[int, int, Expr]:
-        """Return the size and the depth of the expression as a tree. A shared part is visited once."""
+        """Return the node count and the depth of the fully expanded tree, and `expr` itself. Results are
+        memoised.
+        """
         if id(expr) not in self._measured:
             parts = [self._measure(operand) for operand in operands(expand_reciprocal_power(expr))]
             size, depth = sum(part[0] for part in parts), max((part[1] for part in parts), default=0)
@@ -248,7 +254,10 @@ class Reader:
 
 
 class _FormulaReader(Reader):
-    """Reads a formula from the table of functions, in which `x` and `y` are the operands of a call."""
+    """Parses the formula that replaces a built-in function on integers.
+
+    Its operands are named `x` and `y`.
+    """
 
     def __init__(self, formula: str, values: list[Value]) -> None:
         source, self._root = _parsed(formula)

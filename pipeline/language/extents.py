@@ -1,4 +1,4 @@
-"""Reads what is known before a kernel looks at any data: constants, assertions and extents.
+"""Parses the parts of an operator that do not depend on tensor data: constants, assertions and extents.
 
 A run-time size is an `int64` variable with a known range. It is weakly typed, like a literal. A named
 constant that depends on a size is kept as an expression, which is substituted wherever the name is used.
@@ -37,7 +37,10 @@ _EXTENT_OPERATIONS = ("add", "sub", "mul", "floordiv", "mod", "min", "max", "neg
 def read_constants(
     source: Source, statements: list[ast.stmt], shape: Mapping[str, Number], sizes: Sequence[Size] = ()
 ) -> dict[str, Value]:
-    """Return the values in `shape` and those that `name = expr` defines, and check the assertions."""
+    """Evaluate an operator's `name = expr` statements and check its assertions.
+
+    Return all named constants, including the parameters in `shape`.
+    """
     constants: dict[str, Value] = dict(shape)
     constants |= {size.name: Typed(Var(size.name), INDEX, weak=True) for size in sizes}
     reader = ExtentReader(source, constants, sizes)
@@ -63,7 +66,7 @@ def read_constants(
 
 
 def numbers_at(constants: Mapping[str, Value], sizes: Mapping[str, int]) -> dict[str, Number]:
-    """Return the constants' values at the given sizes."""
+    """Evaluate an operator's named constants, given a value for each run-time size."""
     evaluator = Evaluator({}, {name: range(value, value + 1) for name, value in sizes.items()}, bounded=False)
     return {
         name: evaluator.unchecked(value.expr).item() if isinstance(value, Typed) else value
@@ -72,7 +75,10 @@ def numbers_at(constants: Mapping[str, Value], sizes: Mapping[str, int]) -> dict
 
 
 def extent_of(count: Expr, ranges: Ranges) -> Extent:
-    """Return a count as a static upper bound and a run-time limit. A negative count means an empty range."""
+    """Return a static upper bound on the trip count `count`, and its run-time expression (None if constant).
+
+    A count that is never positive gives the bound 1 and the expression 0.
+    """
     count = simplified(count)
     low, high = affine.bounds(count, ranges)
     if high <= 0:
@@ -91,7 +97,7 @@ def check_size(name: str, shape: tuple[int, ...], dtype: str) -> None:
 
 
 class ExtentReader(Reader):
-    """A reader whose constants may depend on run-time sizes."""
+    """An expression parser that also handles run-time sizes, and reads tensor extents and assertions."""
 
     def __init__(self, source: Source, constants: Mapping[str, Value], sizes: Sequence[Size]) -> None:
         super().__init__(source, constants)
@@ -117,7 +123,9 @@ class ExtentReader(Reader):
         return not loads(value.expr) and variables(value.expr) <= self.size_ranges.keys()
 
     def extent(self, node: ast.expr) -> Extent:
-        """Read the extent of one dimension of a tensor."""
+        """Parse a tensor dimension. Return its static upper bound, and its run-time expression (None if
+        constant).
+        """
         value = self.value(node)
         if not self.depends_on_sizes_alone(value):
             raise self.source.error(node, "An extent is made of constants and dynamic sizes.")
@@ -138,7 +146,9 @@ class ExtentReader(Reader):
         return extent_of(value.expr, self.size_ranges)
 
     def require(self, node: ast.expr, condition: Value, problem: str) -> None:
-        """Refuse the operator unless the condition holds at all sizes, and name sizes at which it fails."""
+        """Raise the error `problem` at `node`, unless `condition` holds for all values of the
+        run-time sizes.
+        """
         failure = arithmetic.negation(condition)
         if not isinstance(failure, Typed):
             if failure:

@@ -33,7 +33,7 @@ def fold(op: str, *operands: Number) -> Number:
 
 
 def checked(value: object) -> Number:
-    """Return the value if the language allows it as a constant, and refuse it otherwise."""
+    """Return `value` if it is a valid constant. Raise `Refusal` for NaN, a non-number or a huge integer."""
     if not isinstance(value, int | float) or value != value:
         raise Refusal(f"{value!r:.40} is not a real number.")
     if isinstance(value, int) and value.bit_length() > limits.CONSTANT_BITS:

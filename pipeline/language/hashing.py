@@ -1,4 +1,4 @@
-"""The hash under which a workload's records are stored.
+"""Computes an operator's structural hash, the key under which its tuning records are stored.
 
 Users' databases and schedule files are keyed by this hash, so its input is a stored format (version 1) and
 must never change for an operator that a release could read. This module therefore lists each field by name
@@ -59,7 +59,10 @@ def structural_hash(op: Operator) -> str:
 
 
 def _additions(op: Operator) -> dict[str, Any]:
-    """Return the parts that version 1 of the format lacks. Each is empty for an operator of that version."""
+    """Return the hash inputs that were added after version 1 of the format, such as run-time sizes.
+
+    Each is empty for an operator that uses no newer feature, so that its hash is unchanged.
+    """
     limits = [limit for tensor in op.inputs for limit in tensor.limits]
     limits += [axis.limit for stage in op.stages for axis in stage.axes + stage.reduce_axes]
     return {
@@ -85,7 +88,7 @@ def _stage_key(stage: Stage) -> list[Any]:
 
 
 def _as_version_1(expr: Expr) -> Expr:
-    """Return the tree that version 1 of the format has for the same text.
+    """Rewrite an expression to the form that the first release parsed it to, so that its hash stays the same.
 
     It has `1 / (x * x)` for `x ** -2`, and converts an integer to half precision through `float32`.
     """
@@ -96,10 +99,11 @@ def _as_version_1(expr: Expr) -> Expr:
 
 
 def may_have_older_hash(op: Operator) -> bool:
-    """Return whether stored records may have another hash for this operator, because of a corrected type.
+    """Return whether the first release may have given this operator a different hash, due to since-fixed
+    types.
 
-    The first release stored some weak stages too narrowly (see `precision.py`), and rounded twice in some
-    casts to `bfloat16`. The schedules in such records are still legal.
+    That release stored some weak stages too narrowly (see `precision.py`), and rounded twice in some casts to
+    `bfloat16`. The schedules in its records are still legal.
     """
     temporaries = (stage for stage in op.stages if stage.name not in op.outputs)
     widened = op.definition.get("dtype") != "float64" and any(s.dtype == "float64" for s in temporaries)

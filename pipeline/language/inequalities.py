@@ -32,7 +32,7 @@ _ROUNDS = 2  # of multiplying forms by sizes; the second round bounds the produc
 
 
 class _TooHard(Exception):
-    """The conditions split into too many cases."""
+    """Raised to abandon a proof when the conditions split into too many cases or products."""
 
 
 def contradictory(conditions: Sequence[Expr], ranges: Ranges, sizes: Collection[Term] = ()) -> bool:
@@ -51,7 +51,7 @@ def contradictory(conditions: Sequence[Expr], ranges: Ranges, sizes: Collection[
 
 
 class _Products:
-    """Names the products of variables, so that a polynomial is an affine form over those names."""
+    """Linearises polynomials for the prover, by treating each product such as `b * S` as a new variable."""
 
     def __init__(self, sizes: Collection[Term]) -> None:
         self.sizes = set(sizes)  # variables that depend on no axis and are never negative
@@ -67,7 +67,11 @@ class _Products:
         return affine.combine([*pairs, (x, y.offset), (y, x.offset)], -x.offset * y.offset)
 
     def consequences(self, case: Case, ranges: Ranges) -> Case:
-        """Return the case together with its forms times sizes, where that mentions a product of the case."""
+        """Extend a system of inequalities (`form >= 0`) with their multiples by run-time sizes.
+
+        For example, `b < B` gives `b * S <= (B - 1) * S`. Only multiples that involve a product in the system
+        are added.
+        """
         terms = {term for form in case for term, _ in form.terms}
         factors = sorted({factor for term in terms for factor in self._of(term)}, key=str)
         base = _tightest([*case, *_range_forms(factors, ranges)])
@@ -99,7 +103,7 @@ def _check_case_count(count: int) -> None:
 
 
 def _both(first: list[Case], second: list[Case]) -> list[Case]:
-    """Return the cases of the conjunction of two conditions."""
+    """Return the conjunction of two conditions in disjunctive normal form (lists of alternative cases)."""
     _check_case_count(len(first) * len(second))
     return [a + b for a, b in product(first, second)]
 
@@ -110,7 +114,10 @@ class _CaseSplitter:
         self.products = products
 
     def cases(self, condition: Expr, holds: bool) -> list[Case]:
-        """Return cases that cover every point where the condition has the truth value `holds`."""
+        """Convert `condition == holds` to disjunctive normal form: a list of systems of affine inequalities.
+
+        The result may cover more points than the condition does, but never fewer.
+        """
         match condition:
             case Const(value):
                 return [()] if bool(value) == holds else []
@@ -161,7 +168,10 @@ class _CaseSplitter:
         return [self.unknown(expr)]
 
     def combined(self, expr: Binary, x: Index, y: Index) -> list[tuple[Case, Index]]:
-        """Return the forms of a binary operation whose operands are the forms `x` and `y`."""
+        """Return `expr` as a piecewise affine function, given the affine forms `x` and `y` of its operands.
+
+        Each piece is a pair: the inequalities under which it applies, and its affine form.
+        """
         match expr.op:
             case "add" | "sub":
                 return [((), add(x, y, 1 if expr.op == "add" else -1))]
@@ -197,14 +207,18 @@ class _CaseSplitter:
         return bool(names) and names <= self.products.sizes
 
     def unknown(self, expr: Expr) -> tuple[Case, Index]:
-        """Return a new variable for the expression, with the case that bounds it."""
+        """Model a non-affine expression as a new variable. Return the inequalities that bound it, and the
+        variable.
+        """
         form = affine.variable(repr(expr))
         low, high = affine.bounds(expr, self.ranges)
         return (shift(form, -low), shift(scale(form, -1), high)), form
 
 
 def _comparison_cases(op: str, holds: bool, difference: Index) -> list[Case]:
-    """Return the cases in which `a op b` has the truth value `holds`. The difference is `b - a`."""
+    """Express `(a op b) == holds` as alternative systems of inequalities `form >= 0`. `difference` is
+    `b - a`.
+    """
     at_least, at_most = difference, scale(difference, -1)
     if op in ("lt", "le"):
         strict = (op == "lt") == holds
@@ -215,7 +229,9 @@ def _comparison_cases(op: str, holds: bool, difference: Index) -> list[Case]:
 
 
 def _tightest(forms: Iterable[Index]) -> list[Index]:
-    """Divide each form by its coefficients' common factor, and keep the strictest of parallel forms."""
+    """Normalise inequalities `form >= 0` by their coefficients' GCD, and drop those that a parallel one
+    implies.
+    """
     offsets: dict[tuple[tuple[Term, int], ...], int] = {}
     for form in forms:
         factor = math.gcd(*(weight for _, weight in form.terms)) or 1
@@ -231,7 +247,9 @@ def _range_forms(terms: Iterable[Term], ranges: Ranges) -> list[Index]:
 
 
 def _refuted(case: Case, ranges: Ranges) -> bool:
-    """Eliminate one variable after another, and return True if a negative constant must be `>= 0`."""
+    """Return True if Fourier-Motzkin elimination proves that the inequalities have no solution
+    in `ranges`.
+    """
     forms = [*case, *_range_forms(dict.fromkeys(term for form in case for term, _ in form.terms), ranges)]
     while len(forms := _tightest(forms)) <= _MOST_FORMS:
         if any(not form.terms and form.offset < 0 for form in forms):

@@ -1,4 +1,4 @@
-"""Checks the key `inplace`, which lets a caller pass one array for an output and an input.
+"""Validates an operator's `inplace` key, which lets a caller pass one array as both an input and an output.
 
 The formula keeps its meaning: a read of the input gives the value from before the call. A formula is refused
 if it needs an old value that the output must already have overwritten.

@@ -35,7 +35,11 @@ def load_operator(
     constants: Iterable[str] | None = None,
     key_prefix: str = "op.",
 ) -> Operator:
-    """Load a shipped operator or a user's file. `constants`, if given, names all of its constant inputs."""
+    """Load an operator by its shipped name or its file's path. Keyword arguments override the file's keys.
+
+    `constants`, if given, names all of the constant inputs. `key_prefix` precedes a key's name in error
+    messages.
+    """
     path = find_data("operators", name_or_path)
     document = read_document(path)
     origin = Origin(str(path), document.lines, key_prefix)
@@ -53,21 +57,31 @@ def parse_operator(
     constants: Iterable[str] | None = None,
     key_prefix: str = "op.",
 ) -> Operator:
-    """Load an operator from the data of a file. The order of `inputs` is the order of the arguments."""
+    """Build an operator from a mapping with the keys of an operator file. Keyword arguments override those
+    keys.
+
+    The order of `inputs` is the order of the kernel's arguments.
+    """
     origin = Origin(f"operator '{name}'", key_prefix=key_prefix)
     overrides = Overrides(shape or {}, dynamic or {}, dtype, constants)
     return _build(normalise(definition, origin, overrides), name, origin)
 
 
 def parameters(op: Operator, sizes: Mapping[str, int] | None = None) -> dict[str, Number]:
-    """Return the values in `shape` and the constants of `compute`. A size that is not given is typical."""
+    """Return the value of each shape parameter and named constant of the operator.
+
+    `sizes` gives the values of the run-time sizes, which default to their typical values.
+    """
     source = Source(op.definition.get("compute", ""), op.name)
     constants = read_constants(source, source.statements(), _shape_values(op.definition), op.sizes)
     return numbers_at(constants, {size.name: size.typical for size in op.sizes} | dict(sizes or {}))
 
 
 def declared_ranges(op: Operator, sizes: Mapping[str, int]) -> dict[str, tuple[Number, Number]]:
-    """Return the `range` that the file gives each input, at these sizes. An empty range is left out."""
+    """Evaluate the value `range` that the operator file declares for each input, at the given run-time sizes.
+
+    A range that is empty at these sizes is left out.
+    """
     ranges = {}
     ranged = [tensor for tensor in op.inputs if "range" in op.definition["inputs"][tensor.name]]
     numbers = parameters(op, sizes) if ranged else {}
@@ -130,7 +144,9 @@ def _read_input(
 def _in_order_of_use(
     sizes: Sequence[Size], inputs: Sequence[Input], stages: Sequence[Stage]
 ) -> tuple[Size, ...]:
-    """Order the sizes independently of their names and of the file's keys, as the workload's hash needs."""
+    """Sort the run-time sizes by first use, so that the operator's hash does not depend on their names or
+    order.
+    """
     trees = [limit for tensor in inputs for limit in tensor.limits]
     trees += [axis.limit for stage in stages for axis in stage.axes + stage.reduce_axes]
     trees.sort(key=lambda tree: not isinstance(tree, Var))

@@ -1,4 +1,4 @@
-"""An operator after parsing and checking: its shapes are known, its types explicit, its constants folded.
+"""The IR of a parsed and checked operator: its inputs, stages, axes and run-time sizes.
 
 An extent that varies at run time has two parts. `extent` and `shape` hold a static upper bound of at least 1,
 which is all that tiles and temporaries need. A `limit` is the expression for the actual extent, and is None
@@ -18,7 +18,10 @@ from pipeline.base.expr import Binary, Const, Expr, Var, loads
 
 @dataclass(frozen=True)
 class Size:
-    """An integer that each call supplies, from `low` to `high` inclusive. Expressions hold it as a `Var`."""
+    """A run-time size: an integer from `low` to `high` inclusive that may differ in each call of the kernel.
+
+    Expressions refer to it by a `Var`. Tuning uses the value `typical`.
+    """
 
     name: str
     low: int
@@ -38,7 +41,7 @@ class Axis:
 
     @property
     def count(self) -> Expr:
-        """The number of values that the axis takes in a call."""
+        """The axis's actual extent as an expression: its run-time limit if it has one, or else a constant."""
         return self.limit or Const(self.extent, INDEX)
 
 
@@ -49,7 +52,7 @@ def limit_guards(axes: Iterable[Axis]) -> list[Expr]:
 
 @dataclass(frozen=True)
 class Sample:
-    """A user's own values for an input. Samples are equal if their digests are."""
+    """An array that the user supplied for an input, to time kernels on. Samples are compared by digest."""
 
     digest: str
     array: Any = field(compare=False, repr=False)
@@ -76,7 +79,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Stage:
-    """`name[axes] = body`, or with a combiner `name[axes] = combiner(body for reduce_axes)`.
+    """One computed tensor: `name[axes] = body`, or the reduction
+    `name[axes] = combiner(body for reduce_axes)`.
 
     A reduction accumulates in `body.dtype`, which is normally also `dtype`. The exception is a half-precision
     output: its body is `float32` and is rounded when it is stored, and no other stage reads it.
@@ -110,27 +114,33 @@ class Stage:
 
 
 def identity(combiner: str, dtype: str) -> Const:
-    """Return the result of a reduction that has no terms."""
+    """Return the identity element of a reduction, such as 0 for "sum" or -inf for "max"."""
     low, high = (-math.inf, math.inf) if is_float(dtype) else integer_range(dtype)
     value = {"sum": 0, "prod": 1, "max": low, "min": high}[combiner]
     return Const(float(value) if is_float(dtype) else value, dtype)
 
 
 def dimensions(tensor: Input | Stage) -> tuple[Expr, ...]:
-    """Return the tensor's actual extents, as expressions."""
+    """Return the tensor's shape as expressions, which may depend on run-time sizes."""
     pairs = zip(tensor.shape, tensor.limits, strict=True)
     return tuple(limit or Const(extent, INDEX) for extent, limit in pairs)
 
 
 def array_shape(tensor: Input | Stage) -> tuple[int, ...]:
-    """Return the shape of an array for a tensor of a static operator. It is `shape`, unless it is empty."""
+    """Return the NumPy shape of a tensor of an operator without run-time sizes.
+
+    It differs from `tensor.shape` only in an empty dimension, which `tensor.shape` records as 1.
+    """
     pairs = zip(tensor.shape, tensor.limits, strict=True)
     return tuple(int(limit.value) if isinstance(limit, Const) else extent for extent, limit in pairs)
 
 
 @dataclass(frozen=True)
 class Operator:
-    """Each stage comes after the stages that it reads, and is either an output or read by a later stage."""
+    """A checked tensor computation: its inputs, the stages that are computed from them, and its outputs.
+
+    Each stage comes after the stages that it reads, and is either an output or read by a later stage.
+    """
 
     name: str
     inputs: tuple[Input, ...]
@@ -152,5 +162,5 @@ class Operator:
 
 
 def has_empty_tensor(op: Operator) -> bool:
-    """Return whether some extent is always 0."""
+    """Return whether any of the operator's tensors has a dimension whose extent is always 0."""
     return any(0 in array_shape(tensor) for tensor in op.tensors.values())

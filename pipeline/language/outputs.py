@@ -1,4 +1,4 @@
-"""Applies the list of outputs: drops the stages that no output needs, and rounds half-precision outputs."""
+"""Finalises an operator's stages: drops those that no output needs, and rounds half-precision outputs."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace

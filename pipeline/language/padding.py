@@ -1,4 +1,4 @@
-"""Which terms of a sum are padding, and so add nothing even when their other factors are infinite or NaN.
+"""Finds the terms of a sum that are zero padding, and so add nothing even if multiplied by infinity or NaN.
 
 A term is padding where one of its factors is a literal zero that a condition on indices selects. The factor
 may be written in place or be read from stages that reduce nothing. In
@@ -26,7 +26,10 @@ _Conditions = dict[Expr, bool]
 
 
 def counted_terms(total: Stage, stages: Mapping[str, Stage]) -> list[Expr]:
-    """Return conditions on the axes of a floating-point sum. They all hold where a term is not padding."""
+    """Return the conditions under which a term of the floating-point sum `total` is not zero padding.
+
+    For a convolution padded by 1, they amount to `1 <= p + r <= L`.
+    """
     if total.combiner != "sum" or not is_float(total.body.dtype):
         return []
     known: dict[str, tuple[Stage, _Conditions]] = {}
@@ -40,7 +43,7 @@ def counted_terms(total: Stage, stages: Mapping[str, Stage]) -> list[Expr]:
 
 
 def _factor_stages(total: Stage, stages: Mapping[str, Stage]) -> list[Stage]:
-    """Return the stages without a reduction that the terms' factors are read from, producers first."""
+    """Return the element-wise stages that supply factors to the terms of the sum `total`, producers first."""
     found: set[str] = set()
     pending = [total.body]
     while pending:

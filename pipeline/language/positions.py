@@ -1,4 +1,4 @@
-"""`argmax` and `argmin`, as two ordinary reductions: the extreme, and the first position that has it.
+"""Expands `argmax` and `argmin` into two reductions: the extreme value, and the first position that has it.
 
     Y[i] = argmax(X[i, j] for j in range(N))
 
@@ -25,9 +25,10 @@ _NO_POSITION = -1  # the result where there is no term
 def first_position(
     extreme: Stage, term: Expr, filters: Sequence[Expr], variable: Expr, descends: bool, ranges: Ranges
 ) -> Stage:
-    """Return the second reduction, still without a name or spatial axes.
+    """Return the reduction that finds the first position where `term` equals the max or min stage `extreme`.
 
-    With one loop, the position is the value of its `variable`. With several, it counts their points in order.
+    The result has no name or spatial axes yet. With one loop, the position is the value of the loop's
+    `variable`. With several, it is their flattened index.
     """
     first, *others = extreme.reduce_axes
     position: Expr = Var(first.name) if others else variable
@@ -42,7 +43,10 @@ def first_position(
 
 
 def found_position(first: Stage, is_filtered: bool) -> Expr:
-    """Return the function's result, given its second reduction."""
+    """Return the value of `argmax` or `argmin`, given the stage `first` that finds the position.
+
+    The value is -1 if the reduction has no terms.
+    """
     position = _read(first) if first.dtype == INDEX else Cast(_read(first), INDEX)
     if not is_filtered and not any(axis.limit for axis in first.reduce_axes):
         return position
@@ -55,13 +59,15 @@ def _read(stage: Stage) -> Load:
 
 
 def _is_extreme(term: Expr, extreme: Expr) -> Expr:
-    """A NaN among the terms makes the extreme NaN, so that no other term equals it."""
+    """Return the condition `term == extreme or isnan(term)`. A NaN term makes the extreme NaN, and so
+    matches.
+    """
     equal = Binary("eq", term, extreme, BOOL)
     return Binary("or", equal, Unary("isnan", term, BOOL), BOOL) if is_float(term.dtype) else equal
 
 
 def finds_extreme(stage: Stage, stages: Mapping[str, Stage]) -> bool:
-    """Return whether the stage is the second of the two, whose condition is certain to hold for some term."""
+    """Return whether the stage is the part of an `argmax` or `argmin` that finds the extreme's position."""
     if stage.combiner not in ("max", "min") or is_float(stage.dtype) or not isinstance(stage.body, Select):
         return False
     *filters, test = conjuncts(stage.body.condition) or [stage.body.condition]

@@ -18,9 +18,10 @@ from pipeline.language.operator import Stage
 def stages_needing_float64(
     stages: Sequence[Stage], types: Mapping[str, tuple[str, bool]], outputs: Collection[str]
 ) -> set[str]:
-    """Return the weak stages that are stored too narrowly. An output always keeps the default type.
+    """Return the weakly typed stages (made of literals and axes) whose consumers need them stored as
+    `float64`.
 
-    `types` holds each tensor's type and whether that is weak.
+    An output always keeps the default type. `types` holds each tensor's type and whether that is weak.
     """
     weak_floats = {name for name, (dtype, weak) in types.items() if weak and is_float(dtype)}
     narrow = {name for name in weak_floats if types[name][0] != "float64" and name not in outputs}
@@ -40,7 +41,7 @@ def stages_needing_float64(
 
 
 def fits_float32(expr: Expr) -> bool:
-    """Return whether the expression only chooses among constants that `float32` holds exactly."""
+    """Return whether the expression is a constant, or a choice of constants, that `float32` holds exactly."""
     if isinstance(expr, Select):
         return fits_float32(expr.a) and fits_float32(expr.b)
     with np.errstate(over="ignore"):
@@ -48,7 +49,10 @@ def fits_float32(expr: Expr) -> bool:
 
 
 def _sources(expr: Expr, through_narrowing: bool = False) -> Iterator[str]:
-    """Yield the tensors whose values enter a computation without being rounded to a narrower float."""
+    """Yield the tensors whose values flow into the result of `expr` without being cast down from `float64`.
+
+    With `through_narrowing`, the tensors under such casts are included too.
+    """
     match expr:
         case Load(tensor):
             yield tensor

@@ -34,7 +34,10 @@ Tensors = Mapping[str, Input | Stage]
 
 @dataclass(frozen=True)
 class Bound:
-    """The filter `position < end`. The position is made of axes alone, and the end reads data."""
+    """A data-dependent bound on a reduction: the filter `position < end`, as in `k < Length[b]`.
+
+    `position` depends only on axes, and `end` loads from a tensor.
+    """
 
     position: Expr
     end: Expr
@@ -52,7 +55,7 @@ class Bound:
 
     @property
     def rows(self) -> set[str]:
-        """The variables that the end depends on."""
+        """The variables that the bound's end depends on: `{"i"}` for `k < Length[i]`."""
         return variables(self.guarded_end(0))
 
     def guarded_end(self, otherwise: int) -> Expr:
@@ -62,7 +65,7 @@ class Bound:
 
 
 def row_pointers(count: Expr) -> tuple[Expr, Expr] | None:
-    """Return the start and the stop, if the count is the difference of two elements of one tensor."""
+    """Match a trip count to the CSR pattern `Ptr[i + 1] - Ptr[i]`. Return the start and the stop, or None."""
     if not isinstance(count, Binary) or count.op != "sub":
         return None
     start, stop = (end.a if isinstance(end, Cast) else end for end in (count.b, count.a))
@@ -72,7 +75,9 @@ def row_pointers(count: Expr) -> tuple[Expr, Expr] | None:
 
 
 def checked_value(check: Checked) -> tuple[Expr, Expr | None]:
-    """Return the value that is checked, and the comparison with a run-time size that it must also pass."""
+    """Return the index inside a bounds check, and its comparison with a run-time size if the
+    check has one.
+    """
     match check.a:
         case Select(Binary("lt" | "le", value, most) as test, same, Const(-1)) if value == same and not loads(
             most
@@ -82,7 +87,7 @@ def checked_value(check: Checked) -> tuple[Expr, Expr | None]:
 
 
 def unchecked(end: Expr) -> Expr:
-    """Return the end without the checks of a `range`. The checks of its gathers stay."""
+    """Strip the run-time range checks from a loop bound. The checks on the indices of its loads remain."""
     if isinstance(end, Checked):
         return unchecked(checked_value(end)[0])
     return end if isinstance(end, Load) else map_operands(end, unchecked)
@@ -119,7 +124,7 @@ def _least(value: Expr, most: int) -> Expr:
 
 
 def split_filters(stage: Stage) -> tuple[list[Expr], Expr]:
-    """Return the conditions under which a reduction's term counts, in their order, and the term."""
+    """Split a reduction's body, `term if a and b else identity`, into its filters `[a, b]` and its term."""
     conditions: list[Expr] = []
     term, nothing = stage.body, identity(stage.combiner or "sum", stage.body.dtype)
     while stage.combiner and isinstance(term, Select) and nothing in (term.a, term.b):
@@ -129,19 +134,24 @@ def split_filters(stage: Stage) -> tuple[list[Expr], Expr]:
 
 
 def with_filters(stage: Stage, conditions: Sequence[Expr], term: Expr) -> Expr:
-    """Return the body of a reduction over the terms that meet the conditions."""
+    """Return a body for the reduction `stage`: `term` where all conditions hold, and otherwise
+    the identity.
+    """
     nothing = identity(stage.combiner or "sum", term.dtype)
     return Select(conjunction(list(conditions)), term, nothing, term.dtype) if conditions else term
 
 
 def is_safe_everywhere(end: Expr, stage: Stage, tensors: Tensors, sizes: Sequence[Size]) -> bool:
-    """Return whether the expression can be evaluated at every point of the stage, without any guard."""
+    """Return whether `end` can be evaluated, unguarded, at every point of the stage without any failure."""
     plain = Stage(stage.name, stage.axes + stage.reduce_axes, end, end.dtype)
     return not can_fail(end) and not find_fault(plain, tensors, sizes)
 
 
 def data_bounds(stage: Stage, tensors: Tensors, sizes: Sequence[Size] = ()) -> list[Bound]:
-    """Return the stage's filters whose ends can be evaluated before the loops that they bound."""
+    """Return a reduction's data-dependent filters, such as `k < Length[b]`, that can serve as loop bounds.
+
+    A filter qualifies if its end can be evaluated before the loop that it bounds.
+    """
     conditions, _ = split_filters(stage)
     reduced = {axis.name for axis in stage.reduce_axes}
     found = []
@@ -161,7 +171,9 @@ def data_bounds(stage: Stage, tensors: Tensors, sizes: Sequence[Size] = ()) -> l
 
 
 def ranges_of(stage: Stage) -> dict[str, Bound]:
-    """Return the bound of each reduction axis that was written as a `range` with an end from data."""
+    """Map each reduction axis that was written as a data-dependent `range`, like `range(Ptr[i])`, to its
+    bound.
+    """
     conditions, _ = split_filters(stage)
     reduced = {Var(axis.name) for axis in stage.reduce_axes}
     found: dict[str, Bound] = {}

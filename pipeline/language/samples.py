@@ -33,7 +33,10 @@ _DAMAGE = (
 
 
 def with_samples(op: Operator, path: Path, key: str = "op.data") -> Operator:
-    """Return the operator with the file's arrays. Their shapes set the typical run-time sizes."""
+    """Attach the arrays in an `.npz` file to the operator's inputs, as the data to time kernels on.
+
+    Their shapes set the typical run-time sizes. `key` is the config key that error messages name.
+    """
     where = f"{key}={path}"
     arrays = _read(path, op, where)
     sampled = [tensor for tensor in op.inputs if tensor.name in arrays]
@@ -77,7 +80,9 @@ def _extent(dimension: Expr, values: Mapping[str, int]) -> int:
 
 
 def _sizes(op: Operator, sampled: list[Input], arrays: Mapping[str, Array]) -> dict[str, int]:
-    """Read each size from a dimension that depends on it alone. Any other size stays typical."""
+    """Infer the run-time sizes from the shapes of the user's arrays. An undetermined size keeps its typical
+    value.
+    """
     pairs = [pair for x in sampled for pair in zip(dimensions(x), arrays[x.name].shape, strict=False)]
     values = {size.name: size.typical for size in op.sizes}
     for size in op.sizes:

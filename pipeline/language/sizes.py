@@ -14,7 +14,10 @@ from pipeline.language.symbolic import simplified
 
 
 def at_sizes(op: Operator, values: Mapping[str, int] | None = None) -> Operator:
-    """Return the static operator for these values of the sizes. An omitted size takes its typical value."""
+    """Specialise the operator to fixed values of its run-time sizes.
+
+    An omitted size takes its typical value.
+    """
     if not op.sizes:
         return op
     chosen = {size.name: (values or {}).get(size.name, size.typical) for size in op.sizes}
@@ -24,12 +27,16 @@ def at_sizes(op: Operator, values: Mapping[str, int] | None = None) -> Operator:
 
 
 def at_typical_sizes(op: Operator) -> Operator:
-    """Return the operator with static extents, for cost models. It keeps its sizes, each with one value."""
+    """Fix each run-time size at its typical value, for cost models. The sizes stay in the operator's
+    signature.
+    """
     return narrowed(op, {size.name: (size.typical, size.typical) for size in op.sizes})
 
 
 def narrowed(op: Operator, ranges: Mapping[str, tuple[int, int]]) -> Operator:
-    """Return the operator for a part of its sizes' ranges. It keeps every size, and so its signature."""
+    """Return the operator with its run-time sizes restricted to narrower `ranges`. Its signature is
+    unchanged.
+    """
     sizes = tuple(_narrowed_size(size, *ranges.get(size.name, (size.low, size.high))) for size in op.sizes)
     if not sizes:
         return op
@@ -56,7 +63,7 @@ def _narrowed_size(size: Size, low: int, high: int) -> Size:
 
 
 class _Specialiser:
-    """Recomputes the static bounds, and puts a number in place of each size that has only one value."""
+    """Rewrites inputs and stages for narrower size ranges: tightens extents, and substitutes fixed sizes."""
 
     def __init__(self, ranges: Ranges) -> None:
         self._ranges = ranges

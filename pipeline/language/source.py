@@ -1,4 +1,4 @@
-"""Text in the operator language, and errors that point into it."""
+"""Parses the source text of an operator, and formats errors with a line number and a caret."""
 
 import ast
 import re

@@ -1,4 +1,4 @@
-"""The structure of an operator apart from its names."""
+"""Renames and substitutes variables in expressions, and gives an operator canonical names for hashing."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -24,7 +24,10 @@ def substituted(expr: Expr, values: Mapping[str, Expr]) -> Expr:
 
 
 def canonical(op: Operator) -> Operator:
-    """Rename the tensors to t0, t1, ... (inputs first), the sizes to s0, ..., each stage's axes to a0, ..."""
+    """Return the operator with canonical names: tensors t0, t1, ..., sizes s0, s1, ...
+
+    and axes a0, a1, ...
+    """
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
     sizes = {size.name: f"s{position}" for position, size in enumerate(op.sizes)}
     inputs = tuple(

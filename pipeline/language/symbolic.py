@@ -67,7 +67,7 @@ def _combined(op: str, x: Index, y: Index) -> Index:
 
 
 def _expression(form: Index) -> Expr:
-    """Return the form as a tree of the front end's nodes, with the added terms before the subtracted ones."""
+    """Convert an affine form to an ordinary expression tree, with added terms before subtracted ones."""
     parts: list[tuple[Expr, bool]] = []
     for term, weight in form.terms:
         factor = Var(term) if isinstance(term, str) else term.expr
@@ -83,7 +83,7 @@ def _expression(form: Index) -> Expr:
 
 
 def upper_bound(expr: Expr, counts: Mapping[str, Expr], ranges: Ranges) -> Expr:
-    """Return an expression without the axes in `counts` that is never less than `expr`.
+    """Return a symbolic upper bound on `expr` that does not mention the axes in `counts`.
 
     `counts` holds the number of values of each axis, and `ranges` the intervals of the axes and the sizes.
     """

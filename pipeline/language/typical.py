@@ -1,4 +1,4 @@
-"""How many iterations a bound from data leaves on average, for cost models and for counting arithmetic.
+"""Estimates the average trip counts of data-dependent loops, for cost models and for counting FLOPs.
 
 The average is over the inputs that kernels are timed on: the user's own if there are any, and otherwise test
 data, whose row pointers rise to their total and whose lengths are centred on the middle of their range.
@@ -28,7 +28,10 @@ _TILE_POINTS = 1 << 18
 
 
 def typical_end(bound: Bound, stage: Stage, tensors: Tensors, sizes: Sequence[Size]) -> Fraction:
-    """Return the mean of the bound's end, after it is clamped to the values that the position takes."""
+    """Estimate the mean value of `end` in a data-dependent bound `position < end`, over the stage's rows.
+
+    Each value is first clamped to the range of `position`.
+    """
     axes = stage.axes + stage.reduce_axes
     ranges = size_ranges(sizes) | {axis.name: (0, axis.extent - 1) for axis in axes}
     low, high = affine.bounds(bound.position, ranges)
@@ -78,7 +81,7 @@ def _mean(
 
 
 def middle(tensor: Input) -> Array:
-    """Return the value on which the test data of a length is centred."""
+    """Return the midpoint of an input's value range. Test data for a length input is centred on it."""
     assert tensor.range
     return np.asarray(int(tensor.range[0] + tensor.range[1]) // 2, tensor.dtype)
 
@@ -86,7 +89,10 @@ def middle(tensor: Input) -> Array:
 def typical_counts(
     stage: Stage, tensors: Tensors, sizes: Sequence[Size], ends: Mapping[str, Expr] | None = None
 ) -> dict[str, Fraction]:
-    """Return the mean number of values of each axis that a filter or one of the `ends` bounds."""
+    """Return the mean trip count of each axis of the stage that has a data-dependent bound.
+
+    `ends` gives further upper bounds, by axis name.
+    """
     bounds = data_bounds(stage, tensors, sizes) + [
         Bound(Var(name), end) for name, end in (ends or {}).items()
     ]
@@ -99,19 +105,23 @@ def typical_counts(
 
 
 def typical_iterations(op: Operator) -> int:
-    """Return the iterations of all stages, where each row between row pointers has its mean length."""
+    """Return the total iteration count of all stages, taking each sparse (CSR) row at its mean length."""
     return sum(with_mean_rows(stage, op).iterations for stage in op.stages)
 
 
 def with_mean_rows(stage: Stage, op: Operator) -> Stage:
-    """Row pointers leave each row only its share of the entries. Any other bound may leave all terms."""
+    """Return the stage with each loop over a sparse (CSR) row shortened to the mean row length, for
+    estimates.
+
+    Other data-dependent loops keep their full extent, because all of their iterations may run.
+    """
     names = {name for name, bound in ranges_of(stage).items() if bound.pointers}
     counts = typical_counts(stage, op.tensors, op.sizes) if names else {}
     return typical_stage(stage, {name: count for name, count in counts.items() if name in names})
 
 
 def typical_stage(stage: Stage, counts: Mapping[str, Fraction]) -> Stage:
-    """Return the stage with those extents. It serves estimates, and computes something else."""
+    """Return the stage with the named axes' extents replaced by `counts`. Use it only for cost estimates."""
 
     def shortened(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
         return tuple(replace(x, extent=max(math.ceil(counts.get(x.name, x.extent)), 1)) for x in axes)

@@ -1,4 +1,4 @@
-"""How much arithmetic an operator asks for."""
+"""Counts the arithmetic operations (FLOPs) that an operator's formula requires."""
 
 import math
 from fractions import Fraction
@@ -34,7 +34,7 @@ _TILE_POINTS = 1 << 18
 
 @lru_cache(maxsize=256)
 def flops(op: Operator) -> int:
-    """Count the arithmetic on data that the formula asks for, at the typical sizes.
+    """Count the operator's arithmetic operations on tensor data, at its typical run-time sizes.
 
     A function counts as one operation. Indices, conditions and casts count as none, and neither do the terms
     that a condition on axes leaves out of a reduction.

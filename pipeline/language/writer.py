@@ -52,7 +52,10 @@ def operator_from_stages(
     sizes: Sequence[Size] = (),
     inplace: Sequence[tuple[str, str]] = (),
 ) -> Operator:
-    """Return the checked operator, with a definition. A name such as `Y.sum` becomes `Y_sum`."""
+    """Build a checked operator from stages, by printing them as an operator file and parsing the text.
+
+    Names are made valid identifiers, so `Y.sum` becomes `Y_sum`.
+    """
     everything: list[Input | Stage] = [*inputs, *stages]
     names = _identifiers(tensor.name for tensor in everything)
     types = {names[tensor.name]: tensor.dtype for tensor in inputs}
@@ -109,7 +112,11 @@ def _statement(stage: Stage, axes: Mapping[str, str], types: Mapping[str, str], 
 
 
 def _loops(stage: Stage, axes: Mapping[str, str]) -> tuple[list[str], Expr]:
-    """Return the clauses of a reduction, and its term. The filter of a `range` becomes that range again."""
+    """Return the text of a reduction's `for` and `if` clauses, and the term that they apply to.
+
+    A filter that came from a data-dependent `range` is printed as that `range` again. `axes` maps each axis
+    to its printed name.
+    """
     own = tuple(replace(axis, name=axes[axis.name]) for axis in stage.reduce_axes)
     ranges = ranges_of(replace(stage, reduce_axes=own))
     conditions, term = split_filters(stage)
@@ -134,12 +141,17 @@ def _loops(stage: Stage, axes: Mapping[str, str]) -> tuple[list[str], Expr]:
 
 
 def _is_whole_range(end: Expr, axis: Axis) -> bool:
-    """Return whether a checked end cannot pass the axis, so that the axis cuts no range short."""
+    """Return whether the data-dependent bound `end` is checked at run time never to exceed the
+    axis's extent.
+    """
     return isinstance(end, Checked) and (end.extent <= axis.extent + 1 or bool(checked_value(end)[1]))
 
 
 def _typed(expr: Expr) -> Expr:
-    """Return the tree to print where no neighbouring operand gives a literal its type."""
+    """Prepare an expression for printing, so that its text parses back to the same types.
+
+    A literal gets an explicit cast unless a neighbouring operand determines its type.
+    """
     match expr:
         case Const(value, dtype) if math.isnan(value):
             return Binary("mul", Cast(Const(math.inf, dtype), dtype), Const(0, dtype), dtype)
@@ -178,7 +190,10 @@ def _bare(literal: Expr) -> Expr:
 
 
 def _visible_type(expr: Expr, types: Mapping[str, str]) -> str | None:
-    """Return the half-precision type that the language will give to a `float32` tree, if it gives one."""
+    """Return the half-precision type that a `float32` expression will have when printed and parsed, or None.
+
+    `types` holds the type of each tensor as the user sees it.
+    """
     match expr:
         case Load(tensor):
             return types[tensor] if types[tensor] in HALVES else None

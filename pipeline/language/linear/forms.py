@@ -1,4 +1,4 @@
-"""Small tools for building and taking apart the expressions of an operator, which have no normal form."""
+"""Helpers that build and take apart an operator's expression trees, for recognising scatters and scans."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -54,7 +54,7 @@ def fresh(name: str, taken: set[str]) -> str:
 
 @dataclass(frozen=True)
 class Linear:
-    """An `int64` expression as `sum(part * weight) + offset`, modulo 2**64. No weight is 0."""
+    """An `int64` expression as a linear combination, `sum(part * weight) + offset`, modulo 2**64."""
 
     weights: dict[Expr, int]
     offset: int = 0
@@ -79,7 +79,7 @@ class Linear:
         return Linear({part: weight for part, weight in weights.items() if weight}, offset)
 
     def weight(self, name: str) -> int:
-        """Return the variable's weight, or 0 if it also occurs inside a part that is not linear."""
+        """Return the coefficient of the variable `name`, or 0 if it also occurs in a non-linear part."""
         others = (part for part in self.weights if part != Var(name))
         return 0 if name in mentioned(others) else self.weights.get(Var(name), 0)
 

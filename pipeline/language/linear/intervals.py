@@ -26,7 +26,12 @@ _MARGIN, _LARGEST_EDGE = 0.01, 2.0**40
 
 
 def with_bin_key(stage: Stage, conditions: Sequence[Expr]) -> tuple[Stage, list[Expr]] | None:
-    """Return the stage with one more reduction axis, and its conditions with an equation added."""
+    """Rewrite a histogram's test `lower(v) <= x < upper(v)` so that the bin `v` is computed directly from
+    `x`.
+
+    Return the stage with an extra reduction axis over the neighbouring bins, and the conditions with an
+    equation for `v` added. Return None if there is no such test with evenly spaced edges.
+    """
     bounds = [each for each in conditions if isinstance(each, Binary) and each.op in ("lt", "le")]
     for lower, upper in permutations(bounds, 2):
         value, edges = lower.b, (lower.a, upper.b)
@@ -49,7 +54,8 @@ def with_bin_key(stage: Stage, conditions: Sequence[Expr]) -> tuple[Stage, list[
 
 
 def _fit(axis: Axis, lower: Expr, upper: Expr) -> tuple[float, float, range] | None:
-    """Fit the estimate `floor((x - origin) * scale)` of the bin of `x` to the bins' edges.
+    """Fit a formula `floor((x - origin) * scale)` that estimates the histogram bin of `x` from the bins'
+    edges.
 
     Return the origin, the scale, and the range of the true bin minus the estimate. Return None if the
     estimate is too inexact.

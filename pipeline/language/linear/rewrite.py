@@ -27,17 +27,21 @@ from pipeline.language.operator import Input, Operator, Stage
 
 @lru_cache(maxsize=64)
 def linear_stages(op: Operator, exact: bool = True) -> Mapping[str, tuple[Stage, ...]]:
-    """Return the stages that replace each recognised reduction. The last of them keeps the reduction's name.
+    """Map each reduction that is really a scatter or a scan to the stages that compute it in linear time.
 
-    Without `exact`, a masked term is simply skipped, even if it is infinite or NaN. That form shows how much
-    work the formula needs.
+    The last of those stages keeps the reduction's name. Without `exact`, a masked term is simply skipped,
+    even if it is infinite or NaN. That form shows how much work the formula needs.
     """
     rewriter = _Rewriter(op, exact)
     return {stage.name: found for stage in op.stages if (found := rewriter.stages(stage))}
 
 
 def linearized(op: Operator, least_iterations: int = 0, exact: bool = True) -> Operator:
-    """Rewrite the recognised reductions of at least `least_iterations`, and drop unused masks."""
+    """Return the operator with its scatters and scans rewritten to take linear time, and unused stages
+    dropped.
+
+    Stages with fewer than `least_iterations` iterations stay as written. `exact` is as in `linear_stages`.
+    """
     large = {stage.name for stage in op.stages if stage.combiner and stage.iterations >= least_iterations}
     if not large or large.isdisjoint(found := linear_stages(op, exact)):
         return op
@@ -73,7 +77,9 @@ class _Rewriter:
         return self.selected(stage, terms.filters, terms.unsplit)
 
     def selected(self, stage: Stage, conditions: Sequence[Expr], term: Expr) -> tuple[Stage, ...] | None:
-        """Rewrite the stage, given that it combines `term` wherever the conditions hold."""
+        """Rewrite a reduction of `term` under `conditions` as a scatter or a scan. Return the new stages, or
+        None.
+        """
         if not conditions:
             return None
         if scatter := as_scatter(stage, conditions, term, self.is_safe):
@@ -90,7 +96,9 @@ class _Rewriter:
         return (stage,) if isinstance(stage, Sweep) else self.stages(stage) or (stage,)
 
     def is_safe(self, stage: Stage) -> bool:
-        """Return whether the stage's loads are provably in bounds, as a rewrite may drop a guard."""
+        """Return whether a rewritten stage's loads are provably in bounds. A rewrite may have dropped a
+        guard.
+        """
         if isinstance(stage, KeyedScan):
             keys = (filtered([stage.guard], stage.key, "sum"), stage.lookup)
             if not all(self.is_safe(replace(stage.loops, body=key)) for key in keys):

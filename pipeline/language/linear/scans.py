@@ -1,4 +1,4 @@
-"""Recognise a running reduction: one whose terms depend on an axis only through a bound on a reduction axis.
+"""Recognises scans (running reductions, such as prefix sums), and rewrites them to take linear time.
 
     Y[i:N] = sum(X[k] for k in range(N) if k < i)        for i:  total += X[i - 1] if i >= 1;  Y[i] = total
 
@@ -59,7 +59,10 @@ class Bound:
 
 
 def _bounds(condition: Expr, reduced: set[str]) -> Iterator[Bound]:
-    """Yield each way in which an integer comparison can be written as a `Bound`."""
+    """Yield each way to read an integer comparison as a scan's bound, such as `k <= i - 1` for `k < i`.
+
+    `reduced` names the reduction axes.
+    """
     if not isinstance(condition, Binary) or condition.op not in ("lt", "le") or is_float(condition.a.dtype):
         return
     strict = condition.op == "lt"
@@ -87,7 +90,11 @@ def _unclamped(count: Expr) -> Expr:
 
 
 def as_running(stage: Stage, conditions: Sequence[Expr], term: Expr, op: Operator) -> list[Stage] | None:
-    """Return the stages that compute a running reduction. The last one has the stage's name."""
+    """Rewrite a reduction of `term` under `conditions` as a scan, if a condition such as `k <= i` makes it
+    one.
+
+    Return the new stages, of which the last has the original name, or None.
+    """
     reduced, spatial = names(stage.reduce_axes), names(axis for axis in stage.axes if axis.extent > 1)
     for condition in conditions:
         for bound in _bounds(condition, reduced):
@@ -150,7 +157,11 @@ class _Running:
         return replace(self.stage, body=body, reduce_axes=(), combiner=None)
 
     def starts_empty(self, along: Axis, across: Axis) -> bool:
-        """Return whether the first output has at most one term. A scan adds only one term for each output."""
+        """Return whether the first output has at most one term, as a scan that adds one term per output
+        requires.
+
+        `along` is the output axis and `across` the reduction axis: `i` and `k` in the bound `k <= i`.
+        """
         if not self.bound.reverse:
             return self.bound.offset <= 0
         return self.excess(across, along) <= self.bound.offset
@@ -161,7 +172,11 @@ class _Running:
         return affine.bounds(difference, size_ranges(self.op.sizes))[1]
 
     def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
-        """Return the one term that the output at `element` adds to the previous output's total."""
+        """Return the term that a scan adds for the output at index `element`: `X[i - 1]` for the bound
+        `k < i`.
+
+        `along` is the output axis (`i`), and `across` is the reduction axis (`k`).
+        """
         position, offset = plus(element, self.bound.offset), self.bound.offset
         exists = [compare("le", number(0), position)] if offset < 0 else []
         if self.excess(along, across) + offset > 0:
@@ -188,7 +203,9 @@ class _Running:
         )
 
     def over(self, terms: Stage, along: Axis) -> list[Stage]:
-        """Return the stage `terms`, followed by a plain scan over it that computes the original stage."""
+        """Return the stage `terms`, and a scan of it along the axis `along` that replaces the
+        original stage.
+        """
         axis = replace(along, name=fresh(along.name, self.taken))
         term = substituted(read(terms), {along.name: Var(axis.name)})
         bound = Bound(Var(axis.name), Var(along.name), 0, self.bound.reverse)

@@ -1,4 +1,4 @@
-"""Recognise a scatter: a reduction with a condition that can be solved for one of the stage's own axes.
+"""Recognises scatters: reductions with a condition, such as `Ids[e] == v`, that determines an output index.
 
     Y[v:V, d:D] = sum(X[e, d] for e in range(E) if Ids[e] == v)
 
@@ -76,7 +76,7 @@ def as_scatter(
 
 
 def in_range(key: Expr, axis: Axis) -> list[Expr]:
-    """Return the parts of `0 <= key < length` that the key's type and form do not prove."""
+    """Return the run-time tests for `0 <= key < axis.count`, leaving out those that are statically true."""
     low, high = key_bounds(key)
     tests = [compare("le", number(0), key)] if low < 0 else []
     return tests if high < axis.extent and not axis.limit else [*tests, compare("lt", key, axis.count)]
@@ -89,7 +89,8 @@ def key_bounds(key: Expr) -> affine.Interval:
 
 
 def _solve(condition: Expr, axes: Sequence[Axis]) -> tuple[Keys, bool]:
-    """Solve an equation for some of the axes. Return their values, and whether the solution is exact.
+    """Solve an equality such as `Ids[e] == v` for some of `axes`. Return their values, and whether that is
+    exact.
 
     If it is not exact, the equation must still be tested at those values.
     """
@@ -117,7 +118,10 @@ def _holds_exactly(dtype: str, low: int, high: int) -> bool:
 
 
 def _solve_linear(equation: Linear, axes: Sequence[Axis]) -> tuple[Keys, bool]:
-    """Solve `equation == 0`. Several axes can be solved for if they form a flat index, as in `i * W + j`."""
+    """Solve `equation == 0` for one axis, or for several that form a flat index such as `i * W + j`.
+
+    Return each solved axis's value, and whether those values always satisfy the equation.
+    """
     unknowns = sorted((axis for axis in axes if equation.weight(axis.name)), key=lambda axis: axis.extent)
     if not unknowns:
         return {}, False

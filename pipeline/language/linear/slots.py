@@ -19,7 +19,11 @@ _LEAST_SLOTS, _MOST_SLOTS = 1 << 16, 1 << 26  # where the keys have no known bou
 
 @dataclass(frozen=True)
 class Slots:
-    """A table with one slot for each key from `first` on. If `is_checked`, a key outside it is an error."""
+    """The layout of a keyed scan's table of running totals: one slot for each of `count` keys from `first`
+    on.
+
+    `may_miss` says that a key may lie outside the table. If `is_checked`, such a key is a run-time error.
+    """
 
     first: int
     count: int
@@ -31,7 +35,7 @@ class Slots:
 
 
 def choose_slots(op: Operator, stage: Stage, lookup: Expr, along: Axis, same_keys: bool) -> Slots:
-    """Choose the table for a keyed scan that reads its totals at the key `lookup`.
+    """Choose the range of keys for a keyed scan's table of running totals, which is read at the key `lookup`.
 
     `same_keys` says that the terms are added under the same keys that are looked up.
     """
@@ -49,9 +53,9 @@ def choose_slots(op: Operator, stage: Stage, lookup: Expr, along: Axis, same_key
 
 
 def _gathered_extent(op: Operator, scan: Stage, lookup: Expr) -> int | None:
-    """Return the extent of a dimension that a reader of the scan indexes with every key, or None.
+    """If a consumer of the scan also uses `lookup` as a gather index, return the extent of that dimension.
 
-    A key beyond that extent fails the gather anyway, so the table needs no slot for it.
+    A key beyond that extent fails the gather anyway, so the scan's table needs no slot for it.
     """
     readers = (x for x in op.stages if not x.combiner and scan.name in x.reads and x.axes == scan.axes)
     for index in (index for reader in readers for index in _unguarded_indices(reader.body)):
@@ -63,7 +67,7 @@ def _gathered_extent(op: Operator, scan: Stage, lookup: Expr) -> int | None:
 
 
 def _unguarded_indices(expr: Expr) -> Iterator[Expr]:
-    """Yield the indices of the loads that every evaluation of the expression makes."""
+    """Yield the index expressions of the loads that `expr` performs unconditionally."""
     if isinstance(expr, Load):
         yield from expr.indices
     elif not isinstance(expr, Select) and expr.dtype != BOOL:

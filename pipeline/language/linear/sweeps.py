@@ -39,7 +39,7 @@ class Sweep(Stage):
 
     @property
     def entries(self) -> int:
-        """The number of terms at one point of the batch axes."""
+        """The number of terms that are reduced for each point of the batch axes."""
         return math.prod(axis.extent for axis in self.reduce_axes)
 
     @cached_property
@@ -52,15 +52,17 @@ class Sweep(Stage):
 
     @cached_property
     def loops(self) -> Stage:
-        """An ordinary stage with the same loops."""
+        """A plain `Stage` with this sweep's loops and body, for analyses that do not handle scatters or
+        scans.
+        """
         return Stage(self.name, self.batch_axes, self.body, self.dtype, self.reduce_axes, self.combiner)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scatter(Sweep):
-    """A sweep that starts from the identity, and combines each term whose guard holds into `name[indices]`.
+    """A scatter stage: it fills its result with the identity, and combines each term into `name[indices]`.
 
-    The index of an axis that is not a batch axis is a key. The guard keeps it in range.
+    For example, `Y[Ids[e]] += X[e]`. An index such as `Ids[e]` is a key, and the guard keeps it in range.
     """
 
     @property
@@ -70,7 +72,7 @@ class Scatter(Sweep):
 
 @dataclass(frozen=True, kw_only=True)
 class Scan(Sweep):
-    """A sweep along one reduction axis, which adds each term to a total and stores the total at `indices`.
+    """A scan stage, such as a prefix sum: it adds each term to a running total, and stores that at `indices`.
 
     A scan that was split into parts starts from `initial`, and skips the points where `exists` is false.
     """

@@ -75,7 +75,9 @@ class _Splitter:
         return Terms(tuple(dict.fromkeys(self.filters)), tuple(self.masks), value, masked, unsplit)
 
     def choice(self, expr: Expr) -> tuple[Expr, Expr, Const] | None:
-        """Match the expression to `a if condition else constant`, and return those three parts."""
+        """Match `expr` to the pattern `a if condition else constant`. Return `(condition, a, constant)`, or
+        None.
+        """
         match self.expanded(expr):
             case Select(condition, Const() as a, Const() as b) if not a.value:
                 return Unary("not", condition, BOOL), b, a
@@ -86,9 +88,10 @@ class _Splitter:
         return None
 
     def expanded(self, expr: Expr) -> Expr:
-        """Inline a load that may be of a mask.
+        """If `expr` loads a stage that may be a mask, such as `OneHot[e, v]`, return that stage's inlined
+        formula.
 
-        That is a load of a stage without a reduction, indexed by both spatial and reduction axes.
+        A possible mask is an element-wise stage that is indexed by both spatial and reduction axes.
         """
         if not isinstance(expr, Load) or self.expansions == _MOST_EXPANSIONS:
             return expr
@@ -101,9 +104,9 @@ class _Splitter:
         return self.expanded(substituted(source.body, point))
 
     def factors(self, expr: Expr) -> tuple[Expr, Expr]:
-        """Collect the conditions that can make a factor zero.
+        """Strip the masks, such as `(Ids[e] == v)`, from a product, and record their conditions.
 
-        Return the product's value where they hold, and its value where they do not.
+        Return the product's value where the conditions hold, and its value where they do not.
         """
         match product := self.expanded(expr):
             case Binary("mul", a, b):
@@ -141,7 +144,9 @@ class _Splitter:
         return bool(spatial - in_loads or (spatial and is_equation))
 
     def conditions(self, condition: Expr, holds: bool = True) -> list[Expr]:
-        """Return conjuncts that say `condition == holds`, with negations pushed into the comparisons."""
+        """Return a list of conditions that together mean `condition == holds`, with negations
+        pushed inward.
+        """
         match condition:
             case Unary("not", inner):
                 return self.conditions(inner, not holds)

@@ -1,4 +1,4 @@
-"""An estimate of how long the reference takes, which decides how a large operator is checked."""
+"""Estimates how long the NumPy reference takes, which decides how a large operator is checked."""
 
 import math
 
@@ -17,7 +17,7 @@ _BLAS_TERMS = 200
 
 
 def reference_cost(op: Operator) -> float:
-    """Return the work of `bounded_reference`, in elements of an elementwise stage."""
+    """Estimate the cost of `bounded_reference(op)`. The unit is one element of an element-wise stage."""
     inputs = sum(math.prod(tensor.shape) for tensor in op.inputs)
     linear = linearized(op, LINEAR_FROM)
     return inputs / _COPIED_ELEMENTS + sum(

@@ -22,7 +22,10 @@ def slices(box: Box) -> tuple[slice, ...]:
 
 
 def crop(op: Operator, output: str, box: Box) -> tuple[Operator, dict[str, Box]]:
-    """Return an operator whose only output is that box, and the box of each tensor that it keeps."""
+    """Return a smaller operator that computes only the region `box` of the output `output`.
+
+    Also return the region of each original tensor that the smaller operator uses.
+    """
     boxes = _required_boxes(op, output, box)
     inputs = tuple(replace(x, shape=tuple(map(len, boxes[x.name]))) for x in op.inputs if x.name in boxes)
     stages = tuple(_crop_stage(stage, boxes) for stage in op.stages if stage.name in boxes)

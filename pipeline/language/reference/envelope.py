@@ -33,8 +33,8 @@ class Envelope:
 
 
 def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
-    """Return whether a stage has so many terms for each input element that one shared error bound
-    pays off.
+    """Return whether a reduction has enough terms per input element to use one error bound for
+    a whole tile.
     """
     if stage.combiner not in ("sum", "max", "min") or not is_float(stage.body.dtype):
         return False

@@ -16,7 +16,10 @@ Dimension = tuple[str, int]  # a tensor's name and a position in its shape
 
 @dataclass(frozen=True)
 class IndependentAxis:
-    """Tensor dimensions that are always indexed together, by one plain variable that has no other use."""
+    """An axis along which an operator computes each slice independently, such as a batch axis.
+
+    `dimensions` lists the tensor dimensions that the axis indexes.
+    """
 
     dimensions: frozenset[Dimension]
     extent: int
@@ -38,7 +41,10 @@ def independent_axes(op: Operator) -> list[IndependentAxis]:
 def _group_dimensions(
     stage: Stage, groups: dict[Dimension, set[Dimension]], excluded: set[Dimension]
 ) -> None:
-    """Merge each axis of the stage with the dimensions that it indexes, and exclude all other uses."""
+    """Merge, in `groups`, each dimension of the stage with the dimensions that its axis indexes directly.
+
+    Add to `excluded` the dimensions that are indexed, or whose axes are used, in any other way.
+    """
     own = {axis.name: (stage.name, d) for d, axis in enumerate(stage.axes)}
 
     def visit(expr: Expr) -> None:
@@ -63,7 +69,7 @@ def _group_dimensions(
 
 
 def with_extents(op: Operator, extents: Mapping[IndependentAxis, int]) -> Operator:
-    """Return the operator with other extents for some of its independent axes."""
+    """Return a copy of the operator in which the given independent (batch-like) axes have new extents."""
     new = {dimension: extent for axis, extent in extents.items() for dimension in axis.dimensions}
 
     def axes(stage: Stage) -> tuple[Axis, ...]:

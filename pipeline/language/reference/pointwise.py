@@ -20,7 +20,9 @@ Guards = tuple[Array, ...]
 
 
 def tiles(extents: Mapping[str, int], groups: Sequence[Collection[str]], points: int) -> Iterator[Tile]:
-    """Cover the axes with boxes in which no group of axes spans more than the given number of points."""
+    """Split the iteration space `extents` into tiles, so that no group of axes spans more than `points`
+    points.
+    """
     sizes = dict(extents)
     for group in groups:
         while math.prod(sizes[name] for name in group) > points:
@@ -55,7 +57,9 @@ class Evaluator:
         self.bounded = bounded
 
     def unchecked(self, expr: Expr) -> Array:
-        """Return the expression's values, with arbitrary ones and no error where evaluation fails."""
+        """Evaluate `expr` on the tile without raising errors. Points where evaluation fails get arbitrary
+        values.
+        """
         with np.errstate(all="ignore"):
             return self.evaluate(expr, (np.asarray(False),)).value
 

@@ -1,4 +1,4 @@
-"""The error bound of `argmax` and `argmin`, where rounding leaves several terms that may be the extreme.
+"""Computes the error bound of `argmax` and `argmin`, where rounding may decide which term is the extreme.
 
 Taken alone, each of those terms may fail to equal the extreme, which would allow any result. One of them must
 equal it, so the position lies between the first and the last of them.
@@ -15,7 +15,10 @@ from pipeline.language.reference.rounding import Bounded, settle
 
 
 def bound_position(stage: Stage, tiles: Iterable[Evaluator]) -> Bounded:
-    """Evaluate a stage for which `finds_extreme` holds, over tiles that cover its reduction axes."""
+    """Evaluate the position stage of an `argmax` or `argmin`, with an error bound that covers near ties.
+
+    `tiles` has an evaluator for each tile of the reduction axes.
+    """
     body = stage.body
     assert isinstance(body, Select) and isinstance(body.b, Const)
     sign, filters = 1 if stage.combiner == "min" else -1, conjunction(conjuncts(body.condition)[:-1])

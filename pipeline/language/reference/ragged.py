@@ -1,4 +1,4 @@
-"""Splits a reduction with a bound from data into dense stages, so that its cost follows the entries.
+"""Evaluates a ragged reduction as several dense stages, so that its cost is proportional to its terms.
 
 The rows are grouped by their length, to within a factor of 2. Each group becomes a stage of its own, whose
 reduction axis is only as long as the group's longest row. The filter stays in the body and drops the rest.
@@ -20,7 +20,10 @@ from pipeline.language.structure import substituted
 
 @dataclass(frozen=True)
 class RowGroup:
-    """Some rows of a stage. They are the first axis of `stage`, and its other axes keep their order."""
+    """Rows of a ragged reduction that have similar lengths, gathered into one dense stage.
+
+    The rows are the first axis of `stage`, and its other axes keep their order.
+    """
 
     stage: Stage
     tables: Mapping[str, Bounded]  # the tensors that hold each row's original indices
@@ -34,7 +37,10 @@ class RowGroup:
 
 
 def row_groups(stage: Stage, bound: Bound, evaluate: Callable[[Stage], Bounded]) -> Iterator[RowGroup]:
-    """Yield the groups of the rows that have terms. The bound's position must be a reduction axis."""
+    """Group the non-empty rows of a ragged reduction by length, and yield a dense stage for each group.
+
+    `bound` gives each row's length, and must limit a reduction axis. `evaluate` computes a stage.
+    """
     assert isinstance(bound.position, Var)
     axis = next(axis for axis in stage.reduce_axes if axis.name == bound.position.name)
     rows, inner = (tuple(x for x in axes if x.name in bound.rows) for axes in (stage.axes, stage.reduce_axes))

@@ -52,8 +52,9 @@ def magnitude(values: Array) -> Array:
 
 
 def settle(value: Array, radius: Any, dtype: str) -> Bounded:
-    """Attach an error bound to a value, making the bound infinite where it is NaN or the value
-    may overflow.
+    """Pair reference values with their error bound, `radius`.
+
+    The bound becomes infinite where it is NaN, or where the value may overflow `dtype`.
     """
     value, radius = np.asarray(value), np.asarray(radius, np.float64)
     if np.isnan(widest := radius.max()):
@@ -99,7 +100,7 @@ def _is_float32(values: Array) -> Any:
 
 
 def _is_exact(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Any:
-    """Return where every way of computing the operation gives exactly this value, as on small integers."""
+    """Return a mask of the elements for which `op` has no rounding error, as with small integers."""
     exact = _is_float32(value)
     for operand in operands:
         if operand.radius is not None:
@@ -177,7 +178,9 @@ def _floored_radius(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -
 
 
 def _is_uncertain(op: str, operands: tuple[Bounded, ...]) -> Any:
-    """Return where a comparison or a logical operation could be either true or false."""
+    """Return a mask of the elements where the operands' errors could flip a comparison or a logical
+    operation.
+    """
     if op == "not":
         return operands[0].error
     a, b = operands
@@ -190,7 +193,9 @@ def _is_uncertain(op: str, operands: tuple[Bounded, ...]) -> Any:
 
 
 def bound_operation(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Bounded:
-    """Return the bound of an operation, given its result `value` on the values of the operands."""
+    """Attach an error bound to `value`, the result of `op`, from the operands' errors and its
+    own rounding.
+    """
     if op in ("neg", "abs"):
         return settle(value, operands[0].error, dtype)
     if not is_float(dtype) and all(operand.radius is None for operand in operands):

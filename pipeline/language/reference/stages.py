@@ -33,17 +33,26 @@ _MATRIX_POINTS = 1 << 19  # the size of a matrix for BLAS; small enough for exac
 
 
 def reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Return the outputs, as float64 or exact integers. Raise KernelError wherever a kernel would fail."""
+    """Compute the operator's outputs with NumPy, as float64 or exact integers.
+
+    Raise KernelError for inputs on which a kernel would fail.
+    """
     return [output.value for output in _run(op, inputs, bounded=False)]
 
 
 def bounded_reference(op: Operator, inputs: Sequence[Array]) -> list[Bounded]:
-    """Return the outputs with the error that a correct kernel may have, before any rounding to half."""
+    """Compute the operator's outputs with NumPy, each with the error bound that a correct kernel must meet.
+
+    The bound does not include the final rounding of a half-precision output.
+    """
     return _run(op, inputs, bounded=True)
 
 
 def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
-    """An empty tensor is held at its static bound, so that a load under a false guard finds an element."""
+    """Evaluate all stages with NumPy, and return the outputs, with error bounds if `bounded` is set.
+
+    An empty tensor is padded to its static shape, so that a load under a false guard finds an element.
+    """
     if op.sizes:
         raise ValueError(f"'{op.name}' has run-time sizes. Choose their values with at_sizes.")
     tensors: dict[str, Bounded] = {}
@@ -122,7 +131,9 @@ class _StageEvaluator:
         return Bounded(value, radius)
 
     def ragged_result(self, bounds: Sequence[Bound], value: Array) -> Bounded:
-        """Evaluate the stage in groups of rows that the first bound gives similar lengths."""
+        """Evaluate a reduction with data-dependent bounds into the array `value`, in groups of similar-length
+        rows.
+        """
         value[...], radius = identity(self.stage.combiner or "", self.dtype).value, np.zeros(value.shape)
 
         def evaluate(ends: Stage) -> Bounded:
@@ -203,7 +214,9 @@ class _StageEvaluator:
         return add_terms(self.terms(tile), self.reduced, self.bounded)
 
     def sum_termwise(self, tile: Tile) -> Sum:
-        """Sum a contraction's tile without BLAS, in slices along its longest reduction axis."""
+        """Sum the terms of one tile without BLAS, halving its longest reduction axis until the pieces are
+        small.
+        """
         name = max((axis.name for axis in self.stage.reduce_axes), key=lambda name: len(tile[name]))
         values = tile[name]
         if len(values) == 1 or math.prod(map(len, tile.values())) <= _POINTS:

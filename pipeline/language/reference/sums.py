@@ -58,14 +58,17 @@ class Sum:
 
 
 def bound_product(value: Array, outer: Array, peak: Array, terms: Any, dtype: str) -> Bounded:
-    """`outer` bounds the size of the whole product of floats, and `peak` that of any partial product."""
+    """Attach an error bound to `value`, a floating-point product of `terms` factors.
+
+    `outer` bounds the magnitude of the whole product, and `peak` that of any partial product.
+    """
     growth = np.exp(2 * terms * UNIT[dtype])
     radius = outer * growth - np.abs(value) + peak * terms * underflow(dtype)
     return settle(value, np.where(peak * growth < np.finfo(dtype).max, radius, np.inf), dtype)
 
 
 def common_grid(terms: Bounded) -> float:
-    """Return a power of two that divides every term exactly, or 0."""
+    """Return a power of two, at most 1, of which every term is an exact multiple, or 0 if none is found."""
     if terms.radius is not None:
         return 0.0
     for grid in _GRIDS:
@@ -103,7 +106,10 @@ def _factors(expr: Expr) -> list[Expr]:
 
 @dataclass(frozen=True)
 class Contraction:
-    """The terms of a sum as `left * right * outer`, where `outer` does not depend on the summed axes."""
+    """A sum's term factored for a matrix product, as `left * right * outer`.
+
+    `outer` has no reduction axis.
+    """
 
     left: Expr
     right: Expr
@@ -111,7 +117,10 @@ class Contraction:
 
 
 def contraction(stage: Stage) -> Contraction | None:
-    """Group a sum's factors into two sides that are as small as possible, or return None."""
+    """Group the factors of a sum's term into the two operands of a matrix product, each as small as possible.
+
+    Return None if the stage is not a sum of products.
+    """
     factors = _factors(stage.body) if stage.combiner == "sum" else []
     summed = {axis.name for axis in stage.reduce_axes}
     sides = [factor for factor in factors if variables(factor) & summed]
@@ -133,7 +142,11 @@ def contraction(stage: Stage) -> Contraction | None:
 
 
 def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | None:
-    """Sum a tile with BLAS. Return None if a factor fails or is not finite, since a guard may mask that."""
+    """Compute one tile of a sum of products as a matrix product, with BLAS.
+
+    Return None if a factor fails or is not finite. A guard may mask such a value, so the caller must then sum
+    term by term.
+    """
     try:
         left, right = evaluator.evaluate(product.left), evaluator.evaluate(product.right)
         outer = product.outer and evaluator.evaluate(product.outer)
@@ -197,7 +210,9 @@ def _limbs(values: Array, count: int) -> list[Array]:
 
 
 class _MatrixAxes:
-    """Sorts a tile's dimensions into batch, rows, columns and the summed ones."""
+    """Classifies a tile's dimensions as the batch, row, column and reduction dimensions of a
+    matrix product.
+    """
 
     def __init__(self, evaluator: Evaluator, product: Contraction, spatial: int) -> None:
         sides = map(variables, (product.left, product.right))

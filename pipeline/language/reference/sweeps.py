@@ -45,7 +45,7 @@ def evaluate_sweep(sweep: Sweep, tensors: Mapping[str, Bounded], bounded: bool) 
 
 
 class _Points:
-    """The points of a sweep's loops. An array over them has a dimension for each loop."""
+    """The iteration space of a scatter or a scan. An array over it has one dimension for each loop."""
 
     def __init__(self, sweep: Sweep, evaluator: Evaluator) -> None:
         self.sweep, self.evaluator = sweep, evaluator
@@ -55,7 +55,9 @@ class _Points:
         return values.map(lambda array: np.broadcast_to(array, self.shape))
 
     def arranged(self, fold: Fold) -> Fold:
-        """Turn a fold that gives one value for each point into one that gives the sweep's elements."""
+        """Wrap a scan function so that its result for each iteration is stored at that iteration's output
+        index.
+        """
         indices = tuple(self.evaluator.evaluate(index).value for index in self.sweep.indices)
 
         def arranged_fold(operation: np.ufunc, terms: Array, start: Any) -> Array:
@@ -71,9 +73,10 @@ def _accumulate(operation: np.ufunc, terms: Array, start: Any) -> Array:
 
 
 def _keyed_fold(keys: Array, lookups: Array, step: int) -> Fold:
-    """Sort each row's terms and lookups together by key. A lookup then follows the terms that it combines.
+    """Return a function that scans by key: each result combines the terms so far whose key equals its lookup.
 
-    At each point the term comes before the lookup, or with a `step` of -1, after it.
+    With a `step` of 1 a position's own term is included, and with -1 it is not. The function works by sorting
+    each row's terms and lookups together by key.
     """
     events = np.stack([keys, lookups][::step], -1).reshape(*keys.shape[:-1], -1)
     order = np.argsort(events, -1, kind="stable")

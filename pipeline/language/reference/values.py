@@ -1,4 +1,7 @@
-"""The meaning of each operation on arrays. Floats are held as float64, and other values in their own type."""
+"""The NumPy implementation of each operation and cast.
+
+Floats are held as float64, other types as they are.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,13 +28,13 @@ def held_as(dtype: str) -> str:
 
 
 def rounds_twice_through_float32(source: str, half: str) -> bool:
-    """Return whether a conversion to half precision can give another result if it goes through `float32`."""
+    """Return whether casting from `source` to the type `half` via `float32` can differ from a direct cast."""
     # An integer that float32 cannot hold exactly is beyond the range of float16.
     return source == "float64" or (half != "float16" and not is_float(source) and BITS[source] > 24)
 
 
 def _round_to_odd(values: Array) -> Array:
-    """Return float32 values that round to half precision as the given values do.
+    """Convert to float32 by rounding to odd, so that a later cast to half precision does not round twice.
 
     A value is truncated, and its last bit is set if that lost anything.
     """
@@ -45,7 +48,10 @@ def _round_to_odd(values: Array) -> Array:
 
 
 def convert(values: Array, dtype: str) -> Array:
-    """Convert values as a `Cast` does, and return them in the type that `held_as` gives."""
+    """Cast an array to `dtype` with the semantics of the IR's `Cast`.
+
+    A float result is returned as float64.
+    """
     if is_float(dtype):
         values = _round_to_odd(values) if dtype in HALVES else values
         return values.astype(numpy_dtype(dtype)).astype(np.float64, copy=False)
