@@ -86,7 +86,9 @@ def _argument(tensor: Input | Stage, operator: Operator) -> Buffer:
 
 
 def specialize(func: PrimFunc, target: Target) -> PrimFunc:
-    """Prepare a CPU loop nest for the emitter: form machine vectors, and remove guards from full tiles."""
+    """Run the CPU passes before code generation: split vectors to the machine's width, peel
+    edge tiles, etc.
+    """
 
     def run(block: Block) -> Block:
         assert target.cpu

@@ -32,7 +32,11 @@ _RECIPROCAL_TOLERANCE = 1e-6  # for a constant `1 / N` that was rounded to float
 
 
 def shift_means(operator: Operator) -> Operator:
-    """Return the operator with each sum behind a subtracted mean rewritten, along with its readers."""
+    """Rewrite each mean that is subtracted from its own data, as in layer norm, to be computed more
+    accurately.
+
+    The sum adds up deviations from its first term, which avoids cancellation in the subtraction.
+    """
     stages = {stage.name: stage for stage in operator.stages}
     sums = {total.name: total for total in _centering_sums(stages) if _can_shift(total, operator)}
     if not sums:
@@ -55,7 +59,7 @@ def shift_means(operator: Operator) -> Operator:
 
 
 def _centering_sums(stages: Mapping[str, Stage]) -> Iterator[Stage]:
-    """Yield each sum whose mean is one side of a subtraction, where the other side reads the summed data."""
+    """Yield each sum `S` that is used to centre its own data, as in `X[i, j] - S[i] / N`."""
     sums = {
         name: stage for name, stage in stages.items() if stage.combiner == "sum" and is_float(stage.dtype)
     }
@@ -80,7 +84,10 @@ def _definition(expr: Expr, stages: Mapping[str, Stage]) -> Expr:
 
 
 def _as_mean(expr: Expr, sums: Mapping[str, Stage]) -> Load | None:
-    """Return the read of `S` if the expression is `S / N`, or `S` with each term divided by `N`."""
+    """If `expr` is the mean of one of the `sums`, return its load of that sum, and otherwise None.
+
+    A mean is `S / N`, or a plain `S` whose terms are each divided by `N`, where `N` is the number of terms.
+    """
     read, divisor = _quotient(expr)
     if not isinstance(read, Load) or read.tensor not in sums:
         return None
@@ -98,7 +105,9 @@ def _as_mean(expr: Expr, sums: Mapping[str, Stage]) -> Load | None:
 
 
 def _quotient(expr: Expr) -> tuple[Expr, float | Expr]:
-    """Write the expression as a dividend and a divisor. The divisor is a number, or an integer expression."""
+    """Split `expr` into a dividend and a divisor: `x / 4` and `x * 0.25` give `(x, 4)`, and a plain `x`
+    `(x, 1)`.
+    """
     match expr:
         case Binary("div", dividend, Const(value)):
             return dividend, value
@@ -110,7 +119,7 @@ def _quotient(expr: Expr) -> tuple[Expr, float | Expr]:
 
 
 def _can_shift(total: Stage, operator: Operator) -> bool:
-    """Return whether the sum may be rewritten around a pivot.
+    """Return whether the sum `total` may be rewritten to add up deviations from a pivot, its first term.
 
     An output must hold the plain sum. Sliding windows are left alone, as each would need its own pivot.
     """
@@ -126,7 +135,9 @@ def _can_shift(total: Stage, operator: Operator) -> bool:
 
 
 def _shifted(total: Stage) -> Stage:
-    """Return a stage that adds up the deviations from the pivot, and stores the mean."""
+    """Rewrite the sum `total` as a stage that stores the mean, computed from deviations from
+    the first term.
+    """
     dtype, pivot, terms = total.dtype, _pivot(total), _actual_count(total)
     count = Const(float(terms.value), dtype) if isinstance(terms, Const) else Cast(terms, dtype)
     deviations = Load(total.name, tuple(Var(axis.name) for axis in total.axes), dtype)

@@ -32,7 +32,10 @@ from pipeline.schedule.variants import Box
 
 
 def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
-    """Return the packed copies that a variant can read in place of a constant tensor, by tensor."""
+    """Return the packed copies that the main schedule makes of whole constant tensors, by tensor name.
+
+    The schedule's variants read these copies instead of packing their own.
+    """
     allocated = (stmt.buffer for stmt in split_constant_work(main)[0] if isinstance(stmt, Allocate))
     return {buffer.packing.tensor: buffer for buffer in allocated if buffer.packing}
 
@@ -100,7 +103,7 @@ def _launches(cases: Sequence[tuple[Expr, Block]]) -> Block:
 
 
 def _renamed(block: Block, names: Mapping[str, str], func: PrimFunc) -> Block:
-    """Give a variant's buffers new names, because a name has one shape throughout a function."""
+    """Rename the block's buffers as `names` says, so that two variants' buffers do not clash."""
 
     def new(name: str) -> str:
         return names.get(name, name)

@@ -23,7 +23,7 @@ __all__ = ["Kernel", "split_kernels"]
 
 @functools.lru_cache(maxsize=8)  # The limit check, the analytic model and the emitter all need the result.
 def split_kernels(func: PrimFunc) -> tuple[Kernel, ...]:
-    """Lower each `DeviceKernel` of the function, in launch order."""
+    """Run the GPU passes on each `DeviceKernel` of the function, and return the kernels in launch order."""
     regions = (stmt for stmt in func.body if isinstance(stmt, DeviceKernel))
     return tuple(_lower_kernel(make_kernel(region, func)) for region in regions)
 

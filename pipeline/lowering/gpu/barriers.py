@@ -1,4 +1,4 @@
-"""Insert a barrier wherever a thread may touch shared memory that another thread has touched since the last.
+"""Inserts barriers between statements in which different threads may touch the same shared memory.
 
 Threads exchange data only between the statements of a block that allocates a shared buffer, or of a loop that
 alternates between the slots of a pipelined one. Inside any other statement, the thread that writes an element

@@ -1,4 +1,4 @@
-"""Read caches on a GPU. As on a CPU, a cache has one dimension for each loop that indexes the cached access.
+"""Lowers `cache_read` on a GPU. The cache has one dimension for each loop that indexes the cached access.
 
 A `local` cache belongs to one thread. A `shared` cache also has dimensions for the block's threads and
 virtual threads, which fill it cooperatively. Neighbouring threads fetch neighbouring elements of the source,
@@ -37,7 +37,10 @@ _MOST_UNROLLED = 16  # A thread's loop over its share of a fill is unrolled up t
 
 
 def cache(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
-    """Return the statements that allocate and fill the cache, and the load that replaces the access."""
+    """Lower a GPU `cache_read` into a new buffer called `name`.
+
+    Return the statements that allocate and fill the buffer, and the load that replaces the original access.
+    """
     if access.gathered:
         raise illegal(step, "a gather, or an index with a variable divisor, cannot be cached on a GPU.")
     depth, used = domain.depth(step.at), variables(access.load)
@@ -81,7 +84,10 @@ def _shared(
 
 
 def _rows(dims: list[NestLoop], domain: Domain, pad: int) -> tuple[tuple[int, ...], tuple[Index, ...]]:
-    """Return the cache's shape and indices. Adjacent loops over parts of one axis share a dimension."""
+    """Return the shape of a shared cache over the loops `dims`, and the indices of the current element.
+
+    Adjacent loops over parts of one axis share a dimension. The last dimension gets `pad` extra elements.
+    """
     axes = [variables(index) for index in domain.axes.values()]
     runs: list[list[NestLoop]] = [[]]
     for level in dims:
@@ -94,7 +100,7 @@ def _rows(dims: list[NestLoop], domain: Domain, pad: int) -> tuple[tuple[int, ..
 
 
 def _source_stride(access: CachedRead, level: NestLoop) -> int:
-    """Return how far the loop usually moves the access in the source, or a huge number for zero."""
+    """Return the access's stride along a loop in the source tensor. A stride of 0 gives a huge sort key."""
     stride = find_strides(as_indices(access.load.indices), access.shape).get(level.var)
     return abs(stride.usual) if stride and stride.usual else 1 << 62
 
@@ -102,7 +108,10 @@ def _source_stride(access: CachedRead, level: NestLoop) -> int:
 def _cooperative_fill(
     store: Store, step: CacheRead, dims: list[NestLoop], blocks: list[NestLoop], domain: Domain
 ) -> Block:
-    """Distribute the points of `dims` over the block's threads, one vector for each thread in each fetch."""
+    """Return loops in which a GPU block's threads run `store` together, to fill a shared cache.
+
+    The points of the loops `dims` are dealt out so that each thread copies one vector in each round.
+    """
     threads = [level for axis in reversed(THREAD_AXES) for level in domain.levels if level.kind == axis]
     points = math.prod(level.extent for level in dims)
     count = ceil_div(points, math.prod(level.extent for level in threads) * step.vector)

@@ -1,4 +1,6 @@
-"""Keep the guards at a tile's edge out of a thread's innermost loops."""
+"""GPU passes that remove or hoist the bounds guards of partial tiles, to keep inner loops free
+of branches.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -50,7 +52,7 @@ def relax_guards(kernel: Kernel) -> Block:
 
 
 def hoist_guards(block: Block) -> Block:
-    """Hoist loop-invariant guards: `for i: if a and b(i): ...` becomes `if a: for i: if b(i): ...`."""
+    """Hoist loop-invariant conditions: `for i: if a and b(i): ...` becomes `if a: for i: if b(i): ...`."""
     result: list[Stmt] = []
     for stmt in block:
         match stmt := map_blocks(stmt, hoist_guards):

@@ -29,7 +29,7 @@ VECTOR_BYTES = 16  # The widest access. Every buffer in memory is aligned to thi
 
 
 def hardware(axis: str) -> str:
-    """Return the variable that holds the block or thread index. No schedule can give a loop this name."""
+    """Return the IR variable name for a GPU axis, such as "#threadIdx.x". No schedule's loop can have it."""
     return f"#{axis}"
 
 

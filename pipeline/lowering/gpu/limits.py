@@ -1,4 +1,6 @@
-"""Refuse what a GPU cannot run: steps that need another thread's private data, and kernels over a limit."""
+"""Rejects schedules that a GPU cannot run: those that need another thread's private data, or
+exceed a limit.
+"""
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
@@ -81,7 +83,7 @@ def check_limits(func: PrimFunc, target: Target) -> None:
 
 
 def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
-    """Return, for each resource, its name, the amount used, the limit and a hint for the user."""
+    """List the GPU resources that the kernel uses, such as shared memory, as (name, used, limit, advice)."""
     split_hint, dims = "Split the bound loop.", zip(AXES, (*gpu.grid_dims, *gpu.block_dims), strict=True)
     registers = min(gpu.registers_per_thread, gpu.registers_per_multiprocessor // kernel.threads)
     return [

@@ -26,7 +26,9 @@ _SLOTS = 2
 
 
 def pipeline_copies(block: Block, ranges: Ranges) -> Block:
-    """Replace every `PipelinedCopy` with a prologue, an early fetch and a late commit."""
+    """Double-buffer each `PipelinedCopy`, so that a loop loads the next iteration's data while
+    it computes.
+    """
     result: list[Stmt] = []
     for stmt in block:
         stmt = map_blocks(stmt, partial(pipeline_copies, ranges=ranges_inside(ranges, stmt)))
@@ -39,7 +41,7 @@ def pipeline_copies(block: Block, ranges: Ranges) -> Block:
 
 
 def _pipeline(loop: For, copy: PipelinedCopy, ranges: Ranges) -> tuple[Block, For]:
-    """Return the statements that go before the loop, and the loop with this one copy pipelined."""
+    """Software-pipeline one copy to shared memory in `loop`. Return the prologue and the rewritten loop."""
     counter = affine.variable(loop.var) if loop.extent > 1 else affine.ZERO
     slot, following = affine.divide(counter, _SLOTS, ranges)[1], affine.shift(counter, 1)
     fill = prepend_index(copy.body, {copy.buffer}, slot, ranges)

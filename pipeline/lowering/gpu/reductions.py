@@ -53,13 +53,15 @@ def _all_reduce(kernel: Kernel, reduction: CrossReduce) -> Block:
         return below(position, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in inner}})
 
     def share(suffix: str, count: int) -> tuple[Buffer, Block]:
-        """Make the first `count` threads of each group store their totals in a new shared buffer."""
+        """Return a new shared buffer, and code in which each group's first `count` threads store their
+        totals.
+        """
         scratch = Buffer(f"{total.name}.{suffix}", (*total.shape, groups, count), total.dtype, "shared")
         store = Store(scratch.name, (*element, group, member), Load(total.name, element, total.dtype))
         return scratch, (Allocate(scratch), *branch(exists(member, count), nest(loops, (store,))))
 
     def combine(scratch: Buffer, first: Index, stride: int) -> Block:
-        """Make each thread set its total to the reduction of `scratch[first::stride]`."""
+        """Return code in which each thread sets its total to the reduction of `scratch[first::stride]`."""
         count = scratch.shape[-1]
         loop = NestLoop("", f"{total.name}#part", ceil_div(count, stride), UNROLL, True)
         position = affine.add(first, loop.index, stride)

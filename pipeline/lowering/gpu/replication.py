@@ -11,7 +11,9 @@ from pipeline.lowering.ir.traversal import map_blocks, map_stores, substitute
 
 
 def replicate(block: Block, names: Set[str], loop: For, ranges: Ranges) -> Block:
-    """Give each named buffer, which the block allocates, a dimension that the loop's variable indexes."""
+    """Give each named buffer that `block` allocates one copy per iteration of `loop`: `B[x]` becomes
+    `B[i, x]`.
+    """
     if not names or loop.extent == 1:
         return block
 

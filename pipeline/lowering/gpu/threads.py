@@ -1,4 +1,4 @@
-"""Turn a nest with bound loops into one body that every thread runs.
+"""Replaces the loops that are bound to GPU blocks and threads by their indices, giving per-thread code.
 
     for t in threadIdx.x(32): Y[t] = ...      ->      if tid < 32: Y[tid] = ...
 
@@ -82,7 +82,12 @@ def _thread_loops(block: Block) -> Iterator[For]:
 
 
 def assign_threads(kernel: Kernel) -> Block:
-    """Replace each bound loop with its body. Guards for idle threads go on stores, never on a barrier."""
+    """Replace each loop that is bound to a GPU axis by its body, using the block or thread index as its
+    variable.
+
+    Threads beyond a loop's extent are masked by guards on stores, so that every thread still reaches each
+    barrier.
+    """
 
     def visit(block: Block, ranges: Ranges, values: Mapping[str, Index], extents: Mapping[str, int]) -> Block:
         result: list[Stmt] = []

@@ -1,4 +1,4 @@
-"""Drop the loop limits that would make a block's threads diverge around a barrier.
+"""Removes the run-time loop limits that would make a GPU block's threads diverge around a barrier.
 
 A limit only saves work, because the guard that it comes from is still in the loop's body.
 """
@@ -24,7 +24,11 @@ from pipeline.lowering.ir.traversal import map_blocks
 def drop_divergent_limits(
     block: Block, threads: frozenset[str] = frozenset(), vthreads: frozenset[str] = frozenset()
 ) -> Block:
-    """Virtual threads run in lockstep, so a loop can never depend on one."""
+    """Remove a loop's run-time limit if it differs between GPU threads that must iterate in lockstep.
+
+    That applies to virtual threads always, and to real threads if the loop may contain a barrier. `threads`
+    and `vthreads` name the enclosing variables that differ between them.
+    """
     result: list[Stmt] = []
     for stmt in block:
         inner = partial(drop_divergent_limits, threads=threads, vthreads=vthreads)

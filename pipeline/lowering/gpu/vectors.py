@@ -155,7 +155,10 @@ def _unguarded_loads(expr: Expr) -> Iterator[Load]:
 
 
 def _uniform(condition: Expr, loop: For, ranges: Ranges) -> Expr | None:
-    """Return the condition without the lane variable if all the lanes always agree on it, and else None."""
+    """Rewrite `condition` without the vector loop's variable, or return None if the lanes may disagree on it.
+
+    With 4 lanes `j`, `4 * i + j < 8` becomes `i < 2`.
+    """
 
     def visit(expr: Expr) -> Expr:
         if (

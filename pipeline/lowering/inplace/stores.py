@@ -43,7 +43,10 @@ def update_in_place(func: PrimFunc, pairs: tuple[tuple[str, str], ...]) -> PrimF
 
 
 def split_change(value: Expr, old: Load) -> tuple[Expr, Expr]:
-    """Return a condition that holds wherever `value` may differ from `old`, and the value there."""
+    """Return the condition under which `value` may differ from the load `old`, and the value in that case.
+
+    `X[t] if t < 4 else Old[t]` gives `t < 4` and `X[t]`.
+    """
     match value:
         case Load() if value == old:
             return FALSE, value
@@ -65,7 +68,7 @@ def _first_writer(body: Block, output: str) -> int:
 
 
 def _is_stored_once(body: Block, output: str) -> bool:
-    """Return whether each element gets one store, so that the output never holds a partial result."""
+    """Return whether `body` stores each element of `output` at most once, and never a partial result."""
     writers = [stmt for stmt in statements(body) if any(each.buffer == output for each in writes(stmt))]
     nest = body[_first_writer(body, output) :][:1]
     reductions = tuple(stmt for stmt in statements(nest) if isinstance(stmt, For) and stmt.reduces)
@@ -95,7 +98,10 @@ def _store_if_changed(store: Store, source: str) -> Block:
 
 
 def _after_readers(body: Block, output: str, source: str) -> Block:
-    """Move the output's nest after the other readers of its input, unless those need its result."""
+    """Move the loops that write the in-place `output` after all other readers of the input `source`.
+
+    Nothing moves if the statements in between need the result of those loops.
+    """
     writer = _first_writer(body, output)
     end = max((place + 1 for place, stmt in enumerate(body) if source in buffers_read((stmt,))), default=0)
     nest, passed = body[writer : writer + 1], body[writer + 1 : end]

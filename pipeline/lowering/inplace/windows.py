@@ -54,7 +54,10 @@ class Window:
 
 
 def find_window(stage: Stage, source: str, operator: Operator) -> Window:
-    """Return the window of a stage that may replace the input `source`, and that is not a reduction."""
+    """Find the part of an in-place output that may differ from `source`, the input that it overwrites.
+
+    `stage` computes the output, and must not be a reduction.
+    """
     ranges = size_ranges(operator.sizes)
     ranges.update((axis.name, (0, axis.extent - 1)) for axis in stage.axes)
     single = {axis.name: affine.ZERO for axis in stage.axes if axis.extent == 1}
@@ -91,7 +94,9 @@ def _is_always_inside(load: Load, stage: Stage, operator: Operator) -> bool:
 
 
 def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
-    """Yield affine forms that are at least 0 wherever the condition holds."""
+    """Yield inequalities `form >= 0` that the condition implies, as affine forms: `a < b` gives
+    `b - a - 1`.
+    """
     match condition:
         case Constraint(index, equality):
             yield from (index, affine.scale(index, -1)) if equality else (index,)
@@ -103,7 +108,9 @@ def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
 
 
 def _linear(expr: Expr) -> Index:
-    """Return an integer expression as an affine form. Unlike `Simplifier`, also expand sums with one load."""
+    """Convert an integer expression to an affine form. Unlike `Simplifier`, also expand sums like
+    `Pos[0] + 1`.
+    """
     match expr:
         case Const(value):
             return affine.constant(int(value))
@@ -123,7 +130,11 @@ def _linear(expr: Expr) -> Index:
 
 
 def _axis_window(axis: Axis, forms: list[Index], axes: set[str], ranges: Ranges) -> tuple[Axis, Index] | None:
-    """Return the shorter axis and the window's start, if the forms bound the axis."""
+    """Narrow an axis to the values that the inequalities `form >= 0` allow.
+
+    Return the shorter axis and its start offset, or None if they do not bound it. `axes` names all of the
+    stage's axes.
+    """
     own, length = affine.variable(axis.name), Simplifier({}, ranges).index(axis.count)
     smaller, larger = (partial(combined, op, ranges=ranges) for op in ("min", "max"))
     firsts = [affine.add(own, form, -1) for form in forms if affine.stride(form, axis.name) == 1]

@@ -39,7 +39,10 @@ class _File:
 
 @dataclass(frozen=True)
 class Instruction:
-    """An instruction that adds `meaning`, a sum of `group` products in each lane, to an accumulator."""
+    """A dot-product instruction: each vector lane adds a sum of `group` products to an accumulator.
+
+    `meaning` is that sum, written as a stage.
+    """
 
     name: str
     meaning: Stage
@@ -50,11 +53,13 @@ class Instruction:
 
     @property
     def group(self) -> int:
-        """The number of terms that one lane sums."""
+        """The number of products that the instruction sums in each vector lane, such as 4 for `vpdpbusd`."""
         return self.meaning.reduce_axes[0].extent
 
     def form(self, cpu: Cpu, lanes: int) -> Form | None:
-        """Return the form with this many lanes, if the CPU has one."""
+        """Return this instruction's variant for vectors of `lanes` lanes, or None if the CPU
+        supports none.
+        """
         available = (form for form in self.forms if form.lanes == lanes and all(map(cpu.has, form.features)))
         return next(available, None)
 
@@ -85,7 +90,10 @@ def read_instruction(path: Path) -> Instruction:
 
 
 def _dot_product_operands(meaning: Stage) -> dict[str, str] | None:
-    """Return the types of A and B, by name, if the stage is `C[l] = sum(wide(A[l, r]) * wide(B[l, r]))`."""
+    """If an instruction's formula is a dot product in each lane, return the type of each operand, by name.
+
+    The formula must have the form `C[l] = sum(wide(A[l, r]) * wide(B[l, r]))`. Otherwise return None.
+    """
     if meaning.combiner != "sum" or len(meaning.axes) != 1 or len(meaning.reduce_axes) != 1:
         return None
     lane, term = Var(meaning.axes[0].name), Var(meaning.reduce_axes[0].name)

@@ -15,7 +15,10 @@ from pipeline.lowering.ir.traversal import can_fault
 
 @dataclass(frozen=True)
 class Factor:
-    """The value `widen(narrow) - zero_point`. `narrow` is `load`, or `load` converted to the other sign."""
+    """One factor of a quantised product: `widen(narrow) - zero_point`, as in `int32(A[i, k]) - 3`.
+
+    `narrow` is `load` itself, or `load` converted to the opposite signedness.
+    """
 
     load: Load
     narrow: Expr
@@ -45,7 +48,12 @@ class Product:
 
 
 def match_product(term: Expr, var: str) -> Product | None:
-    """Return the product that `term` is, if `var` indexes both of its loads and neither zero point."""
+    """Match `term` to a product of two widened loads, such as `int32(A[i, k]) * int32(B[k, j])`, or return
+    None.
+
+    The reduction variable `var` must index both loads. A factor may have a zero point that does not depend on
+    `var`.
+    """
     match term:
         case Binary("mul", left, right):
             first, second = _match_factor(left, var), _match_factor(right, var)
@@ -70,7 +78,9 @@ def _match_factor(expr: Expr, var: str) -> Factor | None:
 
 
 def _widened_load(expr: Expr) -> Load | None:
-    """Return the load under any integer casts that keep its value."""
+    """Strip value-preserving integer casts from `expr`. Return the load beneath them, or None if there is
+    none.
+    """
     while isinstance(expr, Cast) and _keeps_value(expr.a.dtype, expr.dtype):
         expr = expr.a
     return expr if isinstance(expr, Load) else None

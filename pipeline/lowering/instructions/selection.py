@@ -18,7 +18,9 @@ IsVector = Callable[[Load], bool]  # whether the lanes load different elements, 
 
 @dataclass(frozen=True)
 class Selection:
-    """An instruction, and a product's factors in the order and the types of the instruction's operands."""
+    """A chosen dot-product instruction, with the product's factors converted to its operand
+    order and types.
+    """
 
     instruction: Instruction
     factors: tuple[Factor, Factor]
@@ -36,7 +38,11 @@ class Selection:
 
 
 def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Selection | None:
-    """Return the better of the two operand orders, or None if the types do not fit the instruction."""
+    """Assign a product's factors to an instruction's operands in the cheaper order, or return None if types
+    differ.
+
+    `is_vector` says whether a load differs between lanes, rather than being broadcast.
+    """
     if not _same_but_for_sign(product.dtype, instruction.meaning.dtype):
         return None
     first_type, second_type = instruction.operands.values()
@@ -52,7 +58,11 @@ def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Sele
 def select(
     product: Product, cpu: Cpu, lanes: int, is_vector: IsVector, group: int | None = None
 ) -> Selection | None:
-    """Return the CPU's best instruction for the product, with `lanes` lanes and, if given, `group` terms."""
+    """Return the CPU's cheapest dot-product instruction of `lanes` lanes for the product, or None.
+
+    `group`, if given, is the number of products that each lane must sum. `is_vector` says whether a load
+    differs between lanes.
+    """
     options = [
         fit(product, instruction, is_vector)
         for instruction in shipped_instructions().values()

@@ -44,7 +44,7 @@ _FIELDS = {node: classify_fields(node) for node in get_args(Stmt)}
 
 
 def blocks(stmt: Stmt) -> list[Block]:
-    """Return the blocks directly inside the statement."""
+    """Return the statement lists directly nested in `stmt`, such as a loop's body or both arms of an `If`."""
     return [getattr(stmt, name) for name in _FIELDS[type(stmt)].blocks]
 
 
@@ -87,14 +87,17 @@ def expressions(stmt: Stmt) -> tuple[Expr, ...]:
 
 
 def writes(stmt: Stmt) -> list[Element]:
-    """Return the elements that the statement itself writes: a store's destination, or its `Element`s."""
+    """Return the buffer elements that `stmt` itself writes, not counting the statements nested in it."""
     if isinstance(stmt, Store):
         return [Element(stmt.buffer, stmt.indices)]
     return [operand for operand in _operands(stmt) if isinstance(operand, Element)]
 
 
 def map_operands(stmt: Stmt, change: Callable[[Expr], Expr], change_index: Callable[[Index], Index]) -> Stmt:
-    """Return the statement with its own expressions changed. An `Index` must stay an `Index`."""
+    """Apply `change_index` to the statement's own `Index` operands, and `change` to its other expressions.
+
+    Nested statements are left unchanged.
+    """
 
     def visit(value: Any) -> Any:
         match value:

@@ -12,7 +12,9 @@ from pipeline.lowering.ir.printer import format_function
 
 @dataclass(frozen=True)
 class Update:
-    """An output that starts with the values of the input `source`, and may be the same memory."""
+    """An in-place output: `output` starts with the values of the input `source`, and may be the
+    same array.
+    """
 
     output: str
     source: str
@@ -21,7 +23,10 @@ class Update:
 
 @dataclass(frozen=True)
 class PrimFunc:
-    """A lowered operator. `setup` reads only constant inputs, so one run of it serves many runs of `body`."""
+    """A lowered operator: its argument buffers and its loop nest, `body`.
+
+    `setup` precomputes what depends only on constant inputs, so it runs once for many runs of `body`.
+    """
 
     name: str
     arguments: tuple[Buffer, ...]

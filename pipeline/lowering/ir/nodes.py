@@ -86,7 +86,10 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class For:
-    """The loop `for var in range(min(extent, *limits))`. Only the LIMITED_KINDS have limits."""
+    """The loop `for var in range(min(extent, *limits))`.
+
+    Only serial and parallel loops have run-time limits.
+    """
 
     var: str
     extent: int
@@ -99,7 +102,7 @@ class For:
 
 @dataclass(frozen=True, slots=True)
 class Let:
-    """Evaluate `value` once, and run the body with it as `var`. It lies in `range(extent)`, as a loop's does.
+    """Bind `var` to the integer `value` within `body`. The value is known to lie in `range(extent)`.
 
     This is how a value from a tensor, such as the length of a sparse row, enters indices and loop limits.
     """
@@ -114,7 +117,9 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class If:
-    """A branch. `remainder` marks a guard that only skips the points of a tile beyond the tensor's edge."""
+    """An if-else statement. `remainder` marks a guard that only skips the part of a tile beyond a tensor's
+    edge.
+    """
 
     condition: Expr
     body: Block
@@ -124,7 +129,7 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Store:
-    """`buffer[indices] = value`, or with a combiner `buffer[indices] = combiner(buffer[indices], value)`."""
+    """The assignment `buffer[indices] = value`, or with a `combiner`, an update such as `+=`."""
 
     buffer: str
     indices: tuple[Index, ...]
@@ -161,7 +166,7 @@ class Element:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """Run the instruction named `function`, which reads only `reads` and updates only `writes`.
+    """A call of the hardware instruction `function`, which reads only `reads` and updates only `writes`.
 
     `axes` gives the name and extent of each variable that the call binds. An operand consists of the values
     that its expression takes over those variables, so `A[4 * k + r]` with the axis `("r", 4)` is four
@@ -190,7 +195,7 @@ class Transpose:
 
 @dataclass(frozen=True, slots=True)
 class DeviceKernel:
-    """One GPU launch, which computes the tensor `result`. Kernels stand at top level and run in order."""
+    """One GPU kernel launch, which computes the tensor `result`. Launches are top-level, and run in order."""
 
     result: str
     body: Block
@@ -213,7 +218,7 @@ class CrossReduce:
 
 @dataclass(frozen=True, slots=True)
 class PipelinedCopy:
-    """The fill of the shared `buffer`, which may start during the previous iteration of the enclosing loop.
+    """A copy into the shared `buffer` that may be software-pipelined to start one loop iteration early.
 
     The buffer is allocated in the same block, and `body` reads only memory that the kernel does not write.
     """

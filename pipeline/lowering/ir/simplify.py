@@ -73,7 +73,7 @@ class Simplifier:
         return affine.opaque(result) if isinstance(result, Checked) else _as_term(result)
 
     def index(self, expr: Expr) -> Index:
-        """Simplify an integer expression to an affine form, with opaque terms where it has none."""
+        """Simplify an integer expression to an affine form. Its non-affine parts become opaque terms."""
         if isinstance(expr, Var):
             return self.values.get(expr.name) or affine.variable(expr.name)
         if not isinstance(expr, Index):
@@ -133,7 +133,10 @@ def _as_term(expr: Expr) -> Expr:
 
 
 def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
-    """Return `index >= 0` or `index == 0` in lowest terms, or a constant if the ranges decide it."""
+    """Return the simplified condition `index >= 0`, or with `equality`, `index == 0`.
+
+    The result is a constant if the variables' `ranges` decide it.
+    """
     low, high = affine.bounds(index, ranges)
     if high < 0 or (equality and low > 0):
         return FALSE
@@ -148,7 +151,7 @@ def constraint(index: Index, ranges: Ranges, equality: bool = False) -> Expr:
 
 
 def combined(op: str, a: Index, b: Index, ranges: Ranges) -> Index:
-    """Apply a binary operation to two indices."""
+    """Return the simplified affine form of `a op b`, for an `op` such as "mul", "min" or "floordiv"."""
     return Simplifier({}, ranges).index(Binary(op, a, b, INDEX))
 
 
@@ -159,13 +162,16 @@ def below(index: Index, extent: int | Index, ranges: Ranges) -> Expr:
 
 
 def within(index: Index, extent: int | Index, ranges: Ranges, upper: bool = True) -> list[Expr]:
-    """Return the parts of `0 <= index < extent` that the ranges do not prove, or only its first part."""
+    """Return the guards for `0 <= index < extent`, leaving out those that the variables' `ranges` prove.
+
+    If `upper` is false, only `0 <= index` is considered.
+    """
     guards = constraint(index, ranges), below(index, extent, ranges) if upper else TRUE
     return [guard for guard in guards if guard != TRUE]
 
 
 def inside(indices: Sequence[Index], extents: Sequence[Index], ranges: Ranges) -> list[Expr]:
-    """Return the conditions under which an element exists in a tensor with these extents."""
+    """Return the guards that keep `indices` within `extents`, leaving out those that `ranges` proves."""
     return [guard for pair in zip(indices, extents, strict=True) for guard in within(*pair, ranges)]
 
 

@@ -46,19 +46,21 @@ from pipeline.lowering.ir.simplify import Simplifier, negate
 
 
 def enter(ranges: Ranges, loop: For | Let) -> Ranges:
-    """Return the ranges of the variables inside the loop."""
+    """Return `ranges` extended by the interval of the variable that the loop or `Let` binds."""
     return {**ranges, loop.var: (0, loop.extent - 1)}
 
 
 def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
-    """Return `ranges` with the variables that the statement binds."""
+    """Return `ranges` extended by the intervals of the variables that `stmt` binds, if any."""
     if isinstance(stmt, Call | Transpose):
         return {**ranges, **{name: (0, extent - 1) for name, extent in stmt.axes}}
     return enter(ranges, stmt) if isinstance(stmt, For | Let) else ranges
 
 
 def ranges_where(ranges: Ranges, condition: Expr) -> Ranges:
-    """Narrow the ranges by those parts of a condition that bound a single variable."""
+    """Narrow the variables' ranges by assuming `condition`. Only bounds on one variable, like `M <= 4`, are
+    used.
+    """
     narrowed = dict(ranges)
     for part in conjuncts(condition):
         match part:
@@ -125,14 +127,14 @@ def branch(condition: Expr, body: Block, orelse: Block = (), remainder: bool = F
 
 
 def guarded(guards: list[Expr], *body: Stmt) -> Block:
-    """Wrap the statements in guards that skip the points of a tile beyond the tensor's edge."""
+    """Wrap `body` in an `If` on all the guards, marked as the bounds check of a partial tile."""
     return branch(conjunction(guards), body, remainder=True)
 
 
 def bind(lets: Sequence[Let], block: Block) -> Block:
-    """Put the block in the scope of the variables, from its first statement that uses one of them.
+    """Wrap the block in the given `Let` bindings, each from the first statement that uses its variable.
 
-    The allocations stay outside, where the passes that place buffers look for them.
+    Allocations stay outside the bindings, where the passes that place buffers look for them.
     """
     for let in reversed(lets):
         uses = (
@@ -171,7 +173,7 @@ def does_nothing(block: Block) -> bool:
 
 
 def unrolled_size(block: Block) -> int:
-    """Count the statements that write memory, once the block's unrolled loops are unrolled."""
+    """Return the code size of a block: its number of stores and other writes, after unrolling."""
     total = 0
     for stmt in block:
         if isinstance(stmt, Store) or writes(stmt):
@@ -215,7 +217,9 @@ def shifted(indices: tuple[Expr, ...], origin: tuple[Index, ...]) -> tuple[Index
 
 
 def as_indices(indices: tuple[Expr, ...]) -> tuple[Index, ...]:
-    """Narrow the type of a load's indices, which in normal form are all affine."""
+    """Return a load's indices with the static type `Index`, asserting that they are all in affine normal
+    form.
+    """
     narrowed = tuple(index for index in indices if isinstance(index, Index))
     assert len(narrowed) == len(indices)
     return narrowed
@@ -242,7 +246,10 @@ def _times(index: Index, stride: Index) -> Index:
 
 
 def bound_index(access: Load | Store | Element, buffer: Buffer) -> Index:
-    """Return the access's offset at the buffer's largest shape, from which heuristics read strides."""
+    """Return an access's flat offset, with each run-time dimension of the buffer taken at its upper bound.
+
+    Heuristics use it to find strides. `flat_index` gives the true offset.
+    """
     return affine.flatten(as_indices(access.indices), buffer.strides)
 
 

@@ -38,7 +38,7 @@ from pipeline.schedule.state import StagePlan
 
 @dataclass(frozen=True)
 class Slot:
-    """An element of a buffer."""
+    """A reference to the buffer element `buffer[indices]`, such as an accumulator or a reduction's result."""
 
     buffer: str
     indices: tuple[Index, ...]
@@ -75,15 +75,18 @@ def accumulate(
     subtotals: Sequence[str],
     exact_term: Expr | None = None,
 ) -> Accumulation:
-    """Build the accumulators of a reduction. Each iteration of the loops in `subtotals` starts a subtotal.
+    """Build the statements that initialise, combine and store a reduction's accumulators.
 
-    If `exact_term` is given, a tile in the write cache that contains a NaN is computed again from that term.
+    Each iteration of a loop named in `subtotals` gets a fresh partial sum, for accuracy. If `exact_term` is
+    given, a register tile that contains a NaN is recomputed from that term.
     """
     return _Accumulators(plan, domain, destination).build(sorted(map(domain.depth, subtotals)), exact_term)
 
 
 def revisits(plan: StagePlan, domain: Domain, subtotals: Sequence[str]) -> list[NestLoop]:
-    """Return the reduction loops outside every accumulator. Each of their iterations updates the result."""
+    """Return the reduction loops that enclose all accumulators, and so update the stored result
+    repeatedly.
+    """
     depth = min(map(domain.depth, (plan.write_cache.at, *subtotals))) if plan.write_cache else 0
     return _reducing(domain.levels[:depth])
 
@@ -113,7 +116,11 @@ class _Accumulators:
         ]
 
     def build(self, subtotals: list[int], exact_term: Expr | None) -> Accumulation:
-        """Build the accumulators from the outermost in. `subtotals` has the depths of the subtotals."""
+        """Build the reduction's nested accumulators, outermost first.
+
+        `subtotals` has the loop depth at which each extra partial sum starts. `exact_term` is as in
+        `accumulate`.
+        """
         result = Accumulation(self.destination.running)
         parent: Slot | None = None
         for depth in sorted([self.depth, *subtotals]):
@@ -131,7 +138,9 @@ class _Accumulators:
         return result
 
     def _tile(self, depth: int) -> list[NestLoop]:
-        """Return the loops that index an accumulator which is allocated inside `depth` loops."""
+        """Return the loops that form the dimensions of an accumulator that is allocated at loop depth
+        `depth`.
+        """
         private = self.copies + self.across if depth >= self.depth else []
         return [loop for loop in self.domain.levels[depth:] if not loop.reduces or loop in private]
 
@@ -161,7 +170,11 @@ class _Accumulators:
         return (allocation, *self._start(slot, loops)), slot
 
     def _finish_tile(self, slot: Slot, parent: Slot | None, exact_term: Expr | None) -> Block:
-        """Combine the partial accumulators of each element of a tile, and add or store the finished tile."""
+        """Return the code that follows a register tile's reduction loops: merge its partial sums, and pass it
+        on.
+
+        The tile in `slot` is added to the enclosing accumulator `parent`, or stored if there is none.
+        """
         spatial = _spatial(self.domain.levels[self.depth :])
         block: Block = ()
         if self.copies:
@@ -184,7 +197,9 @@ class _Accumulators:
         return block + probe + branch(has_no_nan, store, self._recompute(exact_term, parent))
 
     def _probe_for_nan(self, slot: Slot, spatial: list[NestLoop]) -> tuple[Block, Expr]:
-        """Build a test for NaN in a tile. It sums the tile, since any NaN makes that sum NaN."""
+        """Return code that sums the accumulator tile in `slot`, and a condition that is true if the sum is
+        not NaN.
+        """
         zero = identity(self.combiner, self.dtype)
         block: Block = ()
         loops, guards = spatial, self.domain.spatial_guards
@@ -199,7 +214,10 @@ class _Accumulators:
         return block, Binary("eq", self._read(slot), self._read(slot), BOOL)
 
     def _recompute(self, term: Expr, parent: Slot | None) -> Block:
-        """Compute a tile that held a NaN again, one element at a time and without the padding's terms."""
+        """Return the slow path for a tile that contains a NaN: recompute each element from the exact `term`.
+
+        That term skips zero padding, which can give a false NaN as `0 * inf`.
+        """
         loops = [replace(loop, kind=SERIAL) for loop in self.domain.levels[self.depth :]]
         allocation, slot = self._declare("exact", [], auxiliary=True)
         start = Store(slot.buffer, (), identity(self.combiner, self.dtype), initial=True)
@@ -209,7 +227,11 @@ class _Accumulators:
         return self._for_each(_spatial(loops), element)
 
     def _pass_on(self, slot: Slot, parent: Slot | None, depth: int, loops: list[NestLoop]) -> Block:
-        """Add an accumulator to the enclosing one. The outermost is stored to the destination instead."""
+        """Return code that adds the accumulator `slot` to its `parent`, or to the final result if `parent` is
+        None.
+
+        `depth` is the accumulator's loop depth, and `loops` run over its elements.
+        """
         if parent:
             return self._for_each([replace(x, reduces=False) for x in loops], (self._combine(parent, slot),))
         outer = _reducing(self.domain.levels[:depth])

@@ -45,7 +45,10 @@ from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
 
 @dataclass(frozen=True)
 class _Unit:
-    """A stage with loops, and the stage whose values those loops store: its fused epilogue, or itself."""
+    """One loop nest to build: a stage's plan, and the stage whose values the nest stores.
+
+    `result` is the stage itself, or the epilogue that is fused into it.
+    """
 
     plan: StagePlan
     result: Stage
@@ -54,7 +57,11 @@ class _Unit:
 
 
 def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mapping[str, Buffer]) -> Block:
-    """`packed` has the copies of constant tensors that another schedule fills, and that this one reads."""
+    """Build the loop nests of all the operator's stages from their scheduled plans.
+
+    `packed` maps constant tensors to packed copies that another variant of the schedule fills, and that this
+    one should read.
+    """
     builder = _NestBuilder(operator, plans, target, packed)
     body: Block = tuple(map(Allocate, packed.values()))
     for unit in builder.units:
@@ -72,7 +79,7 @@ def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mappin
 
 
 def _in_window(unit: _Unit, operator: Operator) -> _Unit:
-    """Shorten the axes of an in-place output to the elements that may change."""
+    """If the unit computes an in-place output, shorten its axes to the elements that may change."""
     source = dict(operator.inplace).get(unit.result.name)
     if source is None or unit.plan.stage.combiner:
         return unit
@@ -134,7 +141,11 @@ class _NestBuilder:
         self.caches: dict[str, int] = defaultdict(int)  # the number of caches of each tensor so far
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
-        """Return the statements that store `region` of the unit's result in a buffer of that shape."""
+        """Build the loop nest that computes `region` of the unit's result into a buffer of the region's
+        shape.
+
+        `outer` holds the ranges of the enclosing loops.
+        """
         plan, stage = unit.plan, unit.plan.stage
         own = Region(
             tuple(affine.ZERO if dim is None else region.origin[dim] for dim in unit.dims),
@@ -178,7 +189,11 @@ class _NestBuilder:
         return allocations + bind(domain.lets_at(0), before[0] + body + after[0])
 
     def _ends(self, unit: _Unit) -> tuple[Ends, Ends]:
-        """Return the ends of the unit's axes beyond which its result, and its reduction, are never read."""
+        """Return the data-dependent ends of the unit's axes, beyond which no consumer reads its elements.
+
+        The first mapping is for the stored result. The second is for the reduction, if an epilogue is fused
+        into it.
+        """
         stage, result = unit.plan.stage, unit.result
         stored = self.ends.get(result.name, {})
         if result.name == stage.name:
@@ -210,7 +225,11 @@ class _NestBuilder:
     def _exclude_padding(
         self, plan: StagePlan, domain: Domain, term: Expr, caching: Intercept
     ) -> tuple[Expr, Expr | None]:
-        """Return the term for the inner loop, and the term that recomputes a tile with a NaN, if any."""
+        """Keep zero padding from turning a sum into NaN through `0 * inf`.
+
+        Return the term for the inner loop, and a guarded term with which to recompute any tile that ends up
+        NaN. The second is None if the first is already exact.
+        """
         guards = missing_guards(term, counted_terms(plan.stage, self.stages), domain)
         if not guards:
             return term, None
@@ -230,7 +249,9 @@ class _NestBuilder:
         return term, guard_term(exact, guards)
 
     def _attach(self, producers: list[_Unit], body: Block, ranges: Ranges) -> Block:
-        """Put each producer before the body, computed over the region that the statements after it read."""
+        """Implement `compute_at`: insert each producer before `body`, computing only the region
+        that is read.
+        """
 
         def with_reads(block: Block) -> list[tuple[Block, set[str]]]:
             return [((stmt,), buffers_read((stmt,))) for stmt in block]
@@ -292,12 +313,18 @@ class _NestBuilder:
         return Destination(Slot(running.name, shifted(point, own.origin)), finish), (Allocate(running),)
 
     def _caching(self, plan: StagePlan, domain: Domain, before: dict[int, Block]) -> Intercept:
-        """Return a hook that redirects each cached load to its cache, and adds the fill to `before`."""
+        """Return a hook that rewrites loads to use the stage's `cache_read` buffers.
+
+        The hook adds the code that fills each buffer to `before`, which is keyed by loop depth.
+        """
         steps: dict[str, CacheRead] = {step.tensor: step for step in plan.read_caches}
         known: dict[Load, Load] = {}
 
         def packed_source(load: Load, uncached: Callable[[Load], Expr]) -> Expr | None:
-            """The cache of a stage's weights is filled from the packed copies of the constant inputs."""
+            """Redirect a load of a constant input to its packed copy, if it has one.
+
+            Otherwise return None.
+            """
             whole = (step := steps.get(load.tensor)) and step.at is None and self.target.cpu
             usable = load.tensor in self.packed or (whole and load.tensor not in self.plans)
             return intercept(load, uncached) if usable else None

@@ -1,4 +1,4 @@
-"""Evaluates each bound from data once for its row, so that it can end loops as a run-time size does.
+"""Turns data-dependent bounds, such as a sparse row's length, into variables that limit loops.
 
     for i:                                          for i:
         for p in range(NNZ):                            let p.length = checked(Ptr[i + 1] - Ptr[i])
@@ -48,7 +48,7 @@ from pipeline.schedule.state import Plans, StagePlan
 
 @dataclass(frozen=True)
 class BoundContext:
-    """What the bounds of all stages share."""
+    """The operator-wide state that is needed to lower data-dependent loop bounds."""
 
     plans: Plans
     tensors: Tensors
@@ -65,10 +65,10 @@ def bind_data_bounds(
     stored: Mapping[str, Expr] | None = None,
     computed: Mapping[str, Expr] | None = None,
 ) -> Domain:
-    """Return the stage's domain, with its bounds from data as variables.
+    """Return `domain` with each data-dependent bound evaluated once, in a `Let`, and used to end loops early.
 
-    For some spatial axes, `stored` has the end of the elements that are read later, and `computed` the end
-    of those whose reduction matters.
+    For some spatial axes, `stored` has the end of the elements that are read later, and `computed` the end of
+    those whose reduction matters.
     """
     bounds = data_bounds(plan.stage, context.tensors, context.sizes)
     if not (bounds or stored or computed):
@@ -100,18 +100,23 @@ class _Binder:
         self.accumulator = domain.depth(plan.write_cache.at) if plan.write_cache else self.first_reduction
 
     def _depths(self, names: set[str]) -> list[int]:
-        """Return the positions of the loops that these axes are made of."""
+        """Return the nesting depths of the loops that the named axes were split or fused into."""
         used = {var for name in names & self.axes.keys() for var in variables(self.domain.axes[name])}
         return [depth for depth, loop in enumerate(self.domain.levels) if loop.var in used]
 
     def _in_loops(self, expr: Expr, domain: Domain) -> Expr:
-        """Return the expression in terms of the domain's loops, with the inlined stages expanded."""
+        """Rewrite an expression over the stage's axes in terms of the loop variables, expanding inlined
+        stages.
+        """
         stage, values = replace(self.plan.stage, body=expr), dict(domain.axes)
         stage = replace(stage, body=divide_early(stage, domain.pieces, values))
         return expand(self.context.plans, stage, values, domain.ranges)
 
     def _place(self, bound: Bound, outside: int) -> int | None:
-        """Return the number of loops around the bound's `Let`, unless it would be more than `outside`."""
+        """Return the outermost loop depth at which a data-dependent bound can be evaluated.
+
+        Return None if that is deeper than `outside`, or is inside a vector or virtual-thread loop.
+        """
         value = self._in_loops(self._rewritten(bound.guarded_end(0)), self.domain)
         used = variables(self._where_row_exists(value, bound, self.domain))
         depths = [at + 1 for at, loop in enumerate(self.domain.levels) if loop.var in used]
@@ -162,7 +167,11 @@ class _Binder:
             self.term_guards.append(condition)
 
     def _condition(self, bound: Bound, depth: int) -> tuple[Expr, Expr]:
-        """Bind the end, clamped to the position's values. Return the bound's condition, and the variable."""
+        """Evaluate the end of the bound `position < end` in a new `Let` at loop depth `depth`.
+
+        Return the bound's condition in terms of the new variable, and that variable. The end is clamped to
+        the range of `position`.
+        """
         ranges = dict(self.domain.ranges)
         ranges.update((name, (0, axis.extent - 1)) for name, axis in self.axes.items())
         low, high = affine.bounds(bound.position, ranges)
@@ -182,7 +191,9 @@ class _Binder:
         return compare("lt", bound.position, plus(count, low)), count
 
     def _where_row_exists(self, value: Expr, bound: Bound, domain: Domain) -> Expr:
-        """Return the value, or 0 where the loops that it depends on have passed the edge of the stage."""
+        """Guard a bound's `value`, so that it is 0 and loads nothing for the rows of a tile beyond the
+        stage's edge.
+        """
         others = {loop.var for loop in domain.levels} - variables(value)
         guards = []
         for axis in (axis for name, axis in self.axes.items() if name in bound.rows):
@@ -196,7 +207,12 @@ class _Binder:
         return Simplifier({}, domain.ranges)(Select(conjunction(guards), value, number(0), INDEX))
 
     def _hoist_checks(self, bound: Bound, length: Expr, depth: int) -> Expr:
-        """Check the first and the last index of each access that every iteration makes, and no others."""
+        """Hoist bounds checks out of a loop of `length` iterations, by checking only the first and the last
+        index.
+
+        This applies to accesses like `Data[Ptr[i] + p]` that every iteration makes. Return the checked trip
+        count.
+        """
         assert isinstance(bound.position, Var)
         name, most = bound.position.name, self.axes[bound.position.name].extent
 
@@ -237,7 +253,11 @@ class _Binder:
         typical: int | None = None,
         start: Expr | None = None,
     ) -> Var:
-        """Add a variable. Without a `typical` value, it has that of the latest length."""
+        """Bind `value` to a new variable at loop depth `depth`, and return that variable.
+
+        The other arguments are the fields of `Let`. `typical` defaults to that of the most recently bound
+        length.
+        """
         while name in (*self.domain.ranges, *self.axes, *(let.var for _, let in self.lets)):
             name += "'"
         if typical is None:
@@ -280,7 +300,11 @@ class _Binder:
         return self._with_limits(domain, points, terms)
 
     def _with_limits(self, domain: Domain, points: list[Expr], terms: list[Expr]) -> Domain:
-        """End the loops inside each variable's scope where its guard fails."""
+        """Give the domain's loops run-time limits, so that each stops where a data-dependent guard starts to
+        fail.
+
+        `points` are the guards on spatial loops, and `terms` those on reduction loops.
+        """
         cache = self.plan.write_cache
         for_points, for_terms = (
             limit_loops(domain.levels, guards, domain.ranges, cache.partial if cache else ())
@@ -301,7 +325,7 @@ class _Binder:
 
 
 def _unconditional_checks(expr: Expr) -> Iterator[Checked]:
-    """Yield the checks that every evaluation of the expression makes."""
+    """Yield the run-time index checks in `expr` that are not under any condition."""
     if isinstance(expr, Checked):
         yield expr
     is_conditional = isinstance(expr, Select) or (

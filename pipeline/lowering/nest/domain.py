@@ -22,7 +22,7 @@ from pipeline.schedule.steps import Fuse, Split, Tensorize
 
 @dataclass(frozen=True)
 class Region:
-    """A box of a tensor."""
+    """A rectangular part of a tensor, given by its first element's indices and its shape."""
 
     origin: tuple[Index, ...]
     shape: tuple[int, ...]
@@ -44,17 +44,19 @@ class Domain:
         return [let for at, let in self.lets if at == depth]
 
     def bound_inside(self, depth: int) -> set[str]:
-        """Return the variables of the bounds from data that are not yet known inside `depth` loops."""
+        """Return the variables of the data-dependent bounds that are defined deeper than loop
+        depth `depth`.
+        """
         return {let.var for at, let in self.lets if at > depth}
 
     def depth(self, at: str | None) -> int:
-        """Return the number of loops around a statement that is placed in the loop `at`."""
+        """Return the nesting depth of the body of the loop named `at`, or 0 for None (outside all loops)."""
         return 0 if at is None else 1 + [level.name for level in self.levels].index(at)
 
 
 @dataclass(frozen=True)
 class _Extent:
-    """A loop's static extent. If the loop needs fewer iterations in some calls, `count` is their number."""
+    """A loop's extent: a static upper `bound`, and the run-time trip `count` if that can be smaller."""
 
     bound: int
     count: Index | None = None
@@ -70,7 +72,10 @@ def whole(shape: tuple[int, ...]) -> Region:
 
 
 def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
-    """Return the domain that covers `region` of the stage. `outer` has the ranges of the enclosing loops."""
+    """Compute the loops, axis values and guards with which a scheduled stage iterates over `region`.
+
+    `outer` has the ranges of the enclosing loops.
+    """
     stage = plan.stage
     boxes = [*zip(stage.axes, region.origin, region.shape, strict=True)]
     boxes += [(axis, affine.ZERO, axis.extent) for axis in stage.reduce_axes]
@@ -109,7 +114,7 @@ def make_domain(plan: StagePlan, region: Region, outer: Ranges) -> Domain:
 
 
 def _count(axis: Axis, ranges: Ranges) -> Index | None:
-    """Return the axis's limit, unless the axis has only one value."""
+    """Return the axis's run-time extent as an affine form, or None if the extent is static or at most 1."""
     return None if axis.limit is None or axis.extent == 1 else Simplifier({}, ranges).index(axis.limit)
 
 
@@ -160,7 +165,9 @@ def _loops(
 
 
 class _LoopValues:
-    """Undoes the splits and fusions, last first, to express each earlier loop by the final ones."""
+    """Expresses a stage's original axes in terms of its final loops, by undoing splits and fusions in
+    reverse.
+    """
 
     def __init__(self, levels: Sequence[NestLoop], ranges: Ranges) -> None:
         self.ranges = ranges
@@ -217,10 +224,13 @@ def _limited(plan: StagePlan, levels: list[NestLoop], guards: list[Expr], ranges
 def divide_early(
     stage: Stage, pieces_of: Mapping[str, list[tuple[Index, int]]], values: dict[str, Index]
 ) -> Expr:
-    """Simplify the body over the parts of each axis's first split, and add those parts to `values`.
+    """Simplify the stage's divisions, such as `k // 48`, using each axis's first split. Return the new body.
 
     After a split of `k` by 48 into `hi, lo`, `k // 48` is `hi`. If `lo` is then split by 32 and so rounded up
     to 64, the ranges of the final loops no longer show this.
+
+    `pieces_of` has the (value, extent) of each part of that split. The parts are added to `values` as
+    variables.
     """
     first: dict[str, Index] = {}
     ranges: dict[affine.Term, affine.Interval] = {

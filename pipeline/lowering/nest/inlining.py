@@ -27,7 +27,10 @@ Intercept = Callable[[Load, Callable[[Load], Expr]], Expr | None]
 def expand(
     plans: Plans, stage: Stage, axes: Mapping[str, Index], ranges: Ranges, intercept: Intercept | None = None
 ) -> Expr:
-    """Return the stage's expression where its axes have the values in `axes`."""
+    """Return the stage's simplified expression, with `axes` substituted and all inlined stages expanded.
+
+    `intercept` may replace any load, for example by a load from a cache.
+    """
     copies = depth = 0
 
     def inline(load: Load, on_load: Callable[[Load], Expr]) -> Expr:

@@ -14,7 +14,11 @@ from pipeline.schedule.steps import Tensorize
 
 @dataclass(frozen=True, slots=True)
 class NestLoop:
-    """One loop. `var` is its `name` in the schedule, unless a loop around the stage has that name."""
+    """One loop of a stage whose nest is being built.
+
+    `name` is its name in the schedule. `var` is its IR variable, which differs only to avoid shadowing an
+    outer loop.
+    """
 
     name: str
     var: str
@@ -50,9 +54,10 @@ def split_extents(extent: int, factors: Sequence[int]) -> list[int]:
 def digits(
     value: Index, extents: Sequence[int], ranges: Ranges, counts: Sequence[Index | None] = ()
 ) -> list[Index]:
-    """Return the values of the loops that were fused into a loop with this value.
+    """Split a fused loop's index `value` into the indices of the original loops, which have these `extents`.
 
-    A loop with an entry in `counts` takes only that many values at run time. The fused loop skips the rest.
+    Extents `[4, 8]` give `[value // 8, value % 8]`. An entry of `counts` replaces an extent by a run-time
+    trip count.
     """
     parts: list[Index] = []
     for place in reversed(range(1, len(extents))):

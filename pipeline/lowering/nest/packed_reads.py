@@ -14,7 +14,8 @@ from pipeline.lowering.nest.loops import NestLoop
 
 
 def find_packing(load: Load, shape: Sequence[int], loops: Sequence[NestLoop]) -> Packing | None:
-    """Describe the copy that `loops` make of the load, if they reach every element of its tensor.
+    """Return the layout of the packed copy that `loops` make of `load`, or None unless it is the whole
+    tensor.
 
     Each index must be a mixed-radix combination of loops, such as `16 * j0 + j1`, that covers its dimension.
     """

@@ -32,7 +32,7 @@ MOST_INTERLEAVED = 4  # up to this many rows are read as vectors, which the emit
 
 @dataclass(frozen=True)
 class CachedRead:
-    """The access that a cache replaces."""
+    """A load that a `cache_read` step replaces, with what is needed to fill the cache."""
 
     load: Load
     shape: tuple[int, ...]  # of the tensor
@@ -45,7 +45,11 @@ class CachedRead:
 
 
 def whole_dimensions(load: Load, shape: Sequence[int], domain: Domain) -> tuple[Load, dict[NestLoop, Index]]:
-    """Replace each index that depends on data by a loop over its whole dimension, which a cache can hold."""
+    """Replace each data-dependent index of a load by a new loop over the whole dimension, so it can be
+    cached.
+
+    Return the new load, and the original index that each new loop stands for.
+    """
     indices, gathered = list(as_indices(load.indices)), {}
     for dim, index in enumerate(indices):
         if can_fault(index) or variables(index) & domain.bound_inside(-1):
@@ -55,7 +59,10 @@ def whole_dimensions(load: Load, shape: Sequence[int], domain: Domain) -> tuple[
 
 
 def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tuple[Block, Load]:
-    """Return the statements that fill the cache, and the load that reads from it."""
+    """Lower a CPU `cache_read` into a new packed buffer called `name`.
+
+    Return the statements that allocate and fill the buffer, and the load that replaces the original access.
+    """
     inner = domain.levels[domain.depth(step.at) :]
     shared = any(level.kind == PARALLEL for level in inner)
     ranges: Ranges = {**domain.ranges, **{loop.var: (0, loop.extent - 1) for loop in access.gathered}}
@@ -125,14 +132,20 @@ def _unfuse(
 
 
 def _same_order(dims: list[NestLoop]) -> list[NestLoop]:
-    """Keep the stage's order and its unrolled loops, and vectorise the last loop."""
+    """Return the loops of a packing copy in their given order, keeping unrolled ones and vectorising the
+    last.
+    """
     kinds = [*(UNROLL if level.kind == UNROLL else SERIAL for level in dims[:-1]), VECTORIZE]
     pairs = zip(dims, kinds, strict=False)
     return [replace(level, kind=kind, reduces=False, tensorize=None) for level, kind in pairs]
 
 
 def _copy_order(dims: list[NestLoop], source: Mapping[str, Stride], shared: bool) -> list[NestLoop]:
-    """Order the copy's loops to read the source sequentially, which prefetches well, and store vectors."""
+    """Return the loops of a packing copy, ordered to read the source sequentially and to store whole vectors.
+
+    `source` has each loop's stride in the source. If the buffer is `shared` by threads, one loop becomes
+    parallel.
+    """
     if not dims:
         return []
 

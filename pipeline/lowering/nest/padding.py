@@ -1,4 +1,4 @@
-"""Keep padding out of a sum when the schedule reads its zeros from memory.
+"""Keeps stored zero padding from turning a sum into NaN, as `0 * inf` would.
 
 A zero of padding adds nothing, even beside an infinite weight (see `language.padding`). If the padding stage
 is inlined, `skip_identities` sees the condition and skips those terms. If the stage is stored or cached, the
@@ -22,7 +22,9 @@ from pipeline.schedule.state import StagePlan
 
 
 def missing_guards(term: Expr, counted: Sequence[Expr], domain: Domain) -> list[Expr]:
-    """Return the conditions that exclude padding (`counted`) and that the lowered term does not yet test."""
+    """Return those of the conditions that exclude zero padding, `counted`, that `term` does not
+    already test.
+    """
     if not counted:
         return []
     required = conjuncts(Simplifier(domain.axes, domain.ranges)(conjunction(list(counted))))
@@ -42,7 +44,8 @@ def guard_term(term: Expr, guards: list[Expr]) -> Expr:
 
 
 def can_recompute(plan: StagePlan, domain: Domain, producers_at: set[str]) -> bool:
-    """Return whether one thread can compute a tile of the write cache again, after the tile's loops.
+    """Return whether a single thread can recompute a register tile after its loops end, as a NaN fallback
+    needs.
 
     `producers_at` has the loops in which other stages are computed. Their buffers end with those loops.
     """

@@ -47,7 +47,10 @@ def covering_region(accesses: Accesses, shape: tuple[int, ...], outer: Ranges) -
 
 
 def _span(accesses: list[tuple[Index, Ranges]], extent: int, outer: Ranges) -> tuple[Index, int]:
-    """Return the origin and the extent of the box along one dimension."""
+    """Return the start and the length of an interval that covers all accesses along one tensor dimension.
+
+    The start depends only on the `outer` loops. If there is no such interval, the whole `extent` is returned.
+    """
     bases: set[Index] = set()
     ends: list[int] = []
     for index, ranges in accesses:

@@ -117,7 +117,10 @@ class _ScanNest:
         return (*block, _store(total, join(first_total, second_total), self.combiner))
 
     def keyed(self, scan: KeyedScan) -> tuple[Block, Block]:
-        """Return a keyed scan's table, if it is allocated outside all loops, and the loop nest."""
+        """Build a scan that keeps a table with one running total for each key.
+
+        Return the table's allocation if it is global (else an empty block), and the loop nest.
+        """
         context, domain = self.context, self.domain
         # A table is too large for a GPU thread's private memory.
         is_global = bool(context.target.gpu) or not self.outer
@@ -146,7 +149,9 @@ class _ScanNest:
         )
 
     def _literal(self, scan: KeyedScan) -> Block:
-        """Compute one element from the formula as it was written, which visits every term."""
+        """Return the slow path for a key outside the scan's table: compute that output by the original
+        reduction.
+        """
         if not scan.literal:
             return ()
         terms = self.context.box(scan.literal.reduce_axes, self.element, vectorize=False)

@@ -70,7 +70,9 @@ def scatter_nest(context: SweepContext, scatter: Scatter) -> Block:
 
 
 def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int, store: Store) -> Block:
-    """Return the loops from `depth` on, around the store of each term."""
+    """Build a scatter's main loops, from loop depth `depth` inward, which combine each term
+    through `store`.
+    """
     tests, term = conjuncts(scatter.guard), scatter.term
     has_rows = any(not loop.reduces for loop in domain.levels[depth:])
     if context.target.cpu and not has_rows and not can_fail(scatter.body):
@@ -83,7 +85,9 @@ def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int,
 
 
 def _filters_terms(test: Expr, scatter: Scatter) -> bool:
-    """Return whether a condition only filters terms by value, and guards the bounds of no key or load."""
+    """Return whether a scatter's condition only tests a term's value, as `X[e] > 0` does, and guards no
+    access.
+    """
     if not isinstance(test, Binary) or test.op not in COMPARISONS or {test.a, test.b} & {*scatter.indices}:
         return False
     finds_nan = test.a == test.b  # It is nearly always false.
@@ -91,7 +95,9 @@ def _filters_terms(test: Expr, scatter: Scatter) -> bool:
 
 
 def _start(scatter: Scatter, dtype: str) -> Expr:
-    """Return the table's initial value: the identity of the terms' own type, converted to `dtype`."""
+    """Return the initial value of a scatter's accumulators: the reduction's identity, as a
+    `dtype` constant.
+    """
     return Const(identity(scatter.combiner or "", scatter.body.dtype).value, dtype)
 
 
@@ -105,7 +111,10 @@ def _on_cpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
 
 
 def _with_table(context: SweepContext, scatter: Scatter, domain: Domain, dtype: str) -> Block:
-    """Return the statements inside the outer spatial loops, with totals of the given type."""
+    """Return the CPU code that initialises, updates and stores a scatter's table of `dtype` accumulators.
+
+    The caller wraps it in the outer spatial loops.
+    """
     depth = first_reduction(domain)
     outer, inner = domain.levels[:depth], [loop for loop in domain.levels[depth:] if not loop.reduces]
     elements = context.box(scatter.keyed_axes, domain, vectorize=not inner)
@@ -131,10 +140,10 @@ def _with_table(context: SweepContext, scatter: Scatter, domain: Domain, dtype: 
 
 
 def _count_terms(context: SweepContext, scatter: Scatter, domain: Domain) -> tuple[Block, Expr] | None:
-    """Count the terms of each key, and return the condition under which narrow totals suffice.
+    """Return code that counts a scatter's terms per key, and a condition that no key needs `float64` totals.
 
-    Counting pays off if one key serves a whole row of terms, and if evenly spread keys would each have few
-    terms.
+    Return None unless counting pays off: one key must serve a whole row of terms, and evenly spread keys must
+    each have few terms.
     """
     depth, most = first_reduction(domain), INNER_RUN if context.plan.unsplit else LONG_SUM
     row = {loop.var: loop.extent for loop in domain.levels[depth:] if not loop.reduces}

@@ -33,7 +33,10 @@ INNER_RUN, _OUTER_RUN = 128, 32
 
 
 def place_subtotals(plan: StagePlan, domain: Domain) -> tuple[StagePlan, list[str]]:
-    """Return the plan with long reduction loops split, and the loops that start a subtotal."""
+    """Split the loops of a long floating-point sum into blocks, each with its own subtotal, for accuracy.
+
+    Return the new plan, and the names of the loops whose iterations each start a subtotal.
+    """
     if not _is_long(plan.unsplit or plan.stage):
         return plan, []
     cache = plan.write_cache
@@ -78,7 +81,10 @@ def _block_size(extent: int, most: int) -> int:
 
 
 def _split(plan: StagePlan, name: str, factor: int) -> tuple[StagePlan, str]:
-    """Split a loop and return the new outer loop. The inner loop keeps the name that other steps refer to."""
+    """Split the loop `name` by `factor`, and return the new plan and the outer loop's name.
+
+    The inner loop keeps `name`, which other steps refer to.
+    """
     outer = f"{name}.block"
     while outer in plan.names:
         outer += "_"

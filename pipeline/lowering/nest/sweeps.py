@@ -1,4 +1,4 @@
-"""What the loop nests of scatters and scans share: their loops, the type of their totals, and guards."""
+"""Helpers for building the loop nests of scatters and scans: their loops, accumulator types and guards."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +43,11 @@ class SweepContext:
         return replace(domain, levels=levels)
 
     def box(self, axes: Sequence[Axis], outer: Domain, vectorize: bool) -> Domain:
-        """Return plain loops over more axes, for use inside some loops of `outer`."""
+        """Return a domain of unscheduled loops over `axes`, to be nested in `outer`, such as to initialise a
+        table.
+
+        With `vectorize`, the last loop is a vector loop on a CPU.
+        """
         stage = Stage(self.plan.stage.name, tuple(axes), Const(0, INDEX), INDEX)
         box = make_domain(naive_plan(stage), whole(stage.shape), outer.ranges)
         last = replace(box.levels[-1], kind=VECTORIZE if vectorize and self.target.cpu else SERIAL)
@@ -59,7 +63,9 @@ class SweepContext:
         return Simplifier({}, domain.ranges).index(self.value(expr, domain))
 
     def store_result(self, total: Expr, domain: Domain) -> Store:
-        """Store a finished total as the element at the domain's axes."""
+        """Return the store of a finished `total` to the current output element, through any
+        fused epilogue.
+        """
         destination, value = self.destination(domain), converted(total, self.plan.stage.body.dtype)
         slot = destination.running
         return destination.finish(value) if destination.finish else Store(slot.buffer, slot.indices, value)
@@ -72,7 +78,7 @@ def converted(value: Expr, dtype: str) -> Expr:
 
 
 def accumulator_type(plan: StagePlan, compact: bool = False) -> str:
-    """Return the type of the totals.
+    """Return the type in which a scatter or a scan accumulates.
 
     With `compact`, counts and narrow integers are accumulated in 32 bits where that suffices. A long
     `float32` sum is accumulated in `float64`, because blocked summation would need a whole table for each
@@ -104,7 +110,7 @@ def where(conditions: Sequence[Expr], body: Block, orelse: Block = ()) -> Block:
 
 
 def nest_guarded(domain: Domain, depth: int, condition: Expr, body: Block) -> Block:
-    """Wrap the body in the loops from `depth` on. Each part of the condition is tested as early as it can be.
+    """Wrap `body` in the domain's loops from `depth` inward, testing each part of `condition` far out.
 
     The parts keep their order, after the domain's guards, because each may guard the next one's loads.
     """

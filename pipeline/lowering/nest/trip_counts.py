@@ -1,4 +1,4 @@
-"""Gives loops run-time trip counts, so that the work follows the actual extents and not their bounds.
+"""Gives loops run-time trip counts, so that they stop at a dynamic extent instead of its static upper bound.
 
 Tiles keep their static sizes. The guard at an extent's end stays in the body, and each loop around it stops
 where no later iteration can pass that guard:
@@ -24,7 +24,11 @@ from pipeline.lowering.nest.loops import NestLoop
 def limit_loops(
     loops: Sequence[NestLoop], guards: Sequence[Expr], ranges: Ranges, exempt: Collection[str] = ()
 ) -> list[NestLoop]:
-    """Return a nest's loops with the limits that the guards imply. A loop named in `exempt` gets none."""
+    """Give each loop a run-time limit at the iteration from which one of the guards always fails.
+
+    For the guard `6 * i0 + i1 < M`, the loop `i0` stops at `ceil(M / 6)`. A loop named in `exempt` gets no
+    limit.
+    """
     limited = []
     for depth, loop in enumerate(loops, 1):
         inner = {each.var for each in loops[depth:]}
@@ -35,7 +39,9 @@ def limit_loops(
 
 
 def _limit(loop: NestLoop, guard: Expr, inner: set[str], ranges: Ranges) -> Index | None:
-    """Return the first iteration from which the guard fails whatever the `inner` loops' values are."""
+    """Return the iteration of `loop` from which `guard` fails for all values of the `inner`
+    loops, or None.
+    """
     if not isinstance(guard, Constraint) or (step := -(affine.stride(guard.index, loop.var) or 0)) <= 0:
         return None
     moving, fixed = affine.partition(affine.add(guard.index, loop.index, step), inner)

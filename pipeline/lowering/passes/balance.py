@@ -1,4 +1,4 @@
-"""Shares the rows of a sparse matrix among threads by their entries, and not by their number.
+"""Balances a parallel loop over a sparse matrix's rows, so that threads get equal numbers of nonzeros.
 
     parallel for i in range(M):                 parallel for task in range(16):
         let length = Ptr[i + 1] - Ptr[i]  ->        search Ptr for the rows in this sixteenth of the work
@@ -57,7 +57,10 @@ def balance_rows(block: Block, ranges: Ranges, threads: int) -> Block:
 
 
 def _starts(block: Block, first: dict[str, Index]) -> Iterator[Expr]:
-    """Yield the row pointers in the block, each at the first iteration of the loops around it."""
+    """Yield the start pointer, such as `Ptr[i]`, of each sparse row that the block iterates over.
+
+    The variables of the block's own loops are set to 0. `first` holds those substitutions.
+    """
     for stmt in block:
         if isinstance(stmt, Let) and stmt.start:
             yield Simplifier(first, {})(stmt.start)
@@ -66,7 +69,10 @@ def _starts(block: Block, first: dict[str, Index]) -> Iterator[Expr]:
 
 
 def _work_before(loop: For, ranges: Ranges) -> Expr | None:
-    """Return the work of the iterations before the current one, if the loop steps through row pointers."""
+    """For a loop over sparse rows, return an expression for the total work of all earlier iterations.
+
+    The work is the row pointer plus a fixed cost per row. Return None for any other loop.
+    """
     for start in _starts(loop.body, {}):
         pointers = loads(start)
         if len(pointers) != 1 or can_fault(start) or not variables(start) <= {loop.var, *ranges}:

@@ -15,7 +15,7 @@ def hoist_constants(func: PrimFunc) -> PrimFunc:
 
 
 def split_constant_work(func: PrimFunc) -> tuple[Block, Block]:
-    """Return the statements of the body that do the same in every call, and the others.
+    """Split the function's body into the statements that depend only on constant inputs, and the rest.
 
     A buffer varies between calls if a statement that writes it uses a size, or touches a buffer that varies.
     """

@@ -57,7 +57,10 @@ Level = For | If  # one level of a perfect nest; its body is ignored
 
 @dataclass(frozen=True)
 class DotProduct:
-    """A perfect nest whose `group` loop and `store` one instruction computes."""
+    """A perfect loop nest that was matched to a dot-product instruction.
+
+    The instruction replaces the short reduction loop `group` and the update `store`.
+    """
 
     levels: tuple[Level, ...]  # outermost first, without the group loop
     group: For
@@ -82,7 +85,10 @@ def wrap(levels: Sequence[Level], body: Block) -> Block:
 
 
 def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
-    """Return the statements that replace the nest. `numbers` makes the names of new buffers unique."""
+    """Return the instruction calls and zero-point corrections that replace a matched dot-product nest.
+
+    `numbers` makes the names of new buffers unique.
+    """
     store, factors = dot.store, dot.selection.factors
     main = dot.call(Element(store.buffer, store.indices), (factor.narrow for factor in factors))
     corrections = list(_corrections(dot))
@@ -119,7 +125,10 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:
-    """Yield each sum that corrects for a zero point: its weight, and the operands that compute it."""
+    """Yield the extra sums that a quantised dot product needs for its zero points, as (weight, operands).
+
+    For `sum((a - za) * b)`, the correction is `-za * sum(1 * b)`, which gives `(-za, (1, b))`.
+    """
     first, second = dot.selection.factors
     first_ones, second_ones = Const(1, first.narrow.dtype), Const(1, second.narrow.dtype)
     if first.has_zero_point:
@@ -136,7 +145,7 @@ def _negated(value: Expr) -> Expr:
 
 
 def _split_levels(dot: DotProduct) -> tuple[list[Level], list[Level], list[Level]]:
-    """Split the levels into those outside the correction, the reduction that it follows, and the tile.
+    """Split a dot-product nest into its outer levels, its reduction loops and its register tile.
 
     The tile is the innermost unrolled and vector loops. The correction goes after as many loops as possible,
     but not after one that changes a zero point or a guard that may keep a zero point's load in bounds.
@@ -161,7 +170,11 @@ def _split_levels(dot: DotProduct) -> tuple[list[Level], list[Level], list[Level
 
 
 def _project(dot: DotProduct, tile: list[Level], operands: Iterable[Expr]) -> list[Level]:
-    """Return the tile without the loops whose iterations would all compute the same sum of `operands`."""
+    """Return the register tile's loops and guards, minus the loops that a sum of `operands` does not depend
+    on.
+
+    For example, the correction `sum(B[k, j])` needs no loop over the tile's rows.
+    """
     loops = _loops(tile)
     needed = {name for operand in operands for name in variables(operand)}
     repeated = {
@@ -186,7 +199,9 @@ def _points(loops: list[For]) -> Iterator[dict[str, Index]]:
 
 
 def _without(levels: Sequence[Level], names: set[str]) -> list[Level]:
-    """Remove the loops over `names`, and the parts of guards that mention them."""
+    """Return the levels of a perfect nest without the loops in `names`, or the conditions that
+    mention them.
+    """
     kept: list[Level] = []
     for level in levels:
         if isinstance(level, For):
@@ -202,7 +217,9 @@ def _loops(levels: Sequence[Level]) -> list[For]:
 
 
 def _conditions(levels: Sequence[Level]) -> list[Expr]:
-    """Return each part of a guard, and for each limit of a loop an index that ties it to the loop."""
+    """Return the expressions that relate a nest's variables: each guard's conjuncts, and each
+    `limit - var`.
+    """
     found: list[Expr] = []
     for level in levels:
         if isinstance(level, If):

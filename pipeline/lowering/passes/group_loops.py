@@ -24,7 +24,10 @@ from pipeline.lowering.ir.traversal import branch, enter, map_blocks
 
 
 def perfect_nest(block: Block) -> list[Stmt]:
-    """Return the statements from the outside in, for as long as each holds exactly one other."""
+    """Return the perfectly nested statements at the start of `block`, outermost first.
+
+    The list ends at the first statement whose body is not exactly one statement.
+    """
     nest: list[Stmt] = []
     while len(block) == 1:
         nest.append(stmt := block[0])
@@ -33,8 +36,9 @@ def perfect_nest(block: Block) -> list[Stmt]:
 
 
 def sink(group: For) -> Block | None:
-    """Move a tensorized loop one level inwards, if loop partitioning has split its body into
-    several cases.
+    """Move a tensorized loop one level inward, into the cases that loop partitioning split its body into.
+
+    Return None if the loop cannot move, or already heads a perfect nest.
     """
 
     def in_group(block: Block) -> Block:

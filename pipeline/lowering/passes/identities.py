@@ -29,7 +29,10 @@ def skip_identities(block: Block) -> Block:
 
 
 def without_identities(term: Expr, combiner: str) -> tuple[Expr, Expr]:
-    """Return a simpler term and a guard. The term is the identity wherever the guard is false."""
+    """Split a reduction's term into a simpler term and a guard, outside which the term is the identity.
+
+    In a sum, `(X[h - 1] if h >= 1 else 0) * F[r]` gives `X[h - 1] * F[r]` and `h >= 1`.
+    """
     guards: list[Expr] = []
 
     def strip(value: Expr) -> Expr:

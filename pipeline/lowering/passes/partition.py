@@ -85,7 +85,10 @@ def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) 
 
 
 def _branch_on_bases(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) -> Block:
-    """Put a branch around the statements whose guards have a base that the enclosing loops determine."""
+    """Specialise the block for full and edge tiles, by branching on the outer-loop part (base) of its guards.
+
+    `budget` limits the unrolled size of all copies, and `done` holds the bases that were already branched on.
+    """
     found = [
         [guard for guard in find_guards(stmt, ranges, ranges) if guard.base not in done] for stmt in block
     ]
@@ -115,7 +118,7 @@ def _branch_on_bases(block: Block, ranges: Ranges, budget: int, done: frozenset[
 
 
 def _assume(block: Block, base: Index, segment: Interval, ranges: Ranges, lanes: int) -> Block:
-    """Return the block, with every guard folded that `low <= base <= high` decides.
+    """Simplify the block's guards, assuming that the index `base` lies in the interval `segment`.
 
     If the segment is shorter than a vector of `lanes`, each remaining guard on the base also gets the bounds
     that hold throughout the segment. The emitter then needs a mask for only one vector of a tile.

@@ -54,7 +54,7 @@ from pipeline.schedule.data import illegal
 
 
 class _Mismatch(Exception):
-    """The reason why a loop cannot become an instruction."""
+    """Raised, with the reason, when a loop does not match a dot-product instruction."""
 
 
 def check_tensorized(func: PrimFunc, target: Target) -> None:
@@ -126,7 +126,10 @@ class _Rewriter:
 
 
 def _may_be_group(loop: For) -> bool:
-    """Return whether the loop is marked, or is an unrolled reduction of plain integer products."""
+    """Return whether the loop may become a dot-product instruction.
+
+    It must be marked by `tensorize`, or be a suitable unrolled sum of integer products without zero points.
+    """
     if loop.tensorize or loop.kind != UNROLL or not loop.reduces:
         return bool(loop.tensorize)
     stores = (stmt for stmt in statements(loop.body) if isinstance(stmt, Store))
@@ -137,8 +140,10 @@ def _may_be_group(loop: For) -> bool:
 
 
 def _has_partial_group(loop: For) -> bool:
-    """Return whether this is an unrolled reduction loop in which only some iterations have a whole group in
-    bounds. Such a loop is unrolled at once, so that its whole groups can use the instruction.
+    """Return whether an unrolled reduction loop holds a dot-product loop that is cut short in some
+    iterations.
+
+    Such a loop is unrolled at once, so that its complete iterations can use the instruction.
     """
     if loop.kind != UNROLL or not loop.reduces:
         return False
@@ -149,7 +154,10 @@ def _has_partial_group(loop: For) -> bool:
 
 
 def _match(nest: list[Stmt], buffers: Mapping[str, Buffer], cpu: Cpu) -> Selection:
-    """Match the perfect nest that starts at a group loop, or raise `_Mismatch`."""
+    """Return the dot-product instruction that computes a perfect nest, or raise `_Mismatch`.
+
+    The nest starts at the short reduction loop that the instruction would replace.
+    """
     group, store = nest[0], nest[-1]
     assert isinstance(group, For)
     instruction = _named_instruction(group.tensorize.instruction) if group.tensorize else None
@@ -196,7 +204,11 @@ def _named_instruction(name: str) -> Instruction:
 
 
 def _check_packed(load: Load, buffer: Buffer, group: For, vector: For) -> None:
-    """Check the layout `packed`: a lane's group is contiguous, and the lanes' groups coincide or adjoin."""
+    """Raise `_Mismatch` unless `load` has the memory layout that a dot-product instruction needs.
+
+    It must be contiguous along the loop `group`. The lanes of `vector` must read the same or consecutive
+    groups.
+    """
     offset = flat_index(load, buffer)
     if affine.stride(offset, group.var) != 1 or affine.stride(offset, vector.var) not in (0, group.extent):
         raise _Mismatch(

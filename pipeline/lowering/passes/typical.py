@@ -1,4 +1,4 @@
-"""Gives a loop nest the trip counts that its bounds from data have on average, for the cost models.
+"""Replaces data-dependent trip counts in a loop nest by their averages, for the cost models.
 
 let count = ..., typically 32
 for k in range(min(131072, count)): ...      ->      for k in range(32): ...
@@ -16,7 +16,10 @@ from pipeline.lowering.ir.traversal import enter, map_blocks, ranges_inside, sub
 
 @lru_cache(maxsize=8)  # The analytic model and the features both need the result.
 def at_typical_bounds(func: PrimFunc) -> PrimFunc:
-    """The result is for estimates only. It does not compute what the function computes."""
+    """Return the function with each data-dependent loop bound replaced by its average value.
+
+    The result is only for cost estimates, and does not compute the same values.
+    """
     if not any(isinstance(stmt, Let) for stmt in statements(func.body)):
         return func
     return replace(func, body=_visit(func.body, func.ranges))

@@ -128,7 +128,9 @@ class _VectorSplitter:
         return 0
 
     def _tile_transposition(self, loop: For, width: int, ranges: Ranges) -> For:
-        """Tile the two loops into unrolled squares, which `transpose_loads` then transposes in registers."""
+        """Tile `loop` and the vector loop inside it into `width` x `width` squares, for `transpose_loads` to
+        use.
+        """
         (vectors,) = loop.body
         assert isinstance(vectors, For)
         if vectors.kind == VECTORIZE:
