@@ -110,9 +110,7 @@ class Job:
 
     @property
     def target(self) -> Target:
-        """The target to compile for. It is detected here or, once `runner` is open, on the runner's
-        machines.
-        """
+        """The target to compile for, as detected here or, once `runner` is open, on its machines."""
         if self._target is None:
             self._target = self._target_factory()()
         return self._target

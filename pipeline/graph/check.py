@@ -49,7 +49,7 @@ class Agreement:
 
 
 def sample_sizes(graph: Graph) -> list[Sizes]:
-    """Return up to three test points: the typical sizes, the smallest nonzero sizes, and a point between."""
+    """Return up to three sets of run-time sizes to test at: typical, intermediate and smallest nonzero."""
     typical = {size.name: size.typical for size in graph.sizes}
     smallest = {size.name: min(max(size.low, 1), size.high) for size in graph.sizes}
     between = {name: round(math.sqrt(typical[name] * smallest[name])) for name in typical}
@@ -57,7 +57,7 @@ def sample_sizes(graph: Graph) -> list[Sizes]:
 
 
 def checkable_sizes(graph: Graph) -> list[Sizes]:
-    """Return the sample sizes, each reduced until the reference is affordable or the sizes are smallest."""
+    """Return the run-time sizes to check a network at: `sample_sizes`, halved while the check is slow."""
     samples = sample_sizes(graph)
     smallest = samples[-1]
 
@@ -101,7 +101,7 @@ def random_inputs(graph: Graph, sizes: Sizes, seed: int, positive: bool = False)
 
 
 def _index_range(graph: Graph, value: Value) -> tuple[int, int] | None:
-    """Return the range of nonnegative values that keep all gathers by this input in bounds, or None."""
+    """Return the range of indices that keeps every gather by the input `value` in bounds, or None."""
     ranges = [
         tensor.range
         for node in graph.consumers.get(value, ())
@@ -113,7 +113,7 @@ def _index_range(graph: Graph, value: Value) -> tuple[int, int] | None:
 
 
 def difference(ours: Array, expected: Array) -> float:
-    """Return the largest difference, as a fraction of the largest expected magnitude.
+    """Return the largest error of `ours`, as a fraction of the largest magnitude in `expected`.
 
     For integers, such as predicted classes, return the fraction of elements that differ if that is less.
     """
@@ -129,13 +129,13 @@ def difference(ours: Array, expected: Array) -> float:
 
 
 def is_close(outputs: Sequence[Array], expected: Sequence[Array]) -> bool:
-    """Return whether each output is within the tight tolerance of its type."""
+    """Return whether each output matches its expected array within the tolerance for its data type."""
     pairs = zip(outputs, expected, strict=True)
     return all(difference(ours, theirs) <= _TOLERANCES.get(ours.dtype.name, 0) for ours, theirs in pairs)
 
 
 def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> Agreement:
-    """Compare a network's outputs with what the reference computes for the graph that a front end gave."""
+    """Compare a compiled network's outputs with the NumPy reference of its unoptimised graph, `original`."""
     expected = run_graph(original, inputs)
     errors = np.array([*map(difference, outputs, expected)])
     if is_close(outputs, expected):
@@ -151,7 +151,7 @@ def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Ar
 
 
 def _with_noise(rng: np.random.Generator, level: int, op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Run the reference on perturbed inputs.
+    """Run an operator's NumPy reference on inputs perturbed by `level` times the usual rounding error.
 
     No noise is added for an operator that only moves or compares data. Whole numbers get none either, because
     they were not rounded. A model relies on their exactness when it computes `(1 - mask) * -1e38`.

@@ -24,7 +24,9 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "m
 
 @dataclass(frozen=True)
 class _Opaque:
-    """A floor division, a minimum or a maximum, used as a factor of a polynomial. A divisor is positive."""
+    """A non-polynomial factor of a symbolic dimension: a floor division (by a positive divisor), min or
+    max.
+    """
 
     operation: str
     a: Dim
@@ -106,7 +108,7 @@ Shape = tuple[Dim, ...]
 
 
 def symbol(size: Size) -> Dim:
-    """Return the dimension that equals the size. A size with only one value is that number."""
+    """Return a run-time size as a symbolic dimension, or as an `int` if its range has only one value."""
     return size.low if size.low == size.high else SymbolicDim((((size,), 1),))
 
 
@@ -134,7 +136,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
 
 
 def as_formula(dim: Dim) -> Formula:
-    """Return the dimension in the form that the runtime evaluates."""
+    """Convert a dimension to the nested tuples that the runtime evaluates, such as `("+", "M", 1)`."""
 
     def factor(each: _Factor) -> Formula:
         return (
@@ -237,7 +239,10 @@ def _terms(dim: Dim) -> tuple[tuple[_Monomial, int], ...]:
 
 
 def _polynomial(terms: Iterable[tuple[_Monomial, int]]) -> Dim:
-    """Collect like terms, and sort them in graded lexicographic order."""
+    """Build a dimension from (monomial, coefficient) pairs, with like terms collected and sorted.
+
+    The order is graded lexicographic. If no size remains, the result is an `int`.
+    """
     collected: Counter[_Monomial] = Counter()
     for monomial, coefficient in terms:
         collected[tuple(sorted(monomial, key=lambda factor: factor.name))] += coefficient

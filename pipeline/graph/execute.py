@@ -17,7 +17,7 @@ Engine = Callable[[Operator, Sequence[Array]], list[Array]]
 
 
 def by_reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Compute with the NumPy reference, and round each output to its type."""
+    """Run an operator with the NumPy reference, and return its outputs rounded to their types."""
     types = [op.tensors[name].dtype for name in op.outputs]
     with np.errstate(all="ignore"):
         rounded = map(convert, reference(op, inputs), types)
@@ -25,7 +25,7 @@ def by_reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
 
 
 class ByKernels:
-    """An engine that compiles each distinct operator once, with the compiler's best schedule."""
+    """An engine for `run_graph` that runs compiled kernels. It compiles each distinct operator once."""
 
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
@@ -50,7 +50,10 @@ def run_node(
 
 
 def run_graph(graph: Graph, inputs: Sequence[Array], engine: Engine = by_reference) -> list[Array]:
-    """Return the graph's outputs. An intermediate array is freed after its last use."""
+    """Run a graph node by node, and return its outputs. `engine` computes each node's operator.
+
+    An intermediate array is freed after its last use.
+    """
     sizes = graph.sizes_of([np.shape(array) for array in inputs])
     arrays = dict(zip(graph.inputs, inputs, strict=True))
 

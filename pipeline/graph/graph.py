@@ -41,13 +41,13 @@ class Value:
 
 
 def constant(name: str, data: Array) -> Value:
-    """Return a constant that refers to the array without copying it."""
+    """Return a constant graph value that holds `data`, without copying the array."""
     return Value(name, data.shape, data.dtype.name, data)
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One call of an operator. `inputs` and `outputs` are in the order of the operator's arguments.
+    """A graph node: one call of an operator, with `inputs` and `outputs` in the order of its arguments.
 
     The operator's run-time sizes are among the graph's, under the same names. An input may repeat.
     An argument may have another shape than its value, with the same number of elements: a reshape is free.
@@ -65,9 +65,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """A node reads only inputs, constants and the outputs of earlier nodes. Each value is written once.
+    """A network as a list of nodes in topological order, in which each value is written once.
 
-    The graph's outputs are distinct values. Each is written by a node, unless it is a constant.
+    A node reads only inputs, constants and the outputs of earlier nodes. The graph's outputs are distinct
+    values. Each is written by a node, unless it is a constant.
     """
 
     name: str
@@ -104,7 +105,7 @@ class Graph:
         return replace(self, nodes=tuple(reversed(kept)))
 
     def verify(self) -> None:
-        """Assert the invariants. A failure is a bug in a front end or in a pass."""
+        """Assert that the graph is well formed. A failure is a bug in a front end or in a pass."""
         defined = set(self.inputs)
         for node in self.nodes:
             for value in node.inputs:
@@ -124,7 +125,7 @@ class Graph:
             assert value in self.producers or value.data is not None, f"no node writes the output {value}"
 
     def sizes_of(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
-        """Return the sizes at which the inputs have these shapes, or raise `UserError` if there are none."""
+        """Infer the run-time sizes from the inputs' shapes. Raise `UserError` if the shapes do not fit."""
         if len(shapes) != len(self.inputs):
             raise UserError(f"'{self.name}' takes {len(self.inputs)} inputs, but got {len(shapes)}.")
         sizes: dict[str, int] = {}

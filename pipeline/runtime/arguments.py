@@ -17,7 +17,10 @@ _GPU_ALIGNMENT = 16  # in bytes, because GPU kernels load 128 bits at a time
 
 
 def checked(argument: Argument, value: Any, stream: int = 0) -> NDArray:
-    """Return an NDArray that shares the value's memory, or raise an error that says what is wrong."""
+    """Check a caller's value against a kernel argument's type and shape, and return it as an NDArray.
+
+    The array shares the value's memory. A mismatch raises an error that names the argument.
+    """
     value = number_as_array(argument, value)
     if isinstance(value, np.ndarray | np.generic):
         _check_type_and_shape(argument, value.dtype.name, value.shape)
@@ -62,7 +65,10 @@ def _check_type_and_shape(argument: Argument, dtype: str, shape: tuple[int, ...]
 
 
 def _has_static_extents(argument: Argument, shape: tuple[int, ...]) -> bool:
-    """Return whether the shape fits a dynamic argument, leaving the extents that vary to `SizeReader`."""
+    """Return whether `shape` has the rank and fixed extents of an argument with run-time sizes.
+
+    `SizeReader` checks the extents that vary.
+    """
     if argument.dims is None or len(shape) != len(argument.dims):
         return False
     return all(
@@ -71,7 +77,7 @@ def _has_static_extents(argument: Argument, shape: tuple[int, ...]) -> bool:
 
 
 def _overlaps_itself(host: np.ndarray[Any, Any]) -> bool:
-    """Return whether some stride is less than the bytes spanned by the dimensions with smaller strides."""
+    """Return whether two elements of an array may share memory, as they do in a broadcast view."""
     if not host.size:
         return False
     span = host.itemsize
@@ -91,7 +97,7 @@ def check_no_overlap(given: Sequence[tuple[Argument, NDArray]]) -> None:
 
 
 def is_same(one: NDArray, other: NDArray) -> bool:
-    """Return whether two arrays of one shape and type consist of the same elements, in the same order."""
+    """Return whether two arrays of equal shape and type are the same memory, with the same strides."""
     if one.device != other.device or one.address != other.address:
         return False
     if one.host is None or other.host is None:
@@ -126,7 +132,10 @@ def common_device(kind: str, given: Sequence[tuple[Argument, NDArray]]) -> Devic
 
 
 def staged(array: NDArray, device: Device) -> NDArray:
-    """Return the array itself if a kernel on the device can use it in place, and otherwise a copy."""
+    """Return an array that a kernel on `device` can use: this one if it qualifies, or else a copy.
+
+    It qualifies if it is contiguous, aligned and on that device.
+    """
     if (host := array.host) is not None:
         usable = host.flags.c_contiguous and host.flags.aligned and host.dtype.isnative
     else:

@@ -26,7 +26,7 @@ def is_torch(value: object) -> bool:
 
 
 def tensor_as_numpy(tensor: Any) -> Any:
-    """Return a NumPy view of a PyTorch tensor on the CPU. PyTorch itself makes none of `bfloat16`."""
+    """Return a NumPy view of a PyTorch CPU tensor. Unlike `Tensor.numpy`, this handles `bfloat16`."""
     torch = sys.modules["torch"]
     if tensor.dtype is torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(numpy_dtype("bfloat16"))
@@ -105,9 +105,9 @@ def _round_to_bfloat16(number: float) -> float:
 
 
 def new_outputs(outputs: ShapedOutputs, inputs: Sequence[Any]) -> tuple[Any, ...]:
-    """Allocate outputs like the first input that is not a Python number: of its kind, and on its device.
+    """Allocate a call's output arrays, of the same kind and on the same device as its first array input.
 
-    Any kind other than a PyTorch tensor or an NDArray gives NumPy arrays.
+    The kind is a PyTorch tensor or an NDArray. Any other input gives NumPy arrays.
     """
     first: Any = None
     for first in inputs:

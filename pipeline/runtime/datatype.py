@@ -16,7 +16,7 @@ _NAMES = {(dtype.dlpack_code, dtype.bits): name for name, dtype in DTYPES.items(
 
 
 class DataType(str):
-    """A type such as `float32`, or a short vector such as `int8x4`. It equals its name, as a string."""
+    """An element type such as `float32`, or a vector type such as `int8x4`. It is a `str` of that name."""
 
     scalar: str
     type_code: int

@@ -14,7 +14,7 @@ DLPACK_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4}
 
 @dataclass(frozen=True)
 class Device:
-    """Names a device. Its driver is not opened until the device is used."""
+    """A CPU or a GPU, identified by its kind and index. Its driver is opened on first use."""
 
     kind: str
     index: int = 0

@@ -76,10 +76,13 @@ _set_name = _capsule_function("PyCapsule_SetName", ctypes.c_int)
 
 
 class Borrowed:
-    """Another library's tensor. Its memory stays valid as long as this object is alive."""
+    """A tensor imported from another library through DLPack. Its memory is valid while this object lives."""
 
     def __init__(self, source: Any, stream: int = 0) -> None:
-        """Take a capsule, or an object with `__dlpack__`. The CUDA stream waits for its pending work."""
+        """Import a DLPack capsule, or an object with `__dlpack__`.
+
+        The CUDA `stream` is made to wait for the source's pending work.
+        """
         capsule = _request_capsule(source, stream) if hasattr(source, "__dlpack__") else source
         managed = _managed_tensor(capsule)
         if managed.major != _VERSION[0]:
@@ -115,7 +118,7 @@ class Borrowed:
 
 
 def host_capsule(host: HostArray[Any], dtype: DataType, max_version: Any) -> Any:
-    """Export a NumPy array. For a vector type, the array's last dimension holds the lanes."""
+    """Export a NumPy array as a DLPack capsule. For a vector type, its last dimension holds the lanes."""
     capsule = host.view(f"u{host.itemsize}").__dlpack__(max_version=max_version)
     tensor = _managed_tensor(capsule).tensor
     tensor.code, tensor.lanes = dtype.type_code, dtype.lanes
@@ -134,7 +137,11 @@ def device_capsule(
     writable: bool,
     max_version: Any,
 ) -> Any:
-    """Export GPU memory. NumPy exports a placeholder of the same shape, which keeps the memory alive."""
+    """Export GPU memory as a DLPack capsule.
+
+    NumPy makes the capsule for a placeholder that keeps the memory alive, and its fields are then
+    overwritten.
+    """
     data = (ctypes.addressof(_PLACEHOLDER_BYTE), not writable)
     placeholder = _array(memory, typestr="|u1", data=data, shape=shape, strides=(0,) * len(shape))
     capsule = placeholder.__dlpack__(max_version=max_version)
@@ -147,7 +154,7 @@ def device_capsule(
 
 
 def mark_as_copy(capsule: Any) -> None:
-    """Tell the consumer that nobody else uses the tensor. A capsule from before DLPack 1.0 has no flags."""
+    """Set a DLPack capsule's flag that says that its tensor is a copy. Before DLPack 1.0 there is none."""
     managed = _managed_tensor(capsule)
     if isinstance(managed, _Versioned):
         managed.flags |= _IS_COPIED

@@ -20,7 +20,7 @@ class ArgumentError(UserError):
 
 
 class UnknownNameError(UserError, AttributeError, KeyError):
-    """No function has the requested name."""
+    """Raised when a module or the registry has no function of the requested name."""
 
     __str__ = Exception.__str__  # KeyError's own method would put the message in quotes.
 
@@ -38,12 +38,12 @@ class LoadError(UserError):
 
 
 def at_step(status: int, number: int) -> int:
-    """Return the status of a network whose step with this number, counted from 0, had this status."""
+    """Add the number of a network's failed step, counted from 0, to the high bits of a status code."""
     return status | (number + 1) << _STEP_SHIFT
 
 
 def check_status(status: int, kernel: str, labels: Sequence[str] = ()) -> None:
-    """Raise the exception that corresponds to a run's status. Do nothing if the run succeeded.
+    """Raise the exception for a kernel's nonzero status code, such as that of an out-of-range gather.
 
     `labels` names the steps of a network.
     """

@@ -11,10 +11,11 @@ from pipeline.runtime.ndarray import NDArray
 
 
 class Executable(Protocol):
-    """Runs a program. The caller has checked that the arrays are dense, aligned and on one suitable device.
+    """The interface that runs a compiled program on a CPU or a GPU.
 
-    `constants` is the result of `prepare`. If it is None, the call prepares the constant inputs itself.
-    `sizes` holds the run-time sizes, which agree with the arrays' shapes.
+    The caller has checked that the arrays are dense, aligned and on one suitable device. `constants` is the
+    result of `prepare`. If it is None, the call prepares the constant inputs itself. `sizes` holds the
+    run-time sizes, which agree with the arrays' shapes.
     """
 
     def default_device(self) -> Device:
@@ -27,7 +28,10 @@ class Executable(Protocol):
         """
 
     def prepare(self, arrays: Sequence[NDArray | None], device: Device) -> Any:
-        """Do the work that depends only on the constant inputs. The other arrays may be None."""
+        """Precompute what depends only on the constant inputs, such as packed weights, for `run` to use.
+
+        The entries of `arrays` for the other arguments may be None.
+        """
 
     def run(
         self, arrays: Sequence[NDArray], constants: Any, stream: int, wait: bool, sizes: SizeValues

@@ -29,7 +29,7 @@ _PRECEDENCE = {"<=": 1, "==": 1, "+": 2, "-": 2, "*": 3, "//": 3, "%": 3}
 
 @functools.lru_cache(maxsize=4096)
 def evaluator(formula: Formula) -> Callable[[SizeValues], int]:
-    """Return a function that computes the formula from the values of the sizes."""
+    """Return a function that evaluates a size formula, such as `("+", "M", 1)`, given the sizes' values."""
     if isinstance(formula, int):
         return lambda values: formula
     if isinstance(formula, str):

@@ -42,7 +42,7 @@ class PackedFunc:
 
 
 class KernelFunction(PackedFunc):
-    """A kernel, some of whose inputs may be bound. `arguments` lists the arguments that are not bound."""
+    """A callable compiled kernel. Some inputs may be fixed by `bind`, and `arguments` lists the rest."""
 
     def __init__(
         self,
@@ -93,7 +93,10 @@ class KernelFunction(PackedFunc):
         return outputs[0] if len(outputs) == 1 else outputs or None
 
     def bind(self, /, **inputs: Any) -> "KernelFunction":
-        """Return a function of the other arguments. It copies these inputs, and packs constants once."""
+        """Fix some inputs, such as weights, and return a function of the remaining arguments.
+
+        The inputs are copied, and constants are packed once, here.
+        """
         bindable = {each.name: each for each in self.arguments if each.role != "output"}
         for name in inputs.keys() - bindable.keys():
             raise ArgumentTypeError(f"'{self.name}' has no input '{name}'.{suggestion(name, bindable)}")
@@ -136,7 +139,7 @@ class KernelFunction(PackedFunc):
     def stage_for_timing(
         self, values: Sequence[Any], device: Device | None, sizes: _Sizes
     ) -> tuple[list[NDArray], SizeValues]:
-        """Return an array on the device for each of the program's arguments, and the run-time sizes.
+        """Copy or allocate all the kernel's arguments on `device`. Return them, and the run-time sizes.
 
         An in-place output that is not given is updated in place, in a copy of its input.
         """
@@ -157,7 +160,7 @@ class KernelFunction(PackedFunc):
         return _restore, (self._program, self._kernel, self._bound)
 
     def _try_fast(self, values: tuple[Any, ...]) -> bool:
-        """Offer the values to native code, and return whether it accepted them and ran the kernel."""
+        """Try to run the kernel on the native fast path. Return False if that path refuses the arguments."""
         assert self._shortcut
         status = self._shortcut(self._reorder(values + self._bound_arrays) if self._bound_arrays else values)
         if status and status != REFUSED:
@@ -193,7 +196,7 @@ class KernelFunction(PackedFunc):
         )
 
     def _check(self, values: Sequence[Any], sizes: _Sizes, stream: int) -> tuple[_Given, SizeValues]:
-        """Return the values as arrays, and the run-time sizes."""
+        """Validate a call's arguments. Return them as (argument, array) pairs, and the run-time sizes."""
         pairs = zip(self.arguments, values, strict=False)
         given = [(argument, arguments.checked(argument, value, stream)) for argument, value in pairs]
         known = _NO_SIZES
@@ -204,7 +207,7 @@ class KernelFunction(PackedFunc):
         return given, known
 
     def _shaped_outputs(self, inputs: tuple[Any, ...], sizes: _Sizes, stream: Any) -> ShapedOutputs:
-        """Return each output with its shape.
+        """Return each output argument with the shape that it has for these inputs.
 
         The results are cached, because solving for the sizes takes as long as calling a small kernel.
         """
@@ -222,7 +225,7 @@ class KernelFunction(PackedFunc):
         return shaped
 
     def _solve_sizes(self, values: tuple[Any, ...], sizes: _Sizes, stream: Any) -> SizeValues:
-        """Return the run-time sizes quickly, from values that are checked only afterwards."""
+        """Infer the run-time sizes from the arguments' shapes, leaving the full validation for later."""
         reader = self._size_reader(len(values), sizes)
         try:
             return reader.solve(self._bound_values + values, sizes)
@@ -231,7 +234,7 @@ class KernelFunction(PackedFunc):
         return self._check(values, sizes, self._stream_handle(stream))[1]
 
     def _size_reader(self, count: int, sizes: _Sizes) -> SizeReader:
-        """Return the reader for the bound inputs, followed by the first `count` arguments."""
+        """Return the `SizeReader` that infers the sizes from the bound inputs and `count` arguments."""
         if sizes is not None and type(sizes) is not dict and not isinstance(sizes, Mapping):
             raise ArgumentTypeError(f"`sizes` maps names to values, as in {{'M': 8}}, but is {sizes!r:.60}.")
         key = (count, *sizes) if sizes else (count,)

@@ -121,7 +121,7 @@ class _LoadedPlan:
         return memory
 
     def _flag(self, number: int) -> Buffers:
-        """Return the fault flag of the step with this number, if the step has one."""
+        """Return the error-flag buffer of the step `number`, by name, or `{}` if the step cannot fail."""
         name = self._launch_plan(self._plan.steps[number]).fault
         if name is None:
             return {}
@@ -141,7 +141,10 @@ class _LoadedPlan:
     def _calls(
         self, arrays: Sequence[NDArray], buffers: list[Buffers], sizes: SizeValues
     ) -> list[tuple[Any, Launches]]:
-        """Return the copies that in-place outputs start from, and then each step's code and launches."""
+        """Return the GPU work of one run of the network, as a (code, launches) pair for each step.
+
+        The first pair holds the copies that initialise in-place outputs from their inputs.
+        """
         memories: list[Any] = [array.memory if array.nbytes else self._spare for array in arrays]
         positions = {each.name: position for position, each in enumerate(self._program.arguments)}
         updates = [
@@ -212,7 +215,7 @@ class _LoadedPlan:
 
 
 class GpuRunner:
-    """The executable of a network on a GPU. `choice` selects the default device, as for `open_driver`."""
+    """Runs a network on a GPU. `choice` is the default device's index or a part of its name."""
 
     def __init__(self, program: Program, weights: Weights, choice: str = "") -> None:
         self._program, self._weights, self._choice = program, weights, choice

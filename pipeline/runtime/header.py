@@ -54,7 +54,7 @@ def _declarations(symbol: str, program: Program) -> str:
 
 
 def _pointer_functions(symbol: str, program: Program) -> Iterator[str]:
-    """Yield the inline functions that take plain pointers."""
+    """Yield the C header's inline wrappers that take plain pointers instead of DLPack tensors."""
     every = {each.name: f"arg{n}_{_sanitize(each.name)}" for n, each in enumerate(program.arguments)}
     constants = {each.name: every[each.name] for each in program.arguments if each.role == "constant"}
     wrap = _with_sizes if program.sizes else _with_tensors

@@ -99,7 +99,10 @@ class _LoadedProgram:
             self._driver.wait_for(stream, self._last_use)
 
     def _with_arguments(self, temporaries: Buffers, arrays: Sequence[NDArray | None]) -> Buffers:
-        """Return all the memory of a call by name. Spare memory stands in for empty arrays."""
+        """Return a call's GPU buffers by name: the temporaries, the error flag and the arguments.
+
+        An empty array is replaced by a spare buffer, since a kernel may still read from it.
+        """
         buffers = temporaries | self._fault_flag
         for argument, array in zip(self._program.arguments, arrays, strict=True):
             if array and array.memory:
@@ -109,7 +112,7 @@ class _LoadedProgram:
     def _call(
         self, setup: tuple[Launch, ...], arrays: Sequence[NDArray], temporaries: Buffers, sizes: SizeValues
     ) -> Launches:
-        """Return the work of one call. It starts with the copies that in-place outputs need."""
+        """Return the copies and launches of one call. The copies initialise in-place outputs."""
         buffers, copies = self._with_arguments(temporaries, arrays), []
         for output in self._program.arguments:
             if output.updates and (nbytes := output.nbytes_at(sizes)):

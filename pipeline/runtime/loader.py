@@ -177,7 +177,7 @@ def _read_program(library: _Library, symbol: str, where: str) -> Program:
 
 
 def _kernel_record(library: _Library, symbol: str) -> tuple[int, NativeRuntime]:
-    """Return the address of a native Kernel record, and the runtime that its first field points to."""
+    """Return the address of an exported kernel's C `Kernel` struct, and the native runtime that it uses."""
     address = _address(library, f"{symbol}_kernel")
     table = ctypes.c_uint64.from_address(address).value
     return address, NativeRuntime(table, library, library.address(SET_NUM_THREADS))

@@ -21,7 +21,9 @@ _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
 
 class Module:
-    """The result of `pipeline.build`, `pipeline.tune` or `load_module`. Calling a module runs its kernel."""
+    """A compiled kernel, as `pipeline.build`, `pipeline.tune` or `load_module` gives it. Call it to run
+    it.
+    """
 
     def __init__(self, program: Program, kernel: Executable, toolchain: Toolchain | None = None) -> None:
         self.entry_name = program.name
@@ -33,7 +35,7 @@ class Module:
 
     @property
     def type_key(self) -> str:
-        """`cuda` or `opencl` for a GPU module. A CPU module is `llvm` if built, and `library` if loaded."""
+        """The module's kind: `cuda`, `opencl`, `llvm` (built for a CPU) or `library` (loaded for a CPU)."""
         if self._program.kind != "cpu":
             return self._program.kind
         return "llvm" if self._toolchain else "library"
@@ -45,7 +47,7 @@ class Module:
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        """The sizes that are read from the arguments at each call. Each has a name, `low` and `high`."""
+        """The run-time sizes, which each call infers from its arrays. Each has a name, `low` and `high`."""
         return self._program.sizes
 
     @property
@@ -77,7 +79,10 @@ class Module:
         raise UnknownNameError(f"The module has no function '{name}'.{suggestion(name, known)}")
 
     def bind(self, /, **inputs: Any) -> KernelFunction:
-        """Return a function of the other arguments. It copies these inputs, and packs constants once."""
+        """Fix some inputs, such as weights, and return a function of the remaining arguments.
+
+        The inputs are copied, and constants are packed once, here.
+        """
         return self.entry_func.bind(**inputs)
 
     def to_torch(self, /, **inputs: Any) -> Any:

@@ -53,7 +53,10 @@ class _PythonCaller(ctypes.Structure):
 
 
 class NativeRuntime:
-    """One copy of the native runtime. `address` is its PythonTable, and `owner` keeps its code loaded."""
+    """A handle on one loaded copy of the C runtime. Each exported library contains its own copy.
+
+    `address` points to its `PythonTable` of functions, and `owner` keeps its code loaded.
+    """
 
     # A weak reference to the copy whose thread pool the process uses.
     _pool_provider: ClassVar[Callable[[], "NativeRuntime | None"]] = staticmethod(lambda: None)
@@ -62,7 +65,10 @@ class NativeRuntime:
     _thread_limit: ClassVar[int] = 0
 
     def __init__(self, address: int, owner: object, thread_setter: int | None) -> None:
-        """`thread_setter` is the address of SET_NUM_THREADS, which older libraries lack."""
+        """Wrap the C runtime's table of functions at `address`, and apply the process's thread limit.
+
+        `thread_setter` is the address of SET_NUM_THREADS, which older libraries lack.
+        """
         self.table = _PythonTable.from_address(address)
         self._kept_alive = [owner]
         if thread_setter:
@@ -72,7 +78,7 @@ class NativeRuntime:
                 self._set_num_threads(NativeRuntime._thread_limit)
 
     def share_pool(self) -> None:
-        """Use the thread pool of the first copy that was loaded, and keep that copy loaded meanwhile."""
+        """Make this copy of the C runtime use the first copy's thread pool, so the process has only one."""
         if provider := NativeRuntime._pool_provider():
             self._kept_alive.append(provider)
             self.table.pool_in_use[0] = provider.table.own_pool
@@ -104,7 +110,7 @@ _Bound = _Constants | Weights | None
 
 
 class NativeKernel:
-    """The Executable of a CPU program. Each subclass knows where its code came from, and how to pickle it."""
+    """Runs a compiled CPU kernel through the C runtime. Each subclass pickles the code in its own way."""
 
     def __init__(self, program: Program, address: int, runtime: NativeRuntime, owner: object = None) -> None:
         """Wrap the native Kernel record at `address`, which either `owner` or the runtime keeps loaded."""
@@ -145,7 +151,7 @@ class NativeKernel:
         return _Constants(block, self._runtime)
 
     def pack_into(self, arrays: Sequence[NDArray | None], destination: int) -> None:
-        """Like `prepare`, but write the packed constants at an address that the caller owns."""
+        """Pack the constant inputs among `arrays` into the caller's memory at the address `destination`."""
         status = self._runtime.table.pack_into(self._address, _pointers(arrays), destination)
         self._runtime.table.free_workspaces(self._address)
         check_status(status, self._program.name)
@@ -185,7 +191,10 @@ class NativeKernel:
 
 
 def _pointers(arrays: Sequence[NDArray | None], sizes: int | None = None) -> ctypes.Array[c_void_p]:
-    """Return the `arguments` of a native Call: the data, or NULL for an empty array, and then the sizes."""
+    """Build the C array of pointers for a kernel call: each array's data, and then the address `sizes`.
+
+    An empty or absent array gives NULL.
+    """
     data = (array.address if array and array.nbytes else None for array in arrays)
     return (c_void_p * (len(arrays) + 1))(*data, sizes)
 

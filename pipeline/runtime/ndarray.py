@@ -1,4 +1,4 @@
-"""Arrays on any device."""
+"""`NDArray`, an array on the CPU or a GPU, and the functions that create and import one."""
 
 from __future__ import annotations
 

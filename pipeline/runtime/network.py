@@ -42,7 +42,7 @@ class Network(Module):
         self._input_names = [each.name for each in program.arguments if each.role != "output"]
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
-        """Run the network on its inputs, in order or by name. The options are those of any module."""
+        """Run the network on its inputs, given in order or by name. `stream=` and `sizes=` work as usual."""
         if not named:
             return self.entry_func(*values)
         options = {key: named.pop(key) for key in _OPTIONS if key in named and key not in self._input_names}
@@ -86,7 +86,7 @@ class Network(Module):
 
 
 class CpuRunner:
-    """The executable of a network on a CPU. To native code the plan is one kernel, bound to its weights."""
+    """Runs a network on a CPU. Native code runs the whole plan as one kernel, bound to the weights."""
 
     def __init__(self, kernel: NativeKernel | Unavailable, weights: Weights) -> None:
         self._kernel, self._weights = kernel, weights

@@ -15,7 +15,10 @@ GPU_ALIGNMENT = 4096  # of an OpenCL sub-buffer, on any device that we know
 
 
 class Place(NamedTuple):
-    """Where an operand lies. An operand is NOWHERE if the kernel reads only its packed copy."""
+    """Where an operand of a network's kernel call lies: in the arguments, the arena or the weights.
+
+    `space` is NOWHERE for a constant of which the kernel reads only the packed copy.
+    """
 
     space: str
     offset: int = 0  # in bytes; for an ARGUMENT, its position among the network's arguments
@@ -24,7 +27,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One call of a kernel."""
+    """One kernel call in a network's plan, with the locations of its operands."""
 
     kernel: int  # a position in `Program.kernels`
     label: str  # names the nodes of the user's model that the call computes

@@ -23,7 +23,7 @@ _VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "kernels", "network
 
 @dataclass(frozen=True)
 class Size:
-    """A size that each call reads from its arguments. It may be anything from `low` to `high`, inclusive."""
+    """A run-time size, which each call infers from its arguments' shapes. `low` and `high` are inclusive."""
 
     name: str
     low: int
@@ -95,7 +95,7 @@ class Launch:
 
     @property
     def blocks(self) -> tuple[int, int, int]:
-        """The grid of a launch that depends on no size, such as one from `LaunchPlan.launches_at`."""
+        """The grid as three integers. It must not depend on run-time sizes; see `launches_at`."""
         return cast(tuple[int, int, int], self.grid)
 
 
@@ -117,7 +117,9 @@ class LaunchPlan:
         return self.setup + self.launches
 
     def workspace(self, offset: int) -> dict[str, Place]:
-        """Place the temporaries that every call writes in a network's arena, from the offset on."""
+        """Lay out the non-constant temporaries in a network's arena from `offset`, and return their
+        places.
+        """
         places = {}
         for temporary in self.temporaries:
             if not temporary.constant:
@@ -126,7 +128,7 @@ class LaunchPlan:
         return places
 
     def launches_at(self, sizes: SizeValues) -> tuple[Launch, ...]:
-        """Return the launches that follow `setup` in a call with these sizes, except those with no blocks."""
+        """Return `launches` with their grids evaluated at these run-time sizes. Empty grids are left out."""
         if not sizes:
             return self.launches
         launches = []
@@ -235,7 +237,9 @@ def _as_tuples(value: Any) -> Any:
 
 
 class Toolchain(Protocol):
-    """What a module needs from the compiler. `codegen` supplies it, since the runtime has no compiler."""
+    """The compiler services that a module needs to export itself or show assembly. `codegen` supplies
+    them.
+    """
 
     def assembly(self, program: Program) -> str: ...
 

@@ -24,7 +24,10 @@ _SAMPLED_VALUES = 256  # at each end of a size's range, to test whether an exten
 
 @dataclass(frozen=True)
 class Reading:
-    """The size is read from the extent of dimension `axis` of the argument at `position`."""
+    """A rule for inferring one run-time size from dimension `axis` of the argument at `position`.
+
+    `formula` gives that dimension in terms of the sizes, such as `M + 1`.
+    """
 
     size: Size
     position: int
@@ -35,7 +38,10 @@ class Reading:
 def plan_readings(
     sizes: Sequence[Size], arguments: Sequence[Argument], known: frozenset[str] = frozenset()
 ) -> list[Reading]:
-    """Plan which extent each size is read from. Each reading depends only on earlier ones."""
+    """Choose for each run-time size the argument dimension to infer it from, in dependency order.
+
+    The sizes in `known` are given by the caller, and need no reading.
+    """
     candidates = [
         Reading(size, position, axis, formula)
         for position, argument in enumerate(arguments)
@@ -68,7 +74,7 @@ def _is_monotonic(formula: Formula, size: Size, sizes: tuple[Size, ...]) -> bool
 
 
 class SizeReader:
-    """Reads sizes from arrays for `arguments`. The caller gives the values of the sizes in `explicit`."""
+    """Infers run-time sizes from the shapes of a call's arrays. The caller states those in `explicit`."""
 
     def __init__(
         self, sizes: Sequence[Size], arguments: Sequence[Argument], explicit: frozenset[str] = frozenset()
@@ -88,7 +94,7 @@ class SizeReader:
         self._explicit_extents = [each for each in self._extents if sizes_in(each[2]) & explicit]
 
     def solve(self, arrays: Sequence[Any], explicit: Mapping[str, Any] | None = None) -> dict[str, int]:
-        """Return the sizes, without checking that the arrays agree with each other."""
+        """Infer the run-time sizes from the arrays' shapes, without checking that all the shapes agree."""
         values = {}
         if explicit:
             for name, value in explicit.items():
@@ -104,13 +110,16 @@ class SizeReader:
         return values
 
     def read(self, arrays: Sequence[Any], explicit: Mapping[str, Any] | None = None) -> dict[str, int]:
-        """Return the sizes, and check every extent that depends on them. The ranks must be right."""
+        """Infer the run-time sizes, and check every dimension against them. The ranks must be right."""
         values = self.solve(arrays, explicit)
         self._check(self._extents, arrays, values)
         return values
 
     def _invert(self, reading: Reading, extent: int, values: dict[str, int]) -> None:
-        """Add to `values` the value of the reading's size at which its formula equals the extent."""
+        """Solve `reading.formula == extent` for the reading's size, and store the result in `values`.
+
+        For example, `M + 1 == 9` gives M = 8. If no value in the size's range fits, raise an error.
+        """
         size, evaluate = reading.size, evaluator(reading.formula)
 
         def extent_at(value: int) -> int:

@@ -61,7 +61,10 @@ def _call(key: str, inputs: list[Any]) -> list[Any]:
 
 
 def _traced_call(key: str, inputs: list[Any]) -> list[Any]:
-    """Return empty outputs. A run-time size that is a whole dimension of an input stays symbolic."""
+    """Return empty tensors with the kernel's output shapes, for `torch.compile` to trace with.
+
+    A run-time size that is a whole dimension of an input stays symbolic.
+    """
     function = _KERNELS[key]
     _check_count(function, inputs)
     shown = {

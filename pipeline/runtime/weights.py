@@ -23,7 +23,7 @@ _HEADER_BYTES = 64
 
 
 class Weights:
-    """A block that starts on a cache line, and does not change once a network has it."""
+    """A network's weights as one block of bytes, aligned to a cache line and fixed once it is in use."""
 
     def __init__(self, block: HostArray[np.uint8]) -> None:
         self.block = block
@@ -53,7 +53,7 @@ def _restore(block: HostArray[np.uint8]) -> Weights:
 
 
 def map_weights(plan: Plan, library: Path) -> Weights:
-    """Map the file that was exported with the library, and lies beside it or beside a link to it."""
+    """Memory-map the weights file of an exported `library`. It lies beside the library or a link to it."""
     if not plan.weights_file:
         return Weights.zeros(0)
     path = library.with_name(plan.weights_file)

@@ -117,7 +117,10 @@ class _Folder:
 
 
 def _is_uniform(data: Array) -> bool:
-    """Return whether one literal can stand for the array: a scalar, or equal integers such as zero points."""
+    """Return whether a constant array can be replaced by one literal.
+
+    That holds for a single element, and for a small array of equal integers, such as zero points.
+    """
     if data.size == 1:
         return not math.isnan(float(data.flat[0]))
     integers = data.dtype.kind in "iub" and 0 < data.size <= 16 * _SMALL

@@ -28,9 +28,10 @@ _CHEAP = 4
 
 
 def join_elementwise(program: Program) -> Program:
-    """Join element-wise stages with their element-wise readers.
+    """Inline element-wise stages into their element-wise readers, where that is profitable.
 
-    Consumers come first, so that both sides of a diamond have joined its end before its start is met.
+    Consumers are visited first. When a value feeds two branches that meet again, both branches are thus
+    merged into one reader before the value itself is considered.
     """
     tensors = dict(program.tensors)
     readers = {name: set(found) for name, found in program.readers.items()}
@@ -84,7 +85,7 @@ def _decodes(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
 
 
 def _widens(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
-    """Return whether all that the stage reads takes fewer bytes than the stage, as in a dequantisation."""
+    """Return whether a stage converts narrow data to a larger tensor, as a dequantisation does."""
     whole = [load for load in stage.loads if len(axes_in(load)) == len(stage.shape) > 0]
     read = sum(tensors[name].most_elements * itemsize(tensors[name].dtype) for name in stage.reads)
     narrow = any(itemsize(load.dtype) < itemsize(stage.dtype) for load in whole)

@@ -27,7 +27,7 @@ _WIDE = "int32"
 
 @dataclass(frozen=True)
 class _Scaled:
-    """An operand, split into a `core` and the multipliers and divisors that are constant along the sum."""
+    """One operand of a sum of products, as `core` times scale factors that are constant along the sum."""
 
     core: Expr
     multipliers: tuple[Expr, ...] = ()
@@ -115,7 +115,10 @@ def _may_move(operand: _Scaled, tensors: Mapping[str, Tensor]) -> bool:
 
 
 def _as_integer(expr: Expr) -> tuple[Expr, int] | None:
-    """Return the expression in integers, and a bound on its magnitude, if it is made of 8-bit integers."""
+    """Rewrite arithmetic on 8-bit integers, such as `float32(A[i] - 3)`, to compute in `int32`.
+
+    Return the new expression and a bound on its magnitude, or None for any other expression.
+    """
     match expr:
         case Load() if itemsize(expr.dtype) == 1 and expr.dtype != BOOL:
             return Cast(expr, _WIDE), 255

@@ -61,7 +61,7 @@ def _renamed(body: Expr | None, names: Mapping[str, str]) -> Expr:
 
 
 def _stages(node: Node, sizes: Mapping[str, Expr]) -> dict[str, Tensor] | None:
-    """Return the operator's stages, or None if the node is opaque: the passes must leave it as it is.
+    """Convert a node's operator to `Tensor` stages, or return None if the passes must leave it alone.
 
     The passes handle only rectangular, non-empty stages with the plain combiners, and arguments that are not
     reshaped.

@@ -1,4 +1,4 @@
-"""Draw the kernels' boundaries. A kernel stores only its last stage, and nothing else reads the others.
+"""Group stages into kernels (operator fusion). A kernel stores only its last stage's result.
 
 * A product or a window is a kernel, together with its padding and its epilogue.
 * Two products without weights, with a softmax or a like reduction of rows between them, are one kernel. This
@@ -21,7 +21,7 @@ _LONG_ROW = 16  # elements
 
 
 def write_sinks_in_place(program: Program) -> Program:
-    """Remove the copies into sinks (the stages that must be stored), by storing the copied stage directly."""
+    """Remove each final copy into a stored result (a sink), by storing the copied stage there directly."""
     tensors = dict(program.tensors)
     for name, sink in program.tensors.items():
         if sink.value and isinstance(sink.body, Load) and sink.body.indices == sink.point:
@@ -35,7 +35,7 @@ def write_sinks_in_place(program: Program) -> Program:
 
 
 def group_stages(program: Program) -> list[list[str]]:
-    """Return the stages of each kernel. Producers come first, among the kernels and within each."""
+    """Partition the stages into kernels, and return each kernel's stage names, all in topological order."""
     return _Grouper(program).groups()
 
 
@@ -51,7 +51,11 @@ class _Grouper:
                 self._centres[last] = name
 
     def _cuts_columns(self, name: str, epilogue: str) -> bool:
-        """Return whether fusing the epilogue, such as a shuffle, would make the vectors too short."""
+        """Return whether fusing `epilogue` into the product `name` would leave its vectors too short.
+
+        That happens if the product's last axis is short and the epilogue, such as a channel shuffle, moves
+        it.
+        """
         product = self._tensors[name]
         weights, rank = weights_of(product, self._tensors), len(product.shape)
         if (
@@ -109,9 +113,9 @@ class _Grouper:
         return group
 
     def _candidates(self, group: set[str]) -> list[str]:
-        """Return the stages that may join the group.
+        """Return the producers that may be fused into the kernel whose stages are `group`.
 
-        Only the group may read such a stage, and the group's inputs must stay within `_MOST_READS`.
+        Only the group may read such a stage, and the kernel must stay within `_MOST_READS` inputs.
         """
         read = _reads(group, self._tensors)
         return [

@@ -30,12 +30,12 @@ def from_dim(dim: Dim) -> Expr:
 
 @lru_cache(maxsize=64)
 def axis(position: int) -> Var:
-    """Return the variable of a tensor's axis. The reduction axes are numbered after the others."""
+    """Return the index variable of a stage's axis, such as `#0`. Reduction axes are numbered last."""
     return Var(f"#{position}")
 
 
 def position_of(expr: Expr) -> int | None:
-    """Return the number of the axis that the expression is, if it is one."""
+    """Return n if the expression is just the index variable of axis n, and otherwise None."""
     return int(expr.name[1:]) if isinstance(expr, Var) and expr.name[0] == "#" else None
 
 
@@ -70,7 +70,7 @@ def arithmetic(op: str, a: Expr, b: Expr | Dim) -> Expr:
 
 @dataclass(frozen=True)
 class Linear:
-    """`sum(term * coefficient) + offset`. A term is an axis, or an expression that has no linear form."""
+    """An index as `sum(term * coefficient) + offset`. A term is an axis or a non-linear expression."""
 
     terms: Mapping[Expr, Dim]
     offset: Dim = 0
@@ -94,7 +94,7 @@ _ZERO = Linear({})
 
 @lru_cache(maxsize=1 << 14)
 def linear(expr: Expr, extents: Shape) -> Linear:
-    """Return the linear form of index arithmetic, for axes with these extents."""
+    """Convert an index expression to `Linear` form, simplifying with the axes' `extents`."""
     match expr:
         case Const(value):
             return Linear({}, int(value))
@@ -125,7 +125,10 @@ def _binary(op: str, a: Linear, b: Linear, extents: Shape) -> Linear | None:
 
 
 def divide(index: Linear, divisor: Dim, extents: Shape) -> tuple[Linear, Linear]:
-    """Return the floored quotient and the remainder. The divisor is positive."""
+    """Return `index // divisor` and `index % divisor`, simplified with the axes' `extents`.
+
+    The divisor must be positive.
+    """
     if not index.terms:
         return Linear({}, index.offset // divisor), Linear({}, index.offset % divisor)
     quotients = {term: exact_quotient(weight, divisor) for term, weight in index.terms.items()}
@@ -152,7 +155,7 @@ def divide(index: Linear, divisor: Dim, extents: Shape) -> tuple[Linear, Linear]
 
 
 def _rejoined(index: Linear, extents: Shape) -> Linear:
-    """Rewrite `x // c * c + x % c` to `x`. A remainder is `x - x // c * c`, which cancels the quotient."""
+    """Simplify `x // c * c + x % c` to `x` wherever it occurs in an index."""
     for term, weight in index.terms.items():
         if isinstance(term, Binary) and term.op == "mod" and not (divisor := linear(term.b, extents)).terms:
             quotient = linear(arithmetic("floordiv", term.a, term.b), extents)

@@ -1,4 +1,4 @@
-"""Substituting a stage's expression for the loads from it, which several passes do."""
+"""Inlines a stage: substitutes its expression for the loads from it. Several passes use this."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _TOTAL_OPERATIONS = ("add", "sub", "mul", "min", "max", "and", "or", *COMPARISON
 
 
 def inline(reader: Tensor, stages: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> Tensor:
-    """Return the reader with the `stages` inlined, except where that would lose a check at run time.
+    """Inline `stages` into the stage `reader`, except where that would remove a run-time check.
 
     The language checks a gather's index or an integer divisor at run time only if that value is loaded from a
     tensor. A computed value must be proved safe instead, so only views are inlined in those positions.

@@ -28,7 +28,7 @@ class Kernel:
 
     @staticmethod
     def of(stages: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> tuple["Kernel", list[str]]:
-        """Return the kernel, and the name in `tensors` of each of its inputs.
+        """Build a kernel with canonical names from `stages`. Return it, and its inputs' names in `tensors`.
 
         Each operand of a product is an input of its own, so that each can be packed in its own way.
         """

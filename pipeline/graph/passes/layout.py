@@ -43,7 +43,11 @@ def choose_layouts(program: Program) -> Program:
 
 
 def _natural_order(tensor: Tensor, tensors: Mapping[str, Tensor]) -> tuple[list[int], list[int]]:
-    """Return the order of the stage's own axes, and of its reduction axes."""
+    """Choose the memory order of a stage's axes and the loop order of its reduction axes.
+
+    Return both as lists of axis numbers, outermost first. They follow the largest tensor that the stage
+    reads.
+    """
     rank = len(tensor.shape)
     own, reducing = list(range(rank)), list(range(rank, len(tensor.extents)))
 

@@ -26,8 +26,6 @@ def merge_axes(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
     `tensors` holds a kernel's inputs, which have no body, and its stages. In this module, a `Place` stands
     for a seam: the boundary between that axis and the next. Merging two axes removes their seam.
-
-    A place here stands for the seam between that axis and the next.
     """
     classes, blocked = Classes(), set[Place]()
     for name, tensor in tensors.items():

@@ -1,4 +1,4 @@
-"""The form that the passes work on: the stages of all nodes in one list, with no kernel boundaries.
+"""The IR of the graph passes: the stages of all nodes in one list, with no kernel boundaries.
 
 A tensor's axes are numbered (see `indices.axis`) and its extents are symbolic, so two tensors that compute
 the same thing are equal. The boundaries are drawn again at the end, by `grouping`.
@@ -19,10 +19,11 @@ from pipeline.graph.passes.simplify import at_point, simplify
 
 @dataclass(frozen=True)
 class Tensor:
-    """A stage, or a source if it has no `body`. A source is an input, a constant or an opaque node's result.
+    """A tensor in the graph passes' IR: a stage that `body` computes, or a source if there is no body.
 
-    A body has the tensor's own type. A stage with a `value` is a sink, which must be stored in that value.
-    Sources and sinks may be reshaped, but their elements keep their order.
+    A source is an input, a constant, or the result of a node that the passes leave alone. A body has the
+    tensor's own type. A stage with a `value` is a sink, which must be stored in that graph value. Sources and
+    sinks may be reshaped, but their elements keep their order.
     """
 
     shape: Shape
@@ -68,12 +69,12 @@ class Tensor:
         return tuple(dict.fromkeys(load.tensor for load in self.loads))
 
     def with_body(self, body: Expr, *absorbed: "Tensor") -> "Tensor":
-        """Return the stage with a new body, which also does the work of the `absorbed` tensors."""
+        """Return a copy of this stage with `body`, simplified. `absorbed` are the stages inlined into it."""
         origins = self.origins.union(*(tensor.origins for tensor in absorbed))
         return replace(self, body=simplify(body, self.extents), origins=origins)
 
     def at(self, load: Load) -> Expr:
-        """Return the expression for the element that a load reads, for a stage without a reduction."""
+        """Return this stage's body at the indices of `load`, for inlining. It must not be a reduction."""
         assert self.body and not self.combiner
         return at_point(self.body, load.indices)
 
@@ -94,7 +95,10 @@ class Program:
 
     @cached_property
     def gathered(self) -> set[tuple[str, int]]:
-        """The dimensions that gathers index. Bounds checks use their extents, which must not change."""
+        """The (tensor, dimension) pairs that are indexed by data, as in `Table[Ids[i]]`.
+
+        Run-time bounds checks use their extents, so no pass may change those.
+        """
         every = (load for tensor in self.tensors.values() for load in tensor.loads)
         return {
             (load.tensor, dim)
@@ -104,7 +108,7 @@ class Program:
         }
 
     def with_tensors(self, tensors: Mapping[str, Tensor]) -> "Program":
-        """Return the program with these tensors, leaving out any that no sink depends on."""
+        """Return the program with its tensors replaced by these, and the dead ones removed."""
         needed: set[str] = set()
         for name, tensor in reversed(list(tensors.items())):
             if name in needed or (tensor.value and tensor.body):
@@ -125,7 +129,7 @@ def unused_name(name: str, tensors: Mapping[str, Tensor]) -> str:
 
 @dataclass(frozen=True)
 class Reindexing:
-    """A change of one tensor's axes."""
+    """A change of one tensor's axes, such as a split or a merge, with the index maps in both directions."""
 
     shape: Shape
     reduce_shape: Shape
@@ -156,7 +160,10 @@ def reindexed(tensors: Mapping[str, Tensor], changes: Mapping[str, Reindexing]) 
 
 
 def regroup(tensor: Tensor, groups: Sequence[Sequence[int]]) -> Reindexing:
-    """Merge each group of axes into one axis, in the order given. An axis in no group is fixed at index 0."""
+    """Return the `Reindexing` that merges each group of axes: `[[0, 1], [2]]` merges the first two.
+
+    An axis that is in no group is fixed at index 0.
+    """
     old: list[Expr] = [Const(0, INDEX)] * len(tensor.extents)
     new, extents = [], []
     for position, group in enumerate(groups):
@@ -174,7 +181,7 @@ def regroup(tensor: Tensor, groups: Sequence[Sequence[int]]) -> Reindexing:
 
 
 def split(tensor: Tensor, parts: Mapping[int, tuple[Dim, Dim]]) -> Reindexing:
-    """Split each listed axis into two axes with the given outer and inner extents."""
+    """Return the `Reindexing` that splits axes in two. `parts` maps each to its (outer, inner) extents."""
     old: list[Expr] = []
     new: list[Expr] = []
     extents: list[Dim] = []

@@ -118,7 +118,10 @@ def _member(program: Program, name: str) -> _Member | None:
 
 
 def _join(program: Program, family: Sequence[_Member]) -> dict[str, Tensor]:
-    """Return the concatenated constants, the joined product and its epilogue."""
+    """Merge products that share an input into one wider product, and return the new tensors by name.
+
+    They are the concatenated constants, the merged product and its epilogue.
+    """
     first, tensors = family[0], program.tensors
     added: dict[str, Tensor] = {}
     names = [unused_name(f"{name}.joined", tensors) for name in first.names]

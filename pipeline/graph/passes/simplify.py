@@ -52,7 +52,9 @@ def simplify(expr: Expr, extents: Shape) -> Expr:
 
 
 def _decided(op: str, gap: Linear, extents: Shape) -> Expr | None:
-    """Return the result of comparing 0 with `gap` by `op`, or None if the axes' extents do not decide it."""
+    """Fold the comparison `0 op gap` to true or false, or return None if the axes' extents do not
+    decide it.
+    """
     opposite, one = Linear({}).plus(gap, -1), Linear({}, 1)
     positive, negative = (is_nonnegative(side.plus(one, -1), extents) for side in (gap, opposite))
     zero = gap == Linear({})
@@ -66,7 +68,7 @@ def _decided(op: str, gap: Linear, extents: Shape) -> Expr | None:
 
 
 def convert(expr: Expr, dtype: str) -> Expr:
-    """Return the expression as a value of another type."""
+    """Cast an expression to `dtype`, folding the cast of a constant and dropping a redundant one."""
     if expr.dtype == dtype:
         return expr
     match expr:

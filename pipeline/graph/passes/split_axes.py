@@ -70,7 +70,7 @@ def _next_splits(program: Program, wanted: Callable[[Dim], bool]) -> dict[str, d
 
 
 def _periods(tensor: Tensor) -> Iterator[tuple[int, Dim]]:
-    """Yield each axis that an index divides, with the number of steps after which the remainder repeats."""
+    """Yield (axis, period) for each axis that an index divides: `X[k // 64]` gives `k` the period 64."""
     assert tensor.body
     for division in divisions_in(tensor.body):
         divisor = linear(division.b, tensor.extents)

@@ -35,7 +35,7 @@ def is_padding(tensor: Tensor) -> bool:
 
 
 def factors_of(tensor: Tensor) -> tuple[Expr, Expr] | None:
-    """Return the two operands of a product, such as a matrix product or a convolution.
+    """Return the two multiplied operands if the stage is a sum of products, such as a matmul, or else None.
 
     A condition may leave terms out, as in a transposed convolution.
     """
@@ -46,7 +46,7 @@ def factors_of(tensor: Tensor) -> tuple[Expr, Expr] | None:
 
 
 def is_heavy(tensor: Tensor) -> bool:
-    """Return whether the stage is a product or reduces over overlapping windows.
+    """Return whether the stage is a sum of products, or reduces overlapping windows as pooling may.
 
     A kernel is formed around each such stage.
     """
@@ -71,12 +71,15 @@ def is_constant_expr(expr: Expr, tensors: Mapping[str, Tensor]) -> bool:
 
 
 def weights_of(tensor: Tensor, tensors: Mapping[str, Tensor]) -> Expr | None:
-    """Return the operand of a product that reads only constants."""
+    """Return the constant operand (the weights) of a matmul or a convolution, or None if it has none."""
     return next((x for x in factors_of(tensor) or () if is_constant_expr(x, tensors)), None)
 
 
 def epilogue_of(program: Program, name: str) -> str | None:
-    """Return the reduction's epilogue: a reader that can process each result while it is in a register."""
+    """Return the element-wise stage that can be fused after the reduction `name`, or None.
+
+    It must be the reduction's only reader, and read each result exactly once.
+    """
     tensor, readers = program.tensors[name], program.readers[name]
     if tensor.value or len(readers) != 1 or not is_elementwise(reader := program.tensors[readers[0]]):
         return None

@@ -57,7 +57,10 @@ def _has_bytes(expr: Expr) -> bool:
 
 
 def _centred_byte(expr: Expr) -> Load | None:
-    """Return the load in `int32(byte) - zero point`, where the zero point is one byte or is absent."""
+    """Match `int32(X[...]) - zero_point` with an 8-bit `X`, and return the load of `X`, or None.
+
+    The zero point must be a scalar that fits a byte, or be absent.
+    """
     match expr:
         case Cast(Load(dtype="int8" | "uint8") as load):
             return load

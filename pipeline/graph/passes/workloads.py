@@ -1,4 +1,4 @@
-"""Give one workload to kernels that differ only in their literals, such as the scales of quantised layers.
+"""Merge kernels that differ only in their literals, such as the scales of quantised layers.
 
 A literal that differs among such kernels becomes a scalar input, so they are compiled and tuned once.
 """
@@ -16,7 +16,10 @@ _MOST_SCALARS = 16
 
 
 def share_workloads(kernels: Sequence[Kernel]) -> list[tuple[Kernel, list[Const]]]:
-    """Return each kernel, and the scalars that it now takes after its other inputs."""
+    """Make kernels that differ only in literals identical, by turning those literals into scalar inputs.
+
+    Return each kernel in its new form, with the values to pass after its other inputs.
+    """
     families: dict[Kernel, list[Kernel]] = defaultdict(list)
     for kernel in dict.fromkeys(kernels):
         families[_map_literals(kernel, lambda literal: Var("?", literal.dtype))].append(kernel)

@@ -1,4 +1,4 @@
-"""From a graph to one module that holds its weights.
+"""Compiles an optimised graph into one runnable module: its kernels, memory plan and weights.
 
 storage    which values share memory, and the copies that this needs
 reshapes   recognises the nodes that need not run

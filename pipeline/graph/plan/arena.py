@@ -19,7 +19,10 @@ class Lifetime(NamedTuple):
 
 
 def place_in_arena(lifetimes: Sequence[Lifetime], alignment: int) -> tuple[list[int], int]:
-    """Return the offset of each temporary, and the size of the arena."""
+    """Assign offsets in one buffer (the arena) to temporaries. Return them, and the buffer's size.
+
+    Two temporaries share bytes only if their lifetimes do not overlap.
+    """
     firsts, lasts = (np.array([each[field] for each in lifetimes]) for field in (0, 1))
     sizes = [round_up(each.nbytes, alignment) for each in lifetimes]
     offsets, placed = [0] * len(sizes), np.zeros(len(sizes), bool)

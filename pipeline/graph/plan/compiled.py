@@ -28,7 +28,7 @@ _NAMED_SOURCES = 3  # how many of the user's nodes a label names
 def build_network(
     graph: Graph, compiler: Compiler, cache: Cache | None = None, updates: Mapping[Value, Value] = {}
 ) -> Network:
-    """Return the module of an optimised graph. The module keeps no reference to the graph's constants.
+    """Compile an optimised graph into a runnable `Network`, which has its own copy of the constants.
 
     `updates` maps outputs to inputs of the same shape and type. The caller may pass the same array for such
     an output and its input, which is then updated in place.
@@ -43,7 +43,10 @@ def compile_graph(
     updates: Mapping[Value, Value] = {},
     lookup: Lookup | None = None,
 ) -> "CompiledGraph":
-    """Compile a graph's kernels and its plan. `lookup` replaces the compiler's stores of tuned schedules."""
+    """Compile a graph's kernels and plan its memory, without binding its weights.
+
+    `updates` is as in `build_network`. `lookup`, if given, finds schedules in place of the compiler's stores.
+    """
     kernels: dict[Workload, CompiledKernel] = {}
 
     def compile_calls(calls: list[Call]) -> list[tuple[Call, int]]:
@@ -75,7 +78,7 @@ def _outputs_with_snapshots(calls: list[tuple[Call, int]], kernels: list[Compile
 
 
 def kernel_operators(graph: Graph, updates: Mapping[Value, Value] = {}) -> dict[Workload, list[Node]]:
-    """Return the workloads that a build looks up, in the order of its kernels, with the nodes of each."""
+    """Return the distinct workloads that building the graph compiles, in order, each with its nodes."""
     return _by_workload(assign_storage(graph, updates))
 
 
@@ -95,7 +98,10 @@ def label(node: Node) -> str:
 
 
 class CompiledGraph:
-    """A graph's code and plan, without its weights. The networks from `bind` share code and arenas."""
+    """A graph's compiled kernels and memory plan, without its weights.
+
+    `bind` adds weights to give a runnable network. All such networks share the code and the arenas.
+    """
 
     def __init__(
         self,
@@ -118,11 +124,11 @@ class CompiledGraph:
             self._native = load_plan(self.program, [kernel.module.executable for kernel in kernels])
 
     def fits(self, graph: Graph) -> bool:
-        """Return whether the graph differs from the compiled one in nothing but its constants' elements."""
+        """Return whether this code can run `graph`: only the constants' values may differ."""
         return _form(graph) == self._form
 
     def bind(self, graph: Graph) -> Network:
-        """Return a network with a packed copy of the graph's constants."""
+        """Return a runnable network from this code and a packed copy of the constants of `graph`."""
         if not self.fits(graph):
             raise UserError(f"'{graph.name}' has other nodes than the graph that was compiled.")
         weights, gpu = self._layout.fill(graph), self._target.gpu
@@ -178,7 +184,10 @@ def _arguments(graph: Graph, updates: Mapping[Value, Value]) -> tuple[Argument, 
 
 
 def _form(graph: Graph) -> object:
-    """Return what the plan depends on: the operators, their wiring, and which constants share data."""
+    """Return a key that is equal for graphs which can share compiled code.
+
+    It holds the operators, their wiring and which constants share data, but not the constants' values.
+    """
     written = [value for node in graph.nodes for value in node.outputs]
     values = [*graph.inputs, *graph.constants, *written]
     numbers = {value: number for number, value in enumerate(values)}

@@ -33,7 +33,7 @@ Lookup = Callable[[Operator], Choice | None]  # Finds an operator's schedule. No
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """A kernel and its schedule. The fields up to `untuned` mean what they do in a `Choice`."""
+    """A compiled kernel and its schedule. The fields from `operator` to `untuned` are as in `Choice`."""
 
     operator: Operator
     steps: Steps
@@ -60,7 +60,10 @@ def compile_kernels(
     cache: Cache | None,
     lookup: Lookup,
 ) -> list[CompiledKernel]:
-    """Return a kernel for each operator. An error starts with the operator's label."""
+    """Schedule and compile each operator, in parallel or from the cache, and return the kernels.
+
+    `lookup` finds an operator's tuned schedule. `labels` name the operators in error messages.
+    """
     tasks = [_Task(op, lookup(op), label) for op, label in zip(operators, labels, strict=True)]
     builder = KernelBuilder(replace(compiler, database=MemoryDatabase(), schedules=None), cache)
     found = {index: kernel for index, task in enumerate(tasks) if (kernel := builder.cached(task))}
@@ -78,9 +81,9 @@ def compile_kernels(
 
 
 def _described(kernel: CompiledKernel, task: _Task) -> CompiledKernel:
-    """Return the kernel with the knobs and the origin of the schedule in the current store.
+    """Copy `knobs`, `origin` and `checked_by` from the task's stored schedule to a compiled kernel.
 
-    A cached kernel may have come from another store, so its description is taken from this one.
+    A kernel from the cache may have been built from another database, where those fields differed.
     """
     if choice := task.stored:
         return replace(kernel, knobs=choice.knobs, origin=choice.origin, checked_by=choice.checked_by)

@@ -1,4 +1,4 @@
-"""Recognises a node that copies its input in row-major order. Its output is an alias, and it need not run.
+"""Recognises nodes that are pure reshapes. Such a node need not run: its output aliases its input.
 
     Y[i, j, k] = X[i, 8 * j + k]       is one, if X has 8 * J columns
     Y[i, j] = X[j, i]                  is one only if a dimension is 1

@@ -20,7 +20,7 @@ from pipeline.language.builder import OperatorBuilder
 
 @dataclass(eq=False)
 class Block:
-    """A piece of memory that holds values. It lies in the arena, unless it is an argument or a constant."""
+    """A piece of memory that holds graph values: an argument, a constant, or else a part of the arena."""
 
     nbytes: int
     argument: int | None = None  # the position among the graph's inputs and outputs
@@ -30,16 +30,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Call:
-    """A node that runs, with the block of each of its inputs and outputs."""
+    """One kernel call in a network's plan: its node, and the memory block of each input and output."""
 
     node: Node
     blocks: tuple[Block, ...]
 
 
 def assign_storage(graph: Graph, updates: Mapping[Value, Value], apart: Container[Value] = ()) -> list[Call]:
-    """Return the calls in order. `updates` maps outputs to the inputs whose arrays they may replace.
+    """Assign a block of memory to each value, and return the network's kernel calls in order.
 
-    `apart` lists the in-place outputs that must not share memory with their inputs.
+    `updates` maps outputs to the inputs whose arrays they may overwrite. `apart` lists the in-place outputs
+    that must not share memory with their inputs.
     """
     return _Assignment(graph, updates, apart).calls
 
@@ -132,7 +133,7 @@ class _Assignment:
             self._copy(output, block, arrays[output], (output.name,))
 
     def _is_free(self, array: Block, from_first_use_of: Block) -> bool:
-        """Return whether the caller's array is dead by the first call that uses the other block."""
+        """Return whether the caller's `array` is dead from the first call that uses `from_first_use_of`."""
         first = next(n for n, call in enumerate(self.calls) if from_first_use_of in call.blocks)
         later = [block for call in self.calls[first:] for block in call.blocks]
         return array not in later and array not in map(self._block, self._outputs)

@@ -36,7 +36,11 @@ class WeightsLayout:
         self._packings: dict[_Packing, int] = {}
 
     def place_original(self, block: Block, kernel: int, argument: int) -> Place:
-        """Return the place of a constant that is passed as this argument of this kernel."""
+        """Return where an unpacked constant lies in the weights, and reserve that space on first use.
+
+        It is passed as number `argument` to number `kernel`. If a CPU kernel reads only its packed copy, the
+        place is `NOWHERE`.
+        """
         assert block.constant is not None
         compiled = self._kernels[kernel]
         if compiled.module.program.cpu and argument not in compiled.read_at_run:
@@ -46,7 +50,10 @@ class WeightsLayout:
         return self._originals[block.constant]
 
     def place_packed(self, call: Call, kernel: int) -> int:
-        """Reserve space for the call's packed constants, and return the value for `Step.constants`."""
+        """Reserve space for a call's packed constants, and return their offset, for `Step.constants`.
+
+        A GPU packs on the device, so there the result is only a number that identifies the packed copy.
+        """
         packing = (kernel, tuple(block.constant for block in call.blocks))
         if packing not in self._packings:
             code = self._kernels[kernel].module.program.cpu

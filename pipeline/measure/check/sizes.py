@@ -120,9 +120,7 @@ def _tile_edges(
 
 
 def _tiles(op: Operator, steps: tuple[StageStep, ...]) -> Iterator[tuple[Expr, int]]:
-    """Yield (run-time extent, tile size) for each tiling that the steps apply to an axis of variable
-    extent.
-    """
+    """Yield (run-time extent, tile size) for each split of an axis whose extent varies at run time."""
     axes = {(x.name, axis.name): axis.limit for x in op.stages for axis in x.axes + x.reduce_axes}
     loops = {key: (limit, 1) for key, limit in axes.items() if limit}  # with the step along the axis
     for step in steps:

@@ -132,9 +132,10 @@ class CudaDriver:
         return replay
 
     def time(self, code: _Code, launches: Launches, number: int) -> float:
-        """Time the launches as a CUDA graph, since Python queues small kernels more slowly than they run.
+        """Run the launches `number` times, and return the total seconds on the GPU.
 
-        The two events are nodes of the graph, so the latency of launching the graph is not measured either.
+        They run as a CUDA graph, since Python queues small kernels more slowly than they run. The timing
+        events are nodes of the graph, so the latency of launching the graph is not measured either.
         """
         replays = ceil_div(number, max(_MAX_GRAPH_LAUNCHES // max(len(launches), 1), 1))
         runs_per_replay = ceil_div(number, replays)
@@ -199,7 +200,7 @@ class CudaDriver:
 
     @functools.cached_property
     def _context(self) -> Any:
-        """The primary context. It takes device memory, so a query of the limits must not create it."""
+        """The device's primary CUDA context. It is created on first use, since it takes device memory."""
         return call("cuDevicePrimaryCtxRetain", self._device)
 
     @contextlib.contextmanager
@@ -212,7 +213,7 @@ class CudaDriver:
 
     @contextlib.contextmanager
     def _outside_capture(self) -> Iterator[None]:
-        """Make the context current for work that belongs to no graph, such as an allocation.
+        """Make the CUDA context current, and allow calls such as allocations during a stream capture.
 
         By default CUDA rejects such calls while a stream is being captured, and abandons the capture.
         """
@@ -233,7 +234,7 @@ class CudaDriver:
 
 
 def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> None:
-    """Queue the launches `times` over. The driver takes an array of pointers to the parameters' values."""
+    """Queue the kernel launches and copies on a CUDA stream, and repeat the whole sequence `times` times."""
     calls: list[tuple[Any, ...]] = []
     kept_alive = []
     for step in launches:

@@ -71,7 +71,7 @@ def call(function: str, *arguments: object) -> Any:
 
 
 def call_quietly(function: str, *arguments: object) -> None:
-    """Make a clean-up call. After a fault every call fails, which must not hide the first error."""
+    """Call a CUDA driver function and ignore its error, so that a clean-up cannot hide an earlier fault."""
     with contextlib.suppress(DeviceError):
         call(function, *arguments)
 
@@ -81,7 +81,10 @@ def relaxed_mode() -> Any:
 
 
 def create(cleanup: contextlib.ExitStack, destroy: str, function: str, *arguments: object) -> Any:
-    """Return the handle that the function makes, which `destroy` releases when the stack is closed."""
+    """Create a CUDA object by the driver call `function`, and return its handle.
+
+    The driver function `destroy` releases it when `cleanup` is closed.
+    """
     handle = call(function, *arguments)
     cleanup.callback(call_quietly, destroy, handle)
     return handle

@@ -62,15 +62,16 @@ class Driver(Protocol):
     def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None: ...
 
     def load(self, source: str, kernels: set[str]) -> Any:
-        """Compile the source, and return the `code` argument of `launch` and `time`."""
+        """Compile GPU source code with these kernels, and return the handle that `launch` and `time` take."""
 
     def launch(self, code: Any, launches: Launches, stream: int) -> None:
         """Queue the launches on the stream, in order."""
 
     def record_graph(self, calls: Sequence[tuple[Any, Launches]]) -> Callable[[int], None] | None:
-        """Return a function that queues all the launches on a stream at once, or None if the device cannot.
+        """Record launches as a CUDA graph, and return a function that replays it on a stream.
 
-        Each call is a pair of arguments for `launch`.
+        Each of the `calls` is a pair of `code` and `launches`, as for `launch`. Return None if the device has
+        no graphs.
         """
 
     def time(self, code: Any, launches: Launches, number: int) -> float:
@@ -83,7 +84,7 @@ class Driver(Protocol):
         """Return whether launches on the stream are being captured into a CUDA graph instead of run."""
 
     def record(self, stream: int) -> Any:
-        """Mark the work queued on a stream that the caller will not wait for, and return an event for it."""
+        """Record and return an event after the work queued on `stream`, for later work to wait on."""
 
     def wait_for(self, stream: int, event: Any = None) -> None:
         """Make the stream's later work wait for an event from `record`, or by default for all such events."""

@@ -127,8 +127,9 @@ class OpenClDriver:
         return None
 
     def time(self, code: dict[str, Any], launches: Launches, number: int) -> float:
-        """Time the launches by the events' timestamps if they are in nanoseconds, or else by the host's
-        clock.
+        """Run the launches `number` times, and return the total seconds.
+
+        The device's timestamps are used if they count nanoseconds, and otherwise the host's clock.
         """
         with self._translating_errors():
             use_timestamps = self._counts_nanoseconds
@@ -150,17 +151,17 @@ class OpenClDriver:
         return False
 
     def record(self, stream: int) -> None:
-        """Do nothing, since the one queue runs all work in order."""
+        """Do nothing. OpenCL needs no events here, since its single queue runs all work in order."""
 
     def wait_for(self, stream: int, event: Any = None) -> None:
-        """Do nothing, since the one queue runs all work in order."""
+        """Do nothing. OpenCL needs no waits here, since its single queue runs all work in order."""
 
     def _has_float64(self) -> bool:
         return "cl_khr_fp64" in self.device.extensions.split()
 
     @functools.cached_property
     def _counts_nanoseconds(self) -> bool:
-        """Whether timestamps keep up with the host's clock. On Apple silicon they count 42 times slower."""
+        """Whether the device's timestamps are in nanoseconds. On Apple silicon a tick is 42 times longer."""
         buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 1)
         before = cl.enqueue_copy(self._queue, buffer, b"\0", is_blocking=True)
         before.wait()
@@ -194,7 +195,7 @@ class OpenClDriver:
         return events
 
     def _check_work_group_size(self, kernel: Any, threads: int) -> None:
-        """Explain a failed launch if the kernel's own limit, which may be below the device's, was the cause.
+        """After a failed launch, raise a clear error if `threads` exceeds the kernel's work-group limit.
 
         The limit is not checked before a launch, because some drivers run larger groups than they report.
         """

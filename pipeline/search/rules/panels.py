@@ -111,9 +111,7 @@ class Operands:
             draft.add(CacheRead(name, weights.tensor, at))
 
     def suit_instruction(self) -> bool:
-        """Return whether every operand, packed or not, has the layout that a dot-product instruction
-        needs.
-        """
+        """Return whether all operands, packed or not, have the layout that a dot instruction needs."""
         packed = {read.tensor for read in self._packed}
         unpacked = (read for read in self._layout.view.reads if read.tensor not in packed)
         return not any(read.needs_packing or self._is_strided(read) for read in unpacked)

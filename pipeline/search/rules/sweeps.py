@@ -1,6 +1,4 @@
-"""The rule that rewrites scatters and scans (together, *sweeps*) to run in linear time, and schedules
-them.
-"""
+"""The rule that rewrites scatters and scans (*sweeps*) to run in linear time, and schedules them."""
 
 import math
 
