@@ -59,11 +59,14 @@ class Compiler:
     space: str = field(default_factory=_default_space)
 
     def best(self, op: Operator) -> Choice:
-        """Return the winner in the schedules folder, else the database's, else the space's first pick."""
+        """Return the operator's best tuned schedule, or an untuned one if no store has any."""
         return self.stored(op) or self.untuned(op)
 
     def stored(self, op: Operator) -> Choice | None:
-        """Return the winner in the schedules folder, else the database's, else a compatible target's."""
+        """Return the operator's best tuned schedule, or None if it was never tuned.
+
+        The schedules folder is tried first, then the database, and then the records of compatible targets.
+        """
         workload = Workload(op)
         return self._own_winner(workload) or self._borrowed(workload)
 
@@ -74,7 +77,7 @@ class Compiler:
         )
 
     def given(self, op: Operator, steps: Steps, origin: str, checked_by: str | None = None) -> Choice:
-        """Lower steps that the caller supplies. The error for an illegal step starts with `origin`."""
+        """Lower the caller's own schedule for `op`. `origin` names its source in messages and errors."""
         try:
             return Choice(op, steps, {}, lowering.lower(op, steps, self.target), origin, checked_by)
         except ScheduleError as error:
@@ -87,14 +90,17 @@ class Compiler:
         return search.load_space(self.space, op, self.target)
 
     def is_checked(self, choice: Choice) -> bool:
-        """Return whether the database shows that the very kernel that `build` gives has passed its check.
+        """Return whether the database shows that this schedule's kernel has passed its correctness check.
 
         A schedule file is no evidence, because it may have been edited since it was measured.
         """
         return self.database.has_checked(Workload(choice.operator), self.target, choice.steps)
 
     def _own_winner(self, workload: Workload) -> Choice | None:
-        """Under fast math, the winner under strict math is the last resort."""
+        """Return the best schedule tuned for this very target, from the schedules folder or the database.
+
+        Under fast math, a schedule that was tuned under strict math is the last resort.
+        """
         if self.schedules and (record := self.schedules.query_tuning_record(workload, self.target)):
             return self._from_record(record, "the best in the schedules folder")
         if (best := self._best_in_database(workload)) or self.target.math == "strict":
@@ -102,7 +108,7 @@ class Compiler:
         return replace(self, target=replace(self.target, math="strict"))._own_winner(workload)
 
     def _borrowed(self, workload: Workload) -> Choice | None:
-        """Return the winner of the nearest compatible target, with a warning."""
+        """Return the best schedule tuned for the most similar compatible target, with a warning, or None."""
         op, target = workload.operator, self.target
         records = self.schedules.for_any_chip(workload, target.kind) if self.schedules else []
         records += self.database.hints(workload, target, _FALLBACK_RECORDS)
@@ -127,7 +133,10 @@ class Compiler:
         return None
 
     def _best_in_database(self, workload: Workload) -> Choice | None:
-        """Pass over, with a warning, stale records whose steps this version of the compiler refuses."""
+        """Return the database's best legal schedule for the workload, or None.
+
+        A record from another compiler version whose steps are no longer legal is skipped with a warning.
+        """
         best = self.database.query_tuning_record(workload, self.target)
         if best is None:
             return None

@@ -34,7 +34,7 @@ _Constants = tuple[tuple[str, str, tuple[int, ...], bytes], ...]  # a name, a ty
 
 
 class PreparedModel(BackendRep):  # type: ignore[misc]
-    """A model that is ready to run. `dims`, as in `onnx.dims`, lets one build serve a range of sizes."""
+    """An ONNX model that is ready to run. `dims` gives ranges of sizes for one build, as `onnx.dims` does."""
 
     def __init__(self, model: Any, dims: Mapping[str, Setting] | None = None) -> None:
         self._file, self._dims = files.load(model, "model"), dims or {}
@@ -48,7 +48,7 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
             self._try_build((), ())
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Take the inputs in order, or a mapping by name. The outputs may be indexed by position or name."""
+        """Run the model on inputs in order or by name. The outputs may be indexed by position or name."""
         arrays = self._named(inputs)
         built = None
         while built is None:
@@ -84,7 +84,11 @@ class PreparedModel(BackendRep):  # type: ignore[misc]
         return {name: np.require(array, requirements=["C", "A"]) for name, array in tensors.items()}
 
     def _try_build(self, shapes: _Shapes, constants: _Constants) -> tuple[Graph, Any] | None:
-        """Return None if the values of further inputs are needed, after noting which."""
+        """Compile the model for these input shapes and constant inputs, and return (graph, network).
+
+        If a shape depends on the values of further inputs, mark those as constants for a retry and return
+        None.
+        """
         try:
             return self._built(shapes, constants)
         except UncompilableModel as error:

@@ -1,4 +1,4 @@
-"""Input data and calculators, for testing kernels."""
+"""Helpers for testing kernels: random input data, and a function that runs a module on named inputs."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping

@@ -32,7 +32,10 @@ _QUICK_TIMEOUT, _QUICK_SECONDS, _QUICK_ROUNDS = 20.0, 0.5, 3
 
 
 def peer_environment(threads: int) -> dict[str, str]:
-    """Return the environment of a library's process. Its threads keep spin-waiting, which is the fastest."""
+    """Return the environment variables for benchmarking a library on `threads` threads.
+
+    Its idle threads are allowed to spin, which is its fastest setting.
+    """
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
     return environment | dict.fromkeys(_THREAD_VARIABLES, str(threads))
 
@@ -69,7 +72,10 @@ class Arena:
     def __init__(
         self, target: Target, libraries: Sequence[PeerLibrary], seed: int, reference: str | None = None
     ) -> None:
-        """`reference` names a function of the user's own, as `module:function`."""
+        """Start a process for our kernel and one for each library.
+
+        `reference` names a function of the user's own to time as well, as `module:function`.
+        """
         self._target, self._seed = target, seed
         self._reference = _start_reference(reference, target.threads) if reference else None
         self._ours = Child("pipeline.bench.contenders:Ours")
@@ -80,13 +86,16 @@ class Arena:
             child.close()
 
     def enter(self, op: Operator, steps: Steps) -> list[Array]:
-        """Build and check the kernel. Return the inputs that all contenders use, followed by its outputs."""
+        """Build and check our kernel for the next benchmark. Return its inputs, followed by its outputs."""
         self._op = at_sizes(op)  # The libraries run at the typical sizes.
         self._arrays = self._ours.call(_TIMEOUT, "load", op, self._target, steps, self._seed)
         return list(self._arrays)
 
     def contest(self, seconds: float, rounds: int, extra_timers: Mapping[str, Timer] = {}) -> Contest:
-        """Time all contenders. `extra_timers` adds contenders that the caller has set up and checked."""
+        """Time our kernel and each library in `rounds` interleaved rounds, which take `seconds` in all.
+
+        `extra_timers` adds implementations that the caller has set up and checked.
+        """
         forms, left_out = self._load_peers()
         children = {OURS: self._ours} | {name: self._peers[name] for name in forms}
         if self._reference and (reason := self._load_reference(self._reference)):

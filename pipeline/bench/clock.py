@@ -1,4 +1,4 @@
-"""The timing loop that every contender uses, and the interleaving of their rounds."""
+"""The timing loop for our kernels and for the libraries, and the interleaving of their rounds."""
 
 import itertools
 import math
@@ -19,7 +19,10 @@ _MAX_IDLE_WAIT_SECONDS = 1.0
 
 
 def time_calls(run: Callable[[], object], seconds: float) -> float:
-    """Return the median time of a call from Python, after this process's threads have stopped spinning."""
+    """Call `run` repeatedly for `seconds`, and return the median time of one call.
+
+    Before returning, wait until this process's worker threads have stopped spinning.
+    """
     end, number, times = time.perf_counter() + seconds, 1, []
     while True:
         start = time.perf_counter()
@@ -34,7 +37,7 @@ def time_calls(run: Callable[[], object], seconds: float) -> float:
 
 
 def wait_until_idle() -> None:
-    """Wait for this process's threads to stop spinning, since the next contender needs their cores."""
+    """Wait for this process's threads to stop spinning, so that they do not slow the next timing."""
     deadline = time.perf_counter() + _MAX_IDLE_WAIT_SECONDS
     while time.perf_counter() < deadline:
         used = time.process_time()
@@ -44,7 +47,10 @@ def wait_until_idle() -> None:
 
 
 def cores_to_fill(threads: int) -> list[int]:
-    """Return this process's cores if `threads` threads need them all and can be pinned, and else []."""
+    """Return the cores to pin `threads` threads to, or [] if they should not be pinned.
+
+    Threads are pinned only if they need all the cores of this process, and the system supports it.
+    """
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return cores if 1 < len(cores) <= threads else []
 
@@ -78,7 +84,10 @@ def _pin(thread: int, cores: list[int]) -> None:
 def time_interleaved(
     timers: Mapping[str, Timer], seconds: float, rounds: int
 ) -> dict[str, tuple[float, ...]]:
-    """Return each timer's result in each round. The order rotates, so that no timer always runs first."""
+    """Run the timers in `rounds` interleaved rounds, for `seconds` in all. Return each one's times.
+
+    The order rotates, so that no timer always runs first.
+    """
     names = list(timers)
     times: dict[str, list[float]] = {name: [] for name in names}
     for number in range(rounds):

@@ -50,7 +50,7 @@ class Ours:
 
 
 def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[..., object]:
-    """Return the call as a user would make it, with the constant inputs bound in advance."""
+    """Return a function that calls the kernel on `arrays`, with its constant inputs bound in advance."""
     inputs = zip(op.inputs, arrays, strict=False)
     constants = {tensor.name: array for tensor, array in inputs if tensor.constant}
     rest = [array for tensor, array in zip(op.arguments, arrays, strict=True) if tensor.name not in constants]
@@ -58,7 +58,7 @@ def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) ->
 
 
 def _hidden_sizes(op: Operator) -> dict[str, Any]:
-    """Return the `sizes` keyword of a call, if the arguments do not show all of the typical sizes."""
+    """Return `{"sizes": ...}` with the typical run-time sizes that no argument's shape gives, or `{}`."""
     shown = {limit.name for tensor in op.arguments for limit in tensor.limits if isinstance(limit, Var)}
     hidden = {size.name: size.typical for size in op.sizes if size.name not in shown}
     return {"sizes": hidden} if hidden else {}
@@ -81,7 +81,10 @@ class Peer:
         import_module(self._name)
 
     def load(self, problem: Problem) -> tuple[str | None, dict[str, str]]:
-        """Return the name of the fastest correct form, or None, and the reason for each rejected form."""
+        """Set up the library's implementations of a problem, and keep the fastest correct one for timing.
+
+        Return its name (or None), and the reason why each rejected implementation failed.
+        """
         correct: dict[str, Form] = {}
         errors = {}
         for name, make in import_module(self._name).forms(problem).items():

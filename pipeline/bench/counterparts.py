@@ -47,14 +47,17 @@ class Plain:
 
 @dataclass(frozen=True)
 class DecoderPart:
-    """A part of a language model. `parameter` is a norm's epsilon, or a rotary embedding's base."""
+    """A library call for one layer of a transformer decoder, such as an RMS norm.
+
+    `parameter` is a norm's epsilon, or a rotary embedding's base.
+    """
 
     name: Literal["rms_norm", "rotary_embedding", "swiglu", "causal_attention", "dense_w8", "dense_w4"]
     parameter: float = 0
 
 
 def rotary_tables(base: float, positions: Array, size: int) -> tuple[Array, Array]:
-    """Return the cosines and the sines that a model keeps for every position up to the last of these."""
+    """Return a rotary embedding's cosine and sine tables for head `size`, up to the largest position."""
     angles = np.outer(np.arange(positions.max() + 1), base ** (-np.arange(0, size, 2) / size))
     return np.cos(angles), np.sin(angles)
 
@@ -89,7 +92,10 @@ Call = Layer | Plain | DecoderPart | Einsum
 
 @dataclass(frozen=True)
 class Counterpart:
-    """A library call. `orders` holds each argument's axis permutation from our layout to the call's."""
+    """The library call that computes the same as an operator, for comparison in a benchmark.
+
+    `orders` holds each argument's axis permutation from our layout to the call's.
+    """
 
     call: Call
     orders: Mapping[int, Order] = field(default_factory=dict)
@@ -101,7 +107,7 @@ class Counterpart:
         return [np.array(each.reshape(shape), order="C") for each, shape in zip(moved, shapes, strict=True)]
 
     def weights(self, op: Operator) -> list[str]:
-        """Return the inputs that a network would hold constant: all but the first, if there are weights."""
+        """Return the names of the inputs that would be constant weights in a network, such as a filter."""
         call = self.call
         weighted = isinstance(call, Conv | LayerNorm) or (isinstance(call, MatMul) and not call.batch)
         weighted |= isinstance(call, DecoderPart) and call.name not in (
@@ -211,7 +217,7 @@ def _defines(definition: Mapping[str, Any], op: Operator) -> bool:
 
 
 def _arithmetic(op: Operator) -> str:
-    """Return the structural hash, ignoring the inputs' value ranges and whether they are constant."""
+    """Return a hash of what an operator computes, ignoring its inputs' value ranges and constness."""
     inputs = tuple(replace(tensor, range=None, constant=False) for tensor in op.inputs)
     return structural_hash(replace(op, inputs=inputs))
 

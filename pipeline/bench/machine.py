@@ -41,7 +41,7 @@ def peaks(target: Target) -> Peaks:
 
 
 def fma_peak(target: Target) -> float:
-    """Return float32 GFLOP/s on the target's threads. Noise only lowers it, so the best reading is kept."""
+    """Measure the CPU's peak float32 GFLOP/s on the target's threads. Return the best reading so far."""
     assert target.cpu
     vectors = _steps_per_second(target, reads=False, steps=1000) * _CHAINS
     gflops = vectors * target.cpu.lanes("float32") * 2 / 1e9
@@ -59,7 +59,10 @@ def bandwidth(target: Target, nbytes: int) -> float:
 
 
 def _steps_per_second(target: Target, reads: bool, steps: int) -> float:
-    """Run the loop on all threads at once, each on its own core, and return their total rate."""
+    """Run the peak-speed microbenchmark on all threads, and return its total iterations per second.
+
+    With `reads` it streams memory, and otherwise it does only FMAs. One pass has `steps` iterations.
+    """
     assert target.cpu
     loop, _ = _loop(target.cpu, target.chip, reads)
     shape = (steps if reads else 1, _CHAINS, target.cpu.lanes("float32"))
@@ -80,7 +83,7 @@ def _steps_per_second(target: Target, reads: bool, steps: int) -> float:
 
 
 def _passes_per_second(run: Callable[[int], None]) -> float:
-    """Return the 90th percentile of many short samples, since noise can only slow a sample down."""
+    """Return how many passes a second `run(passes)` makes, as the 90th percentile of short samples."""
     end, passes, rates = time.perf_counter() + _TOTAL_SECONDS, 1, list[float]()
     while (start := time.perf_counter()) < end or len(rates) < _MIN_SAMPLES:
         run(passes)
@@ -92,7 +95,10 @@ def _passes_per_second(run: Callable[[int], None]) -> float:
 
 @cache
 def _loop(cpu: Cpu, chip: str, reads: bool) -> tuple[Loop, llvm.LoadedObject]:
-    """Compile the loop. Return the function, and the loaded code that must stay alive while it is used."""
+    """Compile the microbenchmark for peak bandwidth (if `reads`) or peak FMA rate.
+
+    Return the function, and the loaded code that must stay alive while it is used.
+    """
     attributes = {"target-features": cpu.features, "min-legal-vector-width": str(cpu.vector_bytes * 8)}
     text = llvm.with_attributes(_source(cpu.lanes("float32"), reads), attributes)
     code = llvm.LoadedObject(llvm.compiler(cpu.triple, chip, cpu.features).object(text))
@@ -101,7 +107,7 @@ def _loop(cpu: Cpu, chip: str, reads: bool) -> tuple[Loop, llvm.LoadedObject]:
 
 
 def _source(lanes: int, reads: bool) -> str:
-    """Return LLVM IR in which each step updates every accumulator, by a load and add or by an FMA."""
+    """Return the LLVM IR of the peak-speed loop, which does vector loads (if `reads`) or else FMAs."""
     vector = f"<{lanes} x float>"
 
     def each(*lines: str) -> str:

@@ -31,13 +31,16 @@ def peer_model(path: Path, dims: Mapping[str, Any], network: runtime.Module) -> 
 
 
 def _load_ours(network: runtime.Module | str) -> Run:
-    """Take a module, or the path of an exported library."""
+    """Return a function that runs our network, given as a module or as an exported library's path."""
     module = runtime.load_module(network) if isinstance(network, str) else network
     return lambda inputs: module(*inputs.values())
 
 
 class Contender:
-    """The object in a contender's process. `time` times the call that `outputs` made last."""
+    """Runs a network with one library, or with ours, inside a benchmark's child process.
+
+    `time` repeats the call that `outputs` made last.
+    """
 
     def load(self, name: str, source: Any, threads: int) -> None:
         self._run = _load_ours(source) if name == OURS else LOADERS[name](source, threads)
@@ -56,7 +59,10 @@ class Contender:
 
 
 class NetworkArena:
-    """A failure of our network raises ChildError. A failure of a library is only recorded in the result."""
+    """Times our compiled network against other libraries, each in its own process.
+
+    A failure of our network raises ChildError. A failure of a library is only recorded in the result.
+    """
 
     def __init__(
         self, ours: runtime.Module | str, model: PeerModel, peers: Sequence[str], threads: int
@@ -73,7 +79,7 @@ class NetworkArena:
             child.close()
 
     def contest(self, inputs: Inputs, seconds: float, rounds: int) -> tuple[Contest, dict[str, list[Array]]]:
-        """Time one call in alternating rounds. Return the times, and each contender's outputs."""
+        """Time our network and each library on `inputs`, interleaved. Return the times and the outputs."""
         outputs, left_out = {}, {}
         for name, child in self._children.items():
             try:

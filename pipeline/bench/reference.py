@@ -1,4 +1,4 @@
-"""The user's own function as a contender in a benchmark. Like every contender, it runs in its own process."""
+"""Times the user's own function (`bench.reference`) beside our kernel, in a process of its own."""
 
 import os
 import pkgutil
@@ -16,7 +16,10 @@ from pipeline.bench.peers import aligned
 
 
 class Reference:
-    """`name` is `module:function`. The function takes the inputs as NumPy arrays, and returns the outputs."""
+    """The user's own implementation of an operator, named as `module:function`, for a benchmark.
+
+    The function takes the inputs as NumPy arrays, and returns the outputs.
+    """
 
     def __init__(self, name: str, threads: int) -> None:
         self._name, self._threads = name, threads
@@ -31,7 +34,7 @@ class Reference:
             raise ConfigError(f"bench.reference={self._name}: this is not a function.")
 
     def load(self, inputs: Sequence[Array], expected: Sequence[Array]) -> str | None:
-        """Call the function once, and return the reason why it cannot be timed, if there is one."""
+        """Run the user's function once and check its outputs. Return what is wrong, or None."""
         self.import_function()  # the process is new if the function crashed on an earlier workload
         self._run = partial(self._function, *map(aligned, inputs))
         try:

@@ -36,7 +36,10 @@ class Ratio:
 
 @dataclass(frozen=True)
 class Contest:
-    """All times for one workload. `left_out[library][form]` says why an implementation was not timed."""
+    """One workload's benchmark times: our kernel's and each library's.
+
+    `left_out[library][form]` says why an implementation was not timed.
+    """
 
     ours: Times
     peers: Mapping[str, Times] = field(default_factory=dict)

@@ -38,7 +38,10 @@ class Roof:
 
 
 def bytes_touched(op: Operator) -> int:
-    """Count each argument's bytes once. An input that is read only in part counts the elements read."""
+    """Return the least memory traffic of one call, in bytes: every argument is accessed once.
+
+    An input that is read only in part, such as an embedding table, counts only the elements that are read.
+    """
     op = at_sizes(op)
     touched = {tensor.name: math.prod(array_shape(tensor)) for tensor in op.arguments}
     for tensor in op.inputs:
@@ -49,7 +52,10 @@ def bytes_touched(op: Operator) -> int:
 
 @dataclass(frozen=True)
 class Row:
-    """One workload's times, or the error that prevented them. `bound` is its row with constant weights."""
+    """One row of a benchmark's table: a workload's times, or the error that prevented them.
+
+    `bound` is the row for the same workload with its weights constant and packed in advance.
+    """
 
     op: Operator
     count: int
@@ -92,7 +98,7 @@ class Row:
 
 
 def geometric_mean(rows: Sequence[Row]) -> float | None:
-    """Return the geometric mean of the ratios to each row's fastest library, over the rows that have one."""
+    """Return the geometric mean of our speed-up over each row's fastest library, or None if none ran."""
     ratios = [row.contest.ratio.value for row in rows if row.contest and row.contest.ratio]
     return statistics.geometric_mean(ratios) if ratios else None
 

@@ -34,10 +34,11 @@ _SCHEMA = """
 
 
 class Connection:
-    """One connection, shared by threads under a lock. It opens on first use; only a write creates the file.
+    """A connection to the SQLite tuning database, which threads share under a lock.
 
-    A commit goes to the write-ahead log, which survives a killed process. A commit also syncs the log to
-    the disk if the last sync was more than a second ago.
+    It opens on first use, and only a write creates the file. A commit goes to the write-ahead log, which
+    survives a killed process. A commit also syncs the log to the disk if the last sync was more than a second
+    ago.
     """
 
     def __init__(self, path: Path) -> None:
@@ -58,7 +59,7 @@ class Connection:
             return sqlite.execute(sql, values).fetchall() if sqlite else []
 
     def _query_on_full_disk(self, sql: str, values: tuple[object, ...]) -> list[Any]:
-        """Read without the shared index of the write-ahead log, for which the disk has no room.
+        """Run a read query when the disk is too full for SQLite to create its shared-memory index file.
 
         In exclusive locking mode SQLite keeps that index in memory. The lock lasts for this query only.
         """

@@ -1,4 +1,4 @@
-"""A folder of schedule files for version control, with one winner for each workload and target."""
+"""A folder of schedule files for version control, with the best schedule of each workload and target."""
 
 import hashlib
 import os
@@ -24,10 +24,10 @@ _GENERATED_NAME = re.compile(r".*-[0-9a-f]{12}-(cpu|cuda|opencl)-.*-[0-9a-f]{6}"
 
 
 class ScheduleFolder(Database):
-    """Files are named `OPERATOR-SHAPE-HASH-TARGET.yaml`, and found by their hash and target.
+    """A tuning database that is a folder of YAML files, one best schedule for each workload and target.
 
-    A run's `best.yaml` is found under any other name too. A file is its workload's best record even if it
-    holds no time, so users can edit files by hand.
+    Files are named `OPERATOR-SHAPE-HASH-TARGET.yaml`, but a run's `best.yaml` is found under any other name
+    too. A file counts as the best even if it holds no time, so users can edit files by hand.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -49,7 +49,7 @@ class ScheduleFolder(Database):
                 _write(path, record)
 
     def offer(self, record: TuningRecord, race: TimeSchedules) -> Path | None:
-        """Write a run's winner and return the path. Return None if the existing file is at least as good.
+        """Save a run's best schedule and return its path, or None if the existing file is as good.
 
         `race` receives the file's steps and the winner's, times them in alternation, and returns their
         times, with None for a failure.
@@ -89,7 +89,7 @@ class ScheduleFolder(Database):
         return [held] if held and k > 0 else []
 
     def _timed_under_alias(self, workload: Workload, target: Target) -> TuningRecord | None:
-        """Return a timed record that was stored under another name of the same GPU."""
+        """Return the workload's timed record that is stored under another name of the target's GPU."""
         timed = (record for record in self.for_any_chip(workload, target.kind) if record.seconds)
         return next((x for x in timed if x.target and is_alias(x.target.key, target.key)), None)
 

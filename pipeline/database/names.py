@@ -21,7 +21,7 @@ _CANONICAL_LOOP = re.compile(r"\$([0-9]{1,3})(?::(.+))?")
 
 
 class Names:
-    """Translates steps between one operator's names and the canonical ones."""
+    """Translates schedule steps between an operator's own names and positional ones, such as `$2`."""
 
     def __init__(self, operator: Operator) -> None:
         self._numbers = {name: f"${number}" for number, name in enumerate(operator.tensors)}
@@ -43,7 +43,10 @@ class Names:
         )
 
     def from_canonical(self, steps: Steps) -> Steps:
-        """Return the steps in this operator's names. Underscores are added where two names would clash."""
+        """Translate steps from positional names, such as `$2`, to this operator's own names.
+
+        Underscores are added where two names would clash.
+        """
         given: dict[str, dict[str, str]] = {}
 
         def name_loop(stage: str, loop: str) -> str:

@@ -16,10 +16,12 @@ _DEFECTS = ("build_error", "crash", "wrong")  # not a timeout, which a busy mach
 
 
 def rank(versions: Iterable[Series]) -> Iterator[TuningRecord]:
-    """Yield the timed records, best first: the winner, the records re-timed with it, then the rest by cost.
+    """Yield the timed records of one workload and target, best first.
 
-    A schedule's latest re-timing replaces its other records. After a merge there may be several winners that
-    were never timed against each other, and the fastest is used. `versions` lists the latest series first.
+    The winner of the final re-timing is first, then the records re-timed with it, then the rest by cost. A
+    schedule's latest re-timing replaces its other records. After a merge there may be several winners that
+    were never timed against each other, and the fastest is used. `versions` has the records of each compiler
+    version, latest first.
     """
     ordered = sorted(versions, key=lambda series: series.stale)
     retimings = [
@@ -49,13 +51,13 @@ def rank(versions: Iterable[Series]) -> Iterator[TuningRecord]:
 
 
 def untimed_pick(versions: Iterable[Series]) -> TuningRecord | None:
-    """Return the schedule that the latest run without a device chose."""
+    """Return the record that the latest tuning run without a GPU chose by estimate, or None."""
     picks = (record for series in versions for record in series.retimings() if record.status == "untimed")
     return max(picks, key=_retimed_at, default=None)
 
 
 def _not_overruled(records: Iterable[TuningRecord], newer: Sequence[Series]) -> Iterator[TuningRecord]:
-    """Skip the records whose schedule a newer compiler has measured too.
+    """Yield the records, except those whose schedule a newer compiler version has measured again.
 
     A single trial is weaker evidence than a final re-timing, so it replaces a re-timed record only if it
     shows that the kernel fails.
@@ -71,7 +73,7 @@ def _not_overruled(records: Iterable[TuningRecord], newer: Sequence[Series]) -> 
 
 
 def _order(record: TuningRecord) -> tuple[bool, float]:
-    """Sort by cost, with the records of other releases last."""
+    """Return a record's sort key: this release's records come first, and then the lowest cost."""
     return not is_this_release(record.version), record.cost
 
 

@@ -1,4 +1,4 @@
-"""One measurement of one schedule."""
+"""`TuningRecord`, the stored result of measuring one schedule, and its JSON form."""
 
 from __future__ import annotations
 
@@ -128,8 +128,9 @@ class TuningRecord:
 
     @cached_property
     def cost(self) -> float:
-        """The time by which records are ranked. Unless the record was re-timed, it is the mean of the
-        samples.
+        """The seconds by which records are ranked, or infinity if there is no time.
+
+        It is the median of the samples for a re-timed record, and their mean for any other.
         """
         if self.seconds is None or not self.run_secs:
             return math.inf
@@ -146,7 +147,7 @@ class TuningRecord:
 
     @property
     def series_key(self) -> tuple[str, str, str]:
-        """Records with equal series keys have times that can be compared."""
+        """(workload hash, target, compiler version). Times are comparable only if these are equal."""
         return self.workload.shash, self.target.key if self.target else "", self.version
 
     @cached_property
@@ -154,7 +155,7 @@ class TuningRecord:
         return self.workload.names.fingerprint(self.trace)
 
     def to(self, workload: Workload) -> TuningRecord:
-        """Return this record with its trace translated to the names of an equal workload."""
+        """Return this record for `workload`, which differs from its own only in tensor and axis names."""
         if workload.operator is self.workload.operator:
             return self
         trace = workload.names.from_canonical(self.workload.names.to_canonical(self.trace))
@@ -184,7 +185,7 @@ class TuningRecord:
 
     @staticmethod
     def from_json(data: Any, workload: Workload) -> TuningRecord:
-        """Validate JSON data and replay its trace. An illegal step raises a ScheduleError that names it."""
+        """Read and validate a record from JSON data. An illegal step raises a ScheduleError that names it."""
         workload = as_workload(workload)
         checked = READER.read(_RecordJson, data, "record")
         if not workload.is_stored_as(checked.shash):

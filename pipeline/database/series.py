@@ -10,7 +10,7 @@ from pipeline.database.version import COMPILER_VERSION, is_this_release
 
 @dataclass
 class Series(ABC):
-    """The lookups on the records of one workload, target and compiler version.
+    """The tuning records of one workload, target and compiler version, with the basic lookups on them.
 
     Every query of `Database` is written in terms of these lookups.
     """
@@ -33,20 +33,20 @@ class Series(ABC):
 
     @abstractmethod
     def retimings(self) -> Iterable[TuningRecord]:
-        """Return the re-timed records, failures included, in any order."""
+        """Return the records from searches' final re-timings, failures included, in any order."""
 
     @abstractmethod
     def fastest_trials(self) -> Iterable[TuningRecord]:
-        """Return the records that have a time and were not re-timed, lowest cost first."""
+        """Return the timed records of ordinary trials, not of final re-timings, fastest first."""
 
     @abstractmethod
     def records_of(self, fingerprint: str) -> Iterable[TuningRecord]:
-        """Return the records of one schedule."""
+        """Return the records of the schedule whose steps have this hash."""
 
 
 @dataclass
 class ListSeries(Series):
-    """A series held in memory, for stores that have no index."""
+    """The records of one workload, target and compiler version, as a plain list in memory."""
 
     records: list[TuningRecord] = field(default_factory=list)
 
@@ -65,7 +65,7 @@ class ListSeries(Series):
 
 
 def group_records(records: Iterable[TuningRecord]) -> list[Series]:
-    """Group records into series. The series that received a record most recently comes first."""
+    """Group records by workload, target and compiler version, with the latest group first."""
     found: dict[tuple[str, str, str], ListSeries] = {}
     for record in records:
         if record.target:

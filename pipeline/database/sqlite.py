@@ -25,10 +25,11 @@ _SHARED_KEYS = ("shash", "target", "args_info")  # keys of a record's JSON that 
 
 
 class SQLiteDatabase(Database):
-    """The first commit creates the file. The constructor refuses a newer format, or any other kind of file.
+    """A tuning database in one SQLite file, which the first commit creates.
 
-    A workload is stored once, under the names with which it was first committed. The knobs of all its
-    records are stored in those names, and are translated when a renamed operator commits or queries.
+    The constructor refuses a newer format, or any other kind of file. A workload is stored once, under the
+    names with which it was first committed. The knobs of all its records are stored in those names, and are
+    translated when a renamed operator commits or queries.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -75,7 +76,7 @@ class SQLiteDatabase(Database):
         return sum(count for (count,) in self._file.query("SELECT count(*) FROM records"))
 
     def keep_only(self, choose: Callable[[list[TuningRecord]], Iterable[TuningRecord]]) -> int:
-        """Pass all the records to `choose`, delete those that it does not return, and return their number."""
+        """Keep only the records that `choose` selects from the full list. Return the number deleted."""
         records = self._numbered_records()
         kept = {id(record) for record in choose(list(records.values()))}
         unwanted = [(number,) for number, record in records.items() if id(record) not in kept]

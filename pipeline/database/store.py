@@ -117,7 +117,10 @@ class Database(ABC):
         return []
 
     def query_tuning_record(self, workload: Workload, target: Target) -> TuningRecord | None:
-        """Return the best record. If the GPU is absent and nothing was timed, return the last run's pick."""
+        """Return the best tuning record of a workload on a target, or None.
+
+        If the target's GPU is absent and nothing was timed, return the schedule that the last run chose.
+        """
         workload = as_workload(workload)
         found: Iterable[TuningRecord | None] = self.get_top_k(workload, target, 1)
         if not found and target.gpu and target.gpu.absent:
@@ -129,13 +132,14 @@ class Database(ABC):
         return apply_steps(record.workload.operator, record.trace) if record else None
 
     def query_ir_module(self, workload: Workload, target: Target) -> PrimFunc | None:
-        """Return the function that the best record lowers to."""
+        """Return the lowered loop nest of the workload's best schedule on the target, or None."""
         record = self.query_tuning_record(workload, target)
         return lower(record.workload.operator, record.trace, target) if record else None
 
     def history(self, workload: Workload, target: Target, limit: int | None = None) -> list[TuningRecord]:
-        """Return the records of this release, oldest first. With a limit, return the latest ones and the
-        best.
+        """Return the records of a workload and target from this release of Tilewright, oldest first.
+
+        With a `limit`, return that many of the latest records, plus the best ones.
         """
         versions = [series for series in self._series_for(workload, target) if series.of_this_release]
         records = _recent(versions, limit)
@@ -146,7 +150,7 @@ class Database(ABC):
         return [record.to(workload) for record in records]
 
     def knows(self, workload: Workload, target: Target, trace: Steps) -> bool:
-        """Return whether this release has tried these steps."""
+        """Return whether this release has a record of the schedule `trace` for this workload and target."""
         fingerprint = workload.names.fingerprint(trace)
         versions = (series for series in self._series_for(workload, target) if series.of_this_release)
         return any(record for series in versions for record in series.records_of(fingerprint))
@@ -159,9 +163,9 @@ class Database(ABC):
         return "ok" in statuses and statuses.isdisjoint(FAILURES)
 
     def hints(self, workload: Workload, target: Target, limit: int) -> list[TuningRecord]:
-        """Return schedules worth measuring: the best of other targets and releases, nearest target first.
+        """Return the workload's best records from other targets and releases, most similar target first.
 
-        A schedule that was found under fast math is no hint for strict math.
+        A search uses them as starting points. Records made under fast math are left out for strict math.
         """
         others = _grouped(
             series
@@ -232,7 +236,7 @@ def _recent(versions: list[Series], limit: int | None) -> list[TuningRecord]:
 
 
 def _differences(key: str, other: str) -> list[bool]:
-    """Compare two target keys part by part. The result sorts the most similar target first."""
+    """Return which `/`-separated parts of two target keys differ, as a sort key for similarity."""
     return [mine != theirs for mine, theirs in zip(key.split("/"), other.split("/"), strict=False)]
 
 

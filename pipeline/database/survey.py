@@ -20,7 +20,7 @@ class Entry:
     records: list[TuningRecord]
 
     def best(self, count: int) -> list[TuningRecord]:
-        """Return the best timed records. If there are none, return the pick of the last run without a GPU."""
+        """Return the `count` fastest records. If none was timed, return the last GPU-less run's choice."""
         versions = group_records(self.records)
         pick = untimed_pick(versions)
         return list(islice(rank(versions), count)) or ([pick] if pick else [])

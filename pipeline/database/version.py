@@ -28,7 +28,7 @@ def source_digest(package: Path, instructions: Path) -> str:
 
 
 def is_this_release(version: str) -> bool:
-    """Return whether `version` is this release, whichever state of its sources it names."""
+    """Return whether a compiler version, such as `0.1.0+3f2a9c41d07e`, has this release's number."""
     return version.partition("+")[0] == RELEASE
 
 

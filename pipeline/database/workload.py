@@ -17,7 +17,10 @@ from pipeline.language.operator import Operator
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Workload:
-    """Workloads are equal when their operators differ only in names, comments and the order of keys."""
+    """An operator with its shapes and types, as the key under which tuning records are stored.
+
+    Workloads are equal when their operators differ only in names, comments and the order of keys.
+    """
 
     operator: Operator
 

@@ -27,7 +27,9 @@ _CURVES = {
 
 
 def decomposed_activation(graph: Graph, tensor: str) -> tuple[Activation, list[Node]] | None:
-    """Return the activation that the nodes after `tensor` compute, and those nodes.
+    """Recognise an activation, such as GELU, that is spelt out in the nodes after `tensor`.
+
+    Return the activation and those nodes, or None.
 
     Exporters order the arithmetic in many ways, so the nodes are evaluated at sample points and compared with
     known curves. The tolerance allows for constants that were rounded to the tensor's type.
@@ -49,7 +51,10 @@ def decomposed_activation(graph: Graph, tensor: str) -> tuple[Activation, list[N
 
 
 def _next_step(graph: Graph, values: dict[str, Any], rank: int) -> tuple[Node, Any] | None:
-    """Return an element-wise node that reads only scalars and tensors in `values`, and the node's result."""
+    """Evaluate one more element-wise node whose inputs are all scalars or in `values`.
+
+    Return the node and its result, or None if there is no such node.
+    """
     for node in (reader for name in values for reader in graph.readers[name] if reader.output not in values):
         operands = [values[name] if name in values else graph.scalar(name) for name in node.inputs]
         if any(operand is None for operand in operands) or len(graph.shape(node.output)) != rank:

@@ -25,7 +25,10 @@ _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
 
 
 def fusions(graph: Graph, match: Match) -> list[Match]:
-    """Return the match as it is after each fusion. A node is fused only if nothing else reads its input."""
+    """Fuse the scale, bias, batch norm and activation that follow a layer, one after another.
+
+    Return the layer's match after each fusion. A node is fused only if nothing else reads its input.
+    """
     found = [match]
     for absorb in (_scale, _bias, _batch_norm, _activation):
         with suppress(UncoveredError):
@@ -35,7 +38,11 @@ def fusions(graph: Graph, match: Match) -> list[Match]:
 
 
 def _constant_operand(graph: Graph, match: Match, *kinds: str) -> tuple[Node, str] | None:
-    """Return the next node and its constant operand, unless broadcasting enlarges the layer's output."""
+    """Return the node of one of these `kinds` that combines the layer's output with a constant.
+
+    The constant's name is returned with it. The result is None if there is no such node, or if it broadcasts
+    the output to a larger shape.
+    """
     node = graph.sole_reader(match.output, *kinds)
     if not node or node.other(match.output) not in graph.constants:
         return None
@@ -68,7 +75,10 @@ def _bias(graph: Graph, match: Match) -> Match | None:
 
 
 def _batch_norm(graph: Graph, match: Match) -> Match | None:
-    """Absorb a batch norm. The caller folds its statistics into the constant weights and the bias."""
+    """Fuse the batch norm that follows a convolution into its match, or return None if there is none.
+
+    The caller folds the statistics into the constant weights and the bias.
+    """
     layer, node = match.layer, graph.sole_reader(match.output, "BatchNormalization")
     if not (isinstance(layer, Conv) and node):
         return None

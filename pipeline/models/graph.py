@@ -17,7 +17,7 @@ _NEVER_FOLDED = ("If", "Loop", "Scan", "Random", "Bernoulli", "Multinomial")  # 
 
 
 class UncoveredError(Exception):
-    """A node of a known kind cannot be extracted. The message says why, in a few words."""
+    """Raised when an ONNX node of a known kind cannot become a workload. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,10 @@ class Node:
 
 
 class Graph:
-    """`nodes` lists the nodes that run at inference time. Those that compute constants are only counted."""
+    """An ONNX model's graph with its tensors' shapes, from which layers are extracted as workloads.
+
+    `nodes` lists the nodes that run at inference time. Those that compute constants are only counted.
+    """
 
     def __init__(self, imported: Importer) -> None:
         graph, self._values = imported.file.model.graph, imported.values

@@ -13,7 +13,7 @@ from pipeline.models.layers.window import MAX_RANK
 
 @dataclass(frozen=True)
 class Match:
-    """A layer and the nodes that it replaces. The last node produces the layer's output."""
+    """A layer found in an ONNX graph, and the nodes that it covers. The last node gives its output."""
 
     layer: Layer
     nodes: tuple[Node, ...]
@@ -43,7 +43,10 @@ def _explicit_window(node: Node, sizes: Shape, kernel: Shape) -> list[WindowAxis
 
 
 def _split_padding(axis: WindowAxis, total: int, node: Node) -> WindowAxis:
-    """Split the padding evenly. An odd element goes at the end for SAME_UPPER, and otherwise at the start."""
+    """Return the axis with `total` padding divided between its two ends, as ONNX's `auto_pad` does.
+
+    An odd element goes at the end for SAME_UPPER, and otherwise at the start.
+    """
     before = total // 2 if node.attributes.get("auto_pad") == "SAME_UPPER" else total - total // 2
     return replace(axis, before=max(before, 0), after=total - max(before, 0))
 
@@ -129,7 +132,10 @@ def _gemm(graph: Graph, node: Node) -> Match:
 
 
 def _matmul(graph: Graph, node: Node) -> Match:
-    """Merge adjacent batch axes that broadcast alike, and fold a last one that B lacks into A's rows."""
+    """Convert an ONNX MatMul node to a layer with as few batch axes as possible.
+
+    Adjacent batch axes that broadcast alike are merged, and a last one that B lacks joins A's rows.
+    """
     a, b = map(graph.shape, node.inputs)
     *a_batch, m, k = a if len(a) > 1 else (1, *a)
     *b_batch, _, n = b if len(b) > 1 else (*b, 1)

@@ -122,7 +122,7 @@ def _match(graph: Graph, node: Node) -> Match | None:
 
 
 def _largest_fusion(graph: Graph, match: Match) -> tuple[Match, Operator]:
-    """Fuse as many following nodes as give a valid operator, so that a bad fusion never loses the layer."""
+    """Fuse into a layer as many following nodes as give a valid operator. Return the match and operator."""
     if is_float(graph.dtype(match.output)):
         for fused in reversed(fusions(graph, match)):
             with suppress(UserError):
@@ -151,7 +151,10 @@ def _name(layer: Layer) -> str:
 
 
 def _share(graph: Graph, matches: list[Match], uncovered: list[Node]) -> float | None:
-    """Return the fraction of flops extracted, at two per term of a product and one per other element."""
+    """Return the fraction of the model's flops that the extracted layers cover, or None if it is unknown.
+
+    A term of a product counts as two flops, and any other output element as one.
+    """
     if any(word in node.kind for node in uncovered for word in _UNCOUNTED):
         return None
     extracted = sum(_product_flops(match.layer) + _elements(graph, match.nodes) for match in matches)

@@ -64,7 +64,10 @@ def load_suite(name_or_path: str | Path) -> Suite:
 
 
 def merge(entries: Iterable[SuiteEntry], reserved: Mapping[str, str] = {}) -> tuple[SuiteEntry, ...]:
-    """Merge equal workloads and make the names unique. `reserved` maps given names to workload hashes."""
+    """Merge equal workloads by adding their counts, and make the names unique.
+
+    `reserved` maps each name that the user chose to its workload's hash, so that no other workload takes it.
+    """
     merged: dict[str, SuiteEntry] = {}
     taken = dict(reserved)
     for entry in entries:

@@ -13,7 +13,10 @@ Run = Callable[[Mapping[str, Any]], Any]  # from the inputs by name to the outpu
 
 @dataclass(frozen=True)
 class PeerModel:
-    """An ONNX file, and what our build knows of its shapes. The libraries specialise for that too."""
+    """An ONNX file for another library to run, with the shapes that our own build has fixed.
+
+    The libraries specialise for those shapes too, so that the comparison is fair.
+    """
 
     path: str
     fixed_dims: Mapping[str, int]

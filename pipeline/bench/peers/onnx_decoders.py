@@ -1,4 +1,4 @@
-"""ONNX Runtime's forms of the parts of a decoder. None of them rounds its activations to 8 bits."""
+"""ONNX graphs of a transformer decoder's layers, for ONNX Runtime. None quantises its activations."""
 
 from functools import partial
 
@@ -72,7 +72,10 @@ def _n_bits(bits: int, shape: tuple[int, ...], block: int, add: Nodes, x: str, w
 
 
 def _with_bytes(shape: tuple[int, ...], block: int, add: Nodes, x: str, w: str, scales: str) -> str:
-    """MatMulNBits takes unsigned bytes, and a scale for each block. Constants are converted only once."""
+    """Add a MatMulNBits node for `int8` weights `w` with a scale per row, and return its output's name.
+
+    The operator takes unsigned bytes and a scale per block, so constant nodes convert both once.
+    """
     shifted = add("Add", add("Cast", w, to=TensorProto.INT32), add.constant(128, np.int32))
     repeats = add.constant([1, shape[1] // block], np.int64)
     scales = add("Tile", add.reshape(scales, -1, 1), repeats)

@@ -1,4 +1,4 @@
-"""A small builder of ONNX graphs, for the forms of ONNX Runtime."""
+"""A small builder of the ONNX graphs that are benchmarked in ONNX Runtime."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""PyTorch's forms of the parts of a decoder. Tables that a model would keep are computed beforehand."""
+"""PyTorch implementations of a transformer decoder's layers, for benchmarks. Tables are precomputed."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""`torch.compile` with its default back end, Inductor, which needs a C++ compiler.
+"""Benchmarks `torch.compile` with its default back end, Inductor, which needs a C++ compiler.
 
 Constant inputs are a module's parameters, and freezing is on, so Inductor may fold and pack them.
 """

@@ -78,7 +78,7 @@ def _scatter_add(x: Array, ids: Array, out: Array) -> None:
 
 
 def _product(problem: Problem) -> Fill:
-    """Return a matmul. Narrow types are converted for BLAS, which is far faster than NumPy's own loop."""
+    """Return NumPy's fastest matmul for the problem's type. Narrow types are widened so that BLAS runs."""
     dtype = problem.inputs[0].dtype
     if dtype.name in ("float32", "float64") or (dtype.kind in "iu" and dtype.itemsize > 1):
         return np.matmul

@@ -33,7 +33,7 @@ def forms(problem: Problem) -> Forms:
 
 
 def _graph(problem: Problem, write: Writer) -> tuple[Any, dict[str, Array]]:
-    """Return the model, and the input arrays that did not become initialisers."""
+    """Build a problem's ONNX model with `write`. Return it, and the non-constant inputs to feed it."""
     arrays = {f"input{number}": array for number, array in enumerate(problem.inputs)}
     add = Nodes(problem.inputs[0].dtype)
     output = write(add, *arrays)
@@ -83,7 +83,10 @@ def _plain(problem: Problem, write: Writer) -> Form:
 
 
 def _blocked(problem: Problem, write: Writer) -> Form:
-    """Run the optimised graph without its layout conversions, which a network pays once, not per layer."""
+    """Set up a layer in ONNX Runtime's blocked (NCHWc) layout, with the layout conversions not timed.
+
+    A network pays for those conversions once, and not for each layer.
+    """
     model, feeds = _graph(problem, write)
     with tempfile.TemporaryDirectory() as folder:
         _session(model, 1, path := str(Path(folder, "optimised.onnx")))

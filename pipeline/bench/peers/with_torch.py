@@ -177,7 +177,10 @@ def layout_name(channels_last: bool) -> str:
 
 
 def laid_out(tensor: Tensor, channels_last: bool) -> Tensor:
-    """Convert to the given layout. A 1-D image becomes 2-D, since 1-D has no channels-last format."""
+    """Return an image tensor, in channels-last format if asked. A 1-D image first becomes 2-D.
+
+    PyTorch has no channels-last format for 1-D images.
+    """
     tensor = tensor.unsqueeze(2) if tensor.ndim == 3 else tensor
     return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim - 2]) if channels_last else tensor
 
@@ -192,7 +195,7 @@ def _pool(layer: Pool, x: Tensor, channels_last: bool) -> Run:
 
 
 def pooling(layer: Pool) -> Callable[[Tensor], Tensor]:
-    """Return the function of an image that has been through `laid_out`."""
+    """Return a PyTorch function that applies the pooling layer to an image from `laid_out`."""
     count = max(len(layer.window), 2)
     if layer.is_global:
         return partial(torch.mean if layer.average else torch.amax, dim=tuple(range(2, count + 2)))
@@ -223,7 +226,11 @@ def _convolutions(layer: Conv, constant: bool, inputs: list[Tensor]) -> Makers:
 def _convolution(
     layer: Conv, constant: bool, inputs: list[Tensor], channels_last: bool, fused: bool, fold: bool
 ) -> Run:
-    """Set up one convolution. With `fold`, the scale is applied to the weights instead of the result."""
+    """Return a function that runs a convolution layer in PyTorch, for timing.
+
+    `constant` lets the weights be prepared in advance, and `fused` uses oneDNN's fused activation. With
+    `fold`, the scale is applied to the weights instead of the result.
+    """
     x, weight = (laid_out(each, channels_last) for each in inputs[:2])
     bias = inputs[-1] if layer.bias else None
     convolve = convolver(layer, list(x.shape), fused)
@@ -242,7 +249,10 @@ def _convolution(
 
 
 def convolver(layer: Conv, shape: list[int], fused: bool) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-    """Return a function of image, weights and bias. With None as the image, it packs the weights instead."""
+    """Return a PyTorch function `convolve(image, weights, bias)` for the layer and an image of `shape`.
+
+    `fused` uses oneDNN's fused activation. With None as the image, the function packs the weights instead.
+    """
     stride, dilation = _geometry(layer, "stride", 1), _geometry(layer, "dilation", 1)
     pad, after = _geometry(layer, "before", 0), _geometry(layer, "after", 0)
     extra = [before - end if layer.transposed else 0 for before, end in zip(pad, after, strict=True)]

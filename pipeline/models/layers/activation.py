@@ -39,7 +39,7 @@ def possible_activations(values: Values) -> Iterator[Activation | None]:
 
 
 def output_stages(axes: Sequence[tuple[str, str]], body: str, activation: Activation | None) -> list[str]:
-    """Return the stages that compute `Y = activation(body)`."""
+    """Return the operator-language statements that compute `Y = activation(body)` over `axes`."""
     if activation is None:
         return [stage("Y", axes, body)]
     formula = _FORMULAS[activation.name][0].format(z=load("Z", (index for index, _ in axes)))

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Conv:
-    """`activation(conv(X, F) * Scale + Bias)`. The arguments are X and F, then Scale and Bias if used."""
+    """A convolution layer: `activation(conv(X, F) * Scale + Bias)`. Scale and Bias are optional arguments."""
 
     batch: int
     channels: int
@@ -119,7 +119,7 @@ class Conv:
         return reduction("sum", f"{pixel} * {weight}", axes, guards)
 
     def _forward(self) -> tuple[list[str], str]:
-        """Return the statements that precede the output stage, and the text of the output's sum."""
+        """Generate an ordinary convolution's text: the statements for extents and padding, and the sum."""
         names, source = names_of(self.window), "X"
         lines = [f"{a.length} = ({a.padded_size} - {a.span}) // {a.stride} + 1" for a in names]
         if any(axis.padded for axis in self.window):
@@ -132,7 +132,10 @@ class Conv:
         return lines, self._sum(pixel, "0" if self._depthwise else "c", "k")
 
     def _transposed(self) -> tuple[list[str], str]:
-        """Like `_forward`, with guards that skip the filter taps that fall between input pixels."""
+        """Generate a transposed convolution's text: the statements for its extents, and the sum.
+
+        Guards in the sum skip the filter taps that fall between input pixels.
+        """
         lines, pixels, guards = [], [], []
         for a in names_of(self.window):
             position = f"{a.out} + {a.before} - {a.tap}*{a.dilation}"

@@ -11,7 +11,10 @@ from pipeline.models.layers.text import Definition, Shape, Values, define, load
 
 @dataclass(frozen=True)
 class MatMul:
-    """`activation(alpha * A @ B + beta * Bias)`. The batch shapes have equal rank and are broadcast."""
+    """A matrix-product layer: `activation(alpha * A @ B + beta * Bias)`.
+
+    The batch shapes have equal rank and are broadcast.
+    """
 
     m: int
     n: int

@@ -13,7 +13,7 @@ def load(tensor: str, indices: Iterable[str]) -> str:
 
 
 def stage(tensor: str, axes: Iterable[tuple[str, str]], body: str) -> str:
-    """Return a stage's statement. `axes` holds pairs of an index and its extent."""
+    """Format one operator-language statement, such as `Y[i:M] = body`. `axes` has (index, extent) pairs."""
     return f"{load(tensor, (f'{index}:{extent}' for index, extent in axes))} = {body}"
 
 

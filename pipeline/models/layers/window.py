@@ -13,7 +13,10 @@ MAX_RANK = 3
 
 @dataclass(frozen=True)
 class WindowAxis:
-    """One spatial axis. `before` and `after` pad the input, or crop a transposed convolution's output."""
+    """The geometry of a convolution's or a pooling's window along one spatial axis.
+
+    `before` and `after` pad the input, or crop a transposed convolution's output.
+    """
 
     size: int
     kernel: int
@@ -38,7 +41,10 @@ class WindowAxis:
 
 @dataclass(frozen=True)
 class AxisNames:
-    """The parameter names of one spatial axis in a definition. Their lower-case forms name the indices."""
+    """The names of one spatial axis's shape parameters in a generated operator, such as its input size.
+
+    Their lower-case forms name the indices.
+    """
 
     size: str
     kernel: str
@@ -74,7 +80,7 @@ class AxisNames:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """The parameters that hold a `WindowAxis`, in the order of its fields."""
+        """The names of the shape parameters for this axis, in the order of `WindowAxis`'s fields."""
         return self.size, self.kernel, self.stride, self.dilation, self.before, self.after
 
     @property
@@ -87,7 +93,7 @@ class AxisNames:
 
     @property
     def position(self) -> str:
-        """The position of a filter tap in the padded input."""
+        """The text of the index into the padded input: output index * stride + tap * dilation."""
         return f"{self.out}*{self.stride} + {self.tap}*{self.dilation}"
 
     def inside(self, position: str) -> str:
@@ -107,7 +113,7 @@ def window_parameters(window: Sequence[WindowAxis]) -> dict[str, int]:
 
 
 def read_window(values: Values) -> tuple[WindowAxis, ...]:
-    """Invert `window_parameters`. The result is empty if the parameters describe no window."""
+    """Read a convolution's or a pooling's window from an operator's shape parameters, or return ()."""
     present = [names for names in _NAMES if names.stride in values]
     if not all(key in values for names in present for key in names.keys):
         return ()
