@@ -14,7 +14,10 @@ _OPERATIONS = {
 
 
 def as_formula(expr: Expr) -> Formula:
-    """The expression must be in normal form."""
+    """Convert a simplified expression over run-time sizes to a `Formula`, which the runtime can evaluate.
+
+    For example, `2 * M` becomes `("*", "M", 2)`.
+    """
     match expr:
         case Const(value, dtype) if dtype in (INDEX, BOOL):
             return int(value)

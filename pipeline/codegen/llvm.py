@@ -71,7 +71,7 @@ class ChipCompiler:
             return str(self._machine.emit_assembly(module))
 
     def object(self, *texts: str, hidden: tuple[str, ...] = ()) -> bytes:
-        """Return an object file. The `hidden` symbols are resolved among the texts and are not exported."""
+        """Compile and link LLVM IR modules into an object file. The `hidden` symbols are not exported."""
         with _LOCK, binding.create_context() as context, self._link(texts, context) as module:
             for value in (*module.functions, *module.global_variables) if hidden else ():
                 if value.name in hidden:
@@ -79,7 +79,9 @@ class ChipCompiler:
             return bytes(self._machine.emit_object(module))
 
     def loadable(self, text: str, *more_texts: str) -> bytes:
-        """Return an object file that `LoadedObject` can load, whatever the size of its data."""
+        """Compile LLVM IR modules to an object file for `LoadedObject`, padded to avoid a bug in llvmlite's
+        loader.
+        """
         return self.object(text + _SPARE_PAGE, *more_texts)
 
     def _link(self, texts: tuple[str, ...], context: binding.ContextRef) -> binding.ModuleRef:

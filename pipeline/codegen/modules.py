@@ -46,7 +46,10 @@ def c_identifier(text: str) -> str:
 
 
 def describe(func: PrimFunc, kind: str) -> Program:
-    """Return a program that has the function's arguments and run-time sizes, but no code."""
+    """Return the runtime's `Program` record for a function: its arguments and run-time sizes, without code.
+
+    `kind` is the back end: "cpu", "cuda" or "opencl".
+    """
     updates = {update.output: update for update in func.updates}
 
     def argument(buffer: Buffer) -> Argument:

@@ -44,7 +44,9 @@ def load_kernel(program: Program, object_code: bytes | None = None) -> Executabl
 
 
 class _JitKernel(NativeKernel):
-    """A kernel that was built in this process. It is pickled with its object code, to save a compilation."""
+    """A CPU kernel that is JIT-loaded into this process. Pickling keeps its object code, to avoid
+    recompiling.
+    """
 
     def __init__(self, program: Program, object_code: bytes) -> None:
         with _RUNTIME_LOCK:
@@ -58,7 +60,7 @@ class _JitKernel(NativeKernel):
 
 
 def load_plan(program: Program, kernels: Sequence[Executable]) -> NativeKernel | Unavailable:
-    """Load the plan of a CPU network, given its kernels as `load_kernel` returns them."""
+    """Load a CPU network into this process, given its kernels as `load_kernel` returns them."""
     return _refusal(program) or _JitPlan(program, cast(Sequence[NativeKernel], kernels))
 
 
@@ -70,7 +72,9 @@ def _refusal(program: Program) -> Unavailable | None:
 
 
 class _JitPlan(NativeKernel):
-    """The plan of a network whose kernels are loaded in this process. It holds their addresses."""
+    """A CPU network that is JIT-loaded into this process, as a list of calls to its already
+    loaded kernels.
+    """
 
     def __init__(self, program: Program, kernels: Sequence[NativeKernel]) -> None:
         with _RUNTIME_LOCK:
@@ -86,7 +90,7 @@ class _JitPlan(NativeKernel):
 
 
 class LlvmToolchain:
-    """The services of the compiler that a built module needs later: assembly listings and libraries."""
+    """Produces assembly listings and exportable object files for built modules, by LLVM."""
 
     def assembly(self, program: Program) -> str:
         assert program.cpu
@@ -122,7 +126,7 @@ class LlvmToolchain:
 
 
 def _description(program: Program) -> str:
-    """Return the program as JSON. The sources of a CPU network's kernels are large, and no run needs them."""
+    """Serialise the program's metadata as JSON, leaving out the large sources of a CPU network's kernels."""
     if program.cpu:
         program = replace(program, kernels=tuple(replace(each, sources={}) for each in program.kernels))
     return json.dumps(program.as_json())
@@ -139,7 +143,7 @@ def _baseline_chip(triple: str) -> str:
 
 
 def _kernel_ir(program: Program, symbol: str, probes: Mapping[str, isa.Probe]) -> str:
-    """Return the program's functions, with their instruction-set extensions enabled, and its descriptor."""
+    """Return a CPU program's LLVM IR, with its target features set and its runtime descriptor appended."""
     code = program.cpu
     assert code
     # The chip only guides instruction scheduling. The code may use no extension beyond the listed features,

@@ -118,7 +118,7 @@ class Arithmetic:
         return self.instruction(f"icmp {sign}{op}", a, b, BOOL)
 
     def binary(self, op: str, a: Value, b: Value | float) -> Value:
-        """Emit one of `add sub mul div min max`."""
+        """Emit the scalar or vector operation `a op b`, where `op` is one of `add sub mul div min max`."""
         if op not in ("min", "max"):
             return self.instruction(f"f{op}" if is_float(a.dtype) else op, a, b)
         b = b if isinstance(b, Value) else constant(b, a.dtype)
@@ -207,7 +207,7 @@ class Arithmetic:
         return self.convert("trunc" if not grows else "sext" if is_signed(source) else "zext", a, dtype)
 
     def _round_to_odd(self, a: Value) -> Value:
-        """Return a float32 that rounds to half precision as `a` does, which the nearest float32 may not.
+        """Convert to float32 by rounding to odd, so that a later cast to half precision does not round twice.
 
         The value is truncated, and its last bit is set if that lost anything.
         """

@@ -19,7 +19,7 @@ _SCALARS = {name: dtype.llvm for name, dtype in DTYPES.items()}
 
 @functools.cache
 def llvm_type(dtype: str, width: int = 1) -> str:
-    """Return the LLVM type of a scalar or vector. A name that is no data type, such as `ptr`, is kept."""
+    """Return the LLVM type of `width` lanes of `dtype`, such as `<8 x float>`. A name like `ptr` is kept."""
     scalar = _SCALARS.get(dtype, dtype)
     return scalar if width == 1 else f"<{width} x {scalar}>"
 
@@ -75,11 +75,16 @@ class IRBuilder:
         return Value(name, "ptr")
 
     def pure(self, instruction: str, dtype: str, width: int, *operands: Value) -> Value:
-        """Emit an instruction without side effects, in the outermost scope that has its operands."""
+        """Emit an instruction that has no side effects, hoisted as far as its operands allow and
+        deduplicated.
+        """
         return self.placed(instruction, dtype, width, max([operand.depth for operand in operands], default=0))
 
     def placed(self, instruction: str, dtype: str, width: int, depth: int, version: Hashable = None) -> Value:
-        """Emit an instruction in the scope at `depth`, or reuse an equal one of the same `version` there."""
+        """Emit an instruction at the end of the scope at nesting level `depth`, and return its result.
+
+        If that scope already has the same instruction with the same `version`, that result is reused.
+        """
         scope = self.scopes[depth]
         value: Value | None = scope.cache.get((instruction, version))
         if value is None:
@@ -98,7 +103,10 @@ class IRBuilder:
 
     @contextmanager
     def loop(self, count: Value, writes: set[str]) -> Iterator[Value]:
-        """Emit a loop from 0 up to `count`, and yield its counter. The loop stores only to `writes`."""
+        """Emit a counted loop around the `with` body, and yield its counter, which runs from 0 up to `count`.
+
+        `writes` names the buffers that the body stores to, so that loads of other buffers can be hoisted.
+        """
         label = f"loop{next(self._numbers)}"
         certain = count.known is not None and count.known[0] > 0
         enters = "true" if certain else self.pure(f"icmp sgt {count}, 0", "bool", 1, count).text
@@ -120,7 +128,9 @@ class IRBuilder:
 
     @contextmanager
     def repeat(self) -> Iterator[list[Value]]:
-        """Emit a loop that runs until a condition holds. Its body appends that condition to the list."""
+        """Emit a do-while loop around the `with` body, which must append its exit condition to the yielded
+        list.
+        """
         label, until = f"repeat{next(self._numbers)}", list[Value]()
         self.scopes.append(Scope())
         yield until
@@ -132,7 +142,10 @@ class IRBuilder:
         ]
 
     def branches(self, condition: Value, likely: bool = False) -> Iterator[bool]:
-        """Emit an if-else. The caller emits the first arm when True is yielded, and the second for False."""
+        """Emit an if-else as a generator: the caller emits the then-arm on True, and the else-arm on False.
+
+        `likely` marks the condition as usually true.
+        """
         label = f"if{next(self._numbers)}"
         weights = ', !prof !{!"branch_weights", i32 99, i32 1}' if likely else ""
         lines = [f"  br {condition}, label %{label}.True, label %{label}.False{weights}"]

@@ -20,14 +20,17 @@ _Column = tuple[Address, Value]
 
 
 class Columns:
-    """The deferred stores of one unrolled `Store` statement, which must not read its own buffer."""
+    """Collects the strided vector stores of an unrolled `Store`, to emit them later as contiguous stores.
+
+    The `Store` must not read its own buffer.
+    """
 
     def __init__(self, memory: MemoryEmitter) -> None:
         self._memory, self._depth = memory, memory.builder.depth
         self._held: dict[tuple[Value | None, Value], dict[int, _Column]] = defaultdict(dict)
 
     def hold(self, place: Address, value: Value, mask: Value) -> bool:
-        """Defer the store if it is strided and unconditional. Return whether it was deferred."""
+        """Defer a vector store if it is strided and its mask is constant. Return whether it was deferred."""
         if abs(place.stride or 0) < 2 or not mask.known or self._memory.builder.depth != self._depth:
             return False
         self._held[place.anchor, mask][place.displacement] = place, value
@@ -57,7 +60,11 @@ class Columns:
                 memory.store(row, memory.ops.shuffle(rows, rows, range(start, start + size)), used)
 
     def _interleave(self, run: list[_Column], mask: Value) -> None:
-        """Store columns that together fill whole rows. The rows adjoin, so full vectors are stored."""
+        """Store adjacent strided vectors that leave no gaps, by interleaving their lanes into contiguous
+        vectors.
+
+        Two vectors of stride 2 are stored as `a0 b0 a1 b1 ...`.
+        """
         memory, ops, (place, first) = self._memory, self._memory.ops, run[0]
         count, width = len(run), first.width
         halves = [value for _, value in run] + [first] * (-count % 2)
@@ -72,7 +79,10 @@ class Columns:
 
 
 def _runs(columns: dict[int, _Column]) -> Iterator[list[_Column]]:
-    """Group the columns into runs of adjacent ones, with no more columns in a run than a vector has lanes."""
+    """Group deferred stores, keyed by element offset, into runs of consecutive offsets.
+
+    No run has more stores than a vector has lanes.
+    """
     for _, group in itertools.groupby(enumerate(sorted(columns)), lambda item: item[1] - item[0]):
         run = [columns[displacement] for _, displacement in group]
         width = run[0][1].width

@@ -115,7 +115,7 @@ class ExpressionEmitter:
         return self._flattened[id(access)][1]
 
     def add_faults(self, bits: Value) -> None:
-        """Add run-time error bits to the kernel's result."""
+        """Emit code that ORs `bits` into the kernel's run-time error flags, which the kernel returns."""
         earlier = self.builder.here(f"load i32, {self.faults}", "int32")
         self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}")
 
@@ -140,7 +140,9 @@ class ExpressionEmitter:
         return self.memory.load(place, self.width, ALWAYS)
 
     def _lanes(self, load: Load) -> list[int] | None:
-        """Return the element that each lane reads, if that depends on nothing but the lane."""
+        """Return the constant offset that each vector lane of `load` reads, or None if the offsets are not
+        constant.
+        """
         index = self.flat(load.tensor, load)
         at = [
             Simplifier({self.lane: affine.constant(n)}, self.ranges).index(index) for n in range(self.width)

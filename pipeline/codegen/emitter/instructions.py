@@ -1,4 +1,6 @@
-"""Emit a `Call` from the LLVM template in its instruction's file."""
+"""Emits a dot-product instruction (a `Call` node) from the LLVM IR template in the
+instruction's YAML file.
+"""
 
 import functools
 import re
@@ -19,7 +21,11 @@ _LOCAL = re.compile(r"%(\w+)")
 
 
 def emit_call(emitter: ExpressionEmitter, cpu: Cpu, call: Call, mask: Value, kept: Value) -> None:
-    """Update the lanes in `mask`. An accumulator in registers need only be preserved outside `kept`."""
+    """Emit a dot-product instruction that updates its accumulator in the vector lanes that `mask` selects.
+
+    An accumulator in registers is updated under the looser mask `kept`, because its other lanes there are
+    never stored.
+    """
     instruction, (accumulator,) = shipped_instructions()[call.function], call.writes
     ((group_var, group),) = call.axes
     form = instruction.form(cpu, emitter.width)
@@ -41,7 +47,7 @@ def emit_call(emitter: ExpressionEmitter, cpu: Cpu, call: Call, mask: Value, kep
 
 
 def _packed_operand(emitter: ExpressionEmitter, operand: Expr, group: int, mask: Value) -> Value:
-    """Evaluate an operand as one vector that holds `group` consecutive elements for each lane."""
+    """Evaluate a dot-product operand as one vector that holds `group` consecutive elements for each lane."""
     ops, elements = emitter.ops, emitter.width * group
     match operand:
         case Const():
@@ -67,7 +73,10 @@ def _packed_operand(emitter: ExpressionEmitter, operand: Expr, group: int, mask:
 def expand_template(
     ops: Arithmetic, instruction: Instruction, form: Form, operands: Mapping[str, Value]
 ) -> Value:
-    """Emit the template one line at a time, so that calls with an operand in common share the work on it."""
+    """Emit an instruction's LLVM IR template with the given operands, and return its result.
+
+    Each line is emitted separately, so that calls with a common operand share the work on it.
+    """
     values = dict(operands)
     result = values[instruction.meaning.name]
     for name, line in _template_lines(instruction.code, form):
@@ -80,7 +89,7 @@ def expand_template(
 
 @functools.cache
 def _template_lines(code: str, form: Form) -> list[tuple[str, str]]:
-    """Return the name that each line defines, and the line's text with the form's lanes and intrinsic."""
+    """Parse an instruction's LLVM IR template into (result name, text) pairs, specialised for `form`."""
     code = _LANE_COUNT.sub(lambda count: f"<{int(count[1] or 1) * form.lanes} x ", code)
     lines = (line.partition(" = ") for line in code.replace("@intrinsic", f"@{form.intrinsic}").splitlines())
     return [(name.removeprefix("%"), text) for name, _, text in lines]

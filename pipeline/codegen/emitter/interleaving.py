@@ -1,4 +1,4 @@
-"""Interleave the instructions of independent stores that each end one long chain, such as a GELU's.
+"""Interleaves independent long-latency computations, such as an unrolled GELU, so that the CPU overlaps them.
 
 A core looks only about a hundred instructions ahead. If the chains of an unrolled epilogue follow one
 another, it therefore works on one at a time, and waits for the latency of every instruction.
@@ -18,7 +18,8 @@ _REGISTER = re.compile(r"%v\d+")
 
 
 def has_independent_chains(loop: For) -> bool:
-    """Return whether the loop is an unrolled nest that applies a long function to each element of a tile.
+    """Return whether the loop is an unrolled nest that applies a slow function, like `exp`, element by
+    element.
 
     Each iteration then stores its own element, and reads no other element of the result.
     """
@@ -35,9 +36,10 @@ def has_independent_chains(loop: For) -> bool:
 
 
 def interleaved(lines: Sequence[str], chains: int) -> list[str]:
-    """Reorder straight-line code so that `chains` stores are computed at once. Other code is left as it is.
+    """Interleave lines of LLVM IR, so that the computations of `chains` consecutive stores overlap.
 
-    The caller must know that no load reads what an earlier store among these lines has written.
+    Code that contains a label is returned unchanged. The caller must know that no load reads what an earlier
+    store among these lines has written.
     """
     if any(line.rstrip().endswith(":") or ":\n" in line for line in lines):
         return list(lines)
@@ -53,7 +55,9 @@ def interleaved(lines: Sequence[str], chains: int) -> list[str]:
 
 
 def _merged(runs: Sequence[Sequence[str]]) -> list[str]:
-    """Order the lines by how far they are through their own run, but never before a value that they use."""
+    """Merge several instruction sequences evenly into one, keeping each instruction after those
+    that it uses.
+    """
     progress: dict[str, float] = {}
     keyed = []
     for run in runs:

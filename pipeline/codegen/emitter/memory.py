@@ -44,7 +44,7 @@ class MemoryEmitter:
         self._stores.update(names)
 
     def advance(self, pointer: Value, dtype: str, offset: Value) -> Value:
-        """Return the pointer moved on by `offset` elements of `dtype`."""
+        """Emit the address `pointer + offset`, where `offset` counts elements of `dtype`."""
         if offset.known == (0,):
             return pointer
         text = f"getelementptr {llvm_type(dtype)}, {pointer}, {offset}"
@@ -111,7 +111,9 @@ class MemoryEmitter:
         )
 
     def prefetch_once(self, place: Address) -> None:
-        """Prefetch an address that all the unrolled updates of a tile name."""
+        """Prefetch the address, unless it was prefetched already, as by an earlier copy of an unrolled
+        statement.
+        """
         if place.pointer.text not in self._prefetched:
             self._prefetched.add(place.pointer.text)
             self.prefetch(place, 0)

@@ -58,7 +58,10 @@ class Emitter(ExpressionEmitter, ABC):
         """Emit a statement that depends on the back end: a parallel loop, a GPU loop or a barrier."""
 
     def call(self, call: Call, mask: Value, kept: Value) -> None:
-        """Emit an instruction for the lanes in `mask`. A back end that has instructions overrides this."""
+        """Emit a dot-product instruction for the lanes in `mask`. A back end that has any overrides this.
+
+        `kept` is the looser mask for an accumulator in registers (see `_masked`).
+        """
         raise AssertionError(f"This back end has no instruction {call.function}.")
 
     def block(self, block: Block) -> None:
@@ -144,7 +147,9 @@ class Emitter(ExpressionEmitter, ABC):
 
     @contextmanager
     def _interleaving(self, loop: For) -> Iterator[None]:
-        """Overlap the iterations of the outermost unrolled loop around a function with a long latency."""
+        """Interleave the instructions emitted for an unrolled loop, if each iteration is a long independent
+        chain.
+        """
         if self._interleaves or self.chains == 1 or not has_independent_chains(loop):
             yield
             return
@@ -199,7 +204,9 @@ class Emitter(ExpressionEmitter, ABC):
                     self.block(arm)
 
     def _block_where(self, block: Block, condition: Expr) -> None:
-        """Emit a block with the ranges that hold under a condition. A size with one value is a constant."""
+        """Emit a block with the variables' ranges narrowed by `condition`. A size left with one value is a
+        constant.
+        """
         ranges, unrolled = self.ranges, self.unrolled
         self.ranges = dict(ranges_where(ranges, condition))
         fixed = {
@@ -254,7 +261,9 @@ class Emitter(ExpressionEmitter, ABC):
             memory.store(place, value, ALWAYS if in_registers else mask)
 
     def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
-        """Return `earlier` combined with the store's value, as a fused multiply-add where possible."""
+        """Emit a reduction's update of the accumulator value `earlier`, as a fused multiply-add where
+        possible.
+        """
         match store:
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)

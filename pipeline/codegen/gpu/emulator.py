@@ -112,7 +112,9 @@ class HostCode:
             raise KernelError(f"{name}: some threads of a block ended while others waited at a barrier.")
 
     def _contexts(self, count: int) -> NDArray[np.uint64]:
-        """Return an array with a context in each row: the scheduler's, then those of `count` fibers."""
+        """Allocate a `ucontext_t` and a stack for the scheduler and for each of `count` fibers, one per array
+        row.
+        """
         rows = np.frombuffer(mmap.mmap(-1, (count + 1) * _FIBER_BYTES), np.uint64).reshape(count + 1, -1)
         capture = ctypes.CFUNCTYPE(None, _POINTER)(self._object.address("host_capture"))
         for row in rows[1:]:

@@ -22,7 +22,10 @@ _Guard = tuple[Index, Ranges]  # an index that is at least 0, and the ranges of 
 
 
 def launch_grid(kernel: Kernel) -> tuple[Formula, Formula, Formula]:
-    """Return the number of blocks along each axis. One of them is at most 0 if no block has work."""
+    """Return formulas for the launch grid's x, y and z sizes, in terms of the run-time sizes.
+
+    One of them evaluates to 0 or less if no block has work.
+    """
     sizes = kernel.size_ranges
     stores = list(_guards_of_stores(kernel.body, kernel, kernel.ranges, ())) if sizes else []
 
@@ -44,7 +47,7 @@ def _combined(operation: str, formulas: list[Formula]) -> Formula:
 def _guards_of_stores(
     block: Block, kernel: Kernel, ranges: Ranges, guards: tuple[_Guard, ...]
 ) -> Iterator[tuple[_Guard, ...]]:
-    """Yield the guards around each store to global memory."""
+    """For each store to global memory, yield the affine conditions (`index >= 0`) that enclose it."""
     for stmt in block:
         if any(kernel.buffers[element.buffer] in kernel.parameters for element in writes(stmt)):
             yield guards
@@ -59,7 +62,10 @@ def _guards_of_stores(
 
 
 def _counts(guard: Index, ranges: Ranges, block: str, sizes: Ranges) -> Iterator[Formula]:
-    """Yield upper bounds on the number of blocks in which `guard >= 0` can hold."""
+    """Yield formulas that bound how many blocks along the GPU axis `block` can satisfy `guard >= 0`.
+
+    The guard `64 * block + thread < M` gives `(M - 1) // 64 + 1`.
+    """
     moving, fixed = affine.partition(guard, {str(name) for name in ranges if name not in sizes})
     if not fixed.terms or affine.reads_data(guard):
         return

@@ -53,7 +53,7 @@ def emit_source(kernels: Mapping[str, Kernel]) -> str:
 
 
 class _Names:
-    """Maps the user's names to C identifiers. Each ends in `_`, so it is no reserved name of OpenCL C."""
+    """Maps the user's names to unique C identifiers. Each ends in `_`, to avoid OpenCL C's reserved names."""
 
     def __init__(self) -> None:
         self._given: dict[tuple[str, str], str] = {}

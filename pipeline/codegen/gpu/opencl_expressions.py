@@ -47,19 +47,19 @@ _INFIX = {
 
 
 class Expressions:
-    """Writes the expressions of one kernel, and adds the helper functions that they call to `helpers`."""
+    """Prints one kernel's expressions as OpenCL C, and adds the C functions that they call to `helpers`."""
 
     def __init__(self, kernel: Kernel, names: Callable[[str, str], str], helpers: dict[str, str]) -> None:
         self._kernel, self._names, self._helpers = kernel, names, helpers
         self._ranges: Ranges = {}
 
     def bare(self, expr: Expr, ranges: Ranges) -> str:
-        """Return the expression's text without enclosing parentheses."""
+        """Return the expression as OpenCL C, without enclosing parentheses."""
         self._ranges = ranges
         return self._write(expr)[0]
 
     def atomic(self, op: str, element: Load, value: Expr, ranges: Ranges) -> str:
-        """Return the statement that combines the value into an element of global memory, atomically."""
+        """Return an OpenCL C statement that atomically does `element = element op value` in global memory."""
         dtype, address, operand = value.dtype, f"&{self.bare(element, ranges)}", self.bare(value, ranges)
         family = "atom" if BITS[dtype] == 64 else "atomic"
         if op == "add" and not is_float(dtype):
@@ -90,7 +90,11 @@ class Expressions:
         )
 
     def _helper(self, helper: str, dtype: str) -> str:
-        """Return the name to call: the helper's if one is defined for the type, or else OpenCL's own."""
+        """Return the name of the C function for the operation `helper` on `dtype`.
+
+        If the project defines its own version, its source is added to the program. Otherwise this is OpenCL's
+        built-in.
+        """
         if definition := define_helper(helper, dtype):
             helper, self._helpers[definition[0]] = definition
         return helper

@@ -1,4 +1,4 @@
-"""The small C functions that generated OpenCL code calls, where OpenCL C has another meaning or none.
+"""C helper functions for generated OpenCL code, for operations that OpenCL C lacks or defines differently.
 
 Each entry holds a result type, the parameters and the statements. `$T` stands for the element type, `$U` for
 the unsigned type in which it is computed, and `$BITS` for its size.
@@ -95,7 +95,7 @@ def unsigned_type(dtype: str) -> str:
 
 
 def define_helper(helper: str, dtype: str) -> tuple[str, str] | None:
-    """Return the name and the definition of a helper for one type, or None if there is no such helper."""
+    """Return the name and the OpenCL C source of a helper function for `dtype`, or None if there is none."""
     record = DTYPES[dtype]
     helpers = _FLOAT_HELPERS if record.kind == "float" else _INTEGER_HELPERS
     if helper not in helpers:

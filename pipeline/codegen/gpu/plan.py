@@ -68,7 +68,7 @@ def may_fault(kernel: Kernel) -> bool:
 
 
 def index_type(kernel: Kernel) -> str:
-    """Return `int32` if every index fits in it in any order of summing, and otherwise `int64`.
+    """Return the type for a kernel's index arithmetic: `int32` if it can never overflow, or else `int64`.
 
     A GPU has no 64-bit adder, so 32-bit indices are faster.
     """

@@ -64,7 +64,11 @@ def gpu_target(settings: GpuSettings) -> Target:
 
 
 def locate(target: Target, device: str = "", required: bool = False) -> Target:
-    """Find a device of the target's chip. Return the target with that device's index, or marked as absent."""
+    """Look for a GPU on this machine that matches the target, and return the target with its device index.
+
+    `device` selects a particular device. If there is no match, the target is marked as absent, or with
+    `required`, DeviceError is raised.
+    """
     try:
         driver = open_driver(target.kind, device or target.chip)
         if not is_chip(driver.name, target.chip):

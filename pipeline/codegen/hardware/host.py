@@ -22,7 +22,10 @@ _UNKEYED_ON_ARM_LINUX = ("fullfp16", "dotprod", "i8mm", "bf16")
 
 
 def host_target(threads: int | None = None) -> Target:
-    """Return this machine's CPU, by default with a thread for each core that this process may use."""
+    """Return the `Target` of this machine's CPU.
+
+    `threads` defaults to the cores that this process may use.
+    """
     return Target("cpu", binding.get_host_cpu_name(), usable_cores() if threads is None else threads, _cpu())
 
 

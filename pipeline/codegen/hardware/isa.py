@@ -6,7 +6,9 @@ from pipeline.base.errors import ConfigError
 
 
 class Probe(NamedTuple):
-    """The bit that reports a feature: in CPUID on x86, and in the auxiliary vector's entry `leaf` on Arm."""
+    """Where a CPU reports one instruction-set extension: a CPUID bit on x86, or a `getauxval(leaf)` bit on
+    Arm.
+    """
 
     leaf: int
     subleaf: int
@@ -58,11 +60,13 @@ def platform_of(triple: str) -> tuple[str, str]:
 
 
 def enabled(features: str) -> list[str]:
-    """Return the names that a list such as "+avx2,-fma" turns on."""
+    """Return the CPU features that an LLVM feature string turns on: "+avx2,-fma" gives `["avx2"]`."""
     return [name[1:] for name in features.split(",") if name.startswith("+")]
 
 
 def probes(triple: str, features: str) -> dict[str, Probe]:
-    """Return the probes with which an exported library checks for the features that it needs."""
+    """Return the CPUID or `getauxval` bit for each enabled feature, which an exported library tests at run
+    time.
+    """
     wanted = enabled(features)
     return {name: probe for name, probe in EXTENSIONS[platform_of(triple)[0]].items() if name in wanted}

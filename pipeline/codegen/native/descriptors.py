@@ -32,10 +32,11 @@ _CACHE_LINE_BYTES = 64
 def kernel_descriptor(
     program: Program, symbol: str, probes: Mapping[str, Probe], kernels: Sequence[str] = ()
 ) -> str:
-    """Return IR that defines `SYMBOL_kernel`, the program's Kernel record. It must follow the program's IR.
+    """Return LLVM IR for `SYMBOL_kernel`, the struct that describes the program to the native runtime.
 
-    `probes` are the instruction-set extensions that the runtime tests for before the first call. For a
-    network, `kernels` holds the address of each of its kernels' records, as a constant of LLVM IR.
+    The text must be appended to the program's own IR. `probes` are the instruction-set extensions that the
+    runtime tests for before the first call. For a network, `kernels` holds the address of each of its
+    kernels' structs, as a constant of LLVM IR.
     """
     assert program.cpu
     lines = [_TYPES, "@tw_python_table = external constant i8"]
@@ -104,7 +105,10 @@ def kernel_descriptor(
 
 
 def _plan(program: Program, kernels: Sequence[str], private: Callable[[str], str]) -> str:
-    """Return the value of a network's Plan record. `private` defines a constant, and returns its address."""
+    """Return the LLVM IR of the `Plan` struct, which lists a network's kernel calls for the native runtime.
+
+    `kernels` holds the kernels' addresses. `private` defines a constant, and returns its address.
+    """
     plan, size_names = program.network, [size.name for size in program.sizes]
     assert plan
 
@@ -120,7 +124,9 @@ def _plan(program: Program, kernels: Sequence[str], private: Callable[[str], str
 
 
 def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
-    """Return IR for the JSON texts that `load_module` reads: the manifest and each description."""
+    """Return LLVM IR that embeds a library's JSON metadata for `load_module`: its manifest and
+    its programs.
+    """
     # The manifest is weak, so that several exported objects can be linked into one program.
     lines = [f"@tilewright_manifest = weak constant {_string(manifest)}"]
     lines += [f"@{symbol}_description = constant {_string(text)}" for symbol, text in descriptions.items()]
@@ -166,7 +172,10 @@ _REGISTER_UNLOAD = {
 
 
 def _c_functions(symbol: str, program: Program) -> str:
-    """Define the functions that runtime/header.py declares. Each passes the Kernel record on to c/entry.c."""
+    """Return the LLVM IR of one exported kernel's public C functions, which runtime/header.py declares.
+
+    Each calls into c/entry.c with the kernel's descriptor.
+    """
     common = "ptr %tensors, i32 %count, ptr %message"
     entry = f"""
 @{symbol}_kernel = external global i8

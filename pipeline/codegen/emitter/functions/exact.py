@@ -24,7 +24,7 @@ def sign(x: Number) -> Number:
 
 
 def _is_valid_shift(count: Number) -> Number:
-    """Return whether a shift count is below the type's width.
+    """Return the condition that a shift count is not negative and is less than the type's bit width.
 
     LLVM leaves any other shift undefined, whereas NumPy shifts all the bits out.
     """
@@ -57,7 +57,7 @@ def fmod(a: Number, b: Number) -> Number:
 
 
 def _subtract_multiple(rest: Number, divisor: Number) -> tuple[Number, Number]:
-    """Subtract a multiple of the divisor that clears about the upper half of the digits of `rest`.
+    """Do one long-division step of `fmod`: reduce `rest` by a multiple of `divisor`, and return both.
 
     The multiple is `quotient * step`, where `step` is the divisor times a power of two. The quotient is so
     short that its products with the two halves of `step` are exact.

@@ -11,7 +11,7 @@ _EXPM1_FLOOR = -40.0  # below it, expm1 rounds to -1 in every type
 
 
 def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
-    """Write `x` as `n ln(2) + r` with `|r| <= ln(2) / 2`.
+    """Reduce the argument of `exp`: write `x` as `n ln(2) + r`, with an integer `n` and `|r| <= ln(2) / 2`.
 
     Return a float that has the integer `n` in its low bits (see `rounder`), and then `n` and `r`.
     """
@@ -22,7 +22,7 @@ def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
 
 
 def _as_integer(shifted: Number) -> Number:
-    """Return the integer in the low bits of a float to which the rounding constant (`rounder`) was added."""
+    """Return the integer `n`, given the float `n + rounder`, which holds `n` in its low mantissa bits."""
     origin = shifted.like(shifted.format.rounder).bits()
     return shifted.bits() - origin
 
@@ -63,7 +63,7 @@ def exp_tail(r: Number) -> Number:
 
 @emits("exp")
 def exp(x: Number) -> Number:
-    """Compute `2^n exp(r)`, where `n` is the integer nearest to `x / ln(2)`."""
+    """Emit `exp(x)` as `2^n exp(r)`, where `x = n ln(2) + r` and a polynomial approximates `exp(r)`."""
     constants = CONSTANTS[x.dtype]
     shifted, n, r = _reduce_by_ln2(x.max(constants.exp_range[0]).min(constants.exp_range[1]))
     return times_power_of_two(r.polynomial((1.0, 1.0, *constants.exp)), shifted, n)
@@ -78,7 +78,10 @@ def _half_exp(x: Number) -> Number:
 
 @emits("expm1")
 def expm1(x: Number) -> Number:
-    """Compute `2^n expm1(r) + (2^n - 1)`. Both terms are halved, because `2^n` alone may overflow."""
+    """Emit `exp(x) - 1` as `2^n expm1(r) + (2^n - 1)`, where `x = n ln(2) + r`.
+
+    Both terms are halved and the sum is doubled, because `2^n` alone may overflow.
+    """
     shifted, n, r = _reduce_by_ln2(x.max(_EXPM1_FLOOR).min(CONSTANTS[x.dtype].exp_range[1]))
     reduced = (r * r).fma(exp_tail(r), r)
     half_scale = _power_of_two(_as_integer(shifted) - 1, x)
@@ -98,7 +101,7 @@ def decompose(x: Number) -> tuple[Number, Number]:
 
 @emits("log")
 def log(x: Number) -> Number:
-    """Compute `n ln(2) + 2 atanh(s)`, where `x = 2^n (1 + f)` and `s = f / (2 + f)`."""
+    """Emit `log(x)` as `n ln(2) + 2 atanh(s)`, where `x = 2^n (1 + f)` and `s = f / (2 + f)`."""
     constants = CONSTANTS[x.dtype]
     n, f = decompose(x)
     s = f / (f + 2)
@@ -112,7 +115,7 @@ def log(x: Number) -> Number:
 
 @emits("log1p")
 def log1p(x: Number) -> Number:
-    """Compute `log(1 + x)`, and add the first-order effect of the digits that the sum lost."""
+    """Emit `log(1 + x)`, with a correction for the rounding error in `1 + x`."""
     total = x + 1
     correction = (x - (total - 1)) / total
     return (log(total) + select(abs(correction) < 1, correction, 0)).copysign(x)
@@ -141,7 +144,10 @@ def tanh(x: Number) -> Number:
 
 
 def _log1p_or_log_of_double(argument: Number, x: Number) -> Number:
-    """Return `log1p(argument)`. Where `x` is large, that equals `log(2 x)`, which cannot overflow."""
+    """Return `log1p(argument)`, or `log(2 x)` where `x` is so large that `argument` may have overflowed.
+
+    This is the last step of `asinh(x)` and `acosh(x)`.
+    """
     large = x > 2.0**x.format.fraction_bits
     return log1p(select(large, x, argument)) + select(large, x.like(math.log(2)), 0)
 

@@ -26,7 +26,9 @@ class FloatFormat:
 
     @property
     def rounder(self) -> float:
-        """Adding this number to a much smaller one leaves the nearest integer in the low bits of the sum."""
+        """The magic number for rounding: `x + rounder` has the integer nearest to a small `x` in its low
+        bits.
+        """
         return 1.5 * 2.0**self.fraction_bits
 
 
@@ -35,7 +37,10 @@ FORMATS = {"float32": FloatFormat("int32", 23, 127), "float64": FloatFormat("int
 
 @dataclass(frozen=True, eq=False)
 class Number:
-    """A scalar or a vector in the function being emitted. Python numbers take the other operand's type."""
+    """An LLVM scalar or vector whose Python operators emit instructions, so `x * 2 + 1` emits two.
+
+    A plain Python number takes the type of the other operand.
+    """
 
     ops: Arithmetic
     value: Value
@@ -49,7 +54,7 @@ class Number:
         return FORMATS[self.dtype]
 
     def like(self, other: Operand) -> Number:
-        """Return a Python number as a constant of this number's type, and a `Number` unchanged."""
+        """Return `other` as a `Number`. A plain Python number becomes a constant of this number's type."""
         return other if isinstance(other, Number) else self.wrap(constant(other, self.dtype))
 
     def wrap(self, value: Value) -> Number:
@@ -148,7 +153,9 @@ class Number:
         return self.bitcast(self.format.integer)
 
     def split(self) -> tuple[Number, Number]:
-        """Return the upper and the lower half of a float's digits, as two floats whose sum is exact."""
+        """Split a float into two with about half of its significant bits each, whose sum is exactly the
+        original.
+        """
         upper = (self.bits() & -(1 << self.format.fraction_bits // 2 + 1)).bitcast(self.dtype)
         return upper, self - upper
 
@@ -160,7 +167,7 @@ class Number:
         return total
 
     def series(self, coefficient: Callable[[int], Fraction], bound: float) -> Number:
-        """Evaluate a power series in this number, whose magnitude is at most `bound`.
+        """Evaluate `sum(coefficient(k) * self**k)` to this type's precision, given that `|self| <= bound`.
 
         The series ends before the first term that is under half an ulp of the leading term. That is
         negligible, because every caller adds the result to something several times larger.
@@ -177,7 +184,7 @@ EMITTERS: dict[str, Callable[..., Number]] = {}
 
 
 def emits(name: str) -> Callable[[_Emitter], _Emitter]:
-    """Register the decorated function as the code for a built-in function."""
+    """Return a decorator that registers a function as the LLVM emitter of the built-in function `name`."""
 
     def register(emitter: _Emitter) -> _Emitter:
         EMITTERS[name] = emitter
@@ -241,7 +248,7 @@ def repeat_while(
 
 @contextmanager
 def _back_in_scope(ops: Arithmetic, depth: int) -> Iterator[None]:
-    """Emit into an enclosing scope, just before the loop or branch that is open in it."""
+    """Temporarily emit into the enclosing scope at `depth`, just before its open loop or branch."""
     scopes = ops.builder.scopes
     inner = scopes[depth + 1 :]
     del scopes[depth + 1 :]

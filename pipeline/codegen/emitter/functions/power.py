@@ -1,4 +1,4 @@
-"""`x ** y`, with the special cases of C's `pow`. A power that the type can represent comes out exactly.
+"""Emits `x ** y`, with the special cases of C's `pow`. A result that the type can represent is exact.
 
 `exp(y log(x))` magnifies the error of the logarithm up to 745 times, so it is computed in higher precision:
 float32 in float64, and float64 in pairs of floats ("double-double" arithmetic).
@@ -54,7 +54,7 @@ def _reciprocal_power(x: Number, count: float) -> Number:
 
 
 def _integer_power(x: Number, y: Number) -> Number:
-    """Square and multiply for each bit of the exponent. A negative exponent truncates the result."""
+    """Emit the integer power `x ** y` by square-and-multiply. For `y < 0` it is 0, unless `x` is 1 or -1."""
     result, square = x.like(1), x
     for bit in range(BITS[x.dtype]):
         result = select((y & 1 << bit).differs(0), result * square, result)
@@ -63,7 +63,9 @@ def _integer_power(x: Number, y: Number) -> Number:
 
 
 def _ordered_sum(large: Number, small: Number) -> _Pair:
-    """Return the rounded sum and its error, given that `|large| >= |small|` or `large` is 0."""
+    """Return `large + small` and its exact rounding error (Fast2Sum). Needs `|large| >= |small|` or
+    `large == 0`.
+    """
     total = large + small
     return total, small - (total - large)
 
@@ -81,7 +83,10 @@ def _product(a: _Pair, b: _Pair) -> _Pair:
 
 
 def _log_as_pair(x: Number) -> _Pair:
-    """Return `n ln(2) + 2s + s^3 (2/3 + 2/5 s^2 + ...)` to about 64 bits, with `n` and `s` as in `log`."""
+    """Return `log(x)` to about 64 bits, as a double-double: two floats whose sum is the value.
+
+    It is `n ln(2) + 2s + s^3 (2/3 + 2/5 s^2 + ...)`, with `n` and `s` as in `log`.
+    """
     n, f = decompose(x)
     divisor = _ordered_sum(x.like(2), f)
     quotient = f / divisor[0]
@@ -98,7 +103,7 @@ def _log_as_pair(x: Number) -> _Pair:
 
 
 def _exp_of_pair(x: _Pair) -> Number:
-    """Return the exponential. Its error before the last rounding is under a quarter of an ulp."""
+    """Return `exp(x)` for a double-double `x`. The error before the last rounding is under a quarter ulp."""
     constants, rounder = CONSTANTS[x[0].dtype], x[0].format.rounder
     clamped = x[0].max(constants.exp_range[0]).min(constants.exp_range[1])
     shifted = clamped.fma(1 / math.log(2), rounder)

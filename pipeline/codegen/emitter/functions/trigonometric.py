@@ -26,7 +26,7 @@ def _pi() -> Fraction:
     one = 1 << _PI_BITS + 32
 
     def inverse_tangent(n: int) -> int:
-        """Return `atan(1 / n)`."""
+        """Return `atan(1 / n)` in fixed point, scaled by `one`."""
         terms: list[int] = [one // n**power // power for power in range(1, _PI_BITS // 2, 2)]
         return sum(terms[::2]) - sum(terms[1::2])
 
@@ -34,7 +34,7 @@ def _pi() -> Fraction:
 
 
 def _pieces(value: Fraction, lengths: list[int]) -> list[float]:
-    """Split a value into floats that have the given numbers of significant bits."""
+    """Split `value` into floats that sum to nearly `value`. The nth has `lengths[n]` significant bits."""
     pieces = []
     for length in lengths:
         unit = Fraction(2) ** (math.frexp(value)[1] - length)
@@ -44,7 +44,10 @@ def _pieces(value: Fraction, lengths: list[int]) -> list[float]:
 
 
 def _reduce(x: Number) -> tuple[Number, Number]:
-    """Return `r` and the quadrant of `|x|`. Only the two lowest bits of the quadrant have a meaning."""
+    """Reduce an angle: write `|x|` as `quadrant * pi / 2 + r` with `|r| <= pi / 4`. Return `(r, quadrant)`.
+
+    Only the two lowest bits of the quadrant are meaningful.
+    """
     size, digits, moderate_bits = abs(x), x.format.fraction_bits + 1, _MODERATE_BITS[x.dtype]
     shifted = size.fma(2 / math.pi, x.format.rounder)
     n, r = shifted - x.format.rounder, size
@@ -64,10 +67,11 @@ def _reduce(x: Number) -> tuple[Number, Number]:
 
 
 def _reduce_large(x: Number) -> tuple[Number, Number]:
-    """Multiply the mantissa by 2 / pi in fixed point, modulo 4, using words of 32 bits.
+    """Reduce a large positive angle to `quadrant * pi / 2 + r` by Payne-Hanek, and return `(r, quadrant)`.
 
-    Only a window of the bits of 2 / pi matters. Higher bits add multiples of 4, and lower ones too little.
-    The top word of the product holds the quadrant and 30 bits of the fraction.
+    The mantissa is multiplied by 2 / pi in fixed point, modulo 4, using words of 32 bits. Only a window of
+    the bits of 2 / pi matters. Higher bits add multiples of 4, and lower ones too little. The top word of the
+    product holds the quadrant and 30 bits of the fraction.
     """
     form, count = x.format, _WINDOW_WORDS[x.dtype]
     exponent = (x.bits() >> form.fraction_bits).cast("uint32")
@@ -145,7 +149,11 @@ def tan(x: Number) -> Number:
 
 @emits("atan2")
 def atan2(y: Number, x: Number) -> Number:
-    """Find the angle in the first octant as `k pi / 4 + atan(t)` with `|t| <= 1 / 2`, then reflect it."""
+    """Emit `atan2(y, x)`, the angle of the point `(x, y)`.
+
+    The angle is found in the first octant, as `k pi / 4 + atan(t)` with `|t| <= 1 / 2`, and is then
+    reflected.
+    """
     width, height = abs(x), abs(y)
     steep = height > width
     ratio = select(steep, width, height) / select(steep, height, width)
