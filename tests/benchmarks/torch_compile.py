@@ -82,8 +82,9 @@ class Contender:
 
     def first_call(self):
         """Return the result, and the seconds and the processor seconds from `torch.compile` to its end."""
-        import torch
+        import torch._inductor.config
 
+        torch._inductor.config.freezing = self.backend == "inductor"
         start, before = time.perf_counter(), processor_seconds()
         if self.backend != "eager":
             self.model.forward = torch.compile(self.model.forward, backend=self.backend)
@@ -157,7 +158,7 @@ def measure(name, options):
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         caches = {"TILEWRIGHT_CACHE": f"{folder}/ours", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor"}
-        environment = {**os.environ, **caches, "TORCHINDUCTOR_FREEZING": "1", "TMPDIR": folder}
+        environment = {**os.environ, **caches, "TMPDIR": folder}
 
         def start(backend):
             factory = "tests.benchmarks.torch_compile:Contender"

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._inductor import config
 from torch.nn import functional
 
 from pipeline.bench.counterparts import DecoderPart, Einsum, Plain, rotary_tables
@@ -48,9 +49,12 @@ def _form(problem: Problem, formula: Formula, channels_last: bool) -> Form:
     # Every form is another graph of the same `forward`, and Dynamo keeps only a few for one function.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
     layer = _Layer(formula, inputs, problem.constant)
-    compiled = torch.compile(layer, fullgraph=True, dynamic=False, options={"freezing": True})
+    compiled = torch.compile(layer, fullgraph=True, dynamic=False)
     variables = (tensor for tensor, is_weight in zip(inputs, problem.constant, strict=True) if not is_weight)
-    return with_torch.form_of(partial(compiled, *variables))
+    run = partial(compiled, *variables)
+    with config.patch(freezing=True):  # Dynamo reads this too, and would not see it among `options`.
+        run()
+    return with_torch.form_of(run)
 
 
 def _formula(problem: Problem) -> Formula:
