@@ -16,7 +16,7 @@ from pipeline.graph import Graph
 
 
 def optimized_graph(path: str | Path, dims: Mapping[str, Any], target: Target, cache: Cache | None) -> Graph:
-    """Return `optimize(import_model(path, dims), target)`."""
+    """Import an ONNX file and optimise its graph for the target, or take that graph from the cache."""
 
     def make() -> Graph:
         from pipeline.frontends.onnx import import_model
@@ -36,7 +36,7 @@ def optimized_graph(path: str | Path, dims: Mapping[str, Any], target: Target, c
 
 
 def _model_key(path: Path, cache: Cache) -> object:
-    """Return the model's name, the digests of its files, and the version of the package that reads them."""
+    """Return an ONNX file's cache key: its name, the digests of its files, and the version of `onnx`."""
 
     def list_data_files() -> list[Path]:
         from pipeline.frontends.onnx import model_files

@@ -24,9 +24,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {"//": operator.floordiv, "m
 
 @dataclass(frozen=True)
 class _Opaque:
-    """A non-polynomial factor of a symbolic dimension: a floor division (by a positive divisor), min or
-    max.
-    """
+    """A non-polynomial factor of a dimension: a floor division by a positive divisor, a min or a max."""
 
     operation: str
     a: Dim

@@ -21,9 +21,7 @@ _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
 
 
 class Module:
-    """A compiled kernel, as `pipeline.build`, `pipeline.tune` or `load_module` gives it. Call it to run
-    it.
-    """
+    """A compiled kernel, from `pipeline.build`, `pipeline.tune` or `load_module`. Call it to run it."""
 
     def __init__(self, program: Program, kernel: Executable, toolchain: Toolchain | None = None) -> None:
         self.entry_name = program.name

@@ -117,9 +117,7 @@ class LaunchPlan:
         return self.setup + self.launches
 
     def workspace(self, offset: int) -> dict[str, Place]:
-        """Lay out the non-constant temporaries in a network's arena from `offset`, and return their
-        places.
-        """
+        """Place the non-constant temporaries in a network's arena from `offset` on, by name."""
         places = {}
         for temporary in self.temporaries:
             if not temporary.constant:
@@ -237,9 +235,7 @@ def _as_tuples(value: Any) -> Any:
 
 
 class Toolchain(Protocol):
-    """The compiler services that a module needs to export itself or show assembly. `codegen` supplies
-    them.
-    """
+    """The compiler services, supplied by `codegen`, that a module needs to export or show its code."""
 
     def assembly(self, program: Program) -> str: ...
 

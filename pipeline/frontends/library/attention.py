@@ -62,9 +62,10 @@ def _repeated_heads(g: GraphBuilder, x: Value, q: Value) -> Value:
 
 
 def rotate(g: GraphBuilder, x: Value, cos: Value, sin: Value, interleaved: bool = False) -> Value:
-    """Rotate pairs of elements of the last axis, by one angle a pair. Any further elements are kept.
+    """Apply a rotary position embedding: rotate each pair of elements of the last axis by its angle.
 
     A pair is two neighbours if `interleaved`, and otherwise one element from each half of those that rotate.
+    Elements beyond the last pair are unchanged.
     """
     node, pairs = Definition(g, "rotate"), fixed(cos.shape[-1], "the number of angles")
     require(2 * pairs <= fixed(x.shape[-1], "the size of a head"), "it has more angles than pairs")

@@ -1,4 +1,4 @@
-"""The graph under construction, and the definition of one of its nodes.
+"""`GraphBuilder`, which collects a graph's nodes, and `Definition`, which writes one node's operator.
 
 Small tensors are evaluated as soon as their inputs are known, because shapes are computed from them. A result
 that depends on run-time sizes is kept as an array of `Dim`s, and gets a node only if a kernel reads it.
@@ -29,7 +29,10 @@ Reader = Callable[[Sequence[Operand]], Term]
 
 
 class GraphBuilder:
-    """Collects nodes. A front end sets `source` to the name of the model's node that it is converting."""
+    """Builds a `Graph` node by node, and evaluates small constant tensors, such as shapes, at once.
+
+    A front end sets `source` to the name of the model's node that it is converting.
+    """
 
     def __init__(self, sizes: Sequence[Size] = ()) -> None:
         self.sizes = {size.name: size for size in sizes}
@@ -46,7 +49,10 @@ class GraphBuilder:
         return constant(self.source, np.asarray(data, numpy_dtype(dtype)))
 
     def dims(self, dims: Any, dtype: str = "int64") -> Value:
-        """Return a tensor that holds a `Dim`, or a sequence or an array of them."""
+        """Return a graph value whose elements are dimensions, such as the shape `[batch, 3]`.
+
+        `dims` is a `Dim`, or a sequence or an array of them.
+        """
         array = np.array(dims, object)
         if all(isinstance(dim, int) for dim in array.flat):
             return self.constant(array, dtype)
@@ -55,11 +61,11 @@ class GraphBuilder:
         return value
 
     def known(self, value: Value) -> Array | None:
-        """Return the elements, as numbers or as `Dim`s, or None if they depend on data."""
+        """Return a value's elements, as numbers or `Dim`s, if they are known already, or else None."""
         return self._dims.get(value) if value.data is None else value.data
 
     def evaluated(self, value: Value) -> Array | None:
-        """Return the elements as `known` does, but also compute a large constant tensor."""
+        """Return a constant value's elements, computing them if needed, or None if it is not constant."""
         if (array := self.known(value)) is not None or value not in self.producers:
             return array
         graph = Graph("", (), (), (value,), tuple(dict.fromkeys(self.producers.values()))).pruned()
@@ -79,7 +85,10 @@ class GraphBuilder:
         return [each for each in self.inputs if each in behind]
 
     def add(self, op: Operator, inputs: Sequence[Value], shapes: Sequence[Shape]) -> list[Value]:
-        """Return the results of the operator, for which a node is added unless they are known already."""
+        """Add a node that calls `op` on `inputs`, and return its outputs, which have these `shapes`.
+
+        Small outputs of known inputs are computed at once, and get no node.
+        """
         types = [op.tensors[name].dtype for name in op.outputs]
         if all(map(_is_small, shapes)) and (results := self._evaluated(op, inputs, types)):
             return results
@@ -155,7 +164,7 @@ def _is_small(shape: Shape) -> bool:
 
 
 class Definition:
-    """One node: its inputs, the stages of its operator, and finally its results.
+    """A builder of one graph node: declare its inputs, define its stages, and then take its results.
 
     node = Definition(g, "row_sum")
     x = node.input("X", value)
@@ -176,7 +185,7 @@ class Definition:
         return self._builder.input(self._free(name), value.shape, dtype=value.dtype, **options)
 
     def operand(self, name: str, value: Value | Dim | float, literal: bool = True) -> Reader:
-        """Return a function that reads the value at an index of a broadcast result.
+        """Declare an input of the node, and return a function that reads it with NumPy's broadcasting.
 
         With `literal`, a constant of one element is written into the formula, where rules can see its value.
         """
@@ -201,7 +210,10 @@ class Definition:
         term: Callable[..., Operand],
         condition: Callable[..., Operand] | None = None,
     ) -> Term:
-        """Combine `term(*index)` over the indices below the extents for which `condition(*index)` holds."""
+        """Return a reduction, such as "sum", of `term(*index)` over a loop nest with these `extents`.
+
+        With a `condition`, only the indices for which `condition(*index)` holds take part.
+        """
         if not extents:
             return as_term(term())
         axes = {self._free(f"k{k}"): extent for k, extent in enumerate(extents, self._open_axes)}

@@ -94,7 +94,7 @@ PREDICATES: dict[str, Formula] = {
 
 
 def apply(g: GraphBuilder, name: str, *operands: Argument) -> Value:
-    """Apply one of the `FORMULAS` or of the `PREDICATES`."""
+    """Add an element-wise operation by its name in `FORMULAS` or `PREDICATES`, such as "add" or "relu"."""
     if name in PREDICATES:
         return compute(g, name, PREDICATES[name], operands, BOOL)
     return compute(g, name, FORMULAS[name], operands)
@@ -103,7 +103,10 @@ def apply(g: GraphBuilder, name: str, *operands: Argument) -> Value:
 def compute(
     g: GraphBuilder, name: str, formula: Formula, operands: Sequence[Argument], dtype: str | None = None
 ) -> Value:
-    """Apply a formula on `Term`s to each element. By default the result has the first tensor's type."""
+    """Add an element-wise node called `name` that applies `formula` to the broadcast operands.
+
+    By default the result has the first tensor's type.
+    """
     tensors = [operand for operand in operands if isinstance(operand, Value)]
     shape, dtype = broadcast_shape(*(tensor.shape for tensor in tensors)), dtype or tensors[0].dtype
     node = Definition(g, name)
@@ -131,14 +134,14 @@ def divide(g: GraphBuilder, a: Value, b: Argument) -> Value:
 
 
 def power(g: GraphBuilder, base: Value, exponent: Value) -> Value:
-    """Raise to a power of any type. The result has the type of the base."""
+    """Return `base ** exponent` element-wise, in the base's type. The exponent may have any type."""
     if is_float(base.dtype) and (not is_float(exponent.dtype) or exponent.data is not None):
         exponent = cast(g, exponent, base.dtype if exponent.dtype == base.dtype else _wider(base, exponent))
     return apply(g, "pow", base, exponent)
 
 
 def _wider(base: Value, exponent: Value) -> str:
-    """Return the base's type if it holds the exponent exactly, and otherwise `float64`."""
+    """Return the type to compute a power in: the base's if it holds the exponent exactly, else `float64`."""
     data = exponent.data
     if data is not None and np.array_equal(data.astype(numpy_dtype(base.dtype)), data):
         return base.dtype

@@ -31,7 +31,7 @@ def _positions(node: Definition, indices: Value, extents: Sequence[Dim], wrap: b
 
 
 def gather(g: GraphBuilder, x: Value, indices: Value, axis: int, wrap: bool = True) -> Value:
-    """Replace an axis by the axes of `indices`, as `numpy.take` does. `wrap` allows negative indices."""
+    """Take the slices of `x` at `indices` along an axis, like `numpy.take`. `wrap` allows negative ones."""
     axis = axis_of(axis, x.rank)
     extent, shape = x.shape[axis], replaced(x.shape, axis, *indices.shape)
     known = g.known(indices)
@@ -48,7 +48,7 @@ def gather(g: GraphBuilder, x: Value, indices: Value, axis: int, wrap: bool = Tr
 
 
 def gather_elements(g: GraphBuilder, x: Value, indices: Value, axis: int) -> Value:
-    """Give each element its own index along the axis, as `numpy.take_along_axis` does."""
+    """Gather one element of `x` along `axis` for each entry of `indices`, as `numpy.take_along_axis` does."""
     require(indices.rank == x.rank, "its indices and its data differ in rank")
     axis, node = axis_of(axis, x.rank), Definition(g, "gather_elements")
     tensor, position = node.input("X", x), _positions(node, indices, [x.shape[axis]], True)
@@ -65,7 +65,10 @@ def _coordinates(x: Value, indices: Value, batch_axes: int) -> Sequence[Dim]:
 
 
 def gather_nd(g: GraphBuilder, x: Value, indices: Value, batch_axes: int = 0) -> Value:
-    """Gather the slices whose leading coordinates, after the batch axes, are the rows of `indices`."""
+    """Gather slices of `x` as ONNX's GatherND does: each row of `indices` gives leading coordinates.
+
+    The first `batch_axes` axes are shared by `x` and `indices`.
+    """
     extents, rows = _coordinates(x, indices, batch_axes), indices.rank - 1
     node = Definition(g, "gather_nd")
     tensor, position = node.input("X", x), _positions(node, indices, extents, True)
@@ -91,7 +94,10 @@ def one_hot(g: GraphBuilder, indices: Value, depth: Dim, axis: int, off: Value, 
 def scatter_elements(
     g: GraphBuilder, x: Value, indices: Value, updates: Value, axis: int, combiner: str | None = None
 ) -> Value:
-    """Write each update at its own index along the axis. Without a combiner, the last of several wins."""
+    """Return `x` with each update written at its index along `axis`, as ONNX's ScatterElements does.
+
+    A `combiner`, such as "sum", merges updates with the old element. Without one, the last update wins.
+    """
     require(indices.rank == updates.rank == x.rank, "its indices, updates and data differ in rank")
     if 0 in indices.shape:
         return x
@@ -116,7 +122,10 @@ def scatter_elements(
 def scatter_nd(
     g: GraphBuilder, x: Value, indices: Value, updates: Value, combiner: str | None = None
 ) -> Value:
-    """Write the slices whose leading coordinates are the rows of `indices`."""
+    """Return `x` with slices replaced by `updates`, as ONNX's ScatterND does.
+
+    Each row of `indices` gives a slice's leading coordinates. A `combiner` merges instead of replacing.
+    """
     extents, count = _coordinates(x, indices, 0), product(indices.shape[:-1])
     if count == 0:
         return x
@@ -182,7 +191,7 @@ def _scatter(
 def overwrite(
     g: GraphBuilder, x: Value, update: Value, axis: int, start: Value | Dim, wrap: bool = False
 ) -> Value:
-    """Replace a slice of an axis with `update`.
+    """Return `x` with the slice of `axis` from `start` on replaced by `update`, as in a KV cache.
 
     `start` broadcasts against `x`. With `wrap`, positions past the end continue at the start of the axis.
     """

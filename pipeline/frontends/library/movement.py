@@ -43,7 +43,7 @@ def generate(
 
 
 def full(g: GraphBuilder, shape: Sequence[Dim], fill: Value) -> Value:
-    """Return a tensor whose every element is the only element of `fill`."""
+    """Return a tensor of this shape, filled with the value of the one-element tensor `fill`."""
     require(all(at_most(0, dim) for dim in shape), f"the shape {list(shape)} may be negative")
     node = Definition(g, "full")
     read = node.operand("Fill", reshape(g, fill, ()))
@@ -67,7 +67,7 @@ def _count(start: Dim, stop: Dim, step: int) -> Dim:
 
 
 def reshape(g: GraphBuilder, x: Value, shape: Sequence[Dim]) -> Value:
-    """Give the elements another shape, of which one dimension may be -1."""
+    """Reshape `x` as `numpy.reshape` does. One dimension may be -1, and is then inferred."""
     shape, count = tuple(shape), product(x.shape)
     require(shape.count(-1) <= 1, f"the shape {list(shape)} has more than one -1")
     if -1 in shape:
@@ -223,7 +223,10 @@ def stack(g: GraphBuilder, parts: Sequence[Value], axis: int) -> Value:
 def padded_element(
     tensor: Term, shape: Shape, pads: Sequence[tuple[Dim, Dim]], fill: Operand, index: Sequence[Term]
 ) -> Term:
-    """Return an element of the tensor with `fill` before and after it along each axis."""
+    """Return the expression for the element at `index` of `tensor` after padding with `fill`.
+
+    `shape` is the unpadded shape, and `pads` has the (before, after) amounts of each axis.
+    """
     inside = []
     for i, dim, (before, after) in zip(index, shape, pads, strict=True):
         inside += [] if at_most(before, 0) else [i >= before]
@@ -233,7 +236,10 @@ def padded_element(
 
 
 def pad(g: GraphBuilder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: Value | str) -> Value:
-    """Extend each axis at both ends, with a scalar or by "edge", "reflect" or "wrap". A negative pad cuts."""
+    """Pad each axis by its (before, after) amounts in `pads`. A negative amount crops.
+
+    `fill` is a scalar, or one of the modes "edge", "reflect" and "wrap".
+    """
     shape = [dim + before + after for dim, (before, after) in zip(x.shape, pads, strict=True)]
     require(all(at_most(0, dim) for dim in shape), "it removes more elements than there are")
     if all(ends == (0, 0) for ends in pads):
@@ -263,7 +269,7 @@ def pad(g: GraphBuilder, x: Value, pads: Sequence[tuple[Dim, Dim]], fill: Value 
 
 
 def fold_index(i: Term, dim: Dim, mode: str) -> Operand:
-    """Bring an index that may lie outside an axis into it, by "edge", "reflect" or "wrap"."""
+    """Map an index that may be out of range into `range(dim)`, by the mode "edge", "reflect" or "wrap"."""
     if dim == 1:
         return 0
     if mode == "wrap":

@@ -42,7 +42,10 @@ def layer_norm(
     bias: Value | None = None,
     centered: bool = True,
 ) -> Value:
-    """Give the elements along the axes mean 0 and variance 1. Without `centered`, this is the RMS norm."""
+    """Normalise `x` to mean 0 and variance 1 along `axes`, then apply the scale and the bias.
+
+    Without `centered`, the mean is not subtracted, which gives the RMS norm.
+    """
     given = [value.shape for value in (scale, bias) if value]
     require(broadcast_shape(x.shape, *given) == x.shape, "its scale or bias is larger than its input")
     node = Definition(g, "layer_norm" if centered else "rms_norm")
@@ -76,7 +79,10 @@ def group_norm(g: GraphBuilder, x: Value, groups: int, epsilon: float, scale: Va
 def batch_norm(
     g: GraphBuilder, x: Value, scale: Value, bias: Value, mean: Value, variance: Value, epsilon: float
 ) -> Value:
-    """Apply stored statistics along axis 1, as `x * factor + shift` with factors that depend only on them."""
+    """Apply an inference-time batch norm along axis 1, as `x * factor + shift`.
+
+    `factor` and `shift` are separate nodes that do not read `x`, so they can be folded to constants.
+    """
     dtype = "float64" if x.dtype == "float64" else "float32"
     factor = elementwise.compute(
         g, "batch_norm_factor", lambda s, v: s / call("sqrt", v + epsilon), (scale, variance), dtype

@@ -14,7 +14,7 @@ ZeroPoints = tuple[Value | None, Value | None]
 
 
 class Factor:
-    """One operand of a product. A quantised one is read as `int32(q) - int32(zero_point)`."""
+    """One operand of a matmul or a convolution. A quantised one is read as `int32(q) - int32(zero_point)`."""
 
     def __init__(
         self, node: Definition, name: str, value: Value, quantized: bool, zero_point: Value | None
@@ -65,7 +65,7 @@ def matmul(
 
 
 def einsum(g: GraphBuilder, equation: str, operands: Sequence[Value]) -> Value:
-    """Evaluate an equation such as "...ij,...jk->...ik"."""
+    """Compute an Einstein sum as `numpy.einsum` does, for an equation such as "...ij,...jk->...ik"."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     require(inputs.count(",") + 1 == len(operands), f"'{equation}' does not have {len(operands)} operands")
     labels = [_labels(text, value.rank) for text, value in zip(inputs.split(","), operands, strict=True)]

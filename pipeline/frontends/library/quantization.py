@@ -90,7 +90,7 @@ def quantize(
 
 
 def parameters_for(g: GraphBuilder, x: Value) -> tuple[Value, Value]:
-    """Return the scale and the `uint8` zero point of the smallest range that contains 0 and all of `x`."""
+    """Compute the scale and zero point that quantise `x` to `uint8`, from its range widened to include 0."""
     low, high = (reductions.reduce(g, kind, x, None) for kind in ("min", "max"))
 
     def step(low: Term, high: Term) -> Term:

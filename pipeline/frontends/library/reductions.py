@@ -15,7 +15,7 @@ Index = tuple[Operand, ...]
 
 
 class Rows:
-    """Splits a shape into rows, each of which holds the elements that differ only along the given axes."""
+    """A helper for reducing a tensor along some axes. A *row* is the elements that reduce to one result."""
 
     def __init__(self, node: Definition, shape: Shape, axes: Sequence[int] | None) -> None:
         self._node, self._shape = node, shape
@@ -24,7 +24,7 @@ class Rows:
         self.length = product(self.extents)
 
     def outer_shape(self, keep: bool) -> Shape:
-        """Return the shape with one element per row. `keep` retains the reduced axes, with extent 1."""
+        """Return the reduction's result shape. `keep` retains the reduced axes, with extent 1."""
         dims = [1 if axis in self.axes else dim for axis, dim in enumerate(self._shape)]
         return tuple(dims) if keep else self.row_of(dims)
 
@@ -32,7 +32,7 @@ class Rows:
         return tuple(i for axis, i in enumerate(index) if axis not in self.axes)
 
     def combine(self, combiner: str, row: Sequence[Operand], term: Callable[[Index], Operand]) -> Term:
-        """Combine `term(index)` over the indices of a row's elements."""
+        """Return the reduction of `term(index)` over the reduced axes, with the other axes fixed at `row`."""
 
         def at(*inner: Term) -> Operand:
             own, outer = iter(inner), iter(row)
@@ -47,9 +47,9 @@ class Rows:
         term: Callable[[Index], Operand],
         finish: Callable[[Term], Term] = as_term,
     ) -> Callable[[Sequence[Operand]], Term]:
-        """Define a stage with one value for each row.
+        """Define a stage that reduces `term` over each row, such as a mean, and then applies `finish`.
 
-        Return a function that reads the stage, given the index of an element of the row.
+        Return a function that reads the stage, given the index of any element of the row.
         """
         stage = self._node.stage(
             name, self.outer_shape(False), lambda *row: finish(self.combine(combiner, row, term))
@@ -114,7 +114,10 @@ def _of_no_elements(kind: str, dtype: str) -> float:
 def arg_extreme(
     g: GraphBuilder, kind: str, x: Value, axis: int, keep: bool = False, last: bool = False
 ) -> Value:
-    """Return the position of the "max" or the "min". A tie gives the first, or with `last` the last."""
+    """Return the argmax or the argmin along an axis, as `kind` is "max" or "min".
+
+    A tie gives the first position, or with `last` the last. `keep` retains the axis, with extent 1.
+    """
     node, axis = Definition(g, f"arg{kind}"), axis_of(axis, x.rank)
     tensor, rows = node.input("X", x), Rows(node, x.shape, [axis])
     final = x.shape[axis] - 1
@@ -133,7 +136,10 @@ def arg_extreme(
 def running(
     g: GraphBuilder, combiner: str, x: Value, axis: int, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    """Combine each element with those before it along the axis, or with `reverse` those after it."""
+    """Return a cumulative reduction along an axis, such as `cumsum` for the combiner "sum".
+
+    `exclusive` leaves out each element itself, and `reverse` runs from the end of the axis.
+    """
     axis, backwards = axis_of(axis, x.rank), {axis: (-1, -(1 << 62), -1)}
     if reverse:
         result = running(g, combiner, movement.slice_axes(g, x, {**backwards}), axis, exclusive)

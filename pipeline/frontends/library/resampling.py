@@ -20,9 +20,10 @@ _MOST_UNROLLED_TAPS = 4
 
 @dataclass(frozen=True)
 class Sampling:
-    """Element `i` of `count` lies at `(slope * i + offset) / divisor` in the source.
+    """The map from output positions to source positions along one axis of an image resize.
 
-    The position is a quotient of integers, so no rounding error can move it to another pixel.
+    Output `i` of `count` lies at `(slope * i + offset) / divisor` in the source. That is a quotient of
+    integers, so no rounding error can move it to another pixel.
     """
 
     count: Dim
@@ -32,19 +33,22 @@ class Sampling:
 
     @classmethod
     def of_centers(cls, count: Dim, source: Dim, result: Dim) -> "Sampling":
-        """Stretch `source` pixels to `result` pixels, and sample at the centre of each."""
+        """Return the "half pixel" sampling, which scales `source` pixels to `result` by their centres."""
         return cls(count, 2 * source, source - result, 2 * result)
 
     @classmethod
     def of_corners(cls, count: Dim, length: Dim) -> "Sampling":
-        """Put the first and the last element on the first and the last pixel."""
+        """Return the "align corners" sampling: the end outputs lie on the ends of `length` source pixels."""
         return cls(count, length - 1, 0, maximum(count - 1, 1))
 
     def numerator(self, i: Operand) -> Term:
         return affine([(i, self.slope)], self.offset)
 
     def pixel(self, i: Operand, rounding: str = "floor") -> Term:
-        """Round the position by "floor", "ceil", "round_prefer_floor" or "round_prefer_ceil"."""
+        """Return the source pixel for output `i`, by rounding its position.
+
+        `rounding` is "floor", "ceil", "round_prefer_floor" or "round_prefer_ceil".
+        """
         halves = {"floor": 0, "ceil": 2 * self.divisor - 1, "round_prefer_floor": self.divisor - 1}
         extra = self.divisor if rounding == "round_prefer_ceil" else halves[rounding]
         slope, offset, divisor = 2 * self.slope, 2 * self.offset + extra, 2 * self.divisor
@@ -72,7 +76,7 @@ def resize_nearest(g: GraphBuilder, x: Value, axes: Mapping[int, Sampling], roun
 
 
 def _filter(distance: Term, cubic: float | None) -> Term:
-    """Return the weight of a pixel at this distance: a triangle, or Keys' cubic with that coefficient."""
+    """Return a pixel's interpolation weight at `distance`: linear, or cubic with the coefficient `cubic`."""
     d = call("abs", distance)
     if cubic is None:
         return call("max", 1 - d, 0)
@@ -88,7 +92,7 @@ def resize(
     antialias: bool = False,
     exclude_outside: bool = False,
 ) -> Value:
-    """Interpolate along one axis after another: linearly, or by a cubic with the given coefficient.
+    """Resize `x` along `axes` by linear interpolation, or by cubic with the coefficient `cubic`.
 
     `antialias` widens the filter where an axis shrinks. A pixel outside the image repeats the edge, or with
     `exclude_outside` gives its weight to the others.
@@ -149,7 +153,10 @@ def resize(
 def fill_outside(
     g: GraphBuilder, y: Value, axes: Mapping[int, Sampling], lengths: Sequence[Dim], fill: float
 ) -> Value:
-    """Replace the elements of a resized tensor whose positions lie outside a source of these lengths."""
+    """Set to `fill` the elements of the resized tensor `y` that were sampled outside the source image.
+
+    `lengths` is the source's shape.
+    """
     node = Definition(g, "fill_outside")
     tensor, value = node.input("X", y), node.operand("Fill", g.constant(fill, y.dtype))(())
 
@@ -163,7 +170,10 @@ def fill_outside(
 
 
 def _reflected(position: Term, length: Dim, align_corners: bool) -> Term:
-    """Mirror a position at the edge pixels' centres, or without `align_corners` at their outer sides."""
+    """Reflect a sampling position that lies outside an axis of `length` pixels back into it.
+
+    The mirrors are the edge pixels' centres with `align_corners`, and otherwise their outer sides.
+    """
     low, span = (0.0, length - 1) if align_corners else (-0.5, length)
     return position * 0 if span == 0 else span - call("abs", (position - low) % (2 * span) - span) + low
 

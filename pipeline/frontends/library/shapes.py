@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 
 
 class NotCompilable(TilewrightError):
-    """A node cannot be defined. The message is a clause that the front end puts after the node's name."""
+    """Raised when a model's node cannot be compiled. The message is a clause to follow the node's name."""
 
 
 class UnequalSizes(NotCompilable):
@@ -36,13 +36,13 @@ def fixed(dim: Dim, what: str) -> int:
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """Return the axis counted from the front. A negative one counts from the back."""
+    """Normalise an axis number to `range(rank)`. A negative one counts from the end."""
     require(-rank <= axis < rank, f"a tensor of rank {rank} has no axis {axis}")
     return axis % rank
 
 
 def axes_of(axes: Iterable[int] | None, rank: int) -> tuple[int, ...]:
-    """Return the distinct axes in rising order. None stands for all of them."""
+    """Normalise axis numbers to a sorted tuple of distinct, nonnegative ones. None means all axes."""
     return tuple(range(rank)) if axes is None else tuple(sorted({axis_of(axis, rank) for axis in axes}))
 
 
@@ -67,7 +67,10 @@ def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:
 
 
 def broadcast_index(shape: Sequence[Dim], index: Sequence[Operand]) -> tuple[Operand, ...]:
-    """Return where a tensor of this shape is read for the element `index` of a broadcast result."""
+    """Map an `index` of a broadcast result to the index in an operand of this `shape`.
+
+    For the shape `(1, 8)`, the index `(b, i, j)` gives `(0, j)`.
+    """
     own = index[len(index) - len(shape) :]
     return tuple(0 if dim == 1 else axis for dim, axis in zip(shape, own, strict=True))
 

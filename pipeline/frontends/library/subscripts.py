@@ -21,7 +21,7 @@ from pipeline.language.builder import Operand, Term, all_of, call, where
 
 
 def _first_axis(indices: Mapping[int, Value]) -> int:
-    """Return the position of the index arrays' axes in the result.
+    """Return where the index arrays' axes start in the result of a NumPy-style advanced indexing.
 
     As in NumPy, they replace the indexed axes if those are adjacent, and otherwise come first.
     """
@@ -33,7 +33,10 @@ def _others(items: Sequence[Item], indices: Mapping[int, Value]) -> list[Item]:
 
 
 def read(g: GraphBuilder, x: Value, indices: Mapping[int, Value]) -> Value:
-    """Index each of the given axes with an array. The arrays broadcast against each other."""
+    """Index `x` with integer arrays, as `x[:, rows, columns]` does in NumPy.
+
+    `indices` maps each indexed axis to its array. The arrays broadcast against each other.
+    """
     node, first = Definition(g, "gather"), _first_axis(indices)
     common, others = broadcast_shape(*(index.shape for index in indices.values())), _others(x.shape, indices)
     tensor, end = node.input("X", x), first + len(common)
@@ -54,7 +57,7 @@ def read(g: GraphBuilder, x: Value, indices: Mapping[int, Value]) -> Value:
 
 
 def checked(g: GraphBuilder, indices: Value, length: Dim, wrap: bool = True) -> Value:
-    """Return the indices as nonnegative `int64` values. An index out of range fails the call at run time.
+    """Bounds-check `indices` against `length` at run time, and return them as nonnegative `int64` values.
 
     A scatter alone would ignore such an index, so the indices are passed through a gather.
     """
@@ -64,7 +67,11 @@ def checked(g: GraphBuilder, indices: Value, length: Dim, wrap: bool = True) -> 
 def write(
     g: GraphBuilder, x: Value, indices: Mapping[int, Value], update: Value, add: bool, in_place: bool = False
 ) -> Value:
-    """Assign or add to the elements that `read` selects. The last assignment to an element wins."""
+    """Return `x` after `x[indices] = update`, or `+=` with `add`, by NumPy's advanced indexing.
+
+    `indices` maps axes to arrays. The last assignment to an element wins. `in_place` lets the result reuse
+    the memory of `x`.
+    """
     common = broadcast_shape(*(index.shape for index in indices.values()))
     first, others, count = _first_axis(indices), _others(x.shape, indices), product(common)
     if count == 0:
@@ -115,7 +122,10 @@ def write(
 def write_slice(
     g: GraphBuilder, x: Value, update: Value, axis: int, start: Dim, step: int = 1, in_place: bool = False
 ) -> Value:
-    """Assign to every `step`-th element of an axis, from `start` on. A negative start counts from the end."""
+    """Return `x` after `x[start::step] = update` along one axis, for as many elements as `update` has.
+
+    A negative start counts from the end. `in_place` lets the result reuse the memory of `x`.
+    """
     axis, node = axis_of(axis, x.rank), Definition(g, "write_slice")
     if 0 in update.shape:
         return x

@@ -24,12 +24,12 @@ from pipeline.language.builder import Printed
 
 
 class Undecided(Exception):
-    """The result cannot be computed while the graph is built, so a kernel has to compute it."""
+    """Raised when an operator cannot be evaluated symbolically, so a kernel must compute it at run time."""
 
 
 @dataclass(frozen=True)
 class Quotient(Printed):
-    """A float that depends on sizes and may not be whole, such as the `H / 2` in `floor(H / 2)`."""
+    """A symbolic fraction of run-time sizes, such as the `H / 2` in `floor(H / 2)`."""
 
     numerator: Dim
     denominator: int
@@ -62,7 +62,10 @@ _OPERATIONS: dict[str, Callable[..., Dim]] = {
 
 
 def evaluate(op: Operator, inputs: Sequence[Array]) -> list[Array]:
-    """Return the outputs as arrays of `Dim`s and `Quotient`s, or raise `Undecided`."""
+    """Evaluate a small operator on inputs that hold symbolic dimensions, as in shape arithmetic.
+
+    Return the outputs as arrays of `Dim`s and `Quotient`s, or raise `Undecided`.
+    """
     tensors = {tensor.name: array.astype(object) for tensor, array in zip(op.inputs, inputs, strict=True)}
     for stage in op.stages:
         if stage.dtype in HALVES or (is_float(stage.dtype) and stage.combiner):

@@ -16,7 +16,10 @@ from pipeline.language.builder import Operand, Term, all_of, as_term, call, wher
 
 @dataclass(frozen=True)
 class Window:
-    """How a window slides along one axis. `ceil` keeps a last window that reaches past the padding."""
+    """A convolution's or a pooling's window along one axis. `before` and `after` are the padding.
+
+    `ceil` keeps a last window that reaches past the padding.
+    """
 
     taps: int
     stride: int = 1
@@ -165,7 +168,10 @@ def _pool(
     g: GraphBuilder, name: str, x: Value, windows: Sequence[Window], fill: float, combiner: str,
     term: Callable[[Term], Term] = as_term, finish: Callable[[Term, Sequence[Term]], Term] | None = None,
 ) -> Value:  # fmt: skip
-    """Combine `term(element)` over each window. `finish` takes the total and the window's position."""
+    """Add a pooling node that reduces `term(element)` over each window, with `fill` as the padding.
+
+    `finish(total, position)`, if given, computes the output from each window's total.
+    """
     shape, node = _output_shape(x, x.shape[1] if x.rank > 1 else 0, windows), Definition(g, name)
     padded = _padded(node, node.input("X", x), x, windows, fill)
 
@@ -193,7 +199,10 @@ def norm_pool(g: GraphBuilder, x: Value, windows: Sequence[Window], p: float) ->
 
 
 def average_pool(g: GraphBuilder, x: Value, windows: Sequence[Window], count_padding: bool) -> Value:
-    """Average each window. Positions beyond the padding, which `Window.ceil` allows, are never counted."""
+    """Add an average pooling. `count_padding` includes the padding in each window's divisor.
+
+    Positions beyond the padding, which `Window.ceil` allows, are never counted.
+    """
 
     def counted_taps(w: Window, length: Dim, p: Term) -> Operand:
         low, high = (0, length + w.before + w.after) if count_padding else (w.before, length + w.before)
@@ -213,7 +222,10 @@ def average_pool(g: GraphBuilder, x: Value, windows: Sequence[Window], count_pad
 def max_pool_positions(
     g: GraphBuilder, x: Value, maxima: Value, windows: Sequence[Window], strides: Sequence[Dim]
 ) -> Value:
-    """Return where in `x` each window's first maximum is, as the sum of its coordinates times `strides`."""
+    """Return a max pooling's indices: the flat position in `x` of each window's first maximum.
+
+    `maxima` is the pooling's result, and `strides` flatten the coordinates.
+    """
     node, lengths = Definition(g, "max_pool_positions"), x.shape[2:]
     image, best = node.input("X", x), node.input("Max", maxima)
     row_strides = [product(lengths[axis + 1 :]) for axis in range(len(lengths))]

@@ -1,4 +1,4 @@
-"""Converts one node: by the table, by the branch that an `If` takes, or by ONNX's own function for it."""
+"""Converts one ONNX node: by its converter, by inlining an `If`'s branch, or by its ONNX function body."""
 
 import graphlib
 from collections import ChainMap
@@ -51,14 +51,14 @@ def needed_nodes(g: Context, nodes: Sequence[Any], outputs: Sequence[str], scope
 
 
 def require_operator(node: Any, opsets: Opsets) -> None:
-    """Refuse a node whose operator is unsupported whatever its inputs are."""
+    """Raise `NotCompilable` if the node's operator has no converter and no ONNX function body."""
     name = functions.name_of(node)
     if name not in CONVERTERS and name != "If" and not functions.has_body(node, opsets):
         raise NotCompilable(reason_for_refusing(name))
 
 
 def convert(g: Context, node: Any, scope: Scope, opsets: Opsets) -> None:
-    """Add the node's results to the scope, or raise `NotCompilable`."""
+    """Convert one ONNX node, and add its outputs to `scope` by name. Raise `NotCompilable` on failure."""
     require_operator(node, opsets)
     name, inputs = functions.name_of(node), [scope[read] if read else None for read in node.input]
     for value in filter(None, inputs):
@@ -87,7 +87,7 @@ def convert(g: Context, node: Any, scope: Scope, opsets: Opsets) -> None:
 def _take_branch(
     g: Context, node: Any, condition: Value | None, scope: Scope, opsets: Opsets
 ) -> list[Value | None]:
-    """Convert the branch that a constant condition selects. Exporters write an `If` for a test on shapes."""
+    """Convert the branch of an `If` node that its constant condition selects, and return its outputs."""
     known = g.known(condition) if condition else None
     if known is None or known.dtype == object or known.size != 1:
         raise NotCompilable(reason_for_refusing("If"))

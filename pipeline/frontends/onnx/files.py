@@ -20,7 +20,7 @@ PACKED = {"int4": (4, True), "uint4": (4, False), "int2": (2, True), "uint2": (2
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model whose own functions are inlined. `path` is None for a model that was given in memory."""
+    """A loaded ONNX model, with its local functions inlined. `path` is None if it was given in memory."""
 
     model: Any
     path: Path | None
@@ -34,7 +34,7 @@ class ModelFile:
 
     @contextmanager
     def explaining_defects(self) -> Iterator[None]:
-        """Report an unexpected error as damage, but only if ONNX's own checks find the model damaged."""
+        """Report an unexpected error in the `with` block as a damaged file, if the model is invalid."""
         try:
             yield
         except UserError:
@@ -54,7 +54,7 @@ class ModelFile:
             return f"number {element_type}"
 
     def array(self, tensor: Any) -> Array:
-        """Return a tensor's elements. For a `PACKED` type, return its bytes."""
+        """Return a `TensorProto`'s elements. For a sub-byte type such as int4, return its packed bytes."""
         dtype, shape = self.dtype(tensor.data_type), tuple(tensor.dims)
         if dtype.startswith("number") or min(shape, default=0) < 0:
             raise self.damaged(f"the tensor '{tensor.name}' has an invalid type or shape")
@@ -106,7 +106,7 @@ class ModelFile:
 
 
 def load(model: Any, key: str = "network") -> ModelFile:
-    """Read a path, or take a `ModelProto`. `key` is the config key that names the path, for messages."""
+    """Load an ONNX model from a path or a `ModelProto`. `key` is the config key to name in errors."""
     path = None if isinstance(model, onnx.ModelProto) else Path(model)
     if path and not path.is_file():
         nearby = [str(other) for other in sorted(path.parent.glob("*.onnx"))]

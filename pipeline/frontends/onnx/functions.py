@@ -48,7 +48,7 @@ def value_of(attribute: Any) -> Any:
 
 
 def check(node: Any, opsets: Mapping[str, int]) -> None:
-    """Refuse a node of a known operator that breaks its schema. A converter may then rely on the schema."""
+    """Raise `NotCompilable` if a node violates its ONNX schema, so that converters can rely on the schema."""
     require(domain_of(node) in opsets, "the model names no operator set for its domain")
     if _schema(node, opsets) is None or any(a.HasField("g") or a.HasField("t") for a in node.attribute):
         return  # The checker would need the outer graph's names, or would look for external data.
@@ -101,7 +101,7 @@ def body_of(node: Any, inputs: Sequence[Value | None], opsets: Mapping[str, int]
 
 
 def _bind(nodes: Sequence[Any], attributes: Mapping[str, Any], absent: set[str]) -> None:
-    """Replace references to the function's attributes by their values, and clear the absent inputs."""
+    """Specialise an ONNX function's `nodes` for one call: fill in `attributes`, and clear `absent` inputs."""
     for node in nodes:
         node.input[:] = ["" if name in absent else name for name in node.input]
         for position, attribute in reversed(list(enumerate(node.attribute))):

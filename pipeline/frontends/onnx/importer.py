@@ -40,7 +40,7 @@ def import_model(
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one of the model's nodes."""
+    """The result of converting one ONNX node: whether it can be compiled, and if not, why."""
 
     node: Any
     problem: str | None = None  # why it cannot be compiled
@@ -49,7 +49,7 @@ class Outcome:
 
 
 class Importer:
-    """Converts a model. `values` then has its tensors by name, and `outcomes` its nodes in order.
+    """Converts an ONNX model to a graph. `values` has its tensors, and `outcomes` each node's result.
 
     `shapes` has the actual shapes of any inputs, in place of the declared ones. With `unused`, nodes that no
     output needs are converted too.
@@ -86,7 +86,7 @@ class Importer:
         ]
 
     def graph(self) -> Graph:
-        """Return the graph, or raise `UncompilableModel`."""
+        """Return the converted graph, or raise `UncompilableModel` with a list of every unsupported node."""
         problems: dict[str, list[str]] = {}
         for outcome in self.outcomes:
             if outcome.problem:

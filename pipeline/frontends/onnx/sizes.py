@@ -24,11 +24,12 @@ _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
 def input_shapes(
     file: ModelFile, inputs: Sequence[Any], dims: Mapping[str, Setting], actual: Mapping[str, Sequence[int]]
 ) -> tuple[list[Size], dict[str, Dim], list[Shape]]:
-    """Return the run-time sizes, the symbolic dimensions by key, and the shape of each input.
+    """Resolve the symbolic dimensions of a model's inputs from the user's `onnx.dims` settings, `dims`.
 
-    A dimension's key is its name, with `_` in place of anything but letters and digits. An unnamed dimension
-    is named after its input and position, as in `pixels_0`. A dimension whose name is an expression in other
-    dimensions needs no setting.
+    Return the run-time sizes, the dimensions by key, and each input's shape. `actual` overrides declared
+    shapes. A dimension's key is its name, with `_` in place of anything but letters and digits. An unnamed
+    dimension is named after its input and position, as in `pixels_0`. A dimension whose name is an expression
+    in other dimensions needs no setting.
     """
     labels = [_labels(value, actual.get(value.name)) for value in inputs]
     names = {key_of(label): label for shape in labels for label in shape if isinstance(label, str)}
@@ -61,7 +62,7 @@ def input_shapes(
 
 
 def hint_for_equal(a: Dim, b: Dim) -> str:
-    """Say how to declare that two dimensions are equal, if one of them is a size that can be set."""
+    """Return an error hint with the `onnx.dims` override that declares `a` and `b` equal, or ""."""
     for dim, other in ((b, a), (a, b)):
         if str(dim).isidentifier() and not sizes_in([dim]) <= sizes_in([other]):
             return f" (if they are, say so with 'onnx.dims.{dim}={str(other).replace(' ', '')}')"

@@ -38,7 +38,7 @@ def converts(*names: str) -> Callable[[_Function], _Function]:
 
 
 class DependsOnData(NotCompilable):
-    """A shape, an axis or the like is not known while the graph is built."""
+    """Raised when a shape, an axis or a similar argument depends on tensor data, and so is not static."""
 
     def __init__(self, value: Value) -> None:
         super().__init__(f"its shape depends on the data in '{value.name}'")
@@ -102,7 +102,7 @@ class Context(GraphBuilder):
         return value
 
     def numbers(self, source: Numbers) -> list[Any]:
-        """Return the elements of an attribute, or of an input that must not depend on data."""
+        """Return an attribute's or a constant input's elements as a list, or raise `DependsOnData`."""
         if not isinstance(source, Value):
             return list(source) if isinstance(source, Sequence) else [source]
         if 0 in source.shape:

@@ -1,4 +1,4 @@
-"""From the graph that Dynamo captures to a functional graph of core ATen operators."""
+"""Lowers the graph that Dynamo captures to a functional graph of core ATen operators."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -23,7 +23,10 @@ _ALSO_DECOMPOSED = (
 
 
 def compile_module(module: Any, example_inputs: Sequence[Any], builder: Builder) -> Callable[..., Any]:
-    """Return a function that computes what Dynamo's `GraphModule` does."""
+    """Compile the `GraphModule` that Dynamo captured, and return a function that runs it.
+
+    A graph that needs gradients is left to PyTorch, with a warning.
+    """
 
     def for_inference(aten: Any, _: Sequence[Any]) -> Any:
         static = torch._guards.TracingContext.get().fw_metadata.static_input_indices

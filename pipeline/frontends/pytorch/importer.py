@@ -27,7 +27,10 @@ from pipeline.language.builder import call
 
 @dataclass(frozen=True)
 class Layout:
-    """The tensor that PyTorch expects. `order` sorts its axes by stride, or is None if they are sorted."""
+    """The shape, strides and type that PyTorch expects a tensor to have.
+
+    `order` lists its axes by falling stride, or is None if they are in that order already.
+    """
 
     shape: Shape
     strides: Shape
@@ -37,9 +40,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Imported:
-    """The graph's inputs are the region's other than its constants, and then an array for each witness.
+    """One compiled region of a PyTorch graph as a `Graph`, with the layouts of its inputs and outputs.
 
-    A witness is a size that no input shows. It is passed as the length of an array that nothing reads.
+    The graph's inputs are the region's non-constant inputs, and then an array for each witness. A witness is
+    a run-time size that no input's shape gives. It is passed as the length of an array that nothing reads.
     """
 
     graph: Graph
@@ -50,14 +54,17 @@ class Imported:
 
 
 class Unconverted(Exception):
-    """Some of a region's nodes must run in PyTorch. `reasons` has a clause for each."""
+    """Raised when some nodes of a region cannot be converted and must run in PyTorch. See `reasons`."""
 
     def __init__(self, reasons: Mapping[FxNode, str]) -> None:
         self.reasons = reasons
 
 
 def why_unsupported(node: FxNode, device: Any, choice: SizeChoice) -> str | None:
-    """Return a reason to leave the node to PyTorch that shows without converting it, which may be empty."""
+    """Return why an FX node must run in PyTorch, or None if its converter may be tried.
+
+    The reason is an empty string if the operator simply has no converter.
+    """
     if str(node.target) not in CONVERTERS:
         return ""
     results = tensors_in(node.meta.get("val"))[:1]
@@ -168,9 +175,10 @@ class _Importer:
         return self._values[node]  # type: ignore[no-any-return]
 
     def _conformed(self, value: Value, example: Any) -> Value:
-        """Give the value PyTorch's expressions for its shape.
+        """Return `value` with the symbolic shape that PyTorch inferred for it, which `example` has.
 
-        They may differ from ours, as `n` does from `min(n, 512)`, if Dynamo's guards make them equal.
+        The two shapes may differ as expressions, as `n` and `min(n, 512)` do, if Dynamo's guards make them
+        equal.
         """
         shape, dtype = self._choice.shape(example.shape), dtype_name(example.dtype)
         pairs = list(zip(value.shape, shape, strict=False))

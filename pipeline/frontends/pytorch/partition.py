@@ -29,7 +29,10 @@ _CHECKED_WHILE_TRACING = "aten._assert_tensor_metadata.default"
 
 @dataclass(eq=False)
 class Region:
-    """`inputs` and `outputs` are nodes with one tensor each. None of them is a view that we could import."""
+    """A run of consecutive FX nodes that is compiled into one network.
+
+    `inputs` and `outputs` are nodes with one tensor each. None of them is a view that we could import.
+    """
 
     nodes: list[FxNode] = field(default_factory=list)  # in order, with the views that they read
     inputs: list[FxNode] = field(default_factory=list)
@@ -62,13 +65,13 @@ def operations(graph: Any) -> list[FxNode]:
 
 
 def _reads_data(node: FxNode) -> bool:
-    """Return whether a number comes from a tensor's elements, and not from shapes or other numbers."""
+    """Return whether a scalar FX node reads a tensor's elements, as `item()` does, and not its shape."""
     reads_tensor = any(tensors_in(each.meta.get("val")) for each in node.all_input_nodes)
     return reads_tensor and not str(node.target).startswith("aten.sym_")
 
 
 def _behind(nodes: Sequence[FxNode]) -> set[FxNode]:
-    """Return the nodes, and all that PyTorch needs to make the views and the numbers among them."""
+    """Return the nodes, plus the inputs of every view or scalar node among them, transitively."""
     found: set[FxNode] = set()
     pending = list(nodes)
     while pending:
@@ -79,7 +82,10 @@ def _behind(nodes: Sequence[FxNode]) -> set[FxNode]:
 
 
 class Partition:
-    """`fallbacks` are the operations that PyTorch runs. A `getitem` goes with the node that it reads."""
+    """An ATen graph, divided into regions that we compile and `fallbacks` that PyTorch runs.
+
+    A `getitem` goes with the node that it reads.
+    """
 
     def __init__(self, module: Any, fallbacks: Container[FxNode]) -> None:
         self._module = module
@@ -116,7 +122,7 @@ class Partition:
         self._region_of[node] = region
 
     def _connect(self) -> None:
-        """Find each region's inputs and outputs. The steps are visited from the last to the first."""
+        """Find each region's inputs and outputs by a backward liveness pass, and drop unused regions."""
         needed: set[FxNode] = set()  # by the steps that have been visited
         write_backs: list[FxNode] = []
         for step in reversed(self.steps.copy()):
@@ -135,7 +141,11 @@ class Partition:
                 needed |= _behind(step.all_input_nodes)
 
     def _update_in_place(self, region: Region, write_backs: Sequence[FxNode], needed: set[FxNode]) -> None:
-        """Later steps then read the input in place of the new value, but the caller must not be given it."""
+        """Let a region write a mutated input directly, and drop the `copy_` in `write_backs` for it.
+
+        This needs the old contents to be dead after the region, and the new value not to be returned to the
+        caller. `needed` holds the nodes that later steps read.
+        """
         returned = _behind(self._module.graph.output_node().all_input_nodes)
         for node in write_backs:
             old, new = node.args[:2]
@@ -168,9 +178,10 @@ class Partition:
         )
 
     def driver(self, calls: Mapping[Region, Callable[..., Any]]) -> Callable[..., Any]:
-        """Return a function of the sizes' values and then the graph's arguments.
+        """Return the function that runs the whole graph: the compiled regions and PyTorch's fallbacks.
 
-        The call of a region takes the sizes' values and a list of its inputs, and returns its outputs.
+        It takes the run-time sizes and then the graph's arguments. `calls` has each region's function, which
+        takes the sizes and a list of its inputs, and returns its outputs.
         """
         graph = torch.fx.Graph()
         sizes = graph.placeholder("sizes")

@@ -1,4 +1,4 @@
-"""Compiles a region, and calls its network on PyTorch's tensors."""
+"""Compiles a region (a supported part of a PyTorch graph), and calls it on PyTorch's tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -20,7 +20,10 @@ Updates = Mapping[Value, Value]
 
 
 class Builder(Protocol):
-    """What the back end needs of the user's settings. `device` is PyTorch's."""
+    """The interface by which the PyTorch back end compiles and tunes graphs under the user's settings.
+
+    Its methods take a `torch.device`.
+    """
 
     def target(self, device: Any) -> Target: ...
 
@@ -31,7 +34,10 @@ class Builder(Protocol):
 
 
 class CompiledRegion:
-    """The function that stands for a region. `weights` are the region's inputs that are constants."""
+    """A callable that runs one region of a PyTorch graph as a compiled network.
+
+    `weights` are the region's inputs that are treated as constants.
+    """
 
     __name__ = "region"  # in the code that torch.fx writes
 
@@ -56,7 +62,7 @@ class CompiledRegion:
 
     @property
     def restless(self) -> list[FxNode]:
-        """The weights that should become ordinary inputs."""
+        """The weights that change too often to be constants, and should become ordinary inputs."""
         return [self._region.inputs[self._weights[k]] for k in self._instances.restless]
 
     def _import(self, weights: Sequence[Any]) -> Imported:
@@ -71,7 +77,7 @@ class CompiledRegion:
         return optimize(imported.graph, self._builder.target(self._device)), imported.updates
 
     def build(self, graph: Graph, updates: Updates) -> None:
-        """Compile the optimised form of `imported`, and let go of the weights that it was imported with."""
+        """Compile the region's optimised `graph`, and release the imported graph and its weights."""
         self._instances.network(self._first_weights, lambda _: self._network(graph, updates))
         self.imported, self._first_weights = None, []
 
@@ -79,7 +85,10 @@ class CompiledRegion:
         return self._network(*self.optimized(self._import(weights)))
 
     def _network(self, graph: Graph, updates: Updates) -> Network:
-        """Pack the graph's constants. Their values may have changed the graph, as a scalar's does."""
+        """Return a network bound to the graph's constants, reusing compiled code if any fits the graph.
+
+        New weights can need new code, because a scalar weight is folded into the graph.
+        """
         compiled = next((each for each in self._compiled if each.fits(graph)), None)
         if compiled is None:
             self._compiled.append(compiled := self._builder.compile(self._device, graph, updates))
@@ -117,7 +126,10 @@ class CompiledRegion:
 
 
 class _OutputShapes:
-    """Evaluates shapes and strides. A decoder has new sizes at every call, and many outputs of one layout."""
+    """Computes the shapes and strides of a region's outputs from the run-time sizes.
+
+    Equal layouts are evaluated once, since a decoder has many such outputs and new sizes at every call.
+    """
 
     def __init__(self, layouts: Sequence[Layout]) -> None:
         self._distinct = list(dict.fromkeys(layouts))

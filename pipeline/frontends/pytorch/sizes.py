@@ -1,4 +1,4 @@
-"""PyTorch's symbols as our run-time sizes.
+"""Maps PyTorch's symbolic shape variables (symbols) to our bounded run-time sizes.
 
 A symbol has no upper bound, and a size needs one, so a `SizeChoice` gives each symbol a range well beyond the
 value that it was seen to have. Symbols that have always been equal share one size. Dynamo makes a symbol for
@@ -28,7 +28,7 @@ _GREATEST_NUMBER = 1 << 24  # An integer argument is passed as the length of an 
 
 @dataclass(frozen=True)
 class Symbol:
-    """A symbol, the argument that shows its value, and the range that Dynamo allows."""
+    """One of Dynamo's symbolic sizes: which argument gives its value, and the range that Dynamo allows."""
 
     name: str
     argument: int
@@ -56,7 +56,10 @@ def find_symbols(examples: Sequence[Any]) -> list[Symbol]:
 
 @dataclass(frozen=True)
 class SizeChoice:
-    """The size of each symbol. PyTorch runs the nodes of one that has been negative or huge."""
+    """A map from each of PyTorch's symbolic sizes to one of our run-time sizes, which has a range.
+
+    A symbol that has been negative maps to None, and the nodes that use it run in PyTorch.
+    """
 
     by_symbol: Mapping[Symbol, Size | None]
 
@@ -64,7 +67,10 @@ class SizeChoice:
     def covering(
         cls, values: Mapping[Symbol, int], earlier: "SizeChoice | None", headroom: int
     ) -> "SizeChoice":
-        """Choose ranges up to `headroom` times the values. Symbols that `earlier` has apart stay apart."""
+        """Choose run-time sizes whose ranges reach about `headroom` times the symbols' current `values`.
+
+        Symbols with equal values share a size, unless the `earlier` choice had separated them.
+        """
         groups: dict[object, list[Symbol]] = {}
         for each, value in values.items():
             before = earlier.by_symbol[each] if earlier else "new"
@@ -97,7 +103,7 @@ class SizeChoice:
         return values
 
     def dim(self, number: Any) -> Dim:
-        """Convert an `int` or a `SymInt`. Only its expression is read, which adds no guard."""
+        """Convert an `int` or a `SymInt` to a `Dim`, without making Dynamo add a guard."""
         return number if isinstance(number, int) else self._of_expression(number.node.expr)
 
     def shape(self, numbers: Sequence[Any]) -> Shape:

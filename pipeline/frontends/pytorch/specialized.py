@@ -1,4 +1,4 @@
-"""The function that stands for an ATen graph.
+"""The callable that replaces an ATen graph, and compiles it for the sizes and weights that it meets.
 
 It compiles at its first call, which shows the sizes and the weights. It compiles again if a size leaves its
 range, if two sizes that were equal differ, or if a tensor that was taken for a constant keeps changing.
@@ -38,7 +38,10 @@ class _Version:
 
 
 class AtenFunction:
-    """`static` has the positions of the arguments that are a module's parameters and buffers."""
+    """A callable that runs an ATen graph, compiling it on the first call and when a call does not fit.
+
+    `static` has the positions of the arguments that are a module's parameters and buffers.
+    """
 
     _boxed_call = True  # AOTAutograd passes the arguments as one list.
 
@@ -86,7 +89,7 @@ class AtenFunction:
         return _Version(choice, regions, partition.driver(dict(zip(partition.regions, regions, strict=True))))
 
     def _build(self, regions: Sequence[CompiledRegion]) -> dict[FxNode, str]:
-        """Optimise, tune and compile the regions. If the compiler refuses one, return its nodes."""
+        """Optimise, tune and compile the regions. If one fails, return its nodes, each with the reason."""
         graphs = {}
         for region in regions:
             try:
@@ -140,7 +143,7 @@ def _is_of_moderate_size(region: CompiledRegion) -> bool:
 
 
 def _warn_of_fallbacks(fallbacks: Mapping[FxNode, str]) -> None:
-    """Name the operators that no earlier warning has named. Views and assertions cost too little to list."""
+    """Warn, once for each operator, that it runs in PyTorch. Views and assertions are not listed."""
     by_reason: dict[str, list[str]] = {}
     for node, reason in fallbacks.items():
         name = str(node.target)

@@ -24,7 +24,7 @@ CONVERTERS: dict[str, Callable[..., Any]] = {}  # by an overload's name, such as
 
 @dataclass(frozen=True)
 class Call:
-    """A node that is being converted. PyTorch has inferred the shape and the type of its first result."""
+    """The ATen node that a converter is given, with the shape and type of its first result."""
 
     g: GraphBuilder
     node: Any
@@ -33,13 +33,16 @@ class Call:
     in_place: bool  # The result will replace the input of the graph that is the first argument.
 
     def typed(self, operand: Value | Dim | float, dtype: str | None = None) -> Any:
-        """Convert a tensor to the result's type. A number stays a literal, unless the language lacks it."""
+        """Cast a tensor operand to `dtype`, by default the result's type. A number is returned as it is.
+
+        NaN becomes a constant tensor, because the operator language has no literal for it.
+        """
         if isinstance(operand, Value):
             return elementwise.cast(self.g, operand, dtype or self.dtype)
         return operand if operand == operand else self.g.constant(operand, dtype or self.dtype)
 
     def scalar(self, number: Dim | float) -> Value:
-        """Return a tensor of rank 0 with the result's type."""
+        """Return `number` as a tensor of rank 0, with the type of this node's result."""
         if isinstance(number, int | float):
             return self.g.constant(np.array(number), self.dtype)
         return self.g.dims(number, self.dtype)

@@ -28,7 +28,7 @@ def host_array(tensor: Any) -> Array:
 
 
 class _Watch:
-    """The state of some weights when they were packed. It keeps their memory alive, but not the tensors.
+    """Detects changes to a set of PyTorch weights. It keeps their memory alive, but not the tensors.
 
     It is read at every call, when the network has pushed it out of the processor's caches. The samples are
     therefore read by one gather, from an array that spans the addresses of all the weights.
@@ -82,7 +82,10 @@ class _Instance:
 
 
 class Instances:
-    """`bind` makes a network from the weights. A network is dropped when one of its weights is."""
+    """A cache of networks, one for each `nn.Module` instance, keyed by the identity of its weights.
+
+    `bind` makes a network from the weights. A network is dropped when one of its weights is freed.
+    """
 
     def __init__(self) -> None:
         self.restless: list[int] = []  # the weights that change so often that packing them does not pay
@@ -108,7 +111,7 @@ class Instances:
         return new.network
 
     def _replaced(self, weights: Sequence[Any]) -> list[int]:
-        """Return the weights that the last instance has replaced, as by `self.count = self.count + 1`.
+        """Return the positions of weights that the last module has reassigned, as by `self.n = self.n + 1`.
 
         If one of that instance's parameters lives on elsewhere, the weights are another instance's.
         """

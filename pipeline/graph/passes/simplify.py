@@ -52,9 +52,7 @@ def simplify(expr: Expr, extents: Shape) -> Expr:
 
 
 def _decided(op: str, gap: Linear, extents: Shape) -> Expr | None:
-    """Fold the comparison `0 op gap` to true or false, or return None if the axes' extents do not
-    decide it.
-    """
+    """Fold the comparison `0 op gap` to true or false, or return None if the extents do not decide it."""
     opposite, one = Linear({}).plus(gap, -1), Linear({}, 1)
     positive, negative = (is_nonnegative(side.plus(one, -1), extents) for side in (gap, opposite))
     zero = gap == Linear({})

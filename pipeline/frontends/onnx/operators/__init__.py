@@ -1,4 +1,4 @@
-"""The converters. Importing this package fills the table."""
+"""The converters of ONNX operators. Importing this package registers them in `CONVERTERS`."""
 
 from pipeline.frontends.onnx.operators import (  # noqa: F401
     arithmetic,
@@ -39,6 +39,6 @@ _REASONS = {
 
 
 def reason_for_refusing(name: str) -> str:
-    """Return why an operator has no converter."""
+    """Return the explanation to show the user for why the ONNX operator `name` is not supported."""
     reasons = (reason for reason, prefixes in _REASONS.items() if name.startswith(prefixes))
     return next(reasons, "this operator is not supported")

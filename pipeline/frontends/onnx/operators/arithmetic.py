@@ -1,4 +1,4 @@
-"""Element-wise operators."""
+"""Converters of ONNX's element-wise operators."""
 
 from pipeline.base.dtypes import is_float
 from pipeline.frontends.library import elementwise, movement
@@ -61,10 +61,7 @@ CONVERTERS |= {
 
 @converts("Cast")
 def cast(g: Context, x: Value, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    """Convert ONNX's `Cast`.
-
-    The last two attributes concern only 8-bit floats, which are refused.
-    """
+    """Convert ONNX's `Cast`. `saturate` and `round_mode` apply only to unsupported 8-bit floats."""
     result = elementwise.cast(g, x, g.file.dtype(to))
     return movement.rearrange(g, "copy", x, x.shape, lambda *i: i) if result in g.packed else result
 

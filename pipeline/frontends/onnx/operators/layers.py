@@ -1,4 +1,4 @@
-"""Matrix products, convolutions and poolings."""
+"""Converters of ONNX's matrix products, convolutions and poolings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def gemm(
 
 
 def _halves(total: Dim, auto_pad: str) -> tuple[Dim, Dim]:
-    """Split padding between the two ends. "SAME_UPPER" puts the odd element at the end."""
+    """Split `total` padding into (before, after). "SAME_UPPER" puts the odd element at the end."""
     half = total // 2
     return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
 

@@ -1,4 +1,4 @@
-"""The fused operators that ONNX Runtime's optimisers write, in the domain com.microsoft."""
+"""Converters of the fused operators that ONNX Runtime's optimisers write, in the domain com.microsoft."""
 
 from collections.abc import Sequence
 

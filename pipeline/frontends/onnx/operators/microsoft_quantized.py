@@ -1,4 +1,4 @@
-"""The quantised operators that ONNX Runtime's tools write, in the domain com.microsoft."""
+"""Converters of the quantised operators that ONNX Runtime's tools write, in the domain com.microsoft."""
 
 from typing import Any
 

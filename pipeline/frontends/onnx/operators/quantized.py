@@ -1,4 +1,4 @@
-"""Operators on quantised tensors."""
+"""Converters of ONNX's operators on quantised tensors."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Recurrent layers. The language has no recurrences, so a layer is unrolled over a fixed number of steps."""
+"""Converters of ONNX's recurrent layers, which are unrolled over a fixed number of time steps."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Reductions, softmax and the normalisations."""
+"""Converters of ONNX's reductions, softmax and normalisations."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Resize and GridSample."""
+"""Converters of ONNX's Resize and GridSample."""
 
 from collections.abc import Sequence
 from fractions import Fraction

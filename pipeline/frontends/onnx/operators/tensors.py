@@ -1,4 +1,4 @@
-"""Operators that create, reshape, cut, join and index tensors."""
+"""Converters of the ONNX operators that create, reshape, slice, concatenate and index tensors."""
 
 from collections.abc import Sequence
 from typing import Any

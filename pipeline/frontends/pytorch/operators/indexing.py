@@ -1,4 +1,4 @@
-"""Gathers and scatters."""
+"""Converters of ATen's gathers and scatters."""
 
 from collections.abc import Sequence
 from typing import Any

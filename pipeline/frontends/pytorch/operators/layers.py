@@ -1,4 +1,4 @@
-"""Products, convolutions, poolings and normalisations."""
+"""Converters of ATen's matrix products, convolutions, poolings and normalisations."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,11 @@ def _matmul_and_add(c: Call, bias: Value, a: Value, b: Value, beta: float, alpha
 
 
 def _windows(count: int, *lists: Sequence[Dim], ceil: bool = False) -> list[Window]:
-    """Take the lists of `Window`'s first fields. A list of one number stands for every axis."""
+    """Build a `Window` for each of `count` spatial axes from PyTorch's per-axis lists.
+
+    The lists are the kernel sizes, strides, dilations, and pads before and after. One number stands for every
+    axis.
+    """
     columns = (list(each) * count if len(each) == 1 else each for each in lists)
     return [
         Window(

@@ -1,4 +1,4 @@
-"""Element-wise operators. Operands are first converted to the type that PyTorch's promotion gives."""
+"""Converters of ATen's element-wise operators. Operands are first cast by PyTorch's type promotion."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""Reductions, running sums and softmax. PyTorch lets axis 0 or -1 stand for a tensor of rank 0."""
+"""Converters of ATen's reductions, cumulative sums and softmax.
+
+PyTorch accepts the axes 0 and -1 even for a tensor of rank 0.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +21,7 @@ def _ranked(c: Call, x: Value) -> Value:
 
 
 def _axes(x: Value, axes: Axes) -> tuple[int, ...]:
-    """Return the axes. No axes, like None, means all of them."""
+    """Normalise the `dim` argument of a PyTorch reduction. None or an empty list means all axes."""
     return axes_of([axes] if isinstance(axes, int) else axes or None, x.rank)
 
 

@@ -1,4 +1,4 @@
-"""Operators that create tensors or rearrange their elements. Strides play no part here."""
+"""Converters of the ATen operators that create tensors or rearrange elements. Strides are ignored."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -74,7 +74,7 @@ def _concat(c: Call, parts: Sequence[Value], axis: int) -> Value:
 
 
 def _pads(x: Value, ends: Sequence[Dim]) -> list[tuple[Dim, Dim]]:
-    """Return a pair for each axis. PyTorch lists the last axis first, and may leave out the first ones."""
+    """Convert PyTorch's flat list of pads, which starts at the last axis, to (before, after) per axis."""
     pairs = list(zip(ends[::2], ends[1::2], strict=True))
     return [*[(0, 0)] * (x.rank - len(pairs)), *reversed(pairs)]
 

@@ -1,4 +1,7 @@
-"""Attention, and the fused operators that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` call."""
+"""Converters of attention, and of the fused operators behind PyTorch's transformer layers.
+
+Those layers are `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
+"""
 
 import math
 from typing import Any
@@ -23,7 +26,10 @@ def _attention(
     causal: bool,
     scale: float | None,
 ) -> list[Value]:
-    """Return the first result. As in PyTorch, a query whose keys are all masked gives 0, and not NaN."""
+    """Convert PyTorch's scaled dot-product attention. Only its first result, the output, is computed.
+
+    As in PyTorch, a query whose keys are all masked gives 0, and not NaN.
+    """
     require(dropout == 0, "it has dropout")
     require(not mask or mask.dtype != BOOL, "its mask is not additive")
     q = c.typed(q, computed_in(c.dtype))  # The scores then have this type, and the keys are not copied.
