@@ -165,6 +165,8 @@ def _typed(expr: Expr) -> Expr:
             return map_operands(expr, lambda index: index if isinstance(index, Const) else _typed(index))
         case Checked(index):
             return _typed(index)
+        case Binary("mul", Cast(byte), half) if _is_scaled_byte(expr):
+            return replace(expr, a=_typed(byte), b=_typed(half))
         case Binary() | Select():
             if _is_literal(expr.b):
                 both = replace(expr, a=_typed(expr.a), b=_bare(expr.b))
@@ -174,6 +176,14 @@ def _typed(expr: Expr) -> Expr:
                 both = replace(expr, a=_typed(expr.a), b=_typed(expr.b))
             return replace(both, condition=_typed(both.condition)) if isinstance(both, Select) else both
     return map_operands(expr, _typed)
+
+
+def _is_scaled_byte(expr: Expr) -> bool:
+    """Return whether this is an 8-bit integer times a half-precision input, which has the input's type."""
+    match expr:
+        case Binary("mul", Cast(byte), Cast(Load(dtype=half)), "float32"):
+            return byte.dtype in ("int8", "uint8") and half in HALVES
+    return False
 
 
 def _is_literal(expr: Expr) -> bool:
@@ -201,6 +211,8 @@ def _visible_type(expr: Expr, types: Mapping[str, str]) -> str | None:
             return source.dtype if source.dtype in HALVES and expr.dtype == "float32" else None
         case Var() | Const():
             return None
+        case Binary(_, _, half) if _is_scaled_byte(expr):
+            return _visible_type(half, types)
     values = (expr.a, expr.b) if isinstance(expr, Select) else operands(expr)
     found = {_visible_type(value, types) for value in values if not _is_literal(value)}
     return found.pop() if len(found) == 1 and expr.dtype == "float32" else None

@@ -1,6 +1,7 @@
 """Whole tuning runs, and what they leave."""
 
 import json
+import re
 import signal
 import time
 from html.parser import HTMLParser
@@ -15,6 +16,7 @@ from tests.support.command import command, start
 
 GEMM = ["+op=gemm", "op.shape.M=24", "op.shape.N=40", "op.shape.K=32"]
 BARE = ["tracking=none", "report=false", "runner.retime_rounds=2", "bench.peers=[]"]
+PROGRESS = re.compile(r"Still working, |\d+% done: ")
 NAME = "<script>alert(1)<"
 
 
@@ -33,7 +35,8 @@ def tuned(tmp_path_factory):
     )
     process = start(f"op=./{NAME}.yaml", "budget.trials=10", f"output_dir={output}", cwd=home)
     out, err = process.communicate()
-    assert (process.returncode, err) == (0, "")
+    messages = [line for line in err.splitlines() if not PROGRESS.match(line)]
+    assert (process.returncode, messages) == (0, [])
     [result] = output.glob("*/result.json")
     assert sorted(path.name for path in home.iterdir()) == [f"{NAME}.yaml", output.name]
     return out, result.parent, json.loads(result.read_text())
