@@ -49,7 +49,7 @@ def generate_input_data(
 def _floats(
     generator: np.random.Generator, size: tuple[int, ...], datatype: DataType, low: float, high: float
 ) -> HostArray[Any]:
-    """Draw floats and clip them to representable values in range, because rounding could cross a bound."""
+    """Return uniform random floats of `datatype` in [low, high), even after rounding to that type."""
     scalar = datatype.numpy.type
     with np.errstate(over="ignore"):
         least, most = scalar(low), scalar(high)

@@ -38,7 +38,10 @@ class OverrideTypeError(ConfigError, TypeError):
 
 
 def tune(*overrides: str, config_dir: _Folder = None) -> "TuneResult | SuiteResult | NetworkResult":
-    """Search for the fastest schedule. On Ctrl-C, write the best so far and re-raise the interrupt."""
+    """Tune the operator, suite or network that the overrides name, and return the result.
+
+    On Ctrl-C, the best schedule so far is written and the interrupt is raised again.
+    """
     from pipeline.app.modes import tune
 
     with _job(overrides, config_dir) as job:

@@ -80,7 +80,7 @@ class Job:
 
     @cached_property
     def operator(self) -> Operator:
-        """The operator that `op=` names, or else the schedule file's, with the inputs in `op.data`."""
+        """The job's operator, from `op=` or else from the schedule file, with any sample data attached."""
         op, data = self._load_operator(), self.config.op.data
         return with_samples(op, Path(data).expanduser()) if data else op
 
@@ -171,7 +171,7 @@ class Job:
 
     @contextmanager
     def runner(self, settings: measure.RunnerSettings | None = None) -> Iterator[measure.Runner]:
-        """Open the runner, and detect the target on the machines that will do the measuring."""
+        """Open the runner that builds and times kernels, and detect the target on its machines."""
         with measure.open_runner(settings or self.config.runner, self.config.seed) as runner:
             self._target = runner.detect(partial(runnable_target, self._target_factory()))
             yield runner

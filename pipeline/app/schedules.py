@@ -10,7 +10,10 @@ from pipeline.language.operator import Operator
 
 
 def choose(job: Job, op: Operator | None = None, name: str | None = None) -> Choice:
-    """Return the schedule `name` for `op`. They default to the job's `schedule=` and the job's operator."""
+    """Resolve a schedule's `name` ("best", "naive" or a path) for the operator `op`, and lower it.
+
+    The arguments default to the job's `schedule=` and the job's operator.
+    """
     op, name, compiler = op or job.operator, name or job.config.schedule, job.compiler
     if name == "best":
         return compiler.best(op)

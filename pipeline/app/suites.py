@@ -44,7 +44,7 @@ def named_for_sweep(job: Job, modules: Sequence[Module]) -> list[Module]:
 
 
 def join(modules: Sequence[Module]) -> Module:
-    """Import the other modules into the first and return it. `library[name]` then finds any kernel."""
+    """Combine modules into one library, by importing the others into the first, and return that one."""
     for module in modules[1:]:
         modules[0].import_module(module)
     return modules[0]

@@ -101,7 +101,7 @@ class Counterpart:
     orders: Mapping[int, Order] = field(default_factory=dict)
 
     def arrange(self, arrays: Sequence[Array]) -> list[Array]:
-        """Return copies of the kernel's arguments in the layout that the call takes."""
+        """Return copies of our kernel's arguments, transposed and reshaped as the library expects them."""
         moved = [array.transpose(self.orders.get(n, range(array.ndim))) for n, array in enumerate(arrays)]
         shapes = self.call.shapes if isinstance(self.call, Layer) else [array.shape for array in moved]
         return [np.array(each.reshape(shape), order="C") for each, shape in zip(moved, shapes, strict=True)]
@@ -136,7 +136,10 @@ def _conv(p: Values, *axes: str, **options: Any) -> Counterpart:
 
 
 def _capsule(p: Values) -> Counterpart:
-    """Express a capsule convolution as a plain one: capsule rows join the batch, and columns the channels."""
+    """Return the plain convolution that equals a capsule convolution with the shape parameters `p`.
+
+    The capsules' rows join the batch, and their columns join the channels.
+    """
     conv = Conv(p["N"] * p["D"], p["D"] * p["C"], p["D"] * p["K"], _window(p))
     return _layer_counterpart(conv, {0: (0, 3, 4, 5, 1, 2), 1: (3, 5, 2, 4, 0, 1), 2: (0, 3, 4, 5, 1, 2)})
 

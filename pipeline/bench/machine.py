@@ -51,7 +51,7 @@ def fma_peak(target: Target) -> float:
 
 @cache
 def bandwidth(target: Target, nbytes: int) -> float:
-    """Return GB/s for reading `nbytes` repeatedly, from whichever cache level holds that much."""
+    """Measure the CPU's read bandwidth in GB/s for a working set of `nbytes`."""
     assert target.cpu
     step = _CHAINS * target.cpu.vector_bytes
     steps = min(max(nbytes // target.threads, _MIN_BYTES), _MAX_BYTES // target.threads) // step

@@ -19,7 +19,10 @@ class Times:
 
 @dataclass(frozen=True)
 class Ratio:
-    """A library's time divided by ours. `value` uses the medians; `low` and `high` span the rounds."""
+    """Our speed-up over a library: its time divided by ours.
+
+    `value` uses the median times, and `low` and `high` are the extremes over the rounds.
+    """
 
     value: float
     low: float

@@ -158,7 +158,10 @@ def _write(path: Path, record: TuningRecord, paired: tuple[float, float] | None 
 
 
 def _shape_label(workload: Workload) -> str:
-    """Return text such as `M64_N32`. An operator without parameters shows the shape of its last output."""
+    """Format a workload's shape for a file name, as in `M64_N32`.
+
+    An operator without shape parameters shows the shape of its last output.
+    """
     op = workload.operator
     text = "_".join(f"{name}{value}" for name, value in op.definition.get("shape", {}).items())
     text = text or "x".join(map(str, op.arguments[-1].shape)) or "scalar"

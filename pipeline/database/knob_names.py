@@ -20,7 +20,7 @@ def translate_knobs(
     destination: Operator,
     tensors: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Return the knobs of `source` in the names of `destination`.
+    """Rename knobs from one operator's tensors and axes to another's, as `C.i.rows` to `Y.m.rows`.
 
     `tensors` maps each tensor of `source` to its counterpart, by default the tensor at the same position.
     The knobs of a stage that has no counterpart are left out.

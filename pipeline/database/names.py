@@ -107,7 +107,11 @@ def _rename(
     tensor: Callable[[str], str],
     loop: Callable[[str, str], str],
 ) -> Steps:
-    """Rename sizes, tensors and loops. `loop` receives the old names of the loop's stage and of the loop."""
+    """Return the steps with their run-time sizes, tensors and loops renamed.
+
+    `sizes` and `tensor` give the new names. `loop(stage, name)` receives the old names of a stage and its
+    loop.
+    """
     renamed: list[Step] = []
     for step in steps:
         if isinstance(step, Variant):

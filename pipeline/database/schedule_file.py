@@ -43,7 +43,7 @@ class ScheduleFile:
 
 
 def format_schedule_file(record: TuningRecord, paired: tuple[float, float] | None = None) -> str:
-    """Return the file's text. For one workload, only the changed steps and the measurement show in a diff.
+    """Return a tuning record as the YAML text of a schedule file, laid out for readable diffs.
 
     `paired` holds the times of the schedule that this one replaces and of this one, taken in alternation.
     """

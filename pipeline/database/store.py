@@ -156,7 +156,10 @@ class Database(ABC):
         return any(record for series in versions for record in series.records_of(fingerprint))
 
     def has_checked(self, workload: Workload, target: Target, trace: Steps) -> bool:
-        """Return whether this compiler's kernel for these steps passed its check on the target itself."""
+        """Return whether the schedule `trace` passed its correctness check on this target.
+
+        Only records from the current version of the compiler count.
+        """
         fingerprint = workload.names.fingerprint(trace)
         fresh = (series for series in self._series_for(workload, target) if not series.stale)
         statuses = {record.status for series in fresh for record in series.records_of(fingerprint)}
@@ -197,11 +200,11 @@ class Database(ABC):
         return records
 
     def _supersede(self, retimed: list[TuningRecord]) -> None:
-        """Commit re-timed records, each in place of an earlier record of the same schedule.
+        """Commit the records of a final re-timing. This default only adds them.
 
-        A store that can delete thereby holds one record for each trial. It removes an earlier re-timed record
-        if there is one. A timed record replaces only a timed one, and a record without a time replaces only
-        another without.
+        A store that can delete lets each replace an earlier record of the same schedule, preferably a
+        re-timed one, so that it holds one record for each trial. A timed record replaces only a timed one,
+        and a record without a time replaces only another without.
         """
         self.commit_tuning_records(retimed)
 

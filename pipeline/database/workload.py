@@ -41,7 +41,7 @@ class Workload:
         return Names(self.operator)
 
     def is_stored_as(self, shash: object) -> bool:
-        """Return whether a stored record with this hash can belong to this workload."""
+        """Return whether `shash` is this workload's hash, or may be its hash from an older release."""
         return shash == self.shash or may_have_older_hash(self.operator)
 
     def as_json(self) -> dict[str, Any]:

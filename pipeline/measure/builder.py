@@ -21,7 +21,7 @@ class Built(NamedTuple):
 
 class Builder:
     def ready(self) -> None:
-        """Do nothing. The parent calls this to wait for the imports, before a build's timeout starts."""
+        """Do nothing. The reply tells the parent that this child process has finished starting up."""
 
     def build(self, op: Operator, target: Target, steps: Steps) -> Built:
         start = time.perf_counter()

@@ -32,7 +32,7 @@ class PreparedWorkload:
 
 
 class WorkloadCache:
-    """Keeps the most recently used workloads."""
+    """A cache of the most recently used workloads, each with its test inputs and reference outputs."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed

@@ -119,7 +119,7 @@ class Graph:
         )
 
     def has_single_output(self, nodes: list[Node]) -> bool:
-        """Whether the last node's output is the only one that the rest of the graph needs."""
+        """Return whether the rest of the graph uses nothing from `nodes` but the last one's output."""
         inner = [name for node in nodes for name in node.outputs if name and name != nodes[-1].output]
         return all(name not in self.outputs and set(self.readers[name]) <= set(nodes) for name in inner)
 

@@ -85,7 +85,7 @@ def _listed(counts: Counter[str]) -> str:
 
 
 def _fold_errors(graph: Graph) -> str:
-    """Report the failures of constant folding, which may be why some shapes are not static."""
+    """Return message lines for the constant nodes that could not be evaluated during the import."""
     errors = graph.fold_errors.items()
     return "".join(f"\nA constant {kind} node could not be evaluated: {error}." for kind, error in errors)
 

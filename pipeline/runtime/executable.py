@@ -44,7 +44,7 @@ class Executable(Protocol):
 
 @dataclass(frozen=True)
 class Unavailable:
-    """The executable of a program that this machine cannot run. Every use raises DeviceError."""
+    """A stand-in for code that this machine cannot run. Every use raises DeviceError with `reason`."""
 
     reason: str
 

@@ -24,7 +24,7 @@ _SYMBOL_SUFFIXES = ("", "_bind", "_bound", "_arrays", "_kernel", "_description")
 
 
 class Library:
-    """The programs of one exported file. The first program is the one that `load_module` returns.
+    """The compiled programs to export as one library file. `load_module` returns the first of them.
 
     `imports[n]` lists the positions of the programs that program `n` imports, and `weights[n]` is set if
     program `n` is a network.

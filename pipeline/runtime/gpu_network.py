@@ -1,4 +1,4 @@
-"""Runs the plan of a network on a GPU, through either driver.
+"""Runs a compiled network on a GPU, through CUDA or OpenCL.
 
 The weights are uploaded and packed when the network first runs on a device. Queueing hundreds of launches
 from Python takes longer than running them, so a call that has the sizes and the addresses of a recent call

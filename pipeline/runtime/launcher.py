@@ -1,4 +1,4 @@
-"""Runs a launch plan on a GPU, through either driver."""
+"""Runs the kernel launches of one compiled operator on a GPU, through CUDA or OpenCL."""
 
 import threading
 from collections.abc import Sequence

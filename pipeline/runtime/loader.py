@@ -89,7 +89,7 @@ class _Library:
 
 
 class _PrivateLibrary(_Library):
-    """A library that is loaded from the bytes of a shared library. `path` is used only in messages.
+    """A shared library that is loaded from bytes in memory. `path` is used only in messages.
 
     The bytes are loaded from a new temporary file, because dlopen returns the old code for a path that it has
     already opened. They are kept for pickling, because the original file may change or be deleted.
@@ -152,7 +152,7 @@ def _find_linked(symbol: str) -> _Library:
 
 
 def _loaded_libraries() -> Iterator[_Library]:
-    """Yield the program with its global libraries, and then, on Linux, each locally loaded library."""
+    """Yield a handle for this process's global symbols, and then, on Linux, one for each loaded library."""
     yield _Library(None)
     with contextlib.suppress(FileNotFoundError):
         lines = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()

@@ -130,7 +130,10 @@ class NativeKernel:
         return CPU
 
     def shortcut(self, constants: _Bound) -> Callable[[tuple[Any, ...]], int]:
-        """Return the fast native entry point. The caller must keep this kernel and the constants alive."""
+        """Return a function that passes NumPy arrays straight to the C runtime, and returns a status.
+
+        The caller must keep this kernel and the constants alive.
+        """
         types: list[Any] = [argument.datatype.numpy.type for argument in self._program.arguments]
         caller = _PythonCaller(
             self._address,

@@ -67,7 +67,10 @@ class NDArray:
         return host
 
     def copyfrom(self, source: Any) -> NDArray:
-        """Fill this array and return it. A source that is not an NDArray is converted to this dtype."""
+        """Copy `source` into this array, and return this array.
+
+        A source that is not an NDArray is converted to this array's dtype.
+        """
         if isinstance(source, NDArray):
             return source.copyto(self)
         host = np.asarray(from_dlpack(source) if _is_dlpack_tensor(source) else source, self.dtype.numpy)
@@ -107,7 +110,7 @@ class NDArray:
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        """Export the array. The consumer's CUDA `stream` waits for kernel calls that are still running."""
+        """Export the array as a DLPack capsule. The consumer's CUDA `stream` waits for running kernels."""
         if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
             source = self.copyto(self.device) if copy else self
         elif dl_device[0] == CPU.device_type and copy is not False:

@@ -32,7 +32,7 @@ class PlanExecutable(Executable, Protocol):
 
 
 class Network(Module):
-    """A whole network. Its arguments are the graph's inputs and outputs, without the weights."""
+    """A compiled network with its weights. Call it with the model's inputs to get its outputs."""
 
     def __init__(
         self, program: Program, runner: PlanExecutable, toolchain: Toolchain | None, weights: Weights

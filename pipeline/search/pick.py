@@ -1,8 +1,7 @@
 """Chooses a schedule without measuring (the *untuned pick*), for an operator that was never tuned.
 
-It starts from the space's default knob values, and improves one knob at a time by the analytic model.
-
-Nothing is measured, so the pick is the same every time.
+It starts from the space's default knob values, and improves one knob at a time by the analytic model. The
+result is the same every time.
 """
 
 import math

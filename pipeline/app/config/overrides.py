@@ -29,7 +29,10 @@ class Override:
 
 
 def expand(arguments: Iterable[str], sweep: bool) -> list[tuple[Override, ...]]:
-    """Return the overrides of each job. A sweep has a job for every combination of the listed values."""
+    """Parse `key=value` arguments, and return the overrides of each job.
+
+    With `sweep`, there is a job for every combination of listed values: `a=1,2 b=3` gives two jobs.
+    """
     choices: dict[str, list[Override]] = {}
     for argument in arguments:
         options = list(_parse(argument, sweep))

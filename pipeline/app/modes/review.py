@@ -130,7 +130,10 @@ def _baseline(job: Job, op: Operator, target: Target, base: ScheduleFolder | Non
 def _speedup(
     runner: Runner, op: Operator, target: Target, steps: Steps, baseline: Steps, least: float
 ) -> float | None:
-    """Return the baseline's time divided by the schedule's. A ratio below `least` is measured again."""
+    """Time the schedule `steps` against `baseline`. Return its speed-up, or None if the baseline fails.
+
+    A speed-up below `least` is measured again, and the best attempt counts.
+    """
     best = 0.0
     for _ in range(_ATTEMPTS):
         new, old = search.compare_over_range(runner, op, target, [steps, baseline])

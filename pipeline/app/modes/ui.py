@@ -68,7 +68,7 @@ def run(job: Job) -> None:
 def _table_of_runs(store: Path) -> str:
     """Return the URL path of MLflow's table of runs for the latest experiment in the SQLite `store`.
 
-    A link cannot choose columns. It can only name a view that is stored in one of the experiment's tags.
+    A URL cannot choose the table's columns, so they are saved as a view in one of the experiment's tags.
     """
     try:
         with closing(sqlite3.connect(store)) as connection:

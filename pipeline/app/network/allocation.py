@@ -54,7 +54,7 @@ def worth_searching(network: LoadedNetwork, build: Build, seconds: Sequence[floa
 
 
 def _count_searches(op: Operator) -> int:
-    """Return the number of searches that the operator needs: one for each part of its sizes' ranges."""
+    """Return how many searches tune the operator: one for each sub-range of its run-time sizes."""
     return 1 + len(split_range(op)[1]) if op.sizes else 1
 
 

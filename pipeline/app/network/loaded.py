@@ -170,7 +170,7 @@ class LoadedNetwork:
         return samples
 
     def _sample(self, build: Build, sizes: Sizes) -> Sample:
-        """Draw random inputs of both signs. If they fail or give NaN, draw positive ones."""
+        """Return random inputs on which the network runs: of both signs if possible, else positive."""
         signed = random_inputs(self.graph, sizes, self.job.config.seed)
         try:
             if not any(np.isnan(output).any() for output in build.outputs(signed)):
@@ -182,9 +182,9 @@ class LoadedNetwork:
         return Sample(sizes, positive)
 
     def check(self, build: Build) -> str | None:
-        """Check the whole network, and describe the result.
+        """Check the compiled network against the NumPy reference, and return a message that says so.
 
-        A failure raises an error, and an inconclusive check gives a warning.
+        A wrong result raises an error. An inconclusive check gives a warning and returns None.
         """
         from pipeline.frontends.onnx import import_model
 
@@ -214,5 +214,5 @@ def sizes_text(sizes: Sizes) -> str:
 
 
 def at_text(sizes: Sizes) -> str:
-    """Return text such as ` at batch=4`, which is empty for a network without run-time sizes."""
+    """Format run-time sizes for a message, as in ` at batch=4`. No sizes give an empty string."""
     return f" at {sizes_text(sizes)}" if sizes else ""

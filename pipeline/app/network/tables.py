@@ -25,7 +25,7 @@ class KernelRow:
 
 
 def kernel_rows(kernels: Sequence[Kernel], seconds: Sequence[float] | None) -> list[KernelRow]:
-    """Return a row for each kernel. `seconds` is None if the network was not timed."""
+    """Return the rows of a network's table of kernels. `seconds` has each kernel's time, if measured."""
 
     def row(kernel: Kernel, time: float | None) -> KernelRow:
         calls, share = len(kernel.nodes), time / sum(seconds) if time and seconds else None

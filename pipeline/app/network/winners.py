@@ -27,7 +27,7 @@ _MOST_RACES = 3
 
 @dataclass(frozen=True)
 class Comparison:
-    """The tuned network's time and the untuned network's, at one sample's sizes."""
+    """The times of the tuned and of the untuned network on one set of inputs."""
 
     sample: Sample
     tuned: Times

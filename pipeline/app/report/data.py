@@ -24,5 +24,5 @@ class Report:
 
     @property
     def timed(self) -> list[Trial]:
-        """The trials that were timed at the typical sizes."""
+        """The trials that have a time, leaving out any that were timed at other than the typical sizes."""
         return [trial for trial in self.outcome.trials if trial.measurement.seconds and not trial.sizes]

@@ -83,7 +83,7 @@ class Tracker:
         tags: Mapping[str, str],
         parent: "TrackedRun | None" = None,
     ) -> "TrackedRun":
-        """Start a run. Nested `params` are logged under dotted keys."""
+        """Start an MLflow run and return its handle. Nested `params` are logged under dotted keys."""
         run = TrackedRun(self, len(self._runs))
         self._runs.append(run)
         if self._parent_id and not parent:

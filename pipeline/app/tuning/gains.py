@@ -1,4 +1,4 @@
-"""Compares a run's winner with the untuned pick and with the previous winner, all timed in alternation."""
+"""Computes a tuned schedule's speed-up over the untuned schedule and over the previous best one."""
 
 from dataclasses import dataclass
 

@@ -60,7 +60,7 @@ class TrialLog(search.Observer):
         self.show(1, f"re-timing {plural(count, 'finalist')}")
 
     def close(self, trials: Sequence[Trial]) -> None:
-        """Log the last round's trace and the table of all trials."""
+        """Finish logging a search to MLflow: send the last round's trace and the table of all trials."""
         self._trace_round()
         if trials and self.tracked.tracker.enabled:
             names = search.feature_names(self.job.config.cost_model, len(trials[0].features))

@@ -44,7 +44,10 @@ LIBRARIES = (NUMPY, PeerLibrary("PyTorch", "with_torch", ("torch",)), INDUCTOR, 
 
 @dataclass(frozen=True)
 class Problem:
-    """A library call with its input arrays. A library may pre-pack the `constant` inputs before timing."""
+    """One benchmark task for another library: the call to make, its inputs and the expected output.
+
+    The library may pre-pack the `constant` inputs before timing.
+    """
 
     call: Call
     inputs: list[Array]
@@ -59,7 +62,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Form:
-    """One way in which a library can compute a problem.
+    """One implementation of a benchmark problem in another library, such as channels-last convolution.
 
     `run` is the function that is timed. `result` runs the computation once and returns its output.
     """

@@ -1,4 +1,4 @@
-"""Each library's best way to run a whole ONNX file.
+"""Runs a whole ONNX model in ONNX Runtime or OpenVINO, each with its fastest settings, for benchmarks.
 
 The imports are late, and none is of the compiler, so that a process can hold one library alone.
 """

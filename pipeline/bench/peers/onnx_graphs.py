@@ -1,4 +1,4 @@
-"""Builds ONNX graphs for each call: one for every formulation that may be ONNX Runtime's fastest."""
+"""Builds the ONNX graphs to benchmark: each way to write an operator that may be ONNX Runtime's fastest."""
 
 from functools import partial
 
@@ -137,7 +137,10 @@ def _gemm(layer: MatMul, add: Nodes, *inputs: str) -> str:
 
 
 def _matmul(layer: MatMul, kind: str, add: Nodes, a: str, b: str, bias: str = "") -> str:
-    """Add a product with separate Transpose and Mul nodes, which ONNX Runtime fuses into it."""
+    """Add the ONNX nodes of a matmul layer through `add`, and return the name of their output.
+
+    Transposes and scales are separate nodes, which ONNX Runtime fuses into the product.
+    """
     rank = len(layer.batch)
     a, b = (
         add("Transpose", x, perm=[*range(rank), rank + 1, rank]) if transposed else x

@@ -10,7 +10,7 @@ CONTRIB = "com.microsoft"
 
 
 class Nodes:
-    """A graph under construction. Calling it adds a node and returns the name of that node's output."""
+    """An ONNX graph under construction. Calling it adds a node, and returns its output's name."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.nodes: list[Any] = []

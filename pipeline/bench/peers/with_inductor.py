@@ -58,7 +58,7 @@ def _form(problem: Problem, formula: Formula, channels_last: bool) -> Form:
 
 
 def _formula(problem: Problem) -> Formula:
-    """Return the call as a user would write it in PyTorch."""
+    """Return a plain PyTorch function that computes the benchmark problem, for `torch.compile`."""
     shape = problem.expected.shape
     match call := problem.call:
         case DecoderPart():

@@ -133,7 +133,7 @@ class GraphBuilder:
             return None
 
     def _computed(self, value: Value) -> Value:
-        """If the value is known only as `Dim`s, add a node that computes it from the run-time sizes."""
+        """Return `value`, after adding a node that computes it if it holds symbolic dimensions."""
         if value in self._dims and value not in self.producers:
             array = self._dims[value]
 

@@ -26,7 +26,7 @@ from pipeline.language.builder import Operand, Term, all_of, as_term, call, wher
 def rearrange(
     g: GraphBuilder, name: str, x: Value, shape: Sequence[Dim], source: Callable[..., Sequence[Operand]]
 ) -> Value:
-    """Return the tensor whose element at `index` is that of `x` at `source(*index)`."""
+    """Add a copy node called `name`, whose result of this `shape` is `Y[index] = x[source(*index)]`."""
     if 0 in shape:
         return full(g, shape, g.constant(0, x.dtype))
     node = Definition(g, name)
@@ -37,7 +37,7 @@ def rearrange(
 def generate(
     g: GraphBuilder, name: str, shape: Sequence[Dim], dtype: str, element: Callable[..., Operand]
 ) -> Value:
-    """Return the tensor whose element at `index` is `element(*index)`."""
+    """Add a node called `name` with no inputs, whose result is `Y[index] = element(*index)`."""
     node = Definition(g, name)
     return node.result(node.stage("Y", shape, lambda *i: call(dtype, element(*i))))
 
@@ -153,7 +153,7 @@ def tile(g: GraphBuilder, x: Value, repeats: Sequence[Dim]) -> Value:
 
 
 def slice_axes(g: GraphBuilder, x: Value, slices: dict[int, tuple[Dim, Dim, int]]) -> Value:
-    """Take `start:stop:step` of each given axis. As in Python, an end may be negative or out of range."""
+    """Slice `x` as Python does. `slices` maps an axis to its (start, stop, step)."""
     shape, starts, steps = list(x.shape), [0 * dim for dim in x.shape], [1] * x.rank
     for axis, (start, stop, step) in slices.items():
         require(step != 0, "its step is 0")

@@ -69,7 +69,7 @@ def layer_norm(
 
 
 def group_norm(g: GraphBuilder, x: Value, groups: int, epsilon: float, scale: Value, bias: Value) -> Value:
-    """Normalise each group of channels of each image. The scale and the bias have one element a channel."""
+    """Apply group normalisation, with the channels in `groups` groups and a per-channel scale and bias."""
     require(x.rank >= 2 and exact_quotient(x.shape[1], groups), f"its channels do not make {groups} groups")
     grouped = movement.reshape(g, x, replaced(x.shape, 1, groups, x.shape[1] // groups))
     scale, bias = (movement.reshape(g, value, (groups, -1, *[1] * (x.rank - 2))) for value in (scale, bias))

@@ -59,7 +59,7 @@ def read(g: GraphBuilder, x: Value, indices: Mapping[int, Value]) -> Value:
 def checked(g: GraphBuilder, indices: Value, length: Dim, wrap: bool = True) -> Value:
     """Bounds-check `indices` against `length` at run time, and return them as nonnegative `int64` values.
 
-    A scatter alone would ignore such an index, so the indices are passed through a gather.
+    A scatter alone would ignore an index that is out of range, so the indices are passed through a gather.
     """
     return indexing.gather(g, movement.arange(g, 0, length, 1, "int64"), indices, 0, wrap)
 

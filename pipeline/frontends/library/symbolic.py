@@ -125,7 +125,10 @@ def _value(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) ->
 
 
 def _real(expr: Expr, axes: Mapping[str, int], tensors: Mapping[str, Array]) -> Dim | Quotient:
-    """Evaluate a float expression whose operations are all exact, except possibly for a final division."""
+    """Evaluate a float expression of symbolic dimensions exactly, or raise `Undecided`.
+
+    Only a final division may be inexact, and it gives a `Quotient`.
+    """
 
     def of(part: Expr) -> tuple[Dim, int]:
         numerator, denominator = _parts(_real(part, axes, tensors))

@@ -18,7 +18,10 @@ from pipeline.graph import Array, Graph, constant
 
 
 class UncompilableModel(UserError):
-    """Some nodes cannot be compiled. `inputs` are the model's inputs whose data determines a shape."""
+    """Raised when an ONNX model has nodes that cannot be compiled.
+
+    `inputs` names the model's inputs whose values determine a shape.
+    """
 
     def __init__(self, message: str, inputs: Iterable[str] = ()) -> None:
         super().__init__(message)

@@ -72,7 +72,10 @@ class Context(GraphBuilder):
     def call_unrounded(
         self, converter: Converter, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
     ) -> Sequence[Value | None]:
-        """Convert a half-precision node in `float32`, and keep the unrounded result for later nodes."""
+        """Convert a half-precision node so that it computes in `float32`, and return its rounded result.
+
+        The `float32` result is remembered, so that a later such node can read it without the rounding.
+        """
         half = inputs[0].dtype if inputs and inputs[0] else ""
         if half not in HALVES:
             return self.call(converter, inputs, attributes)

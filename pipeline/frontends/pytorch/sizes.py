@@ -93,7 +93,10 @@ class SizeChoice:
         return [size for size in dict.fromkeys(self.by_symbol.values()) if size and size.low < size.high]
 
     def values(self, arguments: Sequence[Any]) -> dict[str, int] | None:
-        """Return the value of each size in a call, or None if the call does not fit this choice."""
+        """Read each run-time size from a call's arguments, or return None if one is out of its range.
+
+        None is also returned if two symbols that share a size have different values.
+        """
         values: dict[str, int] = {}
         for each, size in self.by_symbol.items():
             if size:

@@ -114,7 +114,10 @@ class AtenFunction:
     def _import(
         self, choice: SizeChoice, weights: Mapping[FxNode, Any], fallbacks: dict[FxNode, str]
     ) -> tuple[Partition, list[CompiledRegion]]:
-        """Partition the graph and import its regions. Nodes that converters refuse join the `fallbacks`."""
+        """Partition the ATen graph, and convert each region to our `Graph`. Return both results.
+
+        A node that its converter refuses is added to `fallbacks`, and the graph is partitioned again.
+        """
         while True:
             partition, regions, count = Partition(self._module, fallbacks), [], len(fallbacks)
             for region in partition.regions:

@@ -76,7 +76,7 @@ def _pays(name: str, reader: Tensor, reader_count: int, tensors: Mapping[str, Te
 
 
 def _decodes(stage: Tensor, tensors: Mapping[str, Tensor]) -> bool:
-    """Return whether the stage unpacks or widens narrow constants, directly or through other such stages."""
+    """Return whether the stage is a step in dequantising constant weights, such as unpacking 4-bit values."""
     sources = [tensors[name] for name in stage.reads]
     unpacks = any(x.most_elements < stage.most_elements and len(x.shape) > 1 for x in sources)
     if not _widens(stage, tensors) and not (unpacks and itemsize(stage.dtype) == 1):

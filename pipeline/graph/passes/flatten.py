@@ -17,11 +17,11 @@ _COMBINERS = (None, "sum", "prod", "max", "min")
 
 
 def flatten(graph: Graph) -> Program:
-    """Convert a graph to one program that holds the stages of all its nodes.
+    """Convert a graph to one `Program` that holds the stages of all its nodes.
 
-    Each graph output, and each input of an opaque node, is copied into a sink.
-
-    That leaves the passes free to change every other stage. `grouping` removes the copies that it can.
+    Each graph output, and each input of a node that the passes leave alone, is copied into a sink (a stage
+    that must be stored). That leaves the passes free to change every other stage. `grouping` removes the
+    copies that it can.
     """
     tensors: dict[str, Tensor] = {}
     names: dict[Value, str] = {}

@@ -81,7 +81,10 @@ def _periods(tensor: Tensor) -> Iterator[tuple[int, Dim]]:
 
 
 def _inner_extents(index: Expr, extent: Dim, extents: Shape) -> list[Dim]:
-    """If an index such as `h * 64 + d` covers a whole dimension, return the extent of its innermost axis."""
+    """Return `[64]` for an index such as `h * 64 + d` that covers a whole dimension of `extent`, or `[]`.
+
+    The number is the extent of the axis with stride 1, at which that dimension can be split.
+    """
     if not is_index(index) or (form := linear(index, extents)).offset != 0:
         return []
     weights = {at: weight for term, weight in form.terms.items() if (at := position_of(term)) is not None}

@@ -90,7 +90,7 @@ def _by_workload(calls: Iterable[Call]) -> dict[Workload, list[Node]]:
 
 
 def label(node: Node) -> str:
-    """Name a node for the user, as in `node 'embed' (gather)`."""
+    """Return a node's name for messages, as in `node 'embed' (gather)`."""
     sources = node.sources or (node.outputs[0].name,)
     names = ", ".join(f"'{name}'" for name in sources[:_NAMED_SOURCES])
     more = f" and {len(sources) - _NAMED_SOURCES} more" if len(sources) > _NAMED_SOURCES else ""

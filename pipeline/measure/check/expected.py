@@ -18,13 +18,13 @@ _CHUNK_ELEMENTS = 1 << 17
 
 
 def chunks(shape: tuple[int, ...]) -> Iterator[Box]:
-    """Cover a shape with small contiguous regions in row-major order, to keep NumPy's temporaries small."""
+    """Yield small contiguous regions that tile `shape` in row-major order, for cache-sized processing."""
     steps = [max(_CHUNK_ELEMENTS // (math.prod(shape[d + 1 :]) or 1), 1) for d in range(len(shape))]
     return boxes(shape, steps)
 
 
 def boxes(shape: tuple[int, ...], sizes: Iterable[int]) -> Iterator[Box]:
-    """Cover a shape with rectangular regions of these sizes, in row-major order."""
+    """Yield the rectangular regions of these `sizes` that tile `shape`, each as a range for every axis."""
     pieces = [
         [range(start, min(start + size, extent)) for start in range(0, extent, size)]
         for extent, size in zip(shape, sizes, strict=True)

@@ -57,7 +57,7 @@ class GuardedArray:
             zone.fill(bits)
 
     def to_device(self) -> Array | NDArray:
-        """Return the array to pass to a kernel. For a GPU, the array and its zones are copied first."""
+        """Return the array to pass to a kernel. For a GPU, it is first uploaded with its padding."""
         if self._copy is None or self._view is None:
             return self.array
         self._copy.copyfrom(self._bytes)

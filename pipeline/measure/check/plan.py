@@ -35,9 +35,10 @@ def is_large(op: Operator) -> bool:
 
 @dataclass(frozen=True)
 class Plan:
-    """How one operator is checked: with inputs that repeat (`periods`), or on samples (`box_shapes`).
+    """How an operator's check is kept affordable: by repeating its inputs, or by sampling its outputs.
 
-    At most one of the two mappings has entries. If neither has, the full reference is computed.
+    `periods` says after how many slices the inputs repeat along an axis, and `box_shapes` gives the shape of
+    each output's sampled regions. At most one has entries. If neither has, the full reference is computed.
     """
 
     op: Operator

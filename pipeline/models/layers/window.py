@@ -121,10 +121,10 @@ def read_window(values: Values) -> tuple[WindowAxis, ...]:
 
 
 def image(channels_last: bool, batch: T, channel: T, spatial: Sequence[T]) -> tuple[T, ...]:
-    """Arrange an image's extents, indices or axis numbers in the order of its layout."""
+    """Order an image's batch, channel and spatial items as NHWC if `channels_last`, and else as NCHW."""
     return (batch, *spatial, channel) if channels_last else (batch, channel, *spatial)
 
 
 def image_order(channels_last: bool, rank: int) -> tuple[int, ...]:
-    """Return the axis permutation from ONNX's layout to this layout."""
+    """Return the permutation from NCHW to NHWC, or the identity. `rank` counts the spatial axes."""
     return image(channels_last, 0, 1, range(2, rank + 2))

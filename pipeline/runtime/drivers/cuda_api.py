@@ -115,7 +115,7 @@ def elapsed_seconds(start: Any, end: Any) -> float:
 
 @functools.cache
 def _elapsed_time_function() -> Any:
-    """Look up the original cuEventElapsedTime. cuda-bindings 13 calls a version that needs driver 570."""
+    """Return the driver's first version of cuEventElapsedTime, which works on drivers older than 570."""
     address = call("cuGetProcAddress", b"cuEventElapsedTime", _FIRST_ELAPSED_TIME_API, 0)
     if not address:
         raise DeviceUnavailableError(f"The driver has no function cuEventElapsedTime. {_UPDATE}")

@@ -99,9 +99,10 @@ def split_reductions(draft: Draft, least_terms: int) -> None:
 
 
 def fuse_epilogues(draft: Draft, cheap: int) -> None:
-    """Apply an element-wise stage to a reduction's tile while the tile is in registers.
+    """Fuse each element-wise stage, such as a bias or a ReLU, into the reduction that it reads.
 
-    A stage that costs more than `cheap` instructions generates much code when unrolled, so it is a knob.
+    The stage then runs while the reduction's tile is in registers. If it costs more than `cheap`
+    instructions, unrolling it generates much code, so a knob decides.
     """
     for name in draft.unscheduled():
         producer = _epilogue_producer(draft, name)

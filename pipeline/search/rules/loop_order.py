@@ -24,7 +24,7 @@ _USUAL_ROWS = 192
 
 
 def block_sizes(extent: int) -> list[int]:
-    """Return sizes that cut an extent into nearly equal blocks: about two sizes for each doubling."""
+    """Return candidate tile sizes that divide `extent` nearly evenly, about two for each power of two."""
     counts = {count << shift for count in (2, 3) for shift in range(extent.bit_length())} | {1, extent}
     counts |= {count for count in range(2, 17) if extent % count == 0}
     small = {size for size in (2, 4, 8, 16) if size < extent}

@@ -137,7 +137,10 @@ def _slowdown(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, sliding: bool) ->
 
 
 def _lines_in_one_set(read: Read, tile: RegisterTile, size: int, way_bytes: int) -> float:
-    """Return how many of the tile's rows of an operand compete for one set of the L1 cache."""
+    """Estimate how many cache lines of an operand map to the same L1 set in one register tile.
+
+    `size` is the bytes of an element, and `way_bytes` those of one way of the cache.
+    """
     lines = 1.0
     for dim in tile.rows:
         if stride := read.strides.get(dim.name):

@@ -57,7 +57,7 @@ def mutated(knobs: Knobs, names: Collection[str], rng: random.Random) -> Policy:
 
 
 def scattered(share: float, rng: random.Random) -> Policy:
-    """Return a policy that draws a knob uniformly with probability `share`, and else takes its default."""
+    """Return a policy that picks a random choice with probability `share`, and else the knob's default."""
     return lambda knob: rng.randrange(len(knob.choices)) if rng.random() < share else knob.default
 
 

@@ -53,7 +53,10 @@ class PlanningSampler(optuna.samplers.BaseSampler, abc.ABC):
 
 
 class GridSampler(PlanningSampler):
-    """Grid search. Optuna's own needs the whole grid in advance, which dependent knobs make impossible."""
+    """A sampler that visits every point of a space in order.
+
+    Optuna's own needs the whole grid in advance, which knobs that depend on each other make impossible.
+    """
 
     def plan(self) -> Point | None:
         return self.points.scan(min)

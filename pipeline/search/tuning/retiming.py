@@ -86,7 +86,7 @@ class WinnerSelection:
         return Finalist(steps, knobs, first, stored[0])
 
     def check_untimed(self, steps: Steps, knobs: Knobs, runner: Runner) -> None:
-        """Check a schedule without timing it. If it passes, it becomes the winner of last resort."""
+        """Check a schedule, and keep it as the fallback winner if it passes and no other has a time."""
         measurement = runner.measure(self._workload.operator, self._target, steps)
         if not measurement.failed:
             self.add(self.record(steps, knobs, measurement), math.inf)

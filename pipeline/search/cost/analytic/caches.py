@@ -116,7 +116,7 @@ def missed_bytes(
 
 
 def _miss_rate(nbytes: float, capacity: int) -> float:
-    """Return the fraction of a working set that the cache loses between two passes over it."""
+    """Estimate the miss rate of re-reading a working set of `nbytes` in a cache of `capacity` bytes."""
     if not capacity:  # The chip has no cache of this level.
         return 1.0
     return min(1.0, max(0.0, nbytes / capacity - _FIRST_MISSES) / (_ALL_MISSES - _FIRST_MISSES))

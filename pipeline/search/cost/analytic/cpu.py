@@ -99,7 +99,10 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
 
 
 def _as_wide_product(dot: DotProduct) -> Block:
-    """Model a dot-product instruction as one product of two elements, each as wide as a lane."""
+    """Replace a dot-product instruction's loops by one ordinary multiply-add, for estimating its cost.
+
+    Each factor is treated as one element as wide as a lane, so four bytes count as one `int32`.
+    """
     dtype = dot.store.value.dtype
     first, second = (replace(factor.load, dtype=dtype) for factor in dot.selection.factors)
     update = replace(dot.store, value=Binary("mul", first, second, dtype))
