@@ -58,7 +58,7 @@ def opaque(expr: Expr) -> Index:
 
 
 def combine(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
-    """Return `sum(index * weight) + offset`."""
+    """Return the affine form `sum(index * weight for index, weight in parts) + offset`."""
     total: dict[Term, int] = {}
     for index, weight in parts:
         offset += index.offset * weight
@@ -154,7 +154,7 @@ def reads_data(index: Index) -> bool:
 
 
 def may_wrap(index: Index, ranges: Ranges) -> bool:
-    """Return whether the index may be so large that comparing it by subtraction would overflow."""
+    """Return whether the index may reach 2**62 in magnitude, so that a difference could overflow."""
     low, high = bounds(index, ranges)
     return low <= -_SAFE_MAGNITUDE or high >= _SAFE_MAGNITUDE
 

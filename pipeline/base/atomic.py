@@ -6,9 +6,7 @@ from pathlib import Path
 
 
 def write_atomic(path: str | Path, text: str | bytes | Iterable[bytes | memoryview]) -> None:
-    """Write a file atomically, so that a crash, a full disk or a concurrent reader never sees a
-    partial file.
-    """
+    """Write a file atomically, so that no crash, full disk or concurrent reader sees it half written."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")

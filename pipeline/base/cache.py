@@ -122,9 +122,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _encode(parts: list[memoryview]) -> Iterator[bytes | memoryview]:
-    """Yield the bytes of a cache file: the number of parts, their lengths, the aligned parts,
-    and a checksum.
-    """
+    """Yield a cache file's bytes: the part count, the parts' lengths, the aligned parts, and a checksum."""
     header = struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts))
     checksum = 0
     for part in (memoryview(header), *parts):

@@ -40,9 +40,7 @@ class DeviceUnavailableError(DeviceError):
 
 
 class KernelError(TilewrightError, RuntimeError):
-    """Raised when a running kernel meets a gather index that is out of range, or divides an
-    integer by zero.
-    """
+    """Raised when a running kernel has an out-of-range gather index, or divides an integer by zero."""
 
 
 def suggestion(word: object, known: Iterable[str], prefix: str = "") -> str:

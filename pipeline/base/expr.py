@@ -72,7 +72,7 @@ class Unary:
 
 @dataclass(frozen=True, slots=True)
 class Cast:
-    """A conversion, which rounds at most once.
+    """The conversion of `a` to the type `dtype`. It rounds at most once.
 
     An integer wraps to a narrower integer type. A float truncates and saturates to an integer type, and NaN
     gives 0. A conversion to `bool` compares with 0.
@@ -84,7 +84,7 @@ class Cast:
 
 @dataclass(frozen=True, slots=True)
 class Select:
-    """`a if condition else b`. The condition guards the loads and divisions in both arms."""
+    """The conditional `a if condition else b`. Only the selected arm's loads and divisions take effect."""
 
     condition: Expr
     a: Expr

@@ -89,7 +89,7 @@ def _format_index(index: Index) -> tuple[str, int]:
 
 
 def format_affine(index: Index, format_term: Callable[[str | Atom, int], str]) -> str:
-    """Return an affine form as a sum, given a function from a term and its weight to the term's text.
+    """Print an affine form as a sum, such as `i * 4 + j - 1`. `format_term` gives each term's text.
 
     Added terms come before subtracted ones, and larger weights before smaller ones.
     """

@@ -1,4 +1,4 @@
-"""Powers with a small constant exponent, which need no logarithm.
+"""Expands powers with a small constant exponent, such as `x ** 3`, into multiplications.
 
 The front end turns `x ** 3` into multiplications. It keeps `x ** -3` and `x ** -0.5` as `pow` nodes, because
 `1 / (x * x * x)` and `1 / sqrt(x)` are wrong at the ends of the range. The back ends compute those formulas
@@ -14,9 +14,7 @@ LONGEST_FLOAT_PRODUCT = 8  # the highest power of a float that is computed by mu
 
 
 def is_reciprocal_power(exponent: float) -> bool:
-    """Return whether `x ** exponent` is computed as a reciprocal: `1 / sqrt(x)`, `1 / x`,
-    `1 / (x * x)`, etc.
-    """
+    """Return whether `x ** exponent` is computed as a reciprocal, like `1 / sqrt(x)` or `1 / (x * x)`."""
     return exponent == -0.5 or -exponent in range(1, LONGEST_FLOAT_PRODUCT + 1)
 
 

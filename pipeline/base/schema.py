@@ -50,8 +50,7 @@ class Reader:
         return cast(T, self._validate(cls, data, where))
 
     def read_arguments(self, function: Callable[..., Any], data: Any, where: str) -> dict[str, Any]:
-        """Validate `data` as the keyword arguments of `function`, ignoring its first parameter, and return
-        them.
+        """Validate `data` as keyword arguments for all but the first parameter of `function`.
 
         An error message starts with `where`.
         """

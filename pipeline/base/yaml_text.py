@@ -89,7 +89,7 @@ def _has_unclosed_call(text: str) -> bool:
 
 
 class _DocumentBuilder:
-    """Builds data from parser events, and checks the limits on depth and aliases before expanding them."""
+    """Builds Python data from YAML parser events, enforcing the limits on depth and alias expansion."""
 
     def __init__(self, events: Iterator[yaml.Event], where: str) -> None:
         self.events = events
@@ -185,9 +185,7 @@ class _DocumentBuilder:
         return entries
 
     def check_lone_key(self, event: yaml.ScalarEvent) -> None:
-        """Raise an error if a YAML key that has no value looks like a typo, such as `{M:512}`
-        for `{M: 512}`.
-        """
+        """Raise an error if a YAML key without a value looks like a typo, such as `{M:512}`."""
         key = event.value
         if key.count(")") > key.count("("):
             raise self.error(event, f"a comma cut the expression that ends in '{key}'. Put it in quotes")

@@ -80,7 +80,7 @@ def _on_stack(buffer: Buffer) -> bool:
 
 
 def _workspace_bytes(block: Block, threads: int) -> int:
-    """Return the most bytes of workspace that the block uses at one time."""
+    """Return the peak scratch memory, in bytes, that the block's temporaries need with `threads` threads."""
     used = peak = 0
     for stmt in block:
         if isinstance(stmt, Allocate) and not _on_stack(stmt.buffer):

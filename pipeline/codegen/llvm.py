@@ -79,9 +79,7 @@ class ChipCompiler:
             return bytes(self._machine.emit_object(module))
 
     def loadable(self, text: str, *more_texts: str) -> bytes:
-        """Compile LLVM IR modules to an object file for `LoadedObject`, padded to avoid a bug in llvmlite's
-        loader.
-        """
+        """Compile LLVM IR to an object file for `LoadedObject`, padded to avoid an llvmlite loader bug."""
         return self.object(text + _SPARE_PAGE, *more_texts)
 
     def _link(self, texts: tuple[str, ...], context: binding.ContextRef) -> binding.ModuleRef:
@@ -129,5 +127,5 @@ class LoadedObject:
         return int(self._engine.get_global_value_address(symbol))
 
     def publish(self, symbol: str) -> None:
-        """Let objects that are loaded later refer to the symbol. This instance must then never be freed."""
+        """Make the symbol visible to objects that are loaded later. This instance must then stay alive."""
         binding.add_symbol(symbol, self.address(symbol))

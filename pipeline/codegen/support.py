@@ -44,9 +44,7 @@ def load_kernel(program: Program, object_code: bytes | None = None) -> Executabl
 
 
 class _JitKernel(NativeKernel):
-    """A CPU kernel that is JIT-loaded into this process. Pickling keeps its object code, to avoid
-    recompiling.
-    """
+    """A CPU kernel that is JIT-loaded into this process. It is pickled with its object code."""
 
     def __init__(self, program: Program, object_code: bytes) -> None:
         with _RUNTIME_LOCK:
@@ -72,9 +70,7 @@ def _refusal(program: Program) -> Unavailable | None:
 
 
 class _JitPlan(NativeKernel):
-    """A CPU network that is JIT-loaded into this process, as a list of calls to its already
-    loaded kernels.
-    """
+    """A CPU network that is JIT-loaded into this process, as a list of calls to its loaded kernels."""
 
     def __init__(self, program: Program, kernels: Sequence[NativeKernel]) -> None:
         with _RUNTIME_LOCK:
@@ -133,7 +129,7 @@ def _description(program: Program) -> str:
 
 
 def _compiler(triple: str) -> llvm.ChipCompiler:
-    """Return a compiler for a processor with no extensions, so that the runtime runs on any processor."""
+    """Return an LLVM compiler for the triple's baseline CPU, which has no instruction-set extensions."""
     return llvm.compiler(triple, _baseline_chip(triple))
 
 

@@ -31,9 +31,7 @@ _CURVE = np.arange(1, 11) / 10  # the fractions of the work at which arithmetic 
 
 
 def get_per_store_feature_names(max_n_bufs: int | None = None) -> list[str]:
-    """Return the names of the per-store features: 74, plus 18 for each of `max_n_bufs` buffers
-    (default 5).
-    """
+    """Return the per-store feature names: 74, plus 18 for each of `max_n_bufs` buffers (default 5)."""
     annotation = ("num", "prod", "len", *(f"type.kPos{position}" for position in _POSITIONS))
     return [
         *_OPERATIONS,

@@ -139,7 +139,7 @@ def _operation(op: str, dtype: str) -> str:
 
 
 def _access(buffer: Buffer, indices: tuple[Index, ...]) -> Access:
-    """Describe an access by its stride along each loop.
+    """Return the `Access` record of `buffer[indices]`, with its stride along each loop.
 
     A loop that moves the access only now and then, as through `x // c`, is given the stride 1.
     """

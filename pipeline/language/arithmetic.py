@@ -36,9 +36,7 @@ Value = Number | Typed
 
 
 def type_of(value: Value) -> tuple[str, bool]:
-    """Return the value's type, and whether it is weakly typed (it adapts to other operands, as a literal
-    does).
-    """
+    """Return the value's type, and whether it is weak (adapts to other operands, as a literal does)."""
     if isinstance(value, Typed):
         return value.dtype, value.weak
     return BOOL if isinstance(value, bool) else INDEX if isinstance(value, int) else "float64", True
@@ -70,7 +68,7 @@ def common_type(dtypes: set[str]) -> str:
 
 
 def as_expr(value: Value, dtype: str) -> Expr:
-    """Return the value's expression, converted for arithmetic in `dtype`."""
+    """Return the value as an expression of type `dtype`, or `float32` if `dtype` is half precision."""
     dtype = computed_in(dtype)
     if isinstance(value, Typed):
         return _converted(value.expr, dtype)
@@ -119,7 +117,7 @@ def _is_choice_of_constants(expr: Expr) -> bool:
 
 
 def cast(value: Value, dtype: str) -> Typed:
-    """Apply an explicit cast. Unlike arithmetic, a cast to half precision rounds to that precision."""
+    """Build the user's explicit cast, such as `float16(x)`. A cast to half precision really rounds."""
     if dtype == BOOL:
         return Typed(as_condition(value), BOOL)
     wide = computed_in(dtype)

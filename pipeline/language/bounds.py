@@ -1,4 +1,4 @@
-"""Proves that a stage stays inside its tensors, never divides by a zero index, and overflows no index.
+"""Proves that a stage has no out-of-bounds access, no division by zero and no index overflow.
 
 Each claim is tried in three ways: by interval arithmetic, by linear inequalities under the node's guards, and
 by enumerating every value of the few axes and sizes involved. The last way is exact, and finds the range
@@ -61,9 +61,7 @@ def _is_approximated(node: Expr) -> bool:
 
 
 def can_fail(expr: Expr) -> bool:
-    """Return whether the expression can fail at run time: by a checked index, or by an integer division by
-    zero.
-    """
+    """Return whether the expression has a run-time index check, or may divide an integer by zero."""
     return any(
         isinstance(node, Checked) or (_is_division(node) and not isinstance(operands(node)[1], Const))
         for node in walk(expr)
@@ -189,7 +187,7 @@ class _Prover:
         return None
 
     def overflows(self, node: Binary) -> bool:
-        """Return whether this index arithmetic may exceed the limit on the magnitude of indices.
+        """Return whether the index arithmetic in `node` may exceed 2**62 in magnitude.
 
         Guards are ignored here, because lowering rearranges index arithmetic as if it never wrapped.
         """
@@ -203,8 +201,7 @@ class _Prover:
         )
 
     def range_if_violated(self, value: Expr, bad: Expr, guards: Sequence[Expr]) -> affine.Interval | None:
-        """Search for a point where the guards and the condition `bad` all hold, and return None if there is
-        none.
+        """Return None if the condition `bad` can never hold under the guards.
 
         Otherwise return the range of `value` under the guards, for the error message.
         """

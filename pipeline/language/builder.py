@@ -22,9 +22,7 @@ from pipeline.language.operator import Operator
 
 
 def _infix(op: ast.operator) -> tuple[Callable[[Term, Operand], Term], Callable[[Term, Operand], Term]]:
-    """Return the pair of methods, such as `__add__` and `__radd__`, that overload a binary
-    operator on terms.
-    """
+    """Return the two methods, such as `__add__` and `__radd__`, that overload an operator on terms."""
     return (
         lambda self, other: Term(ast.BinOp(self.node, op, _node(other))),
         lambda self, other: Term(ast.BinOp(_node(other), op, self.node)),
@@ -152,9 +150,7 @@ class OperatorBuilder:
         return _name(name)
 
     def input(self, name: str, shape: Sequence[Operand | str], **options: Any) -> Term:
-        """Declare the operator's next input tensor. `options` are an input's keys in an operator file, like
-        `dtype`.
-        """
+        """Declare the next input tensor. `options` are its keys in an operator file, such as `dtype`."""
         if name in self._inputs:
             raise ValueError(f"The operator '{self._name}' already has an input '{name}'.")
         self._inputs[name] = {
@@ -164,9 +160,7 @@ class OperatorBuilder:
         return _name(name)
 
     def stage(self, name: str, axes: Mapping[str, Operand | str], value: Callable[..., Operand]) -> Term:
-        """Define a computed tensor whose elements are `value(*axes)`. `axes` maps each axis name to its
-        extent.
-        """
+        """Define a tensor whose elements are `value(*axes)`. `axes` maps axis names to extents."""
         head = ", ".join(f"{axis}:{extent}" for axis, extent in axes.items())
         self._statements.append(f"{name}[{head or '()'}] = {value(*map(_name, axes))}\n")
         return _name(name)
@@ -178,7 +172,5 @@ class OperatorBuilder:
         return {**definition, **sizes, "outputs": list(map(str, outputs)), "inplace": inplace}
 
     def build(self, *outputs: Term, inplace: Mapping[str, str] | None = None) -> Operator:
-        """Parse and check the operator built so far. `inplace` maps an output to the input that it may
-        overwrite.
-        """
+        """Parse and check the operator. `inplace` maps an output to the input that it may overwrite."""
         return parse_operator(self.definition(*outputs, inplace=inplace), self._name)

@@ -1,4 +1,4 @@
-"""Reads the stages of `compute`. A reduction that is nested in an expression becomes a stage of its own."""
+"""Parses an operator's `compute` block into stages. A nested reduction becomes a stage of its own."""
 
 import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -59,8 +59,7 @@ def read_stages(
     dtype: str,
     outputs: Collection[str],
 ) -> "StageReader":
-    """Parse the statements of an operator's `compute` block into stages, and return the reader that holds
-    them.
+    """Parse an operator's `compute` statements into stages, and return the reader that holds them.
 
     If a weakly typed stage turns out to need `float64`, the statements are parsed again with that type.
     """
@@ -173,9 +172,7 @@ class StageReader(ExtentReader):
         return self._nest(combiner, *self._reduce("", combiner, generator, []))
 
     def _position(self, function: str, generator: ast.GeneratorExp) -> Value:
-        """Parse `argmax` or `argmin` into two reductions: the extreme value, and the first position that has
-        it.
-        """
+        """Parse `argmax` or `argmin` into two reductions: the extreme value, and its first position."""
         loops, filters, value = self._terms(generator, [])
         combiner, axes = POSITIONS[function], tuple(loop.axis for loop in loops)
         term, seen_as = self._stored(self._nested_name(combiner), value, fill=False)
@@ -188,8 +185,7 @@ class StageReader(ExtentReader):
         return Typed(found_position(self.stages[-1], bool(filters)), INDEX)
 
     def _nest(self, function: str, stage: Stage, seen_as: tuple[str, bool]) -> Value:
-        """Hoist a reduction that is nested in an expression into its own stage, and return a load of that
-        stage.
+        """Hoist a reduction that is nested in an expression into its own stage, and return its load.
 
         The new stage has the enclosing axes that the reduction uses. `seen_as` is the type that its readers
         see, and whether that type is weak.
@@ -237,8 +233,7 @@ class StageReader(ExtentReader):
         return Typed(Cast(load, "float32") if tensor.dtype in HALVES else load, dtype, weak)
 
     def _needs_check(self, index: Expr, extent: Expr, is_written: bool) -> bool:
-        """Return whether an index needs a run-time bounds check, as it depends on data or on a loop bounded
-        by data.
+        """Return whether an index needs a run-time bounds check because it depends on tensor data.
 
         `is_written` says that the user wrote the access, which may then also limit the length of such a loop.
         """

@@ -1,4 +1,4 @@
-"""Turns a `range(...)` whose ends read a tensor into an axis with a static extent, and a filter.
+"""Lowers a data-dependent `range(...)` to an axis with a static extent, and a filter on its terms.
 
     sum(Data[p] for p in range(Ptr[i], Ptr[i + 1]))
     ->  sum(Data[Ptr[i] + p] for p in range(NNZ) if p < checked(Ptr[i + 1] - Ptr[i], NNZ + 1))
@@ -45,9 +45,7 @@ _UNBOUNDED = 1 << 24  # If only the form of its ends bounds a range this long, i
 
 
 def widened(expr: Expr) -> Expr:
-    """Convert a loop bound's arithmetic to `int64`, so that `Pos - 1` does not wrap around in a
-    narrow type.
-    """
+    """Convert a loop bound's arithmetic to `int64`, so that `Pos - 1` cannot wrap in a narrow type."""
     match expr:
         case Const(value):
             return Const(int(value), INDEX)
@@ -64,8 +62,7 @@ def _integer(op: str, a: Expr, b: Expr | int) -> Expr:
 
 @dataclass
 class DataRange:
-    """A `range(start, stop, step)` with an end that is loaded from a tensor, as in
-    `range(Ptr[i], Ptr[i + 1])`.
+    """A `range` with an end that is loaded from a tensor, as in `range(Ptr[i], Ptr[i + 1])`.
 
     The loop's body is parsed twice. The first pass calls `observe` on each access, to bound the trip count.
     """
@@ -203,8 +200,7 @@ def _operand_with(name: str, operands: Sequence[Expr]) -> tuple[Expr, Expr] | No
 
 
 def _iterations_within(index: Expr, values: Expr, name: str) -> Expr | None:
-    """Return how many consecutive values the axis `name` can take while `index` stays in a window of
-    `values`.
+    """Return how many consecutive values of the axis `name` keep `index` in a window of size `values`.
 
     For `2 * k + c` and a window of 10, the result is 5. It is None if the index has an unsupported form.
     """

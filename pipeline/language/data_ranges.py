@@ -1,6 +1,4 @@
-"""Validates the value ranges declared for inputs, and infers them for inputs used as indices or
-loop bounds.
-"""
+"""Validates inputs' declared value ranges, and infers them for inputs used as indices or loop bounds."""
 
 import math
 from bisect import bisect_left
@@ -63,9 +61,7 @@ def check_offsets(tensor: Input, total: int) -> None:
 
 
 def _with_loop_roles(tensor: Input, stages: Sequence[Stage], sizes: Sequence[Size]) -> Input:
-    """Return the input with `is_length` set if a loop bound reads it, and `offsets` set if it holds row
-    pointers.
-    """
+    """Mark an input that a loop bound reads: set `is_length`, and for CSR row pointers also `offsets`."""
     ranges = size_ranges(sizes)
     for stage in stages:
         for bound in ranges_of(stage).values():

@@ -85,9 +85,7 @@ def normalise(data: Any, origin: Origin, overrides: Overrides) -> dict[str, Any]
 
 
 def _name(name: Any, where: str) -> str:
-    """Validate an identifier from an operator file, and return it in Unicode form NFKC, as Python's parser
-    does.
-    """
+    """Validate an identifier from an operator file, and normalise it to NFKC as Python's parser does."""
     text = unicodedata.normalize("NFKC", str(name)).strip()
     if not text.isidentifier() or keyword.iskeyword(text) or text == "inf":
         rule = "Use letters, digits and '_', starting with a letter, and neither a Python keyword nor 'inf'."

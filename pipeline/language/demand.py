@@ -68,8 +68,7 @@ def _implied_filters(op: Operator) -> dict[str, list[Expr]]:
     known: dict[tuple[str, float], list[Expr]] = {}
 
     def conditions(expr: Expr, nothing: float, owner: Stage) -> list[Expr]:
-        """Return bounds such as `t < Length`, outside which `expr` equals the reduction's identity,
-        `nothing`.
+        """Return bounds such as `t < Length`, outside which `expr` equals the identity `nothing`.
 
         `owner` is the stage that contains the expression.
         """
@@ -114,8 +113,7 @@ def add_filters(op: Operator) -> Operator:
 
 
 def needed_ends(tensors: Tensors, outputs: Collection[str], sizes: Sequence[Size]) -> dict[str, Ends]:
-    """Find the intermediate tensors of which only a data-dependent prefix is read, such as `S[t]` for
-    `t < Length`.
+    """Find the temporaries of which only a data-dependent prefix is read, as `S[t]` for `t < Length`.
 
     Return the end of that prefix, by stage and axis. `tensors` must list producers first. An end reads only
     inputs and cannot fail, so it can be evaluated wherever the stage is computed.
@@ -144,9 +142,7 @@ def needed_ends(tensors: Tensors, outputs: Collection[str], sizes: Sequence[Size
 
 
 def _accesses(expr: Expr, known: list[Bound]) -> Iterator[tuple[Load, list[Bound]]]:
-    """Yield each load in `expr`, with the bounds (such as `t < Length`) that guard it, including those
-    `known`.
-    """
+    """Yield each load in `expr` with the bounds that guard it, such as `t < Length`, plus `known`."""
     parts: list[tuple[Expr, list[Bound]]]
     match expr:
         case Select(test, a, b):

@@ -112,9 +112,7 @@ class Reader:
         return arithmetic.truth(self.value(node))
 
     def _located(self, node: Node, read: Callable[[Node], Value]) -> Value:
-        """Return `read(node)`, enforcing the limits on expression size and adding the source position to any
-        error.
-        """
+        """Return `read(node)`, enforcing the size limits and adding the source position to any error."""
         self._depth += 1
         try:
             if self._depth > limits.EXPRESSION_DEPTH:
@@ -217,9 +215,7 @@ class Reader:
         raise Refusal(f"Unknown function '{name}'.{hint or suggestion(name, known)}")
 
     def _builtin(self, name: str, values: list[Value]) -> Value:
-        """Build a call of a built-in function. On integers, some functions expand to a formula from
-        `BUILTINS`.
-        """
+        """Build a call of a built-in function, or for integers the formula that may replace it."""
         formula = BUILTINS[name].integers
         dtype, weak = arithmetic.promote(*values)
         if is_float(dtype) or formula in ("promoted", "native"):
@@ -243,9 +239,7 @@ class Reader:
         return value
 
     def _measure(self, expr: Expr) -> tuple[int, int, Expr]:
-        """Return the node count and the depth of the fully expanded tree, and `expr` itself. Results are
-        memoised.
-        """
+        """Return the expression's node count and depth as a fully expanded tree, and `expr` itself."""
         if id(expr) not in self._measured:
             parts = [self._measure(operand) for operand in operands(expand_reciprocal_power(expr))]
             size, depth = sum(part[0] for part in parts), max((part[1] for part in parts), default=0)

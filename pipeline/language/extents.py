@@ -123,9 +123,7 @@ class ExtentReader(Reader):
         return not loads(value.expr) and variables(value.expr) <= self.size_ranges.keys()
 
     def extent(self, node: ast.expr) -> Extent:
-        """Parse a tensor dimension. Return its static upper bound, and its run-time expression (None if
-        constant).
-        """
+        """Parse a tensor dimension into a static upper bound and a run-time extent (None if constant)."""
         value = self.value(node)
         if not self.depends_on_sizes_alone(value):
             raise self.source.error(node, "An extent is made of constants and dynamic sizes.")
@@ -146,9 +144,7 @@ class ExtentReader(Reader):
         return extent_of(value.expr, self.size_ranges)
 
     def require(self, node: ast.expr, condition: Value, problem: str) -> None:
-        """Raise the error `problem` at `node`, unless `condition` holds for all values of the
-        run-time sizes.
-        """
+        """Raise the error `problem` at `node`, unless `condition` holds for all run-time sizes."""
         failure = arithmetic.negation(condition)
         if not isinstance(failure, Typed):
             if failure:

@@ -99,8 +99,7 @@ def _as_version_1(expr: Expr) -> Expr:
 
 
 def may_have_older_hash(op: Operator) -> bool:
-    """Return whether the first release may have given this operator a different hash, due to since-fixed
-    types.
+    """Return whether the first release may have hashed this operator differently, due to typing bugs.
 
     That release stored some weak stages too narrowly (see `precision.py`), and rounded twice in some casts to
     `bfloat16`. The schedules in its records are still legal.

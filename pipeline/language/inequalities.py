@@ -193,7 +193,7 @@ class _CaseSplitter:
         return [self.unknown(expr)]
 
     def _divided(self, expr: Binary, x: Index, y: Index, quotient: Index, whole: Index) -> tuple[Case, Index]:
-        """Return the constraints `0 <= remainder < y`, and the affine form of `x // y` or `x % y`.
+        """Model `x // y` or `x % y` linearly: return the constraints `0 <= remainder < y`, and the result.
 
         `y` is positive, and `whole` is `quotient * y`.
         """
@@ -207,18 +207,14 @@ class _CaseSplitter:
         return bool(names) and names <= self.products.sizes
 
     def unknown(self, expr: Expr) -> tuple[Case, Index]:
-        """Model a non-affine expression as a new variable. Return the inequalities that bound it, and the
-        variable.
-        """
+        """Model a non-affine expression as a new variable. Return its bounds and the variable."""
         form = affine.variable(repr(expr))
         low, high = affine.bounds(expr, self.ranges)
         return (shift(form, -low), shift(scale(form, -1), high)), form
 
 
 def _comparison_cases(op: str, holds: bool, difference: Index) -> list[Case]:
-    """Express `(a op b) == holds` as alternative systems of inequalities `form >= 0`. `difference` is
-    `b - a`.
-    """
+    """Express `(a op b) == holds` as alternative systems of `form >= 0`. `difference` is `b - a`."""
     at_least, at_most = difference, scale(difference, -1)
     if op in ("lt", "le"):
         strict = (op == "lt") == holds
@@ -229,9 +225,7 @@ def _comparison_cases(op: str, holds: bool, difference: Index) -> list[Case]:
 
 
 def _tightest(forms: Iterable[Index]) -> list[Index]:
-    """Normalise inequalities `form >= 0` by their coefficients' GCD, and drop those that a parallel one
-    implies.
-    """
+    """Divide inequalities `form >= 0` by their coefficients' GCD, and drop the redundant parallel ones."""
     offsets: dict[tuple[tuple[Term, int], ...], int] = {}
     for form in forms:
         factor = math.gcd(*(weight for _, weight in form.terms)) or 1
@@ -247,9 +241,7 @@ def _range_forms(terms: Iterable[Term], ranges: Ranges) -> list[Index]:
 
 
 def _refuted(case: Case, ranges: Ranges) -> bool:
-    """Return True if Fourier-Motzkin elimination proves that the inequalities have no solution
-    in `ranges`.
-    """
+    """Return whether Fourier-Motzkin elimination proves the inequalities unsatisfiable in `ranges`."""
     forms = [*case, *_range_forms(dict.fromkeys(term for form in case for term, _ in form.terms), ranges)]
     while len(forms := _tightest(forms)) <= _MOST_FORMS:
         if any(not form.terms and form.offset < 0 for form in forms):

@@ -57,8 +57,7 @@ def parse_operator(
     constants: Iterable[str] | None = None,
     key_prefix: str = "op.",
 ) -> Operator:
-    """Build an operator from a mapping with the keys of an operator file. Keyword arguments override those
-    keys.
+    """Build an operator from a mapping with an operator file's keys, which keyword arguments override.
 
     The order of `inputs` is the order of the kernel's arguments.
     """
@@ -144,9 +143,7 @@ def _read_input(
 def _in_order_of_use(
     sizes: Sequence[Size], inputs: Sequence[Input], stages: Sequence[Stage]
 ) -> tuple[Size, ...]:
-    """Sort the run-time sizes by first use, so that the operator's hash does not depend on their names or
-    order.
-    """
+    """Sort the run-time sizes by first use, so that the operator's hash ignores their declared order."""
     trees = [limit for tensor in inputs for limit in tensor.limits]
     trees += [axis.limit for stage in stages for axis in stage.axes + stage.reduce_axes]
     trees.sort(key=lambda tree: not isinstance(tree, Var))

@@ -46,7 +46,7 @@ class Axis:
 
 
 def limit_guards(axes: Iterable[Axis]) -> list[Expr]:
-    """Return the condition `axis < limit` for each of the axes that has a limit."""
+    """Return the condition `axis < limit` for each of the axes whose extent varies at run time."""
     return [Binary("lt", Var(axis.name), axis.limit, BOOL) for axis in axes if axis.limit]
 
 
@@ -79,8 +79,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Stage:
-    """One computed tensor: `name[axes] = body`, or the reduction
-    `name[axes] = combiner(body for reduce_axes)`.
+    """One computed tensor: `name[axes] = body`, or a reduction of `body` over `reduce_axes`.
 
     A reduction accumulates in `body.dtype`, which is normally also `dtype`. The exception is a half-precision
     output: its body is `float32` and is rounded when it is stored, and no other stage reads it.

@@ -17,7 +17,7 @@ def finish_stages(
     types: Mapping[str, tuple[str, bool]],
     inplace: Container[str],
 ) -> tuple[Stage, ...]:
-    """Check the outputs, drop the stages that no output needs, and give each output its visible type.
+    """Validate the outputs, drop the stages that none needs, and give each output its user-facing type.
 
     `types` has the type that the user sees for every tensor, and whether that type is weak.
     """

@@ -59,9 +59,7 @@ def _read(stage: Stage) -> Load:
 
 
 def _is_extreme(term: Expr, extreme: Expr) -> Expr:
-    """Return the condition `term == extreme or isnan(term)`. A NaN term makes the extreme NaN, and so
-    matches.
-    """
+    """Return the condition `term == extreme or isnan(term)`, which finds a maximum even if it is NaN."""
     equal = Binary("eq", term, extreme, BOOL)
     return Binary("or", equal, Unary("isnan", term, BOOL), BOOL) if is_float(term.dtype) else equal
 

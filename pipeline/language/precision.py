@@ -1,4 +1,4 @@
-"""Finds the weakly typed stages whose readers need them in `float64`.
+"""Finds the stages made only of literals and axes whose consumers need them stored as `float64`.
 
 A stage made of numbers and axes alone, such as `sum(1 / (k + 1) for k in range(100))`, is computed in
 `float64` and is normally stored in the operator's default type. That loses digits which a reader needs if the
@@ -18,8 +18,7 @@ from pipeline.language.operator import Stage
 def stages_needing_float64(
     stages: Sequence[Stage], types: Mapping[str, tuple[str, bool]], outputs: Collection[str]
 ) -> set[str]:
-    """Return the weakly typed stages (made of literals and axes) whose consumers need them stored as
-    `float64`.
+    """Return the stages made only of literals and axes whose consumers need them stored as `float64`.
 
     An output always keeps the default type. `types` holds each tensor's type and whether that is weak.
     """

@@ -1,4 +1,4 @@
-"""Finds the bounds from data in a reduction: the filters of the form `k < end`, where `end` reads a tensor.
+"""Finds a reduction's data-dependent bounds: filters `k < end` in which `end` loads from a tensor.
 
 Such a filter comes from `range(Length)` or `range(Ptr[i], Ptr[i + 1])` (see `data_loops.py`), or the user
 wrote it. Lowering ends the loop at the bound, and the reference evaluates no term beyond it. A stage is
@@ -46,7 +46,7 @@ class Bound:
 
     @property
     def is_range(self) -> bool:
-        """Whether the bound comes from a `range`, and so is checked at run time."""
+        """Whether the user wrote this bound as the end of a `range(...)`, which is checked at run time."""
         return isinstance(self.end, Checked)
 
     @property
@@ -75,9 +75,7 @@ def row_pointers(count: Expr) -> tuple[Expr, Expr] | None:
 
 
 def checked_value(check: Checked) -> tuple[Expr, Expr | None]:
-    """Return the index inside a bounds check, and its comparison with a run-time size if the
-    check has one.
-    """
+    """Return the index inside a bounds check, and its test against a run-time size (or None)."""
     match check.a:
         case Select(Binary("lt" | "le", value, most) as test, same, Const(-1)) if value == same and not loads(
             most
@@ -134,9 +132,7 @@ def split_filters(stage: Stage) -> tuple[list[Expr], Expr]:
 
 
 def with_filters(stage: Stage, conditions: Sequence[Expr], term: Expr) -> Expr:
-    """Return a body for the reduction `stage`: `term` where all conditions hold, and otherwise
-    the identity.
-    """
+    """Return a body for the reduction `stage`: `term` where all conditions hold, else the identity."""
     nothing = identity(stage.combiner or "sum", term.dtype)
     return Select(conjunction(list(conditions)), term, nothing, term.dtype) if conditions else term
 
@@ -171,9 +167,7 @@ def data_bounds(stage: Stage, tensors: Tensors, sizes: Sequence[Size] = ()) -> l
 
 
 def ranges_of(stage: Stage) -> dict[str, Bound]:
-    """Map each reduction axis that was written as a data-dependent `range`, like `range(Ptr[i])`, to its
-    bound.
-    """
+    """Map each reduction axis that comes from a data-dependent `range(...)` to its bound."""
     conditions, _ = split_filters(stage)
     reduced = {Var(axis.name) for axis in stage.reduce_axes}
     found: dict[str, Bound] = {}

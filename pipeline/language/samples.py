@@ -80,9 +80,7 @@ def _extent(dimension: Expr, values: Mapping[str, int]) -> int:
 
 
 def _sizes(op: Operator, sampled: list[Input], arrays: Mapping[str, Array]) -> dict[str, int]:
-    """Infer the run-time sizes from the shapes of the user's arrays. An undetermined size keeps its typical
-    value.
-    """
+    """Infer the run-time sizes from the shapes of the user's arrays. The others stay typical."""
     pairs = [pair for x in sampled for pair in zip(dimensions(x), arrays[x.name].shape, strict=False)]
     values = {size.name: size.typical for size in op.sizes}
     for size in op.sizes:

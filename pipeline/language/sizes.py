@@ -27,16 +27,12 @@ def at_sizes(op: Operator, values: Mapping[str, int] | None = None) -> Operator:
 
 
 def at_typical_sizes(op: Operator) -> Operator:
-    """Fix each run-time size at its typical value, for cost models. The sizes stay in the operator's
-    signature.
-    """
+    """Fix each run-time size at its typical value, for cost models. The signature is unchanged."""
     return narrowed(op, {size.name: (size.typical, size.typical) for size in op.sizes})
 
 
 def narrowed(op: Operator, ranges: Mapping[str, tuple[int, int]]) -> Operator:
-    """Return the operator with its run-time sizes restricted to narrower `ranges`. Its signature is
-    unchanged.
-    """
+    """Restrict the operator's run-time sizes to narrower `ranges`. Its signature is unchanged."""
     sizes = tuple(_narrowed_size(size, *ranges.get(size.name, (size.low, size.high))) for size in op.sizes)
     if not sizes:
         return op

@@ -110,8 +110,7 @@ def typical_iterations(op: Operator) -> int:
 
 
 def with_mean_rows(stage: Stage, op: Operator) -> Stage:
-    """Return the stage with each loop over a sparse (CSR) row shortened to the mean row length, for
-    estimates.
+    """Shorten each of the stage's loops over a sparse (CSR) row to the mean row length, for estimates.
 
     Other data-dependent loops keep their full extent, because all of their iterations may run.
     """

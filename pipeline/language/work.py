@@ -78,7 +78,7 @@ def _terms(stage: Stage) -> int:
 
 
 def _share(condition: Expr, extents: dict[str, int]) -> Fraction:
-    """Return the fraction of the points of these axes at which the condition holds."""
+    """Return the fraction of the iteration space `extents` in which the condition holds."""
     points = math.prod(extents.values())
     if points > _MOST_POINTS:
         return Fraction(1)

@@ -141,9 +141,7 @@ def _loops(stage: Stage, axes: Mapping[str, str]) -> tuple[list[str], Expr]:
 
 
 def _is_whole_range(end: Expr, axis: Axis) -> bool:
-    """Return whether the data-dependent bound `end` is checked at run time never to exceed the
-    axis's extent.
-    """
+    """Return whether a run-time check keeps the data-dependent bound `end` within the axis's extent."""
     return isinstance(end, Checked) and (end.extent <= axis.extent + 1 or bool(checked_value(end)[1]))
 
 
@@ -187,7 +185,7 @@ def _is_scaled_byte(expr: Expr) -> bool:
 
 
 def _is_literal(expr: Expr) -> bool:
-    """Whether the expression is a number, or a choice among numbers, and so takes its neighbour's type."""
+    """Return whether the expression is a literal, or a choice of literals, so prints without a type."""
     if isinstance(expr, Select):
         return _is_literal(expr.a) and _is_literal(expr.b)
     return isinstance(expr, Const) and not math.isnan(expr.value)

@@ -86,9 +86,7 @@ def _argument(tensor: Input | Stage, operator: Operator) -> Buffer:
 
 
 def specialize(func: PrimFunc, target: Target) -> PrimFunc:
-    """Run the CPU passes before code generation: split vectors to the machine's width, peel
-    edge tiles, etc.
-    """
+    """Run the CPU passes that precede code generation, such as vector splitting and loop partitioning."""
 
     def run(block: Block) -> Block:
         assert target.cpu

@@ -1,4 +1,4 @@
-"""Rewrites the run-time checks of gathers.
+"""Rewrites the run-time bounds checks on gather indices, to allow vector loads and dynamic shapes.
 
 `check_blocks` checks a run of adjacent elements once, so that a vector can load it:
 

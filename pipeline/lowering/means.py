@@ -32,8 +32,7 @@ _RECIPROCAL_TOLERANCE = 1e-6  # for a constant `1 / N` that was rounded to float
 
 
 def shift_means(operator: Operator) -> Operator:
-    """Rewrite each mean that is subtracted from its own data, as in layer norm, to be computed more
-    accurately.
+    """Improve the accuracy of each mean that is subtracted from its own data, as in layer norm.
 
     The sum adds up deviations from its first term, which avoids cancellation in the subtraction.
     """
@@ -105,9 +104,7 @@ def _as_mean(expr: Expr, sums: Mapping[str, Stage]) -> Load | None:
 
 
 def _quotient(expr: Expr) -> tuple[Expr, float | Expr]:
-    """Split `expr` into a dividend and a divisor: `x / 4` and `x * 0.25` give `(x, 4)`, and a plain `x`
-    `(x, 1)`.
-    """
+    """Split `expr` into (dividend, divisor): `x / 4` and `x * 0.25` give `(x, 4)`, and `x` gives `(x, 1)`."""
     match expr:
         case Binary("div", dividend, Const(value)):
             return dividend, value
@@ -135,9 +132,7 @@ def _can_shift(total: Stage, operator: Operator) -> bool:
 
 
 def _shifted(total: Stage) -> Stage:
-    """Rewrite the sum `total` as a stage that stores the mean, computed from deviations from
-    the first term.
-    """
+    """Rewrite the sum `total` to store the mean, computed from the deviations from its first term."""
     dtype, pivot, terms = total.dtype, _pivot(total), _actual_count(total)
     count = Const(float(terms.value), dtype) if isinstance(terms, Const) else Cast(terms, dtype)
     deviations = Load(total.name, tuple(Var(axis.name) for axis in total.axes), dtype)

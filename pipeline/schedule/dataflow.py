@@ -19,9 +19,7 @@ def tensors_read(plans: Plans, name: str) -> set[str]:
 
 
 def readers(plans: Plans, tensor: str) -> list[str]:
-    """Return the stages that read `tensor`, directly or through inlined stages, and are not themselves
-    inlined.
-    """
+    """Return the non-inlined stages that read `tensor`, directly or through inlined stages."""
     kept = (name for name, plan in plans.items() if not isinstance(plan.placement, Inline))
     return [name for name in kept if tensor in tensors_read(plans, name)]
 

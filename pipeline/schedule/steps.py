@@ -111,9 +111,7 @@ class ComputeAt:
 
 @dataclass(frozen=True)
 class FuseEpilogue:
-    """Fuse an element-wise stage, such as a ReLU, into the loops of the reduction `producer`
-    that it reads.
-    """
+    """Fuse an element-wise stage, such as a ReLU, into the loops of the reduction `producer`."""
 
     stage: TensorName
     producer: TensorName

@@ -88,9 +88,7 @@ def check_sweep_step(plans: Plans, step: StageStep) -> None:
 
 
 def _natural_order(plan: StagePlan) -> list[str] | None:
-    """Return a scan's reduction loops in the order that visits its terms sequentially, or None
-    if none does.
-    """
+    """Return the order of a scan's reduction loops that visits its terms in sequence, or None."""
     order = [axis.name for axis in plan.stage.reduce_axes]
     for relation in plan.relations:
         old, new = (

@@ -56,7 +56,7 @@ def box_of(variant: Variant, op: Operator) -> Box | None:
 
 
 def serving_steps(steps: Iterable[Step], op: Operator) -> tuple[StageStep, ...]:
-    """Return the steps of the variant that runs at the operator's typical sizes, or else the main ones."""
+    """Return the steps that run at the operator's typical sizes: a matching variant's, or the main ones."""
     main, variants = split_variants(steps)
     typical = at_typical_sizes(op)
     return next((own for variant, own in variants if box_of(variant, typical) is not None), main)

@@ -29,9 +29,7 @@ def constant_tensors(operator: Operator, plans: Plans) -> set[str]:
 
 
 def split_weights(stage: Stage, constants: Collection[str]) -> tuple[Stage, Stage]:
-    """Split a sum of products into a stage for the factors that read only `constants`, and the
-    remaining sum.
-    """
+    """Split a sum of products into two stages: the factors that read only `constants`, and the sum."""
     dtype = stage.body.dtype
     if stage.combiner != "sum" or not is_float(dtype) or isinstance(stage, Sweep):
         raise Illegal(f"'{stage.name}' is not a plain sum of floats.")

@@ -67,7 +67,7 @@ class Arithmetic:
         return self.builder.pure(f"{opcode} {a}, {b.text}", dtype or a.dtype, a.width, a, b)
 
     def call(self, function: str, *arguments: Value) -> Value:
-        """Call a function whose arguments and result all have the same type."""
+        """Emit a call of a pure LLVM function whose arguments and result all have the same type."""
         widened = self._broadcast(*arguments)
         first = widened[0]
         text = f"call {first.type} @{function}({', '.join(map(str, widened))})"
@@ -171,7 +171,7 @@ class Arithmetic:
         return self.select(negates, self.negate(a), quotient)
 
     def fold_lanes(self, op: str, a: Value) -> Value:
-        """Reduce the lanes of a vector to one scalar."""
+        """Emit a horizontal reduction of a vector's lanes to one scalar, by the binary operation `op`."""
         while a.width > 1:
             half = a.width // 2
             a = self.binary(op, self.shuffle(a, a, range(half)), self.shuffle(a, a, range(half, a.width)))

@@ -75,9 +75,7 @@ class IRBuilder:
         return Value(name, "ptr")
 
     def pure(self, instruction: str, dtype: str, width: int, *operands: Value) -> Value:
-        """Emit an instruction that has no side effects, hoisted as far as its operands allow and
-        deduplicated.
-        """
+        """Emit a side-effect-free instruction, deduplicated and hoisted as far as its operands allow."""
         return self.placed(instruction, dtype, width, max([operand.depth for operand in operands], default=0))
 
     def placed(self, instruction: str, dtype: str, width: int, depth: int, version: Hashable = None) -> Value:
@@ -128,9 +126,7 @@ class IRBuilder:
 
     @contextmanager
     def repeat(self) -> Iterator[list[Value]]:
-        """Emit a do-while loop around the `with` body, which must append its exit condition to the yielded
-        list.
-        """
+        """Emit a do-while loop. The `with` body must append its exit condition to the yielded list."""
         label, until = f"repeat{next(self._numbers)}", list[Value]()
         self.scopes.append(Scope())
         yield until

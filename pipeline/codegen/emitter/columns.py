@@ -60,8 +60,7 @@ class Columns:
                 memory.store(row, memory.ops.shuffle(rows, rows, range(start, start + size)), used)
 
     def _interleave(self, run: list[_Column], mask: Value) -> None:
-        """Store adjacent strided vectors that leave no gaps, by interleaving their lanes into contiguous
-        vectors.
+        """Store strided vectors that together leave no gaps, by interleaving them into dense vectors.
 
         Two vectors of stride 2 are stored as `a0 b0 a1 b1 ...`.
         """

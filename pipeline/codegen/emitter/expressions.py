@@ -140,9 +140,7 @@ class ExpressionEmitter:
         return self.memory.load(place, self.width, ALWAYS)
 
     def _lanes(self, load: Load) -> list[int] | None:
-        """Return the constant offset that each vector lane of `load` reads, or None if the offsets are not
-        constant.
-        """
+        """Return the offset that each vector lane of `load` reads, or None if those are not constant."""
         index = self.flat(load.tensor, load)
         at = [
             Simplifier({self.lane: affine.constant(n)}, self.ranges).index(index) for n in range(self.width)

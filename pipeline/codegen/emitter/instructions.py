@@ -1,6 +1,4 @@
-"""Emits a dot-product instruction (a `Call` node) from the LLVM IR template in the
-instruction's YAML file.
-"""
+"""Emits a dot-product instruction (a `Call` node) from the LLVM IR template in its YAML file."""
 
 import functools
 import re

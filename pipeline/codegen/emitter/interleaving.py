@@ -18,8 +18,7 @@ _REGISTER = re.compile(r"%v\d+")
 
 
 def has_independent_chains(loop: For) -> bool:
-    """Return whether the loop is an unrolled nest that applies a slow function, like `exp`, element by
-    element.
+    """Return whether the loop is an unrolled nest that applies a slow function like `exp` element-wise.
 
     Each iteration then stores its own element, and reads no other element of the result.
     """
@@ -55,9 +54,7 @@ def interleaved(lines: Sequence[str], chains: int) -> list[str]:
 
 
 def _merged(runs: Sequence[Sequence[str]]) -> list[str]:
-    """Merge several instruction sequences evenly into one, keeping each instruction after those
-    that it uses.
-    """
+    """Merge instruction sequences evenly into one, keeping each instruction after those that it uses."""
     progress: dict[str, float] = {}
     keyed = []
     for run in runs:

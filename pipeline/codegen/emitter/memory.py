@@ -111,9 +111,7 @@ class MemoryEmitter:
         )
 
     def prefetch_once(self, place: Address) -> None:
-        """Prefetch the address, unless it was prefetched already, as by an earlier copy of an unrolled
-        statement.
-        """
+        """Prefetch the address, unless an earlier copy of an unrolled statement has already done so."""
         if place.pointer.text not in self._prefetched:
             self._prefetched.add(place.pointer.text)
             self.prefetch(place, 0)

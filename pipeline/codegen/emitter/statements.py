@@ -147,9 +147,7 @@ class Emitter(ExpressionEmitter, ABC):
 
     @contextmanager
     def _interleaving(self, loop: For) -> Iterator[None]:
-        """Interleave the instructions emitted for an unrolled loop, if each iteration is a long independent
-        chain.
-        """
+        """Interleave the instructions emitted for an unrolled loop's slow, independent iterations."""
         if self._interleaves or self.chains == 1 or not has_independent_chains(loop):
             yield
             return
@@ -170,7 +168,7 @@ class Emitter(ExpressionEmitter, ABC):
         self._columns = None
 
     def _masked(self, block: Block, mask: Value, kept: Value) -> None:
-        """Emit the statements for the lanes in `mask`.
+        """Emit stores, calls and branches under a predicate, so that only the lanes in `mask` take effect.
 
         An accumulator in registers is updated under the looser mask `kept`, which saves a blend. That mask
         also includes the lanes beyond the edge of a tile, which may hold anything because they are never
@@ -204,8 +202,9 @@ class Emitter(ExpressionEmitter, ABC):
                     self.block(arm)
 
     def _block_where(self, block: Block, condition: Expr) -> None:
-        """Emit a block with the variables' ranges narrowed by `condition`. A size left with one value is a
-        constant.
+        """Emit a block with the variables' ranges narrowed by assuming that `condition` holds.
+
+        A run-time size that is left with one value becomes a constant.
         """
         ranges, unrolled = self.ranges, self.unrolled
         self.ranges = dict(ranges_where(ranges, condition))
@@ -261,9 +260,7 @@ class Emitter(ExpressionEmitter, ABC):
             memory.store(place, value, ALWAYS if in_registers else mask)
 
     def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
-        """Emit a reduction's update of the accumulator value `earlier`, as a fused multiply-add where
-        possible.
-        """
+        """Emit a reduction's update of the accumulator value `earlier`, as an FMA where possible."""
         match store:
             case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
                 return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)

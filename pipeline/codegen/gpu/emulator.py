@@ -47,7 +47,7 @@ HOST = cuda.Platform(
 
 
 class HostEntry(NamedTuple):
-    """What the host needs to know about a kernel in order to launch it."""
+    """What the CUDA emulator needs to know about a kernel in order to launch it on the CPU."""
 
     parameters: int
     has_barrier: bool
@@ -56,7 +56,7 @@ class HostEntry(NamedTuple):
 
 
 class HostRun:
-    """Runs a launch plan on the host. Only one thread may call it at a time."""
+    """Emulates a function's CUDA kernel launches on the CPU. Only one thread may call it at a time."""
 
     def __init__(self, func: PrimFunc, kernels: Mapping[str, Kernel], plan: LaunchPlan) -> None:
         self._func, self._plan, self._program = func, plan, describe(func, "cuda")
@@ -112,9 +112,7 @@ class HostCode:
             raise KernelError(f"{name}: some threads of a block ended while others waited at a barrier.")
 
     def _contexts(self, count: int) -> NDArray[np.uint64]:
-        """Allocate a `ucontext_t` and a stack for the scheduler and for each of `count` fibers, one per array
-        row.
-        """
+        """Allocate one row, a `ucontext_t` and a stack, for the scheduler and each of `count` fibers."""
         rows = np.frombuffer(mmap.mmap(-1, (count + 1) * _FIBER_BYTES), np.uint64).reshape(count + 1, -1)
         capture = ctypes.CFUNCTYPE(None, _POINTER)(self._object.address("host_capture"))
         for row in rows[1:]:
@@ -140,7 +138,10 @@ def _entry(launch: Launch, kernel: Kernel) -> HostEntry:
 
 
 def _wrappers(name: str, entry: HostEntry) -> str:
-    """Return the IR of two functions: one calls the kernel, and one poisons its shared memory."""
+    """Return the LLVM IR of the emulator's two wrappers for a kernel.
+
+    One calls the kernel. The other fills its shared memory with 0xFF, to expose uninitialised reads.
+    """
     lines, arguments = [f"define void @{name}_thread() {{", "%all = load ptr, ptr @host_arguments"], []
     for number in range(entry.parameters):
         lines.append(f"%at{number} = getelementptr ptr, ptr %all, i64 {number}")

@@ -100,7 +100,7 @@ class Expressions:
         return helper
 
     def _write(self, expr: Expr) -> tuple[str, bool]:
-        """Return the expression's text, and whether it needs parentheses when it is an operand."""
+        """Return the expression as OpenCL C, and whether it needs parentheses when it is an operand."""
         match expr:
             case Const():
                 text = _literal(expr)

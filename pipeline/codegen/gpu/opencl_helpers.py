@@ -90,7 +90,7 @@ _INTEGER_HELPERS = {
 
 
 def unsigned_type(dtype: str) -> str:
-    """Return the C type in which arithmetic on an integer type wraps, since signed overflow is undefined."""
+    """Return the unsigned C type in which to compute on `dtype`, since signed overflow is undefined."""
     return "ulong" if DTYPES[dtype].bits == 64 else "uint"
 
 

@@ -6,9 +6,7 @@ from pipeline.base.errors import ConfigError
 
 
 class Probe(NamedTuple):
-    """Where a CPU reports one instruction-set extension: a CPUID bit on x86, or a `getauxval(leaf)` bit on
-    Arm.
-    """
+    """Where a CPU reports one feature: a CPUID bit on x86, or a bit of `getauxval(leaf)` on Arm."""
 
     leaf: int
     subleaf: int
@@ -65,8 +63,6 @@ def enabled(features: str) -> list[str]:
 
 
 def probes(triple: str, features: str) -> dict[str, Probe]:
-    """Return the CPUID or `getauxval` bit for each enabled feature, which an exported library tests at run
-    time.
-    """
+    """Return the CPUID or `getauxval` bit of each enabled feature, for an exported library to test."""
     wanted = enabled(features)
     return {name: probe for name, probe in EXTENSIONS[platform_of(triple)[0]].items() if name in wanted}

@@ -124,9 +124,7 @@ def _plan(program: Program, kernels: Sequence[str], private: Callable[[str], str
 
 
 def library_metadata(manifest: str, descriptions: Mapping[str, str]) -> str:
-    """Return LLVM IR that embeds a library's JSON metadata for `load_module`: its manifest and
-    its programs.
-    """
+    """Return LLVM IR that embeds a library's manifest and program descriptions, for `load_module`."""
     # The manifest is weak, so that several exported objects can be linked into one program.
     lines = [f"@tilewright_manifest = weak constant {_string(manifest)}"]
     lines += [f"@{symbol}_description = constant {_string(text)}" for symbol, text in descriptions.items()]

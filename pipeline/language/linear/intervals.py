@@ -26,8 +26,7 @@ _MARGIN, _LARGEST_EDGE = 0.01, 2.0**40
 
 
 def with_bin_key(stage: Stage, conditions: Sequence[Expr]) -> tuple[Stage, list[Expr]] | None:
-    """Rewrite a histogram's test `lower(v) <= x < upper(v)` so that the bin `v` is computed directly from
-    `x`.
+    """Rewrite a histogram's test `lower(v) <= x < upper(v)` to compute the bin `v` directly from `x`.
 
     Return the stage with an extra reduction axis over the neighbouring bins, and the conditions with an
     equation for `v` added. Return None if there is no such test with evenly spaced edges.
@@ -54,8 +53,7 @@ def with_bin_key(stage: Stage, conditions: Sequence[Expr]) -> tuple[Stage, list[
 
 
 def _fit(axis: Axis, lower: Expr, upper: Expr) -> tuple[float, float, range] | None:
-    """Fit a formula `floor((x - origin) * scale)` that estimates the histogram bin of `x` from the bins'
-    edges.
+    """Fit the estimate `floor((x - origin) * scale)` of a value's histogram bin to the bins' edges.
 
     Return the origin, the scale, and the range of the true bin minus the estimate. Return None if the
     estimate is too inexact.

@@ -37,8 +37,7 @@ def linear_stages(op: Operator, exact: bool = True) -> Mapping[str, tuple[Stage,
 
 
 def linearized(op: Operator, least_iterations: int = 0, exact: bool = True) -> Operator:
-    """Return the operator with its scatters and scans rewritten to take linear time, and unused stages
-    dropped.
+    """Rewrite the operator's scatters and scans to take linear time, and drop the unused stages.
 
     Stages with fewer than `least_iterations` iterations stay as written. `exact` is as in `linear_stages`.
     """
@@ -77,9 +76,7 @@ class _Rewriter:
         return self.selected(stage, terms.filters, terms.unsplit)
 
     def selected(self, stage: Stage, conditions: Sequence[Expr], term: Expr) -> tuple[Stage, ...] | None:
-        """Rewrite a reduction of `term` under `conditions` as a scatter or a scan. Return the new stages, or
-        None.
-        """
+        """Return scatter or scan stages that compute a reduction of `term` under `conditions`, or None."""
         if not conditions:
             return None
         if scatter := as_scatter(stage, conditions, term, self.is_safe):
@@ -96,9 +93,7 @@ class _Rewriter:
         return (stage,) if isinstance(stage, Sweep) else self.stages(stage) or (stage,)
 
     def is_safe(self, stage: Stage) -> bool:
-        """Return whether a rewritten stage's loads are provably in bounds. A rewrite may have dropped a
-        guard.
-        """
+        """Return whether a rewritten stage, which may have lost a guard, has only in-bounds loads."""
         if isinstance(stage, KeyedScan):
             keys = (filtered([stage.guard], stage.key, "sum"), stage.lookup)
             if not all(self.is_safe(replace(stage.loops, body=key)) for key in keys):

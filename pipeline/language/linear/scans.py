@@ -90,8 +90,7 @@ def _unclamped(count: Expr) -> Expr:
 
 
 def as_running(stage: Stage, conditions: Sequence[Expr], term: Expr, op: Operator) -> list[Stage] | None:
-    """Rewrite a reduction of `term` under `conditions` as a scan, if a condition such as `k <= i` makes it
-    one.
+    """Rewrite a reduction of `term` as a scan, if one of `conditions` is a bound such as `k <= i`.
 
     Return the new stages, of which the last has the original name, or None.
     """
@@ -157,8 +156,7 @@ class _Running:
         return replace(self.stage, body=body, reduce_axes=(), combiner=None)
 
     def starts_empty(self, along: Axis, across: Axis) -> bool:
-        """Return whether the first output has at most one term, as a scan that adds one term per output
-        requires.
+        """Return whether the first output has at most one term, which a one-pass scan requires.
 
         `along` is the output axis and `across` the reduction axis: `i` and `k` in the bound `k <= i`.
         """
@@ -167,13 +165,15 @@ class _Running:
         return self.excess(across, along) <= self.bound.offset
 
     def excess(self, longer: Axis, shorter: Axis) -> int:
-        """Return an upper bound on the length of `longer` minus that of `shorter`, where neither is empty."""
+        """Return an upper bound on how many more values the axis `longer` has than `shorter`.
+
+        Both axes are assumed not to be empty.
+        """
         difference = Linear.of(_unclamped(longer.count), _unclamped(shorter.count)).expr
         return affine.bounds(difference, size_ranges(self.op.sizes))[1]
 
     def shifted_body(self, along: Axis, across: Axis, element: Expr) -> Expr:
-        """Return the term that a scan adds for the output at index `element`: `X[i - 1]` for the bound
-        `k < i`.
+        """Return the term that a scan adds for the output at `element`: `X[i - 1]` if `k < i`.
 
         `along` is the output axis (`i`), and `across` is the reduction axis (`k`).
         """
@@ -203,16 +203,14 @@ class _Running:
         )
 
     def over(self, terms: Stage, along: Axis) -> list[Stage]:
-        """Return the stage `terms`, and a scan of it along the axis `along` that replaces the
-        original stage.
-        """
+        """Return the stage `terms`, and a scan of it on the axis `along` that replaces this stage."""
         axis = replace(along, name=fresh(along.name, self.taken))
         term = substituted(read(terms), {along.name: Var(axis.name)})
         bound = Bound(Var(axis.name), Var(along.name), 0, self.bound.reverse)
         return [terms, _Running(self.stage, bound, {along.name}, [], term, self.op).scan(along, axis)]
 
     def through_prefix(self, across: Axis) -> list[Stage] | None:
-        """Compute all prefix totals in a stage `Y.prefix`, and read each output from it at the bound.
+        """Rewrite the reduction as a scan into a stage `Y.prefix`, which each output indexes by its bound.
 
         `Y.prefix[j]` combines the terms before position `j`, or in reverse, the terms from position `j` on.
         """

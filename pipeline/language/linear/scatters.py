@@ -89,8 +89,7 @@ def key_bounds(key: Expr) -> affine.Interval:
 
 
 def _solve(condition: Expr, axes: Sequence[Axis]) -> tuple[Keys, bool]:
-    """Solve an equality such as `Ids[e] == v` for some of `axes`. Return their values, and whether that is
-    exact.
+    """Solve an equality such as `Ids[e] == v` for some of `axes`. Return (values, whether exact).
 
     If it is not exact, the equation must still be tested at those values.
     """

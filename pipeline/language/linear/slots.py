@@ -19,8 +19,7 @@ _LEAST_SLOTS, _MOST_SLOTS = 1 << 16, 1 << 26  # where the keys have no known bou
 
 @dataclass(frozen=True)
 class Slots:
-    """The layout of a keyed scan's table of running totals: one slot for each of `count` keys from `first`
-    on.
+    """The layout of a keyed scan's table of totals: a slot for each of `count` keys from `first` on.
 
     `may_miss` says that a key may lie outside the table. If `is_checked`, such a key is a run-time error.
     """

@@ -52,9 +52,7 @@ class Sweep(Stage):
 
     @cached_property
     def loops(self) -> Stage:
-        """A plain `Stage` with this sweep's loops and body, for analyses that do not handle scatters or
-        scans.
-        """
+        """A plain `Stage` with the same loops and body, for analyses that handle no scatter or scan."""
         return Stage(self.name, self.batch_axes, self.body, self.dtype, self.reduce_axes, self.combiner)
 
 

@@ -75,9 +75,7 @@ class _Splitter:
         return Terms(tuple(dict.fromkeys(self.filters)), tuple(self.masks), value, masked, unsplit)
 
     def choice(self, expr: Expr) -> tuple[Expr, Expr, Const] | None:
-        """Match `expr` to the pattern `a if condition else constant`. Return `(condition, a, constant)`, or
-        None.
-        """
+        """Match `expr` to `a if condition else constant`. Return `(condition, a, constant)` or None."""
         match self.expanded(expr):
             case Select(condition, Const() as a, Const() as b) if not a.value:
                 return Unary("not", condition, BOOL), b, a
@@ -88,8 +86,7 @@ class _Splitter:
         return None
 
     def expanded(self, expr: Expr) -> Expr:
-        """If `expr` loads a stage that may be a mask, such as `OneHot[e, v]`, return that stage's inlined
-        formula.
+        """Inline `expr` if it loads a stage that may be a mask, such as `OneHot[e, v]`.
 
         A possible mask is an element-wise stage that is indexed by both spatial and reduction axes.
         """
@@ -137,16 +134,14 @@ class _Splitter:
         return value, zero
 
     def may_select(self, condition: Expr) -> bool:
-        """Return whether the condition may choose which output a term goes to, rather than just weight it."""
+        """Return whether a mask's condition may pick a term's output element, as `Ids[e] == v` does."""
         spatial = variables(condition) & names(self.stage.axes)
         in_loads = set().union(*map(variables, loads(condition)))
         is_equation = isinstance(condition, Binary) and condition.op == "eq"
         return bool(spatial - in_loads or (spatial and is_equation))
 
     def conditions(self, condition: Expr, holds: bool = True) -> list[Expr]:
-        """Return a list of conditions that together mean `condition == holds`, with negations
-        pushed inward.
-        """
+        """Split `condition == holds` into a list of conjuncts, with negations pushed inward."""
         match condition:
             case Unary("not", inner):
                 return self.conditions(inner, not holds)

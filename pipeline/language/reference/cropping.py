@@ -1,4 +1,4 @@
-"""Derives the operator that computes only one box of an output, through any chain of stages.
+"""Derives a smaller operator that computes only a rectangular region of one output.
 
 Going backward from the output, interval arithmetic on the indices gives the box that is read of each earlier
 tensor. Every tensor is then cut to its box, and the indices are shifted to match. For elements 100 to 109:

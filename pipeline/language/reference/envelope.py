@@ -1,4 +1,4 @@
-"""One error bound for all terms in a tile, for large reductions that BLAS cannot do, such as distances.
+"""Computes one cheap error bound for a whole tile of terms, for large reductions that BLAS cannot do.
 
 A separate error radius for every term costs many times more than the terms themselves. So only the small
 operands get elementwise radii. Each operation that spans the whole tile gets a single radius, which is
@@ -33,9 +33,7 @@ class Envelope:
 
 
 def suits_envelope(stage: Stage, tensors: Mapping[str, Bounded]) -> bool:
-    """Return whether a reduction has enough terms per input element to use one error bound for
-    a whole tile.
-    """
+    """Return whether a reduction is large enough to use one error bound for each whole tile of terms."""
     if stage.combiner not in ("sum", "max", "min") or not is_float(stage.body.dtype):
         return False
     data = max((tensors[load.tensor].value.size for load in loads(stage.body)), default=0)

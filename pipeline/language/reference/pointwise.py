@@ -20,9 +20,7 @@ Guards = tuple[Array, ...]
 
 
 def tiles(extents: Mapping[str, int], groups: Sequence[Collection[str]], points: int) -> Iterator[Tile]:
-    """Split the iteration space `extents` into tiles, so that no group of axes spans more than `points`
-    points.
-    """
+    """Split the iteration space into tiles in which no group of axes spans more than `points` points."""
     sizes = dict(extents)
     for group in groups:
         while math.prod(sizes[name] for name in group) > points:
@@ -57,9 +55,7 @@ class Evaluator:
         self.bounded = bounded
 
     def unchecked(self, expr: Expr) -> Array:
-        """Evaluate `expr` on the tile without raising errors. Points where evaluation fails get arbitrary
-        values.
-        """
+        """Evaluate `expr` on the tile, giving arbitrary values instead of errors where it fails."""
         with np.errstate(all="ignore"):
             return self.evaluate(expr, (np.asarray(False),)).value
 

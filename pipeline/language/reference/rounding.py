@@ -40,7 +40,7 @@ class Bounded:
         return 0.0 if self.radius is None else self.radius
 
     def map(self, change: Callable[[Array], Array]) -> "Bounded":
-        """Apply a function that selects or rearranges elements to both the values and the radii."""
+        """Apply an indexing or reshaping function to both the values and their error bounds."""
         radius = None if self.radius is None else change(np.broadcast_to(self.radius, self.value.shape))
         return Bounded(np.asarray(change(self.value)), radius)
 
@@ -178,9 +178,7 @@ def _floored_radius(op: str, value: Array, a: Bounded, b: Bounded, dtype: str) -
 
 
 def _is_uncertain(op: str, operands: tuple[Bounded, ...]) -> Any:
-    """Return a mask of the elements where the operands' errors could flip a comparison or a logical
-    operation.
-    """
+    """Return a mask of where the operands' errors could flip a comparison or a logical operation."""
     if op == "not":
         return operands[0].error
     a, b = operands
@@ -193,9 +191,7 @@ def _is_uncertain(op: str, operands: tuple[Bounded, ...]) -> Any:
 
 
 def bound_operation(op: str, value: Array, operands: tuple[Bounded, ...], dtype: str) -> Bounded:
-    """Attach an error bound to `value`, the result of `op`, from the operands' errors and its
-    own rounding.
-    """
+    """Attach an error bound to `value`, the result of `op`, for its rounding and its operands' errors."""
     if op in ("neg", "abs"):
         return settle(value, operands[0].error, dtype)
     if not is_float(dtype) and all(operand.radius is None for operand in operands):

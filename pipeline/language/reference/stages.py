@@ -131,9 +131,7 @@ class _StageEvaluator:
         return Bounded(value, radius)
 
     def ragged_result(self, bounds: Sequence[Bound], value: Array) -> Bounded:
-        """Evaluate a reduction with data-dependent bounds into the array `value`, in groups of similar-length
-        rows.
-        """
+        """Evaluate a reduction with data-dependent bounds into `value`, grouping its rows by length."""
         value[...], radius = identity(self.stage.combiner or "", self.dtype).value, np.zeros(value.shape)
 
         def evaluate(ends: Stage) -> Bounded:
@@ -152,7 +150,7 @@ class _StageEvaluator:
         return Bounded(value, radius if radius.any() else None)
 
     def blas_contraction(self) -> Contraction | None:
-        """Return the stage as a matrix product, unless a computed factor spans every axis.
+        """Factor the stage's term for a BLAS matrix product, or return None if that would not help.
 
         Such a factor, as in a squared distance, is as large as the whole sum, so BLAS would save nothing.
         """
@@ -214,9 +212,7 @@ class _StageEvaluator:
         return add_terms(self.terms(tile), self.reduced, self.bounded)
 
     def sum_termwise(self, tile: Tile) -> Sum:
-        """Sum the terms of one tile without BLAS, halving its longest reduction axis until the pieces are
-        small.
-        """
+        """Sum one tile's terms without BLAS, halving its longest reduction axis until pieces are small."""
         name = max((axis.name for axis in self.stage.reduce_axes), key=lambda name: len(tile[name]))
         values = tile[name]
         if len(values) == 1 or math.prod(map(len, tile.values())) <= _POINTS:

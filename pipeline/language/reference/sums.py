@@ -24,7 +24,7 @@ _MOST_FACTORS = 32
 
 @dataclass(frozen=True)
 class Sum:
-    """A partial sum, with the quantities that its error bound is derived from."""
+    """A partial sum in the NumPy reference, with the quantities from which its error bound is derived."""
 
     value: Array
     size: Any = 0.0  # an upper bound on the sum of the terms' magnitudes
@@ -87,7 +87,7 @@ def add_terms(terms: Bounded, dimensions: tuple[int, ...], bounded: bool) -> Sum
 
 
 def _factors(expr: Expr) -> list[Expr]:
-    """Split an expression into factors. Their product equals it as long as all of them are finite."""
+    """Split an expression into factors: `a / b` gives `[a, 1 / b]`. This is valid if all are finite."""
     dtype = expr.dtype
     one, zero = Const(1, dtype), Const(0, dtype)
     match expr:
@@ -210,9 +210,7 @@ def _limbs(values: Array, count: int) -> list[Array]:
 
 
 class _MatrixAxes:
-    """Classifies a tile's dimensions as the batch, row, column and reduction dimensions of a
-    matrix product.
-    """
+    """Classifies a tile's dimensions as the batch, row, column and summed axes of a matrix product."""
 
     def __init__(self, evaluator: Evaluator, product: Contraction, spatial: int) -> None:
         sides = map(variables, (product.left, product.right))
@@ -225,7 +223,7 @@ class _MatrixAxes:
         self.summed = list(range(spatial, len(self.sizes)))
 
     def matrices(self, side: Bounded, own: list[int]) -> Bounded:
-        """Reshape one factor to [batch, rows or columns, summed] for a batched matrix product."""
+        """Reshape a factor to [batch, `own`, summed], where `own` lists its row or column dimensions."""
         groups = (self.batch, own, self.summed)
         order = [d for group in groups for d in group]
         whole = [size if d in order else 1 for d, size in enumerate(self.sizes)]
@@ -238,7 +236,7 @@ class _MatrixAxes:
         return array.reshape(array.shape[: self.spatial])
 
     def restore(self, product: Array) -> Array:
-        """Reshape [batch, rows, columns] back to the stage's dimensions."""
+        """Reshape a matrix product's [batch, rows, columns] result back to the stage's dimensions."""
         order = self.batch + self.rows + self.columns
         unused = [d for d in range(self.spatial) if d not in order]
         shaped = product.reshape([self.sizes[d] for d in order] + [1] * len(unused))

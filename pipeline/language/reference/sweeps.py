@@ -55,9 +55,7 @@ class _Points:
         return values.map(lambda array: np.broadcast_to(array, self.shape))
 
     def arranged(self, fold: Fold) -> Fold:
-        """Wrap a scan function so that its result for each iteration is stored at that iteration's output
-        index.
-        """
+        """Wrap a scan function so that each iteration's result lands at that iteration's output index."""
         indices = tuple(self.evaluator.evaluate(index).value for index in self.sweep.indices)
 
         def arranged_fold(operation: np.ufunc, terms: Array, start: Any) -> Array:

@@ -1,6 +1,4 @@
-"""GPU passes that remove or hoist the bounds guards of partial tiles, to keep inner loops free
-of branches.
-"""
+"""GPU passes that remove or hoist the bounds guards of partial tiles, to keep inner loops branch-free."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,7 +12,7 @@ from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, guarde
 
 
 def relax_guards(kernel: Kernel) -> Block:
-    """Drop the spatial guards from updates of accumulators, where all the loads stay inside their buffers.
+    """Remove partial tiles' bounds guards from accumulator updates whose loads are in bounds anyway.
 
     The extra points beyond the tensor's edge are computed but never stored.
     """

@@ -1,6 +1,4 @@
-"""Rejects schedules that a GPU cannot run: those that need another thread's private data, or
-exceed a limit.
-"""
+"""Rejects GPU schedules that read another thread's private data, or exceed a hardware limit."""
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError

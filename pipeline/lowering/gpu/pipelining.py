@@ -26,9 +26,7 @@ _SLOTS = 2
 
 
 def pipeline_copies(block: Block, ranges: Ranges) -> Block:
-    """Double-buffer each `PipelinedCopy`, so that a loop loads the next iteration's data while
-    it computes.
-    """
+    """Double-buffer each `PipelinedCopy`, so that loading the next iteration's data overlaps compute."""
     result: list[Stmt] = []
     for stmt in block:
         stmt = map_blocks(stmt, partial(pipeline_copies, ranges=ranges_inside(ranges, stmt)))

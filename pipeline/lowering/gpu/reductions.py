@@ -53,9 +53,7 @@ def _all_reduce(kernel: Kernel, reduction: CrossReduce) -> Block:
         return below(position, count, {**kernel.ranges, **{loop.var: (0, loop.extent - 1) for loop in inner}})
 
     def share(suffix: str, count: int) -> tuple[Buffer, Block]:
-        """Return a new shared buffer, and code in which each group's first `count` threads store their
-        totals.
-        """
+        """Return a new shared buffer, and code where each group's first `count` threads store totals."""
         scratch = Buffer(f"{total.name}.{suffix}", (*total.shape, groups, count), total.dtype, "shared")
         store = Store(scratch.name, (*element, group, member), Load(total.name, element, total.dtype))
         return scratch, (Allocate(scratch), *branch(exists(member, count), nest(loops, (store,))))

@@ -11,9 +11,7 @@ from pipeline.lowering.ir.traversal import map_blocks, map_stores, substitute
 
 
 def replicate(block: Block, names: Set[str], loop: For, ranges: Ranges) -> Block:
-    """Give each named buffer that `block` allocates one copy per iteration of `loop`: `B[x]` becomes
-    `B[i, x]`.
-    """
+    """Give each named buffer in `block` one copy per iteration `i` of `loop`: `B[x]` becomes `B[i, x]`."""
     if not names or loop.extent == 1:
         return block
 

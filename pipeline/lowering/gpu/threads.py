@@ -82,8 +82,7 @@ def _thread_loops(block: Block) -> Iterator[For]:
 
 
 def assign_threads(kernel: Kernel) -> Block:
-    """Replace each loop that is bound to a GPU axis by its body, using the block or thread index as its
-    variable.
+    """Replace each loop bound to a GPU axis by its body, with the block or thread index as its variable.
 
     Threads beyond a loop's extent are masked by guards on stores, so that every thread still reaches each
     barrier.

@@ -47,5 +47,8 @@ def drop_divergent_limits(
 
 
 def _cooperates(stmt: Stmt) -> bool:
-    """Return whether the statement may need a barrier. A `local` buffer can still move to shared memory."""
+    """Return whether the statement may make a GPU block's threads exchange data, and so need a barrier.
+
+    That includes allocating a `local` buffer, which a later pass can still move to shared memory.
+    """
     return isinstance(stmt, CrossReduce) or (isinstance(stmt, Allocate) and stmt.buffer.scope != "register")

@@ -94,9 +94,7 @@ def _is_always_inside(load: Load, stage: Stage, operator: Operator) -> bool:
 
 
 def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
-    """Yield inequalities `form >= 0` that the condition implies, as affine forms: `a < b` gives
-    `b - a - 1`.
-    """
+    """Yield affine forms that are `>= 0` wherever the condition holds: `a < b` gives `b - a - 1`."""
     match condition:
         case Constraint(index, equality):
             yield from (index, affine.scale(index, -1)) if equality else (index,)
@@ -108,9 +106,7 @@ def _nonnegative_forms(condition: Expr) -> Iterator[Index]:
 
 
 def _linear(expr: Expr) -> Index:
-    """Convert an integer expression to an affine form. Unlike `Simplifier`, also expand sums like
-    `Pos[0] + 1`.
-    """
+    """Convert an integer expression to an affine form, expanding even sums with a load, as `P[0] + 1`."""
     match expr:
         case Const(value):
             return affine.constant(int(value))

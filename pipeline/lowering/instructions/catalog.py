@@ -57,9 +57,7 @@ class Instruction:
         return self.meaning.reduce_axes[0].extent
 
     def form(self, cpu: Cpu, lanes: int) -> Form | None:
-        """Return this instruction's variant for vectors of `lanes` lanes, or None if the CPU
-        supports none.
-        """
+        """Return this instruction's variant for `lanes` lanes, or None if the CPU supports none."""
         available = (form for form in self.forms if form.lanes == lanes and all(map(cpu.has, form.features)))
         return next(available, None)
 

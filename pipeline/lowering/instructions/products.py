@@ -48,8 +48,7 @@ class Product:
 
 
 def match_product(term: Expr, var: str) -> Product | None:
-    """Match `term` to a product of two widened loads, such as `int32(A[i, k]) * int32(B[k, j])`, or return
-    None.
+    """Match `term` to a product of widened loads, like `int32(A[k]) * int32(B[k])`, or return None.
 
     The reduction variable `var` must index both loads. A factor may have a zero point that does not depend on
     `var`.
@@ -78,9 +77,7 @@ def _match_factor(expr: Expr, var: str) -> Factor | None:
 
 
 def _widened_load(expr: Expr) -> Load | None:
-    """Strip value-preserving integer casts from `expr`. Return the load beneath them, or None if there is
-    none.
-    """
+    """Return the load beneath any value-preserving integer casts in `expr`, or None if there is none."""
     while isinstance(expr, Cast) and _keeps_value(expr.a.dtype, expr.dtype):
         expr = expr.a
     return expr if isinstance(expr, Load) else None

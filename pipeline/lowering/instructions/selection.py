@@ -18,9 +18,7 @@ IsVector = Callable[[Load], bool]  # whether the lanes load different elements, 
 
 @dataclass(frozen=True)
 class Selection:
-    """A chosen dot-product instruction, with the product's factors converted to its operand
-    order and types.
-    """
+    """A chosen dot-product instruction, with the product's factors in its operand order and types."""
 
     instruction: Instruction
     factors: tuple[Factor, Factor]
@@ -38,8 +36,7 @@ class Selection:
 
 
 def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Selection | None:
-    """Assign a product's factors to an instruction's operands in the cheaper order, or return None if types
-    differ.
+    """Assign a product's factors to an instruction's operands, or return None if the types do not fit.
 
     `is_vector` says whether a load differs between lanes, rather than being broadcast.
     """

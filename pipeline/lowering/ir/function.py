@@ -12,9 +12,7 @@ from pipeline.lowering.ir.printer import format_function
 
 @dataclass(frozen=True)
 class Update:
-    """An in-place output: `output` starts with the values of the input `source`, and may be the
-    same array.
-    """
+    """An in-place output, which starts with the values of the input `source` and may alias it."""
 
     output: str
     source: str

@@ -117,9 +117,7 @@ class Let:
 
 @dataclass(frozen=True, slots=True)
 class If:
-    """An if-else statement. `remainder` marks a guard that only skips the part of a tile beyond a tensor's
-    edge.
-    """
+    """An if-else statement. `remainder` marks the bounds guard of a partial tile at a tensor's edge."""
 
     condition: Expr
     body: Block

@@ -58,9 +58,7 @@ def ranges_inside(ranges: Ranges, stmt: Stmt) -> Ranges:
 
 
 def ranges_where(ranges: Ranges, condition: Expr) -> Ranges:
-    """Narrow the variables' ranges by assuming `condition`. Only bounds on one variable, like `M <= 4`, are
-    used.
-    """
+    """Narrow the variables' ranges by the parts of `condition` that bound one variable, like `M <= 4`."""
     narrowed = dict(ranges)
     for part in conjuncts(condition):
         match part:
@@ -113,7 +111,10 @@ def map_stores(block: Block, change: Callable[[Store], Store]) -> Block:
 def substitute(
     block: Block, values: Mapping[str, Index], ranges: Ranges, on_load: Callable[[Load], Expr] | None = None
 ) -> Block:
-    """Replace variables by `values`, and loads by what `on_load` returns, and simplify the result."""
+    """Substitute `values` for variables throughout the block, and simplify it.
+
+    If `on_load` is given, each load is replaced by what it returns for that load.
+    """
     return map_expressions(block, ranges, lambda expr, known: Simplifier(values, known, on_load)(expr))
 
 
@@ -184,7 +185,7 @@ def unrolled_size(block: Block) -> int:
 
 
 def can_fault(expr: Expr) -> bool:
-    """Return whether the expression contains a gather, or an integer division whose divisor may be zero.
+    """Return whether the expression has a run-time index check, or may divide an integer by zero.
 
     Such an expression can fail at run time, so it must stay under its guards.
     """
@@ -217,9 +218,7 @@ def shifted(indices: tuple[Expr, ...], origin: tuple[Index, ...]) -> tuple[Index
 
 
 def as_indices(indices: tuple[Expr, ...]) -> tuple[Index, ...]:
-    """Return a load's indices with the static type `Index`, asserting that they are all in affine normal
-    form.
-    """
+    """Assert that a load's indices are all affine, and return them with the static type `Index`."""
     narrowed = tuple(index for index in indices if isinstance(index, Index))
     assert len(narrowed) == len(indices)
     return narrowed

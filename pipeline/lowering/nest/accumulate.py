@@ -84,9 +84,7 @@ def accumulate(
 
 
 def revisits(plan: StagePlan, domain: Domain, subtotals: Sequence[str]) -> list[NestLoop]:
-    """Return the reduction loops that enclose all accumulators, and so update the stored result
-    repeatedly.
-    """
+    """Return the reduction loops outside all accumulators, which update the stored result repeatedly."""
     depth = min(map(domain.depth, (plan.write_cache.at, *subtotals))) if plan.write_cache else 0
     return _reducing(domain.levels[:depth])
 
@@ -138,9 +136,7 @@ class _Accumulators:
         return result
 
     def _tile(self, depth: int) -> list[NestLoop]:
-        """Return the loops that form the dimensions of an accumulator that is allocated at loop depth
-        `depth`.
-        """
+        """Return the loops that form the dimensions of an accumulator allocated at loop depth `depth`."""
         private = self.copies + self.across if depth >= self.depth else []
         return [loop for loop in self.domain.levels[depth:] if not loop.reduces or loop in private]
 
@@ -170,8 +166,7 @@ class _Accumulators:
         return (allocation, *self._start(slot, loops)), slot
 
     def _finish_tile(self, slot: Slot, parent: Slot | None, exact_term: Expr | None) -> Block:
-        """Return the code that follows a register tile's reduction loops: merge its partial sums, and pass it
-        on.
+        """Return the code after a register tile's reduction loops, which merges its partial sums.
 
         The tile in `slot` is added to the enclosing accumulator `parent`, or stored if there is none.
         """
@@ -197,9 +192,7 @@ class _Accumulators:
         return block + probe + branch(has_no_nan, store, self._recompute(exact_term, parent))
 
     def _probe_for_nan(self, slot: Slot, spatial: list[NestLoop]) -> tuple[Block, Expr]:
-        """Return code that sums the accumulator tile in `slot`, and a condition that is true if the sum is
-        not NaN.
-        """
+        """Return code that sums the accumulator tile, and the condition that this sum is not NaN."""
         zero = identity(self.combiner, self.dtype)
         block: Block = ()
         loops, guards = spatial, self.domain.spatial_guards
@@ -227,8 +220,7 @@ class _Accumulators:
         return self._for_each(_spatial(loops), element)
 
     def _pass_on(self, slot: Slot, parent: Slot | None, depth: int, loops: list[NestLoop]) -> Block:
-        """Return code that adds the accumulator `slot` to its `parent`, or to the final result if `parent` is
-        None.
+        """Return code that adds the accumulator `slot` to `parent`, or else to the stored result.
 
         `depth` is the accumulator's loop depth, and `loops` run over its elements.
         """

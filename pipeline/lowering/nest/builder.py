@@ -141,8 +141,7 @@ class _NestBuilder:
         self.caches: dict[str, int] = defaultdict(int)  # the number of caches of each tensor so far
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:
-        """Build the loop nest that computes `region` of the unit's result into a buffer of the region's
-        shape.
+        """Build the loop nest that computes `region` of the unit's result, into a buffer of that shape.
 
         `outer` holds the ranges of the enclosing loops.
         """
@@ -249,9 +248,7 @@ class _NestBuilder:
         return term, guard_term(exact, guards)
 
     def _attach(self, producers: list[_Unit], body: Block, ranges: Ranges) -> Block:
-        """Implement `compute_at`: insert each producer before `body`, computing only the region
-        that is read.
-        """
+        """Insert each `compute_at` producer before `body`, computing only the region that is read."""
 
         def with_reads(block: Block) -> list[tuple[Block, set[str]]]:
             return [((stmt,), buffers_read((stmt,))) for stmt in block]

@@ -105,9 +105,7 @@ class _Binder:
         return [depth for depth, loop in enumerate(self.domain.levels) if loop.var in used]
 
     def _in_loops(self, expr: Expr, domain: Domain) -> Expr:
-        """Rewrite an expression over the stage's axes in terms of the loop variables, expanding inlined
-        stages.
-        """
+        """Rewrite an expression over the stage's axes to use loop variables, expanding inlined stages."""
         stage, values = replace(self.plan.stage, body=expr), dict(domain.axes)
         stage = replace(stage, body=divide_early(stage, domain.pieces, values))
         return expand(self.context.plans, stage, values, domain.ranges)
@@ -191,9 +189,7 @@ class _Binder:
         return compare("lt", bound.position, plus(count, low)), count
 
     def _where_row_exists(self, value: Expr, bound: Bound, domain: Domain) -> Expr:
-        """Guard a bound's `value`, so that it is 0 and loads nothing for the rows of a tile beyond the
-        stage's edge.
-        """
+        """Guard a row's loop bound, `value`, so that it is 0 for the rows beyond the stage's edge."""
         others = {loop.var for loop in domain.levels} - variables(value)
         guards = []
         for axis in (axis for name, axis in self.axes.items() if name in bound.rows):
@@ -207,8 +203,7 @@ class _Binder:
         return Simplifier({}, domain.ranges)(Select(conjunction(guards), value, number(0), INDEX))
 
     def _hoist_checks(self, bound: Bound, length: Expr, depth: int) -> Expr:
-        """Hoist bounds checks out of a loop of `length` iterations, by checking only the first and the last
-        index.
+        """Hoist bounds checks out of a loop of `length` iterations, checking only the two end indices.
 
         This applies to accesses like `Data[Ptr[i] + p]` that every iteration makes. Return the checked trip
         count.
@@ -300,8 +295,7 @@ class _Binder:
         return self._with_limits(domain, points, terms)
 
     def _with_limits(self, domain: Domain, points: list[Expr], terms: list[Expr]) -> Domain:
-        """Give the domain's loops run-time limits, so that each stops where a data-dependent guard starts to
-        fail.
+        """Give the domain's loops run-time limits that stop them where a data-dependent guard fails.
 
         `points` are the guards on spatial loops, and `terms` those on reduction loops.
         """

@@ -44,9 +44,7 @@ class Domain:
         return [let for at, let in self.lets if at == depth]
 
     def bound_inside(self, depth: int) -> set[str]:
-        """Return the variables of the data-dependent bounds that are defined deeper than loop
-        depth `depth`.
-        """
+        """Return the variables of the data-dependent bounds that are defined below loop depth `depth`."""
         return {let.var for at, let in self.lets if at > depth}
 
     def depth(self, at: str | None) -> int:
@@ -121,7 +119,7 @@ def _count(axis: Axis, ranges: Ranges) -> Index | None:
 def _apply(
     relation: Split | Fuse, extents: dict[str, _Extent], ranges: Ranges
 ) -> tuple[list[_Extent], list[_Extent]]:
-    """Apply a split or a fusion to `extents`. Return the extents of the old loops and of the new loops."""
+    """Update the loop `extents` for a split or a fusion. Return the old loops' and the new loops' extents."""
     if isinstance(relation, Split):
         before, names = [extents.pop(relation.loop)], relation.into
         bounds = split_extents(before[0].bound, relation.factors)
@@ -165,9 +163,7 @@ def _loops(
 
 
 class _LoopValues:
-    """Expresses a stage's original axes in terms of its final loops, by undoing splits and fusions in
-    reverse.
-    """
+    """Expresses a stage's original axes in terms of its final loops, by undoing splits and fusions."""
 
     def __init__(self, levels: Sequence[NestLoop], ranges: Ranges) -> None:
         self.ranges = ranges
@@ -208,7 +204,7 @@ class _LoopValues:
 
 
 def _limited(plan: StagePlan, levels: list[NestLoop], guards: list[Expr], ranges: Ranges) -> list[NestLoop]:
-    """Give the loops run-time limits that end them where the guards would fail.
+    """Give the loops run-time limits, so that each stops where a dynamic extent's guard starts to fail.
 
     Each copy of a `partial` accumulator must be initialised, so those loops get no limit. A reduction loop
     outside the write cache runs at least once, so that an empty reduction still stores its result.

@@ -14,8 +14,7 @@ from pipeline.lowering.nest.loops import NestLoop
 
 
 def find_packing(load: Load, shape: Sequence[int], loops: Sequence[NestLoop]) -> Packing | None:
-    """Return the layout of the packed copy that `loops` make of `load`, or None unless it is the whole
-    tensor.
+    """Return the layout of the packed copy that `loops` make of `load`, or None if the copy is partial.
 
     Each index must be a mixed-radix combination of loops, such as `16 * j0 + j1`, that covers its dimension.
     """

@@ -45,8 +45,7 @@ class CachedRead:
 
 
 def whole_dimensions(load: Load, shape: Sequence[int], domain: Domain) -> tuple[Load, dict[NestLoop, Index]]:
-    """Replace each data-dependent index of a load by a new loop over the whole dimension, so it can be
-    cached.
+    """Make a load cacheable, by replacing each data-dependent index with a loop over its dimension.
 
     Return the new load, and the original index that each new loop stands for.
     """
@@ -99,7 +98,7 @@ def pack(step: CacheRead, access: CachedRead, domain: Domain, name: str) -> tupl
 def _unfuse(
     access: CachedRead, levels: Sequence[NestLoop], ranges: Ranges
 ) -> tuple[Simplifier, dict[NestLoop, Index]]:
-    """Split fused loops back into their parts, because often only one part indexes the access.
+    """Split the fused loops inside a cache back into their parts, as often only one indexes the access.
 
     Return the substitution that puts an expression in terms of the parts, and the value of each loop or part
     in the consumer.
@@ -132,9 +131,7 @@ def _unfuse(
 
 
 def _same_order(dims: list[NestLoop]) -> list[NestLoop]:
-    """Return the loops of a packing copy in their given order, keeping unrolled ones and vectorising the
-    last.
-    """
+    """Return a packing copy's loops in the given order, keeping unrolled ones and vectorising the last."""
     kinds = [*(UNROLL if level.kind == UNROLL else SERIAL for level in dims[:-1]), VECTORIZE]
     pairs = zip(dims, kinds, strict=False)
     return [replace(level, kind=kind, reduces=False, tensorize=None) for level, kind in pairs]

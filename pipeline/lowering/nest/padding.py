@@ -22,9 +22,7 @@ from pipeline.schedule.state import StagePlan
 
 
 def missing_guards(term: Expr, counted: Sequence[Expr], domain: Domain) -> list[Expr]:
-    """Return those of the conditions that exclude zero padding, `counted`, that `term` does not
-    already test.
-    """
+    """Return the conditions in `counted`, which exclude zero padding, that `term` does not yet test."""
     if not counted:
         return []
     required = conjuncts(Simplifier(domain.axes, domain.ranges)(conjunction(list(counted))))
@@ -33,7 +31,7 @@ def missing_guards(term: Expr, counted: Sequence[Expr], domain: Domain) -> list[
 
 
 def guard_term(term: Expr, guards: list[Expr]) -> Expr:
-    """Return the term, or zero where a guard fails."""
+    """Return `term if all guards hold else 0`, which keeps zero padding out of a sum."""
     condition = conjunction(guards)
     if can_fault(term):  # It is still evaluated, so that a bad index is reported. Only its NaN is dropped.
         condition = logical("or", Binary("eq", term, term, BOOL), condition)
@@ -44,8 +42,7 @@ def guard_term(term: Expr, guards: list[Expr]) -> Expr:
 
 
 def can_recompute(plan: StagePlan, domain: Domain, producers_at: set[str]) -> bool:
-    """Return whether a single thread can recompute a register tile after its loops end, as a NaN fallback
-    needs.
+    """Return whether one thread can recompute a register tile after its loops end, if it holds a NaN.
 
     `producers_at` has the loops in which other stages are computed. Their buffers end with those loops.
     """

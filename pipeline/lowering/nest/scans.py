@@ -149,9 +149,7 @@ class _ScanNest:
         )
 
     def _literal(self, scan: KeyedScan) -> Block:
-        """Return the slow path for a key outside the scan's table: compute that output by the original
-        reduction.
-        """
+        """Return the slow path for a key outside the scan's table: the reduction as it was written."""
         if not scan.literal:
             return ()
         terms = self.context.box(scan.literal.reduce_axes, self.element, vectorize=False)

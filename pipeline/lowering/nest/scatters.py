@@ -70,9 +70,7 @@ def scatter_nest(context: SweepContext, scatter: Scatter) -> Block:
 
 
 def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int, store: Store) -> Block:
-    """Build a scatter's main loops, from loop depth `depth` inward, which combine each term
-    through `store`.
-    """
+    """Build a scatter's main loops, from depth `depth` inward, which combine each term by `store`."""
     tests, term = conjuncts(scatter.guard), scatter.term
     has_rows = any(not loop.reduces for loop in domain.levels[depth:])
     if context.target.cpu and not has_rows and not can_fail(scatter.body):
@@ -85,9 +83,7 @@ def _update(context: SweepContext, scatter: Scatter, domain: Domain, depth: int,
 
 
 def _filters_terms(test: Expr, scatter: Scatter) -> bool:
-    """Return whether a scatter's condition only tests a term's value, as `X[e] > 0` does, and guards no
-    access.
-    """
+    """Return whether a scatter's condition only tests a value, like `X[e] > 0`, and guards no access."""
     if not isinstance(test, Binary) or test.op not in COMPARISONS or {test.a, test.b} & {*scatter.indices}:
         return False
     finds_nan = test.a == test.b  # It is nearly always false.
@@ -95,9 +91,7 @@ def _filters_terms(test: Expr, scatter: Scatter) -> bool:
 
 
 def _start(scatter: Scatter, dtype: str) -> Expr:
-    """Return the initial value of a scatter's accumulators: the reduction's identity, as a
-    `dtype` constant.
-    """
+    """Return the initial value of a scatter's accumulators: the reduction's identity, in `dtype`."""
     return Const(identity(scatter.combiner or "", scatter.body.dtype).value, dtype)
 
 
@@ -195,7 +189,7 @@ def _on_gpu(context: SweepContext, scatter: Scatter, domain: Domain) -> Block:
 
 
 def _all_elements(context: SweepContext, scatter: Scatter) -> Domain:
-    """Return loops that give each element of the result a GPU thread."""
+    """Return an iteration domain that assigns one GPU thread to each element of a scatter's result."""
     assert context.target.gpu
     name, threads = scatter.name, min(_BLOCK_THREADS, context.target.gpu.threads_per_block)
     plan = naive_plan(Stage(name, scatter.axes, _start(scatter, scatter.body.dtype), scatter.body.dtype))

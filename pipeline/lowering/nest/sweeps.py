@@ -43,8 +43,7 @@ class SweepContext:
         return replace(domain, levels=levels)
 
     def box(self, axes: Sequence[Axis], outer: Domain, vectorize: bool) -> Domain:
-        """Return a domain of unscheduled loops over `axes`, to be nested in `outer`, such as to initialise a
-        table.
+        """Return a domain of plain loops over `axes`, to be nested in `outer`, as to fill a table.
 
         With `vectorize`, the last loop is a vector loop on a CPU.
         """
@@ -63,9 +62,7 @@ class SweepContext:
         return Simplifier({}, domain.ranges).index(self.value(expr, domain))
 
     def store_result(self, total: Expr, domain: Domain) -> Store:
-        """Return the store of a finished `total` to the current output element, through any
-        fused epilogue.
-        """
+        """Return the store of a finished `total` to its output element, through any fused epilogue."""
         destination, value = self.destination(domain), converted(total, self.plan.stage.body.dtype)
         slot = destination.running
         return destination.finish(value) if destination.finish else Store(slot.buffer, slot.indices, value)
@@ -110,7 +107,7 @@ def where(conditions: Sequence[Expr], body: Block, orelse: Block = ()) -> Block:
 
 
 def nest_guarded(domain: Domain, depth: int, condition: Expr, body: Block) -> Block:
-    """Wrap `body` in the domain's loops from `depth` inward, testing each part of `condition` far out.
+    """Wrap `body` in the domain's loops from `depth` inward, hoisting each conjunct of `condition`.
 
     The parts keep their order, after the domain's guards, because each may guard the next one's loads.
     """

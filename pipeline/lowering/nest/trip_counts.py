@@ -39,9 +39,7 @@ def limit_loops(
 
 
 def _limit(loop: NestLoop, guard: Expr, inner: set[str], ranges: Ranges) -> Index | None:
-    """Return the iteration of `loop` from which `guard` fails for all values of the `inner`
-    loops, or None.
-    """
+    """Return the iteration of `loop` from which `guard` fails throughout the `inner` loops, or None."""
     if not isinstance(guard, Constraint) or (step := -(affine.stride(guard.index, loop.var) or 0)) <= 0:
         return None
     moving, fixed = affine.partition(affine.add(guard.index, loop.index, step), inner)

@@ -36,7 +36,10 @@ def split_constant_work(func: PrimFunc) -> tuple[Block, Block]:
 
 
 def _effects(stmt: Stmt) -> tuple[set[str], set[str]]:
-    """Return the buffers from outside that the statement reads, and those that it writes or allocates."""
+    """Return the buffers that the statement reads, and those that it writes or allocates.
+
+    Buffers that are allocated in a nested block are left out.
+    """
     if isinstance(stmt, Allocate):
         return set(), {stmt.buffer.name}
     private = {inner.buffer.name for inner in statements((stmt,)) if isinstance(inner, Allocate)}

@@ -170,8 +170,7 @@ def _split_levels(dot: DotProduct) -> tuple[list[Level], list[Level], list[Level
 
 
 def _project(dot: DotProduct, tile: list[Level], operands: Iterable[Expr]) -> list[Level]:
-    """Return the register tile's loops and guards, minus the loops that a sum of `operands` does not depend
-    on.
+    """Return the register tile's loops and guards, minus the loops that do not affect `operands`.
 
     For example, the correction `sum(B[k, j])` needs no loop over the tile's rows.
     """
@@ -199,9 +198,7 @@ def _points(loops: list[For]) -> Iterator[dict[str, Index]]:
 
 
 def _without(levels: Sequence[Level], names: set[str]) -> list[Level]:
-    """Return the levels of a perfect nest without the loops in `names`, or the conditions that
-    mention them.
-    """
+    """Return a perfect nest's levels without the loops in `names` and the conditions that mention them."""
     kept: list[Level] = []
     for level in levels:
         if isinstance(level, For):
@@ -217,9 +214,7 @@ def _loops(levels: Sequence[Level]) -> list[For]:
 
 
 def _conditions(levels: Sequence[Level]) -> list[Expr]:
-    """Return the expressions that relate a nest's variables: each guard's conjuncts, and each
-    `limit - var`.
-    """
+    """Return the expressions that relate a nest's variables: guards' conjuncts, and each `limit - var`."""
     found: list[Expr] = []
     for level in levels:
         if isinstance(level, If):

@@ -1,4 +1,4 @@
-"""Reshape a tensorized loop until it heads a perfect nest whose guards do not depend on it.
+"""Reshapes a loop marked by `tensorize` into a perfect nest whose guards do not depend on that loop.
 
 Only such a nest can become an instruction. Loop partitioning may have split the loop's body into cases, and
 an edge of a tensor may cut some groups short:

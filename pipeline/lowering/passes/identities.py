@@ -1,4 +1,4 @@
-"""Skip the terms of a reduction that a condition on indices makes the identity, as in a padded convolution.
+"""Skips the terms of a reduction that an index condition makes zero, as in a padded convolution.
 
     acc += (X[h - 1] if h >= 1 else 0) * F[r]    ->    if h >= 1: acc += X[h - 1] * F[r]
 
@@ -17,7 +17,7 @@ from pipeline.lowering.ir.traversal import branch, can_fault, map_blocks
 
 
 def skip_identities(block: Block) -> Block:
-    """Turn the conditions inside each reduction's term into a guard around its update."""
+    """Turn index conditions that zero a reduction's term, as padding does, into guards on its update."""
     result: list[Stmt] = []
     for stmt in block:
         if isinstance(stmt, Store) and stmt.combiner:

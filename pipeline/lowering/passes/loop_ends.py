@@ -1,4 +1,4 @@
-"""Turns a guard around a loop's whole body into the end of the loop, and peels off a last partial iteration.
+"""Turns a guard around a loop's whole body into a loop bound, and peels off a last partial iteration.
 
 for k in range(64):                       for k in range(min(64, K // 4)): full tile
     if 4 * k + 3 < K: full tile     ->    partial tile, with K // 4 in place of k
@@ -30,7 +30,11 @@ from pipeline.lowering.ir.traversal import (
 
 
 def shorten_loop(loop: For, ranges: Ranges) -> Block:
-    """If the whole body is under an upper bound on the loop's variable, end the loop at that bound."""
+    """Turn a guard around a loop's whole body into a loop bound.
+
+    `for i in range(8): if i < 5: ...` becomes `for i in range(5): ...`. An `else` arm that only the last
+    iteration takes is peeled off after the loop.
+    """
     match loop.body:
         case (If(Constraint(index, False), body, orelse),) if loop.kind == SERIAL:
             step = -(affine.stride(index, loop.var) or 0)
@@ -65,7 +69,7 @@ def shorten_loop(loop: For, ranges: Ranges) -> Block:
 
 
 def _ends_within(block: Block, index: Index, step: int) -> bool:
-    """Return whether a chain of branches does nothing once `index` is below `-step`."""
+    """Return whether `block`, an if-elif chain on `index`, runs none of its arms when `index < -step`."""
     match block:
         case (If(Constraint(other, False), _, orelse),) if other.terms == index.terms:
             return other.offset - index.offset <= step and _ends_within(orelse, index, step)

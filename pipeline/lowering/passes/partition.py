@@ -55,7 +55,10 @@ _BUDGET = 2400  # the most unrolled stores in all the copies of one nest
 
 
 def partition_loops(block: Block, sizes: Ranges) -> Block:
-    """Partition every loop nest. A branch outside all loops chooses a variant, and narrows `sizes`."""
+    """Separate full tiles from edge tiles, so that the full tiles run without bounds guards.
+
+    `sizes` has the ranges of the run-time sizes. A top-level branch, which chooses a variant, narrows them.
+    """
     result: list[Stmt] = []
     for stmt in block:
         if isinstance(stmt, If):

@@ -140,8 +140,7 @@ def _may_be_group(loop: For) -> bool:
 
 
 def _has_partial_group(loop: For) -> bool:
-    """Return whether an unrolled reduction loop holds a dot-product loop that is cut short in some
-    iterations.
+    """Return whether an unrolled reduction loop holds a dot-product loop that is sometimes cut short.
 
     Such a loop is unrolled at once, so that its complete iterations can use the instruction.
     """

@@ -39,7 +39,10 @@ _MOST_VALUES = 1 << 14  # the most values of a base that are listed one by one
 
 @dataclass(frozen=True)
 class TileGuard:
-    """A constraint on `base * weight + inner`."""
+    """A guard inside a tile, in the form `base * weight + inner >= 0` (or `== 0` with `equality`).
+
+    `base` depends on the outer loops. `inner` is the interval that the tile's unrolled and vector loops add.
+    """
 
     base: Index
     weight: int
@@ -55,7 +58,11 @@ class TileGuard:
 
 
 def find_guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = None) -> Iterator[TileGuard]:
-    """Yield the guards that involve `outer` loops, and otherwise only unrolled and vector loops."""
+    """Yield the guards in `stmt` that combine `outer` loops with only unrolled and vector loops.
+
+    `ranges` also holds the unrolled and vector loops entered so far, and `vector` is the enclosing vector
+    loop.
+    """
     if isinstance(stmt, For):
         known = enter(ranges, stmt) if stmt.kind in (UNROLL, VECTORIZE) else ranges
         for inner in stmt.body:
@@ -79,14 +86,14 @@ def find_guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = 
 
 
 def _sign(fixed: Index, outer: Ranges) -> int:
-    """Return the sign that makes a base rise with its innermost loop, so that the full tiles come first."""
+    """Return 1 or -1, whichever makes `fixed` grow with its innermost loop, so full tiles come first."""
     weights = dict(fixed.terms)
     innermost = next((name for name in reversed(list(outer)) if name in weights), fixed.terms[0][0])
     return 1 if weights[innermost] > 0 else -1
 
 
 def segmentations(guards: list[TileGuard], ranges: Ranges) -> Iterator[list[Interval]]:
-    """Yield ways to group the base's values into runs that share a copy of the code, finest first.
+    """Yield ways to split the guards' outer-loop index (base) into intervals that share code, finest first.
 
     A value is undecided if it leaves a guard to the tile's own loops. If there are few such values, each gets
     a copy. Otherwise those with equally many whole vectors may share one, in which one vector is masked.
@@ -114,7 +121,10 @@ def segmentations(guards: list[TileGuard], ranges: Ranges) -> Iterator[list[Inte
 
 
 def _values(guards: list[TileGuard], ranges: Ranges) -> list[int]:
-    """Return the base's values in order. If there are many, keep those near a change of some outcome."""
+    """Return the sorted values of the guards' shared outer-loop index (base) to consider for partitioning.
+
+    If there are many, keep only those near a point where a guard's outcome changes.
+    """
     base = guards[0].base
     spans = [(affine.bounds(affine.variable(term), ranges), weight) for term, weight in base.terms]
     if len(spans) > 1 and math.prod(high - low + 1 for (low, high), _ in spans) <= _MOST_VALUES:

@@ -128,9 +128,7 @@ class _VectorSplitter:
         return 0
 
     def _tile_transposition(self, loop: For, width: int, ranges: Ranges) -> For:
-        """Tile `loop` and the vector loop inside it into `width` x `width` squares, for `transpose_loads` to
-        use.
-        """
+        """Tile `loop` and its inner vector loop into squares of side `width`, for `transpose_loads`."""
         (vectors,) = loop.body
         assert isinstance(vectors, For)
         if vectors.kind == VECTORIZE:

@@ -32,7 +32,7 @@ def _power_of_two(exponent: Number, like: Number) -> Number:
 
 
 def times_power_of_two(x: Number, shifted: Number, n: Number) -> Number:
-    """Return `x * 2^n`, where `shifted` is `n` plus the rounding constant, as `_reduce_by_ln2` gives it."""
+    """Return `x * 2^n`. `shifted` is `n + rounder`, a float that holds the integer `n` in its low bits."""
     if x.ops.avx512 and x.value.width * BITS[x.dtype] >= 512:
         return _scalef(x, n)
     whole = _as_integer(shifted)

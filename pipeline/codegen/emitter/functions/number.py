@@ -26,9 +26,7 @@ class FloatFormat:
 
     @property
     def rounder(self) -> float:
-        """The magic number for rounding: `x + rounder` has the integer nearest to a small `x` in its low
-        bits.
-        """
+        """The magic number for rounding: `x + rounder` holds `round(x)` in its low bits, for small `x`."""
         return 1.5 * 2.0**self.fraction_bits
 
 
@@ -121,7 +119,7 @@ class Number:
         return self._compare("eq", other)
 
     def differs(self, other: Operand) -> Number:
-        """Compare with `!=`, which holds if either side is NaN."""
+        """Emit the comparison `self != other`, which is true if either side is NaN."""
         return self._compare("ne", other)
 
     def min(self, other: Operand) -> Number:
@@ -153,9 +151,7 @@ class Number:
         return self.bitcast(self.format.integer)
 
     def split(self) -> tuple[Number, Number]:
-        """Split a float into two with about half of its significant bits each, whose sum is exactly the
-        original.
-        """
+        """Split a float into high and low halves of its significand, two floats that sum exactly to it."""
         upper = (self.bits() & -(1 << self.format.fraction_bits // 2 + 1)).bitcast(self.dtype)
         return upper, self - upper
 

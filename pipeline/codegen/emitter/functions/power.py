@@ -63,8 +63,9 @@ def _integer_power(x: Number, y: Number) -> Number:
 
 
 def _ordered_sum(large: Number, small: Number) -> _Pair:
-    """Return `large + small` and its exact rounding error (Fast2Sum). Needs `|large| >= |small|` or
-    `large == 0`.
+    """Return `large + small` and its exact rounding error (Fast2Sum).
+
+    `large` must be 0, or at least as large in magnitude as `small`.
     """
     total = large + small
     return total, small - (total - large)
