@@ -47,7 +47,10 @@ class _Watch:
         self._samples = self._memory.take(self._offsets)
 
     def changed(self, weights: Sequence[Any]) -> list[int]:
-        """Return the positions of some weights that have changed, if any has."""
+        """Return the positions in `weights` of tensors that have changed. The list may be incomplete.
+
+        It is empty only if no change was detected.
+        """
         if (addresses := [tensor.data_ptr() for tensor in weights]) != self._addresses:
             return _differences(addresses, self._addresses)  # The old memory may be gone.
         if (versions := self._read_versions(weights)) != self._versions:
@@ -65,7 +68,7 @@ def _differences(now: Sequence[int], before: Sequence[int]) -> list[int]:
 
 
 def _sampled_bytes(tensor: Any) -> list[int]:
-    """Return the addresses of the bytes of a few elements that lie far apart, if the tensor is on the CPU."""
+    """Return the byte addresses of a few widely spaced elements of a CPU tensor, to watch for writes."""
     if not tensor.is_cpu or not tensor.numel():
         return []
     positions = np.linspace(0, tensor.numel() - 1, _SAMPLED).astype(np.int64)

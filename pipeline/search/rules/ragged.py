@@ -38,7 +38,7 @@ _MOST_UNROLLED = 64  # updates in the innermost loop
 
 
 def tile_ragged(draft: Draft) -> None:
-    """Arrange each reduction whose length depends on its row."""
+    """Schedule for a CPU each reduction whose length varies by row, such as a sparse matrix product."""
     for name in draft.unscheduled():
         if rows := find_rows(draft, name):
             assert draft.target.cpu
@@ -46,7 +46,10 @@ def tile_ragged(draft: Draft) -> None:
 
 
 def _stride(read: Read, dim: Dim) -> int | None:
-    """Return the read's stride, looking through the check that a row's entries lose in lowering."""
+    """Return an operand's stride in elements along the loop `dim`, or None if it is not constant.
+
+    `Data[Start[i] + p]` has stride 1 along `p`: its bounds check is ignored, since lowering removes that.
+    """
     last = as_indices(read.load.indices)[-1:]
     if (stride := read.strides.get(dim.name, 0)) is not None or dim.name in variables(
         replace(read.load, indices=read.load.indices[:-1])
@@ -69,7 +72,10 @@ class _Tiler:
         return self.rows.lengths.get(dim.name, dim.extent)
 
     def _can_pack(self, read: Read, vector: Dim) -> bool:
-        """Return whether a copy of the operand's gathered dimension serves every row."""
+        """Return whether a gathered operand that is strided along `vector` can be packed once for all rows.
+
+        An example is `X[i, Indices[p]]` with vectors along `i`.
+        """
         direct = [index for index in read.load.indices if not can_fault(index)]
         used = {name for index in direct for name in variables(index)}
         is_gathered = len(direct) < len(read.load.indices)
@@ -78,7 +84,10 @@ class _Tiler:
         return is_gathered and alone and strided and used <= {dim.name for dim in self.free}
 
     def _read_cost(self, read: Read, vector: Dim, packed: bool) -> float:
-        """Return the cost of the read for one vector, in contiguous loads."""
+        """Return the cost of loading one vector of an operand, where a contiguous vector load costs 1.
+
+        If the operand is `packed`, the cost includes a share of the packing.
+        """
         if packed:
             return 1 + _COPY_COST * self.lanes * read.nbytes / itemsize(read.load.dtype) / self.terms
         return 1 if _stride(read, vector) in (0, 1) else _GATHER_COST * self.lanes
@@ -88,7 +97,7 @@ class _Tiler:
         return [x for x in candidates if self._read_cost(x, vector, True) < self._read_cost(x, vector, False)]
 
     def _choose_vector(self) -> Dim | None:
-        """Choose the dim with the cheapest loads for each useful lane, or none if scalars are cheaper."""
+        """Choose the loop to vectorise, by default the cheapest per element, or None for scalar code."""
 
         def cost(dim: Dim | None) -> float:
             if dim is None:
@@ -107,7 +116,10 @@ class _Tiler:
         return options[self.draft.choose(f"{self.name}.vector", near, best)]
 
     def _choose_counts(self, vector: Dim | None, packs: Sequence[Read], threads: int) -> dict[Dim, int]:
-        """Return the register tile: the vectors along a spatial `vector`, and the rows along other dims."""
+        """Choose the register tile, and return its number of accumulators along each spatial loop.
+
+        `vector` is the vectorised loop, and `packs` are the operands that will be packed.
+        """
         counts: dict[Dim, int] = {}
         along = vector if vector and not vector.reduces else None
         others = [dim for dim in self.free if dim != vector][-1 if along else -2 :]
@@ -172,7 +184,7 @@ class _Tiler:
             self._prefetch_rows(vector)
 
     def _prefetch_rows(self, vector: Dim) -> None:
-        """Fetch the rows of a large table some entries before they are gathered."""
+        """Declare a knob that prefetches a large table's rows a few iterations before they are gathered."""
         gathered = (x for x in self.view.reads if can_fault(x.load) and x.strides.get(vector.name) == 1)
         table = max(gathered, key=lambda read: read.nbytes, default=None)
         if table and table.nbytes > self.cpu.l2_bytes and table.tensor in table.sources:
@@ -181,7 +193,7 @@ class _Tiler:
                 self.draft.add(Prefetch(self.name, table.tensor, distance))
 
     def _threads_take_strips(self, strips: int, threads: int) -> bool:
-        """Each thread can pack strips of its own. Otherwise the threads share a strip's rows."""
+        """Choose whether the threads divide the packed strips (True) or the rows within each strip."""
         is_even = strips % threads == 0 or strips >= 4 * threads
         return (
             self.draft.choose(f"{self.name}.tasks", ["strips", "rows"], "strips" if is_even else "rows")
@@ -189,7 +201,10 @@ class _Tiler:
         )
 
     def _split_reduction(self, vector: Dim | None, updates: int) -> tuple[list[str], list[str], list[str]]:
-        """Return the reduction loops, those to unroll, and those with an accumulator for each value."""
+        """Split the reduction loops for unrolling, in a register tile of `updates` accumulators.
+
+        Return (all the reduction loops, those to unroll, those whose iterations get separate accumulators).
+        """
         layout, partial = self.layout, False
         for dim in layout.reducing:
             lanes = self.lanes if dim == vector else 1
