@@ -1,4 +1,4 @@
-"""Expands powers with a small constant exponent, such as `x ** 3`, into multiplications.
+"""Helpers for powers with a small constant exponent, which are computed without a logarithm.
 
 The front end turns `x ** 3` into multiplications. It keeps `x ** -3` and `x ** -0.5` as `pow` nodes, because
 `1 / (x * x * x)` and `1 / sqrt(x)` are wrong at the ends of the range. The back ends compute those formulas

@@ -1,4 +1,4 @@
-"""Proves that a stage has no out-of-bounds access, no division by zero and no index overflow.
+"""Proves that a stage's index arithmetic never leaves a tensor, divides by zero or overflows.
 
 Each claim is tried in three ways: by interval arithmetic, by linear inequalities under the node's guards, and
 by enumerating every value of the few axes and sizes involved. The last way is exact, and finds the range

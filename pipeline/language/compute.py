@@ -235,7 +235,8 @@ class StageReader(ExtentReader):
     def _needs_check(self, index: Expr, extent: Expr, is_written: bool) -> bool:
         """Return whether an index needs a run-time bounds check because it depends on tensor data.
 
-        `is_written` says that the user wrote the access, which may then also limit the length of such a loop.
+        That includes the variable of a loop whose length comes from data. `is_written` says that the user
+        wrote the access, which may then also limit that loop's length.
         """
         if self._observing and is_written:
             counts = {axis.name: axis.count for axis in self._axes if axis.name not in self._data_axes}

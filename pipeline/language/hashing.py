@@ -88,9 +88,9 @@ def _stage_key(stage: Stage) -> list[Any]:
 
 
 def _as_version_1(expr: Expr) -> Expr:
-    """Rewrite an expression to the form that the first release parsed it to, so that its hash stays the same.
+    """Rewrite an expression to the form that the first release parsed it to, so that its hash is stable.
 
-    It has `1 / (x * x)` for `x ** -2`, and converts an integer to half precision through `float32`.
+    That form has `1 / (x * x)` for `x ** -2`, and converts an integer to half precision through `float32`.
     """
     expr = expand_reciprocal_power(map_operands(expr, _as_version_1))
     if isinstance(expr, Cast) and expr.dtype in HALVES and not is_float(expr.a.dtype):

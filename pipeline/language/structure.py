@@ -24,9 +24,9 @@ def substituted(expr: Expr, values: Mapping[str, Expr]) -> Expr:
 
 
 def canonical(op: Operator) -> Operator:
-    """Return the operator with canonical names: tensors t0, t1, ..., sizes s0, s1, ...
+    """Return the operator with canonical names, so that operators can be compared apart from their names.
 
-    and axes a0, a1, ...
+    Tensors become t0, t1, ... (inputs first), sizes s0, s1, ..., and each stage's axes a0, a1, ...
     """
     names = {name: f"t{position}" for position, name in enumerate(op.tensors)}
     sizes = {size.name: f"s{position}" for position, size in enumerate(op.sizes)}

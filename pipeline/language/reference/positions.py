@@ -1,7 +1,7 @@
 """Computes the error bound of `argmax` and `argmin`, where rounding may decide which term is the extreme.
 
-Taken alone, each of those terms may fail to equal the extreme, which would allow any result. One of them must
-equal it, so the position lies between the first and the last of them.
+Taken alone, each of several nearly tied terms may fail to equal the extreme, which would allow any result.
+One of them must equal it, so the position lies between the first and the last of them.
 """
 
 from collections.abc import Iterable

@@ -152,7 +152,8 @@ class _StageEvaluator:
     def blas_contraction(self) -> Contraction | None:
         """Factor the stage's term for a BLAS matrix product, or return None if that would not help.
 
-        Such a factor, as in a squared distance, is as large as the whole sum, so BLAS would save nothing.
+        It does not help if a computed factor spans every axis, as in a squared distance, because that factor
+        is as large as the whole sum.
         """
         found = contraction(self.stage)
         if found and self.enveloped:

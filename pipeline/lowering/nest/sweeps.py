@@ -43,7 +43,7 @@ class SweepContext:
         return replace(domain, levels=levels)
 
     def box(self, axes: Sequence[Axis], outer: Domain, vectorize: bool) -> Domain:
-        """Return a domain of plain loops over `axes`, to be nested in `outer`, as to fill a table.
+        """Return a domain of plain loops over `axes`, such as a table's, to be nested in `outer`.
 
         With `vectorize`, the last loop is a vector loop on a CPU.
         """
