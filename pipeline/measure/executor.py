@@ -26,9 +26,9 @@ _SINGLE_SAMPLE_SECONDS = 0.05  # a CPU kernel that takes longer gets one sample 
 @dataclass
 class CheckedKernel:
     module: Module
-    steps: Steps
     call_seconds: float = math.inf  # the shortest call during the check
     samples_taken: int = 0
+    steps: Steps = ()
 
     def __call__(self, *arrays: Any, **options: Any) -> None:
         start = time.perf_counter()
@@ -67,7 +67,7 @@ class Executor:
         if isinstance(workload.checker, Emulator):
             return workload.checker.check(steps)
         self._slots = {other: kernel for other, kernel in self._slots.items() if other < slot}
-        self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled), steps), []
+        self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled), steps=steps), []
         # The first check starts the thread pool, or makes a GPU's driver load its compiler.
         with nullcontext() if workload.has_run else self._memory.expected_growth():
             workload.has_run = True
