@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import TRUE, Binary, Unary, variables, walk
+from pipeline.base.expr import TRUE, Binary, Constraint, Unary, conjuncts, variables, walk
 from pipeline.base.functions import BUILTINS
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Cpu
@@ -30,6 +30,7 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     For,
+    If,
     Stmt,
     Store,
     statements,
@@ -94,7 +95,9 @@ class _VectorSplitter:
     def _split(self, loop: For, ranges: Ranges) -> For:
         width, in_registers = self._width(loop)
         wide = width * max(1, self.cpu.registers // _CHAIN_REGISTERS)
-        if not in_registers and (loop.extent % wide == 0 or loop.extent > 4 * wide) and self._is_chain(loop):
+        mostly_masked = loop.extent == wide and _ends_at_run_time(loop)
+        fills_wide_vectors = loop.extent > 4 * wide or (loop.extent % wide == 0 and not mostly_masked)
+        if not in_registers and fills_wide_vectors and self._is_chain(loop):
             width = wide
         if width == loop.extent:
             return loop
@@ -138,6 +141,13 @@ class _VectorSplitter:
         outer, run = _strip_mine(replace(loop, body=lanes.body), width, enter(enter(ranges, vectors), lanes))
         tile = replace(run, kind=UNROLL, body=(replace(lanes, body=run.body),))
         return replace(outer, body=(replace(vectors, kind=SERIAL, body=(tile,)),))
+
+
+def _ends_at_run_time(loop: For) -> bool:
+    """Return whether a guard such as `j < N` may end the loop early, at an extent that varies."""
+    guards = (stmt.condition for stmt in loop.body if isinstance(stmt, If) and stmt.remainder)
+    indices = (part.index for guard in guards for part in conjuncts(guard) if isinstance(part, Constraint))
+    return any(affine.stride(x, loop.var) and any(weight > 0 for _, weight in x.terms) for x in indices)
 
 
 def _strip_mine(loop: For, width: int, ranges: Ranges) -> tuple[For, For]:
