@@ -65,3 +65,8 @@ def test_a_large_workload_is_announced_and_a_short_budget_is_named(
     log.on_retiming(2)
     lines = capsys.readouterr().err.splitlines()
     assert all(word in line for word, line in zip(words, lines, strict=True))
+
+
+def test_a_warning_may_come_from_generated_code_that_has_no_module():
+    with pytest.warns(UserWarning, match="no search"):
+        exec("warn('no search')", {"warn": console.LibraryConsole().warn})

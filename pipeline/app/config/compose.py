@@ -152,7 +152,7 @@ def group_options(config_dir: Path | None) -> dict[str, list[str]]:
 
 
 def data_options(key: str, config_dir: Path | None) -> list[str]:
-    """Return the names that `op=`, `space=` or `suite=` (`key`) accepts, shipped or in `config_dir`."""
+    """List the built-in files and those in `config_dir` for a key, which is `op`, `space` or `suite`."""
     own = [config_dir / key, config_dir / DATA_FOLDERS[key]] if config_dir else []
     paths = (path for folder in (*own, data_folder(DATA_FOLDERS[key])) for path in folder.glob("*"))
     return sorted({path.stem for path in paths if path.suffix in (".yaml", ".yml")})

@@ -117,7 +117,7 @@ class LibraryConsole(Console):
 
     def warn(self, text: str) -> None:
         frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_globals["__name__"].split(".")[0] in ("pipeline", "functools"):
+        while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("pipeline", "functools"):
             frame, level = frame.f_back, level + 1
         warnings.warn(text, stacklevel=level)
 

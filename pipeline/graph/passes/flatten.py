@@ -63,8 +63,8 @@ def _renamed(body: Expr | None, names: Mapping[str, str]) -> Expr:
 def _stages(node: Node, sizes: Mapping[str, Expr]) -> dict[str, Tensor] | None:
     """Convert a node's operator to `Tensor` stages, or return None if the passes must leave it alone.
 
-    The passes handle only rectangular, non-empty stages with the plain combiners, and arguments that are not
-    reshaped.
+    The passes leave a node alone if it updates in place, is a scatter or a scan, has an empty stage, or gives
+    a graph value another shape than the value's own.
     """
     op = node.operator
     if op.inplace or linear_stages(op):  # Lowering recognises these by their exact form.

@@ -1,11 +1,11 @@
 """Choose the order in which each stage's axes lie in memory.
 
-1. A product with weights puts the axes that index the weights last. The weights are packed, so vectors run
-   along those axes. In a convolutional network this gives channels last.
+1. A stage that multiplies by constant weights stores the weights' axes last. The weights are packed, so
+   vectors run along those axes. In a convolutional network this gives channels last.
 2. Any other stage follows the largest tensor that it reads, so the order spreads through activations,
    residual sums, pools and norms.
-3. If the innermost axis stays in place, a stage is written as its reader prefers, because that costs the
-   writer nothing. Attention thus writes its heads side by side for the projection after it.
+3. A stage takes the order in which a later stage reads it, if both orders have the same innermost axis. That
+   costs the writer nothing. Attention thus writes its heads side by side for the projection after it.
 
 Graph inputs and outputs keep their order. The first and the last kernel convert as they read and write.
 """

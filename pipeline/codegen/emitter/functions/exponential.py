@@ -22,7 +22,7 @@ def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
 
 
 def _as_integer(shifted: Number) -> Number:
-    """Return the integer `n`, given the float `n + rounder`, which holds `n` in its low mantissa bits."""
+    """Return the integer that `shifted` holds in its low mantissa bits, after magic-constant rounding."""
     origin = shifted.like(shifted.format.rounder).bits()
     return shifted.bits() - origin
 
