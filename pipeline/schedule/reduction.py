@@ -5,8 +5,7 @@ from dataclasses import replace
 from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import Binary, Const, Expr, Load, Select, Var, loads, variables
 from pipeline.base.integers import ceil_div
-from pipeline.language.operator import Axis, Stage
-from pipeline.language.operator import identity as identity
+from pipeline.language.operator import Axis, Stage, identity
 from pipeline.language.structure import substituted
 from pipeline.schedule.loops import Illegal, check_new_names
 from pipeline.schedule.steps import SplitReduction

@@ -59,7 +59,8 @@ def best_variant(
     """Choose among `options` the schedule for one sub-range (`part`) of the run-time sizes.
 
     Return the last option whose estimated time is near the best. Return None if `so_far`, the `main` schedule
-    with the variants chosen earlier, is already about as fast.
+    with the variants chosen earlier, is already about as fast. If the length of a row varies, the first
+    option is returned whenever it is legal (see `_has_varying_rows`).
     """
     typical = at_typical_sizes(part.op)
 
@@ -69,10 +70,11 @@ def best_variant(
         except ScheduleError:
             return math.inf
 
-    costs = [seconds(assemble(main, [(part.box, steps)])) for steps in options]
-    enough = min(costs) / _VARIANT_MARGIN
-    if _has_varying_rows(part.op) and costs[0] < math.inf:
+    first = seconds(assemble(main, [(part.box, options[0])]))
+    if _has_varying_rows(part.op) and first < math.inf:
         return options[0]
+    costs = [first, *(seconds(assemble(main, [(part.box, steps)])) for steps in options[1:])]
+    enough = min(costs) / _VARIANT_MARGIN
     if seconds(so_far) <= enough:
         return None
     return [steps for steps, cost in zip(options, costs, strict=True) if cost <= enough][-1]

@@ -5,7 +5,7 @@ of four, and each part is scheduled as an operator of its own:
 
     M in [1, 512]    ->    main: [65, 512]    variants: [17, 64], [5, 16], [2, 4], [1, 1]
 
-A variant is kept only if it beats the schedule that would otherwise serve its sizes.
+`pick` and `tuning.ranges` decide which parts keep a schedule of their own.
 """
 
 from collections.abc import Iterable
