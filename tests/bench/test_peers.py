@@ -42,6 +42,7 @@ def operator(inputs, compute):
 
 OPERATORS = [small_operator(path.stem) for path in sorted(data_folder("operators").glob("*.yaml"))]
 OPERATORS = [op for op in OPERATORS if len(op.outputs) == 1 and not any(x.offsets for x in op.inputs)]
+OPERATORS = [op for op in OPERATORS if op.name not in ("blur", "grid_sample", "resize_bilinear")]
 OPERATORS += [parse_operator(layer.definition(), f"layer_{layer.name}") for layer in LAYERS]
 OPERATORS += [
     small_operator("conv2d", C=4, K=6, groups=2, dilation=2),

@@ -11,12 +11,14 @@ from pipeline.measure.check.data import random_values
 
 _IMAGE = {"N": 2, "H": 9, "W": 7, "C": 5, "R": 3, "S": 2, "stride": 2, "pad": 1}
 _MNK = {"M": 13, "N": 19, "K": 11}
+_SAMPLED = {"N": 2, "C": 3, "H": 9, "W": 7, "P": 5, "Q": 11}
 SMALL_SHAPES = {
     "add": {"M": 13, "N": 19},
     "argmax": {"M": 13, "N": 19},
     "attention": {"heads": 3, "seq": 11, "size": 9},
     "avg_pool2d": _IMAGE,
     "batch_matmul": {"batch": 3, **_MNK},
+    "blur": {"H": 9, "W": 13, "C": 3},
     "capsule_conv2d": {**_IMAGE, "K": 3, "D": 3},
     "causal_attention": {"heads": 4, "groups": 2, "seq": 11, "size": 9},
     "conv1d": {"N": 2, "L": 17, "C": 5, "K": 11, "R": 3, "stride": 2, "pad": 1},
@@ -41,9 +43,11 @@ SMALL_SHAPES = {
     "gemm": _MNK,
     "gemm_int8": _MNK,
     "gemm_nt": _MNK,
+    "grid_sample": _SAMPLED,
     "histogram": {"N": 203, "Bins": 19},
     "layer_norm": {"M": 13, "N": 19},
     "max_pool2d": _IMAGE,
+    "resize_bilinear": _SAMPLED,
     "rms_norm": {"M": 13, "N": 19},
     "rotary_embedding": {"seq": 11, "heads": 3, "size": 10},
     "scatter_add": {"E": 61, "V": 13, "D": 19},
@@ -165,12 +169,37 @@ def _decode_step(p, q, k, v, keys, values, pos):
     return (weights @ values[:, : pos + 1])[:, 0], keys, values
 
 
+def _blur(p, x):
+    taps = np.outer(*[[1, 4, 6, 4, 1]] * 2)
+    padded = np.pad(x, [(2, 2), (2, 2), (0, 0)], "edge")
+    return ((np.lib.stride_tricks.sliding_window_view(padded, (5, 5), (0, 1)) * taps).sum((3, 4)) + 128) >> 8
+
+
+def _tent(positions, extent):
+    """Return the weight that linear interpolation at each position gives to each of `extent` pixels."""
+    return np.maximum(1 - abs(positions[..., None] - np.arange(extent)), 0)
+
+
+def _resize_bilinear(p, x):
+    rows, columns = (
+        _tent(np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1).astype(np.float32), old)
+        for old, new in ((p["H"], p["P"]), (p["W"], p["Q"]))
+    )
+    return rows @ x @ columns.T
+
+
+def _grid_sample(p, x, grid):
+    columns, rows = (_tent(((grid[..., at] + 1) * n - 1) / 2, n) for at, n in enumerate((p["W"], p["H"])))
+    return np.einsum("nchw,npqh,npqw->ncpq", x, rows, columns)
+
+
 _FORMULAS = {
     "add": lambda p, a, b: a + b,
     "argmax": lambda p, x: x.argmax(1),
     "attention": lambda p, q, k, v: _softmax(q @ k.mT / math.sqrt(q.shape[-1])) @ v,
     "avg_pool2d": lambda p, x: np.mean([seen for _, seen in _taps(p, x, (p["R"], p["S"]))], 0),
     "batch_matmul": lambda p, a, b: a @ b,
+    "blur": _blur,
     "capsule_conv2d": _capsule,
     "causal_attention": _causal_attention,
     "conv1d": _conv,
@@ -199,9 +228,11 @@ _FORMULAS = {
     "gemm": lambda p, a, b: a @ b,
     "gemm_int8": lambda p, a, b: a @ b,
     "gemm_nt": lambda p, a, b: a @ b.T,
+    "grid_sample": _grid_sample,
     "histogram": lambda p, x: np.bincount(x, minlength=p["Bins"]),
     "layer_norm": _layer_norm,
     "max_pool2d": lambda p, x: np.max([seen for _, seen in _taps(p, x, (p["R"], p["S"]), -np.inf)], 0),
+    "resize_bilinear": _resize_bilinear,
     "rms_norm": lambda p, x, gamma: x / np.sqrt(np.mean(x * x, 1, keepdims=True) + p["eps"]) * gamma,
     "rotary_embedding": _rotary_embedding,
     "scatter_add": lambda p, x, ids: (ids == np.arange(p["V"])[:, None]) @ x,
