@@ -1,6 +1,9 @@
 # Derives a space for any operator from its structure and the target's data. Rules run in this order, and
 # each is passed over on the targets that it is not for.
 rules:
+  # Rewrites, which must come first
+  - order_contractions
+  # Steps that change the stages
   - linearize
   - keep_weights_narrow: {least_bytes: 65536}
   - inline: {cheap: 8, most_copies: 32}

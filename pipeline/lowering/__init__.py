@@ -1,6 +1,6 @@
 """Lower an operator and a schedule to a loop nest. This file calls the passes in the order that they run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pipeline.base.target import Target
@@ -23,8 +23,10 @@ from pipeline.lowering.passes.partition import partition_loops
 from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
 from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
-from pipeline.lowering.variants import join_variants, packed_constants
+from pipeline.lowering.variants import Case, join_variants, packed_constants
 from pipeline.schedule import Step, apply_steps
+from pipeline.schedule.rewrites import apply_rewrites
+from pipeline.schedule.steps import RewriteStep, StageStep
 from pipeline.schedule.sweeps import linearize_unscheduled
 from pipeline.schedule.variants import box_of, split_variants
 
@@ -44,17 +46,25 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
     func = _lower_schedule(operator, main_steps, target, {})
     if boxes:
         packed = packed_constants(func)
-        variants = [
-            (box, _lower_schedule(narrowed(operator, box), own, target, packed)) for box, own in boxes
-        ]
+        variants = []
+        for box, own in boxes:
+            usable = packed
+            if _rewrites(own) != _rewrites(main_steps):  # New stages of one name may then differ in value.
+                usable = {name: copy for name, copy in packed.items() if name in operator.tensors}
+            variants.append(Case(box, _lower_schedule(narrowed(operator, box), own, target, usable), usable))
         func = join_variants(func, variants, {stage.name for stage in operator.stages})
     # On a GPU, the launch plan moves whole constant kernels into the setup.
     return func if target.gpu else hoist_constants(func)
 
 
+def _rewrites(steps: Sequence[StageStep]) -> list[RewriteStep]:
+    return [step for step in steps if isinstance(step, RewriteStep)]
+
+
 def _lower_schedule(
-    operator: Operator, steps: Iterable[Step], target: Target, packed: Mapping[str, Buffer]
+    operator: Operator, steps: Sequence[StageStep], target: Target, packed: Mapping[str, Buffer]
 ) -> PrimFunc:
+    operator, steps = apply_rewrites(operator, steps)
     prepared = check_actual_extents(check_blocks(shift_means(add_filters(operator))))
     plans = linearize_unscheduled(prepared, apply_steps(prepared, steps))
     check_steps_fit_target(plans, target)

@@ -8,7 +8,7 @@ A GPU has no branch around its kernels. Each kernel carries its condition, and i
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from pipeline.base import affine
@@ -31,6 +31,15 @@ from pipeline.lowering.passes.constants import split_constant_work
 from pipeline.schedule.variants import Box
 
 
+@dataclass(frozen=True)
+class Case:
+    """A lowered variant, the sizes that it serves, and the main schedule's packed copies that it may read."""
+
+    box: Box
+    func: PrimFunc
+    packed: Mapping[str, Buffer]
+
+
 def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
     """Return the packed copies that the main schedule makes of whole constant tensors, by tensor name.
 
@@ -40,28 +49,28 @@ def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
     return {buffer.packing.tensor: buffer for buffer in allocated if buffer.packing}
 
 
-def join_variants(main: PrimFunc, variants: Sequence[tuple[Box, PrimFunc]], stages: set[str]) -> PrimFunc:
+def join_variants(main: PrimFunc, variants: Sequence[Case], stages: set[str]) -> PrimFunc:
     """Join the main schedule and its variants into one function.
 
     The function runs the first variant whose ranges contain the call's sizes, or else the main schedule. A
     constant stage that the main schedule stores is computed once, and the variants share it.
     """
     once, rest = split_constant_work(main)
-    packed = {buffer.name for buffer in packed_constants(main).values()}
     cases: list[tuple[Expr, Block]] = []
     remaining = main.ranges  # of the sizes that no earlier variant serves
-    for number, (box, func) in enumerate(variants, 1):
+    for number, variant in enumerate(variants, 1):
+        func, packed = variant.func, {buffer.name for buffer in variant.packed.values()}
         constant, varying = split_constant_work(replace(func, arguments=main.arguments))
         shared = packed | (stages & _allocated(once) & _allocated(constant))
         own = func.buffers.keys() - shared - {buffer.name for buffer in main.arguments}
         names = {name: f"{name}.variant{number}" for name in own}
         once += _renamed(tuple(stmt for stmt in constant if not _defines(stmt, shared)), names, func)
-        cases.append((_condition(box, remaining), _renamed(varying, names, func)))
+        cases.append((_condition(variant.box, remaining), _renamed(varying, names, func)))
         remaining = ranges_where(remaining, negate(cases[-1][0]))
     cases.append((TRUE, rest))
     on_gpu = any(isinstance(stmt, DeviceKernel) for stmt in main.body)
     updates = tuple(
-        replace(update, snapshot=any(func.updates[place].snapshot for _, func in variants) or update.snapshot)
+        replace(update, snapshot=any(x.func.updates[place].snapshot for x in variants) or update.snapshot)
         for place, update in enumerate(main.updates)
     )
     return replace(main, body=once + (_launches(cases) if on_gpu else _branches(cases)), updates=updates)

@@ -16,6 +16,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.loops import Illegal, position
 from pipeline.schedule.reduction import split_reduction
+from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.state import VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,
@@ -26,13 +27,13 @@ from pipeline.schedule.steps import (
     FuseEpilogue,
     Inline,
     Linearize,
+    LoopStep,
     Parallel,
     Prefetch,
     Reorder,
     Split,
     SplitReduction,
     SplitWeights,
-    StageStep,
     Step,
     Tensorize,
     Tile,
@@ -55,10 +56,10 @@ def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
     Raise ScheduleError for an illegal step. The steps that follow a `Variant` are recorded in the trace, but
     are not applied.
     """
-    plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
     trace = tuple(steps)
-    main, _ = split_variants(trace)
-    step: StageStep | None = None
+    operator, main = apply_rewrites(operator, split_variants(trace)[0])
+    plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
+    step: LoopStep | None = None
     try:
         for step in main:
             plans = apply_step(operator, plans, step)
@@ -79,7 +80,7 @@ def _plan(plans: Plans, name: str) -> StagePlan:
     return plans[name]
 
 
-def apply_step(operator: Operator, plans: Plans, step: StageStep) -> Plans:
+def apply_step(operator: Operator, plans: Plans, step: LoopStep) -> Plans:
     """Apply one schedule step to the stages' plans, and return the new plans.
 
     The checks that depend on the final loop order are left to `apply_steps`.
@@ -113,7 +114,7 @@ def _replaced(plans: Plans, old: StagePlan, new: list[StagePlan]) -> Plans:
     return {plan.stage.name: plan for each in plans.values() for plan in (new if each is old else [each])}
 
 
-def _transform(plan: StagePlan, step: StageStep) -> StagePlan:
+def _transform(plan: StagePlan, step: LoopStep) -> StagePlan:
     match step:
         case Split():
             return loops.split(plan, step)
@@ -136,7 +137,7 @@ def _transform(plan: StagePlan, step: StageStep) -> StagePlan:
     raise Illegal(f"'{plan.stage.name}' already has a step of this kind, and can have only one.")
 
 
-def _check(operator: Operator, plans: Plans, step: StageStep) -> None:
+def _check(operator: Operator, plans: Plans, step: LoopStep) -> None:
     plan = plans[step.stage]
     match step:
         case Vectorize() if plan.loops[-1].name != step.loop:

@@ -199,6 +199,25 @@ class Linearize:
 
 
 @dataclass(frozen=True)
+class Contract:
+    """A rewrite that sums over the reduction `loops` first, in a new stage `STAGE.part1`.
+
+    The new stage takes the factors that depend on those loops, and the other factors multiply its result.
+    """
+
+    stage: TensorName
+    loops: tuple[LoopName, ...]
+
+
+@dataclass(frozen=True)
+class MergeSums:
+    """A rewrite that joins the sum `producer` with the sum that it is a factor of, into one contraction."""
+
+    stage: TensorName
+    producer: TensorName
+
+
+@dataclass(frozen=True)
 class Variant:
     """A marker that starts an alternative schedule for certain run-time sizes.
 
@@ -208,10 +227,13 @@ class Variant:
     ranges: tuple[tuple[str, int, int], ...]  # each size, with its least and its greatest value
 
 
-StageStep = (
+# The steps that turn the operator into another one (see `rewrites/`).
+RewriteStep = Contract | MergeSums
+LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
     | SplitWeights
 )  # fmt: skip
+StageStep = RewriteStep | LoopStep
 Step = StageStep | Variant
 Steps = tuple[Step, ...]

@@ -12,6 +12,8 @@ from pipeline.lowering.ir.traversal import unrolled_size
 from pipeline.schedule import apply_steps
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import readers, tensors_read
+from pipeline.schedule.rewrites import apply_rewrites
+from pipeline.schedule.rewrites.stages import factors
 
 FACTORS = (1, 2, 3, 4, 5, 7, 8, 16, 19, 32)
 
@@ -46,6 +48,9 @@ def random_schedule(operator, target, rng, start=()):
         if unrolled_size(func.body) <= most_stores:
             steps.append(step)
 
+    for draw in REWRITES if not start else ():
+        for step in draw(lambda: apply_rewrites(operator, steps)[0], rng):
+            attempt(step)
     for step in draw_linearize(operator, rng):
         attempt(step)
     for stage in operator.stages if any(tensor.constant for tensor in operator.inputs) else ():
@@ -57,6 +62,21 @@ def random_schedule(operator, target, rng, start=()):
             for step in draw(name, lambda: apply_steps(operator, steps).plans, rng, names):
                 attempt(step)
     return tuple(steps)
+
+
+def draw_contractions(current, rng):
+    """Yield steps for the operator that `current()` returns, which reflects the steps that were kept."""
+    for _ in range(2):
+        sums = [stage for stage in current().stages if stage.combiner == "sum"]
+        for stage in sums:
+            if len(factors(stage.body)) > 2 and len(stage.reduce_axes) > 1 and rng.random() < 0.8:
+                yield s.Contract(stage.name, (rng.choice(stage.reduce_axes).name,))
+            for producer in sums:
+                if producer.name in stage.reads and rng.random() < 0.3:
+                    yield s.MergeSums(stage.name, producer.name)
+
+
+REWRITES = [draw_contractions]
 
 
 def draw_linearize(operator, rng):

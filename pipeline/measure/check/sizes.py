@@ -18,6 +18,7 @@ from pipeline.language.reference.values import Array
 from pipeline.measure.check.checker import Checker
 from pipeline.runtime import Device, NDArray
 from pipeline.runtime.devices import CPU
+from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.steps import Split, SplitReduction, StageStep, Steps, Tile, Vectorize
 from pipeline.schedule.variants import Box, box_of, split_variants
 
@@ -121,6 +122,7 @@ def _tile_edges(
 
 def _tiles(op: Operator, steps: tuple[StageStep, ...]) -> Iterator[tuple[Expr, int]]:
     """Yield (run-time extent, tile size) for each split of an axis whose extent varies at run time."""
+    op, _ = apply_rewrites(op, steps)
     axes = {(x.name, axis.name): axis.limit for x in op.stages for axis in x.axes + x.reduce_axes}
     loops = {key: (limit, 1) for key, limit in axes.items() if limit}  # with the step along the axis
     for step in steps:

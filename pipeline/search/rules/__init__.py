@@ -14,6 +14,7 @@ from pipeline.base.target import Target
 from pipeline.base.values import parse_int
 from pipeline.language.operator import Operator
 from pipeline.schedule import Steps
+from pipeline.search.rules.contraction import order_contractions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.elementwise import vectorize_elementwise
 from pipeline.search.rules.fusion import fuse_epilogues, inline, split_reductions
@@ -31,6 +32,7 @@ from pipeline.search.space.interface import Choose
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
+    order_contractions: _ANY,
     linearize: _ANY,
     keep_weights_narrow: _ANY,
     inline: _ANY,

@@ -3,15 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.apply import STRUCTURAL_STEPS, apply_step
 from pipeline.schedule.dataflow import tensors_read
+from pipeline.schedule.rewrites import apply_rewrite
 from pipeline.schedule.state import Plans, naive_plan
-from pipeline.schedule.steps import FuseEpilogue, Inline, Linearize, SplitReduction, SplitWeights, Step
+from pipeline.schedule.steps import (
+    FuseEpilogue,
+    Inline,
+    Linearize,
+    RewriteStep,
+    SplitReduction,
+    SplitWeights,
+    Step,
+)
 from pipeline.search.rules.view import View, make_view
 from pipeline.search.space.interface import Choose, V
 
@@ -22,27 +31,34 @@ class Draft:
     """A schedule under construction: the steps so far, and what later rules need to know about them.
 
     `plans` reflects only the steps that change the set of stages (`STRUCTURAL_STEPS`), not the steps on
-    loops. `memo` caches analyses for all the points of one space.
+    loops. `memo` caches analyses for all the points of one space. A rewrite replaces `operator`, and the
+    rewritten operator has a memo of its own.
     """
 
     def __init__(self, operator: Operator, target: Target, choose: Choose, memo: dict[Any, Any]) -> None:
-        self.operator, self.target = operator, target
+        self.target, self._choose = target, choose
         self.steps: list[Step] = []
-        self.plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
         # For a stage that other stages are computed in: the loop over its tasks, and the axes that they cut.
         self.row_loops: dict[str, str] = {}
         self.row_axes: dict[str, tuple[str, ...]] = {}
         self.boxes: dict[str, Mapping[str, int]] = {}  # each fused stage's extents within one task
         self.scheduled: set[str] = set()  # the stages whose loops a rule has arranged
-        self._choose, self._memo = choose, memo
         self._epilogues: dict[str, str] = {}  # by producer
-        self._dataflow = _Dataflow(self.plans)
         # Numbers that stand for the steps so far that changed the stages, and for the splits among those.
         self._structure = self._splits = -1
+        self._start_from(operator, memo)
+
+    def _start_from(self, operator: Operator, memo: dict[Any, Any]) -> None:
+        self.operator, self._memo = operator, memo
+        self.plans: Plans = {stage.name: naive_plan(stage) for stage in operator.stages}
+        self._dataflow = _Dataflow(self.plans)
 
     def add(self, *steps: Step) -> None:
         for step in steps:
             self.steps.append(step)
+            if isinstance(step, RewriteStep):
+                operator = self.constant_analysis(step, partial(apply_rewrite, self.operator, step))
+                self._start_from(operator, self.constant_analysis(("memo", step), dict))
             if not isinstance(step, STRUCTURAL_STEPS):
                 continue
             self.plans = apply_step(self.operator, self.plans, step)
@@ -78,7 +94,7 @@ class Draft:
         return self.constant_analysis((key, versions, self._splits), compute)
 
     def constant_analysis(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Return `compute()`, cached under `key`. The result must not depend on the schedule's steps."""
+        """Return `compute()`, cached under `key`. The result may depend on no steps but rewrites."""
         if key not in self._memo:
             self._memo[key] = compute()
         result: T = self._memo[key]

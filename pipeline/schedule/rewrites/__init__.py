@@ -1,0 +1,52 @@
+"""Rewrites: the steps that change an operator's algorithm, and not only its loops.
+
+A rewrite turns an `Operator` into another that has the same inputs and outputs, and other stages. Rewrites
+come first in a schedule, and the remaining steps refer to the rewritten operator's stages. The workload and
+the check of its results stay those of the formula that the user wrote.
+
+To add a rewrite, add its step to `RewriteStep`, and a case to `_dispatch`. A stored schedule must also serve
+an operator whose names differ (see `database/names.py`). So name each new stage `STAGE.purpose`, after a
+stage of the original operator, and give it that stage's axis names, or names of the form `AXIS.purpose`.
+"""
+
+from collections.abc import Sequence
+
+from pipeline.base.errors import suggestion
+from pipeline.language.operator import Operator, Stage
+from pipeline.schedule.data import illegal
+from pipeline.schedule.loops import Illegal
+from pipeline.schedule.rewrites.contraction import contract, merge_sums
+from pipeline.schedule.steps import Contract, LoopStep, MergeSums, RewriteStep, StageStep
+
+
+def apply_rewrites(operator: Operator, steps: Sequence[StageStep]) -> tuple[Operator, list[LoopStep]]:
+    """Apply the rewrites among `steps`. Return the rewritten operator, and the other steps."""
+    others: list[LoopStep] = []
+    for step in steps:
+        if not isinstance(step, RewriteStep):
+            others.append(step)
+        elif others:
+            raise illegal(step, "a rewrite must come before all steps that are not rewrites.")
+        else:
+            operator = apply_rewrite(operator, step)
+    return operator, others
+
+
+def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
+    """Return the rewritten operator, or raise ScheduleError if the rewrite does not apply."""
+    stage = operator.tensors.get(step.stage)
+    try:
+        if not isinstance(stage, Stage):
+            names = [each.name for each in operator.stages]
+            raise Illegal(f"there is no stage '{step.stage}'.{suggestion(step.stage, names)}")
+        return _dispatch(operator, stage, step)
+    except Illegal as reason:
+        raise illegal(step, str(reason)) from None
+
+
+def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
+    match step:
+        case MergeSums():
+            return merge_sums(operator, stage, step.producer)
+        case Contract():
+            return contract(operator, stage, step.loops)
