@@ -43,6 +43,10 @@ class KernelError(TilewrightError, RuntimeError):
     """Raised when a running kernel has an out-of-range gather index, or divides an integer by zero."""
 
 
+class Illegal(Exception):
+    """The reason why a transformation does not apply. `apply_steps` turns it into a ScheduleError."""
+
+
 def suggestion(word: object, known: Iterable[str], prefix: str = "") -> str:
     """Return a hint to append to an error about the unknown name `word`, such as " Did you mean 'gemm'?".
 

@@ -154,6 +154,11 @@ class Operator:
         everything: tuple[Input | Stage, ...] = (*self.inputs, *self.stages)
         return {tensor.name: tensor for tensor in everything}
 
+    def stage(self, name: str) -> Stage:
+        stage = self.tensors[name]
+        assert isinstance(stage, Stage)
+        return stage
+
     @cached_property
     def arguments(self) -> tuple[Input | Stage, ...]:
         """The kernel's arguments: the inputs in order, then the outputs."""

@@ -21,6 +21,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import related_conditions, without_data
+from pipeline.language.contraction import in_cheapest_order
 from pipeline.language.demand import add_filters, needed_ends
 from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, limit_guards
@@ -38,10 +39,11 @@ def flops(op: Operator) -> int:
 
     A function counts as one operation. Indices, conditions and casts count as none, and neither do the terms
     that a condition on axes leaves out of a reduction.
-    A scatter or a running reduction counts each term once. A bound from data leaves out the terms beyond it,
-    for the inputs that kernels are timed on.
+    A scatter or a running reduction counts each term once, and one sum of three or more tensors counts in
+    its cheapest order. A bound from data leaves out the terms beyond it, for the inputs that kernels are
+    timed on.
     """
-    op = linearized(add_filters(at_sizes(op)), exact=False)
+    op = linearized(add_filters(in_cheapest_order(at_sizes(op))), exact=False)
     ends = needed_ends(op.tensors, op.outputs, ())
     total = Fraction(0)
     for stage in op.stages:

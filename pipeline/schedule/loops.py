@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from pipeline.base.errors import Illegal as Illegal
 from pipeline.base.errors import suggestion
 from pipeline.language.linear import Scatter
 from pipeline.schedule.state import (
@@ -18,10 +19,6 @@ from pipeline.schedule.state import (
 from pipeline.schedule.steps import Bind, Fuse, Parallel, Reorder, Split, Tensorize, Tile, Unroll, Vectorize
 
 _LOOP_NAME = re.compile(r"[^\W\d][\w.]*")
-
-
-class Illegal(Exception):
-    """Raised when a schedule step cannot be applied. `apply_steps` adds the step's text to the message."""
 
 
 def position(plan: StagePlan, name: str) -> int:

@@ -1,10 +1,13 @@
 """Contractions get their cheapest order however they are written, and stay right."""
 
+import numpy as np
 import pytest
 
 from pipeline.base.errors import ScheduleError
 from pipeline.database.names import Names
 from pipeline.language import parse_operator
+from pipeline.language.reference import reference
+from pipeline.language.work import flops
 from pipeline.lowering import lower
 from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.steps import Contract, MergeSums, Unroll
@@ -41,6 +44,16 @@ def test_a_chain_of_five_matrices_gets_the_textbook_order():
     loops = " ".join(f"for a{n} in range({sizes[n]})" for n in range(1, 5))
     op = operator(f"Y[a0:30, a5:20] = sum({term} {loops})", {f"M{n}": sizes[n : n + 2] for n in range(5)})
     assert sum(iterations(op)) == 11875
+
+
+def test_a_large_contraction_is_checked_and_counted_in_its_cheapest_order():
+    term = " * ".join(f"M{n}[a{n}, a{n + 1}]" for n in range(5))
+    loops = " ".join(f"for a{n} in range(128)" for n in range(1, 5))
+    op = operator(f"Y[a0:128, a5:128] = sum({term} {loops})", {f"M{n}": [128, 128] for n in range(5)})
+    matrices = np.random.default_rng(0).standard_normal((5, 128, 128))
+    np.testing.assert_allclose(reference(op, matrices)[0], np.linalg.multi_dot(matrices), atol=1e-6)
+    assert flops(op) == 4 * 2 * 128**3
+    assert_right(op, auto_steps(op))
 
 
 def test_constants_are_multiplied_first():

@@ -5,6 +5,7 @@ from functools import partial
 
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
+from pipeline.language.editing import factors
 from pipeline.language.linear import linear_stages
 from pipeline.lowering import lower
 from pipeline.lowering.instructions.catalog import shipped_instructions
@@ -13,7 +14,6 @@ from pipeline.schedule import apply_steps
 from pipeline.schedule import steps as s
 from pipeline.schedule.dataflow import readers, tensors_read
 from pipeline.schedule.rewrites import apply_rewrites
-from pipeline.schedule.rewrites.stages import factors
 
 FACTORS = (1, 2, 3, 4, 5, 7, 8, 16, 19, 32)
 

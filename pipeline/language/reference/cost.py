@@ -3,9 +3,10 @@
 import math
 
 from pipeline.base.expr import variables
+from pipeline.language.contraction import in_cheapest_order
 from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage
-from pipeline.language.reference.sums import contraction
+from pipeline.language.reference.sums import REGROUPED_FROM, contraction
 from pipeline.language.reference.sweeps import LINEAR_FROM
 from pipeline.language.typical import with_mean_rows
 
@@ -19,7 +20,7 @@ _BLAS_TERMS = 200
 def reference_cost(op: Operator) -> float:
     """Estimate the cost of `bounded_reference(op)`. The unit is one element of an element-wise stage."""
     inputs = sum(math.prod(tensor.shape) for tensor in op.inputs)
-    linear = linearized(op, LINEAR_FROM)
+    linear = linearized(in_cheapest_order(op, REGROUPED_FROM), LINEAR_FROM)
     return inputs / _COPIED_ELEMENTS + sum(
         _stage_cost(with_mean_rows(stage, linear)) for stage in linear.stages
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.base.dtypes import INDEX, is_float
 from pipeline.base.expr import Checked, Const, Expr, Load, Var, conjunction, map_operands, variables
+from pipeline.language.contraction import in_cheapest_order
 from pipeline.language.demand import add_filters
 from pipeline.language.linear import Sweep, linearized
 from pipeline.language.operator import Operator, Stage, array_shape, has_empty_tensor, identity
@@ -22,7 +23,15 @@ from pipeline.language.reference.pointwise import Evaluator, Tile, tiles
 from pipeline.language.reference.positions import bound_position
 from pipeline.language.reference.ragged import row_groups
 from pipeline.language.reference.rounding import UNIT, Bounded, settle
-from pipeline.language.reference.sums import Contraction, Sum, add_terms, bound_product, contract, contraction
+from pipeline.language.reference.sums import (
+    REGROUPED_FROM,
+    Contraction,
+    Sum,
+    add_terms,
+    bound_product,
+    contract,
+    contraction,
+)
 from pipeline.language.reference.sweeps import LINEAR_FROM, evaluate_sweep
 from pipeline.language.reference.values import Array, held_as
 from pipeline.language.structure import substituted
@@ -61,6 +70,7 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
             raise ValueError(f"'{tensor.name}' must have the shape {shape}, not {np.shape(array)}")
         held = np.zeros(tensor.shape) if 0 in shape else array
         tensors[tensor.name] = Bounded(np.asarray(held, held_as(tensor.dtype)))
+    op = in_cheapest_order(op, REGROUPED_FROM)
     stages = {stage.name: stage for stage in linearized(add_filters(op), LINEAR_FROM).stages}
     if has_empty_tensor(op):
         stages = {name: replace(x, body=_without_empty_gathers(x.body, op)) for name, x in stages.items()}

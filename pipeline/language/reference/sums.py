@@ -20,6 +20,8 @@ from pipeline.language.reference.values import Array
 _GRIDS = (1.0, 2.0**-2, 2.0**-4, 2.0**-8)
 _LIMB_BITS = 16
 _MOST_FACTORS = 32
+# A smaller contraction is computed as it is written, which keeps the reference independent of regrouping.
+REGROUPED_FROM = 1 << 24
 
 
 @dataclass(frozen=True)

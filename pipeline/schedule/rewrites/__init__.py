@@ -12,10 +12,10 @@ stage of the original operator, and give it that stage's axis names, or names of
 from collections.abc import Sequence
 
 from pipeline.base.errors import suggestion
+from pipeline.language.contraction import contract, merge_sums
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
-from pipeline.schedule.rewrites.contraction import contract, merge_sums
 from pipeline.schedule.steps import Contract, LoopStep, MergeSums, RewriteStep, StageStep
 
 

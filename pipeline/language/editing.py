@@ -1,4 +1,4 @@
-"""Helpers that several rewrites share, for taking terms apart and for replacing an operator's stages."""
+"""Helpers for the code that rewrites operators: they take terms apart and replace stages."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -12,14 +12,14 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Load, Var, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
+from pipeline.language.editing import element, factors, product, replace_stages
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
-from pipeline.schedule.rewrites.stages import element, factors, product, replace_stages
 
 
 def contract(operator: Operator, stage: Stage, loops: Collection[str]) -> Operator:
