@@ -3,11 +3,12 @@
 - A `python` block is run; the blocks of a page share a namespace.
 - A block whose first line is a comment that names a file (`# my_op.yaml`) is saved under that name.
 - In a `sh` block, each `python -m pipeline` command must exit 0. One that would take minutes, or that needs
-  something from outside, only has its keys and values checked.
+  something from outside, only has its keys and values checked. `cc` and the program that it built are run too.
 """
 
 import re
 import shlex
+import subprocess
 
 import pytest
 
@@ -18,13 +19,14 @@ from pipeline.base.schema import key_types
 from pipeline.lowering import specialize
 from tests.support.command import ROOT, command
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"(?:# @package .*\n)?(?:#|//) ([\w./-]+\.\w+)\n")
 COMMAND = re.compile(r"^(?:\$ )?(?:\w+=\S+ )*(?:python -m pipeline|pipeline) (.*)$", re.MULTILINE)
+NATIVE_COMMAND = re.compile(r"^(?:cc |\./).*$", re.MULTILINE)
 ONLY_CHECKED = re.compile(r"mode=(ui|bench)|\b(suite|model)=|runner=dask|require_device|tracking\.uri")
 
-pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture
@@ -43,6 +45,8 @@ def cheap(monkeypatch):
 
 
 def run_commands(block):
+    for line in NATIVE_COMMAND.findall(block):
+        subprocess.run(shlex.split(line), check=True)
     for line in COMMAND.findall(block.replace("\\\n", " ")):
         words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)
         done = command(*words, *(["--cfg", "job"] if ONLY_CHECKED.search(line) else []))
@@ -67,8 +71,17 @@ def test_examples_run(page, folder, cheap):
 
 @pages
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!\w+:|#)([^)#\s]+)", BLOCK.sub("", page.read_text()))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", BLOCK.sub("", page.read_text())):
+        linked = page.parent / path if path else page
+        if not linked.exists() or (anchor and anchor not in anchors(linked)):
+            broken.append(f"{path}#{anchor}")
+    assert broken == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_architecture_page_quotes_the_real_loop_nests(folder):
