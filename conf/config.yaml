@@ -40,7 +40,7 @@ bench:
   seconds: 2.4     # of timing for each row, shared by the contenders
   rounds: 5
   constants: false # true: time each row with its weights variable, and again with them constant
-  peers: [numpy, torch, inductor, onnxruntime, openvino]   # OpenVINO for networks only
+  peers: [numpy, torch, inductor, onnxruntime, openvino, scipy, opencv]
   reference: null  # your own MODULE:FUNCTION to time; it runs code, so only an override may set it
 export:
   path: null       # NAME.so in the run's folder

@@ -1,4 +1,4 @@
-"""Benchmarks Tilewright's kernels against NumPy, PyTorch, Inductor and ONNX Runtime.
+"""Benchmarks Tilewright's kernels against other libraries, such as NumPy, PyTorch and ONNX Runtime.
 
 `counterparts` finds the library call that computes the same thing as an operator. `peers/` holds each
 library's forms of that call, which are its alternative implementations. `arena` times our kernel and each

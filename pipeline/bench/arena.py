@@ -10,9 +10,10 @@ import numpy as np
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.errors import ConfigError
 from pipeline.base.target import Target
+from pipeline.bench.calls import Array, Sparse
 from pipeline.bench.clock import Timer, time_calls, time_interleaved, wait_until_idle
 from pipeline.bench.contenders import bound_call
-from pipeline.bench.counterparts import Array, Counterpart, find_counterpart
+from pipeline.bench.counterparts import Counterpart, find_counterpart
 from pipeline.bench.peers import NUMPY, PeerLibrary, Problem
 from pipeline.bench.results import Contest, Times
 from pipeline.language import Operator, at_sizes
@@ -57,7 +58,7 @@ def _start_reference(name: str, threads: int) -> Child:
 
 
 def _problem(op: Operator, counterpart: Counterpart, arrays: Sequence[Array], threads: int) -> Problem:
-    *inputs, expected = counterpart.arrange(arrays)
+    *inputs, expected = counterpart.arrange(arrays[: len(op.inputs) + 1])
     constant = tuple(tensor.constant for tensor in op.inputs)
     return Problem(counterpart.call, inputs, expected, constant, threads)
 
@@ -79,6 +80,7 @@ class Arena:
         self._target, self._seed = target, seed
         self._reference = _start_reference(reference, target.threads) if reference else None
         self._ours = Child("pipeline.bench.contenders:Ours")
+        self._libraries = libraries
         self._peers = {library.name: _start_peer(library, target.threads) for library in libraries}
 
     def close(self) -> None:
@@ -123,9 +125,9 @@ class Arena:
             for child in self._peers.values():  # finish all imports before any form is timed
                 with suppress(ChildError):
                     child.call(_TIMEOUT, "warm_up")
-            for name, child in self._peers.items():
+            for name in (library.name for library in self._libraries if library.covers(problem.call)):
                 try:
-                    form, errors = child.call(_TIMEOUT, "load", problem)
+                    form, errors = self._peers[name].call(_TIMEOUT, "load", problem)
                 except ChildError as error:
                     form, errors = None, {"all": f"failed: {error}"}
                 forms |= {name: form} if form else {}
@@ -137,7 +139,7 @@ def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> floa
     """Return NumPy's time divided by a kernel's, or None if NumPy has no counterpart. Takes about 1 s."""
     dynamic, op = op, at_sizes(op)
     counterpart = find_counterpart(op) if target.cpu else None
-    if not counterpart or isinstance(counterpart.call, Conv | Pool):
+    if not counterpart or isinstance(counterpart.call, Conv | Pool | Sparse):
         return None
     with closing(_start_peer(NUMPY, target.threads)) as child:
         arrays = [aligned_empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in op.arguments]

@@ -14,9 +14,9 @@ from pipeline import codegen, lowering, runtime
 from pipeline.base.errors import KernelError
 from pipeline.base.expr import Var
 from pipeline.base.target import Target
+from pipeline.bench.calls import Array
 from pipeline.bench.clock import pinned_threads, time_calls, wait_until_idle
-from pipeline.bench.counterparts import Array
-from pipeline.bench.peers import Form, Problem
+from pipeline.bench.peers import OPENVINO, Form, Problem
 from pipeline.language import Operator
 from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.workloads import device_of
@@ -39,8 +39,10 @@ class Ours:
         ):
             raise KernelError(f"the kernel is wrong: {problem}")
         arrays = checker.timing_arrays()
-        self._run = bound_call(module, op, arrays)
-        self._run()
+        bound_call(module, op, arrays)()
+        by_name = {tensor.name: array for tensor, array in zip(op.arguments, arrays, strict=True)}
+        by_name |= {output: by_name[source] for output, source in op.inplace}  # as in real use
+        self._run = bound_call(module, op, list(by_name.values()))
         self._on_device = partial(_time_on_device, module, op, target, arrays) if target.gpu else None
         wait_until_idle()
         return arrays
@@ -76,6 +78,7 @@ def _time_on_device(
 class Peer:
     def __init__(self, module: str) -> None:
         self._name = f"pipeline.bench.peers.{module}"
+        self._places_its_threads = module == OPENVINO.module
 
     def warm_up(self) -> None:
         import_module(self._name)
@@ -100,9 +103,10 @@ class Peer:
         wait_until_idle()
         if not correct:
             return None, errors
-        with pinned_threads(problem.threads):
+        self._threads = 0 if self._places_its_threads else problem.threads
+        with pinned_threads(self._threads):
             fastest = _fastest(correct)
-        self._form, self._threads = correct[fastest], problem.threads
+        self._form = correct[fastest]
         return fastest, errors
 
     def time(self, seconds: float) -> float:

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.base.documents import read_yaml
 from pipeline.base.errors import UserError
 from pipeline.base.expr import Binary, Cast, Expr, Load, Var
 from pipeline.base.files import data_folder
+from pipeline.bench.calls import Array, Call, DecoderPart, Einsum, Order, Plain, Sparse
 from pipeline.language import Operator, parameters, parse_operator, structural_hash
 from pipeline.language.operator import has_empty_tensor
 from pipeline.models.layers import (
@@ -30,64 +30,7 @@ from pipeline.models.layers import (
 )
 from pipeline.models.layers.text import Values
 
-Array = NDArray[Any]
-Order = tuple[int, ...]
-
 _RELU = Activation("relu")
-
-
-@dataclass(frozen=True)
-class Plain:
-    """A library call that has no parameters other than its tensor arguments."""
-
-    name: Literal[
-        "add", "attention", "embedding", "norm", "transpose", "argmax", "cumsum", "histogram", "scatter_add"
-    ]
-
-
-@dataclass(frozen=True)
-class DecoderPart:
-    """A library call for one layer of a transformer decoder, such as an RMS norm.
-
-    `parameter` is a norm's epsilon, or a rotary embedding's base.
-    """
-
-    name: Literal["rms_norm", "rotary_embedding", "swiglu", "causal_attention", "dense_w8", "dense_w4"]
-    parameter: float = 0
-
-
-def rotary_tables(base: float, positions: Array, size: int) -> tuple[Array, Array]:
-    """Return a rotary embedding's cosine and sine tables for head `size`, up to the largest position."""
-    angles = np.outer(np.arange(positions.max() + 1), base ** (-np.arange(0, size, 2) / size))
-    return np.cos(angles), np.sin(angles)
-
-
-@dataclass(frozen=True)
-class Einsum:
-    """A sum of products of two tensors, in the subscripts of `einsum`."""
-
-    a: str
-    b: str
-    out: str
-
-    def __str__(self) -> str:
-        return f"{self.a},{self.b}->{self.out}"
-
-    def matmul_orders(self) -> tuple[Order, Order, Order] | None:
-        """Return the axis permutations of the three tensors that make this a batched matmul, or None."""
-        batch = [index for index in self.out if index in self.a and index in self.b]
-        i, j = ([index for index in self.out if index not in other] for other in (self.b, self.a))
-        k = [index for index in self.a if index not in self.out]
-        if not len(i) == len(j) == len(k) == 1 or sorted(self.b) != sorted(batch + k + j):
-            return None
-        if sorted(self.a) != sorted(batch + i + k):
-            return None
-        wanted = (self.a, i + k), (self.b, k + j), (self.out, i + j)
-        a, b, out = (tuple(map(given.index, batch + matrix)) for given, matrix in wanted)
-        return a, b, out
-
-
-Call = Layer | Plain | DecoderPart | Einsum
 
 
 @dataclass(frozen=True)
@@ -110,9 +53,11 @@ class Counterpart:
         """Return the names of the inputs that would be constant weights in a network, such as a filter."""
         call = self.call
         weighted = isinstance(call, Conv | LayerNorm) or (isinstance(call, MatMul) and not call.batch)
-        weighted |= isinstance(call, DecoderPart) and call.name not in (
-            "rotary_embedding",
-            "causal_attention",
+        weighted |= isinstance(call, DecoderPart) and call.name in (
+            "rms_norm",
+            "swiglu",
+            "dense_w8",
+            "dense_w4",
         )
         return [tensor.name for tensor in op.inputs[1:]] if weighted else []
 
@@ -148,8 +93,7 @@ def _dense(p: Values, activation: str) -> Counterpart:
     return _layer_counterpart(MatMul(p["M"], p["N"], p["K"], bias="j", activation=Activation(activation)))
 
 
-# The counterpart of each file in operators/, except the plain contractions, which `_contraction` matches,
-# and those with several outputs.
+# The counterpart of each file in operators/, except the plain contractions, which `_contraction` matches.
 _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "add": lambda p: Counterpart(Plain("add")),
     "attention": lambda p: Counterpart(Plain("attention")),
@@ -184,6 +128,12 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "cumsum": lambda p: Counterpart(Plain("cumsum")),
     "histogram": lambda p: Counterpart(Plain("histogram")),
     "scatter_add": lambda p: Counterpart(Plain("scatter_add")),
+    "decode_step": lambda p: Counterpart(DecoderPart("decode_step")),
+    "csr_dense": lambda p: Counterpart(Sparse("csr_dense", (p["M"], p["K"]))),
+    "csr_transpose": lambda p: Counterpart(Sparse("csr_transpose", (p["M"], p["N"]))),
+    "dense_csr": lambda p: Counterpart(Sparse("dense_csr", (p["N"], p["K"]))),
+    "dense_bsr": lambda p: Counterpart(Sparse("dense_bsr", (p["N"], p["K"]))),
+    "embedding_bag": lambda p: Counterpart(Sparse("embedding_bag", (p["B"], p["V"]))),
 }
 
 

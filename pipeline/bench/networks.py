@@ -10,13 +10,12 @@ import numpy as np
 from pipeline import runtime
 from pipeline.bench.arena import OURS, peer_environment
 from pipeline.bench.clock import pinned_threads, time_calls, time_interleaved, wait_until_idle
-from pipeline.bench.peers import ONNX_RUNTIME, PeerLibrary
+from pipeline.bench.peers import ONNX_RUNTIME, OPENVINO
 from pipeline.bench.peers.networks import LOADERS, PeerModel, Run
 from pipeline.bench.results import Contest, Times
 from pipeline.graph import Array
 from pipeline.measure.child import Child, ChildError
 
-OPENVINO = PeerLibrary("OpenVINO", "", ("openvino",))
 NETWORK_LIBRARIES = (ONNX_RUNTIME, OPENVINO)
 
 _TIMEOUT = 1800.0  # seconds to wait for one reply from a contender's process

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from pipeline.base.errors import ConfigError
+from pipeline.bench.calls import Array
 from pipeline.bench.clock import pinned_threads, time_calls, wait_until_idle
 from pipeline.bench.contenders import disagreement
-from pipeline.bench.counterparts import Array
 from pipeline.bench.peers import aligned
 
 

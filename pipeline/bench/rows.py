@@ -97,9 +97,14 @@ class Row:
         }
 
 
-def geometric_mean(rows: Sequence[Row]) -> float | None:
-    """Return the geometric mean of our speed-up over each row's fastest library, or None if none ran."""
-    ratios = [row.contest.ratio.value for row in rows if row.contest and row.contest.ratio]
+def speedups(rows: Sequence[Row]) -> list[tuple[float, str]]:
+    """Return our speed-up over the fastest library, with the workload's name, for each row that has one."""
+    return [(row.contest.ratio.value, row.op.name) for row in rows if row.contest and row.contest.ratio]
+
+
+def geometric_mean(rows: Sequence[Row], cap: float = math.inf) -> float | None:
+    """Return the geometric mean of the rows' speed-ups, each limited to `cap`, or None if no library ran."""
+    ratios = [min(ratio, cap) for ratio, _ in speedups(rows)]
     return statistics.geometric_mean(ratios) if ratios else None
 
 

@@ -46,6 +46,7 @@ def test_figures_compare_with_each_rows_fastest_library():
     assert (first.fastest, first.ratio) == ("fast", Ratio(4, 2, 5))
     rows = [Row(op, count, "", True, contest) for count, contest in ((1, first), (3, second), (5, None))]
     assert geometric_mean(rows) == pytest.approx(2)
+    assert geometric_mean(rows, cap=2.25) == pytest.approx(1.5)
     assert (Total.of(rows, "slow"), Total.of(rows, "fast")) == (Total(2, 7, 15), Total(1, 1, 4))
 
 

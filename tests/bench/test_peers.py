@@ -10,7 +10,8 @@ import pytest
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.files import data_folder
 from pipeline.bench import contenders
-from pipeline.bench.counterparts import Einsum, find_counterpart
+from pipeline.bench.calls import Einsum, Sparse
+from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.peers import LIBRARIES, Form, Problem, with_numpy
 from pipeline.language import load_operator, parse_operator, reference
 from pipeline.models import load_suite
@@ -41,8 +42,6 @@ def operator(inputs, compute):
 
 
 OPERATORS = [small_operator(path.stem) for path in sorted(data_folder("operators").glob("*.yaml"))]
-OPERATORS = [op for op in OPERATORS if len(op.outputs) == 1 and not any(x.offsets for x in op.inputs)]
-OPERATORS = [op for op in OPERATORS if op.name not in ("blur", "grid_sample", "resize_bilinear")]
 OPERATORS += [parse_operator(layer.definition(), f"layer_{layer.name}") for layer in LAYERS]
 OPERATORS += [
     small_operator("conv2d", C=4, K=6, groups=2, dilation=2),
@@ -75,7 +74,7 @@ def _restore_pytorch():
 
 def problem_of(op, constant=False):
     inputs, counterpart = sample_inputs(op), find_counterpart(op)
-    expected = np.asarray(reference(op, inputs)[0]).astype(numpy_dtype(op.arguments[-1].dtype))
+    expected = np.asarray(reference(op, inputs)[0]).astype(numpy_dtype(op.tensors[op.outputs[0]].dtype))
     *inputs, expected = counterpart.arrange([*inputs, expected])
     weights = counterpart.weights(op) if constant else []
     return Problem(counterpart.call, inputs, expected, tuple(t.name in weights for t in op.inputs), 1)
@@ -101,8 +100,12 @@ def test_every_form_runs_and_is_right(op, library):
         pytest.skip(f"{library.name} is not installed")
     for constant in (False, True):
         problem = problem_of(op, constant)
+        if not library.covers(problem.call):
+            continue
         forms = import_module(f"pipeline.bench.peers.{library.module}").forms(problem)
-        assert forms or library.name == "NumPy"
+        lacks_sparse = isinstance(problem.call, Sparse) and not library.only
+        needs_constants = library.name == "OpenVINO" and op.name.startswith("dense_w") and not constant
+        assert forms or library.name == "NumPy" or lacks_sparse or needs_constants
         for name, make in forms.items():
             try:
                 result = make().result()
@@ -113,7 +116,7 @@ def test_every_form_runs_and_is_right(op, library):
                 assert contenders.disagreement(result, problem.expected) is None, name
 
 
-@pytest.mark.parametrize("suite", ["core", "resnet50", "bert_base"])
+@pytest.mark.parametrize("suite", ["core", "modern", "resnet50", "bert_base"])
 def test_every_row_of_a_shipped_suite_has_a_counterpart(suite):
     assert all(find_counterpart(entry.op) for entry in load_suite(suite).entries)
 

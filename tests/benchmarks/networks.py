@@ -31,8 +31,8 @@ from pipeline.app.job import Job
 from pipeline.app.network.loaded import LoadedNetwork
 from pipeline.app.terminal.console import LibraryConsole
 from pipeline.bench.arena import OURS
-from pipeline.bench.networks import NETWORK_LIBRARIES, OPENVINO, NetworkArena, peer_model
-from pipeline.bench.peers import ONNX_RUNTIME
+from pipeline.bench.networks import NETWORK_LIBRARIES, NetworkArena, peer_model
+from pipeline.bench.peers import ONNX_RUNTIME, OPENVINO
 from pipeline.graph.check import difference, random_inputs
 from pipeline.measure.child import ChildError
 

@@ -64,7 +64,7 @@ class BenchSettings:
     seconds: float
     rounds: int
     constants: bool
-    peers: tuple[Literal["numpy", "torch", "inductor", "onnxruntime", "openvino"], ...]
+    peers: tuple[Literal["numpy", "torch", "inductor", "onnxruntime", "openvino", "scipy", "opencv"], ...]
     reference: str | None
 
     def __post_init__(self) -> None:

@@ -1,5 +1,6 @@
 """`mode=bench`: time our kernels against other libraries, for one workload or a suite."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -27,13 +28,15 @@ from pipeline.models import SuiteEntry
 def run(job: Job) -> None:
     if job.config.network:
         _require_device(job)
-        bench_network(job, {library.name: library.version for library in _libraries(job)})
+        bench_network(job, {library.name: library.version for library in _libraries(job, NETWORK_LIBRARIES)})
         return
     entries = suites.read(job).entries if job.config.many else (SuiteEntry(job.operator),)
     _require_device(job)
     if not job.config.many:
         choose(job)  # an illegal schedule is refused before any process starts
-    libraries, rows = _libraries(job), list[Row]()
+    calls = [found.call for entry in entries if (found := find_counterpart(at_sizes(entry.op)))]
+    relevant = [library for library in LIBRARIES if not library.only or any(map(library.covers, calls))]
+    libraries, rows = _libraries(job, relevant), list[Row]()
     what = plural(len(entries), "workload") if job.config.many else describe.operator_text(job.operator)
     versions = {library.name: library.version for library in libraries}
     versions |= {REFERENCE: job.config.bench.reference} if job.config.bench.reference else {}
@@ -73,8 +76,7 @@ def _require_device(job: Job) -> None:
         raise DeviceError(f"Nothing can be timed on {target} here: {reason.rstrip('.')}.")
 
 
-def _libraries(job: Job) -> list[PeerLibrary]:
-    known = NETWORK_LIBRARIES if job.config.network else LIBRARIES
+def _libraries(job: Job, known: Sequence[PeerLibrary]) -> list[PeerLibrary]:
     wanted = [library for library in known if library.key in job.config.bench.peers]
     if not job.target.cpu:
         job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")

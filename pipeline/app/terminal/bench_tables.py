@@ -10,8 +10,10 @@ from pipeline.app.terminal.console import format_number, format_seconds, plural,
 from pipeline.base.atomic import write_atomic
 from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.machine import Peaks
-from pipeline.bench.rows import Row, Total, geometric_mean
+from pipeline.bench.rows import Row, Total, geometric_mean, speedups
 from pipeline.language import flops
+
+_CAP = 3  # A second mean limits each ratio to this, so that a few large wins cannot hide the other rows.
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Results:
             "libraries": self.libraries,
             "peaks": self.peaks and asdict(self.peaks),
             "geometric_mean": geometric_mean(self.rows),
+            "geometric_mean_capped": geometric_mean(self.rows, _CAP),
             "geometric_mean_constant_weights": geometric_mean(self._constant_rows),
             "totals": {name: asdict(Total.of(self.rows, name)) for name in self.libraries},
             "rows": [row.as_data() for row in self.rows],
@@ -78,6 +81,10 @@ class Results:
             constant = f"; with constant weights {bound:.2f}" if bound else ""
             if len(self.rows) > 1:
                 lines.append(f"Geometric mean: {mean:.2f}{constant}.")
+                capped, (lowest, name) = geometric_mean(self.rows, _CAP), min(speedups(self.rows))
+                lines.append(
+                    f"With no row counting for more than {_CAP}: {capped:.2f}. Lowest: {lowest:.2f}, {name}."
+                )
         if self._has_counts or self.job.config.model:
             totals = {name: Total.of(self.rows, name) for name in self.libraries}
             lines += [_total(name, total) for name, total in totals.items() if total.rows]

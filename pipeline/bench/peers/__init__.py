@@ -9,20 +9,24 @@ from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 
-from pipeline.bench.counterparts import Array, Call
+from pipeline.bench.calls import Array, Call
 from pipeline.runtime.ndarray import aligned_empty
 
 
 @dataclass(frozen=True)
 class PeerLibrary:
     name: str
-    module: str  # the name of a module in this package; empty if only networks are compared
+    module: str  # the name of a module in this package
     needs: tuple[str, ...]  # the required packages, starting with the library itself
+    only: tuple[str, ...] = ()  # for a specialised library, the names of the calls that it has
+
+    def covers(self, call: Call) -> bool:
+        return not self.only or getattr(call, "name", None) in self.only
 
     @property
     def key(self) -> str:
         """The library's name in `bench.peers`."""
-        return self.module.removeprefix("with_") or self.needs[0]
+        return self.module.removeprefix("with_")
 
     @property
     def installed(self) -> bool:
@@ -33,20 +37,32 @@ class PeerLibrary:
         try:
             return metadata.version(self.needs[0])
         except metadata.PackageNotFoundError:  # it was installed under another name, like onnxruntime-gpu
-            return "of unknown version"
+            names = metadata.packages_distributions().get(self.needs[0])
+            return metadata.version(names[0]) if names else "of unknown version"
 
 
 NUMPY = PeerLibrary("NumPy", "with_numpy", ("numpy",))
 ONNX_RUNTIME = PeerLibrary("ONNX Runtime", "with_onnxruntime", ("onnxruntime", "onnx"))
 INDUCTOR = PeerLibrary("Inductor", "with_inductor", ("torch",))
-LIBRARIES = (NUMPY, PeerLibrary("PyTorch", "with_torch", ("torch",)), INDUCTOR, ONNX_RUNTIME)
+OPENVINO = PeerLibrary("OpenVINO", "with_openvino", ("openvino", "onnx"))
+_SPARSE_CALLS = "csr_dense", "dense_csr", "dense_bsr", "embedding_bag", "csr_transpose", "scatter_add"
+LIBRARIES = (
+    NUMPY,
+    PeerLibrary("PyTorch", "with_torch", ("torch",)),
+    INDUCTOR,
+    ONNX_RUNTIME,
+    OPENVINO,
+    PeerLibrary("SciPy", "with_scipy", ("scipy",), _SPARSE_CALLS),
+    PeerLibrary("OpenCV", "with_opencv", ("cv2",), ("histogram",)),
+)
 
 
 @dataclass(frozen=True)
 class Problem:
     """One benchmark task for another library: the call to make, its inputs and the expected output.
 
-    The library may pre-pack the `constant` inputs before timing.
+    The library may pre-pack the `constant` inputs before timing. Of several outputs, it computes all, and the
+    first is `expected`.
     """
 
     call: Call

@@ -35,22 +35,29 @@ def load_onnxruntime(model: PeerModel, threads: int) -> Run:
     return lambda inputs: session.run(None, inputs)
 
 
-def load_openvino(model: PeerModel, threads: int) -> Run:
+def import_openvino() -> Any:
     # Without this package, OpenVINO uses its own stub, which sends nothing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
-    core = openvino.Core()
-    graph = core.read_model(model.path)
-    if model.fixed_shapes:
-        graph.reshape(dict(model.fixed_shapes))
+    return openvino
+
+
+def openvino_settings(threads: int) -> dict[str, Any]:
     # Without the precision hint, OpenVINO computes in bfloat16 on a CPU that has it.
-    config = {
+    return {
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = core.compile_model(graph, "CPU", config).create_infer_request()
+
+
+def load_openvino(model: PeerModel, threads: int) -> Run:
+    core = import_openvino().Core()
+    graph = core.read_model(model.path)
+    if model.fixed_shapes:
+        graph.reshape(dict(model.fixed_shapes))
+    request = core.compile_model(graph, "CPU", openvino_settings(threads)).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto, helper
 
-from pipeline.bench.counterparts import Array, DecoderPart, rotary_tables
+from pipeline.bench.calls import Array, DecoderPart, rotary_tables
 from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
 
 _BLOCK_SIZES = (256, 128, 64, 32, 16)  # that MatMulNBits accepts
@@ -25,6 +25,8 @@ def decoder_writers(part: DecoderPart, arrays: list[Array]) -> dict[str, Writer]
             fused = {"GroupQueryAttention": partial(_grouped_attention, *shapes)}
             plain = {"MatMul, Softmax": partial(_masked_attention, *shapes)}
             return {**(fused if arrays[0].shape[-1] % 8 == 0 else {}), **plain}
+        case "decode_step":  # A graph cannot update its inputs, so it is spared the writing of the caches.
+            return {"Slice, MatMul, Softmax": partial(_cached_attention, arrays[0].shape)}
         case "dense_w8":
             block = next((size for size in _BLOCK_SIZES if arrays[1].shape[1] % size == 0), 0)
             narrow = {"MatMulNBits": partial(_with_bytes, arrays[1].shape, block)} if block else {}
@@ -63,6 +65,19 @@ def _masked_attention(shape: tuple[int, ...], groups: int, add: Nodes, q: str, k
     scores = add("FusedMatMul", q, k, transB=1, alpha=size**-0.5, domain=CONTRIB)
     masked = add("Add", scores, add.constant(np.triu(np.full((seq, seq), -np.inf), 1)))
     return add("MatMul", add("Softmax", masked, axis=3), v)
+
+
+def _cached_attention(shape: tuple[int, ...], add: Nodes, *inputs: str) -> str:
+    heads, size = shape
+    q, k, v = (add.reshape(x, heads, 1, size) for x in inputs[:3])
+    length = add.reshape(add("Cast", inputs[5], to=TensorProto.INT64), 1)
+    bounds = add.constant([0], np.int64), length, add.constant([1], np.int64)
+    keys, values = (
+        add("Concat", add("Slice", cache, *bounds), new, axis=1)
+        for cache, new in zip(inputs[3:5], (k, v), strict=True)
+    )
+    scores = add("FusedMatMul", q, keys, transB=1, alpha=size**-0.5, domain=CONTRIB)
+    return add("MatMul", add("Softmax", scores, axis=2), values)
 
 
 def _n_bits(bits: int, shape: tuple[int, ...], block: int, add: Nodes, x: str, w: str, scales: str) -> str:

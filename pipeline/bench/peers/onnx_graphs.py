@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from pipeline.bench.counterparts import DecoderPart, Einsum, Plain
+from pipeline.bench.calls import DecoderPart, Einsum, Plain, Sparse
 from pipeline.bench.peers import Problem
 from pipeline.bench.peers.onnx_decoders import decoder_writers
 from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
@@ -58,6 +58,13 @@ def writers(problem: Problem) -> dict[str, Writer]:
             return {"ScatterND": lambda add, x: _scatter_add(problem, add, add.constant(ones, np.int64), x)}
         case Plain("scatter_add"):
             return {"ScatterND": partial(_scatter_add, problem)}
+        case Plain("matrix_chain"):
+            return {
+                "MatMul, from the left": lambda add, a, b, c: add("MatMul", add("MatMul", a, b), c),
+                "MatMul, from the right": lambda add, a, b, c: add("MatMul", a, add("MatMul", b, c)),
+            }
+        case Sparse():
+            return {}
         case Plain(name):
             kind = {"add": "Add", "embedding": "Gather", "transpose": "Transpose"}[name]
             return {kind: lambda add, *inputs: add(kind, *inputs)}

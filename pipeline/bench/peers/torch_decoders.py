@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from pipeline.bench.counterparts import DecoderPart, rotary_tables
+from pipeline.bench.calls import DecoderPart, rotary_tables
 
 Tensor = Any
 Runs = dict[str, Callable[[], Tensor]]
@@ -27,6 +27,13 @@ def decoder_runs(part: DecoderPart, constant: bool, inputs: list[Tensor]) -> Run
         case "causal_attention":
             attention = partial(functional.scaled_dot_product_attention, is_causal=True, enable_gqa=True)
             return {"scaled_dot_product_attention": partial(attention, *(each[None] for each in inputs))}
+        case "decode_step":
+            return {
+                "scaled_dot_product_attention": _decode_step(
+                    functional.scaled_dot_product_attention, *inputs
+                ),
+                "matmul, softmax": _decode_step(plain_attention, *inputs),
+            }
         case "dense_w8":
             return _with_bytes(constant, *inputs)
         case "dense_w4":
@@ -39,6 +46,25 @@ def _rotate(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, out: Tensor)
     torch.mul(first, cos, out=low).addcmul_(second, sin, value=-1)
     torch.mul(second, cos, out=high).addcmul_(first, sin)
     return out
+
+
+def plain_attention(q: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    return torch.softmax((q * q.shape[-1] ** -0.5) @ keys.mT, -1) @ values
+
+
+def _decode_step(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, *rest: Tensor
+) -> Callable[[], Tensor]:
+    """Return a function that writes one row of both caches and attends. Its views are made in advance."""
+    keys, values = (cache[None, :, : int(rest[2]) + 1] for cache in rest[:2])
+    query, last_key, last_value = q[None, :, None], keys[0, :, -1], values[0, :, -1]
+
+    def run() -> Tensor:
+        last_key.copy_(k)
+        last_value.copy_(v)
+        return attend(query, keys, values)
+
+    return run
 
 
 def _with_floats(constant: bool, x: Tensor, decode: Callable[[], Tensor]) -> Runs:

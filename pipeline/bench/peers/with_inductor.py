@@ -11,8 +11,9 @@ import torch
 from torch._inductor import config
 from torch.nn import functional
 
-from pipeline.bench.counterparts import DecoderPart, Einsum, Plain, rotary_tables
+from pipeline.bench.calls import DecoderPart, Einsum, Plain, Sparse, rotary_tables
 from pipeline.bench.peers import Form, Forms, Problem, with_torch
+from pipeline.bench.peers.torch_decoders import plain_attention
 from pipeline.bench.peers.with_torch import Tensor, activate, laid_out
 from pipeline.models.layers import Conv, LayerNorm, MatMul, Pool, Softmax
 
@@ -20,6 +21,8 @@ Formula = Callable[..., Tensor]
 
 
 def forms(problem: Problem) -> Forms:
+    if isinstance(problem.call, Sparse):  # Inductor would call the kernels of eager PyTorch.
+        return {}
     torch.set_num_threads(problem.threads)
     torch.set_grad_enabled(False)
     formula = _formula(problem)
@@ -79,6 +82,7 @@ def _formula(problem: Problem) -> Formula:
     plain: dict[Any, Formula] = {
         Plain("attention"): lambda *qkv: functional.scaled_dot_product_attention(*(x[None] for x in qkv)),
         Plain("add"): torch.add,
+        Plain("matrix_chain"): lambda *matrices: torch.linalg.multi_dot(matrices),
         Plain("embedding"): lambda table, ids: functional.embedding(ids, table),
         Plain("norm"): torch.linalg.vector_norm,
         Plain("transpose"): lambda x: x.T.contiguous(),
@@ -106,6 +110,8 @@ def _decoder_part(part: DecoderPart, problem: Problem) -> Formula:
         case "causal_attention":
             attention = functional.scaled_dot_product_attention
             return lambda q, k, v: attention(q[None], k[None], v[None], is_causal=True, enable_gqa=True)
+        case "decode_step":
+            return partial(_decode_step, int(problem.inputs[-1]))
         case "dense_w8":
             return lambda x, weights, scales: functional.linear(x, weights.to(x.dtype)) * scales
         case "dense_w4":
@@ -115,6 +121,14 @@ def _decoder_part(part: DecoderPart, problem: Problem) -> Formula:
 def _rotate(cosines: Tensor, sines: Tensor, x: Tensor, positions: Tensor) -> Tensor:
     cos, sin, (first, second) = cosines[positions, None], sines[positions, None], x.chunk(2, -1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def _decode_step(
+    position: int, q: Tensor, k: Tensor, v: Tensor, keys: Tensor, values: Tensor, _: Tensor
+) -> Tensor:
+    """Attend over the caches. Inductor is told the position, and so compiles for that one length."""
+    keys[:, position], values[:, position] = k, v
+    return plain_attention(q[:, None], keys[:, : position + 1], values[:, : position + 1])
 
 
 def _with_nibbles(x: Tensor, packed: Tensor, scales: Tensor) -> Tensor:

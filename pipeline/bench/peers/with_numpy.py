@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.bench.counterparts import Array, Einsum, Plain
+from pipeline.bench.calls import Array, Einsum, Plain
 from pipeline.bench.peers import Form, Forms, Problem, aligned
 from pipeline.models.layers import LayerNorm, MatMul, Softmax
 from pipeline.runtime.ndarray import aligned_empty
@@ -52,6 +52,8 @@ def _fills(problem: Problem) -> dict[str, Fill]:
             return {"matmul, softmax": partial(_attention, np.empty((*q.shape[:2], k.shape[1]), q.dtype))}
         case Plain("add"):
             return {"add": np.add}
+        case Plain("matrix_chain"):
+            return {"multi_dot": lambda *arrays: np.linalg.multi_dot(arrays[:-1], out=arrays[-1])}
         case Plain("embedding"):
             return {
                 "take": lambda table, ids, out: table.take(ids, 0, out),

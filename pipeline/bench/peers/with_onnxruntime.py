@@ -1,7 +1,7 @@
 """The ONNX Runtime implementations to benchmark against: sessions with every array bound in advance."""
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,13 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 
-from pipeline.bench.counterparts import Array
+from pipeline.bench.calls import Array
 from pipeline.bench.peers import Form, Forms, Problem, aligned
 from pipeline.bench.peers.onnx_graphs import writers
-from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
+from pipeline.bench.peers.onnx_nodes import Writer, make_model, problem_model
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime.ndarray import aligned_empty
-
-_BLOCKED = "com.microsoft.nchwc"  # the domain of ONNX Runtime's nodes for its blocked channel layout
-_OPSETS = {"": 21, CONTRIB: 1, _BLOCKED: 1}
-_IR_VERSION = 10
 
 
 def forms(problem: Problem) -> Forms:
@@ -30,29 +25,6 @@ def forms(problem: Problem) -> Forms:
         if isinstance(problem.call, Pool) or (isinstance(problem.call, Conv) and problem.weights_constant):
             found[f"{name}, blocked layout"] = partial(_blocked, problem, write)
     return found
-
-
-def _graph(problem: Problem, write: Writer) -> tuple[Any, dict[str, Array]]:
-    """Build a problem's ONNX model with `write`. Return it, and the non-constant inputs to feed it."""
-    arrays = {f"input{number}": array for number, array in enumerate(problem.inputs)}
-    add = Nodes(problem.inputs[0].dtype)
-    output = write(add, *arrays)
-    for name, constant in zip(list(arrays), problem.constant, strict=True):
-        if constant and len(arrays) > 1:  # with no input left, the whole graph would be folded away
-            add.initializers.append(numpy_helper.from_array(arrays.pop(name), name))
-    return _model(add.nodes, arrays, output, add.initializers), arrays
-
-
-def _model(nodes: Sequence[Any], feeds: Mapping[str, Array], output: str, initializers: Iterable[Any]) -> Any:
-    inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-        for name, array in feeds.items()
-    ]
-    graph = helper.make_graph(
-        nodes, "peer", inputs, [helper.make_empty_tensor_value_info(output)], initializers
-    )
-    opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
 
 def _session(model: Any, threads: int, optimised: str = "") -> Any:
@@ -79,7 +51,7 @@ def _bound(model: Any, feeds: Mapping[str, Array], threads: int) -> Form:
 
 
 def _plain(problem: Problem, write: Writer) -> Form:
-    return _bound(*_graph(problem, write), problem.threads)
+    return _bound(*problem_model(problem, write), problem.threads)
 
 
 def _blocked(problem: Problem, write: Writer) -> Form:
@@ -87,7 +59,7 @@ def _blocked(problem: Problem, write: Writer) -> Form:
 
     A network pays for those conversions once, and not for each layer.
     """
-    model, feeds = _graph(problem, write)
+    model, feeds = problem_model(problem, write)
     with tempfile.TemporaryDirectory() as folder:
         _session(model, 1, path := str(Path(folder, "optimised.onnx")))
         graph = onnx.load(path).graph
@@ -97,9 +69,9 @@ def _blocked(problem: Problem, write: Writer) -> Form:
     if nodes[0].op_type == "ReorderInput":
         first = nodes.pop(0)
         feeds = {first.output[0]: _run_node(first, feeds)}
-    inner = _bound(_model(nodes, feeds, last.input[0], graph.initializer), feeds, problem.threads)
+    inner = _bound(make_model(nodes, feeds, last.input[0], graph.initializer), feeds, problem.threads)
     return Form(inner.run, lambda: _run_node(last, {last.input[0]: inner.result()}))
 
 
 def _run_node(node: Any, feeds: Mapping[str, Array]) -> Array:
-    return np.asarray(_session(_model([node], feeds, node.output[0], []), 1).run(None, feeds)[0])
+    return np.asarray(_session(make_model([node], feeds, node.output[0], []), 1).run(None, feeds)[0])

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pipeline.bench.counterparts import Array, DecoderPart, Einsum, Plain
+from pipeline.bench.calls import Array, DecoderPart, Einsum, Plain, Sparse
 from pipeline.bench.peers import Form, Forms, Problem
 from pipeline.bench.peers.torch_decoders import decoder_runs
+from pipeline.bench.peers.torch_sparse import sparse_runs
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
 
 Tensor = Any
@@ -87,6 +88,8 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
             return {"einsum": lambda: torch.einsum(str(call), *inputs).contiguous()}
         case DecoderPart():
             return decoder_runs(call, problem.weights_constant, inputs)
+        case Sparse():
+            return sparse_runs(call, inputs, out)
         case Softmax():
             return {"softmax": lambda: torch.softmax(x, 1, out=out)}
         case LayerNorm():
@@ -99,6 +102,8 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
             }
         case Plain("add"):
             return {"add": lambda: torch.add(*inputs, out=out)}
+        case Plain("matrix_chain"):
+            return {"multi_dot": lambda: torch.linalg.multi_dot(inputs, out=out)}
         case Plain("embedding"):
             return {"index_select": lambda: torch.index_select(x, 0, inputs[1], out=out)}
         case Plain("norm"):
@@ -110,7 +115,7 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
         case Plain("transpose"):
             return {"copy_": partial(out.copy_, x.T)}
         case Plain("argmax"):
-            return {"argmax": lambda: torch.argmax(x, 1, out=out)}
+            return {"argmax": lambda: torch.argmax(x, 1, out=out), "max": lambda: torch.max(x, 1).indices}
         case Plain("cumsum"):
             return {"cumsum": lambda: torch.cumsum(x, 1, out=out)}
         case Plain("histogram"):
