@@ -40,3 +40,9 @@ workloads:
   - {name: scatter_add_8192_32, op: scatter_add, shape: {E: 8192, V: 2048, D: 32}}
   - {name: histogram_2000000, op: histogram, shape: {N: 2000000, Bins: 256}}
   - {name: cumsum_64_4096, op: cumsum, shape: {M: 64, N: 4096}}
+  # A product of three matrices, written as one sum
+  - {name: matrix_chain_128, op: matrix_chain, shape: {M: 128, K: 128, L: 128, N: 128}}
+  # Images
+  - {name: blur_1080_1920, op: blur, shape: {H: 1080, W: 1920, C: 3}}
+  - {name: resize_720_to_1080, op: resize_bilinear, shape: {C: 3, H: 720, W: 1280, P: 1080, Q: 1920}}
+  - {name: grid_sample_256, op: grid_sample, shape: {C: 3, H: 256, W: 256, P: 256, Q: 256}}

@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.errors import ConfigError
 from pipeline.base.target import Target
-from pipeline.bench.calls import Array, Sparse
+from pipeline.bench.calls import Array, Image, Sparse
 from pipeline.bench.clock import Timer, time_calls, time_interleaved, wait_until_idle
 from pipeline.bench.contenders import bound_call
 from pipeline.bench.counterparts import Counterpart, find_counterpart
@@ -139,7 +139,7 @@ def numpy_ratio(op: Operator, target: Target, module: Module, seed: int) -> floa
     """Return NumPy's time divided by a kernel's, or None if NumPy has no counterpart. Takes about 1 s."""
     dynamic, op = op, at_sizes(op)
     counterpart = find_counterpart(op) if target.cpu else None
-    if not counterpart or isinstance(counterpart.call, Conv | Pool | Sparse):
+    if not counterpart or isinstance(counterpart.call, Conv | Pool | Sparse | Image):
         return None
     with closing(_start_peer(NUMPY, target.threads)) as child:
         arrays = [aligned_empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in op.arguments]

@@ -46,6 +46,13 @@ class Sparse:
     shape: tuple[int, int]
 
 
+@dataclass(frozen=True)
+class Image:
+    """A library call on an image. The blur's image is channels last, and the others' are channels first."""
+
+    name: Literal["blur", "resize_bilinear", "grid_sample"]
+
+
 def rotary_tables(base: float, positions: Array, size: int) -> tuple[Array, Array]:
     """Return a rotary embedding's cosine and sine tables for head `size`, up to the largest position."""
     angles = np.outer(np.arange(positions.max() + 1), base ** (-np.arange(0, size, 2) / size))
@@ -77,4 +84,4 @@ class Einsum:
         return a, b, out
 
 
-Call = Layer | Plain | DecoderPart | Sparse | Einsum
+Call = Layer | Plain | DecoderPart | Sparse | Image | Einsum

@@ -14,7 +14,7 @@ from pipeline.base.documents import read_yaml
 from pipeline.base.errors import UserError
 from pipeline.base.expr import Binary, Cast, Expr, Load, Var
 from pipeline.base.files import data_folder
-from pipeline.bench.calls import Array, Call, DecoderPart, Einsum, Order, Plain, Sparse
+from pipeline.bench.calls import Array, Call, DecoderPart, Einsum, Image, Order, Plain, Sparse
 from pipeline.language import Operator, parameters, parse_operator, structural_hash
 from pipeline.language.operator import has_empty_tensor
 from pipeline.models.layers import (
@@ -129,6 +129,10 @@ _SHIPPED: dict[str, Callable[[Values], Counterpart]] = {
     "histogram": lambda p: Counterpart(Plain("histogram")),
     "scatter_add": lambda p: Counterpart(Plain("scatter_add")),
     "decode_step": lambda p: Counterpart(DecoderPart("decode_step")),
+    "matrix_chain": lambda p: Counterpart(Plain("matrix_chain")),
+    "blur": lambda p: Counterpart(Image("blur")),
+    "resize_bilinear": lambda p: Counterpart(Image("resize_bilinear")),
+    "grid_sample": lambda p: Counterpart(Image("grid_sample")),
     "csr_dense": lambda p: Counterpart(Sparse("csr_dense", (p["M"], p["K"]))),
     "csr_transpose": lambda p: Counterpart(Sparse("csr_transpose", (p["M"], p["N"]))),
     "dense_csr": lambda p: Counterpart(Sparse("dense_csr", (p["N"], p["K"]))),

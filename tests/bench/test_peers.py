@@ -103,9 +103,9 @@ def test_every_form_runs_and_is_right(op, library):
         if not library.covers(problem.call):
             continue
         forms = import_module(f"pipeline.bench.peers.{library.module}").forms(problem)
-        lacks_sparse = isinstance(problem.call, Sparse) and not library.only
+        is_special = (isinstance(problem.call, Sparse) or op.name == "blur") and not library.only
         needs_constants = library.name == "OpenVINO" and op.name.startswith("dense_w") and not constant
-        assert forms or library.name == "NumPy" or lacks_sparse or needs_constants
+        assert forms or library.name == "NumPy" or is_special or needs_constants
         for name, make in forms.items():
             try:
                 result = make().result()

@@ -53,7 +53,7 @@ LIBRARIES = (
     ONNX_RUNTIME,
     OPENVINO,
     PeerLibrary("SciPy", "with_scipy", ("scipy",), _SPARSE_CALLS),
-    PeerLibrary("OpenCV", "with_opencv", ("cv2",), ("histogram",)),
+    PeerLibrary("OpenCV", "with_opencv", ("cv2",), ("histogram", "blur", "resize_bilinear", "grid_sample")),
 )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
-from pipeline.bench.calls import DecoderPart, Einsum, Plain, Sparse
+from pipeline.bench.calls import DecoderPart, Einsum, Image, Plain, Sparse
 from pipeline.bench.peers import Problem
 from pipeline.bench.peers.onnx_decoders import decoder_writers
 from pipeline.bench.peers.onnx_nodes import CONTRIB, Nodes, Writer
@@ -63,7 +63,16 @@ def writers(problem: Problem) -> dict[str, Writer]:
                 "MatMul, from the left": lambda add, a, b, c: add("MatMul", add("MatMul", a, b), c),
                 "MatMul, from the right": lambda add, a, b, c: add("MatMul", a, add("MatMul", b, c)),
             }
-        case Sparse():
+        case Image("resize_bilinear"):
+            shape = problem.expected.shape
+            return {
+                "Resize": lambda add, x: add(
+                    "Resize", x, "", "", add.constant(shape, np.int64), mode="linear"
+                )
+            }
+        case Image("grid_sample"):
+            return {"GridSample": lambda add, x, grid: add("GridSample", x, grid)}
+        case Sparse() | Image():
             return {}
         case Plain(name):
             kind = {"add": "Add", "embedding": "Gather", "transpose": "Transpose"}[name]

@@ -11,9 +11,10 @@ import torch
 from torch._inductor import config
 from torch.nn import functional
 
-from pipeline.bench.calls import DecoderPart, Einsum, Plain, Sparse, rotary_tables
+from pipeline.bench.calls import DecoderPart, Einsum, Image, Plain, Sparse, rotary_tables
 from pipeline.bench.peers import Form, Forms, Problem, with_torch
 from pipeline.bench.peers.torch_decoders import plain_attention
+from pipeline.bench.peers.torch_images import image_formula
 from pipeline.bench.peers.with_torch import Tensor, activate, laid_out
 from pipeline.models.layers import Conv, LayerNorm, MatMul, Pool, Softmax
 
@@ -66,6 +67,8 @@ def _formula(problem: Problem) -> Formula:
     match call := problem.call:
         case DecoderPart():
             return _decoder_part(call, problem)
+        case Image():
+            return image_formula(call, shape)
         case Conv():
             return partial(_convolution, call)
         case MatMul():

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pipeline.bench.calls import Array, DecoderPart, Einsum, Plain, Sparse
+from pipeline.bench.calls import Array, DecoderPart, Einsum, Image, Plain, Sparse
 from pipeline.bench.peers import Form, Forms, Problem
 from pipeline.bench.peers.torch_decoders import decoder_runs
+from pipeline.bench.peers.torch_images import image_formula
 from pipeline.bench.peers.torch_sparse import sparse_runs
 from pipeline.models.layers import Activation, Conv, LayerNorm, MatMul, Pool, Softmax
 
@@ -90,6 +91,14 @@ def _simple_runs(problem: Problem, inputs: list[Tensor], out: Tensor) -> dict[st
             return decoder_runs(call, problem.weights_constant, inputs)
         case Sparse():
             return sparse_runs(call, inputs, out)
+        case Image():
+            formula = image_formula(call, out.shape)
+            images = (
+                {layout_name(last): laid_out(x, last) for last in (False, True)}
+                if x.ndim == 4
+                else {"slices": x}
+            )
+            return {name: partial(formula, image, *inputs[1:]) for name, image in images.items()}
         case Softmax():
             return {"softmax": lambda: torch.softmax(x, 1, out=out)}
         case LayerNorm():
