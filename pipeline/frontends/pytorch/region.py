@@ -61,9 +61,9 @@ class CompiledRegion:
         self._shapes = _OutputShapes(self._outputs)
 
     @property
-    def restless(self) -> list[FxNode]:
+    def volatile(self) -> list[FxNode]:
         """The weights that change too often to be constants, and should become ordinary inputs."""
-        return [self._region.inputs[self._weights[k]] for k in self._instances.restless]
+        return [self._region.inputs[self._weights[k]] for k in self._instances.volatile]
 
     def _import(self, weights: Sequence[Any]) -> Imported:
         nodes = (self._region.inputs[k] for k in self._weights)

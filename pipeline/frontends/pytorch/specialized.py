@@ -62,14 +62,14 @@ class AtenFunction:
     def __call__(self, arguments: list[Any]) -> Any:
         version = self._version
         sizes = version and version.choice.values(arguments)
-        if version is None or sizes is None or any(region.restless for region in version.regions):
+        if version is None or sizes is None or any(region.volatile for region in version.regions):
             with self._lock:
                 version = self._version = self._compile(arguments, self._version)
             sizes = version.choice.values(arguments)
         return version.run(sizes, *arguments)
 
     def _compile(self, arguments: Sequence[Any], earlier: _Version | None) -> _Version:
-        for node in (node for region in earlier.regions for node in region.restless) if earlier else ():
+        for node in (node for region in earlier.regions for node in region.volatile) if earlier else ():
             self._weights.pop(node, None)
         weights = {node: arguments[position] for node, position in self._weights.items()}
         for node in self._module.graph.find_nodes(op="get_attr"):

@@ -91,7 +91,7 @@ class Instances:
     """
 
     def __init__(self) -> None:
-        self.restless: list[int] = []  # the weights that change so often that packing them does not pay
+        self.volatile: list[int] = []  # the weights that change so often that packing them does not pay
         self._by_identity: dict[tuple[int, ...], _Instance] = {}
         self._last_bound: Sequence[Any] = ()  # weak references to the weights
         self._changes = 0  # in the latest calls, without a break
@@ -106,7 +106,7 @@ class Instances:
             changed = self._replaced(weights)
         self._changes = self._changes + 1 if changed else 0
         if self._changes >= _MOST_CHANGES:
-            self.restless = changed
+            self.volatile = changed
         watch, instances = _Watch(weights), self._by_identity
         references = [weakref.ref(tensor, lambda _: instances.pop(key, None)) for tensor in weights]
         instances[key] = new = _Instance(bind(weights), watch, references)
