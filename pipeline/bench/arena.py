@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ from pipeline.measure.child import Child, ChildError
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime import Module
 from pipeline.runtime.ndarray import aligned_empty
+from pipeline.schedule.accuracy import largest_error
 from pipeline.schedule.steps import Steps
 
 OURS, REFERENCE = "Tilewright", "Reference"
@@ -90,6 +92,7 @@ class Arena:
     def enter(self, op: Operator, steps: Steps) -> list[Array]:
         """Build and check our kernel for the next benchmark. Return its inputs, followed by its outputs."""
         self._op = at_sizes(op)  # The libraries run at the typical sizes.
+        self._declared_error = largest_error(steps)
         self._arrays = self._ours.call(_TIMEOUT, "load", op, self._target, steps, self._seed)
         return list(self._arrays)
 
@@ -113,7 +116,9 @@ class Arena:
     def _load_reference(self, child: Child) -> str | None:
         count = len(self._op.inputs)
         try:
-            reason: str | None = child.call(_TIMEOUT, "load", self._arrays[:count], self._arrays[count:])
+            reason: str | None = child.call(
+                _TIMEOUT, "load", self._arrays[:count], self._arrays[count:], self._declared_error
+            )
         except ChildError as error:
             return f"failed: {error}"
         return reason
@@ -122,6 +127,7 @@ class Arena:
         forms, left_out = dict[str, str](), dict[str, dict[str, str]]()
         if self._peers and (counterpart := find_counterpart(self._op)):
             problem = _problem(self._op, counterpart, self._arrays, self._target.threads)
+            problem = replace(problem, declared_error=self._declared_error)
             for child in self._peers.values():  # finish all imports before any form is timed
                 with suppress(ChildError):
                     child.call(_TIMEOUT, "warm_up")

@@ -93,7 +93,7 @@ class Peer:
         for name, make in import_module(self._name).forms(problem).items():
             try:
                 form = make()
-                reason = disagreement(form.result(), problem.expected)
+                reason = disagreement(form.result(), problem.expected, problem.declared_error)
             except Exception as error:  # libraries reject a type or a shape with any kind of exception
                 reason = f"unsupported: {str(error).strip().partition(chr(10))[0][:160]}"
             if reason:
@@ -123,11 +123,15 @@ def _fastest(forms: dict[str, Form]) -> str:
     return min(best, key=best.__getitem__)
 
 
-def disagreement(output: Array, expected: Array) -> str | None:
-    """Describe how a library's output differs from our checked output, or return None if they agree."""
+def disagreement(output: Array, expected: Array, declared_error: float = 0.0) -> str | None:
+    """Describe how a library's output differs from our checked output, or return None if they agree.
+
+    `declared_error` is the relative error that our kernel has under fast math.
+    """
     if output.size != expected.size:
         return f"wrong: it has {output.size:,} elements, not {expected.size:,}"
     got, wanted = (array.astype(np.float64).reshape(-1) for array in (output, expected))
-    margin = _TOLERANCES.get(expected.dtype.name, 0) * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+    tolerance = _TOLERANCES.get(expected.dtype.name, 0) + declared_error
+    margin = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
     wrong = np.count_nonzero(~np.isclose(got, wanted, rtol=0, atol=margin, equal_nan=True))
     return f"wrong: {wrong:,} of {wanted.size:,} elements differ" if wrong else None

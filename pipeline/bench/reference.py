@@ -33,7 +33,9 @@ class Reference:
         if not callable(self._function):
             raise ConfigError(f"bench.reference={self._name}: this is not a function.")
 
-    def load(self, inputs: Sequence[Array], expected: Sequence[Array]) -> str | None:
+    def load(
+        self, inputs: Sequence[Array], expected: Sequence[Array], declared_error: float = 0.0
+    ) -> str | None:
         """Run the user's function once and check its outputs. Return what is wrong, or None."""
         self.import_function()  # the process is new if the function crashed on an earlier workload
         self._run = partial(self._function, *map(aligned, inputs))
@@ -45,7 +47,9 @@ class Reference:
         wait_until_idle()
         if result is None or len(outputs) != len(expected):
             return f"it must return the operator's outputs, of which there are {len(expected)}"
-        return next(filter(None, map(disagreement, outputs, expected)), None)
+        return next(
+            filter(None, map(partial(disagreement, declared_error=declared_error), outputs, expected)), None
+        )
 
     def time(self, seconds: float) -> float:
         with pinned_threads(self._threads):

@@ -3,7 +3,8 @@
 A kernel's error has a proven bound, but a network's has none that is useful: one changed rounding before a
 quantisation moves the outputs by a percent. So outputs that miss a tight tolerance get a second test. The
 reference runs again with noise of the size of rounding errors, which shows how far this network magnifies
-them, and the outputs may differ by a small multiple of that.
+them, and the outputs may differ by a small multiple of that. If the kernels have inexact steps
+(`math=fast`), the operands of sums get noise of the size of those steps' errors.
 """
 
 import math
@@ -27,6 +28,7 @@ _ROUNDING_NOISE = {"float64": 4e-15, "float32": 2e-6, "float16": 5e-4, "bfloat16
 # Several runs are made, because noise changes a borderline rounding in only some of them.
 _NOISE_LEVELS = (1, 2, 4)
 _NOISE_MARGIN = 4
+_NOISE_PER_DECLARED_ERROR = 1 / 8  # A declared error bounds the worst element, and noise is the usual error.
 _MEANINGLESS = 0.25  # If noise can explain a difference of this size, the check shows nothing.
 _MOST_REFERENCE_COST = 1 << 27  # The reference takes a few seconds at this cost.
 
@@ -134,8 +136,13 @@ def is_close(outputs: Sequence[Array], expected: Sequence[Array]) -> bool:
     return all(difference(ours, theirs) <= _TOLERANCES.get(ours.dtype.name, 0) for ours, theirs in pairs)
 
 
-def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> Agreement:
-    """Compare a compiled network's outputs with the NumPy reference of its unoptimised graph, `original`."""
+def check_outputs(
+    original: Graph, inputs: Sequence[Array], outputs: Sequence[Array], declared_error: float = 0.0
+) -> Agreement:
+    """Compare a compiled network's outputs with the NumPy reference of its unoptimised graph, `original`.
+
+    `declared_error` is the largest relative error that a step of the network's kernels declares.
+    """
     expected = run_graph(original, inputs)
     errors = np.array([*map(difference, outputs, expected)])
     if is_close(outputs, expected):
@@ -143,23 +150,29 @@ def check_outputs(original: Graph, inputs: Sequence[Array], outputs: Sequence[Ar
     tolerances = np.array([_TOLERANCES.get(value.dtype, 0) for value in original.outputs])
     noise, rng = np.zeros(len(errors)), np.random.default_rng(0)
     for level in _NOISE_LEVELS:
-        noisy = run_graph(original, inputs, partial(_with_noise, rng, level))
+        noisy = run_graph(original, inputs, partial(_with_noise, rng, level, declared_error))
         noise = np.maximum(noise, [*map(difference, noisy, expected)])
         if (errors <= np.maximum(tolerances, _NOISE_MARGIN * noise)).all():
             return Agreement(True, float(errors.max()), float(noise.max()))
     return Agreement(False, float(errors.max()), float(noise.max()))
 
 
-def _with_noise(rng: np.random.Generator, level: int, op: Operator, inputs: Sequence[Array]) -> list[Array]:
+def _with_noise(
+    rng: np.random.Generator, level: int, declared_error: float, op: Operator, inputs: Sequence[Array]
+) -> list[Array]:
     """Run an operator's NumPy reference on inputs perturbed by `level` times the usual rounding error.
 
     No noise is added for an operator that only moves or compares data. Whole numbers get none either, because
     they were not rounded. A model relies on their exactness when it computes `(1 - mask) * -1e38`.
     """
 
+    has_sum = any(stage.combiner == "sum" for stage in op.stages)
+    least_noise = declared_error * _NOISE_PER_DECLARED_ERROR if has_sum else 0.0
+
     def perturbed(array: Array) -> Array:
-        if not (noise := level * _ROUNDING_NOISE.get(array.dtype.name, 0)):
+        if array.dtype.name not in _ROUNDING_NOISE:
             return array
+        noise = level * max(_ROUNDING_NOISE[array.dtype.name], least_noise)
         with np.errstate(over="ignore"):
             noisy = np.asarray(array * rng.uniform(1 - noise, 1 + noise, array.shape)).astype(array.dtype)
         return np.where(np.isfinite(noisy) & (array != np.floor(array)), noisy, array)

@@ -25,6 +25,7 @@ from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
 from pipeline.lowering.variants import Case, join_variants, packed_constants
 from pipeline.schedule import Step, apply_steps
+from pipeline.schedule.accuracy import check_math
 from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.steps import RewriteStep, StageStep
 from pipeline.schedule.sweeps import linearize_unscheduled
@@ -64,6 +65,7 @@ def _rewrites(steps: Sequence[StageStep]) -> list[RewriteStep]:
 def _lower_schedule(
     operator: Operator, steps: Sequence[StageStep], target: Target, packed: Mapping[str, Buffer]
 ) -> PrimFunc:
+    check_math(steps, target)
     operator, steps = apply_rewrites(operator, steps)
     prepared = check_actual_extents(check_blocks(shift_means(add_filters(operator))))
     plans = linearize_unscheduled(prepared, apply_steps(prepared, steps))

@@ -68,10 +68,12 @@ class Executor:
             return workload.checker.check(steps)
         self._slots = {other: kernel for other, kernel in self._slots.items() if other < slot}
         self._slots[slot], self._arguments = CheckedKernel(pickle.loads(pickled), steps=steps), []
+        with self._memory.expected_growth():
+            workload.checker.prepare(steps)
         # The first check starts the thread pool, or makes a GPU's driver load its compiler.
         with nullcontext() if workload.has_run else self._memory.expected_growth():
             workload.has_run = True
-            return workload.checker.check(self._slots[slot], quick=True), {}
+            return workload.checker.check(self._slots[slot], quick=True, steps=steps), {}
 
     def check_fully(self, slot: int) -> str | None:
         """Check the kernel in `slot` on all test cases and sizes. Return an error message, or None.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 
 from pipeline.base.errors import suggestion
 from pipeline.language.operator import Operator
-from pipeline.language.sizes import at_typical_sizes
+from pipeline.language.sizes import at_typical_sizes, narrowed
 from pipeline.schedule.data import illegal
 from pipeline.schedule.steps import StageStep, Step, Variant
 
@@ -55,8 +55,10 @@ def box_of(variant: Variant, op: Operator) -> Box | None:
     return box
 
 
-def serving_steps(steps: Iterable[Step], op: Operator) -> tuple[StageStep, ...]:
-    """Return the steps that run at the operator's typical sizes: a matching variant's, or the main ones."""
+def serving_steps(
+    steps: Iterable[Step], op: Operator, sizes: Mapping[str, int] | None = None
+) -> tuple[StageStep, ...]:
+    """Return the steps that run at `sizes`, or else at the typical sizes: a variant's, or the main ones."""
     main, variants = split_variants(steps)
-    typical = at_typical_sizes(op)
-    return next((own for variant, own in variants if box_of(variant, typical) is not None), main)
+    point = narrowed(op, {name: (x, x) for name, x in sizes.items()}) if sizes else at_typical_sizes(op)
+    return next((own for variant, own in variants if box_of(variant, point) is not None), main)

@@ -52,11 +52,10 @@ def pretrained_classifier(name):
     )
 
 
-def random_mobilenet_v2():
+def random_classifier(config):
     """Draw weights that keep the activations near 1, so that an error in any layer shows in the output."""
     torch.manual_seed(0)
-    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
-    model = transformers.MobileNetV2ForImageClassification(config)
+    model = transformers.AutoModelForImageClassification.from_config(config)
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
@@ -85,11 +84,16 @@ def minilm(file):
     return lambda path: shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
 
 
+MOBILENET_V2 = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+RESNET18 = transformers.ResNetConfig(
+    num_labels=1000, layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512]
+)
 NETWORKS = {
     "minilm": minilm("model.onnx"),
     "minilm_quantized": minilm("model_quantized.onnx"),
     "resnet50": pretrained_classifier("microsoft/resnet-50"),
-    "mobilenet_v2": lambda path: export_classifier(random_mobilenet_v2(), path),
+    "resnet18": lambda path: export_classifier(random_classifier(RESNET18), path),
+    "mobilenet_v2": lambda path: export_classifier(random_classifier(MOBILENET_V2), path),
     "distilgpt2": distilgpt2,
     "vit": pretrained_classifier("google/vit-base-patch16-224"),
 }

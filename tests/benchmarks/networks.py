@@ -1,6 +1,6 @@
 """Whole networks beside ONNX Runtime and OpenVINO: agreement, time, build time, load time and memory.
 
-    python -m tests.benchmarks.networks FOLDER [NAME ...] [--set KEY=VALUE]
+    python -m tests.benchmarks.networks FOLDER [NAME ...] [--math fast] [--set KEY=VALUE]
     python -m tests.benchmarks.networks net.onnx --dims batch=[1,32] --at batch=1 --at batch=16
 
 FOLDER is one that export_networks.py has filled. `--set` adds overrides to each build, such as the
@@ -52,6 +52,7 @@ def _sentences(*shapes):
 CASES = {
     "minilm": Case("minilm.onnx", {"batch_size": 1, "sequence_length": 128}),
     "minilm_quantized": Case("minilm_quantized.onnx", {"batch_size": 1, "sequence_length": 128}),
+    "resnet18": Case("resnet18.onnx", {"batch": 1}),
     "resnet50": Case("resnet50.onnx", {"batch": 1}),
     "mobilenet_v2": Case("mobilenet_v2.onnx", {"batch": 1}),
     "vit": Case("vit.onnx", {"batch": 1}),
@@ -98,7 +99,7 @@ def compare(arena, inputs, options):
 
 def run_case(case, path, options, folder):
     dims = [f"onnx.dims.{name}={json.dumps(value).replace(' ', '')}" for name, value in case.dims.items()]
-    overrides = [f"network={path}", *dims, f"output_dir={folder}", *options.set]
+    overrides = [f"network={path}", *dims, f"output_dir={folder}", f"math={options.math}", *options.set]
     with Job(compose(expand(overrides, sweep=False)[0]), LibraryConsole()) as job:
         network, threads, library = LoadedNetwork(job), job.target.threads, str(folder / "net.so")
         net = network.build().module
@@ -142,6 +143,7 @@ def main():
     parser.add_argument("--dims", type=_settings, action="append", default=[])
     parser.add_argument("--at", type=_settings, action="append", help="the run-time sizes of one timed call")
     parser.add_argument("--set", action="append", default=[], help="an override for the builds")
+    parser.add_argument("--math", choices=["strict", "fast"], default="strict")
     parser.add_argument("--seconds", type=float, default=9, help="of timing for each call, in all")
     parser.add_argument("--rounds", type=int, default=6)
     parser.add_argument("--tolerance", type=float, default=1e-4)

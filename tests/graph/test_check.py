@@ -57,3 +57,12 @@ def test_indices_cover_their_table_and_large_sizes_are_reduced():
     assert (ids.min(), ids.max()) == (0, 49)
     largest, *_, smallest = (sizes["n"] for sizes in checkable_sizes(graph))
     assert smallest == 1 and 1000 < largest < 1 << 20
+
+
+def test_a_declared_error_is_allowed_but_no_more():
+    graph = graph_of("net (float[32, 32] x) => (float[32, 32] y) { y = MatMul(x, x) }")
+    inputs = random_inputs(graph, {}, 0)
+    [exact] = run_graph(graph, inputs)
+    assert not check_outputs(graph, inputs, [exact * np.float32(1.005)]).passed
+    assert check_outputs(graph, inputs, [exact * np.float32(1.005)], declared_error=1e-2).passed
+    assert not check_outputs(graph, inputs, [exact * np.float32(1.05)], declared_error=1e-2).passed

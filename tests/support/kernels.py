@@ -7,11 +7,13 @@ from pipeline.codegen import build
 from pipeline.codegen.hardware.host import host_target
 from pipeline.lowering import lower
 from pipeline.measure.check.checker import Checker
+from pipeline.measure.check.sizes import RangeChecker
 from pipeline.schedule import format_step, steps_from_data
 from pipeline.search import load_space
 from tests.support.random_schedules import default_point
 
 HOST = host_target(2)
+FAST = replace(HOST, math="fast")
 
 
 def narrowed(vector_bytes):
@@ -40,5 +42,9 @@ def kernel(op, schedule=None, target=HOST):
 
 
 def assert_right(op, schedule=None, target=HOST, checker=None):
-    problem = (checker or Checker(op, 0)).check(kernel(op, schedule, target))
+    if target.math == "fast":
+        schedule = auto_steps(op, target) if schedule is None else schedule
+        problem = RangeChecker(op, 0).check(kernel(op, schedule, target), steps=schedule)
+    else:
+        problem = (checker or Checker(op, 0)).check(kernel(op, schedule, target))
     assert problem is None, "\n".join([problem, str(op.definition), *map(format_step, schedule or ())])

@@ -21,6 +21,7 @@ from pipeline.graph.check import Sizes, check_outputs, checkable_sizes, random_i
 from pipeline.graph.plan import CompiledGraph, Lookup, compile_graph, kernel_operators
 from pipeline.language import Operator, flops
 from pipeline.runtime import Network
+from pipeline.schedule.accuracy import largest_error
 from pipeline.schedule.steps import Steps
 
 
@@ -191,8 +192,10 @@ class LoadedNetwork:
         with self.job.console.waiting(f"checking {self.name}"):
             original = import_model(self.model, self.dims)
             samples, results = self.samples(build, checkable_sizes(self.graph)), []
+            declared = largest_error(step for kernel in build.compiled.kernels for step in kernel.steps)
             for sample in samples:
-                results.append(result := check_outputs(original, sample.inputs, build.outputs(sample.inputs)))
+                outputs = build.outputs(sample.inputs)
+                results.append(result := check_outputs(original, sample.inputs, outputs, declared))
                 if not result.passed:
                     raise TilewrightError(
                         f"{self.name} failed its check{at_text(sample.sizes)}: an output differs from the "

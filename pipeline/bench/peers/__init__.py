@@ -70,6 +70,7 @@ class Problem:
     expected: Array
     constant: tuple[bool, ...]
     threads: int
+    declared_error: float = 0.0  # the relative error of `expected`, if it comes from an inexact schedule
 
     @property
     def weights_constant(self) -> bool:

@@ -9,6 +9,7 @@ The reference shares no code with lowering, so that a compiler bug cannot hide i
     sweeps               scatters and running reductions, in linear time
     positions            the error bound of argmax and argmin
     ragged               the rows of a reduction with a bound from data, in groups of similar length
+    tolerance            the further errors that a sum may have under fast math
     stages               the loop over stages and tiles
     cost                 an estimate of how long all this takes
     independent_axes, cropping    two ways to derive a smaller operator from one that would take too long

@@ -33,6 +33,7 @@ from pipeline.language.reference.sums import (
     contraction,
 )
 from pipeline.language.reference.sweeps import LINEAR_FROM, evaluate_sweep
+from pipeline.language.reference.tolerance import EXACT, Tolerance, widened
 from pipeline.language.reference.values import Array, held_as
 from pipeline.language.structure import substituted
 
@@ -49,15 +50,20 @@ def reference(op: Operator, inputs: Sequence[Array]) -> list[Array]:
     return [output.value for output in _run(op, inputs, bounded=False)]
 
 
-def bounded_reference(op: Operator, inputs: Sequence[Array]) -> list[Bounded]:
+def bounded_reference(
+    op: Operator, inputs: Sequence[Array], tolerances: Mapping[str, Tolerance] = {}
+) -> list[Bounded]:
     """Compute the operator's outputs with NumPy, each with the error bound that a correct kernel must meet.
 
-    The bound does not include the final rounding of a half-precision output.
+    The bound does not include the final rounding of a half-precision output. It does include the errors that
+    `tolerances` allows to some sums.
     """
-    return _run(op, inputs, bounded=True)
+    return _run(op, inputs, bounded=True, tolerances=tolerances)
 
 
-def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
+def _run(
+    op: Operator, inputs: Sequence[Array], bounded: bool, tolerances: Mapping[str, Tolerance] = {}
+) -> list[Bounded]:
     """Evaluate all stages with NumPy, and return the outputs, with error bounds if `bounded` is set.
 
     An empty tensor is padded to its static shape, so that a load under a false guard finds an element.
@@ -80,7 +86,8 @@ def _run(op: Operator, inputs: Sequence[Array], bounded: bool) -> list[Bounded]:
                 tensors[stage.name] = evaluate_sweep(stage, tensors, bounded)
             else:
                 counted, is_position = counted_terms(stage, stages), bounded and finds_extreme(stage, stages)
-                evaluator = _StageEvaluator(stage, tensors, bounded, counted, is_position)
+                tolerance = tolerances.get(stage.name, EXACT)
+                evaluator = _StageEvaluator(stage, tensors, bounded, counted, is_position, tolerance)
                 tensors[stage.name] = evaluator.result(data_bounds(stage, op.tensors | stages))
     return [_cropped(tensors[name], array_shape(stages[name])) for name in op.outputs]
 
@@ -112,10 +119,13 @@ class _StageEvaluator:
         bounded: bool,
         counted: Sequence[Expr] = (),
         is_position: bool = False,
+        tolerance: Tolerance = EXACT,
     ) -> None:
         self.stage = stage
         self.counted = list(counted)  # the conditions under which a term is no padding
         self.finds_extreme = is_position
+        self.tolerance = tolerance
+        self.largest_size = 0.0  # of the sums so far: see `Sum.size`
         self.tensors = tensors
         self.bounded = bounded
         self.dtype = stage.body.dtype
@@ -138,6 +148,8 @@ class _StageEvaluator:
             if part.radius is not None:
                 radius = np.zeros(value.shape) if radius is None else radius
                 radius[region] = part.radius
+        if error := self.tolerance.result_error:
+            return widened(Bounded(value, radius), self.largest_size, self.count, error, self.dtype)
         return Bounded(value, radius)
 
     def ragged_result(self, bounds: Sequence[Bound], value: Array) -> Bounded:
@@ -151,9 +163,9 @@ class _StageEvaluator:
             moved = partial(substituted, values=group.point)
             rest = [Bound(x.position, moved(x.end), x.place, tuple(map(moved, x.guards))) for x in bounds[1:]]
             tensors, counted = {**self.tensors, **group.tables}, list(map(moved, self.counted))
-            part = _StageEvaluator(group.stage, tensors, self.bounded, counted, self.finds_extreme).result(
-                rest
-            )
+            part = _StageEvaluator(
+                group.stage, tensors, self.bounded, counted, self.finds_extreme, self.tolerance
+            ).result(rest)
             group.store(part.value, value)
             if part.radius is not None:
                 group.store(part.radius, radius)
@@ -191,6 +203,7 @@ class _StageEvaluator:
                 return self.evaluator(next(iter(group))).evaluate(self.stage.body)
             case "sum":
                 total = reduce(add, (self.sum(tile, sides) for tile in group))
+                self.largest_size = max(self.largest_size, float(np.max(total.size)))
                 return total.bound(self.count, self.dtype) if self.bounded else Bounded(total.value)
             case "prod":
                 return self.product(group)
@@ -213,7 +226,11 @@ class _StageEvaluator:
 
     def sum(self, tile: Tile, sides: Contraction | None) -> Sum:
         if sides:
-            return contract(sides, self.evaluator(tile), self.stage) or self.sum_termwise(tile)
+            product = contract(sides, self.evaluator(tile), self.stage, self.tolerance.operand_bits)
+            return product or self.sum_termwise(tile)
+        return self.sum_of_terms(tile).inexact(self.tolerance.product_error)
+
+    def sum_of_terms(self, tile: Tile) -> Sum:
         found = envelope(self.stage.body, self.evaluator(tile)) if self.enveloped else None
         # Skip the envelope if its looser size bound would lose the proof that the sum is exact.
         if found and not 0 < found.grid < found.size * self.count * UNIT[self.dtype]:

@@ -15,6 +15,7 @@ from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Stage
 from pipeline.language.reference.pointwise import Evaluator
 from pipeline.language.reference.rounding import UNIT, Bounded, magnitude, settle, underflow
+from pipeline.language.reference.tolerance import with_rounding
 from pipeline.language.reference.values import Array
 
 _GRIDS = (1.0, 2.0**-2, 2.0**-4, 2.0**-8)
@@ -44,6 +45,11 @@ class Sum:
             return Sum(value)
         carried = self.carried * (size + factor.error) + self.size * factor.error
         return Sum(value, self.size * size, carried, self.grid * common_grid(factor))
+
+    def inexact(self, error: float) -> "Sum":
+        """Return the sum with a further relative `error` in every term."""
+        carried = self.carried + error * (self.size + self.carried)
+        return Sum(self.value, self.size, carried) if error else self
 
     def bound(self, terms: Any, dtype: str) -> Bounded:
         """Return the sum with an error bound that holds for any order of addition.
@@ -143,11 +149,13 @@ def contraction(stage: Stage) -> Contraction | None:
     return Contraction(sides[0], sides[1], reduce(times, outer) if outer else None)
 
 
-def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | None:
+def contract(
+    product: Contraction, evaluator: Evaluator, stage: Stage, operand_bits: int | None
+) -> Sum | None:
     """Compute one tile of a sum of products as a matrix product, with BLAS.
 
     Return None if a factor fails or is not finite. A guard may mask such a value, so the caller must then sum
-    term by term.
+    term by term. `operand_bits` is as in `Tolerance`.
     """
     try:
         left, right = evaluator.evaluate(product.left), evaluator.evaluate(product.right)
@@ -155,6 +163,7 @@ def contract(product: Contraction, evaluator: Evaluator, stage: Stage) -> Sum | 
     except KernelError:
         return None
     layout = _MatrixAxes(evaluator, product, len(stage.axes))
+    left, right = with_rounding(left, operand_bits), with_rounding(right, operand_bits)
     a, b = layout.matrices(left, layout.rows), layout.matrices(right, layout.columns)
     if is_float(stage.body.dtype):
         total = _float_product(a, b, layout, evaluator.bounded)

@@ -11,6 +11,7 @@ from pipeline.language import Input, Operator
 from pipeline.language.reference import bounded_reference
 from pipeline.language.reference.cropping import Box, crop
 from pipeline.language.reference.independent_axes import IndependentAxis, with_extents
+from pipeline.language.reference.tolerance import Tolerance
 from pipeline.language.reference.values import Array
 from pipeline.measure.check.expected import Expected, boxes, chunks, compare, view
 from pipeline.measure.check.guard_zones import bits_of
@@ -69,11 +70,16 @@ class CompleteCase:
     """
 
     def __init__(
-        self, op: Operator, periods: Mapping[IndependentAxis, int], draw: Draw, rng: np.random.Generator
+        self,
+        op: Operator,
+        periods: Mapping[IndependentAxis, int],
+        draw: Draw,
+        rng: np.random.Generator,
+        tolerances: Mapping[str, Tolerance],
     ) -> None:
         distinct = with_extents(op, periods)
         self._inputs = {tensor.name: draw(tensor) for tensor in distinct.inputs}
-        references = bounded_reference(distinct, list(self._inputs.values()))
+        references = bounded_reference(distinct, list(self._inputs.values()), tolerances)
         self._expected = {
             name: Expected.of(reference, op.tensors[name].dtype)
             for name, reference in zip(op.outputs, references, strict=True)
@@ -119,8 +125,9 @@ class SampledCase:
         box_shapes: Mapping[str, tuple[int, ...]],
         draw: Draw,
         rng: np.random.Generator,
+        tolerances: Mapping[str, Tolerance],
     ) -> None:
-        self._op, self._box_shapes = op, box_shapes
+        self._op, self._box_shapes, self._tolerances = op, box_shapes, tolerances
         self._inputs = {tensor.name: draw(tensor) for tensor in op.inputs}
         self._samples = {
             name: [self._evaluate(name, box) for box in _sample_boxes(op.tensors[name].shape, sizes, rng)]
@@ -146,7 +153,7 @@ class SampledCase:
     def _evaluate(self, name: str, box: Box) -> tuple[Box, Expected]:
         cropped, kept = crop(self._op, name, box)
         inputs = [self.input_values(tensor.name, kept[tensor.name]) for tensor in cropped.inputs]
-        [reference] = bounded_reference(cropped, inputs)
+        [reference] = bounded_reference(cropped, inputs, self._tolerances)
         return box, Expected.of(reference, self._op.tensors[name].dtype)
 
 

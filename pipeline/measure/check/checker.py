@@ -5,7 +5,7 @@ on small integers. Their sums are exact in any order, so the bound is zero or ti
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from pipeline.base.errors import KernelError, OperatorError
 from pipeline.language import Input, Operator
 from pipeline.language.operator import array_shape
+from pipeline.language.reference.tolerance import Tolerance
 from pipeline.language.reference.values import Array
 from pipeline.measure.check.cases import Case
 from pipeline.measure.check.data import random_values, small_sizes, small_values
@@ -30,10 +31,13 @@ class Checker:
     """Checks compiled kernels of one operator against its NumPy reference, which is computed only once.
 
     Use it from one thread at a time. With a GPU as `device`, the kernels' arrays are in the GPU's memory.
+    `tolerances` are the errors that the kernels' inexact steps declare.
     """
 
-    def __init__(self, op: Operator, seed: int, device: Device = CPU) -> None:
-        self._op, self._seed, self._device = op, seed, device
+    def __init__(
+        self, op: Operator, seed: int, device: Device = CPU, tolerances: Mapping[str, Tolerance] = {}
+    ) -> None:
+        self._op, self._seed, self._device, self._tolerances = op, seed, device, tolerances
         self._plan, self.is_large = plan_check(op), is_large(op)
         sizes = small_sizes(op)
         self._plan.require_memory(1 + len(sizes))
@@ -48,8 +52,8 @@ class Checker:
             except OperatorError:  # small values make a divisor zero, but a second poison is still needed
                 self._cases.append(self._cases[0])
 
-    def __reduce__(self) -> tuple[type["Checker"], tuple[Operator, int, Device]]:
-        return Checker, (self._op, self._seed, self._device)
+    def __reduce__(self) -> tuple[type["Checker"], tuple[Operator, int, Device, Mapping[str, Tolerance]]]:
+        return Checker, (self._op, self._seed, self._device, self._tolerances)
 
     def check(self, run: Callable[..., object], quick: bool = False) -> str | None:
         """Check a kernel, called as `run(*inputs, *outputs)`. Return an error message, or None.
@@ -95,7 +99,7 @@ class Checker:
             )
 
         try:
-            return plan_check(self._op, may_repeat=False).make_case(draw, rng)
+            return plan_check(self._op, may_repeat=False).make_case(draw, rng, self._tolerances)
         except KernelError as error:
             raise OperatorError(
                 f"Operator '{self._op.name}' fails on the inputs in op.data: {error}."
@@ -111,7 +115,7 @@ class Checker:
         cases = []
         for signed in (True, False):
             try:
-                case = self._plan.make_case(partial(values, rng=rng, signed=signed), rng)
+                case = self._plan.make_case(partial(values, rng=rng, signed=signed), rng, self._tolerances)
             except KernelError as error:
                 failure = error
                 continue

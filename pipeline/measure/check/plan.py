@@ -6,6 +6,7 @@
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipeline.language.operator import has_empty_tensor
 from pipeline.language.reference.cost import reference_cost
 from pipeline.language.reference.cropping import crop
 from pipeline.language.reference.independent_axes import IndependentAxis, independent_axes, with_extents
+from pipeline.language.reference.tolerance import Tolerance
 from pipeline.measure.check.cases import SAMPLES, Case, CompleteCase, Draw, SampledCase
 
 _LARGE_COST = 1 << 25  # in the units of `reference_cost`; about a second
@@ -45,10 +47,12 @@ class Plan:
     periods: dict[IndependentAxis, int] = field(default_factory=dict)
     box_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # by output
 
-    def make_case(self, draw: Draw, rng: np.random.Generator) -> Case:
+    def make_case(
+        self, draw: Draw, rng: np.random.Generator, tolerances: Mapping[str, Tolerance] = {}
+    ) -> Case:
         if self.box_shapes:
-            return SampledCase(self.op, self.box_shapes, draw, rng)
-        return CompleteCase(self.op, self.periods, draw, rng)
+            return SampledCase(self.op, self.box_shapes, draw, rng, tolerances)
+        return CompleteCase(self.op, self.periods, draw, rng, tolerances)
 
     def require_memory(self, cases: int) -> None:
         """Raise an OperatorError if the check needs more memory than the machine has."""

@@ -16,17 +16,19 @@ from pipeline.language import Operator, at_sizes
 from pipeline.language.reference.pointwise import Evaluator
 from pipeline.language.reference.values import Array
 from pipeline.measure.check.checker import Checker
+from pipeline.measure.check.standards import Standard, standards
 from pipeline.runtime import Device, NDArray
 from pipeline.runtime.devices import CPU
 from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.steps import Split, SplitReduction, StageStep, Steps, Tile, Vectorize
-from pipeline.schedule.variants import Box, box_of, split_variants
+from pipeline.schedule.variants import Box, box_of, serving_steps, split_variants
 
 Sizes = Mapping[str, int]
 
 _VECTOR_LANES = 16  # a multiple of the lanes of most vectors
 _SMALL_SIZE = 3  # the value of the other sizes while one is varied
 _MOST_SCANNED = 1 << 12  # values of one size that are searched for a tile's edge
+_MOST_KEPT = 4  # checkers for inexact schedules at the typical sizes
 _MOST_EDGES = 4  # for each size in each schedule
 
 
@@ -42,29 +44,51 @@ class RangeChecker:
         self._op, self._seed, self._device, self._affordable = op, seed, device, affordable
         self.typical = {size.name: size.typical for size in op.sizes}
         self._checker = Checker(at_sizes(op), seed, device)
+        self._inexact: dict[Standard, Checker] = {}
         self.is_large = bool(op.sizes) or self._checker.is_large  # whether a quick check leaves anything out
 
     def check(self, run: Callable[..., object], quick: bool = False, steps: Steps = ()) -> str | None:
         """Check a kernel, called as `run(*inputs, *outputs, sizes=...)`. Return an error message or None.
 
-        The tile sizes in its schedule, `steps`, decide which sizes are tested. `quick` tests only the typical
-        ones.
+        Its schedule, `steps`, decides which errors are allowed (see `standards`), and by its tile sizes which
+        run-time sizes are tested. `quick` tests only the typical ones.
         """
-        if not self._op.sizes:
-            return self._checker.check(run, quick)
-        others = (
-            [] if quick else [sizes for sizes in sizes_to_check(self._op, steps) if sizes != self.typical]
-        )
-        for sizes in (self.typical, *others):
-            checker = self._checker if sizes is self.typical else self._checker_at(sizes)
-            if checker and (problem := checker.check(partial(run, sizes=sizes), quick)):
-                return f"with {', '.join(f'{name} = {value}' for name, value in sizes.items())}, {problem}"
+        others = [] if quick or not self._op.sizes else sizes_to_check(self._op, steps)
+        for sizes in (self.typical, *(other for other in others if other != self.typical)):
+            call = partial(run, sizes=sizes) if sizes else run
+            place = (
+                f"with {', '.join(f'{name} = {value}' for name, value in sizes.items())}, " if sizes else ""
+            )
+            for standard in self._standards(steps, sizes):
+                checker = (
+                    self._typical(standard) if sizes is self.typical else self._checker_at(standard, sizes)
+                )
+                if checker and (problem := checker.check(call, quick)):
+                    return place + standard.label + problem
         return None
 
-    def _checker_at(self, sizes: Sizes) -> Checker | None:
-        op = at_sizes(self._op, sizes)
+    def prepare(self, steps: Steps) -> None:
+        """Compute the references that a quick check of this schedule needs, if they are not kept yet."""
+        for standard in self._standards(steps, self.typical):
+            self._typical(standard)
+
+    def _standards(self, steps: Steps, sizes: Sizes) -> list[Standard]:
+        return standards(self._op, serving_steps(steps, self._op, sizes))
+
+    def _typical(self, standard: Standard) -> Checker:
+        if standard.op is self._op and not standard.tolerances:
+            return self._checker
+        checker = self._inexact.pop(standard, None) or Checker(
+            at_sizes(standard.op), self._seed, self._device, dict(standard.tolerances)
+        )
+        self._inexact = dict([*self._inexact.items(), (standard, checker)][-_MOST_KEPT:])
+        return checker
+
+    def _checker_at(self, standard: Standard, sizes: Sizes) -> Checker | None:
+        if not self._affordable(at_sizes(self._op, sizes)):
+            return None
         try:
-            return Checker(op, self._seed, self._device) if self._affordable(op) else None
+            return Checker(at_sizes(standard.op, sizes), self._seed, self._device, dict(standard.tolerances))
         except OperatorError:
             if 0 in sizes.values():  # No gather from an empty tensor can succeed.
                 return None
