@@ -4,7 +4,7 @@ defaults:
   - target: cpu
   - search: guided
   - cost_model: boosted
-  - budget: normal
+  - budget: auto
   - runner: local
   - tracking: mlflow
 

@@ -167,12 +167,14 @@ def _end(process: subprocess.Popen[bytes], connection: Connection, output: IO[by
 def serve() -> None:
     """Run in the child process: make the hosted object, then answer calls until the parent hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # collections during the imports would only cost time
     threading.Thread(target=_die_with, args=(int(sys.argv[2]),), daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     with suppress(EOFError, ConnectionError):
         factory, arguments = connection.recv()
         served = pkgutil.resolve_name(factory)(*arguments)
         gc.freeze()
+        gc.enable()
         while True:
             method, arguments, wanted = connection.recv()
             answer = _answer(getattr(served, method), arguments)

@@ -173,7 +173,8 @@ class LocalRunner(Runner):
         """
         start, answer = time.perf_counter(), None
         try:
-            answer = self._executor.call(limit, *call)
+            with self.undisturbed():
+                answer = self._executor.call(limit, *call)
         except ChildError as error:
             self._stop_if_unavailable(error)
             self._executor.close()  # a GPU's context is unusable after a failed kernel

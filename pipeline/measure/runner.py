@@ -1,6 +1,7 @@
 """The interface of a runner, which turns schedules into checked measurements."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -82,7 +83,13 @@ class Measurement:
 
 
 class Runner(Protocol):
-    """Builds, checks and times schedules, on this machine or on a cluster."""
+    """Builds, checks and times schedules, on this machine or on a cluster.
+
+    A local runner checks and times kernels inside `undisturbed()`, which a caller may replace by a context
+    that pauses its own background work.
+    """
+
+    undisturbed: Callable[[], AbstractContextManager[object]] = nullcontext
 
     @property
     def width(self) -> int:

@@ -8,14 +8,18 @@ from pipeline.base.values import require_positive
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of a search. None lifts a limit. `patience` counts trials since the last improvement."""
+    """The limits of a search. None lifts a limit.
+
+    `patience` counts trials since the last improvement, and `stall_seconds` counts seconds.
+    """
 
     trials: int | None
     seconds: float | None
     patience: int | None
+    stall_seconds: float | None = None  # optional, since only the preset `auto` has it
 
     def __post_init__(self) -> None:
-        require_positive("budget", self, "trials", "seconds", "patience")
+        require_positive("budget", self, "trials", "seconds", "patience", "stall_seconds")
 
 
 @dataclass(frozen=True)

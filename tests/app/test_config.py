@@ -128,7 +128,7 @@ def test_a_config_dir_adds_files_and_wins_over_shipped_ones(folder):
         (folder / name).write_text(text)
     done = command("budget=quick", "-cd", folder, "target=mine", "+experiment=small", "--cfg", "job")
     shown = yaml.safe_load(done.out)
-    assert shown["budget"] == {"trials": 3, "seconds": None, "patience": None}
+    assert shown["budget"] == {"trials": 3, "seconds": None, "patience": None, "stall_seconds": None}
     assert (shown["target"]["chip"], shown["target"]["threads"], shown["op"]["shape"]) == (
         "haswell",
         7,
@@ -145,3 +145,18 @@ def test_a_config_file_from_before_a_key_was_added_still_works(folder):
     done = command("-cd", folder, "--cfg", "job")
     assert done.status == 0, done.err
     assert yaml.safe_load(done.out) == yaml.safe_load(command("seed=7", "--cfg", "job").out)
+
+
+@pytest.mark.parametrize(
+    "given", ["budget.trials=100", "budget.seconds=20", "budget.seconds=null", "budget=normal", "search=grid"]
+)
+def test_only_the_default_budget_ends_by_itself(given):
+    assert config().budget.stall_seconds and config(given).budget.stall_seconds is None
+    assert config(given, "budget.stall_seconds=7").budget.stall_seconds == 7
+
+
+def test_a_limit_in_a_file_is_used_in_full(folder):
+    (folder / "experiment").mkdir()
+    (folder / "experiment/long.yaml").write_text("# @package _global_\nbudget: {trials: 500}")
+    budget = config("+experiment=long", config_dir=folder).budget
+    assert (budget.trials, budget.seconds, budget.stall_seconds) == (500, 20, None)

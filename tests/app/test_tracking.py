@@ -3,6 +3,7 @@
 import signal
 import socket
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -13,10 +14,11 @@ from pipeline.app.config.overrides import expand
 from pipeline.app.config.schema import MlflowSettings
 from pipeline.app.terminal.console import LibraryConsole
 from pipeline.app.tracking import Span, Tracker
-from pipeline.app.tracking.client import _start_sidecar
+from pipeline.app.tracking.client import SidecarClient, _start_sidecar
 from tests.support.mlflow_server import StandInServer
 
 pytestmark = pytest.mark.usefixtures("folder")
+SETTINGS = MlflowSettings("mlflow", None, "tests", 1, 1)
 
 
 def tracker(*arguments):
@@ -74,12 +76,41 @@ def test_a_silent_server_costs_one_warning(monkeypatch):
 def test_the_sidecar_ends_with_its_parent_even_while_mlflow_loads(folder, monkeypatch):
     (folder / "mlflow.py").write_text("import time\ntime.sleep(600)")
     monkeypatch.setenv("PYTHONPATH", str(folder))
-    with _start_sidecar(MlflowSettings("mlflow", None, "tests", 1, 1)) as sidecar:
+    with open("locks", "w") as locks, _start_sidecar(SETTINGS, locks.fileno()) as sidecar:
         try:
             sidecar.stdin.close()  # which is all that it sees of its parent's death
             assert sidecar.wait(30) == -signal.SIGALRM
         finally:
             sidecar.kill()
+
+
+def test_mlflow_stops_loading_during_a_timing(folder, monkeypatch):
+    (folder / "mlflow.py").write_text(
+        "import importlib.util\n"
+        "while True:\n"
+        "    open('progress', 'ab', 0).write(b'.')\n"
+        "    importlib.util.find_spec('absent')\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    (progress := folder / "progress").touch()
+    with closing(SidecarClient(SETTINGS, folder, {}, None)) as sidecar:
+        for _ in range(2):
+            size = progress.stat().st_size
+            while progress.stat().st_size == size:
+                time.sleep(0.01)
+            with sidecar.paused():
+                size = progress.stat().st_size
+                time.sleep(0.1)
+                assert progress.stat().st_size == size
+
+
+def test_a_store_that_is_copied_from_the_cache_names_no_other_folder(folder):
+    for name in ("first", "outputs"):
+        with tracker(f"output_dir={name}") as tracking:
+            tracking.start_run(name, {}, {})
+    assert query("select name from runs") == [("outputs",)]
+    places = [place for (place,) in query("select artifact_location from experiments")]
+    assert len(places) == 2 and all(str(folder / "outputs") in place for place in places)
 
 
 @pytest.fixture

@@ -106,6 +106,17 @@ def test_the_grid_goes_in_order(written):
     assert len(rest) == 5 and rest == sorted(rest)
 
 
+def test_a_search_ends_by_itself_only_once_the_gains_end(monkeypatch):
+    def run(gaining):
+        runner = RecordedRunner(lambda op, steps, count: ok(0.97 ** min(count, gaining)))
+        monkeypatch.setattr("pipeline.search.tuning.tuner.Tuner._clock", lambda _: len(runner.measured))
+        outcome = tune("random", stall=5, runner=runner)
+        assert outcome.stop == "stalled"
+        return len(outcome.trials)
+
+    assert (run(gaining=0), run(gaining=10), run(gaining=29)) == (13, 23, 45)
+
+
 def test_patience_stops_a_search_that_gains_nothing():
     outcome = tune("random", patience=4, runner=RecordedRunner(lambda *_: ok(1.0)))
     assert (len(outcome.trials), outcome.stop) == (5, "patience")

@@ -29,14 +29,14 @@ def runner_settings(**changes):
     return RunnerSettings(**read_yaml(data_folder("conf/runner") / "local.yaml") | changes)
 
 
-def settings(name="guided", model="analytic", trials=None, seconds=None, patience=None, seed=0):
+def settings(name="guided", model="analytic", trials=None, seconds=None, patience=None, seed=0, stall=None):
     """Return the shipped settings of a search."""
     return search.Settings(
         search.SearchSettings(**read_yaml(data_folder("conf/search") / "guided.yaml") | {"name": name}),
         search.CostModelSettings(
             **read_yaml(data_folder("conf/cost_model") / "boosted.yaml") | {"name": model}
         ),
-        search.Budget(trials, seconds, patience),
+        search.Budget(trials, seconds, patience, stall),
         seed,
     )
 

@@ -103,6 +103,7 @@ def compose(
             shipped = _load((), None)
             refuse_unhonoured(tree.hydra, shipped.hydra)
             own_places |= {key for key in _PLACES if _unresolved(tree, key) != _unresolved(shipped, key)}
+        _keep_explicit_budget(tree, overrides)
         tree.hydra.job.num = tree.hydra.job.id = number
         label = "_".join(f"{each.key}={hide_passwords(_value_text(each.value))}" for each in varied or ())
         tree.hydra.job.override_dirname = re.sub(r"[^\w.=-]+", "_", label)[-_LABEL_LENGTH:].strip("_.")
@@ -114,6 +115,20 @@ def compose(
     if config.bench.reference and not any(override.key == "bench.reference" for override in overrides):
         raise ConfigError("bench.reference runs code, so no file may set it. Give it on the command line.")
     return Request(config, tuple(overrides), config_dir, tree.hydra, own_places, varied)
+
+
+def _keep_explicit_budget(tree: DictConfig, overrides: Sequence[Override]) -> None:
+    """Turn off the default budget's early stop if an override or a file sets a limit or another search."""
+    given = {override.key for override in overrides}
+    if tree.hydra.runtime.choices.get("budget") != "auto" or given & {"budget", "budget.stall_seconds"}:
+        return
+    shipped = _load((), None).budget
+    if OmegaConf.select(tree, "budget.stall_seconds") == shipped.stall_seconds and (
+        tree.budget != shipped
+        or any(key.startswith("budget.") for key in given)
+        or OmegaConf.select(tree, "search.name") != "guided"
+    ):
+        tree.budget.stall_seconds = None
 
 
 def read_hydra(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:

@@ -1,6 +1,7 @@
 """`mode=tune`: search for one workload's fastest schedule, and print the result."""
 
 import time
+from dataclasses import replace
 
 from pipeline import bench, search
 from pipeline.app.job import Job
@@ -11,7 +12,7 @@ from pipeline.app.tracking import Tracker, ui_command
 from pipeline.app.tuning.single import TuneResult, TuningRun
 from pipeline.app.tuning.suite import SuiteResult, tune_suite
 from pipeline.base.errors import ConfigError
-from pipeline.measure.runner import SLOW_CALL_SECONDS
+from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings
 
 
 def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
@@ -26,8 +27,10 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
         return tune_suite(job)
     op = job.operator
     with Tracker(config, console, job.parent_run) as tracker:
-        with job.runner() as runner:
+        with job.runner(_runner_settings(job)) as runner:
             runner.prepare(op, job.target)
+            if config.budget.stall_seconds and config.runner.name == "local":
+                tracker.load_between_timings(runner)  # not under a given budget, whose seconds it would use
             job.announce("Tuning")
             with console.progress() as show:
                 tuning = TuningRun(job, tracker, show)
@@ -41,7 +44,9 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
                 f"budget.seconds={config.budget.seconds:g} allowed no real search: the time was up after "
                 f"{plural(len(outcome.trials), 'trial')}. Give it more."
             )
-        tuning.publish(*_compare(tuning))
+        with tracker.paused():
+            peaks, numpy_ratio = _compare(tuning)
+        tuning.publish(peaks, numpy_ratio)
     tuning.write_result()
     console.print_fields(_output_paths(tuning))
     if tuning.interrupted:
@@ -50,6 +55,14 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
         raise outcome.error
     assert tuning.result
     return tuning.result
+
+
+def _runner_settings(job: Job) -> RunnerSettings:
+    """Return the runner's settings. A search that ends by itself is short, and so is its final re-timing."""
+    settings, stall = job.config.runner, job.config.budget.stall_seconds
+    if stall and not job.request.gives("runner.retime_seconds"):
+        return replace(settings, retime_seconds=min(settings.retime_seconds, stall / 2))
+    return settings
 
 
 def _compare(tuning: TuningRun) -> tuple[bench.Peaks | None, float | None]:

@@ -21,6 +21,7 @@ _STOPS = {
     "trials": "budget.trials was reached",
     "seconds": "the time was up",
     "patience": "nothing improved within budget.patience",
+    "stalled": "nothing improved any more",
     "exhausted": "the space is used up",
     "interrupted": "interrupted",
     "error": "stopped by an error",

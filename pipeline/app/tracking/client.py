@@ -1,18 +1,24 @@
 """Starts and talks to the sidecar, the child process that does all the logging to MLflow."""
 
+import fcntl
 import os
 import pickle
 import subprocess
 import sys
+import tempfile
+import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pipeline.app.config.schema import MlflowSettings
+from pipeline.app.tracking.watchdog import NEXT, WORKING
 
 _BATCH_TIMEOUT = 120  # seconds. A server that does not answer fails sooner, after tracking.timeout.
+_PAUSE_TIMEOUT = 10  # seconds. An import that takes longer hangs, and the search no longer waits for it.
 _EXIT_TIMEOUT = 2  # seconds that a terminated sidecar gets to mark its open runs as killed
 
 Answer = tuple[dict[int, str], str | None]  # the ids of the runs, and the first failure
@@ -38,17 +44,43 @@ class SidecarClient:
     A thread does the reading and writing, so that neither Ctrl-C nor a timeout cuts a message in two.
     """
 
-    def __init__(self, settings: MlflowSettings, folder: Path, ids: dict[int, str]) -> None:
-        self._process = _start_sidecar(settings)
+    def __init__(
+        self, settings: MlflowSettings, folder: Path, ids: dict[int, str], cache: Path | None
+    ) -> None:
+        self._locks = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = _start_sidecar(settings, self._locks.fileno())
+        self._hangs = False
         self._io_thread = ThreadPoolExecutor(1)
         self._answers: deque[Future[Answer]] = deque()
-        self._io_thread.submit(self._write, (settings.uri, settings.experiment, str(folder.absolute()), ids))
+        store = settings.uri, settings.experiment, str(folder.absolute()), ids, cache and cache.absolute()
+        self._unsent = [store]  # Until it gets this message, the sidecar only loads MLflow.
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the sidecar from loading MLflow inside the `with` block (see `watchdog.py`)."""
+        try:
+            fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, NEXT)
+            deadline = time.monotonic() + _PAUSE_TIMEOUT
+            while not (self._hangs or self._try_lock(WORKING)):
+                time.sleep(0.001)
+                self._hangs = time.monotonic() > deadline
+            yield
+        finally:
+            fcntl.lockf(self._locks, fcntl.LOCK_UN)
+
+    def _try_lock(self, byte: int) -> bool:
+        with suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+            return True
+        return False
 
     @property
     def owes_answer(self) -> bool:
         return bool(self._answers)
 
     def send(self, calls: list[tuple[Any, ...]], final_statuses: dict[int, str] | None = None) -> None:
+        if self._unsent:
+            self._io_thread.submit(self._write, self._unsent.pop())
         self._answers.append(self._io_thread.submit(self._exchange, (calls, final_statuses)))
 
     def receive(self) -> Answer:
@@ -70,6 +102,7 @@ class SidecarClient:
                 self._process.wait(_EXIT_TIMEOUT)
         finally:
             self._process.kill()
+            self._locks.close()
             self._io_thread.shutdown()
             with suppress(BrokenPipeError), self._process:  # closes the pipes, and reaps the process
                 pass
@@ -86,10 +119,11 @@ class SidecarClient:
         return answer
 
 
-def _start_sidecar(settings: MlflowSettings) -> subprocess.Popen[bytes]:
+def _start_sidecar(settings: MlflowSettings, locks: int) -> subprocess.Popen[bytes]:
     here = Path(__file__).parent
     return subprocess.Popen(
-        [sys.executable, "-P", here / "watchdog.py", here / "sidecar.py"],
+        [sys.executable, "-P", here / "watchdog.py", here / "sidecar.py", str(locks)],
+        pass_fds=[locks],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""The process that talks to MLflow. It runs as a script, and imports nothing of Tilewright.
+"""The process that talks to MLflow. `watchdog.py` runs it, and it imports nothing of Tilewright.
 
 It reads pickles from stdin: first the arguments of `TrackingStore`, then batches of calls to its methods. It
 answers each batch with the ids of the runs and the first failure, if there was one. A failure has a limited
@@ -18,13 +18,16 @@ import os
 import pickle
 import re
 import secrets
+import shutil
 import signal
+import sqlite3
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import mlflow.store.tracking.sqlalchemy_store  # noqa: F401  # slow to load, so not left until the store opens
 import requests
 from filelock import FileLock
 from mlflow import MlflowClient
@@ -32,6 +35,7 @@ from mlflow.entities import Metric, Param, Span, TraceInfo, TraceLocation, Trace
 from mlflow.exceptions import MlflowException
 from mlflow.tracing.client import TracingClient
 from mlflow.utils.git_utils import get_git_branch, get_git_commit
+from mlflow.version import VERSION
 
 Call = tuple[Any, ...]  # the name of a method of `TrackingStore`, and its arguments
 
@@ -49,8 +53,11 @@ class TrackingStore:
     runs that an earlier sidecar started, if that sidecar died.
     """
 
-    def __init__(self, uri: str | None, experiment: str, folder: str, ids: dict[int, str]) -> None:
+    def __init__(
+        self, uri: str | None, experiment: str, folder: str, ids: dict[int, str], cache: Path | None
+    ) -> None:
         self._uri, self._experiment_name, self._folder = uri, experiment, folder
+        self._template = cache and cache / f"empty-mlflow-{VERSION}.db"
         self.ids, self.unfinished = ids, set(ids)
         self.is_open = False
         self._sends_traces = True
@@ -59,9 +66,9 @@ class TrackingStore:
     def open(self) -> None:
         uri = self._uri
         if uri is None:
-            uri = _open_sqlite(Path(self._folder, "mlflow.db"))
+            uri = _open_sqlite(Path(self._folder, "mlflow.db"), self._template)
         elif uri.startswith("sqlite:///") and "?" not in uri:
-            uri = _open_sqlite(Path(uri.removeprefix("sqlite:///")))
+            uri = _open_sqlite(Path(uri.removeprefix("sqlite:///")), self._template)
         self.client, self.tracing = MlflowClient(uri), TracingClient(uri)
         served = uri.startswith(("http", "databricks"))
         artifacts = None if served else Path(self._folder, "artifacts").as_uri()
@@ -162,7 +169,7 @@ def _origin_tags() -> dict[str, str]:
     return {key: value for key, value in tags.items() if value}
 
 
-def _open_sqlite(path: Path) -> str:
+def _open_sqlite(path: Path, template: Path | None) -> str:
     """Return the URI of a SQLite store, creating the store if needed.
 
     It is created under a lock and a temporary name, because a race or a kill breaks MLflow's own set-up. Its
@@ -175,9 +182,30 @@ def _open_sqlite(path: Path) -> str:
         if not store.exists() or not store.stat().st_size:
             for leftover in Path().glob(f"{new}*"):
                 leftover.unlink()
-            MlflowClient(f"sqlite:///{new}").search_experiments(max_results=1)
+            _create_store(new, template)
             new.replace(store)
     return f"sqlite:///{store}"
+
+
+def _create_store(path: Path, template: Path | None) -> None:
+    """Create an empty SQLite store. MLflow's migrations take seconds, so `template` caches their result."""
+    if template:
+        with suppress(OSError, sqlite3.Error):
+            _copy_empty_store(template, path)
+            return
+        path.unlink(missing_ok=True)
+    MlflowClient(f"sqlite:///{path}").search_experiments(max_results=1)
+    if template:
+        with suppress(OSError):
+            template.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.copyfile(path, template.with_suffix(f".{os.getpid()}")).replace(template)
+
+
+def _copy_empty_store(source: Path, destination: Path) -> None:
+    """Copy a store without its default experiment, which names a folder. MLflow adds that again."""
+    shutil.copyfile(source, destination)
+    with closing(sqlite3.connect(destination)) as store, store:
+        store.execute("DELETE FROM experiments")
 
 
 def _spans(span: dict[str, Any], trace_id: str, parent_id: str | None) -> Iterator[Span]:
@@ -285,8 +313,3 @@ def serve() -> None:
                 store.unfinished.clear()
             answers.write(pickle.dumps((store.ids, failure)))
     _perform(store, [("end", run, "KILLED") for run in store.unfinished], final=True)
-
-
-if __name__ == "__main__":
-    serve()
-    os._exit(0)  # nothing is buffered, and unloading MLflow takes half a second

@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from pipeline.app.config.schema import Config, MlflowSettings, hide_passwords
 from pipeline.app.terminal.console import Console, format_path, format_seconds
 from pipeline.app.tracking.client import SidecarClient, SidecarLost
+from pipeline.measure import Runner
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Tracker:
         self._runs: list[TrackedRun] = []
         self._calls: list[tuple[Any, ...]] = []
         self._sidecar: SidecarClient | None = None
-        self._lost_sidecar = self._warned = False
+        self._lost_sidecar = self._warned = self._loads_early = False
         self._flushed = time.monotonic()
         self.ids: dict[int, str] = {}
 
@@ -96,11 +98,21 @@ class Tracker:
         if self.enabled:
             self._calls.append(call)
 
+    def load_between_timings(self, runner: Runner) -> None:
+        """Let MLflow load from the first trial on, whenever `runner` is not checking or timing a kernel."""
+        self._loads_early, runner.undisturbed = True, self.paused
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Return a context in which MLflow does not load, so that a kernel can be timed."""
+        return self._sidecar.paused() if self._sidecar else nullcontext()
+
     def tick(self, elapsed: float) -> None:
         """Send the queued calls to MLflow if `tracking.interval` has passed since the last update.
 
         `elapsed` is the search's time so far. The first update waits too, as MLflow takes seconds to load.
         """
+        if self._loads_early and self._settings and not self._lost_sidecar:
+            self._start_sidecar()
         waited = time.monotonic() - self._flushed
         if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()
@@ -132,12 +144,16 @@ class Tracker:
             self._send(statuses)
             self._await_answers()
 
-    def _send(self, final_statuses: dict[int, str] | None = None) -> None:
+    def _start_sidecar(self) -> SidecarClient:
         assert self._settings
         if self._sidecar is None:
-            self._sidecar = SidecarClient(self._settings, self._config.output_dir, dict(self.ids))
+            config = self._config
+            self._sidecar = SidecarClient(self._settings, config.output_dir, dict(self.ids), config.cache.dir)
+        return self._sidecar
+
+    def _send(self, final_statuses: dict[int, str] | None = None) -> None:
         calls, self._calls = self._calls, []
-        self._sidecar.send(calls, final_statuses)
+        self._start_sidecar().send(calls, final_statuses)
 
     def _await_answers(self) -> None:
         while self._sidecar and self._sidecar.owes_answer:

@@ -81,7 +81,7 @@ class Finalist:
 class Outcome:
     """The result of one workload's search. If `winner` is None, the search failed or was interrupted.
 
-    `stop` is "trials", "seconds", "patience", "exhausted", "interrupted" or "error".
+    `stop` is "trials", "seconds", "patience", "stalled", "exhausted", "interrupted" or "error".
     """
 
     winner: Finalist | None

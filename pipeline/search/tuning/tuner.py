@@ -23,6 +23,7 @@ from pipeline.search.sampling.samplers import GridSampler, Study, UsedUp
 from pipeline.search.settings import Settings
 from pipeline.search.tuning.outcome import Round, Task, Trial
 from pipeline.search.tuning.retiming import WinnerSelection
+from pipeline.search.tuning.stopping import has_stalled
 from pipeline.search.tuning.transfer import borrowed_knobs, lowered
 
 _HISTORY = 500  # records that are read at the start; the database is asked about any beyond
@@ -68,6 +69,8 @@ class Tuner:
         self.error: TilewrightError | None = None
         self._flops = flops(task.op)
         self._rounds = self._trials_without_gain = 0
+        self._spent: list[float] = []  # the seconds that this workload's rounds had taken after each trial
+        self._origin = 0.0  # the moment, by `time.monotonic`, from which the current round counts them
         self._history: list[TuningRecord] = []
         self._sampler = self._make_sampler()
         self._study = Study(self._sampler, self.points, shared.settings.seed)
@@ -84,6 +87,7 @@ class Tuner:
         """
         shared, before = self._shared, len(self.trials)
         self._begin_round()
+        self._origin = self._clock() - (self._spent[-1] if self._spent else 0)
         size = max(min(shared.settings.search.round_trials, 2**self._rounds), shared.runner.width)
         goal = before + (size if self._rounds else 1)
         while (
@@ -95,6 +99,9 @@ class Tuner:
             accuracy = pairwise_accuracy([trial.predicted for trial in self.trials], times, before)
             self.task.observer.on_round(Round(self._rounds, len(self.trials), accuracy))
         self._rounds += 1
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.task.observer.overhead
 
     def _begin_round(self) -> None:
         shared = self._shared
@@ -212,8 +219,14 @@ class Tuner:
         self._trials_without_gain = 0 if cost < _PROGRESS * self.best else self._trials_without_gain + 1
         self.best = min(self.best, cost)
         self.progress.append(self.best)
-        if self._trials_without_gain >= (self._shared.settings.budget.patience or math.inf):
+        self._spent.append(self._clock() - self._origin)
+        budget = self._shared.settings.budget
+        if self._trials_without_gain >= (budget.patience or math.inf):
             self.stop = self.stop or "patience"
+        if budget.stall_seconds and has_stalled(
+            self.progress, self._spent, len(self.untuned.free), budget.stall_seconds
+        ):
+            self.stop = self.stop or "stalled"
 
 
 def _spans(durations: Mapping[str, float], sent: float, ended: float) -> dict[str, tuple[float, float]]:
