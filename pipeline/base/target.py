@@ -1,12 +1,23 @@
 """The description of a target: everything that the compiler and the search may know about a chip."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.errors import ConfigError
 
 Math = Literal["strict", "fast"]
 FAST_SUFFIX = "+fast"  # ends the key of a target with fast math
+STATIC_SHARED_BYTES = 48 << 10  # On any chip, CUDA loads no kernel that declares more shared memory.
+
+
+def capability(arch: str) -> int:
+    """Return the compute capability of a CUDA architecture: 90 for `sm_90`."""
+    number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
+    if not number or int(number[1]) < 50:
+        raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
+    return int(number[1])
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class Gpu:
     threads_per_multiprocessor: int
     block_dims: tuple[int, int, int]
     grid_dims: tuple[int, int, int]
-    shared_bytes: int  # the shared memory that one block may use
+    shared_bytes: int  # the shared memory that one block may declare
     shared_bytes_per_multiprocessor: int
     registers_per_thread: int
     registers_per_multiprocessor: int
@@ -68,6 +79,28 @@ class Gpu:
     gbytes_per_second: float
     device: str = ""  # selects one of this machine's devices; not in the key
     absent: str = ""  # the reason why no device was found, if none was; not in the key
+    opt_in_shared_bytes: int = 0  # the shared memory that a CUDA launch may ask for, if that is more
+    matrix_gflops: float = 0  # the tensor cores' nominal peak for dense float16, for the analytic model only
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """The shared memory that CUDA itself takes for each block."""
+        return 1024 if self.arch.startswith("sm_") and capability(self.arch) >= 80 else 0
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The shared memory that one block may use.
+
+        A target file may inherit `opt_in_shared_bytes` from a larger chip, so the other limits also apply.
+        """
+        if (
+            not self.opt_in_shared_bytes
+            or self.shared_bytes < STATIC_SHARED_BYTES
+            or capability(self.arch) < 70
+        ):
+            return self.shared_bytes
+        available = self.shared_bytes_per_multiprocessor - self.reserved_shared_bytes
+        return max(self.shared_bytes, min(self.opt_in_shared_bytes, available))
 
 
 @dataclass(frozen=True)

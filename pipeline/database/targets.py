@@ -11,7 +11,12 @@ from pipeline.base.target import CpuTiming, Target
 _SECTIONS = {"cpu": "cpu", "cuda": "gpu", "opencl": "gpu"}  # the field that describes each kind's chip
 _MACHINE_LOCAL = ("device", "absent")
 # These optional fields are written only where they differ from their defaults.
-_OMITTED_DEFAULTS = (("unkeyed_features", ""), ("timing", asdict(CpuTiming())))
+_OMITTED_DEFAULTS = (
+    ("unkeyed_features", ""),
+    ("timing", asdict(CpuTiming())),
+    ("opt_in_shared_bytes", 0),
+    ("matrix_gflops", 0),
+)
 _MAY_BE_ZERO = ("l2_bytes", "l3_bytes")
 _MAX_NUMBER = 1 << 63
 _MAX_THREADS = 1 << 16

@@ -86,8 +86,7 @@ class _LoadedPlan:
 
     def _load_code(self, kernel: Program) -> Any:
         assert kernel.plan
-        names = {launch.kernel for launch in kernel.plan.all_launches}
-        return self._driver.load(kernel.sources[self._driver.source_format], names)
+        return self._driver.load(kernel.sources[self._driver.source_format], kernel.plan.kernels)
 
     def _upload_and_pack(self, weights: Weights) -> dict[int, Buffers]:
         """Upload and pack the weights, and return the buffers for each value of `Step.constants`.

@@ -29,8 +29,7 @@ class _LoadedProgram:
     def __init__(self, program: Program, device: Device) -> None:
         assert program.plan
         self._program, self._plan, self._driver = program, program.plan, device.driver
-        kernels = {launch.kernel for launch in self._plan.all_launches}
-        self._code = self._driver.load(program.sources[self._driver.source_format], kernels)
+        self._code = self._driver.load(program.sources[self._driver.source_format], self._plan.kernels)
         self._temporaries = self._allocate_temporaries()
         self._spare = self._driver.allocate(program.spare_bytes) if program.spare_bytes else None
         self._captured_temporaries: dict[int, Buffers] = {}

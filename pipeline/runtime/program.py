@@ -18,7 +18,7 @@ from pipeline.runtime.plan import ARENA, GPU_ALIGNMENT, Place, Plan
 # The newest format version of these records. Version 2 added the fields below, which are stored only where
 # they are set. A program that sets none of them is stored as version 1, which every release can load.
 FORMAT = 2
-_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "kernels", "network")
+_VERSION_2_FIELDS = ("sizes", "dims", "updates", "snapshot", "kernels", "network", "shared_bytes")
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ class Launch:
     block: tuple[int, int, int]
     buffers: tuple[str, ...]  # for each parameter, the name of an argument, a temporary or the fault flag
     sizes: tuple[str, ...] = ()  # the run-time sizes that follow the buffers, as int64 parameters
+    shared_bytes: int = 0  # the dynamic shared memory of a CUDA block
 
     @property
     def blocks(self) -> tuple[int, int, int]:
@@ -116,6 +117,11 @@ class LaunchPlan:
     def all_launches(self) -> tuple[Launch, ...]:
         return self.setup + self.launches
 
+    @property
+    def kernels(self) -> dict[str, int]:
+        """The name of each kernel, with the dynamic shared memory that its launch asks for."""
+        return {launch.kernel: launch.shared_bytes for launch in self.all_launches}
+
     def workspace(self, offset: int) -> dict[str, Place]:
         """Place the non-constant temporaries in a network's arena from `offset` on, by name."""
         places = {}
@@ -133,7 +139,7 @@ class LaunchPlan:
         for launch in self.launches:
             x, y, z = (evaluator(extent)(sizes) for extent in launch.grid)
             if min(x, y, z) > 0:
-                launches.append(Launch(launch.kernel, (x, y, z), launch.block, launch.buffers, launch.sizes))
+                launches.append(dataclasses.replace(launch, grid=(x, y, z)))
         return tuple(launches)
 
 
@@ -157,7 +163,8 @@ class Program:
     @property
     def format(self) -> int:
         in_place = any(argument.updates for argument in self.arguments)
-        return FORMAT if self.sizes or self.network or in_place else 1
+        asks_for_memory = self.plan and any(self.plan.kernels.values())
+        return FORMAT if self.sizes or self.network or in_place or asks_for_memory else 1
 
     @property
     def workspace_bytes(self) -> int:

@@ -96,7 +96,7 @@ class TestDevices:
     def test_limits_are_the_devices_own(self):
         detected, named = pipeline.target("target=cuda"), pipeline.target("target=h100")
         assert (detected.chip, detected.gpu.absent, named.gpu.absent) == ("NVIDIA H100 80GB HBM3", "", "")
-        speeds = {"gflops": named.gpu.gflops, "gbytes_per_second": named.gpu.gbytes_per_second}
+        speeds = {name: getattr(named.gpu, name) for name in ("gflops", "matrix_gflops", "gbytes_per_second")}
         assert {name: getattr(detected.gpu, name) for name in speeds} == pytest.approx(speeds, rel=0.01)
         assert replace(detected.gpu, **speeds) == named.gpu
         assert pipeline.target("target=cuda", "target.device=t4").gpu.arch == "sm_75"
@@ -292,7 +292,7 @@ class TestFailures:
 
     def test_a_fault_arrives_late_and_stays(self):
         driver = open_driver("cuda", "")
-        code, [array] = driver.load(HAND_WRITTEN_PTX, {"multiply"}), on_gpu(np.zeros(9, "f4"))
+        code, [array] = driver.load(HAND_WRITTEN_PTX, {"multiply": 0}), on_gpu(np.zeros(9, "f4"))
         launch = Launch("multiply", (2, 1, 1), (4, 1, 1), ())
         driver.launch(code, [(launch, [DeviceMemory(array.address + 4)] * 3)], 0)
         for action in (driver.synchronize, array.numpy):

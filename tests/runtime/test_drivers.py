@@ -164,7 +164,7 @@ class TestOpenCl:
 
     def test_a_block_too_large_for_the_kernel_is_explained(self):
         driver = runtime.opencl().driver
-        code = driver.load("kernel void empty() {}", {"empty"})
+        code = driver.load("kernel void empty() {}", {"empty": 0})
         block = (driver.device.max_work_group_size, 2, 1)
         with pytest.raises(DeviceError, match=rf"at most \d+ threads .* binds {math.prod(block)}"):
             driver.launch(code, [(Launch("empty", (1, 1, 1), block, ()), [])], 0)
@@ -185,13 +185,13 @@ class TestOpenCl:
             for name in (detected, pocl_patch.known_processor()):
                 pocl_patch.rename_processor(driver.device, name, b"generic")
             with pytest.raises(runtime.DeviceError, match="too old .* pocl-opencl-icd"):
-                driver.load("kernel void empty() {}", {"empty"})
+                driver.load("kernel void empty() {}", {"empty": 0})
 
             device = Fake(version="pocl x86_64-unknown-linux-gnu-generic", int_ptr=driver.device.int_ptr)
             library = Fake(get_platforms=lambda: [Fake(version="PoCL", get_devices=lambda: [device])])
             pocl_patch.install(library)
             library.get_platforms()
-            driver.load("kernel void empty() {}", {"empty"})
+            driver.load("kernel void empty() {}", {"empty": 0})
             """,
             POCL_KERNEL_CACHE="0",
         )

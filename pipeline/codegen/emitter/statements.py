@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import assert_never
 
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
@@ -34,6 +33,7 @@ from pipeline.lowering.ir import (
     Stmt,
     Store,
     Transpose,
+    WarpStmt,
     statements,
 )
 from pipeline.lowering.ir.simplify import negate
@@ -64,6 +64,13 @@ class Emitter(ExpressionEmitter, ABC):
         """
         raise AssertionError(f"This back end has no instruction {call.function}.")
 
+    def warp_statement(self, stmt: WarpStmt) -> None:
+        raise AssertionError(f"Only the CUDA back end has a {type(stmt).__name__}.")
+
+    def changed_by(self, block: Block) -> set[str]:
+        """Return the names of the buffers whose contents may change while the block runs."""
+        return buffers_written(block)
+
     def block(self, block: Block) -> None:
         for stmt in block:
             match stmt:
@@ -91,7 +98,7 @@ class Emitter(ExpressionEmitter, ABC):
                 case DeviceKernel() | PipelinedCopy():
                     raise AssertionError(f"The GPU passes must remove each {type(stmt).__name__}.")
                 case _:
-                    assert_never(stmt)
+                    self.warp_statement(stmt)
 
     @contextmanager
     def within(self, loop: For | Let) -> Iterator[None]:
@@ -113,7 +120,7 @@ class Emitter(ExpressionEmitter, ABC):
             self.block(loop.body)
             self.lane, self.width = "", 1
         else:
-            with self.builder.loop(self.trip_count(loop), buffers_written(loop.body)) as counter:
+            with self.builder.loop(self.trip_count(loop), self.changed_by(loop.body)) as counter:
                 self.counters[loop.var] = counter
                 self.block(loop.body)
 

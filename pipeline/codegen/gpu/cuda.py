@@ -10,22 +10,39 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
 from pipeline.base.errors import TilewrightError
-from pipeline.base.expr import Load
+from pipeline.base.expr import Index, Load
+from pipeline.base.target import capability
 from pipeline.codegen import llvm
+from pipeline.codegen.emitter.arithmetic import constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Address
-from pipeline.codegen.emitter.statements import Emitter
-from pipeline.codegen.gpu.plan import index_type, may_fault
-from pipeline.codegen.hardware.gpu import capability
+from pipeline.codegen.gpu.plan import dynamic_shared_bytes, index_type, may_fault
+from pipeline.codegen.gpu.warps import WarpEmitter
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, hardware
-from pipeline.lowering.ir import Barrier, Buffer, Element, Stmt, Store
+from pipeline.lowering.gpu.shared_memory import lay_out, start_alignment, swizzle_of
+from pipeline.lowering.ir import (
+    Barrier,
+    Block,
+    Buffer,
+    Element,
+    Stmt,
+    Store,
+    WaitCopies,
+    WarpStmt,
+    statements,
+)
+from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import buffers_written
+from pipeline.lowering.ir.warps import BANK_ROW_BYTES
 from pipeline.schedule.reduction import OPERATIONS
 
 GLOBAL = "ptr addrspace(1)"
+SHARED = "ptr addrspace(3)"
+DYNAMIC_SHARED = "@dynamic_shared"  # the start of the shared memory that a launch asks for
 _ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # PTX for one of these also runs on later chips
 _TOOLKIT = "/usr/local/cuda/bin"  # NVIDIA's installers put ptxas here, and do not add it to PATH
 _PTXAS_SECONDS = 8
@@ -51,7 +68,10 @@ NVPTX = Platform(
 
 
 def emit_llvm(kernels: Mapping[str, Kernel], platform: Platform = NVPTX) -> str:
-    return "\n".join(_CudaEmitter(name, kernel, platform).define() for name, kernel in kernels.items())
+    text = "\n".join(_CudaEmitter(name, kernel, platform).define() for name, kernel in kernels.items())
+    if any(map(dynamic_shared_bytes, kernels.values())):
+        return f"{DYNAMIC_SHARED} = external addrspace(3) global [0 x i8], align {BANK_ROW_BYTES}\n{text}"
+    return text
 
 
 def native_text(name: str) -> str:
@@ -63,7 +83,9 @@ def shared_symbol(kernel: str, number: int) -> Value:
 
 
 def compile_ptx(text: str, arch: str) -> str:
-    return llvm.compiler("nvptx64-nvidia-cuda", _baseline(arch)).assembly(text)
+    # LLVM would choose the oldest PTX for the chip, which before sm_80 lacks the warp-wide instructions.
+    features = "+ptx65" if capability(arch) < 80 else ""
+    return llvm.compiler("nvptx64-nvidia-cuda", _baseline(arch), features).assembly(text)
 
 
 def resource_notes(ptx: str, arch: str) -> dict[str, int]:
@@ -105,15 +127,13 @@ def _baseline(arch: str) -> str:
     return f"sm_{max(known for known in _ARCHITECTURES if known <= capability(arch))}"
 
 
-class _CudaEmitter(Emitter):
+class _CudaEmitter(WarpEmitter):
     def __init__(self, name: str, kernel: Kernel, platform: Platform) -> None:
         super().__init__(IRBuilder())
         self.name, self.kernel, self.platform = name, kernel, platform
         self.index_type = index_type(kernel)
         self.ranges = dict(kernel.ranges)
-        self.shared = {
-            buffer.name: shared_symbol(name, number) for number, buffer in enumerate(kernel.shared)
-        }
+        self.shared: dict[str, Value] = {}
         self.private: dict[Buffer, Value] = {}
 
     def define(self) -> str:
@@ -132,6 +152,7 @@ class _CudaEmitter(Emitter):
         sizes = [Value(f"%size{number}", INDEX) for number in range(len(kernel.sizes))]
         for size, value in zip(kernel.sizes, sizes, strict=True):
             self.counters[size.name] = self.ops.cast(value, self.index_type)
+        declarations = self._place_shared_buffers()
         self.block(kernel.body)
         if may_fault(kernel):
             parameters.append(f"{GLOBAL} %fault")
@@ -140,13 +161,25 @@ class _CudaEmitter(Emitter):
                 if taken:
                     self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
         parameters += map(str, sizes)
-        shared = "".join(
-            f"{self.shared[each.name].text} = internal addrspace(3) global {_array(each)} undef, {_ALIGNED}\n"
-            for each in kernel.shared
-        )
         bound = f'"nvvm.maxntid"="{kernel.threads}"'
         header = f"{self.platform.define} void @{self.name}({', '.join(parameters)}) {bound}"
-        return shared + self.builder.finish(header, "ret void")
+        return declarations + self.builder.finish(header, "ret void")
+
+    def _place_shared_buffers(self) -> str:
+        """Give each shared buffer its address, and return the declarations of the static ones."""
+        if dynamic_shared_bytes(self.kernel):
+            for name, offset in lay_out(self.kernel.shared)[0].items():
+                start = Value(DYNAMIC_SHARED, SHARED)
+                self.shared[name] = self.memory.advance(start, "uint8", constant(offset, "int32"))
+            return ""
+        lines = []
+        for number, buffer in enumerate(self.kernel.shared):
+            symbol = self.shared[buffer.name] = shared_symbol(self.name, number)
+            align = start_alignment(buffer)
+            lines.append(
+                f"{symbol.text} = internal addrspace(3) global {_array(buffer)} undef, align {align}\n"
+            )
+        return "".join(lines)
 
     def allocate(self, buffer: Buffer) -> Value:
         if buffer.name in self.shared:
@@ -159,6 +192,16 @@ class _CudaEmitter(Emitter):
         assert isinstance(stmt, Barrier)
         self.builder.do(self.platform.barrier)
         self.memory.forget(set(self.shared))
+
+    def warp_statement(self, stmt: WarpStmt) -> None:
+        super().warp_statement(stmt)
+        if isinstance(stmt, WaitCopies):
+            self.memory.forget(set(self.shared))
+
+    def changed_by(self, block: Block) -> set[str]:
+        """A copy that started before the block arrives in it, if the block waits."""
+        waits = any(isinstance(stmt, WaitCopies) for stmt in statements(block))
+        return buffers_written(block).union(self.shared if waits else ())
 
     def _store(self, store: Store, mask: Value, kept: Value) -> None:
         if not store.atomic:
@@ -187,7 +230,8 @@ class _CudaEmitter(Emitter):
         Given the alignment, NVPTX merges the adjacent scalar accesses of an unrolled tile into vector
         accesses.
         """
-        place = super().place(name, access, mask)
+        is_swizzled = self.buffers[name][0].swizzle
+        place = self._swizzled(name, access, mask) if is_swizzled else super().place(name, access, mask)
         if place.buffer.scope in PRIVATE:
             return place
         flat = self.flat(name, access)
@@ -196,6 +240,29 @@ class _CudaEmitter(Emitter):
         return place._replace(
             align=math.gcd(VECTOR_BYTES, math.gcd(offset, *steps) * itemsize(place.buffer.dtype))
         )
+
+    def _swizzled(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
+        """Compute an address in a swizzled buffer.
+
+        Whole periods of the pattern, and the position within a chunk, are added after the XOR. The accesses
+        of an unrolled tile then share a few swizzled addresses, and differ by constants.
+        """
+        buffer, base = self.buffers[name]
+        swizzle, ops = swizzle_of(buffer), self.ops
+        fixed = {var: affine.constant(at) for var, at in self.unrolled.items()}
+        flat = Simplifier(fixed, self.ranges).index(self.flat(name, access))
+        stride = dict(flat.terms).get(self.lane, 0)  # A vector is aligned, so it lies within one chunk.
+        terms = [(term, weight) for term, weight in flat.terms if term != self.lane]
+        moved = tuple((term, weight) for term, weight in terms if weight % swizzle.period)
+        grain = math.gcd(VECTOR_BYTES // itemsize(buffer.dtype), *(weight for _, weight in moved))
+        inner = flat.offset % swizzle.period // grain * grain
+        offset = self._sum(self._parts(Index(moved, inner), mask))
+        bits = ops.instruction("and", ops.instruction("lshr", offset, swizzle.shift), swizzle.mask)
+        anchor = self.memory.advance(base, buffer.dtype, ops.instruction("xor", offset, bits))
+        for part in self._parts(Index(tuple(x for x in terms if x not in moved), 0), mask).uniform:
+            anchor = self.memory.advance(anchor, buffer.dtype, part)
+        pointer = self.memory.advance(anchor, buffer.dtype, constant(flat.offset - inner, INDEX))
+        return Address(buffer, base, pointer, stride, anchor=anchor, displacement=flat.offset - inner)
 
 
 def _array(buffer: Buffer) -> str:

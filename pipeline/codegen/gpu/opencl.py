@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from typing import assert_never
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -143,7 +142,7 @@ class _Writer:
                 case DeviceKernel() | CrossReduce() | PipelinedCopy():
                     raise AssertionError(f"The GPU passes must remove each {type(stmt).__name__}.")
                 case _:
-                    assert_never(stmt)
+                    raise AssertionError(f"Only the CUDA back end has a {type(stmt).__name__}.")
 
     def _nested(self, block: Block, ranges: Ranges) -> Iterator[str]:
         return (_INDENT + line for line in self._block(block, ranges))

@@ -6,10 +6,12 @@ from dataclasses import replace
 from pipeline.base.affine import Ranges, bounds, variable
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Index, Load, walk
+from pipeline.base.target import STATIC_SHARED_BYTES
 from pipeline.codegen.gpu.grids import launch_grid
 from pipeline.codegen.modules import entry_name
 from pipeline.lowering.gpu import Kernel, split_kernels
-from pipeline.lowering.ir import For, PrimFunc, Store, expressions, statements
+from pipeline.lowering.gpu.shared_memory import lay_out
+from pipeline.lowering.ir import Element, For, PrimFunc, expressions, statements, writes
 from pipeline.lowering.ir.traversal import (
     buffers_read,
     buffers_written,
@@ -55,11 +57,18 @@ def plan_launches(func: PrimFunc) -> tuple[dict[str, Kernel], LaunchPlan]:
         if once := once and bool(func.constants) and not kernel.sizes and not kernel.condition:
             constant |= written
         buffers = (*names, _FAULT) if may_fault(kernel) else names
-        launch = Launch(name, launch_grid(kernel), kernel.block, buffers, tuple(x.name for x in kernel.sizes))
+        sizes = tuple(size.name for size in kernel.sizes)
+        launch = Launch(name, launch_grid(kernel), kernel.block, buffers, sizes, dynamic_shared_bytes(kernel))
         (setup if once else launches).append(launch)
     memory = tuple(Temporary(name, buffer.nbytes, name in constant) for name, buffer in temporaries.items())
     fault = _FAULT if any(_FAULT in launch.buffers for launch in setup + launches) else None
     return kernels, LaunchPlan(tuple(launches), tuple(setup), memory, fault)
+
+
+def dynamic_shared_bytes(kernel: Kernel) -> int:
+    """Return the shared memory that a CUDA launch must ask for, or 0 if the kernel can declare its own."""
+    nbytes = lay_out(kernel.shared)[1]
+    return nbytes if nbytes > STATIC_SHARED_BYTES else 0
 
 
 def may_fault(kernel: Kernel) -> bool:
@@ -78,7 +87,7 @@ def index_type(kernel: Kernel) -> str:
         return abs(index.offset) + sum(reach)
 
     for stmt, ranges in scoped(kernel.body, kernel.ranges):
-        accesses: list[Load | Store] = [*loads_in(stmt), *([stmt] if isinstance(stmt, Store) else [])]
+        accesses: list[Load | Element] = [*loads_in(stmt), *writes(stmt)]
         roots = [*expressions(stmt), *map(kernel.flat, accesses)]
         sizes = [magnitude(node, ranges) for root in roots for node in walk(root) if isinstance(node, Index)]
         if max([*sizes, stmt.extent if isinstance(stmt, For) else 0]) >= _NARROW:

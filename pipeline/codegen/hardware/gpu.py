@@ -1,18 +1,19 @@
 """Builds the `Target` of a GPU from its settings in `conf/target/` and from the devices of this machine."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pipeline.base.errors import ConfigError, DeviceError, DeviceUnavailableError
 from pipeline.base.gpu_names import is_chip
-from pipeline.base.target import Gpu, Target
+from pipeline.base.target import STATIC_SHARED_BYTES, Gpu, Target, capability
 from pipeline.runtime.drivers import open_driver
 
 # These limits are common to recent GPUs. They are used where a driver does not report its own.
 _REGISTERS_PER_THREAD, _REGISTERS_PER_MULTIPROCESSOR = 255, 1 << 16
 _MAX_WORK_GROUPS = (1 << 31) - 1
-_MAX_STATIC_SHARED_BYTES = 48 << 10
+# How many times faster than its float32 peak a chip multiplies float16 matrices, by compute capability.
+# Later chips are taken to be like the last entry before them.
+_MATRIX_SPEEDUPS = {50: 0, 70: 8, 80: 16, 86: 2, 90: 14.8, 120: 2}
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,12 @@ class GpuSettings:
             raise ConfigError("target.chip and target.gpu go together. Start from a named one: target=h100.")
         if self.gpu and self.kind == "cuda":
             capability(self.gpu.arch)
-            if self.gpu.shared_bytes > _MAX_STATIC_SHARED_BYTES:
+            if self.gpu.shared_bytes > STATIC_SHARED_BYTES:
                 raise ConfigError(
-                    f"target.gpu.shared_bytes must be at most {_MAX_STATIC_SHARED_BYTES}: on any chip, "
-                    "a driver loads no kernel that declares more."
+                    f"target.gpu.shared_bytes must be at most {STATIC_SHARED_BYTES}: on any chip, "
+                    "a driver loads no kernel that declares more. "
+                    "target.gpu.opt_in_shared_bytes is the larger limit."
                 )
-
-
-def capability(arch: str) -> int:
-    """Return the compute capability of an architecture: 90 for `sm_90`."""
-    number = re.fullmatch(r"sm_([0-9]{2,3})[a-z]?", arch)
-    if not number or int(number[1]) < 50:
-        raise ConfigError(f"target.gpu.arch must be sm_50 or later, as in sm_90, not {arch!r}.")
-    return int(number[1])
 
 
 def gpu_target(settings: GpuSettings) -> Target:
@@ -97,6 +91,8 @@ def _cuda_limits(driver: Any) -> Gpu:
         ask("MULTIPROCESSOR_COUNT"),
     )
     lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128  # float32 lanes per SM
+    gflops = 2 * lanes * count * max(ask("CLOCK_RATE"), 1) / 1e6  # clocks are in kHz
+    generation = max((known for known in _MATRIX_SPEEDUPS if known <= 10 * major + minor), default=50)
     return Gpu(
         arch=f"sm_{major}{minor}",
         multiprocessors=count,
@@ -109,8 +105,10 @@ def _cuda_limits(driver: Any) -> Gpu:
         shared_bytes_per_multiprocessor=ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         registers_per_thread=_REGISTERS_PER_THREAD,
         registers_per_multiprocessor=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
-        gflops=2 * lanes * count * max(ask("CLOCK_RATE"), 1) / 1e6,  # clocks are in kHz
+        gflops=gflops,
         gbytes_per_second=max(2 * ask("MEMORY_CLOCK_RATE") * ask("GLOBAL_MEMORY_BUS_WIDTH") / 8e6, 1.0),
+        opt_in_shared_bytes=ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        matrix_gflops=gflops * _MATRIX_SPEEDUPS[generation],
     )
 
 

@@ -15,6 +15,7 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     DeviceKernel,
+    Element,
     For,
     PrimFunc,
     Store,
@@ -84,7 +85,7 @@ class Kernel:
     def index(self, axis: str) -> Index:
         return affine.variable(hardware(axis)) if self.extents[axis] > 1 else affine.ZERO
 
-    def flat(self, access: Load | Store) -> Index:
+    def flat(self, access: Load | Store | Element) -> Index:
         buffer = self.buffers[access.tensor if isinstance(access, Load) else access.buffer]
         return flat_index(access, buffer)
 

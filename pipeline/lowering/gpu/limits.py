@@ -1,13 +1,23 @@
 """Rejects GPU schedules that read another thread's private data, or exceed a hardware limit."""
 
-from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
-from pipeline.base.integers import round_up
-from pipeline.base.target import Gpu, Target
+from pipeline.base.integers import ceil_div
+from pipeline.base.target import Gpu, Target, capability
 from pipeline.lowering.gpu import split_kernels
-from pipeline.lowering.gpu.kernel import AXES, PRIVATE, VECTOR_BYTES, Kernel
-from pipeline.lowering.ir import BLOCK_AXES, SERIAL, THREAD_AXES, Allocate, Block, PrimFunc, blocks
+from pipeline.lowering.gpu.kernel import AXES, PRIVATE, Kernel
+from pipeline.lowering.gpu.shared_memory import lay_out
+from pipeline.lowering.ir import (
+    BLOCK_AXES,
+    SERIAL,
+    THREAD_AXES,
+    Allocate,
+    Block,
+    PrimFunc,
+    blocks,
+    statements,
+)
 from pipeline.lowering.ir.traversal import buffers_written, unrolled_size
+from pipeline.lowering.ir.warps import REGISTER_BYTES, WARP, WarpWide, required_capability, runs
 from pipeline.lowering.nest.legality import MOST_UNROLLED
 from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import tensors_read
@@ -70,6 +80,7 @@ def _check_cache(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
 def check_limits(func: PrimFunc, target: Target) -> None:
     assert target.gpu
     for kernel in split_kernels(func):
+        _check_instructions(kernel, target)
         for what, used, limit, hint in _demands(kernel, target.gpu):
             if used > limit:
                 stored = buffers_written(kernel.body)
@@ -78,6 +89,19 @@ def check_limits(func: PrimFunc, target: Target) -> None:
                     f"The kernel of '{name}' needs {used} {what}, "
                     f"over the limit of {limit} on {target.chip}. {hint}"
                 )
+
+
+def _check_instructions(kernel: Kernel, target: Target) -> None:
+    assert target.gpu
+    needed = max(map(required_capability, statements(kernel.body)), default=0)
+    if needed > (capability(target.gpu.arch) if target.kind == "cuda" else 0):
+        raise ScheduleError(
+            f"The schedule needs a CUDA chip of sm_{needed} or later, and {target.chip} is none."
+        )
+    if kernel.threads % WARP and any(isinstance(stmt, WarpWide) for stmt in statements(kernel.body)):
+        raise ScheduleError(
+            f"Warp-wide instructions need whole warps of {WARP} threads, but a block has {kernel.threads}."
+        )
 
 
 def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
@@ -90,7 +114,7 @@ def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
         (
             "bytes of shared memory",
             shared_bytes(kernel),
-            gpu.shared_bytes,
+            gpu.most_shared_bytes,
             "Cache less, or at an inner loop.",
         ),
         (
@@ -105,14 +129,20 @@ def _demands(kernel: Kernel, gpu: Gpu) -> list[tuple[str, int, int, str]]:
 
 
 def shared_bytes(kernel: Kernel) -> int:
-    return sum(round_up(buffer.nbytes, VECTOR_BYTES) for buffer in kernel.shared)
+    return lay_out(kernel.shared)[1]
 
 
 def private_registers(block: Block, auxiliary: bool = True) -> int:
     """Return how many 32-bit registers a thread's private buffers take at their peak.
 
-    Buffers that are marked auxiliary count only if `auxiliary` is true.
+    Buffers that are marked auxiliary count only if `auxiliary` is true. Narrow elements take a register
+    each, except in the fragments of matrix instructions.
     """
+    fragments = {run.buffer for stmt in statements(block) for run in runs(stmt)}
+    return _peak_registers(block, auxiliary, fragments)
+
+
+def _peak_registers(block: Block, auxiliary: bool, fragments: set[str]) -> int:
     used = peak = 0
     for stmt in block:
         if (
@@ -120,7 +150,8 @@ def private_registers(block: Block, auxiliary: bool = True) -> int:
             and stmt.buffer.scope in PRIVATE
             and (auxiliary or not stmt.buffer.auxiliary)
         ):
-            used += stmt.buffer.size * max(itemsize(stmt.buffer.dtype) // 4, 1)
-        nested = (private_registers(inner, auxiliary) for inner in blocks(stmt))
+            packed = ceil_div(stmt.buffer.nbytes, REGISTER_BYTES)
+            used += packed if stmt.buffer.name in fragments else max(packed, stmt.buffer.size)
+        nested = (_peak_registers(inner, auxiliary, fragments) for inner in blocks(stmt))
         peak = max(peak, used + max(nested, default=0))
     return peak

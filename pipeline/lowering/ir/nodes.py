@@ -3,7 +3,8 @@
     PrimFunc = arguments, setup: Block, body: Block
     Block    = tuple of Stmt
     Stmt     = For | Let | If | Store | Call | Transpose | Allocate
-             | Barrier | DeviceKernel | CrossReduce | PipelinedCopy
+             | Barrier | DeviceKernel | CrossReduce | PipelinedCopy | WarpStmt
+    WarpStmt = MatrixMultiply | LoadMatrix | Shuffle | AsyncCopy | CommitCopies | WaitCopies
 
 Expressions are `base.expr`'s in normal form: no `Var`, every index an `Index`, every comparison of indices a
 `Constraint`. Buffers are dense and row-major. A variable is a loop, a `Let` or a run-time size, and never
@@ -66,6 +67,9 @@ class Buffer:
     # A temporary always has the strides of its `shape`.
     dynamic_shape: tuple[Index, ...] = ()
     packing: Packing | None = None
+    # For a shared buffer, the bytes of a row whose chunks are permuted to avoid bank conflicts, or 0.
+    # Accesses still index the dense array (see `gpu/shared_memory.py`).
+    swizzle: int = 0
 
     @property
     def extents(self) -> tuple[Index, ...]:
@@ -225,6 +229,75 @@ class PipelinedCopy:
     body: Block
 
 
+# The statements below belong to the code of one CUDA thread. Each of their operands names the first of a run
+# of adjacent elements. `warps.py` has the lengths of those runs, and what the hardware demands of them.
+
+
+@dataclass(frozen=True, slots=True)
+class MatrixMultiply:
+    """`accumulator += a @ b` on a tensor core (`mma.sync`), run by all the lanes of a warp together.
+
+    Each operand is this lane's *fragment* of the matrix, in a private buffer. The `intrinsic` decides which
+    elements of the matrix a lane must hold.
+    """
+
+    intrinsic: str
+    accumulator: Element
+    a: Load
+    b: Load
+
+
+@dataclass(frozen=True, slots=True)
+class LoadMatrix:
+    """Load `count` matrices of eight 16-byte rows from shared memory into fragments (`ldmatrix`).
+
+    The `source` of lane `8 * j + r` is row `r` of matrix `j`. Lane `l` receives one register of each matrix:
+    the word `l % 4` of row `l // 4`. With `transposed`, the matrix of 16-bit elements is transposed first.
+    """
+
+    destination: Element
+    source: Load
+    count: int
+    transposed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle:
+    """Store the `value` that the lane `lane ^ distance` has, or with a `combiner`, accumulate that value."""
+
+    destination: Element
+    value: Expr
+    distance: int
+    combiner: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AsyncCopy:
+    """Start to copy `nbytes` from global to shared memory (`cp.async`), or zeros if `condition` is false.
+
+    The destination is undefined until this thread has waited for the copy. Other threads must also pass a
+    barrier after that wait.
+    """
+
+    destination: Element
+    source: Load
+    nbytes: int
+    condition: Expr = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class CommitCopies:
+    """End a group, which has this thread's asynchronous copies since the last commit. It may be empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class WaitCopies:
+    """Wait until all but the newest `pending` groups of this thread's asynchronous copies have arrived."""
+
+    pending: int
+
+
+WarpStmt = MatrixMultiply | LoadMatrix | Shuffle | AsyncCopy | CommitCopies | WaitCopies
 Stmt = (
     For
     | Let
@@ -237,5 +310,6 @@ Stmt = (
     | DeviceKernel
     | CrossReduce
     | PipelinedCopy
+    | WarpStmt
 )
 Block = tuple[Stmt, ...]

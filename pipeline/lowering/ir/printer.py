@@ -3,23 +3,31 @@
 from collections.abc import Iterator
 from typing import assert_never
 
-from pipeline.base.expr import Load
+from pipeline.base.expr import TRUE, Load
 from pipeline.base.notation import format_expr
 from pipeline.lowering.ir.nodes import (
     SERIAL,
     Allocate,
+    AsyncCopy,
     Barrier,
     Block,
     Buffer,
     Call,
+    CommitCopies,
     CrossReduce,
     DeviceKernel,
+    Element,
     For,
     If,
     Let,
+    LoadMatrix,
+    MatrixMultiply,
     PipelinedCopy,
+    Shuffle,
     Store,
     Transpose,
+    WaitCopies,
+    WarpStmt,
 )
 
 
@@ -62,14 +70,42 @@ def _lines(block: Block, depth: int) -> Iterator[str]:
             case Transpose():
                 yield indent + _call(Call("transpose", (stmt.destination,), (stmt.source,), stmt.axes))
             case Allocate(buffer):
-                yield f"{indent}{buffer.scope} {_declare(buffer)}"
+                swizzle = f"  # swizzled in rows of {buffer.swizzle} bytes" if buffer.swizzle else ""
+                yield f"{indent}{buffer.scope} {_declare(buffer)}{swizzle}"
             case Barrier():
                 yield f"{indent}barrier()"
             case DeviceKernel() | CrossReduce() | PipelinedCopy():
                 yield f"{indent}with {_region(stmt)}:"
                 yield from _lines(stmt.body, depth + 1)
             case _:
-                assert_never(stmt)
+                yield indent + _warp_statement(stmt)
+
+
+def _warp_statement(stmt: WarpStmt) -> str:
+    match stmt:
+        case MatrixMultiply():
+            name = stmt.intrinsic.removeprefix("llvm.nvvm.")
+            return f"{_element(stmt.accumulator)} += {name}({format_expr(stmt.a)}, {format_expr(stmt.b)})"
+        case LoadMatrix():
+            name = f"ldmatrix.x{stmt.count}{'.trans' * stmt.transposed}"
+            return f"{_element(stmt.destination)} <- {name}({format_expr(stmt.source)})"
+        case Shuffle():
+            value = f"shuffle({format_expr(stmt.value)}, lane ^ {stmt.distance})"
+            return _update(_element(stmt.destination), value, stmt.combiner)
+        case AsyncCopy():
+            copy = f"copy_async({format_expr(stmt.source)}, bytes={stmt.nbytes})"
+            condition = "" if stmt.condition == TRUE else f" if {format_expr(stmt.condition)} else 0"
+            return f"{_element(stmt.destination)} <- {copy}{condition}"
+        case CommitCopies():
+            return "commit_copies()"
+        case WaitCopies():
+            return f"wait_copies(pending={stmt.pending})"
+        case _:
+            assert_never(stmt)
+
+
+def _element(element: Element) -> str:
+    return format_expr(Load(element.buffer, element.indices, ""))
 
 
 def _region(stmt: DeviceKernel | CrossReduce | PipelinedCopy) -> str:
@@ -94,14 +130,17 @@ def _branches(stmt: If, depth: int, keyword: str) -> Iterator[str]:
 
 
 def _call(call: Call) -> str:
-    written = ", ".join(format_expr(Load(element.buffer, element.indices, "")) for element in call.writes)
+    written = ", ".join(map(_element, call.writes))
     axes = "".join(f" for {name} in range({extent})" for name, extent in call.axes)
     text = f"{call.function}({', '.join(map(format_expr, call.reads))}{axes})"
     return f"{written} <- {text}" if written else text
 
 
 def _assignment(store: Store) -> str:
-    place, value = format_expr(Load(store.buffer, store.indices, "")), format_expr(store.value)
-    if store.combiner in ("max", "min"):
-        return f"{place} = {store.combiner}({place}, {value})"
-    return f"{place} {({'sum': '+=', 'prod': '*='}).get(store.combiner or '', '=')} {value}"
+    return _update(_element(Element(store.buffer, store.indices)), format_expr(store.value), store.combiner)
+
+
+def _update(place: str, value: str, combiner: str | None) -> str:
+    if combiner in ("max", "min"):
+        return f"{place} = {combiner}({place}, {value})"
+    return f"{place} {({'sum': '+=', 'prod': '*='}).get(combiner or '', '=')} {value}"

@@ -1,15 +1,15 @@
 """Check the invariants of a PrimFunc that emitters rely on. A failure here is a bug in the compiler."""
 
 from collections.abc import Mapping
-from typing import assert_never
 
-from pipeline.base.dtypes import BOOL
+from pipeline.base.dtypes import BOOL, itemsize
 from pipeline.base.expr import Binary, Expr, Index, Load, Select, Var, variables, walk
 from pipeline.base.notation import format_expr
 from pipeline.lowering.ir import (
     LIMITED_KINDS,
     VECTORIZE,
     Allocate,
+    AsyncCopy,
     Barrier,
     Block,
     Buffer,
@@ -19,16 +19,33 @@ from pipeline.lowering.ir import (
     For,
     If,
     Let,
+    LoadMatrix,
+    MatrixMultiply,
     PipelinedCopy,
     PrimFunc,
+    Shuffle,
     Store,
     Transpose,
+    WaitCopies,
+    WarpStmt,
     blocks,
     expressions,
     statements,
     writes,
 )
 from pipeline.lowering.ir.traversal import buffers_written
+from pipeline.lowering.ir.warps import (
+    BANK_ROW_BYTES,
+    MATRIX_INTRINSICS,
+    REGISTER_BYTES,
+    ROW_BYTES,
+    WARP,
+    alignment,
+    runs,
+)
+
+# The scopes in which each kind of operand of a `WarpStmt` may lie.
+_SCOPES = {"fragment": ("local", "register"), "shared": ("shared",), "global": ("input", "output", "global")}
 
 
 def verify(func: PrimFunc) -> None:
@@ -70,12 +87,13 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
         for element in writes(stmt):
             _require(element.buffer in buffers, f"{element.buffer} is used outside its scope")
             written = buffers[element.buffer]
-            dtype = stmt.value.dtype if isinstance(stmt, Store) else written.dtype
+            dtype = stmt.value.dtype if isinstance(stmt, Store | Shuffle) else written.dtype
             _access(Load(element.buffer, element.indices, dtype), buffers)
             _require(written.scope != "input", f"the input {written.name} is written")
         match stmt:
             case Allocate(buffer):
                 _require(buffer.name not in buffers, f"{buffer.name} is allocated twice")
+                _require(not buffer.swizzle or _can_swizzle(buffer), f"{buffer.name} cannot be swizzled")
                 buffers[buffer.name] = buffer
             case Store() | Barrier():
                 pass
@@ -109,7 +127,44 @@ def _block(block: Block, outer: Mapping[str, Buffer], loops: frozenset[str]) -> 
                 _require(buffers_written(stmt.body) <= {stmt.buffer}, f"more than {stmt.buffer} is written")
                 _block(stmt.body, buffers, loops)
             case _:
-                assert_never(stmt)
+                _warp_statement(stmt, buffers)
+
+
+def _can_swizzle(buffer: Buffer) -> bool:
+    has_chunks = buffer.swizzle.bit_count() == 1 and buffer.swizzle > ROW_BYTES
+    return buffer.scope == "shared" and has_chunks and buffer.nbytes % BANK_ROW_BYTES == 0
+
+
+def _warp_statement(stmt: WarpStmt, buffers: Mapping[str, Buffer]) -> None:
+    match stmt:
+        case MatrixMultiply():
+            _require(stmt.intrinsic in MATRIX_INTRINSICS, f"{stmt.intrinsic} is no matrix intrinsic")
+            shape = MATRIX_INTRINSICS[stmt.intrinsic]
+            types = stmt.a.dtype, stmt.b.dtype, buffers[stmt.accumulator.buffer].dtype
+            _require(
+                types == (shape.a, shape.b, shape.accumulator), f"{stmt.intrinsic} does not take {types}"
+            )
+        case LoadMatrix():
+            size = itemsize(stmt.source.dtype)
+            exists = stmt.count in (1, 2, 4) and (size == 2 if stmt.transposed else size <= REGISTER_BYTES)
+            _require(exists, f"no ldmatrix can load {stmt.destination.buffer}")
+        case Shuffle():
+            _require(0 < stmt.distance < WARP, f"a shuffle over {stmt.distance} lanes leaves the warp")
+        case AsyncCopy():
+            _require(stmt.nbytes in (4, 8, 16), f"no asynchronous copy moves {stmt.nbytes} bytes")
+            _require(stmt.condition.dtype == BOOL, "a condition is not a bool")
+        case WaitCopies():
+            _require(stmt.pending >= 0, "a wait leaves a negative number of groups")
+    if isinstance(stmt, LoadMatrix | AsyncCopy):
+        same_type = stmt.source.dtype == buffers[stmt.destination.buffer].dtype
+        _require(same_type, f"{stmt.source.tensor} and {stmt.destination.buffer} differ in type")
+    for run in runs(stmt):
+        buffer, needed = buffers[run.buffer], REGISTER_BYTES if run.memory == "fragment" else run.nbytes
+        _require(buffer.scope in _SCOPES[run.memory], f"{buffer.name} is no {run.memory} buffer")
+        _require(run.nbytes <= buffer.nbytes, f"{buffer.name} is smaller than one operand")
+        # The emulator sees only a small shape, so alignment must follow from the form of the index.
+        is_aligned = alignment(run.first, buffer) % needed == 0
+        _require(is_aligned, f"an operand in {buffer.name} may not be aligned to {needed} bytes")
 
 
 def _expression(expr: Expr, buffers: Mapping[str, Buffer], loops: frozenset[str]) -> None:

@@ -12,7 +12,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,7 +97,7 @@ class CudaDriver:
         self.synchronize()  # Another library may still be writing the source, on a stream of its own.
         self._transfer("cuMemcpyDtoD", destination.handle, source.handle, nbytes)
 
-    def load(self, source: str, kernels: set[str]) -> _Code:
+    def load(self, source: str, kernels: Mapping[str, int]) -> _Code:
         option, log = bindings().CUjit_option, bytearray(_LOG_BYTES)
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         with self._outside_capture():
@@ -111,7 +111,20 @@ class CudaDriver:
             code = _Code({})
             self._release_when_collected(code, "cuModuleUnload", module)
             code.functions = {name: call("cuModuleGetFunction", module, name.encode()) for name in kernels}
+            for name, nbytes in kernels.items():
+                if nbytes:
+                    self._allow_shared_memory(code.functions[name], nbytes)
         return code
+
+    def _allow_shared_memory(self, function: Any, nbytes: int) -> None:
+        """Opt in to more than 48 KiB of shared memory, without which the function's launch would fail."""
+        if nbytes > (limit := self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")):
+            raise DeviceError(
+                f"The kernel needs {nbytes} bytes of shared memory, and {self.name} has {limit} for a block. "
+                "Build the kernel for this chip."
+            )
+        key = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuFuncSetAttribute", function, key, nbytes)
 
     def launch(self, code: _Code, launches: Launches, stream: int) -> None:
         with self._current():
@@ -249,8 +262,8 @@ def _enqueue(code: _Code, launches: Launches, stream: Any, times: int = 1) -> No
         first = ctypes.addressof(values)
         pointers = array(*range(first, first + ctypes.sizeof(values), _POINTER_BYTES))
         kept_alive.append((pointers, values))
-        geometry = code.functions[launch.kernel], *launch.blocks, *launch.block
-        calls.append(("cuLaunchKernel", *geometry, 0, stream, ctypes.addressof(pointers), 0))
+        geometry = code.functions[launch.kernel], *launch.blocks, *launch.block, launch.shared_bytes
+        calls.append(("cuLaunchKernel", *geometry, stream, ctypes.addressof(pointers), 0))
     for each in calls * times:
         call(*each)
 

@@ -1,6 +1,6 @@
 """The operations that the runtime needs from a GPU driver."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -61,8 +61,11 @@ class Driver(Protocol):
 
     def copy(self, destination: DeviceMemory, source: DeviceMemory, nbytes: int) -> None: ...
 
-    def load(self, source: str, kernels: set[str]) -> Any:
-        """Compile GPU source code with these kernels, and return the handle that `launch` and `time` take."""
+    def load(self, source: str, kernels: Mapping[str, int]) -> Any:
+        """Compile GPU source code with these kernels, and return the handle that `launch` and `time` take.
+
+        `kernels` maps each name to the bytes of dynamic shared memory that its launches ask for.
+        """
 
     def launch(self, code: Any, launches: Launches, stream: int) -> None:
         """Queue the launches on the stream, in order."""

@@ -5,7 +5,7 @@ import functools
 import math
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,7 @@ class OpenClDriver:
         with self._translating_errors():
             cl.enqueue_copy(self._queue, destination.buffer, source.buffer, byte_count=nbytes).wait()
 
-    def load(self, source: str, kernels: set[str]) -> dict[str, Any]:
+    def load(self, source: str, kernels: Mapping[str, int]) -> dict[str, Any]:
         if "cl_khr_fp64" in source and not self._has_float64():
             raise DeviceUnavailableError(
                 f"{self.name} does not support float64 (cl_khr_fp64). Use float32, or another device."

@@ -119,7 +119,7 @@ SHARED = "cache_read: {stage: C, tensor: A, %s}"
         ((64, 64, 4), [BIND % ("i", "threadIdx.x"), BIND % ("j", "threadIdx.y")], "4096 threads.* 1024"),
         ((128, 2, 2), [BIND % ("i", "threadIdx.z")], "128 values of threadIdx.z.* 64"),
         ((70000, 2, 2), [BIND % ("i", "blockIdx.y")], "70000 values of blockIdx.y.* 65535"),
-        ((128, 2, 128), [SHARED % "scope: shared"], "65536 bytes of shared memory.* 49152"),
+        ((256, 2, 256), [SHARED % "scope: shared"], "262144 bytes of shared memory.* 232448"),
         ((512, 512, 2), ["cache_write: {stage: C}"], "262144 registers.* 255"),
         (
             (1024, 100, 2),
