@@ -21,6 +21,7 @@ from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.instructions import emit_call
 from pipeline.codegen.emitter.statements import Emitter
 from pipeline.lowering import specialize
+from pipeline.lowering.clocks import READ_CLOCK
 from pipeline.lowering.ir import (
     PARALLEL,
     SERIAL,
@@ -28,6 +29,7 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     Call,
+    Element,
     For,
     PrimFunc,
     Stmt,
@@ -145,7 +147,17 @@ class _CpuEmitter(Emitter):
 
     def call(self, call: Call, mask: Value, kept: Value) -> None:
         assert self.target.cpu
-        emit_call(self, self.target.cpu, call, mask, kept)
+        if call.function == READ_CLOCK:
+            self._read_clock(call.writes[0], self.target.cpu.triple.startswith("x86"))
+        else:
+            emit_call(self, self.target.cpu, call, mask, kept)
+
+    def _read_clock(self, destination: Element, x86: bool) -> None:
+        # On ARM, LLVM's intrinsic reads a counter that only the operating system may read.
+        counter = "@llvm.readcyclecounter()" if x86 else 'asm sideeffect "mrs $0, cntvct_el0", "=r"()'
+        ticks = self.builder.here(f"call i64 {counter}", "int64")
+        place = self.byte_offset(self.buffers[destination.buffer][1], 8 * destination.indices[0].offset)
+        self.builder.do(f"store {ticks}, {place}")
 
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, For) and stmt.kind == PARALLEL

@@ -2,7 +2,8 @@
 
 Times taken on different days are hard to compare, so a run ends by re-timing its best schedules and the
 previous winner in alternation. The winner of that comparison stays best until another comparison beats it or
-its kernel fails. An upgrade alone never displaces it.
+its kernel fails. An upgrade alone never displaces it. Times with warm and with cold caches are never
+compared: the records that were timed like the latest re-timing come first.
 """
 
 import heapq
@@ -32,7 +33,8 @@ def rank(versions: Iterable[Series]) -> Iterator[TuningRecord]:
     ]
     latest = {record.fingerprint: record for record in sorted(retimings, key=_retimed_at)}
     retimed = sorted((record for record in latest.values() if record.seconds), key=_order)
-    winner = min(retimed, key=lambda record: not record.won, default=None)
+    cold = bool(retimed) and max(retimed, key=_retimed_at).cold
+    winner = min(retimed, key=lambda record: (record.cold != cold, not record.won), default=None)
     deciding_time = winner and winner.retimed_at
     deciding = (record for record in retimed if record.retimed_at == deciding_time)
     yield from sorted(deciding, key=lambda record: record is not winner)
@@ -43,11 +45,18 @@ def rank(versions: Iterable[Series]) -> Iterator[TuningRecord]:
         ),
         key=_order,
     )
-    yield from heapq.merge(
+    rest = heapq.merge(
         (record for record in retimed if record.retimed_at != deciding_time),
         (record for record in trials if record.fingerprint not in latest),
         key=_order,
     )
+    timed_otherwise = []
+    for record in rest:
+        if winner and record.cold != cold:
+            timed_otherwise.append(record)
+        else:
+            yield record
+    yield from timed_otherwise
 
 
 def untimed_pick(versions: Iterable[Series]) -> TuningRecord | None:

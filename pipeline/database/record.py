@@ -45,6 +45,7 @@ class _RecordJson:
     error: str | None = None
     retimed_at: Annotated[float, _check_time] | None = None
     won: bool | None = None
+    cold: bool | None = None
 
 
 class ArgInfo(NamedTuple):
@@ -70,7 +71,7 @@ class TuningRecord:
     `trace` holds steps, or the dicts of a schedule file, in the names of the workload's operator. `status`
     defaults to "ok" with `run_secs` and to "untimed" without. `args_info` always comes from the workload.
     `Database.commit_retiming` sets `retimed_at` on records that were re-timed against each other, and `won`
-    on the fastest of them.
+    on the fastest of them. `cold` marks a time that was taken with the weights out of the caches.
     """
 
     trace: Steps
@@ -84,6 +85,7 @@ class TuningRecord:
     retimed_at: float
     won: bool
     version: str
+    cold: bool
 
     def __init__(
         self,
@@ -99,6 +101,7 @@ class TuningRecord:
         retimed_at: float = 0.0,
         won: bool = False,
         version: str = COMPILER_VERSION,
+        cold: bool = False,
     ) -> None:
         workload = as_workload(workload)
         times = None if run_secs is None else [float(seconds) for seconds in run_secs]
@@ -116,6 +119,7 @@ class TuningRecord:
             retimed_at=float(retimed_at),
             won=won,
             version=version,
+            cold=cold,
         )
 
     @cached_property
@@ -181,7 +185,7 @@ class TuningRecord:
             "retimed_at": self.retimed_at,
             "won": self.won,
             "version": self.version,
-        }
+        } | ({"cold": True} if self.cold else {})
 
     @staticmethod
     def from_json(data: Any, workload: Workload) -> TuningRecord:
@@ -210,6 +214,7 @@ def restore_record(data: Mapping[str, Any], workload: Workload, target: Target |
         retimed_at=data.get("retimed_at") or 0.0,
         won=bool(data.get("won")),
         version=data["version"],
+        cold=bool(data.get("cold")),
     )
 
 

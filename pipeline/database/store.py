@@ -194,7 +194,7 @@ class Database(ABC):
             share = (limit - len(records)) // (len(workloads) - position)
             distinct: dict[str, TuningRecord] = {}
             for record in chain(islice(rank(versions), 1), reversed(_recent(versions, share))):
-                if record.seconds is not None:
+                if record.seconds is not None and record.cold == next(iter(distinct.values()), record).cold:
                     distinct.setdefault(record.fingerprint, record)
             records += islice(distinct.values(), share)
         return records

@@ -9,6 +9,7 @@ from pipeline import codegen
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.lowering import lower
+from pipeline.lowering.clocks import Nest, add_clocks
 from pipeline.measure.memory import MemoryAccount
 from pipeline.schedule.steps import Steps
 
@@ -27,6 +28,11 @@ class Builder:
         start = time.perf_counter()
         module = codegen.build(lower(op, steps, target), target)
         return Built(pickle.dumps(module), module.notes, time.perf_counter() - start)
+
+    def build_with_clocks(self, op: Operator, target: Target, steps: Steps) -> tuple[list[Nest], bytes]:
+        """Return the schedule's top-level loop nests and, if there are several, a kernel that times each."""
+        func, nests = add_clocks(lower(op, steps, target), op)
+        return nests, pickle.dumps(codegen.build(func, target)) if nests[1:] else b""
 
     def size(self) -> int:
         return MemoryAccount().unexplained_bytes()

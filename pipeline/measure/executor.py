@@ -8,6 +8,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from pipeline import runtime
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.measure.check.emulated import Emulator
@@ -15,11 +18,12 @@ from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.cold import cold_samples
 from pipeline.measure.drift import FAR_BEHIND
 from pipeline.measure.memory import MemoryAccount
-from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings
+from pipeline.measure.runner import SLOW_CALL_SECONDS, RunnerSettings, is_cold
 from pipeline.measure.workloads import PreparedWorkload, WorkloadCache, device_of
 from pipeline.runtime import Module
 from pipeline.schedule.steps import Steps
 
+_PROFILE_SECONDS = 0.08
 _SINGLE_SAMPLE_SECONDS = 0.05  # a CPU kernel that takes longer gets one sample of one call
 
 
@@ -107,6 +111,16 @@ class Executor:
         repeats = 1 if kernel.call_seconds > 2 * self._settings.min_repeat_ms / 1e3 else 3
         return statistics.median(self._run(kernel.module, repeats))
 
+    def nest_ticks(self, pickled: bytes, count: int) -> list[float]:
+        """Run a kernel from `add_clocks`, and return the median clock ticks of each of its `count` nests."""
+        module, ticks = pickle.loads(pickled), runtime.array(np.zeros(2 * count, np.int64))
+        end = time.perf_counter() + _PROFILE_SECONDS
+        rounds: list[Any] = []
+        while not rounds or time.perf_counter() < end:
+            self._run(module, 1, ticks)
+            rounds.append(np.diff(ticks.numpy())[::2])
+        return [float(median) for median in np.median(rounds, axis=0)]
+
     def size(self) -> int:
         return self._memory.unexplained_bytes()
 
@@ -129,10 +143,10 @@ class Executor:
             self._timing_arguments(), device, self._checker.typical or None
         )(1)
 
-    def _run(self, module: Module, repeats: int) -> list[float]:
+    def _run(self, module: Module, repeats: int, *extra: Any) -> list[float]:
         device, sizes = device_of(self._workload.target), self._checker.typical or None
-        arguments, least_ms = self._timing_arguments(), self._settings.min_repeat_ms
-        if self._settings.cache == "cold" and self._has_constants:
+        arguments, least_ms = [*self._timing_arguments(), *extra], self._settings.min_repeat_ms
+        if is_cold(self._settings.cache, self._workload.op):
             return cold_samples(module, arguments, device, sizes, repeats, least_ms / 1e3)
         timer = module.time_evaluator(module.entry_name, device, 1, repeats, least_ms)
         return list(timer(*arguments, sizes=sizes).results)

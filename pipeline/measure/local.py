@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from pipeline.base.errors import OperatorError
 from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.language.typical import typical_iterations
+from pipeline.lowering.clocks import Nest
 from pipeline.measure.build_pool import BuildPool
 from pipeline.measure.child import START_TIMEOUT, Child, ChildError
 from pipeline.measure.runner import (
@@ -47,7 +49,7 @@ class LocalRunner(Runner):
     executor = "pipeline.measure.executor:Executor"
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
-        self._settings = settings
+        self._settings, self.cache = settings, settings.cache
         self._pool = BuildPool(self.builder, settings)
         self._executor = Child(self.executor, settings, seed)
         self._executor.start()
@@ -89,6 +91,22 @@ class LocalRunner(Runner):
             else:
                 results |= self._retime(passed, limit, _reference_limit(op))
         return [results[slot] for slot in range(len(schedules))]
+
+    def profile(self, op: Operator, target: Target, steps: Steps) -> list[tuple[Nest, float]]:
+        if not target.cpu:
+            return []
+        try:
+            builder, timeout = self._pool.children[0], self._settings.build_timeout
+            nests, kernel = builder.call(timeout, "build_with_clocks", op, target, steps)
+            if not kernel:
+                return [(nest, 1.0) for nest in nests]
+            limit, _ = self._select(op, target, None)
+            with self.undisturbed():
+                ticks = self._executor.call(limit, "nest_ticks", kernel, len(nests))
+        except ChildError as error:  # the schedule itself has passed its check, so the run goes on
+            warnings.warn(f"The stages of {op.name} could not be timed: {error}", stacklevel=2)
+            return []
+        return [(nest, own / sum(ticks)) for nest, own in zip(nests, ticks, strict=True) if own > 0]
 
     def close(self) -> None:
         for child in (*self._pool.children, self._executor):

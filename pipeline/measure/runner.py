@@ -9,6 +9,7 @@ from pipeline.base.errors import ConfigError, TilewrightError
 from pipeline.base.target import Target
 from pipeline.base.values import require_positive
 from pipeline.language.operator import Operator
+from pipeline.lowering.clocks import Nest
 from pipeline.schedule.steps import Steps
 
 OK, BUILD_ERROR, CRASH, TIMEOUT, WRONG, UNTIMED = "ok", "build_error", "crash", "timeout", "wrong", "untimed"
@@ -26,6 +27,11 @@ class WorkloadError(TilewrightError, RuntimeError):
 def is_untimed(target: Target) -> bool:
     """Return whether the target is a GPU that is absent, so that its kernels are emulated and not timed."""
     return bool(target.gpu and target.gpu.absent)
+
+
+def is_cold(cache: str | None, op: Operator) -> bool:
+    """Return whether `runner.cache` has the operator's kernels timed with their weights out of the caches."""
+    return cache == "cold" and any(tensor.constant for tensor in op.inputs)
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,7 @@ class Runner(Protocol):
     """
 
     undisturbed: Callable[[], AbstractContextManager[object]] = nullcontext
+    cache: str | None = None  # the setting `runner.cache`
 
     @property
     def width(self) -> int:
@@ -115,6 +122,13 @@ class Runner(Protocol):
         Each result's `seconds` is the median of its rounds. The fastest schedule whose status is `ok` has
         passed the full check, however large the operator is.
         """
+
+    def profile(self, op: Operator, target: Target, steps: Steps) -> list[tuple[Nest, float]]:
+        """Return each top-level loop nest of a checked schedule, with its measured share of a call's time.
+
+        The list is empty if the runner cannot measure that, as on a GPU or a cluster.
+        """
+        return []
 
     def close(self) -> None: ...
 

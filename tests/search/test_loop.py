@@ -8,11 +8,12 @@ import pytest
 from pipeline import search
 from pipeline.base.errors import ConfigError
 from pipeline.database import MemoryDatabase, TuningRecord, Workload
+from pipeline.language import load_operator
 from pipeline.lowering import lower
 from pipeline.measure import Measurement, RunnerError
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.sampling import points
-from tests.support.recorded import AVX2, RecordedRunner, gemm, ok, task, timings, tune
+from tests.support.recorded import AVX2, RecordedRunner, gemm, grid, ok, task, timings, tune
 from tests.support.records import CUDA
 
 SEARCHES = ["guided", "tpe", "random", "grid"]
@@ -115,6 +116,19 @@ def test_a_search_ends_by_itself_only_once_the_gains_end(monkeypatch):
         return len(outcome.trials)
 
     assert (run(gaining=0), run(gaining=10), run(gaining=29)) == (13, 23, 45)
+
+
+def test_warm_times_neither_steer_nor_outrank_a_cold_search():
+    op = load_operator("gemm", shape=gemm().definition["shape"], constants=["B"])
+    database, on = MemoryDatabase(), replace(task(), op=op)
+    tune("grid", on=on, database=database, trials=12, runner=RecordedRunner(lambda *_: ok(1.0)))
+    runner = RecordedRunner(lambda op, steps, count: ok(3.0 if steps == grid("large")[9] else 4.0))
+    runner.cache = "cold"
+    outcome = tune("grid", on=on, database=database, trials=11, runner=runner)
+    assert outcome.winner.steps == grid("large")[9]  # which the warm search had tried
+    best = database.get_top_k(Workload(op), AVX2, 6)
+    assert best[0].seconds == 3.0 and all(record.cold for record in best)
+    assert TuningRecord.from_json(best[0].as_json(), Workload(op)) == best[0]
 
 
 def test_patience_stops_a_search_that_gains_nothing():

@@ -7,6 +7,7 @@ from pipeline.app.network.replay import replay_network
 from pipeline.app.schedules import choose
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_seconds
+from pipeline.app.tuning import profile
 from pipeline.base.errors import TilewrightError
 from pipeline.compiler import Choice
 from pipeline.measure import Measurement
@@ -23,6 +24,8 @@ def run(job: Job) -> None:
         job.announce("Replaying")
         with job.console.waiting("checking and timing"):
             measurements = runner.compare(op, job.target, [choice.steps for choice in choices])
+            seconds = None if against else measurements[0].seconds
+            stages = profile.time_stages(job, runner, choices[0].steps, seconds) if seconds else []
     job.result = {"seconds": measurements[0].seconds, "gflops": describe.gflops(op, measurements[0].seconds)}
     if against:
         job.console.print(_changes(*choices))
@@ -35,6 +38,10 @@ def run(job: Job) -> None:
         )
     elif recorded := _recorded(job):
         job.console.print(recorded)
+    if stages:
+        job.console.print_fields({"Stages": profile.stage_lines(stages)})
+    if warning := profile.roofline_warning(job, measurements[0], stages):
+        job.console.warn(warning)
     for choice, measurement in zip(choices, measurements, strict=True):
         if measurement.error:
             raise TilewrightError(f"{choice.origin}: {measurement.status}: {measurement.error}")

@@ -9,6 +9,7 @@ from pipeline.app.network.tune import NetworkResult, tune_network
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import format_path, plural
 from pipeline.app.tracking import Tracker, ui_command
+from pipeline.app.tuning.profile import stage_lines
 from pipeline.app.tuning.single import TuneResult, TuningRun
 from pipeline.app.tuning.suite import SuiteResult, tune_suite
 from pipeline.base.errors import ConfigError
@@ -36,6 +37,7 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
                 tuning = TuningRun(job, tracker, show)
                 outcome = search.tune(tuning.task, job.target, config.search_settings, job.database, runner)
                 tuning.save(outcome, runner)
+                tuning.time_stages(runner)
         if outcome.error and not (outcome.trials or outcome.winner):
             raise outcome.error  # there is nothing to report or to log
         console.print_fields(_summary(tuning))
@@ -46,6 +48,7 @@ def run(job: Job) -> TuneResult | SuiteResult | NetworkResult:
             )
         with tracker.paused():
             peaks, numpy_ratio = _compare(tuning)
+            tuning.warn_if_far_below_roofline()
         tuning.publish(peaks, numpy_ratio)
     tuning.write_result()
     console.print_fields(_output_paths(tuning))
@@ -93,6 +96,8 @@ def _summary(tuning: TuningRun) -> dict[str, str]:
         lines["Winner"] = describe.speed_text(job.operator, tuning.seconds) + caveat
         if gains := tuning.gains.text(tuning.seconds):
             lines["Gain"] = gains
+        if tuning.stages:
+            lines["Stages"] = stage_lines(tuning.stages)
     elif outcome.winner:
         lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
         notes = (trial.measurement.notes for trial in outcome.trials if trial.steps == outcome.winner.steps)

@@ -158,7 +158,7 @@ class _NetworkRun:
             self.selection = select(network, searched, rivals, self._samples)
         for position, steps in enumerate(self.selection.build.schedules):
             if steps != searched.schedules[position]:
-                records = WinnerSelection(workloads[position], job.target, job.database)
+                records = WinnerSelection(workloads[position], job.target, job.database, runner)
                 winner = records.install(steps, {}, runner)
                 if (result := winner.measurement).failed:
                     name = network.kernels[position].name

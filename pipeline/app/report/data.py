@@ -1,6 +1,6 @@
 """The data from which a run's report is rendered."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.base.target import Target
@@ -17,6 +17,8 @@ class Report:
     files: Mapping[str, str]  # the winner's schedule, loop nest and code, by file name
     peaks: Peaks | None
     numpy_ratio: float | None
+    stages: Sequence[tuple[str, float, float]] = ()  # each top-level loop nest's name, seconds and share
+    warning: str | None = None
 
     @property
     def seconds(self) -> float | None:

@@ -34,7 +34,7 @@ class Console:
 
     def print_fields(self, fields: dict[str, str]) -> None:
         for label, text in fields.items():
-            self.print(f"  {label:<10} {text}")
+            self.print(f"  {label:<10} " + text.replace("\n", "\n" + 13 * " "))
 
     def note(self, text: str) -> None:
         """Tell the user what the command is doing during a long wait."""

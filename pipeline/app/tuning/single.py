@@ -14,6 +14,7 @@ from pipeline.app.report import Report, render_report
 from pipeline.app.terminal import describe
 from pipeline.app.terminal.console import ShowProgress
 from pipeline.app.tracking import TrackedRun, Tracker
+from pipeline.app.tuning import profile
 from pipeline.app.tuning.gains import Gains, find_gains
 from pipeline.app.tuning.trial_log import TrialLog
 from pipeline.base.atomic import write_atomic
@@ -70,6 +71,8 @@ class TuningRun:
         )
         self.result: TuneResult | None = None
         self.shared_file: Path | None = None  # the file in `schedules`, if this run wrote it
+        self.stages: list[profile.StageTime] = []
+        self._warning: str | None = None
         self._texts: dict[str, str] = {}
 
     @property
@@ -131,6 +134,19 @@ class TuningRun:
         if job.schedule_folder and outcome.stop not in _EARLY_STOP_STATUSES:
             self.shared_file = job.schedule_folder.offer(record, times_of)
 
+    def time_stages(self, runner: Runner) -> None:
+        if self.timed_here and self.outcome.winner and self.seconds:
+            self.stages = profile.time_stages(self.job, runner, self.outcome.winner.steps, self.seconds)
+
+    def warn_if_far_below_roofline(self) -> None:
+        winner = self.outcome.winner
+        self._warning = (
+            profile.roofline_warning(self.job, winner.measurement, self.stages) if winner else None
+        )
+        if self._warning:
+            self.job.console.warn(self._warning)
+            self.tracked.set_tag("roofline_warning", self._warning)
+
     def publish(self, peaks: Peaks | None = None, numpy_ratio: float | None = None) -> None:
         job, outcome, tracked = self.job, self.outcome, self.tracked
         self._trial_log.close(outcome.trials)
@@ -139,11 +155,23 @@ class TuningRun:
         tracked.log_metrics({"speedup": self.gains.untuned, "speedup_over_previous": self.gains.previous})
         # MLflow's tables show a metric's last value, which must be the re-timed one and not a lucky trial's.
         tracked.log_metrics({f"best_{name}": value for name, value in speed.items()}, len(outcome.trials))
+        if self.stages:
+            tracked.log_table("stages.json", profile.stage_data(self.stages))
         tracked.show_time(self.seconds)
         tracked.set_tag("stop", outcome.stop)
         tracked.tracker.send()  # MLflow works while the report is drawn
         if self.report_path:
-            report = Report(job.operator, job.target, outcome, dict(self._texts), peaks, numpy_ratio)
+            stages = [(stage.nest.name, stage.seconds, stage.share) for stage in self.stages]
+            report = Report(
+                job.operator,
+                job.target,
+                outcome,
+                dict(self._texts),
+                peaks,
+                numpy_ratio,
+                stages,
+                self._warning,
+            )
             self._write(_REPORT, render_report(report, dump_yaml(job.settings_data())))
         for name in ("trials.jsonl", *self._texts):
             tracked.log_artifact(job.run_dir / name)
@@ -163,6 +191,7 @@ class TuningRun:
             "gflops": describe.gflops(job.operator, self.seconds),
             "untuned_seconds": self.untuned_seconds,
             "gain_over_previous": 1.0 if self.gains.kept_previous else self.gains.previous,
+            "stages": profile.stage_data(self.stages),
             "trials": len(self.outcome.trials),
             "refused": dict(self.outcome.refused),
             "stop": self.outcome.stop,

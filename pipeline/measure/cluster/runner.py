@@ -39,7 +39,7 @@ class DaskRunner(Runner):
     """Measures schedules on a Dask cluster. Call `detect` first, since it decides which workers take part."""
 
     def __init__(self, settings: RunnerSettings, seed: int = 0) -> None:
-        self._settings, self._seed = settings, seed
+        self._settings, self._seed, self.cache = settings, seed, settings.cache
         self._where = settings.address or "127.0.0.1"
         self._admitted: dict[str, remote.Identity] = {}  # by address
         self._seen: set[str] = set()

@@ -1,10 +1,11 @@
 """The guided search. Scoring a candidate is far cheaper than measuring it, so each trial is the best of many.
 
-Every trial comes from one of four moves:
+Every trial comes from one of five moves:
 
-    start     the knobs that won for a similar workload or target, and the space's defaults
+    start     each algorithm's untuned pick, the knobs that won for a similar workload or target, the defaults
     evolve    mutate and cross the fastest and the best-scored points; measure the best-scored of the pool
     descend   change one knob of the fastest point, preferring knobs that have not been changed in vain
+    contend   descend from the fastest point of another algorithm, while that might still catch up
     explore   measure the best-scored of a few random points, so that the model learns about new regions
 """
 
@@ -16,6 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.models import Row, Scores
 from pipeline.search.pick import affordable
+from pipeline.search.sampling.algorithms import Algorithm, algorithm_of
 from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import mutated, near, scattered
 from pipeline.search.sampling.samplers import PlanningSampler
@@ -27,6 +29,8 @@ _KNOBS_PER_CANDIDATE = 8  # With more knobs for each scored candidate, descent t
 _ELITE = 6  # how many of the fastest points, and of the best-scored, serve as parents
 _EVOLVE_FIRST = 12  # trials before descent begins; after that, descent and evolution are equally likely
 _SCORE_NOISE = 0.03  # added to scores, because the model cannot resolve differences this small
+_CONTEND_EVERY = 3  # One in so many trials goes to another algorithm, while that might still catch up.
+_CATCH_UP = 1.5  # After n trials, an algorithm contends if it is within 1 + this / n times the best time.
 _REPEAT_PENALTY = 0.08  # subtracted from a score for each fruitless earlier descent on the same knob
 
 
@@ -46,10 +50,12 @@ class GuidedSampler(PlanningSampler):
         self._starts: list[Knobs] = [{}]
         self._pool: dict[Path, tuple[Point, Row]] = {}
         self._elite: list[tuple[float, Point]] = []  # fastest first
+        self._leaders: dict[Algorithm, tuple[float, Point]] = {}  # the fastest point of each algorithm
+        self._trials_of: Counter[Algorithm] = Counter()
         self._tried = 0
         self._fruitless: Counter[str] = Counter()  # descents on each knob since it last gave a gain
         self._changed_knob: dict[Path, str] = {}  # the knob that each running descent changed
-        self._neighbours: tuple[Point | None, list[tuple[str, Point]]] = (None, [])
+        self._neighbours: dict[Algorithm, tuple[Point, list[tuple[str, Point]]]] = {}
 
     def start_from(self, starts: Iterable[Knobs]) -> None:
         """Queue these sets of knob values as the next trials. Each value is moved to its nearest choice."""
@@ -58,8 +64,11 @@ class GuidedSampler(PlanningSampler):
     def learn(self, point: Point, seconds: float | None) -> None:
         self._tried += 1
         moved = self._changed_knob.pop(point.path, None)
+        self._trials_of[algorithm := algorithm_of(point)] += 1
         if seconds is None:
             return
+        if seconds < self._leaders.get(algorithm, (math.inf,))[0]:
+            self._leaders[algorithm] = seconds, point
         if moved and self._elite and seconds < 0.98 * self._elite[0][0]:
             self._fruitless[moved] = 0
         self._elite = sorted([*self._elite, (seconds, point)], key=lambda entry: entry[0])[:_ELITE]
@@ -69,6 +78,8 @@ class GuidedSampler(PlanningSampler):
             point = self.points.draw(near(self._starts.pop(0)))
             if self.points.is_open(point) and self.points.novel(point):
                 return point
+        if (leader := self._contender()) and (moved := self._descend_from(leader, same_algorithm=True)):
+            return moved
         if self._rng.random() < self._settings.explore * (2 if self._tried < _EVOLVE_FIRST else 1):
             move = self._explore
         elif self._elite and self._tried >= _EVOLVE_FIRST and self._rng.random() < 0.5:
@@ -100,15 +111,28 @@ class GuidedSampler(PlanningSampler):
             changes -= 1
         return self.points.draw(mutated(knobs, rng.sample(parent.free, min(changes, len(parent.free))), rng))
 
+    def _contender(self) -> Point | None:
+        """Return the fastest point of a trailing algorithm, if this trial should go to one."""
+        contenders = [
+            point
+            for algorithm, (seconds, point) in self._leaders.items()
+            if 1 < seconds / self._elite[0][0] < 1 + _CATCH_UP / self._trials_of[algorithm]
+        ]
+        return self._rng.choice(contenders) if contenders and self._tried % _CONTEND_EVERY == 0 else None
+
     def _descend(self) -> Point | None:
-        best = self._elite[0][1]
-        if self._neighbours[0] is not best:
+        return self._descend_from(self._elite[0][1], same_algorithm=False)
+
+    def _descend_from(self, best: Point, same_algorithm: bool) -> Point | None:
+        algorithm = algorithm_of(best)
+        if self._neighbours.get(algorithm, (None,))[0] is not best:
             knobs = best.free
             if len(knobs) > _KNOBS_PER_CANDIDATE * self._breadth:
                 knobs = self._rng.sample(knobs, _KNOBS_PER_CANDIDATE * self._breadth)
             moves = [(name, to) for name in knobs for to in self.points.neighbours(best, name, reach=2)]
-            self._neighbours = (best, moves)
-        moves = [move for move in self._neighbours[1] if self.points.is_open(move[1])]
+            self._neighbours[algorithm] = (best, moves)
+        moves = [move for move in self._neighbours[algorithm][1] if self.points.is_open(move[1])]
+        moves = [move for move in moves if not same_algorithm or algorithm_of(move[1]) == algorithm]
         self._rng.shuffle(moves)
         self._score(point for _, point in sorted(moves, key=lambda move: self._fruitless[move[0]]))
         names = {point.path: name for name, point in moves}

@@ -117,7 +117,7 @@ class _RangeSearch:
 
     def finish(self, target: Target, database: Database, runner: Runner, interrupted: bool) -> Outcome:
         outcomes = [self.main, *self.variants]
-        selection = WinnerSelection(Workload(self.task.op), target, database)
+        selection = WinnerSelection(Workload(self.task.op), target, database, runner)
         refused = sum((Counter(each.refused) for each in outcomes), Counter[str]())
         result = Outcome(None, (), tuple(self.trials), dict(refused), self.main.stop, self.main.error)
         lost = next((each.error for each in outcomes if isinstance(each.error, RunnerError)), None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pipeline.base.target import Target
 from pipeline.database import Database, TuningRecord, Workload
 from pipeline.database.record import FAILURES
-from pipeline.measure.runner import UNTIMED, Measurement, Runner, is_untimed
+from pipeline.measure.runner import UNTIMED, Measurement, Runner, is_cold, is_untimed
 from pipeline.schedule.steps import Steps
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.space.interface import Knobs
@@ -20,15 +20,16 @@ _LEAST_FINALISTS = 2
 class WinnerSelection:
     """Collects one workload's records during the search, and picks the winner at its end."""
 
-    def __init__(self, workload: Workload, target: Target, database: Database) -> None:
+    def __init__(self, workload: Workload, target: Target, database: Database, runner: Runner) -> None:
         self._workload, self._target, self._database = workload, target, database
+        self.cold = is_cold(runner.cache, workload.operator)
         self._entries: list[tuple[float, TuningRecord]] = []
         self._failed: set[str] = set()  # fingerprints
 
     def record(self, steps: Steps, knobs: Knobs, measurement: Measurement) -> TuningRecord:
         return TuningRecord(
             steps, self._workload, measurement.run_secs or None, self._target,
-            status=measurement.status, knobs=knobs, error=measurement.error,
+            status=measurement.status, knobs=knobs, error=measurement.error, cold=self.cold,
         )  # fmt: skip
 
     def add(self, record: TuningRecord, cost: float | None) -> None:
@@ -80,7 +81,9 @@ class WinnerSelection:
         records = [self.record(steps, knobs, first)]
         if first.seconds:
             records += (
-                x for x in self._stored_best() if x.seconds and x.fingerprint != records[0].fingerprint
+                x
+                for x in self._stored_best()
+                if x.seconds and x.cold == self.cold and x.fingerprint != records[0].fingerprint
             )
         stored = self._database.commit_retiming(records, records[0] if first.seconds else None)
         return Finalist(steps, knobs, first, stored[0])

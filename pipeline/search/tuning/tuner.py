@@ -16,6 +16,7 @@ from pipeline.lowering.ir import PrimFunc
 from pipeline.measure.runner import UNTIMED, Measurement, Runner, is_untimed
 from pipeline.search.cost.models import CostModel, Row, analytic_score, pairwise_accuracy
 from pipeline.search.pick import pick_point
+from pipeline.search.sampling.algorithms import rival_algorithms
 from pipeline.search.sampling.guided import GuidedSampler
 from pipeline.search.sampling.points import Point, Points
 from pipeline.search.sampling.policies import near
@@ -60,7 +61,7 @@ class Tuner:
     def __init__(self, task: Task, shared: Shared) -> None:
         self.task, self.workload, self._shared = task, Workload(task.op), shared
         self.points = Points(task.space, task.op, shared.target)
-        self.selection = WinnerSelection(self.workload, shared.target, shared.database)
+        self.selection = WinnerSelection(self.workload, shared.target, shared.database, shared.runner)
         self.trials: list[Trial] = []
         self.progress: list[float] = []
         self.best = math.inf  # a drift-corrected time, or the analytic estimate if there is no device
@@ -116,6 +117,9 @@ class Tuner:
         # In a suite, similar workloads improve meanwhile, so rounds 1, 2, 4, 8... read their knobs again.
         if isinstance(self._sampler, GuidedSampler) and self._rounds.bit_count() == 1:
             self._sampler.start_from(borrowed_knobs(shared.database, self.workload, shared.target))
+            if self._rounds == 1:
+                rivals = rival_algorithms(self.task.space, self.task.op, shared.target, self.untuned)
+                self._sampler.start_from(point.knobs for point in rivals)
         shared.model.refit()
 
     def _make_sampler(self) -> optuna.samplers.BaseSampler:
@@ -140,6 +144,8 @@ class Tuner:
         history = database.history(self.workload, target, _HISTORY)
         # The compiler has changed since a stale record failed, so its schedule deserves another try.
         usable = [record for record in history if record.seconds or not record.stale]
+        # A time with warm caches says little about cold ones, and the other way round.
+        usable = [record for record in usable if not record.seconds or record.cold == self.selection.cold]
         self._history = [record for record in usable if record.status != UNTIMED or is_untimed(target)]
         tried = {record.fingerprint for record in self._history}
         retry = {record.fingerprint for record in history} - tried
