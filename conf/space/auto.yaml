@@ -3,10 +3,12 @@
 rules:
   # Rewrites, which must come first
   - order_contractions
+  - stream_softmax
   # Steps that change the stages
   - linearize
   - keep_weights_narrow: {least_bytes: 65536}
   - inline: {cheap: 8, most_copies: 32}
+  - tile_online
   - split_reductions: {least_terms: 32768}
   - split_across_blocks: {least_terms: 256}
   - fuse_epilogues: {cheap: 8}

@@ -10,11 +10,13 @@ from dataclasses import replace
 from pipeline.base.errors import suggestion
 from pipeline.base.limits import TENSOR_BYTES
 from pipeline.language.linear import Sweep
+from pipeline.language.online import Online
 from pipeline.language.operator import Operator
 from pipeline.schedule import loops
 from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
 from pipeline.schedule.loops import Illegal, position
+from pipeline.schedule.online import tile_online
 from pipeline.schedule.reduction import split_reduction
 from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.state import VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
@@ -37,6 +39,7 @@ from pipeline.schedule.steps import (
     Step,
     Tensorize,
     Tile,
+    TileOnline,
     Unroll,
     Vectorize,
 )
@@ -86,6 +89,10 @@ def apply_step(operator: Operator, plans: Plans, step: LoopStep) -> Plans:
     The checks that depend on the final loop order are left to `apply_steps`.
     """
     plan = _plan(plans, step.stage)
+    if isinstance(step, TileOnline):
+        return {**plans, step.stage: tile_online(plan, step)}
+    if isinstance(plan.stage, Online):
+        raise Illegal(f"'{step.stage}' is an online softmax, whose only step is tile_online.")
     if isinstance(step, STRUCTURAL_STEPS) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
     if isinstance(step, Linearize):

@@ -2,6 +2,7 @@
 
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Const, Var, loads
+from pipeline.language.online import Online
 from pipeline.language.operator import Stage
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Inline
@@ -31,7 +32,7 @@ def elementwise_axes(plans: Plans, stage: Stage, producer: Stage) -> tuple[str |
     the stage reads the producer in any other way.
     """
     accesses = _accesses(plans, stage, producer.name)
-    if stage.combiner or len(accesses) != 1:
+    if stage.combiner or isinstance(producer, Online) or len(accesses) != 1:
         return None
     (access,) = accesses
     own = {(axis.name if axis.extent > 1 else None, axis.count) for axis in stage.axes}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pipeline.language.linear import Sweep
+from pipeline.language.online import Online
 from pipeline.language.operator import Stage
 from pipeline.schedule.steps import (
     CacheRead,
@@ -15,6 +16,7 @@ from pipeline.schedule.steps import (
     Prefetch,
     Split,
     Step,
+    TileOnline,
 )
 
 SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
@@ -45,6 +47,7 @@ class StagePlan:
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
+    online_tiling: TileOnline | None = None
     # The reduction as the operator has it, if `split_reduction` made this stage from a part of it.
     unsplit: Stage | None = field(default=None, compare=False)
     is_weights: bool = field(default=False, compare=False)  # whether `split_weights` made this stage
@@ -59,6 +62,8 @@ class StagePlan:
 
 
 def naive_plan(stage: Stage) -> StagePlan:
+    if isinstance(stage, Online):  # Only `tile_online` arranges its loops.
+        return StagePlan(stage, ())
     axes = stage.batch_axes if isinstance(stage, Sweep) else stage.axes
     spatial = (Loop(axis.name, False) for axis in axes)
     return StagePlan(stage, (*spatial, *(Loop(axis.name, True) for axis in stage.reduce_axes)))

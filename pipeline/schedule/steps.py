@@ -199,6 +199,37 @@ class Linearize:
 
 
 @dataclass(frozen=True)
+class OnlineSoftmax:
+    """A rewrite that computes a maximum, and the sums of `exp(x - maximum)` behind `stage`, in one pass.
+
+    With `skip_masked`, the pass leaves out the keys that a mask gives the score -inf.
+    """
+
+    stage: TensorName
+    skip_masked: bool = False
+
+
+@dataclass(frozen=True)
+class TileOnline:
+    """Tile the pass of an online softmax for a CPU.
+
+    A tile has `lanes` elements of the axis `rows`, and a task has `tiles` tiles and one of `parts` parts of
+    the keys. It takes `block` keys at a time, which `pack` first copies. A register tile has `unroll` keys or
+    columns.
+    """
+
+    stage: TensorName
+    rows: LoopName | None = None
+    lanes: int = 1
+    tiles: int = 1
+    block: int = 64
+    unroll: int = 1
+    parts: int = 1
+    pack: bool = False
+    parallel: bool = False
+
+
+@dataclass(frozen=True)
 class Contract:
     """A rewrite that sums over the reduction `loops` first, in a new stage `STAGE.part1`.
 
@@ -228,11 +259,11 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-RewriteStep = Contract | MergeSums
+RewriteStep = OnlineSoftmax | Contract | MergeSums
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
-    | SplitWeights
+    | SplitWeights | TileOnline
 )  # fmt: skip
 StageStep = RewriteStep | LoopStep
 Step = StageStep | Variant

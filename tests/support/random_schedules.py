@@ -7,6 +7,7 @@ from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
 from pipeline.language.editing import factors
 from pipeline.language.linear import linear_stages
+from pipeline.language.online import Online, find_softmax
 from pipeline.lowering import lower
 from pipeline.lowering.instructions.catalog import shipped_instructions
 from pipeline.lowering.ir.traversal import unrolled_size
@@ -76,7 +77,21 @@ def draw_contractions(current, rng):
                     yield s.MergeSums(stage.name, producer.name)
 
 
-REWRITES = [draw_contractions]
+def draw_online_softmax(current, rng):
+    for stage in reversed(current().stages):
+        if stage.name in current().tensors and find_softmax(current(), stage) and rng.random() < 0.4:
+            yield s.OnlineSoftmax(stage.name, rng.random() < 0.7)
+
+
+def draw_online_tiling(stage, rng):
+    rows = rng.choice([axis.name for axis in stage.rows] or [None])
+    lanes, tiles = rng.choice([1, 1, 3, 8, 16]) if rows else 1, rng.choice([1, 2, 3])
+    block, unroll, parts = rng.choice(FACTORS), rng.choice([1, 2, 3]), rng.choice([1, 1, 2, 3])
+    flags = rng.random() < 0.5, rng.random() < 0.5
+    return s.TileOnline(stage.name, rows, lanes, tiles, block, unroll, parts, *flags)
+
+
+REWRITES = [draw_online_softmax, draw_contractions]
 
 
 def draw_linearize(operator, rng):
@@ -85,6 +100,8 @@ def draw_linearize(operator, rng):
 
 def draw_structure(name, plans, rng, names):
     stage = plans()[name].stage
+    if isinstance(stage, Online):
+        yield draw_online_tiling(stage, rng)
     if rng.random() < 0.4:
         yield s.Inline(name)
     for producer in sorted(tensors_read(plans(), name)):

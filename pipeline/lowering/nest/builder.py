@@ -16,6 +16,7 @@ from pipeline.base.expr import Cast, Const, Expr, Index, Load, Var
 from pipeline.base.target import Target
 from pipeline.language.demand import Ends, needed_ends
 from pipeline.language.linear import Scan, Scatter, Sweep
+from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
 from pipeline.language.structure import substituted
@@ -38,6 +39,7 @@ from pipeline.lowering.nest.scans import scan_nest
 from pipeline.lowering.nest.scatters import scatter_nest
 from pipeline.lowering.nest.subtotals import place_subtotals
 from pipeline.lowering.nest.sweeps import SweepContext
+from pipeline.lowering.online import online_nest
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
 from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
@@ -72,6 +74,9 @@ def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mappin
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
             if isinstance(unit.plan.stage, Sweep):
                 body += builder.sweep(unit)
+                continue
+            if isinstance(unit.plan.stage, Online):
+                body += online_nest(unit.plan, plans, target, builder.sizes)
                 continue
             nests = builder.stage(unit, whole(result.shape), builder.sizes)
             body += _as_kernel(result.name, nests) if target.gpu else nests

@@ -13,10 +13,12 @@ from collections.abc import Sequence
 
 from pipeline.base.errors import suggestion
 from pipeline.language.contraction import contract, merge_sums
+from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
-from pipeline.schedule.steps import Contract, LoopStep, MergeSums, RewriteStep, StageStep
+from pipeline.schedule.rewrites.online_softmax import online_softmax
+from pipeline.schedule.steps import Contract, LoopStep, MergeSums, OnlineSoftmax, RewriteStep, StageStep
 
 
 def apply_rewrites(operator: Operator, steps: Sequence[StageStep]) -> tuple[Operator, list[LoopStep]]:
@@ -39,6 +41,8 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
         if not isinstance(stage, Stage):
             names = [each.name for each in operator.stages]
             raise Illegal(f"there is no stage '{step.stage}'.{suggestion(step.stage, names)}")
+        if isinstance(stage, Online):
+            raise Illegal(f"'{stage.name}' is an online softmax already.")
         return _dispatch(operator, stage, step)
     except Illegal as reason:
         raise illegal(step, str(reason)) from None
@@ -46,6 +50,8 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
 
 def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
     match step:
+        case OnlineSoftmax():
+            return online_softmax(operator, stage, step.skip_masked)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
         case Contract():

@@ -22,6 +22,7 @@ from pipeline.search.rules.gpu_ragged import map_ragged
 from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
+from pipeline.search.rules.online import stream_softmax, tile_online
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.sweeps import linearize
@@ -33,6 +34,8 @@ _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
     order_contractions: _ANY,
+    stream_softmax: _CPU,
+    tile_online: _CPU,
     linearize: _ANY,
     keep_weights_narrow: _ANY,
     inline: _ANY,

@@ -1,0 +1,177 @@
+"""Takes apart the term of a maximum or of a sum, so that different spellings of a softmax compare equal."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    Var,
+    conjuncts,
+    loads,
+    map_operands,
+    variables,
+)
+from pipeline.language.bounds import can_fail
+from pipeline.language.linear.forms import Linear, compare, integer, number
+from pipeline.language.operator import Axis, Stage, dimensions
+from pipeline.language.ragged import Tensors, as_bound, negated, unchecked
+from pipeline.language.structure import substituted
+from pipeline.language.symbolic import simplified
+
+Scaling = tuple[tuple[str, Const], ...]  # multiplications and divisions by positive literals, innermost first
+
+
+def normalised(expr: Expr) -> Expr:
+    """Bring the expression's arithmetic on indices to one form, so that `j + 1 - 1` equals `j`."""
+    if expr.dtype == INDEX and not loads(expr) and not can_fail(expr):
+        return simplified(expr)
+    return map_operands(expr, normalised)
+
+
+def body_at(stage: Stage, load: Load, others: dict[str, Expr] | None = None) -> Expr:
+    """Return the stage's body at the indices of `load`. `others` has the values of its reduction axes."""
+    point = {axis.name: index for axis, index in zip(stage.axes, load.indices, strict=True)}
+    return normalised(substituted(stage.body, point | (others or {})))
+
+
+def term_over(stage: Stage, load: Load, key: str, tensors: Tensors) -> tuple[Axis, list[Expr], Expr] | None:
+    """Write the element `load` of a reduction as a reduction over one axis, `key`.
+
+    Return that axis, the conditions that delimit its range, and the term. Several axes are fused into one.
+    `range(i - 3, i + 1)`, which the parser shifts to start at 0, is shifted back and gives two conditions.
+    """
+    values: dict[str, Expr] = {}
+    position: Expr = Var(key)
+    for inner in stage.reduce_axes[:0:-1]:
+        if any(axis.limit for axis in stage.reduce_axes):
+            return None
+        values[inner.name] = integer("mod", position, number(inner.extent))
+        position = integer("floordiv", position, number(inner.extent))
+    term = body_at(stage, load, values | {stage.reduce_axes[0].name: position})
+    axis = Axis(key, math.prod(x.extent for x in stage.reduce_axes), stage.reduce_axes[0].limit)
+    uses = [
+        (Linear.of(index), tensors[x.tensor].shape[dim], dimensions(tensors[x.tensor])[dim])
+        for x in loads(term)
+        for dim, index in enumerate(x.indices)
+        if key in variables(index)
+    ]
+    starts = {normalised(form.without(key).expr) if form.weight(key) == 1 else number(0) for form, *_ in uses}
+    if len(starts) != 1 or not variables(start := starts.pop()) or loads(start):
+        return axis, [], term
+    _, extent, count = uses[0]
+    shifted = normalised(substituted(term, {key: integer("sub", Var(key), start)}))
+    ends = [compare("le", start, Var(key)), compare("lt", Var(key), integer("add", start, axis.count))]
+    return Axis(key, extent, None if count == number(extent) else count), ends, shifted
+
+
+def unscaled(expr: Expr) -> tuple[Expr, Scaling]:
+    """Strip the positive literal factors from an expression: `x * 2 / 3` gives `x` and both operations."""
+    match expr:
+        case Binary("mul" | "div" as op, x, Const() as by) | Binary("mul" as op, Const() as by, x):
+            if 0 < by.value < math.inf:
+                core, scaling = unscaled(x)
+                return core, (*scaling, (op, by))
+    return expr, ()
+
+
+def rescaled(expr: Expr, scaling: Scaling) -> Expr:
+    for op, by in scaling:
+        expr = Binary(op, expr, by, expr.dtype)
+    return expr
+
+
+def magnitude(scaling: Scaling) -> float:
+    return math.prod(by.value if op == "mul" else 1 / by.value for op, by in scaling)
+
+
+def _chosen(expr: Expr, nothing: float) -> tuple[list[Expr], Expr] | None:
+    """Match `x if conditions else nothing`, with the arms in either order."""
+    if not isinstance(expr, Select):
+        return None
+    if isinstance(expr.b, Const) and expr.b.value == nothing:
+        return conjuncts(expr.condition), expr.a
+    if isinstance(expr.a, Const) and expr.a.value == nothing:
+        return _all_false(expr.condition), expr.b
+    return None
+
+
+def _all_false(condition: Expr) -> list[Expr]:
+    if isinstance(condition, Binary) and condition.op == "or":
+        return _all_false(condition.a) + _all_false(condition.b)
+    return conjuncts(negated(condition))
+
+
+def unmasked(score: Expr) -> tuple[list[Expr], Expr]:
+    """Split a score into the conditions outside which it is -inf, and its value where they all hold."""
+    core, scaling = unscaled(score)
+    if found := _chosen(core, -math.inf):
+        conditions, value = unmasked(found[1])
+        return found[0] + conditions, rescaled(value, scaling)
+    if isinstance(core, Cast) and is_float(core.a.dtype):
+        conditions, value = unmasked(core.a)
+        return conditions, rescaled(Cast(value, core.dtype), scaling)
+    return [], score
+
+
+def meaning(condition: Expr) -> object:
+    """Return a value that is equal for different spellings of a comparison, such as `j <= i`, `j < i + 1`."""
+    if bound := as_bound(condition):
+        match end := unchecked(bound.end):
+            case Binary("max", most, Const(0)) if isinstance(bound.position, Var):
+                end = most
+        condition = compare("lt", bound.position, end)
+    form = margin(condition)
+    return (frozenset(form.weights.items()), form.offset) if form else condition
+
+
+def margin(condition: Expr) -> Linear | None:
+    """For a comparison of indices, return the linear form that is at least 0 exactly where it holds."""
+    if isinstance(condition, Unary) and condition.op == "not":
+        condition = negated(condition.a)
+    if not isinstance(condition, Binary) or condition.op not in ("lt", "le") or condition.a.dtype != INDEX:
+        return None
+    form = Linear.of(condition.b, minus=condition.a)
+    return replace(form, offset=form.offset - (condition.op == "lt"))
+
+
+@dataclass
+class Factors:
+    """The term of a sum, as a product that is 0 outside some conditions.
+
+    `fixed` has the factors that are the same for all keys, each with "mul" or "div" and with the conditions
+    that enclose it. `guards` are the `filters` whose zero counts as padding (see `language/padding.py`).
+    """
+
+    key: str
+    filters: list[Expr] = field(default_factory=list)
+    guards: list[Expr] = field(default_factory=list)
+    varying: list[Expr] = field(default_factory=list)
+    fixed: list[tuple[str, Expr, tuple[Expr, ...]]] = field(default_factory=list)
+
+    def add(self, expr: Expr, within: tuple[Expr, ...], whole: bool = True, padding: bool = True) -> None:
+        """Add the factors of `expr`, which counts only `within` those conditions.
+
+        `whole` says that it is the whole term, and `padding` that it is not divided by anything.
+        """
+        if self.key not in variables(expr):
+            self.fixed.append(("mul", expr, within))
+        elif found := _chosen(expr, 0):
+            conditions, kept = found
+            self.filters += conditions
+            self.guards += (x for x in conditions if whole or (padding and (as_bound(x) or not loads(x))))
+            self.add(kept, (*within, *conditions), whole, padding)
+        elif isinstance(expr, Binary) and expr.op == "mul":
+            self.add(expr.a, within, False, padding)
+            self.add(expr.b, within, False, padding)
+        elif isinstance(expr, Binary) and expr.op == "div" and self.key not in variables(expr.b):
+            self.fixed.append(("div", expr.b, within))
+            self.add(expr.a, within, False, False)
+        else:
+            self.varying.append(expr)

@@ -1,0 +1,145 @@
+"""Rules for an online softmax: where the rewrite pays, and how its pass is tiled on a CPU."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from pipeline.base import affine
+from pipeline.base.errors import ScheduleError
+from pipeline.base.expr import Expr, Load, loads, variables
+from pipeline.base.integers import ceil_div, round_up
+from pipeline.base.target import Cpu
+from pipeline.language.linear.forms import mentioned
+from pipeline.language.online import Online
+from pipeline.language.operator import Axis, Operator, Stage
+from pipeline.lowering.ir.simplify import Simplifier
+from pipeline.lowering.nest.inlining import expand
+from pipeline.schedule.rewrites import apply_rewrite
+from pipeline.schedule.steps import OnlineSoftmax, TileOnline
+from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.loop_order import choose_threads
+
+_TASKS_PER_THREAD = 4
+_ROWS_IN_TASK = 128  # enough to repay bringing a block of keys and values into the cache
+_BLOCKS = (32, 64, 96, 128, 192, 256)
+_LEAST_KEYS_IN_PART = 256
+
+
+def stream_softmax(draft: Draft) -> None:
+    """Rewrite each softmax between two products as an online softmax, which stores no matrix of scores."""
+    assert draft.target.cpu
+    for name in [stage.name for stage in reversed(draft.operator.stages)]:
+        if name in draft.operator.tensors:
+            offer = draft.constant_analysis(("online", name), partial(_offer, draft, name))
+            if offer and (offer.always or draft.choose(f"{name}.online", [False, True], offer.default)):
+                draft.add(offer.step)
+
+
+@dataclass(frozen=True)
+class _Offer:
+    step: OnlineSoftmax
+    default: bool
+    always: bool
+
+
+def _offer(draft: Draft, name: str) -> _Offer | None:
+    op, cpu = draft.operator, draft.target.cpu
+    assert cpu
+    with suppress(ScheduleError):
+        rewritten = apply_rewrite(op, OnlineSoftmax(name))
+        stage = rewritten.tensors[name]
+        assert isinstance(stage, Online)
+        scores = math.prod(axis.extent for axis in stage.rows) * stage.key.extent
+        if not stage.products or _keeps_scores(op, rewritten, name, scores):
+            return None
+        if _lane_axis(stage, cpu):
+            return _Offer(OnlineSoftmax(name, skip_masked=True), True, True)
+        return _Offer(OnlineSoftmax(name), False, False)
+    return None
+
+
+def _keeps_scores(op: Operator, rewritten: Operator, name: str, scores: int) -> bool:
+    """Return whether an output needs the stored scores anyway, as it does if it holds the probabilities."""
+    stage = rewritten.tensors[name]
+    assert isinstance(stage, Online)
+    sums = {each.name for each in op.stages if each.combiner == "sum" and math.prod(each.shape) >= scores}
+    for each in op.stages:
+        if each.reads & sums and math.prod(each.shape) >= scores and each.name != name:
+            sums.add(each.name)
+    return bool(sums & ({*op.outputs} - {name} | stage.reads)) and scores > math.prod(stage.shape)
+
+
+def _shared_operands(stage: Online) -> list[tuple[Load, Axis]]:
+    """Return the loads of the keys and values, each with the last axis of its product or sum."""
+    terms: list[tuple[Expr, Axis]] = [(each.term, each.axes[-1]) for each in stage.products]
+    terms += [(each.value, (stage.key, *each.columns)[-1]) for each in stage.sums if each.value]
+    return [(x, axis) for term, axis in terms for x in loads(term) if stage.key.name in variables(x)]
+
+
+def _lane_axis(stage: Online, cpu: Cpu) -> Axis | None:
+    """Return the longest axis of rows that share their keys and values, if it fills most of a vector."""
+    used = mentioned(load for load, _ in _shared_operands(stage))
+    axis = max((x for x in stage.rows if x.name not in used), key=lambda x: x.extent, default=None)
+    return axis if axis and 2 * axis.extent > cpu.lanes(stage.maximum.dtype) else None
+
+
+def tile_online(draft: Draft) -> None:
+    """Tile the pass of each online softmax for registers, caches and threads."""
+    for name in draft.unscheduled():
+        if isinstance(stage := draft.plans[name].stage, Online):
+            draft.scheduled.add(name)
+            draft.add(_tiling(draft, stage))
+
+
+def _tiling(draft: Draft, stage: Online) -> TileOnline:
+    name, cpu = stage.name, draft.target.cpu
+    assert cpu
+    vector = cpu.lanes(stage.maximum.dtype)
+    rows = math.prod(axis.extent for axis in stage.rows)
+    widths = [math.prod(x.extent for x in each.axes) for each in stage.products]
+    widths += [math.prod(x.extent for x in each.columns) for each in stage.sums]
+    threads = choose_threads(draft, name, rows * stage.key.extent * sum(widths) / vector)
+    if row := _lane_axis(stage, cpu):
+        lanes, unroll = _register_tile(draft, name, row, vector, cpu)
+    else:
+        row = next((axis for axis in reversed(stage.rows) if axis.extent > 1), None)
+        lanes, unroll = 1, cpu.registers // 2
+    extent = row.extent if row else 1
+    batch, most = rows // extent, ceil_div(extent, lanes)
+    wanted = ceil_div(_TASKS_PER_THREAD * threads, batch) if threads > 1 else 1
+    ideal = min(_ROWS_IN_TASK / lanes if lanes > 1 else 1, most / wanted)
+    tiles = draft.choose_near(f"{name}.tiles", sorted({min(most, n) for n in (1, 2, 3, 4, 6, 8, 16)}), ideal)
+    tasks = batch * ceil_div(most, tiles)
+    counts = [n for n in (1, threads, 4 * threads) if n == 1 or n * _LEAST_KEYS_IN_PART <= stage.key.extent]
+    parts = 1
+    if threads > 1 and tasks < _TASKS_PER_THREAD * threads:
+        parts = draft.choose_near(f"{name}.parts", counts, 1 if tasks % threads == 0 else threads)
+    blocks = sorted({min(round_up(size, unroll), stage.key.extent) for size in _BLOCKS})
+    block = draft.choose_near(f"{name}.block", blocks, 96)
+    pack = lanes > 1 and draft.choose(f"{name}.pack", [False, True], not _is_dense(draft, stage))
+    return TileOnline(name, row.name if row else None, lanes, tiles, block, unroll, parts, pack, threads > 1)
+
+
+def _register_tile(draft: Draft, name: str, row: Axis, vector: int, cpu: Cpu) -> tuple[int, int]:
+    """Choose the rows of a register tile, and return them with the keys or columns that fit beside them."""
+    counts = [
+        count for count in (1, 2, 3, 4) if count <= min(ceil_div(row.extent, vector), cpu.registers // 5)
+    ]
+    count = draft.choose_near(f"{name}.vectors", counts, 2)
+    return count * vector, min(8, (cpu.registers - count - 1) // count)
+
+
+def _is_dense(draft: Draft, stage: Online) -> bool:
+    """Return whether a block of the keys, and one of the values, can be read as fast as a packed copy."""
+    tensors = draft.operator.tensors
+    ranges: dict[affine.Term, affine.Interval] = {x.name: (0, x.extent - 1) for x in (*stage.axes, stage.key)}
+    for load, last in _shared_operands(stage):
+        value = expand(draft.plans, Stage(stage.name, (), load, load.dtype), {}, ranges)
+        if not isinstance(value, Load) or value.dtype != stage.maximum.dtype:
+            return False
+        strides = affine.dense_strides(tensors[value.tensor].shape)
+        offset = affine.flatten(map(Simplifier({}, ranges).index, value.indices), strides)
+        if affine.stride(offset, stage.key.name) != last.extent:
+            return False
+    return True

@@ -1,0 +1,181 @@
+"""Online softmax: the spellings that are recognised, and their results under random tilings."""
+
+import random
+
+import numpy as np
+import pytest
+
+from pipeline.base.errors import ScheduleError
+from pipeline.language import parse_operator
+from pipeline.language.online import Online
+from pipeline.language.sizes import at_sizes
+from pipeline.lowering import lower
+from pipeline.schedule.rewrites import apply_rewrite, apply_rewrites
+from pipeline.schedule.steps import OnlineSoftmax, TileOnline
+from tests.support.formulas import small_operator
+from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
+from tests.support.random_schedules import draw_online_tiling
+
+DOT = "Dot[h:2, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
+INPUTS = {
+    "Q": [2, "T", 5], "K": [2, "U", 5], "V": [2, "U", 7], "Qt": ["T", 5, 2], "Vt": [7, 1, "U"],
+    "Bias": ["T", "U"], "Sink": [2], "Keep": {"shape": ["T", "U"], "dtype": "bool"},
+    "Length": {"shape": [2], "dtype": "int32", "range": [0, 22]},
+}  # fmt: skip
+
+
+def masked(score):
+    return DOT + (
+        f"S[h:2, i:T, j:U] = {score}\n"
+        "M[h:2, i:T] = max(S[h, i, j] for j in range(U))\n"
+        "P[h:2, i:T, j:U] = exp(S[h, i, j] - M[h, i])\n"
+        "Z[h:2, i:T] = sum(P[h, i, j] for j in range(U))\n"
+        "Y[h:2, i:T, e:7] = sum(P[h, i, j] * V[h, j, e] for j in range(U)) / Z[h, i]"
+    )
+
+
+def filtered(keys, term="exp((Dot[h, i, j] - M[h, i]) / 2) / Z[h, i] * V[h, j, e]"):
+    return DOT + (
+        f"M[h:2, i:T] = max(Dot[h, i, j] for j in {keys})\n"
+        f"Z[h:2, i:T] = sum(exp((Dot[h, i, j] - M[h, i]) / 2) for j in {keys})\n"
+        f"Y[h:2, i:T, e:7] = sum({term} for j in {keys})"
+    )
+
+
+SPELLINGS = {
+    "plain": masked("Dot[h, i, j] * 0.5"),
+    "causal": masked("Dot[h, i, j] * 0.5 if j <= i else -inf"),
+    "empty rows": masked("(-inf if j >= i - 2 or j < i - 9 else Dot[h, i, j]) / 3"),
+    "blocks": masked("Dot[h, i, j] if j // 4 <= i // 4 else -inf"),
+    "additive": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
+    "guarded bias": masked("Dot[h, i, j] + Bias[0, min(i, U - 1) - j] if j <= min(i, U - 1) else -inf"),
+    "bool mask": masked("Dot[h, i, j] if Keep[i, j] and 2 * j <= i + 20 else -inf"),
+    "padded keys": masked("Dot[h, i, j] if j < Length[h] else -inf"),
+    "filter": filtered("range(U) if j < i"),
+    "data filter": filtered("range(U) if Keep[i, j] and j < i"),
+    "range": filtered("range(min(i + 1, U))"),
+    "window": filtered("range(max(0, i - 4), min(i + 1, U))"),
+    "length": filtered("range(min(Length[h], U))"),
+    "zero weights": DOT + """
+M[h:2, i:T] = max(Dot[h, i, j] for j in range(U) if j + 1 < i)
+P[h:2, i:T, j:U] = exp(Dot[h, i, j] * 2 - M[h, i] * 2) if i - 2 >= j else 0
+Y[h:2, i:T, e:7] = sum(V[h, j, e] * P[h, i, j] for j in range(U))""",
+    "log-sum-exp": masked("Dot[h, i, j] if j <= i else -inf").rpartition("\n")[0] + """
+L[h:2, i:T] = M[h, i] + log(Z[h, i])
+Y[h:2, i:T, e:7] = sum(exp(S[h, i, j] - L[h, i]) * V[h, j, e] for j in range(U))""",
+    "sink": DOT + """
+M[h:2, i:T] = max(max(Dot[h, i, j] for j in range(U)), Sink[h])
+Z[h:2, i:T] = sum(exp(Dot[h, i, j] - M[h, i]) for j in range(U)) + exp(Sink[h] - M[h, i])
+Y[h:2, i:T, e:7] = sum(exp(Dot[h, i, j] - M[h, i]) * V[h, j, e] for j in range(U)) / Z[h, i]""",
+    "other axis order": """
+S[j:U, h:2, i:T] = sum(K[0, j, d] * (Qt[i, d, h] * 0.5) for d in range(5)) if j <= i else -inf
+M[i:T, h:2] = max(S[j, h, i] for j in range(U))
+P[i:T, j:U, h:2] = exp(S[j, h, i] - M[i, h])
+W[i:T, j:U, h:2] = P[i, j, h] * (1 / sum(P[i, k, h] for k in range(U)))
+Y[e:7, h:2, i:T] = sum(Vt[e, h // 2, j] * W[i, j, h] for j in range(U))""",
+}  # fmt: skip
+
+
+def attention(spelling, dtype="float32", **extra):
+    compute = SPELLINGS[spelling].replace("\n\n", "\n")
+    inputs = {name: entry for name, entry in INPUTS.items() if f"{name}[" in compute}
+    definition = {"dtype": dtype, "shape": {"T": 19, "U": 21}, "inputs": inputs, "compute": compute}
+    return parse_operator({**definition, "outputs": ["Y"], **extra}, "attention")
+
+
+def random_inputs(op, rng, special):
+    """Return inputs. If `special`, a few elements are NaN or infinite, and whole rows of Bias are -inf."""
+    arrays = {}
+    for tensor in op.inputs:
+        shape = [0 if limit else extent for extent, limit in zip(tensor.shape, tensor.limits, strict=True)]
+        array = rng.normal(size=shape) if tensor.name != "Length" else rng.integers(0, 22, shape)
+        if special and array.size and tensor.name in ("K", "V", "Vt"):
+            array.flat[rng.integers(array.size, size=1 + (tensor.name != "K"))] = np.nan
+        if special and array.size and tensor.name == "Bias":
+            array[rng.integers(len(array))] = array[:, :9] = -np.inf
+            array[-1, -1] = np.inf
+        arrays[tensor.name] = array > 0 if tensor.dtype == "bool" else array.astype(tensor.dtype)
+    return list(arrays.values())
+
+
+def random_online_schedule(op, rng):
+    step = OnlineSoftmax("Y", rng.random() < 0.8)
+    return step, draw_online_tiling(apply_rewrite(op, step).tensors["Y"], rng)
+
+
+def assert_like_formula(op, schedule, sizes=({},), seed=0):
+    online, written = kernel(op, schedule), kernel(op, ())
+    rng = np.random.default_rng(seed)
+    for values in sizes:
+        for special in (False, True):
+            inputs = random_inputs(at_sizes(op, values) if values else op, rng, special)
+            np.testing.assert_allclose(online(*inputs), written(*inputs), 1e-4, 1e-5, err_msg=str(schedule))
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_spelling_is_streamed_and_gives_what_its_formula_gives(spelling):
+    op = attention(spelling)
+    schedule = auto_steps(op)
+    rewritten, _ = apply_rewrites(op, schedule)
+    assert isinstance(rewritten.tensors["Y"], Online)
+    assert not any({19, 21} <= set(stage.shape) for stage in rewritten.stages)
+    assert_like_formula(op, random_online_schedule(op, random.Random(spelling)))
+
+
+@pytest.mark.parametrize("spelling", ["causal", "filter", "zero weights"])
+def test_run_time_sizes_down_to_none(spelling):
+    op = attention(spelling, dynamic={"T": [0, 40], "U": [0, 40]})
+    sizes = [{"T": t, "U": u} for t, u in ((0, 3), (3, 0), (1, 1), (17, 40), (40, 9))]
+    assert_like_formula(op, random_online_schedule(op, random.Random(spelling + "sizes")), sizes)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+def test_other_float_types(dtype):
+    assert_right(attention("causal", dtype))
+
+
+def test_threads_share_one_long_row():
+    op = small_operator("decode_step")
+    assert_right(op, (OnlineSoftmax("Y"), TileOnline("Y", "h", block=4, unroll=2, parts=3, parallel=True)))
+
+
+def test_a_second_output_gets_its_own_pass():
+    op = attention("log-sum-exp", outputs=["Y", "L"])
+    rewritten, _ = apply_rewrites(op, auto_steps(op))
+    assert [stage.name for stage in rewritten.stages if isinstance(stage, Online)] == ["L", "Y"]
+    assert_right(op)
+
+
+def test_probabilities_that_are_an_output_are_not_computed_twice():
+    assert not any(isinstance(x, OnlineSoftmax) for x in auto_steps(attention("plain", outputs=["Y", "P"])))
+
+
+def test_memory_is_linear_in_the_sequence():
+    op = small_operator("causal_attention", seq=8192)
+    func = lower(op, auto_steps(op), HOST)
+    assert sum(x.nbytes for x in func.buffers.values() if x not in func.arguments) < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["online_softmax: {stage: M}"], "not computed from a maximum"),
+        (["tile_online: {stage: Y}"], "Put the step online_softmax first"),
+        (
+            ["online_softmax: {stage: Y}", "tile_online: {stage: Y, rows: e}"],
+            "an axis that the maximum has: h, i",
+        ),
+        (["online_softmax: {stage: Y}", "tile_online: {stage: Y, block: 0}"], "`block` must be from 1"),
+        (["online_softmax: {stage: Y}", "parallel: {stage: Y, loop: h}"], "only step is tile_online"),
+    ],
+)
+def test_illegal_steps_are_refused(lines, message):
+    with pytest.raises(ScheduleError, match=message):
+        lower(attention("causal"), steps(*lines), HOST)
+
+
+def test_a_maximum_over_other_keys_is_not_an_online_softmax():
+    compute = filtered("range(U) if j <= i").replace("j in range(U) if j <= i", "j in range(U) if j < i", 1)
+    op = parse_operator({**attention("filter").definition, "compute": compute}, "attention")
+    with pytest.raises(ScheduleError, match="not computed from a maximum"):
+        apply_rewrite(op, OnlineSoftmax("Y"))
