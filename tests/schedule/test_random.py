@@ -14,6 +14,7 @@ from tests.support.random_schedules import random_schedule
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
     missing, largest = set(get_args(StageStep)) - {Bind}, 0  # only a GPU's schedules bind loops
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
+    names += ["causal_attention"]
     operators = list(map(small_operator, names))
     for seed in range(200):
         op = operators[seed % len(operators)]

@@ -213,7 +213,8 @@ class _Recogniser:
         x, outer = unscaled(self._opened(weight.a, self._varies))
         shifts: list[Expr] = []
         while isinstance(x, Binary) and x.op == "sub" and not self._varies(x.b):
-            x, shifts = x.a, [self._opened(x.b, self._follows_maximum), *shifts]
+            shifts.insert(0, self._opened(x.b, self._follows_maximum))
+            x = x.a
             conditions, value = unmasked(x)
             score, scaling = unscaled(value)
             scale = magnitude(outer) * magnitude(scaling)

@@ -83,7 +83,7 @@ class Frame:
         self.block = min(step.block, self.key.extent)
         self.groups = ceil_div(self.row.extent, self.tiles * self.lanes)
         axes = (*stage.axes, self.key, *(axis for each in stage.products for axis in each.axes))
-        self._ranges = {**sizes, **{axis.name: (0, axis.extent - 1) for axis in axes}}
+        self._ranges: Ranges = {**sizes, **{axis.name: (0, axis.extent - 1) for axis in axes}}
 
         self.group, self.tile, self.lane = (Var(self.name(x)) for x in ("group", "tile", "lane"))
         self.first_row = position(position(self.group, self.tiles, self.tile), self.lanes, number(0))
