@@ -203,12 +203,13 @@ def test_every_form_compiles_to_its_instruction():
     for name, instruction in shipped_instructions().items():
         first, second = instruction.operands.values()
         wide, group = instruction.meaning.dtype, instruction.group
+        mask = "".join(f" & {largest}" for largest in instruction.largest.values())
         for form in instruction.forms:
             on_arm = all(feature in EXTENSIONS["aarch64"] for feature in form.features)
             assert on_arm or all(feature in EXTENSIONS["x86_64"] for feature in form.features)
             base = AARCH64 if on_arm else AVX512 if "avx512" in form.features[0] else AVX2
             op = written(
-                f"C[j:{form.lanes}] = sum({wide}(A[k]) * {wide}(B[j, k]) for k in range({group}))",
+                f"C[j:{form.lanes}] = sum({wide}(A[k]{mask}) * {wide}(B[j, k]) for k in range({group}))",
                 A=([group], first),
                 B=([form.lanes, group], second),
             )
@@ -341,3 +342,47 @@ def test_a_wrong_instruction_file_is_refused(old, new, message, tmp_path):
     (tmp_path / "mine.yaml").write_text(text.replace(old, new))
     with pytest.raises(ConfigError, match=message):
         read_instruction(tmp_path / "mine.yaml")
+
+
+def bit_fields(mask, k):
+    return written(
+        f"C[i:5, j:19] = sum(int32(B[k, j] >> 4 * h & {mask}) * int32(A[i, h, k])"
+        f" for h in range(2) for k in range({k}))",
+        A=([5, 2, k], "int8"),
+        B=([k, 19], "uint8"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("mask", "instruction", "widenings"),
+    [(15, "pmaddubsw", 2), (127, "pmaddubsw", 0), (255, "pmaddwd_u8s8", 0)],
+)
+@pytest.mark.parametrize("target", RUNNABLE[1:], ids=str)
+def test_bit_fields_share_a_widening_only_while_no_sum_can_saturate(mask, instruction, widenings, target):
+    op = bit_fields(mask, 32)
+    schedule = steps(
+        "split: {stage: C, loop: k, factors: [4, 4], into: [k0, k1, k2]}",
+        "split: {stage: C, loop: j, factors: [16], into: [j0, j1]}",
+        "reorder: {stage: C, loops: [i, j0, k0, k1, h, k2, j1]}",
+        "cache_read: {stage: C, tensor: B, layout: [j1, k2]}",
+        "cache_write: {stage: C, at: j0}",
+        *(f"unroll: {{stage: C, loop: {loop}}}" for loop in ("k0", "k1", "h")),
+        "vectorize: {stage: C, loop: j1}",
+        f"tensorize: {{stage: C, loop: k2, instruction: {instruction}}}",
+    )
+    found = [
+        x for x in statements(specialize(lower(op, schedule, target), target).body) if isinstance(x, Call)
+    ]
+    assert sum(not call.axes for call in found) == widenings  # for the full tile and the edge tile
+    assert_right(op, schedule, target)
+    for extreme in (-128, 127):
+        result = kernel(op, schedule, target)(
+            np.full((5, 2, 32), extreme, np.int8), np.full((32, 19), 255, np.uint8)
+        )
+        assert (result == 32 * extreme * (mask + (15 & mask))).all()
+
+
+def test_a_whole_byte_is_refused_by_an_instruction_that_could_saturate():
+    schedule = steps(*(line.replace("pmaddwd_s8s8", "pmaddubsw") for line in BY_HAND.values()))
+    with pytest.raises(ScheduleError, match="a bit field of at most 127"):
+        lower(product(SIGNS[2]), schedule, AVX2)

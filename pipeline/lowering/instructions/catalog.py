@@ -25,6 +25,7 @@ class Form:
     lanes: int
     features: tuple[str, ...]
     intrinsic: str
+    widening: str = ""  # the intrinsic of the instruction's `widen` code
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,15 @@ class _File:
     forms: tuple[Form, ...]
     code: str
     cost: int
+    widen: str = ""
 
 
 @dataclass(frozen=True)
 class Instruction:
     """A dot-product instruction: each vector lane adds a sum of `group` products to an accumulator.
 
-    `meaning` is that sum, written as a stage.
+    `meaning` is that sum, written as a stage. If there is `widen` code, then `code` adds the products to the
+    two halves of each lane, and `widen` adds such halves to the real accumulator.
     """
 
     name: str
@@ -50,6 +53,8 @@ class Instruction:
     forms: tuple[Form, ...]
     code: str  # a template of LLVM instructions
     cost: int  # in simple vector instructions
+    largest: Mapping[str, int]  # the greatest value allowed, for each operand that may not fill its type
+    widen: str
 
     @property
     def group(self) -> int:
@@ -69,7 +74,8 @@ def shipped_instructions() -> dict[str, Instruction]:
 
 def read_instruction(path: Path) -> Instruction:
     file = READER.read(_File, read_yaml(path), str(path))
-    stages = parse_operator(file.meaning, path.stem).stages
+    operator = parse_operator(file.meaning, path.stem)
+    stages = operator.stages
     meaning = stages[-1]
     operands = _dot_product_operands(meaning) if len(stages) == 1 else None
     if operands is None:
@@ -84,7 +90,8 @@ def read_instruction(path: Path) -> Instruction:
             f"{path}: `layouts` must give the result `lanes` and each factor `packed`, and the elements that "
             "one lane reads from the wider factor must be as large together as the lane."
         )
-    return Instruction(path.stem, meaning, operands, file.forms, file.code, file.cost)
+    largest = {tensor.name: int(tensor.range[1]) - 1 for tensor in operator.inputs if tensor.range}
+    return Instruction(path.stem, meaning, operands, file.forms, file.code, file.cost, largest, file.widen)
 
 
 def _dot_product_operands(meaning: Stage) -> dict[str, str] | None:

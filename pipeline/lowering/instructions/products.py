@@ -4,12 +4,13 @@
 
 Along `k`, this term has the factor `A[i, k]` with the zero point 3, and `B[k, j]` with the zero point `Z[j]`.
 Only integer products may have zero points, because only wrapping arithmetic can be expanded exactly.
+A factor may also be a bit field of a load, such as `(B[k, j] >> 4) & 15`.
 """
 
 from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import BOOL, integer_range, is_float, itemsize
-from pipeline.base.expr import Binary, Cast, Const, Expr, Load, variables
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, loads, variables
 from pipeline.lowering.ir.traversal import can_fault
 
 
@@ -17,12 +18,14 @@ from pipeline.lowering.ir.traversal import can_fault
 class Factor:
     """One factor of a quantised product: `widen(narrow) - zero_point`, as in `int32(A[i, k]) - 3`.
 
-    `narrow` is `load` itself, or `load` converted to the opposite signedness.
+    `narrow` is `load` itself or a bit field of it, possibly converted to the opposite signedness.
     """
 
     load: Load
     narrow: Expr
     zero_point: Expr  # of the wide type
+    mask: int | None = None  # of a bit field, whose values are therefore from 0 to `mask`
+    shifted_by: frozenset[str] = frozenset()  # the variables that the position of a bit field depends on
 
     @property
     def has_zero_point(self) -> bool:
@@ -64,10 +67,10 @@ def match_product(term: Expr, var: str) -> Product | None:
 def _match_factor(expr: Expr, var: str) -> Factor | None:
     match expr:
         case Cast(operand):
-            load = _widened_load(operand)
-            is_narrow = load and load.dtype != BOOL and itemsize(load.dtype) < itemsize(expr.dtype)
-            if load and is_narrow and var in variables(load):
-                return Factor(load, load, Const(0, expr.dtype))
+            factor = _narrow_factor(operand, Const(0, expr.dtype))
+            if factor and var in variables(factor.load) and var not in factor.shifted_by:
+                is_narrow = factor.load.dtype != BOOL and itemsize(factor.load.dtype) < itemsize(expr.dtype)
+                return factor if is_narrow else None
         case Binary("add" | "sub" as op, rest, offset) if not is_float(expr.dtype):
             if op == "add" and var not in variables(rest):
                 rest, offset = offset, rest
@@ -76,11 +79,18 @@ def _match_factor(expr: Expr, var: str) -> Factor | None:
     return None
 
 
-def _widened_load(expr: Expr) -> Load | None:
-    """Return the load beneath any value-preserving integer casts in `expr`, or None if there is none."""
+def _narrow_factor(expr: Expr, zero: Const) -> Factor | None:
+    """Match a load or a bit field of one, beneath any value-preserving integer casts."""
     while isinstance(expr, Cast) and _keeps_value(expr.a.dtype, expr.dtype):
         expr = expr.a
-    return expr if isinstance(expr, Load) else None
+    match expr:
+        case Load():
+            return Factor(expr, expr, zero)
+        case Binary("bitand", Load() as load, Const(int(mask))) if mask >= 0:
+            return Factor(load, expr, zero, mask)
+        case Binary("bitand", Binary("rshift", Load() as load, count), Const(int(mask))) if mask >= 0:
+            return None if loads(count) else Factor(load, expr, zero, mask, frozenset(variables(count)))
+    return None
 
 
 def _keeps_value(source: str, destination: str) -> bool:

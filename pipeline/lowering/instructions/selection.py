@@ -4,6 +4,7 @@ An integer factor of the wrong sign still fits. Adding 128 to an `int8`, with wr
 and its zero point grows by 128 to keep the factor's value.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -30,9 +31,16 @@ class Selection:
         each row of a tile, so a zero point is cheaper on the broadcast factor.
         """
         shifted = [factor for factor in self.factors if factor.has_zero_point]
-        converted = [factor for factor in self.factors if factor.narrow != factor.load]
+        converted = [factor for factor in self.factors if factor.narrow.dtype != factor.load.dtype]
         on_vectors = [factor for factor in shifted if is_vector(factor.load)]
         return self.instruction.cost, len(shifted), len(on_vectors), len(converted)
+
+    @property
+    def longest_chain(self) -> int:
+        """How many calls may add to the halves of a lane before those could overflow (see `Instruction`)."""
+        sizes = (x.mask or max(map(abs, integer_range(x.narrow.dtype))) for x in self.factors)
+        half = (1 << 4 * itemsize(self.instruction.meaning.dtype) - 1) - 1
+        return half // (math.prod(sizes) * self.instruction.group // 2)
 
 
 def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Selection | None:
@@ -43,11 +51,16 @@ def fit(product: Product, instruction: Instruction, is_vector: IsVector) -> Sele
     if not _same_but_for_sign(product.dtype, instruction.meaning.dtype):
         return None
     first_type, second_type = instruction.operands.values()
+
+    def suits(factor: Factor, operand: str) -> bool:
+        largest = instruction.largest.get(operand)
+        is_small = largest is None or (factor.mask is not None and factor.mask <= largest)
+        return is_small and _same_but_for_sign(factor.load.dtype, instruction.operands[operand])
+
     options = [
         Selection(instruction, (_convert(first, first_type), _convert(second, second_type)))
         for first, second in (product.factors, product.factors[::-1])
-        if _same_but_for_sign(first.load.dtype, first_type)
-        and _same_but_for_sign(second.load.dtype, second_type)
+        if all(map(suits, (first, second), instruction.operands))
     ]
     return min(options, key=lambda option: option.rank(is_vector), default=None)
 
@@ -77,6 +90,9 @@ def _same_but_for_sign(first: str, second: str) -> bool:
 def _convert(factor: Factor, dtype: str) -> Factor:
     if factor.load.dtype == dtype:
         return factor
+    if factor.mask is not None and factor.mask <= integer_range(dtype)[1]:
+        return replace(factor, narrow=Cast(factor.narrow, dtype))
     shift = integer_range(dtype)[0] - integer_range(factor.load.dtype)[0]
-    narrow = Binary("add", Cast(factor.load, dtype), Const(shift, dtype), dtype)
-    return replace(factor, narrow=narrow).with_zero_point_moved("add", Const(shift, factor.zero_point.dtype))
+    narrow = Binary("add", Cast(factor.narrow, dtype), Const(shift, dtype), dtype)
+    converted = replace(factor, narrow=narrow, mask=None)
+    return converted.with_zero_point_moved("add", Const(shift, factor.zero_point.dtype))

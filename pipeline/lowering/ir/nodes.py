@@ -172,13 +172,16 @@ class Call:
 
     `axes` gives the name and extent of each variable that the call binds. An operand consists of the values
     that its expression takes over those variables, so `A[4 * k + r]` with the axis `("r", 4)` is four
-    elements. Inside a vector loop, one call serves all the lanes, as one `Store` does.
+    elements. Inside a vector loop, one call serves all the lanes, as one `Store` does. A call without axes
+    runs the instruction's `widen` code.
     """
 
     function: str
     writes: tuple[Element, ...]
     reads: tuple[Expr, ...]
     axes: tuple[tuple[str, int], ...] = ()
+    prefetch: tuple[tuple[str, int], ...] = ()  # as in a `Store`
+    in_halves: bool = False  # whether a later call widens what this one writes
 
 
 @dataclass(frozen=True, slots=True)

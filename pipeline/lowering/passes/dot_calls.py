@@ -16,9 +16,18 @@ rows or columns of a register tile share, and is applied once, after the reducti
         acc[i, j] += -za * sums[j]
 
 A factor that was converted to the other sign has a zero point of 128 or -128, so it is corrected likewise.
+
+Some instructions add their products to the two halves of each lane, and must widen those before they could
+overflow. As many unrolled calls as is safe share one widening:
+
+    halves[j] = 0
+    for k in unroll(8):
+        halves[j] <- dot(A[k, r], B[k, j, r] for r in range(4))
+    acc[j] <- dot(halves[j])
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -70,7 +79,8 @@ class DotProduct:
 
     def call(self, accumulator: Element, operands: Iterable[Expr]) -> Call:
         axes = ((self.group.var, self.group.extent),)
-        return Call(self.selection.instruction.name, (accumulator,), tuple(operands), axes)
+        name = self.selection.instruction.name
+        return Call(name, (accumulator,), tuple(operands), axes, self.store.prefetch)
 
     def is_summed(self, loop: For) -> bool:
         """Return whether all iterations of the loop update the same accumulator."""
@@ -93,7 +103,7 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
     main = dot.call(Element(store.buffer, store.indices), (factor.narrow for factor in factors))
     corrections = list(_corrections(dot))
     if not corrections:
-        return wrap(dot.levels, (main,))
+        return _chained(dot, main, numbers) or wrap(dot.levels, (main,))
     outside, reduction, tile = _split_levels(dot)
     summed = {loop.var for loop in _loops(reduction + tile) if dot.is_summed(loop)}
     before: Block = ()
@@ -122,6 +132,37 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
         total = Binary("add", total, term, total.dtype)
     after = wrap(_without(reduction + tile, summed), (Store(store.buffer, store.indices, total, "sum"),))
     return wrap(outside, before + wrap(reduction, updates + wrap(tile, (*innermost, main))) + after)
+
+
+def _chained(dot: DotProduct, main: Call, numbers: Iterator[int]) -> Block | None:
+    """Return the nest with one widening for several calls, or None if each call needs its own."""
+    if not dot.selection.instruction.widen:
+        return None
+    outside, tile, chain = list(dot.levels), list[Level](), list[For]()
+    while outside and _is_in_tile(dot, outside[-1]):
+        tile.insert(0, outside.pop())
+    guarded = {name for condition in _conditions(tile) for name in variables(condition)}
+    while outside and isinstance(loop := outside[-1], For) and loop.kind == UNROLL and dot.is_summed(loop):
+        if loop.var in guarded or math.prod(x.extent for x in (loop, *chain)) > dot.selection.longest_chain:
+            break
+        chain.insert(0, loop)
+        outside.pop()
+    if not chain:
+        return None
+    dims, dtype = _loops(tile), dot.store.value.dtype
+    halves = Buffer(
+        f"{dot.store.buffer}.halves{next(numbers)}", tuple(x.extent for x in dims), dtype, "register"
+    )
+    indices = tuple(affine.variable(loop.var) for loop in dims)
+    clear = Store(halves.name, indices, Const(0, dtype), initial=True)
+    update = replace(main, writes=(Element(halves.name, indices),), in_halves=True)
+    widen = Call(main.function, main.writes, (Load(halves.name, indices, dtype),))
+    body = (Allocate(halves), *wrap(dims, (clear,)), *wrap([*chain, *tile], (update,)), *wrap(tile, (widen,)))
+    return wrap(outside, body)
+
+
+def _is_in_tile(dot: DotProduct, level: Level) -> bool:
+    return isinstance(level, If) or (level.kind in (UNROLL, VECTORIZE) and not dot.is_summed(level))
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:

@@ -180,6 +180,8 @@ def _match(nest: list[Stmt], buffers: Mapping[str, Buffer], cpu: Cpu) -> Selecti
         )
     for factor in product.factors:
         _check_packed(factor.load, buffers[factor.load.tensor], group, vector)
+        if vector.var in factor.shifted_by:
+            raise _Mismatch(f"{format_expr(factor.narrow)} must take the same bits in all lanes.")
 
     def is_vector(load: Load) -> bool:
         return vector.var in variables(load)
@@ -234,4 +236,7 @@ def _describe_types(product: Product, instruction: Instruction | None) -> str:
     if instruction is None:
         return f"{found}, and the target has no instruction for that."
     operands = " * ".join(instruction.operands.values())
-    return f"{found}, but the instruction sums {operands} in {instruction.meaning.dtype}."
+    limits = "".join(
+        f", with a bit field of at most {most} as a factor" for most in instruction.largest.values()
+    )
+    return f"{found}, but the instruction sums {operands} in {instruction.meaning.dtype}{limits}."

@@ -48,6 +48,8 @@ class GroupedStage:
         """
         group = self.view.group
         assert group
+        if any(vector in factor.shifted_by for factor in self.product.factors):
+            return None
         vectors = {read.load for read in self.view.reads if vector in read.strides}
         lanes = vector_width(extent, self.product.dtype, cpu)
         selection = select(self.product, cpu, lanes, vectors.__contains__, group.size)
