@@ -4,8 +4,10 @@ rules:
   # Rewrites, which must come first
   - order_contractions
   - stream_softmax
+  - quantize_activations: {least_columns: 64, longest_block: 128}
   # Steps that change the stages
   - linearize
+  - tile_quantized
   - keep_weights_narrow: {least_bytes: 65536}
   - inline: {cheap: 8, most_copies: 32}
   - tile_online

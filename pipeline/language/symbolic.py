@@ -32,21 +32,21 @@ _MOST_CHOICES = 6  # each `min` or `max` doubles the work of finding a bound
 
 
 def simplified(expr: Expr) -> Expr:
-    return _expression(_linear(expr))
+    return _expression(linear(expr))
 
 
-def _linear(expr: Expr) -> Index:
+def linear(expr: Expr) -> Index:
     match expr:
         case Const(value):
             return affine.constant(int(value))
         case Var(name):
             return affine.variable(name)
         case Unary("neg", a):
-            return affine.scale(_linear(a), -1)
+            return affine.scale(linear(a), -1)
         case Binary("add" | "sub" as op, a, b):
-            return affine.add(_linear(a), _linear(b), 1 if op == "add" else -1)
+            return affine.add(linear(a), linear(b), 1 if op == "add" else -1)
         case Binary("mul" | "floordiv" | "mod" | "min" | "max" as op, a, b):
-            return _combined(op, _linear(a), _linear(b))
+            return _combined(op, linear(a), linear(b))
     if not variables(expr) and not loads(expr):
         return affine.constant(int(Evaluator({}, {}, bounded=False).unchecked(expr)))
     return affine.opaque(map_operands(expr, lambda part: simplified(part) if part.dtype == INDEX else part))
@@ -89,7 +89,7 @@ def upper_bound(expr: Expr, counts: Mapping[str, Expr], ranges: Ranges) -> Expr:
     """
     if sum(isinstance(node, Binary) and node.op in ("min", "max") for node in walk(expr)) > _MOST_CHOICES:
         return Const(affine.bounds(expr, ranges)[1], INDEX)
-    return _expression(_upper(_linear(expr), counts, ranges))
+    return _expression(_upper(linear(expr), counts, ranges))
 
 
 def lower_bound(expr: Expr, counts: Mapping[str, Expr], ranges: Ranges) -> Expr:
@@ -103,10 +103,10 @@ def _upper(form: Index, counts: Mapping[str, Expr], ranges: Ranges) -> Index:
             extreme = upper_bound if weight > 0 else lower_bound
             match term.expr:
                 case Binary("min" | "max" as op, a, b):
-                    x, y = (_upper(affine.add(rest, _linear(arm), weight), counts, ranges) for arm in (a, b))
+                    x, y = (_upper(affine.add(rest, linear(arm), weight), counts, ranges) for arm in (a, b))
                     return _combined("max" if (op == "max") == (weight > 0) else "min", x, y)
                 case Binary("floordiv" | "mul" as op, a, b) if _is_positive_size(b, counts, ranges):
-                    value = _combined(op, _linear(extreme(a, counts, ranges)), _linear(b))
+                    value = _combined(op, linear(extreme(a, counts, ranges)), linear(b))
                 case _:
                     low, high = affine.bounds(term.expr, ranges)
                     value = affine.constant(high if weight > 0 else low)
@@ -116,7 +116,7 @@ def _upper(form: Index, counts: Mapping[str, Expr], ranges: Ranges) -> Index:
         if not isinstance(term, str) or term not in counts:
             parts.append((affine.variable(term), weight))
         elif weight > 0:
-            parts.append((affine.shift(_linear(counts[term]), -1), weight))
+            parts.append((affine.shift(linear(counts[term]), -1), weight))
     return affine.combine(parts, form.offset)
 
 

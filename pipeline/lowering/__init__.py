@@ -49,13 +49,26 @@ def lower(operator: Operator, steps: Iterable[Step], target: Target) -> PrimFunc
         packed = packed_constants(func)
         variants = []
         for box, own in boxes:
+            part = narrowed(operator, box)
+            same = _same_stages(operator, main_steps, part, own)
             usable = packed
             if _rewrites(own) != _rewrites(main_steps):  # New stages of one name may then differ in value.
                 usable = {name: copy for name, copy in packed.items() if name in operator.tensors}
-            variants.append(Case(box, _lower_schedule(narrowed(operator, box), own, target, usable), usable))
-        func = join_variants(func, variants, {stage.name for stage in operator.stages})
+            variants.append(Case(box, _lower_schedule(part, own, target, usable), usable, same))
+        func = join_variants(func, variants)
     # On a GPU, the launch plan moves whole constant kernels into the setup.
     return func if target.gpu else hoist_constants(func)
+
+
+def _same_stages(
+    operator: Operator, steps: Sequence[StageStep], part: Operator, part_steps: Sequence[StageStep]
+) -> set[str]:
+    """Return the names of the tensors that the main schedule and a variant compute in the same way."""
+    main, same = apply_rewrites(operator, steps)[0].tensors, set(operator.tensors)
+    for stage in apply_rewrites(part, part_steps)[0].stages:
+        if stage == main.get(stage.name) and stage.reads <= same:
+            same.add(stage.name)
+    return same
 
 
 def _rewrites(steps: Sequence[StageStep]) -> list[RewriteStep]:

@@ -7,7 +7,7 @@
 A GPU has no branch around its kernels. Each kernel carries its condition, and is launched only if that holds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -33,11 +33,12 @@ from pipeline.schedule.variants import Box
 
 @dataclass(frozen=True)
 class Case:
-    """A lowered variant, the sizes that it serves, and the main schedule's packed copies that it may read."""
+    """A lowered variant, the sizes that it serves, and what it may share with the main schedule."""
 
     box: Box
     func: PrimFunc
     packed: Mapping[str, Buffer]
+    stages: Collection[str]  # those that have the same values as in the main schedule
 
 
 def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
@@ -49,7 +50,7 @@ def packed_constants(main: PrimFunc) -> dict[str, Buffer]:
     return {buffer.packing.tensor: buffer for buffer in allocated if buffer.packing}
 
 
-def join_variants(main: PrimFunc, variants: Sequence[Case], stages: set[str]) -> PrimFunc:
+def join_variants(main: PrimFunc, variants: Sequence[Case]) -> PrimFunc:
     """Join the main schedule and its variants into one function.
 
     The function runs the first variant whose ranges contain the call's sizes, or else the main schedule. A
@@ -61,7 +62,7 @@ def join_variants(main: PrimFunc, variants: Sequence[Case], stages: set[str]) ->
     for number, variant in enumerate(variants, 1):
         func, packed = variant.func, {buffer.name for buffer in variant.packed.values()}
         constant, varying = split_constant_work(replace(func, arguments=main.arguments))
-        shared = packed | (stages & _allocated(once) & _allocated(constant))
+        shared = packed | (_allocated(once) & _allocated(constant) & set(variant.stages))
         own = func.buffers.keys() - shared - {buffer.name for buffer in main.arguments}
         names = {name: f"{name}.variant{number}" for name in own}
         once += _renamed(tuple(stmt for stmt in constant if not _defines(stmt, shared)), names, func)

@@ -13,11 +13,14 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.language.reference.tolerance import EXACT, Tolerance
 from pipeline.schedule.data import illegal
-from pipeline.schedule.steps import StageStep, Step, Variant
+from pipeline.schedule.steps import QuantizeActivations, StageStep, Step, Variant
 
 
 def declared_error(step: StageStep) -> Tolerance:
     """Return the error that the step adds to the sum `step.stage`."""
+    match step:
+        case QuantizeActivations():
+            return Tolerance(result_error=3e-2)
     return EXACT
 
 

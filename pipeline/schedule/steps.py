@@ -249,6 +249,21 @@ class MergeSums:
 
 
 @dataclass(frozen=True)
+class QuantizeActivations:
+    """A rewrite that rounds the activations of a product with quantised weights to 8 bits, under fast math.
+
+    Each `block` terms share a step. The weights' codes are repacked in panels of `columns` columns. `codes`
+    and `activations` are the types in which the two are stored, to suit a dot-product instruction.
+    """
+
+    stage: TensorName
+    block: int
+    columns: int
+    codes: str = "uint8"
+    activations: str = "int8"
+
+
+@dataclass(frozen=True)
 class Variant:
     """A marker that starts an alternative schedule for certain run-time sizes.
 
@@ -259,7 +274,7 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-RewriteStep = OnlineSoftmax | Contract | MergeSums
+RewriteStep = OnlineSoftmax | Contract | MergeSums | QuantizeActivations
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize

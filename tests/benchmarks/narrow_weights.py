@@ -1,96 +1,158 @@
-"""Times untuned products with narrow weights beside ONNX Runtime's MatMulNBits and our float32 product.
+"""Times untuned products with quantised weights, cold, beside ONNX Runtime's MatMulNBits.
 
     python -m tests.benchmarks.narrow_weights [ROWS ...]
 
-The weights are 4096 x 4096, in groups of 32. ONNX Runtime keeps its activations in float32, as we do.
-The kernels marked "any rows" are built once, for 1 to 512 rows. Each has its median of alternating rounds.
+Strict math is compared with `accuracy_level=1`, which keeps the activations in float32. Fast math is compared
+with `accuracy_level=4`, which rounds them to 8 bits. Each contender goes round many copies of the weights, so
+that every product reads its weights from memory, as in decoding. ONNX Runtime runs all its copies in one
+call. A time is the median of alternating rounds, and a ratio above 1 means that we are faster.
 """
 
 import os
 import statistics
 import sys
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import onnxruntime
 
-from pipeline.base.dtypes import numpy_dtype
-from pipeline.bench.clock import pinned_threads, time_calls
+from pipeline.base.integers import ceil_div
+from pipeline.bench.clock import pinned_threads, time_calls, time_interleaved
+from pipeline.bench.machine import bandwidth
 from pipeline.bench.peers import aligned
 from pipeline.codegen.hardware.host import host_target
 from pipeline.compiler import Compiler
-from pipeline.frontends.onnx import import_model
-from pipeline.graph.passes import optimize
-from pipeline.graph.plan import build_network
 from pipeline.language import load_operator
 from tests.support.onnx_models import make_model
 from tests.support.written import written
 
-SIDE, GROUP, MOST_ROWS = 4096, 32, 512
-ROUNDS, ROUND_SECONDS = 3, 0.02
 THREADS = len(os.sched_getaffinity(0))
+TARGET = host_target(THREADS)
+COLD_BYTES = max(128 << 20, 4 * TARGET.cpu.l3_bytes)
+ROUNDS, ROUND_SECONDS = 7, 0.02
+LEVELS = {"strict": 1, "fast": 4}
+MOST_ROWS = 512
 
 
-def n_bits_model(rows, packed, scales):
-    attributes = f"K = {SIDE}, N = {SIDE}, bits = 4, block_size = {GROUP}"
-    body = f"y = com.microsoft.MatMulNBits <{attributes}> (x, w, scale)"
-    weights = {"w": packed.reshape(SIDE, -1, GROUP // 2), "scale": scales}
-    return make_model(f"float[{rows}, {SIDE}] x", body, weights, outputs=f"float[{rows}, {SIDE}] y")
+@dataclass(frozen=True)
+class Case:
+    spelling: str
+    columns: int
+    depth: int
+    group: int
+    bits: int = 4
+
+    def operator(self, rows):
+        shape = {"M": rows, "N": self.columns, "K": self.depth}
+        match self.spelling:
+            case "dense_w4":
+                return load_operator("dense_w4", shape=shape | {"group": self.group})
+            case "dense_w4, any rows":
+                return load_operator(
+                    "dense_w4", shape=shape | {"group": self.group}, dynamic={"M": (1, MOST_ROWS)}
+                )
+            case "dense_w8":
+                return load_operator("dense_w8", shape=shape)
+        n, k = self.columns, self.depth
+        code = "W[j, k // 2] % 16 if k % 2 == 0 else W[j, k // 2] // 16"
+        return written(
+            f"D[j:{n}, k:{k}] = (float32({code}) - 8) * Scale[j, k // {self.group}]\n"
+            f"Y[i:{rows}, j:{n}] = sum(X[i, k] * D[j, k] for k in range({k}))",
+            X=[rows, k],
+            W={"shape": [n, k // 2], "dtype": "uint8", "constant": True},
+            Scale={"shape": [n, k // self.group], "constant": True},
+        )
 
 
-def plain_product(rows, dtype):
-    text = f"Y[i:{rows}, j:{SIDE}] = sum(X[i, k] * W[j, k] for k in range({SIDE}))"
-    return written(text, X=[rows, SIDE], W={"shape": [SIDE, SIDE], "dtype": dtype, "constant": True})
+CASES = (
+    Case("dense_w4", 4096, 4096, 32),
+    Case("nibbles by % and //", 4096, 4096, 32),
+    Case("dense_w4", 8960, 1536, 128),
+    Case("dense_w4, any rows", 1000, 4864, 64),
+    Case("dense_w8", 4096, 4096, 128, bits=8),  # ONNX Runtime repeats each column's scale in every group.
+)
 
 
-def contenders(rows, compiler, rng):
-    """Return each contender's call, after comparing its result with NumPy's."""
-    packed = rng.integers(0, 256, (SIDE, SIDE // 2), np.uint8)
-    scales = np.exp2(rng.integers(-3, 0, (SIDE, SIDE // GROUP))).astype(np.float32)
-    steps = np.stack([packed & 15, packed >> 4], -1).reshape(SIDE, SIDE).astype(np.int8) - 8
-    weights = steps * scales.repeat(GROUP, 1)  # These are exact in every type below.
-    x = aligned(rng.standard_normal((rows, SIDE), np.float32))
-    expected = x @ weights.T
-
-    def ours(op, **constants):
-        return partial(compiler.build(compiler.best(op)).bind(**constants), x)
-
-    options, model = onnxruntime.SessionOptions(), n_bits_model(rows, packed, scales)
+def n_bits_call(case, level, copies, x, packed, scales):
+    attributes = f"K = {case.depth}, N = {case.columns}, bits = {case.bits}, block_size = {case.group}"
+    node = f"com.microsoft.MatMulNBits <{attributes}, accuracy_level = {level}>"
+    weights = {}
+    for n in range(copies):
+        weights[f"w{n}"] = np.roll(packed, n, 0).reshape(case.columns, case.depth // case.group, -1)
+        weights[f"s{n}"] = np.roll(scales, n, 0)
+    model = make_model(
+        f"float[{len(x)}, {case.depth}] x",
+        "\n".join(f"y{n} = {node} (x, w{n}, s{n})" for n in range(copies)),
+        weights,
+        outputs=", ".join(f"float[{len(x)}, {case.columns}] y{n}" for n in range(copies)),
+    )
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    bytes_ = {"W": (weights * 8).astype(np.int8), "Scale": np.full(SIDE, 1 / 8, np.float32)}
-    calls = {
-        "ONNX Runtime": lambda: session.run(None, {"x": x})[0],
-        "4 bits": ours(load_operator("dense_w4", shape={"M": rows}), W=packed, Scale=scales),
-        "4 bits, any rows": ours(
-            load_operator("dense_w4", dynamic={"M": (1, MOST_ROWS)}), W=packed, Scale=scales
-        ),
-        "4 bits, from ONNX": partial(
-            build_network(optimize(import_model(model), compiler.target), compiler), x
-        ),
-        "8 bits": ours(load_operator("dense_w8", shape={"M": rows}), **bytes_),
-    }
-    for dtype in ("float16", "bfloat16", "float32"):
-        calls[dtype] = ours(plain_product(rows, dtype), W=weights.astype(numpy_dtype(dtype)))
+    return partial(session.run, None, {"x": x})
+
+
+def our_call(op, math, copies, x, constants):
+    compiler = Compiler(replace(TARGET, math=math))
+    module = compiler.build(compiler.best(op))
+    kernels = [module.bind(**constants) for _ in range(copies)]
+    return lambda: [kernel(x) for kernel in kernels]
+
+
+def contenders(case, rows, rng):
+    """Return the calls after checking their results, the number of copies, and the bytes of one copy."""
+    packed = rng.integers(0, 256, (case.columns, case.depth * case.bits // 8), np.uint8)
+    scales = rng.uniform(0.01, 0.02, (case.columns, case.depth // case.group)).astype(np.float32)
+    if case.bits == 8:
+        scales[:] = scales[:, :1]
+        codes = (packed ^ 128).view(np.int8)
+        constants = {"W": codes, "Scale": scales[:, 0].copy()}
+    else:
+        codes = np.stack([packed & 15, packed >> 4], -1).reshape(case.columns, -1).astype(np.int8) - 8
+        constants = {"W": packed, "Scale": scales}
+    x = aligned(rng.standard_normal((rows, case.depth), np.float32))
+    expected = x @ (codes * scales.repeat(case.group, 1)).T
+    nbytes = sum(array.nbytes for array in constants.values())
+    copies = ceil_div(
+        COLD_BYTES // nbytes, ceil_div(rows, 8)
+    )  # Many rows wait for arithmetic, not for memory.
+    calls = {}
+    for math, level in LEVELS.items():
+        calls[math, "ours"] = our_call(case.operator(rows), math, copies, x, constants)
+        calls[math, "theirs"] = n_bits_call(case, level, copies, x, packed, scales)
     for name, call in calls.items():
-        np.testing.assert_allclose(np.asarray(call()), expected, rtol=1e-4, atol=2e-3, err_msg=name)
-    return calls
+        error = np.abs(np.asarray(call()[0]) - expected).max() / np.abs(expected).max()
+        assert error < (1e-5 if name[0] == "strict" else 2e-2), (name, error)
+    return calls, copies, nbytes
 
 
-def milliseconds(calls):
-    times = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
-            with pinned_threads(THREADS):
-                times[name].append(time_calls(call, ROUND_SECONDS))
-    return {name: 1e3 * statistics.median(seconds) for name, seconds in times.items()}
+def pinned(call, seconds):
+    with pinned_threads(THREADS):
+        return time_calls(call, seconds)
+
+
+def report(case, rows, calls, copies, nbytes):
+    timers = {name: partial(pinned, call) for name, call in calls.items()}
+    times = time_interleaved(timers, ROUND_SECONDS * ROUNDS * len(timers), ROUNDS)
+    seconds = {name: statistics.median(samples) / copies for name, samples in times.items()}
+    parts = []
+    for math in LEVELS:
+        ours, theirs = seconds[math, "ours"], seconds[math, "theirs"]
+        parts.append(f"{math} {1e3 * ours:.3f} ms, ratio {theirs / ours:.2f}")
+    if rows == 1:
+        rate, peak = nbytes / seconds["fast", "ours"] / 1e9, bandwidth(TARGET, 2 * COLD_BYTES)
+        parts.append(f"{rate:.1f} GB/s, {rate / peak:.0%} of the memory's {peak:.1f}")
+    sizes = f"{rows} x {case.columns} x {case.depth}" + (
+        f", groups of {case.group}" if case.bits == 4 else ""
+    )
+    print(f"{case.spelling}, {sizes}: {'; '.join(parts)}", flush=True)
 
 
 def main(*row_counts):
-    compiler, rng = Compiler(host_target(THREADS)), np.random.default_rng(0)
-    for rows in map(int, row_counts or (1, 4, 16, 256)):
-        times = milliseconds(contenders(rows, compiler, rng))
-        print(f"{rows} rows, ms: " + "; ".join(f"{name} {ms:.2f}" for name, ms in times.items()), flush=True)
+    for rows in map(int, row_counts or (1, 32)):
+        for case in CASES:
+            report(case, rows, *contenders(case, rows, np.random.default_rng(0)))
 
 
 if __name__ == "__main__":

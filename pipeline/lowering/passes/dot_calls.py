@@ -18,10 +18,10 @@ rows or columns of a register tile share, and is applied once, after the reducti
 A factor that was converted to the other sign has a zero point of 128 or -128, so it is corrected likewise.
 
 Some instructions add their products to the two halves of each lane, and must widen those before they could
-overflow. As many unrolled calls as is safe share one widening:
+overflow. As many calls as is safe share one widening:
 
     halves[j] = 0
-    for k in unroll(8):
+    for k in range(8):
         halves[j] <- dot(A[k, r], B[k, j, r] for r in range(4))
     acc[j] <- dot(halves[j])
 """
@@ -142,7 +142,12 @@ def _chained(dot: DotProduct, main: Call, numbers: Iterator[int]) -> Block | Non
     while outside and _is_in_tile(dot, outside[-1]):
         tile.insert(0, outside.pop())
     guarded = {name for condition in _conditions(tile) for name in variables(condition)}
-    while outside and isinstance(loop := outside[-1], For) and loop.kind == UNROLL and dot.is_summed(loop):
+    while (
+        outside
+        and isinstance(loop := outside[-1], For)
+        and loop.kind in (SERIAL, UNROLL)
+        and dot.is_summed(loop)
+    ):
         if loop.var in guarded or math.prod(x.extent for x in (loop, *chain)) > dot.selection.longest_chain:
             break
         chain.insert(0, loop)
@@ -162,7 +167,9 @@ def _chained(dot: DotProduct, main: Call, numbers: Iterator[int]) -> Block | Non
 
 
 def _is_in_tile(dot: DotProduct, level: Level) -> bool:
-    return isinstance(level, If) or (level.kind in (UNROLL, VECTORIZE) and not dot.is_summed(level))
+    if isinstance(level, If):
+        return True
+    return level.kind in (UNROLL, VECTORIZE) and (level.extent == 1 or not dot.is_summed(level))
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:

@@ -18,7 +18,16 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.online_softmax import online_softmax
-from pipeline.schedule.steps import Contract, LoopStep, MergeSums, OnlineSoftmax, RewriteStep, StageStep
+from pipeline.schedule.rewrites.quantize import with_quantized_activations
+from pipeline.schedule.steps import (
+    Contract,
+    LoopStep,
+    MergeSums,
+    OnlineSoftmax,
+    QuantizeActivations,
+    RewriteStep,
+    StageStep,
+)
 
 
 def apply_rewrites(operator: Operator, steps: Sequence[StageStep]) -> tuple[Operator, list[LoopStep]]:
@@ -52,6 +61,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
     match step:
         case OnlineSoftmax():
             return online_softmax(operator, stage, step.skip_masked)
+        case QuantizeActivations():
+            return with_quantized_activations(operator, stage, step)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
         case Contract():

@@ -23,6 +23,7 @@ from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.online import stream_softmax, tile_online
+from pipeline.search.rules.quantized import quantize_activations, tile_quantized
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.sweeps import linearize
@@ -36,7 +37,9 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     order_contractions: _ANY,
     stream_softmax: _CPU,
     tile_online: _CPU,
+    quantize_activations: _CPU,
     linearize: _ANY,
+    tile_quantized: _CPU,
     keep_weights_narrow: _ANY,
     inline: _ANY,
     split_reductions: _CPU,

@@ -43,6 +43,7 @@ class Draft:
         self.row_axes: dict[str, tuple[str, ...]] = {}
         self.boxes: dict[str, Mapping[str, int]] = {}  # each fused stage's extents within one task
         self.scheduled: set[str] = set()  # the stages whose loops a rule has arranged
+        self.stored: set[str] = set()  # the stages that an instruction must read from memory
         self._epilogues: dict[str, str] = {}  # by producer
         # Numbers that stand for the steps so far that changed the stages, and for the splits among those.
         self._structure = self._splits = -1

@@ -40,9 +40,9 @@ def inline(draft: Draft, cheap: int, most_copies: int) -> None:
         name = stage.name
         own_cost, depth, reads = draft.remember_about([], name, partial(_summarize, stage.body))
         fits = copies[name] <= most_copies and depths[name] + depth <= EXPRESSION_DEPTH
-        inlined = fits and not stage.combiner and name not in draft.operator.outputs
+        inlined = fits and not stage.combiner and name not in (*draft.operator.outputs, *draft.scheduled)
         # A scatter stalls on an address that comes from a gather, so such keys are stored first.
-        inlined = inlined and not (name in keys and can_fail(stage.body))
+        inlined = inlined and not (name in keys and can_fail(stage.body)) and name not in draft.stored
         if not draft.plans[name].has_loops:  # An earlier rule has inlined it.
             inlined = True
         elif inlined and (repeats := evaluations[name] / stage.iterations - 1) > 0:
