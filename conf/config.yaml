@@ -1,4 +1,4 @@
-# Every key and its default. docs/configuration.md explains them.
+# Every key and its default. docs/keys.md explains them.
 defaults:
   - _self_
   - target: cpu
@@ -10,20 +10,20 @@ defaults:
 
 mode: tune
 op:
-  name: null       # set by op=NAME or op=PATH
+  name: null
   shape: {}
-  dynamic: {}      # sizes that vary at run time, as in op.dynamic.M=[1,512]
+  dynamic: {}
   dtype: null
   constants: null
-  data: null       # an .npz file with your own inputs, for timing and for one more check
+  data: null
 suite: null
 model: null
-network: null      # an ONNX file, or the network.yaml of a run
-math: strict       # or fast
+network: null
+math: strict
 space: auto
 schedule: best
-against: null      # mode=replay: a second schedule or network.yaml; mode=review: a second folder
-trial: null        # mode=features: a trial of the run whose folder `schedule` names
+against: null
+trial: null
 database: sqlite
 schedules: null
 seed: 0
@@ -31,25 +31,25 @@ output_dir: outputs
 report: true
 
 onnx:
-  dims: {}         # sizes of a model's symbolic dimensions: onnx.dims.batch=1; for a network, also [1,32]
-  layout: channels_last   # of its convolutions and poolings; or channels_first, as ONNX has them
-cache:             # of networks' graphs and compiled kernels
-  dir: ${oc.env:TILEWRIGHT_CACHE,'~/.cache/tilewright'}   # null: no cache
-  gigabytes: 10.0  # beyond this, the entries that were used longest ago are deleted
+  dims: {}
+  layout: channels_last
+cache:
+  dir: ${oc.env:TILEWRIGHT_CACHE,'~/.cache/tilewright'}
+  gigabytes: 10.0
 bench:
-  seconds: 2.4     # of timing for each row, shared by the contenders
+  seconds: 2.4
   rounds: 5
-  constants: false # true: time each row with its weights variable, and again with them constant
+  constants: false
   peers: [numpy, torch, inductor, onnxruntime, openvino, scipy, opencv]
-  reference: null  # your own MODULE:FUNCTION to time; it runs code, so only an override may set it
+  reference: null
 export:
-  path: null       # NAME.so in the run's folder
+  path: null
 review:
-  tolerance: 0.1   # a schedule may take this much longer than its baseline
+  tolerance: 0.1
 db:
-  action: list     # or export, merge, validate, prune
-  file: null       # JSON Lines; an export goes to output_dir/tuning.jsonl
-  keep: 10         # records that prune leaves for each workload and target
+  action: list
+  file: null
+  keep: 10
 ui:
   port: 5000
 

@@ -37,4 +37,4 @@ def folder(tmp_path, monkeypatch):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update-golden", action="store_true", help="rewrite the golden loop nests")
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files and docs/keys.md")

@@ -3,7 +3,7 @@
 - A `python` block is run; the blocks of a page share a namespace.
 - A block whose first line is a comment that names a file (`# my_op.yaml`) is saved under that name.
 - In a `sh` block, each `python -m pipeline` command must exit 0. One that would take minutes, or that needs
-  something from outside, only has its keys and values checked. `cc` and the program that it built are run too.
+  something from outside, only has its keys and values checked. `cc` and its program are run too.
 """
 
 import re
@@ -14,10 +14,9 @@ import pytest
 
 import pipeline
 from pipeline.app.config import compose
-from pipeline.app.config.schema import Config
-from pipeline.base.schema import key_types
 from pipeline.lowering import specialize
 from tests.support.command import ROOT, command
+from tests.support.key_table import key_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -96,11 +95,8 @@ def test_the_architecture_page_quotes_the_real_loop_nests(folder):
         assert [line for line in block.splitlines() if line.strip() != "..." and line not in real] == []
 
 
-def test_every_key_is_documented():
-    named = set(re.findall(r"`([\w.]+?)(?:\.X)?[`=]", (ROOT / "docs/configuration.md").read_text()))
-    keys = set(key_types(Config))
-    leaves = {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
-    # The fields of a chip are listed under their parent, by their last part.
-    assert {
-        key for key in leaves if (key if key.count(".") < 2 else key.split(".")[-1]) not in named
-    } == set()
+def test_the_table_of_keys_is_current(request):
+    page = ROOT / "docs/keys.md"
+    if request.config.getoption("--update-golden"):
+        page.write_text(key_table())
+    assert page.read_text() == key_table(), "Run pytest tests/test_docs.py -k table_of_keys --update-golden"

@@ -1,5 +1,5 @@
 # This machine, detected.
 kind: cpu
-threads: null  # null: one for each core that this process may use
+threads: null
 chip: null
 cpu: null

@@ -28,32 +28,33 @@ class CpuTiming:
     target file or a stored record gives none.
     """
 
-    clock_ghz: float = 3.0
-    arithmetic_per_cycle: float = 2.0  # vector additions or multiply-adds that can start in one cycle
-    loads_per_cycle: float = 2.0  # vector loads from L1
-    add_latency: float = 4.0  # the cycles between two additions to one accumulator
-    # The bytes that one core can bring into each cache in a cycle, from the level beyond it.
-    l1_fill_bytes: float = 48.0
-    l2_fill_bytes: float = 24.0
-    l3_fill_bytes: float = 8.0
-    way_bytes: int = 4096  # addresses this far apart map to the same set of the L1 cache
-    fork_cycles: float = 2500.0  # to start a parallel loop and wait for its end
-    task_cycles: float = 40.0  # for a thread to claim one iteration of a parallel loop
+    clock_ghz: float = 3.0  # The clock rate, which converts cycles to seconds.
+    arithmetic_per_cycle: float = 2.0  # Vector additions or multiply-adds that can start in one cycle.
+    loads_per_cycle: float = 2.0  # Vector loads from L1 that can start in one cycle.
+    add_latency: float = 4.0  # The cycles between two additions to one accumulator.
+    l1_fill_bytes: float = 48.0  # The bytes that one core can bring into L1 in a cycle.
+    l2_fill_bytes: float = 24.0  # The same for L2.
+    l3_fill_bytes: float = 8.0  # The same for L3.
+    way_bytes: int = 4096  # Addresses this far apart map to the same set of the L1 cache.
+    fork_cycles: float = 2500.0  # The cycles to start a parallel loop and wait for its end.
+    task_cycles: float = 40.0  # The cycles for a thread to claim one iteration of a parallel loop.
 
 
 @dataclass(frozen=True)
 class Cpu:
-    triple: str
-    features: str  # LLVM's list, as in "+avx2,+fma"
-    vector_bytes: int
-    registers: int  # the number of vector registers
-    l1_bytes: int
-    l2_bytes: int
-    l3_bytes: int
-    line_bytes: int
-    # Features that `Target.key` leaves out, so that records stored before they were detected are still found.
+    """A CPU: its instruction set, registers and caches."""
+
+    triple: str  # LLVM's target triple.
+    features: str  # LLVM's list of features, as in `+avx2,+fma`.
+    vector_bytes: int  # The width of a vector register.
+    registers: int  # The number of vector registers.
+    l1_bytes: int  # The size of one core's L1 data cache.
+    l2_bytes: int  # The size of the L2 cache.
+    l3_bytes: int  # The size of the L3 cache.
+    line_bytes: int  # The size of a cache line.
+    # Set by detection: features that a record's key leaves out, so that older records are still found.
     unkeyed_features: str = ""
-    timing: CpuTiming = CpuTiming()
+    timing: CpuTiming = CpuTiming()  # The core's speeds, for the analytic cost model.
 
     def lanes(self, dtype: str) -> int:
         return self.vector_bytes // itemsize(dtype)
@@ -64,23 +65,25 @@ class Cpu:
 
 @dataclass(frozen=True)
 class Gpu:
-    arch: str  # "sm_90" for CUDA; the device's OpenCL C version for OpenCL
-    multiprocessors: int
-    warp: int
-    threads_per_block: int
-    threads_per_multiprocessor: int
-    block_dims: tuple[int, int, int]
-    grid_dims: tuple[int, int, int]
-    shared_bytes: int  # the shared memory that one block may declare
-    shared_bytes_per_multiprocessor: int
-    registers_per_thread: int
-    registers_per_multiprocessor: int
-    gflops: float  # nominal float32 peak and memory bandwidth, for the analytic model only
-    gbytes_per_second: float
-    device: str = ""  # selects one of this machine's devices; not in the key
-    absent: str = ""  # the reason why no device was found, if none was; not in the key
-    opt_in_shared_bytes: int = 0  # the shared memory that a CUDA launch may ask for, if that is more
-    matrix_gflops: float = 0  # the tensor cores' nominal peak for dense float16, for the analytic model only
+    """A GPU: its architecture, limits and nominal speeds."""
+
+    arch: str  # `sm_90` or the like for CUDA, and the device's OpenCL C version for OpenCL.
+    multiprocessors: int  # The number of multiprocessors, or compute units.
+    warp: int  # The threads in a warp.
+    threads_per_block: int  # The most threads in a block.
+    threads_per_multiprocessor: int  # The most threads on a multiprocessor.
+    block_dims: tuple[int, int, int]  # The largest block along x, y and z.
+    grid_dims: tuple[int, int, int]  # The largest grid along x, y and z.
+    shared_bytes: int  # The shared memory that one block may declare.
+    shared_bytes_per_multiprocessor: int  # The shared memory of a multiprocessor.
+    registers_per_thread: int  # The most registers that a thread may use.
+    registers_per_multiprocessor: int  # The registers of a multiprocessor.
+    gflops: float  # The nominal `float32` peak, for the analytic cost model.
+    gbytes_per_second: float  # The nominal memory bandwidth, for the analytic cost model.
+    device: str = ""  # Set by detection: which of this machine's devices this is.
+    absent: str = ""  # Set by detection: why no device was found, if none was.
+    opt_in_shared_bytes: int = 0  # The shared memory that a CUDA launch may ask for, if that is more.
+    matrix_gflops: float = 0  # The tensor cores' nominal `float16` peak, for the analytic cost model.
 
     @property
     def reserved_shared_bytes(self) -> int:

@@ -36,23 +36,27 @@ def is_cold(cache: str | None, op: Operator) -> bool:
 
 @dataclass(frozen=True)
 class RunnerSettings:
-    """The `runner` group of the config. `conf/runner/local.yaml` explains each key."""
+    """The `runner` group of the config. `cache` is optional, since users' own runner files may lack it."""
 
-    name: str
-    build_timeout: float
+    name: str  # Set by `runner=`.
+    build_timeout: float  # The seconds that compiling one candidate may take.
+    # The seconds that checking or timing one candidate may take. A slow operator gets more.
     run_timeout: float
-    builders: int
-    repeats: int
-    min_repeat_ms: float
-    retime_rounds: int
-    retime_seconds: float
-    max_growth_mb: float
+    builders: int  # How many candidates are compiled at once, up to the number of cores.
+    repeats: int  # The number of timing samples for a promising candidate.
+    min_repeat_ms: float  # A sample calls the kernel repeatedly for at least this many milliseconds.
+    retime_rounds: int  # The most rounds in which the fastest candidates are timed again at the end.
+    retime_seconds: float  # The time limit of those rounds, which applies after the third.
+    max_growth_mb: float  # A child process is replaced when its memory has grown by more megabytes than this.
+    # For `dask`: the scheduler, as `tcp://HOST:PORT`. `null` starts a cluster on 127.0.0.1.
     address: str | None
-    connect_timeout: float
-    tls_ca_file: str | None
-    tls_cert: str | None
-    tls_key: str | None
-    cache: Literal["warm", "cold"] | None = None  # optional, since users' own runner files may lack it
+    connect_timeout: float  # For `dask`: the seconds to wait for the scheduler, and for a worker to join.
+    tls_ca_file: str | None  # For a `tls://` address: the authority's certificate.
+    tls_cert: str | None  # For a `tls://` address: your certificate.
+    tls_key: str | None  # For a `tls://` address: your key.
+    # With `cold`, constant inputs come from memory at every timed call. `null` means `cold` for a network
+    # with large weights, and otherwise `warm`.
+    cache: Literal["warm", "cold"] | None = None
 
     def __post_init__(self) -> None:
         require_positive("runner", self, "build_timeout", "run_timeout", "connect_timeout", "max_growth_mb")

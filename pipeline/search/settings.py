@@ -1,4 +1,4 @@
-"""The settings of a search. Their defaults and meanings are in `conf/search/` and `conf/cost_model/`."""
+"""The settings of a search. Their defaults are in `conf/budget/`, `conf/search/` and `conf/cost_model/`."""
 
 from dataclasses import dataclass
 
@@ -8,15 +8,15 @@ from pipeline.base.values import require_positive
 
 @dataclass(frozen=True)
 class Budget:
-    """The limits of a search. None lifts a limit.
+    """The limits of a search. None lifts a limit, and only the preset `auto` has `stall_seconds`."""
 
-    `patience` counts trials since the last improvement, and `stall_seconds` counts seconds.
-    """
-
+    # The number of new trials. Candidates that are invalid, repeated or already in the database do not count.
     trials: int | None
-    seconds: float | None
-    patience: int | None
-    stall_seconds: float | None = None  # optional, since only the preset `auto` has it
+    seconds: float | None  # The seconds of search. The final re-timing, MLflow and the report take some more.
+    patience: int | None  # Stop after this many trials in a row that improve the best time by less than 1%.
+    # Stop once nothing has improved for this long. Setting another limit, preset or search turns this off,
+    # unless you set it too.
+    stall_seconds: float | None = None
 
     def __post_init__(self) -> None:
         require_positive("budget", self, "trials", "seconds", "patience", "stall_seconds")
@@ -24,12 +24,13 @@ class Budget:
 
 @dataclass(frozen=True)
 class SearchSettings:
-    name: str
+    name: str  # Set by `search=`.
+    # After this many trials, the cost model is retrained and a suite chooses its next operator.
     round_trials: int
-    finalists: int
-    untimed_seconds: float
-    breadth: int
-    explore: float
+    finalists: int  # How many of the fastest trials are timed again at the end.
+    untimed_seconds: float  # The longest search for a GPU that this machine lacks, in which nothing is timed.
+    breadth: int  # For `guided`: how many new candidates the cost model scores for each one that is measured.
+    explore: float  # For `guided`: the fraction of trials that start from a random candidate.
 
     def __post_init__(self) -> None:
         require_positive("search", self, "round_trials", "finalists", "untimed_seconds", "breadth")
@@ -39,12 +40,12 @@ class SearchSettings:
 
 @dataclass(frozen=True)
 class CostModelSettings:
-    name: str
-    features: str
-    trees: int
-    depth: int
-    learning_rate: float
-    experience: int
+    name: str  # Set by `cost_model=`.
+    features: str  # The features that the `boosted` model reads: `per_store` or `itervar`.
+    trees: int  # XGBoost's number of trees.
+    depth: int  # The depth of each tree.
+    learning_rate: float  # XGBoost's learning rate.
+    experience: int  # How many stored measurements of other workloads the model is trained on at the start.
 
     def __post_init__(self) -> None:
         require_positive("cost_model", self, "trees", "depth", "learning_rate")

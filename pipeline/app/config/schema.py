@@ -1,4 +1,7 @@
-"""The typed config. The defaults are in `conf/`, and are not repeated here."""
+"""The typed config. The defaults are in `conf/`, and are not repeated here.
+
+`docs/keys.md` is generated from these classes, with each field's comment as the key's meaning.
+"""
 
 import re
 from dataclasses import asdict, dataclass
@@ -19,11 +22,17 @@ Dims = dict[str, str | list | int]  # type: ignore[type-arg]  # The importer che
 
 @dataclass(frozen=True)
 class OperatorSettings:
+    """Which operator to work on, and what to change in its file."""
+
+    # A name from `operators/`, or the path of an operator file. `op=` is short for `op.name=`.
     name: str | None
-    shape: dict[str, Any]
+    shape: dict[str, Any]  # Values for the parameters in the file's `shape`, as in `op.shape.M=509`.
+    # Ranges for the sizes that vary at run time, as in `'op.dynamic.M=[1,512]'`. `null` makes a size static.
     dynamic: dict[str, Any]
-    dtype: str | None
+    dtype: str | None  # The inputs' element type.
+    # The inputs that stay the same from call to call and are packed once, as in `op.constants=[B]`.
     constants: tuple[str, ...] | None
+    # A file from `numpy.savez` with your own inputs, on which kernels are timed and also checked.
     data: str | None
 
     @property
@@ -34,11 +43,11 @@ class OperatorSettings:
 
 @dataclass(frozen=True)
 class MlflowSettings:
-    kind: Literal["mlflow"]
-    uri: str | None
-    experiment: str
-    interval: float
-    timeout: int
+    kind: Literal["mlflow"]  # Set by `tracking=`.
+    uri: str | None  # MLflow's store or server. `null` means `mlflow.db` in `output_dir`.
+    experiment: str  # The name of the MLflow experiment.
+    interval: float  # The seconds of search between two updates of the MLflow run.
+    timeout: int  # The seconds to wait for an MLflow server's answer.
 
     def __post_init__(self) -> None:
         require_positive("tracking", self, "interval", "timeout")
@@ -56,16 +65,19 @@ class NoTracking:
 
 @dataclass(frozen=True)
 class ExportSettings:
-    path: Path | None
+    path: Path | None  # A `.so`, `.o` or `.tar` file, or a folder. `null` means a new run folder.
 
 
 @dataclass(frozen=True)
 class BenchSettings:
-    seconds: float
-    rounds: int
+    seconds: float  # The seconds of timing for each workload, shared by our kernel and the libraries.
+    rounds: int  # The number of rounds. Each round times our kernel and every library once.
+    # Whether to time each workload a second time, with its weights constant and packed in advance.
     constants: bool
+    # The libraries to time, if they are installed. Without `numpy`, tuning also skips its comparison with
+    # NumPy.
     peers: tuple[Literal["numpy", "torch", "inductor", "onnxruntime", "openvino", "scipy", "opencv"], ...]
-    reference: str | None
+    reference: str | None  # Your own `MODULE:FUNCTION` to time. It runs code, so only an override may set it.
 
     def __post_init__(self) -> None:
         if self.reference and not re.fullmatch(r"[\w.]+:[\w.]+", self.reference):
@@ -79,14 +91,17 @@ class BenchSettings:
 
 @dataclass(frozen=True)
 class OnnxSettings:
+    # Sizes for the model's symbolic dimensions, as in `onnx.dims.batch=1`. For a network, a range such as
+    # `[1,32]` makes a run-time size.
     dims: Dims
+    # The layout of the convolutions and poolings that `model=` extracts. ONNX's own is `channels_first`.
     layout: Literal["channels_last", "channels_first"]
 
 
 @dataclass(frozen=True)
 class CacheSettings:
-    dir: Path | None
-    gigabytes: float
+    dir: Path | None  # Where networks' graphs and compiled kernels are cached. `null` turns the cache off.
+    gigabytes: float  # Beyond this size, the least recently used entries are deleted.
 
     def __post_init__(self) -> None:
         require_positive("cache", self, "gigabytes")
@@ -94,9 +109,9 @@ class CacheSettings:
 
 @dataclass(frozen=True)
 class DbSettings:
-    action: Literal["list", "export", "merge", "validate", "prune"]
-    file: Path | None
-    keep: int
+    action: Literal["list", "export", "merge", "validate", "prune"]  # What to do with the records.
+    file: Path | None  # The file that `export` writes or `merge` reads.
+    keep: int  # How many records `prune` keeps for each workload and target.
 
     def __post_init__(self) -> None:
         require_positive("db", self, "keep")
@@ -106,7 +121,7 @@ class DbSettings:
 
 @dataclass(frozen=True)
 class ReviewSettings:
-    tolerance: float
+    tolerance: float  # How much slower than its baseline a schedule may be, as a fraction.
 
     def __post_init__(self) -> None:
         require_positive("review", self, "tolerance")
@@ -114,7 +129,7 @@ class ReviewSettings:
 
 @dataclass(frozen=True)
 class UiSettings:
-    port: int
+    port: int  # The port on 127.0.0.1.
 
     def __post_init__(self) -> None:
         if not 0 < self.port < 1 << 16:
@@ -123,34 +138,42 @@ class UiSettings:
 
 @dataclass(frozen=True)
 class Config:
+    """Every key that the command takes."""
+
+    # What to do.
     mode: Literal["tune", "show", "features", "replay", "review", "export", "bench", "db", "ui"]
+    # The operator to work on. A key that is not set keeps the value in the operator's file.
     op: OperatorSettings
-    suite: str | None
-    model: Path | None
+    suite: str | None  # A list of operators to tune in one run: a name from `conf/suite/`, or a path.
+    model: Path | None  # An ONNX file, whose layers are tuned as separate kernels.
+    # A whole network in place of `op`: an ONNX file, or a run's `network.yaml` or folder.
     network: Path | None
-    onnx: OnnxSettings
-    target: TargetSettings
-    math: Math
-    space: str
-    search: SearchSettings
-    cost_model: CostModelSettings
-    budget: Budget
-    runner: RunnerSettings
+    onnx: OnnxSettings  # How `network=` and `model=` read an ONNX file.
+    target: TargetSettings  # The chip to compile for.
+    math: Math  # `fast` also allows the steps that trade accuracy for speed.
+    space: str  # The schedules to search: a name from `conf/space/`, or the path of a space file.
+    search: SearchSettings  # The strategy that proposes candidates.
+    cost_model: CostModelSettings  # The model that ranks candidates before they are measured.
+    budget: Budget  # The limits of a search, which stops at the first that it reaches. `null` lifts a limit.
+    runner: RunnerSettings  # Where and how candidates are built and timed.
+    # The schedule for every mode except `tune`: `best`, `naive`, or a schedule file or a run's folder.
     schedule: str
+    # What to compare with. For `mode=replay` it is a second schedule, and for `mode=review` a second folder.
     against: str | None
-    trial: int | None
+    trial: int | None  # For `mode=features`: a trial of the run whose folder `schedule` names.
+    # `none` neither reads nor keeps trials, so that searches can be compared from the same start.
     database: Literal["sqlite", "none"]
-    schedules: Path | None
-    tracking: MlflowSettings | NoTracking
-    seed: int
-    output_dir: Path
-    report: bool
-    cache: CacheSettings
-    export: ExportSettings
-    bench: BenchSettings
-    review: ReviewSettings
-    db: DbSettings
-    ui: UiSettings
+    schedules: Path | None  # A folder that keeps each winning schedule as a file, for version control.
+    tracking: MlflowSettings | NoTracking  # The logging of runs to MLflow.
+    seed: int  # The seed for the search's random choices, and for the inputs on which kernels are checked.
+    output_dir: Path  # The folder for the tuning database, MLflow's store and the runs' folders.
+    report: bool  # Whether a run writes `report.html`.
+    cache: CacheSettings  # The cache on disk.
+    export: ExportSettings  # For `mode=export`.
+    bench: BenchSettings  # For `mode=bench`.
+    review: ReviewSettings  # For `mode=review`.
+    db: DbSettings  # For `mode=db`.
+    ui: UiSettings  # For `mode=ui`.
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 1 << 32:

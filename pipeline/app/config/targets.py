@@ -17,10 +17,10 @@ MAX_THREADS = 1024
 class CpuSettings:
     """The config of a CPU target. It is this machine's CPU, unless `chip` and `cpu` describe another."""
 
-    kind: Literal["cpu"]
-    threads: int | None
-    chip: str | None
-    cpu: Cpu | None
+    kind: Literal["cpu"]  # The back end: `cpu`, `cuda` or `opencl`.
+    threads: int | None  # A CPU kernel's threads. `null` means the cores that this process may use.
+    chip: str | None  # LLVM's name for a CPU, or the product's name for a GPU.
+    cpu: Cpu | None  # The description of a named CPU.
 
     def __post_init__(self) -> None:
         if self.threads is not None and not 0 < self.threads <= MAX_THREADS:

@@ -24,11 +24,11 @@ class GpuSettings:
     """
 
     kind: Literal["cuda", "opencl"]
-    detect: bool
-    device: str
-    require_device: bool
+    detect: bool  # Whether to use the GPU that is present. `chip` and `gpu` then apply only if there is none.
+    device: str  # Which GPU to use: an index, or part of a device's or a platform's name.
+    require_device: bool  # Whether a missing GPU is an error. Otherwise kernels are built for the named chip.
     chip: str | None
-    gpu: Gpu | None
+    gpu: Gpu | None  # The description of a named GPU.
 
     def __post_init__(self) -> None:
         if (self.chip is None) != (self.gpu is None) or not (self.detect or self.chip):
