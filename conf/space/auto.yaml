@@ -5,12 +5,14 @@ rules:
   - order_contractions
   - stream_softmax
   - quantize_activations: {least_columns: 64, longest_block: 128}
+  - use_winograd
   # Steps that change the stages
   - linearize
   - tile_quantized
   - keep_weights_narrow: {least_bytes: 65536}
   - inline: {cheap: 8, most_copies: 32}
   - tile_online
+  - tile_winograd
   - split_reductions: {least_terms: 32768}
   - split_across_blocks: {least_terms: 256}
   - fuse_epilogues: {cheap: 8}

@@ -264,6 +264,21 @@ class QuantizeActivations:
 
 
 @dataclass(frozen=True)
+class Winograd:
+    """An inexact rewrite that computes a 3 by 3 convolution with Winograd's algorithm.
+
+    `tile` is the rows and columns of a tile of the result. The rest lays out the transformed tensors. `block`
+    is the images, rows of tiles and columns of tiles that are multiplied together. `panel` is the output
+    channels in a block of the weights, and in each strip of that block.
+    """
+
+    stage: TensorName
+    tile: tuple[int, ...]
+    block: tuple[int, ...]
+    panel: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Variant:
     """A marker that starts an alternative schedule for certain run-time sizes.
 
@@ -274,7 +289,7 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-RewriteStep = OnlineSoftmax | Contract | MergeSums | QuantizeActivations
+RewriteStep = OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize

@@ -5,15 +5,17 @@ from typing import get_args
 
 from pipeline.lowering import lower
 from pipeline.lowering.ir.traversal import unrolled_size
-from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep
+from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep, Winograd
 from tests.support.cross import AVX2
 from tests.support.formulas import small_operator
 from tests.support.random_schedules import random_schedule
 
+# Only a GPU's schedules bind loops, and inexact steps need fast math.
+_NOT_DRAWN = {Bind, QuantizeActivations, Winograd}
+
 
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
-    missing, largest = set(get_args(StageStep)) - {Bind}, 0  # only a GPU's schedules bind loops
-    missing.remove(QuantizeActivations)  # It needs fast math, and has its own random schedules.
+    missing, largest = set(get_args(StageStep)) - _NOT_DRAWN, 0
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
     names += ["causal_attention"]
     operators = list(map(small_operator, names))

@@ -142,7 +142,9 @@ class _NestBuilder:
         for unit in reversed(self.units):
             if isinstance(place := unit.plan.placement, ComputeAt):
                 self.attached[place.consumer, place.loop].append(unit)
-        self.copies = {name: (x.name, x.shape) for name, x in packed.items()}  # the latest of each tensor
+        # The latest packed copy of each tensor. A stage that is stored whole starts as its own copy.
+        self.copies = {name: (name, x.stage.shape) for name, x in plans.items() if x.placement is None}
+        self.copies |= {name: (x.name, x.shape) for name, x in packed.items()}
         self.caches: dict[str, int] = defaultdict(int)  # the number of caches of each tensor so far
 
     def stage(self, unit: _Unit, region: Region, outer: Ranges) -> Block:

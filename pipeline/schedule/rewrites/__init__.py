@@ -19,6 +19,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.online_softmax import online_softmax
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
+from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
     Contract,
     LoopStep,
@@ -27,6 +28,7 @@ from pipeline.schedule.steps import (
     QuantizeActivations,
     RewriteStep,
     StageStep,
+    Winograd,
 )
 
 
@@ -65,5 +67,7 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return with_quantized_activations(operator, stage, step)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
+        case Winograd():
+            return transform_convolution(operator, stage, step)
         case Contract():
             return contract(operator, stage, step.loops)

@@ -4,7 +4,20 @@ import math
 from collections.abc import Mapping
 
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Const, Constraint, Expr, Index, Load, Unary, loads, operands, variables
+from pipeline.base.expr import (
+    Binary,
+    Const,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Select,
+    Unary,
+    loads,
+    operands,
+    variables,
+    walk,
+)
 from pipeline.base.functions import BUILTINS
 from pipeline.base.powers import expand_reciprocal_power
 
@@ -28,6 +41,20 @@ def count_instructions(expr: Expr, tile: Mapping[str, int] | None = None) -> int
     if own and tile:
         own *= math.prod(tile.get(name, 1) for name in variables(expr))
     return own + sum(count_instructions(operand, tile) for operand in operands(expr))
+
+
+def count_unrolled(expr: Expr, tile: Mapping[str, int]) -> float:
+    """Estimate the instructions that an expression needs in each iteration of the unrolled loops in `tile`.
+
+    Where those loops choose among the arms of a `Select`, each iteration computes only its own arm, and the
+    arms share their common parts.
+    """
+    choosing = variables(expr.condition) if isinstance(expr, Select) and not loads(expr.condition) else set()
+    if len(choosing) != 1 or not choosing <= tile.keys() - list(tile)[-1:]:
+        return count_instructions(expr)
+    distinct = {node for node in walk(expr) if isinstance(node, Binary | Unary) and is_float(node.dtype)}
+    own = (count_instructions(x) - sum(map(count_instructions, operands(x))) for x in distinct)
+    return sum(own) / tile[choosing.pop()]
 
 
 def _is_shift_or_mask(expr: Expr) -> bool:

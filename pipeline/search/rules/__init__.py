@@ -29,6 +29,7 @@ from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.rules.weights import keep_weights_narrow
+from pipeline.search.rules.winograd import tile_winograd, use_winograd
 from pipeline.search.space.interface import Choose
 
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
@@ -38,10 +39,12 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     stream_softmax: _CPU,
     tile_online: _CPU,
     quantize_activations: _CPU,
+    use_winograd: _CPU,
     linearize: _ANY,
     tile_quantized: _CPU,
     keep_weights_narrow: _ANY,
     inline: _ANY,
+    tile_winograd: _CPU,
     split_reductions: _CPU,
     fuse_epilogues: _ANY,
     tile_ragged: _CPU,

@@ -11,6 +11,7 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.apply import STRUCTURAL_STEPS, apply_step
 from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.rewrites import apply_rewrite
+from pipeline.schedule.rewrites.winograd.convolution import Convolution
 from pipeline.schedule.state import Plans, naive_plan
 from pipeline.schedule.steps import (
     FuseEpilogue,
@@ -44,6 +45,7 @@ class Draft:
         self.boxes: dict[str, Mapping[str, int]] = {}  # each fused stage's extents within one task
         self.scheduled: set[str] = set()  # the stages whose loops a rule has arranged
         self.stored: set[str] = set()  # the stages that an instruction must read from memory
+        self.winograd: dict[str, Convolution] = {}  # what each `winograd` step has replaced
         self._epilogues: dict[str, str] = {}  # by producer
         # Numbers that stand for the steps so far that changed the stages, and for the splits among those.
         self._structure = self._splits = -1

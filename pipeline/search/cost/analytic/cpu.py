@@ -24,7 +24,7 @@ from pipeline.lowering.passes.tensorize import map_dot_products
 from pipeline.search.cost.analytic import core
 from pipeline.search.cost.analytic.caches import StridedAccess, find_accesses, missed_bytes
 from pipeline.search.cost.analytic.estimate import Estimate
-from pipeline.search.cost.operations import count_instructions
+from pipeline.search.cost.operations import count_instructions, count_unrolled
 
 _LOOP_ENTRY_CYCLES = 3  # to set up an innermost loop and to leave it
 _SKIPPED_SAVING = 0.9  # An iteration that a guard skips saves only this fraction: a partial tile is slower.
@@ -170,10 +170,11 @@ def _core_cycles(
         if not in_registers or count > cpu.registers:
             load_count += count * cost
 
+    arithmetic: float
     if store.combiner:
         arithmetic = max(count_instructions(store.value, tile), updates)
     else:
-        arithmetic = updates * count_instructions(store.value)
+        arithmetic = updates * count_unrolled(store.value, tile)
     chain = spills = 0.0
     # If the whole reduction is unrolled, successive tiles overlap, and LLVM orders them so as not to spill.
     if store.combiner and innermost and innermost.reduces:

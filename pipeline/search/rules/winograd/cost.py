@@ -1,0 +1,126 @@
+"""Estimates what Winograd's algorithm costs with each tile and block, before any of them is lowered.
+
+A larger tile saves more multiplications, but wastes more at the image's edges, and has larger weights. In a
+network the weights come from main memory on every run, so the estimate counts that traffic.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from pipeline.base.integers import ceil_div, round_up
+from pipeline.base.target import Cpu
+from pipeline.schedule.rewrites.winograd.transforms import POINTS, TAPS
+from pipeline.search.cost.analytic import core
+from pipeline.search.rules.loop_order import block_sizes
+
+TASKS_PER_THREAD = 4  # With fewer, the threads are loaded unevenly.
+_CUTOFF = 1.3  # A tile or a block is offered if its estimate is within this factor of the best.
+_MOST_BLOCKS = 6  # to offer
+_MOST_TILES = 64  # in a block
+_TRANSFORM_CYCLES = 4.0  # for each vector of transformed data or products
+_WEIGHT_CYCLES = 16.0  # for each vector of weights that is transformed in every call
+_MEMORY_SHARE = 1 / 2  # of one core's bandwidth to main memory, which it gets while all cores stream
+_REGISTERS_FOR_DATA = 2
+
+Tile = tuple[int, int]
+Block = tuple[int, int, int]
+DIRECT: Tile = (1, 1)  # The plain sum has the points and the weights of a tile of one element.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The sizes that decide what a convolution costs."""
+
+    extents: Block  # the images, and the rows and columns of each result
+    terms: int  # for each tap
+    channels: int  # the results that share their data
+    copies: int  # how often all this is repeated, as for the groups of a grouped convolution
+    lanes: int
+    size: int  # of an element, in bytes
+    constant: bool  # whether the weights are the same in every call
+
+    @property
+    def strip(self) -> int:
+        """The channels of a register tile."""
+        return min(2 * self.lanes, self.channels)
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.channels, self.strip)
+
+    def tiles(self, tile: Tile) -> list[int]:
+        return [ceil_div(*pair) for pair in zip(self.extents, (1, *tile), strict=True)]
+
+    def blocks(self, tile: Tile, block: Block) -> int:
+        return math.prod(map(ceil_div, self.tiles(tile), block)) * self.copies
+
+    def weight_bytes(self, tile: Tile) -> int:
+        return points(tile) * self.terms * self.strips * self.strip * self.size * self.copies
+
+
+def points(tile: Tile) -> int:
+    return math.prod(size + TAPS - 1 for size in tile)
+
+
+def is_too_few(blocks: int, threads: int) -> bool:
+    """Return whether there are too few blocks of tiles to share, so that threads must share the channels."""
+    return threads > 1 and blocks < TASKS_PER_THREAD * threads
+
+
+def register_rows(tiles: int, vectors: int, cpu: Cpu) -> int:
+    """Return how many of a block's tiles one register tile should hold, so that all are about as full."""
+    most = (cpu.registers - _REGISTERS_FOR_DATA) // vectors - 1
+    return ceil_div(tiles, ceil_div(tiles, most))
+
+
+def rank(layer: Layer, cpu: Cpu, threads: int) -> dict[Tile, list[Block]]:
+    """Return `DIRECT` and the promising tiles from fastest to slowest, each with its promising blocks."""
+    pixels = math.prod(layer.extents)
+    direct = points(DIRECT) * layer.copies * _product_cycles(layer, pixels, cpu)
+    best, blocks = {DIRECT: _with_weights(direct, layer.weight_bytes(DIRECT), cpu)}, {DIRECT: list[Block]()}
+    for tile in itertools.product(POINTS, POINTS):
+        images, rows, columns = map(block_sizes, layer.tiles(tile))
+        shapes = (x for x in itertools.product(images, rows, columns) if math.prod(x) <= _MOST_TILES)
+        cycles = {block: _cycles(layer, tile, block, cpu, threads) for block in shapes}
+        best[tile] = min(cycles.values())
+        near = (block for block in cycles if cycles[block] <= _CUTOFF * best[tile])
+        blocks[tile] = sorted(near, key=cycles.__getitem__)[:_MOST_BLOCKS]
+    order = sorted(best, key=best.__getitem__)
+    # A kernel that is timed alone finds its weights in cache, which would flatter a tile with larger ones.
+    most_bytes = max(layer.weight_bytes(order[0]), cpu.l2_bytes * threads)
+    promising = {
+        x for x in order if best[x] <= _CUTOFF * best[order[0]] and layer.weight_bytes(x) <= most_bytes
+    }
+    return {tile: blocks[tile] for tile in order if tile == DIRECT or tile in promising}
+
+
+def _with_weights(computing: float, nbytes: float, cpu: Cpu) -> float:
+    return core.overlap(computing, core.fill_cycles(cpu, 3, nbytes) / _MEMORY_SHARE)
+
+
+def _product_cycles(layer: Layer, tiles: int, cpu: Cpu) -> float:
+    """Estimate the cycles of the matrix product at one point, for this many tiles."""
+    vectors = ceil_div(layer.strip, layer.lanes)
+    rows = register_rows(tiles, vectors, cpu)
+    counts = ((rows, tiles // rows), (tiles % rows, 1))
+    step = sum(count * core.iteration_cycles(cpu, x * vectors, x + vectors, 1, 0) for x, count in counts if x)
+    return layer.terms * layer.strips * step
+
+
+def _cycles(layer: Layer, tile: Tile, block: Block, cpu: Cpu, threads: int) -> float:
+    """Estimate the cycles of all threads together for one choice of tile and block."""
+    tiles, blocks, weights = math.prod(block), layer.blocks(tile, block), layer.weight_bytes(tile)
+    multiplying = points(tile) * _product_cycles(layer, tiles, cpu)
+    if weights > cpu.l2_bytes / 2:
+        multiplying = core.overlap(multiplying, core.fill_cycles(cpu, 2, weights / layer.copies))
+    inputs = block[0] * math.prod(
+        count * size + TAPS - 1 for count, size in zip(block[1:], tile, strict=True)
+    )
+    data = (points(tile) * tiles + inputs / 2) * ceil_div(layer.terms, layer.lanes)
+    products = points(tile) * tiles * ceil_div(layer.channels, layer.lanes)
+    tasks = blocks if is_too_few(blocks, threads) else round_up(blocks, threads)
+    total = tasks * (multiplying + (data + products) * _TRANSFORM_CYCLES)
+    if not layer.constant:
+        total += weights / (layer.lanes * layer.size) * _WEIGHT_CYCLES
+    return _with_weights(total, weights, cpu)
