@@ -105,7 +105,8 @@ class TuningRun:
     def save(self, outcome: Outcome, runner: Runner) -> None:
         """Write the search's result, and the best schedule with its generated code, to the run's folder.
 
-        After an interrupt, the kernel is not built and no code is written.
+        After an interrupt, the kernel is not built and no code is written. Neither is it for a kernel of a
+        network, which is built as a whole.
         """
         job, self.outcome = self.job, outcome
         for name in (_REPORT, _LOOP_NEST, *describe.source_names(job.target)):
@@ -118,10 +119,11 @@ class TuningRun:
         if self.interrupted:
             return
         winner = job.compiler.given(job.operator, outcome.winner.steps, "the winner")
-        self.result = TuneResult(job.compiler.build(winner), record, job.run_dir)
         self._write(_LOOP_NEST, f"{winner.func}\n")
-        for name, text in describe.sources(self.result.module, job.target).items():
-            self._write(name, text)
+        if not job.config.network:
+            self.result = TuneResult(job.compiler.build(winner), record, job.run_dir)
+            for name, text in describe.sources(self.result.module, job.target).items():
+                self._write(name, text)
 
         self.gains = find_gains(job, outcome, self._previous, runner)
 

@@ -11,8 +11,9 @@ Every trial comes from one of five moves:
 
 import math
 import random
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pipeline.lowering.ir import PrimFunc
 from pipeline.search.cost.models import Row, Scores
@@ -22,10 +23,10 @@ from pipeline.search.sampling.points import Path, Point, Points
 from pipeline.search.sampling.policies import mutated, near, scattered
 from pipeline.search.sampling.samplers import PlanningSampler
 from pipeline.search.settings import SearchSettings
-from pipeline.search.space.interface import Knobs
+from pipeline.search.space.interface import Knobs, Value
 
 _POOL_SIZE = 256  # how many scored but unmeasured points are kept
-_KNOBS_PER_CANDIDATE = 8  # With more knobs for each scored candidate, descent tries a sample of them.
+_LEAST_SCORED = 2  # candidates for each trial, even if `seconds_per_plan` has passed
 _ELITE = 6  # how many of the fastest points, and of the best-scored, serve as parents
 _EVOLVE_FIRST = 12  # trials before descent begins; after that, descent and evolution are equally likely
 _SCORE_NOISE = 0.03  # added to scores, because the model cannot resolve differences this small
@@ -55,7 +56,9 @@ class GuidedSampler(PlanningSampler):
         self._tried = 0
         self._fruitless: Counter[str] = Counter()  # descents on each knob since it last gave a gain
         self._changed_knob: dict[Path, str] = {}  # the knob that each running descent changed
-        self._neighbours: dict[Algorithm, tuple[Point, list[tuple[str, Point]]]] = {}
+        self._neighbours: dict[Algorithm, tuple[Point, dict[tuple[str, Value], Point | None]]] = {}
+        self.seconds_per_plan = math.inf  # after this long, `plan` scores no more candidates
+        self._deadline = math.inf
 
     def start_from(self, starts: Iterable[Knobs]) -> None:
         """Queue these sets of knob values as the next trials. Each value is moved to its nearest choice."""
@@ -74,6 +77,7 @@ class GuidedSampler(PlanningSampler):
         self._elite = sorted([*self._elite, (seconds, point)], key=lambda entry: entry[0])[:_ELITE]
 
     def plan(self) -> Point | None:
+        self._deadline = time.monotonic() + self.seconds_per_plan
         while self._starts:
             point = self.points.draw(near(self._starts.pop(0)))
             if self.points.is_open(point) and self.points.novel(point):
@@ -89,12 +93,13 @@ class GuidedSampler(PlanningSampler):
         return move() or self._evolve() or self.points.scan(self._rng.choice)
 
     def _evolve(self) -> Point | None:
-        for _ in range(
-            2 if self._tried < _EVOLVE_FIRST else 1
-        ):  # early trials steer the search, so they get two generations
+        generations = 2 if self._tried < _EVOLVE_FIRST else 1  # early trials steer the search
+        for _ in range(generations):
             best_scored = self._ranked([point for point, _ in self._pool.values()])
             self._pool = {point.path: self._pool[point.path] for point in best_scored[:_POOL_SIZE]}
             self._score(self._child(best_scored[:_ELITE]) for _ in range(4 * self._breadth))
+            if self._is_late():
+                break
         return self._take(self._ranked([point for point, _ in self._pool.values()]))
 
     def _child(self, best_scored: list[Point]) -> Point:
@@ -126,17 +131,22 @@ class GuidedSampler(PlanningSampler):
     def _descend_from(self, best: Point, same_algorithm: bool) -> Point | None:
         algorithm = algorithm_of(best)
         if self._neighbours.get(algorithm, (None,))[0] is not best:
-            knobs = best.free
-            if len(knobs) > _KNOBS_PER_CANDIDATE * self._breadth:
-                knobs = self._rng.sample(knobs, _KNOBS_PER_CANDIDATE * self._breadth)
-            moves = [(name, to) for name in knobs for to in self.points.neighbours(best, name, reach=2)]
-            self._neighbours[algorithm] = (best, moves)
-        moves = [move for move in self._neighbours[algorithm][1] if self.points.is_open(move[1])]
-        moves = [move for move in moves if not same_algorithm or algorithm_of(move[1]) == algorithm]
-        self._rng.shuffle(moves)
-        self._score(point for _, point in sorted(moves, key=lambda move: self._fruitless[move[0]]))
+            changes = [(name, value) for name in best.free for value in best.nearby_values(name, reach=2)]
+            self._neighbours[algorithm] = best, dict.fromkeys(changes)
+        drawn = self._neighbours[algorithm][1]
+
+        def neighbours() -> Iterator[Point]:
+            order = sorted(drawn, key=lambda change: (self._fruitless[change[0]], self._rng.random()))
+            for name, value in order:  # drawing is slow, so each point is drawn when it is first needed
+                point = drawn[name, value] or self.points.draw(near({**best.departures, name: value}))
+                drawn[name, value] = point
+                if not same_algorithm or algorithm_of(point) == algorithm:
+                    yield point
+
+        self._score(neighbours())
+        moves = [(name, point) for (name, _), point in drawn.items() if point and point.path in self._pool]
         names = {point.path: name for name, point in moves}
-        scored = [point for _, point in moves if point.path in self._pool]
+        scored = [point for _, point in moves if not same_algorithm or algorithm_of(point) == algorithm]
         chosen = self._take(
             self._ranked(scored, lambda point: _REPEAT_PENALTY * self._fruitless[names[point.path]])
         )
@@ -160,9 +170,12 @@ class GuidedSampler(PlanningSampler):
             if is_new and (func := self.points.lower(point)):
                 self._pool[point.path] = point, self._describe(func)
                 added.append(point)
-                if len(added) == self._breadth:
+                if len(added) == self._breadth or (len(added) >= _LEAST_SCORED and self._is_late()):
                     break
         return added
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._deadline
 
     def _ranked(self, points: list[Point], penalty: Callable[[Point], float] = lambda _: 0) -> list[Point]:
         """Sort candidate points by the cost model's score, best first. Without a model, the order

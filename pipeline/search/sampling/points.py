@@ -72,6 +72,12 @@ class Point:
         """The names of the knobs that have more than one choice."""
         return [knob.name for knob in self.asked if len(knob.choices) > 1]
 
+    def nearby_values(self, name: str, reach: int) -> list[Value]:
+        """Return other values of the knob `name`. A number is at most `reach` positions from this point's."""
+        knob, here = next(answer for answer in self.answers() if answer[0].name == name)
+        others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
+        return [knob.choices[at] for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
+
 
 class Points:
     """Draws points (sets of knob values) from one space, and remembers which were tried or refused."""
@@ -111,14 +117,8 @@ class Points:
         return Point(tuple(asked), tuple(path), steps, refusal)
 
     def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
-        """Return the points that differ from `point` only in the knob `name`.
-
-        A numeric knob moves at most `reach` positions in its list of choices.
-        """
-        knob, here = next(answer for answer in point.answers() if answer[0].name == name)
-        others = sorted(range(len(knob.choices)), key=lambda position: abs(position - here))[1:]
-        others = [at for at in others if abs(at - here) <= reach or not knob.ordered][: 4 * reach]
-        return [self.draw(near({**point.departures, name: knob.choices[at]})) for at in others]
+        """Return the points that differ from `point` only in the knob `name`, by its `nearby_values`."""
+        return [self.draw(near({**point.departures, name: x})) for x in point.nearby_values(name, reach)]
 
     def is_open(self, point: Point) -> bool:
         if not point.path:

@@ -1,6 +1,7 @@
 """Searches one workload, one round at a time, so that a suite can interleave several searches."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from pipeline.search.tuning.transfer import borrowed_knobs, lowered
 
 _HISTORY = 500  # records that are read at the start; the database is asked about any beyond
 _RECALLED = 100  # this many of the fastest records, and of the latest, are given to the sampler and the model
+_SCORING_SHARE = 0.5  # of a trial's duration: the time to score candidates, in a search that ends by itself
 _PROGRESS = 0.99  # only a time below this fraction of the best resets `budget.patience`
 
 
@@ -120,6 +122,9 @@ class Tuner:
             if self._rounds == 1:
                 rivals = rival_algorithms(self.task.space, self.task.op, shared.target, self.untuned)
                 self._sampler.start_from(point.knobs for point in rivals)
+        if isinstance(self._sampler, GuidedSampler) and shared.settings.budget.stall_seconds and self.trials:
+            typical = statistics.median(sum(trial.measurement.durations.values()) for trial in self.trials)
+            self._sampler.seconds_per_plan = _SCORING_SHARE * typical or math.inf
         shared.model.refit()
 
     def _make_sampler(self) -> optuna.samplers.BaseSampler:
