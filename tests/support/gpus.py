@@ -12,7 +12,7 @@ from pipeline import codegen
 from pipeline.base.errors import DeviceError, ScheduleError
 from pipeline.base.yaml_text import parse_yaml
 from pipeline.codegen.gpu import emulate
-from pipeline.codegen.gpu.cuda import find_ptxas
+from pipeline.codegen.gpu.ptx import find_ptxas
 from pipeline.lowering import lower
 from pipeline.measure.check.checker import Checker
 from pipeline.measure.workloads import device_of

@@ -1,21 +1,11 @@
-"""Emit GPU kernels as LLVM IR for the NVPTX back end, and compile that IR to PTX."""
+"""Emit GPU kernels as LLVM IR for the NVPTX back end."""
 
 import math
-import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Mapping
-from importlib import resources
-from pathlib import Path
-from typing import NamedTuple
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
-from pipeline.base.errors import TilewrightError
 from pipeline.base.expr import Index, Load
-from pipeline.base.target import capability
-from pipeline.codegen import llvm
 from pipeline.codegen.emitter.arithmetic import constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Address
@@ -43,94 +33,26 @@ from pipeline.schedule.reduction import OPERATIONS
 GLOBAL = "ptr addrspace(1)"
 SHARED = "ptr addrspace(3)"
 DYNAMIC_SHARED = "@dynamic_shared"  # the start of the shared memory that a launch asks for
-_ARCHITECTURES = (50, 60, 70, 75, 80, 86, 89, 90)  # PTX for one of these also runs on later chips
-_TOOLKIT = "/usr/local/cuda/bin"  # NVIDIA's installers put ptxas here, and do not add it to PATH
-_PTXAS_SECONDS = 8
 _ALIGNED = f"align {VECTOR_BYTES}"
+INDEX_REGISTERS = ("ctaid.x", "ctaid.y", "ctaid.z", "tid.x", "tid.y", "tid.z")  # for each of the AXES
 
 
-class Platform(NamedTuple):
-    """The few pieces of a kernel's LLVM IR that differ between a GPU and the emulator."""
-
-    define: str  # the start of a kernel's definition
-    barrier: str  # the instruction that waits for all threads of the block
-    indices: Mapping[
-        str, str
-    ]  # for each of the AXES, the call that returns the block's or the thread's index
-
-
-_REGISTERS = ("ctaid.x", "ctaid.y", "ctaid.z", "tid.x", "tid.y", "tid.z")
-NVPTX = Platform(
-    "define ptx_kernel",
-    "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)",
-    {axis: f"@llvm.nvvm.read.ptx.sreg.{name}()" for axis, name in zip(AXES, _REGISTERS, strict=True)},
-)
-
-
-def emit_llvm(kernels: Mapping[str, Kernel], platform: Platform = NVPTX) -> str:
-    text = "\n".join(_CudaEmitter(name, kernel, platform).define() for name, kernel in kernels.items())
-    if any(map(dynamic_shared_bytes, kernels.values())):
+def emit_llvm(kernels: Mapping[str, Kernel]) -> str:
+    emitters = [
+        CudaEmitter(name, kernel, dynamic_shared_bytes(kernel) > 0) for name, kernel in kernels.items()
+    ]
+    text = "\n".join(emitter.define() for emitter in emitters)
+    if any(emitter.is_dynamic for emitter in emitters):
         return f"{DYNAMIC_SHARED} = external addrspace(3) global [0 x i8], align {BANK_ROW_BYTES}\n{text}"
     return text
 
 
-def native_text(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text()
+class CudaEmitter(WarpEmitter):
+    """Emits one kernel. With `is_dynamic`, its shared buffers lie in the memory that its launch asks for."""
 
-
-def shared_symbol(kernel: str, number: int) -> Value:
-    return Value(f"@{kernel}_shared{number}", "ptr addrspace(3)")
-
-
-def compile_ptx(text: str, arch: str) -> str:
-    # LLVM would choose the oldest PTX for the chip, which before sm_80 lacks the warp-wide instructions.
-    features = "+ptx65" if capability(arch) < 80 else ""
-    return llvm.compiler("nvptx64-nvidia-cuda", _baseline(arch), features).assembly(text)
-
-
-def resource_notes(ptx: str, arch: str) -> dict[str, int]:
-    """Assemble the PTX, and return the largest register count of any kernel and the total bytes spilled.
-
-    The result is empty without a `ptxas` that supports the chip. Invalid PTX raises an error.
-    """
-    if not (ptxas := find_ptxas()):
-        return {}
-    try:
-        done = _assemble(ptxas, ptx, arch)
-        # If the directives alone also fail, then this ptxas does not support the chip or the PTX version.
-        directives = "\n".join(re.findall(r"^\.(?:version|target|address_size) .*", ptx, re.MULTILINE))
-        if done.returncode and _assemble(ptxas, directives, arch).returncode:
-            return {}
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    if done.returncode:
-        raise TilewrightError(f"ptxas rejected the generated PTX for {arch}: {done.stderr.strip()}")
-    registers, spills = (
-        [int(count) for count in re.findall(rf"(\d+) {unit}", done.stderr)]
-        for unit in ("registers", "bytes spill stores")
-    )
-    return {"registers": max(registers), "spill_bytes": sum(spills)} if registers else {}
-
-
-def _assemble(ptxas: str, ptx: str, arch: str) -> subprocess.CompletedProcess[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.ptx").write_text(ptx)
-        command = [ptxas, "--verbose", "--gpu-name", arch, "kernel.ptx"]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=_PTXAS_SECONDS)
-
-
-def find_ptxas() -> str | None:
-    return shutil.which("ptxas") or shutil.which("ptxas", path=_TOOLKIT)
-
-
-def _baseline(arch: str) -> str:
-    return f"sm_{max(known for known in _ARCHITECTURES if known <= capability(arch))}"
-
-
-class _CudaEmitter(WarpEmitter):
-    def __init__(self, name: str, kernel: Kernel, platform: Platform) -> None:
+    def __init__(self, name: str, kernel: Kernel, is_dynamic: bool) -> None:
         super().__init__(IRBuilder())
-        self.name, self.kernel, self.platform = name, kernel, platform
+        self.name, self.kernel, self.is_dynamic = name, kernel, is_dynamic
         self.index_type = index_type(kernel)
         self.ranges = dict(kernel.ranges)
         self.shared: dict[str, Value] = {}
@@ -143,8 +65,9 @@ class _CudaEmitter(WarpEmitter):
             self.buffers[buffer.name] = buffer, Value(f"%arg{number}", GLOBAL)
             access = "" if buffer.name in written else " readonly"
             parameters.append(f"{GLOBAL} noalias{access} {_ALIGNED} %arg{number}")
-        for axis, read_index in self.platform.indices.items():
+        for axis, register in zip(AXES, INDEX_REGISTERS, strict=True):
             if kernel.extents[axis] > 1:
+                read_index = f"@llvm.nvvm.read.ptx.sreg.{register}()"
                 own = self.builder.here(
                     f"call range(i32 0, {kernel.extents[axis]}) i32 {read_index}", "uint32"
                 )
@@ -162,19 +85,19 @@ class _CudaEmitter(WarpEmitter):
                     self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
         parameters += map(str, sizes)
         bound = f'"nvvm.maxntid"="{kernel.threads}"'
-        header = f"{self.platform.define} void @{self.name}({', '.join(parameters)}) {bound}"
+        header = f"define ptx_kernel void @{self.name}({', '.join(parameters)}) {bound}"
         return declarations + self.builder.finish(header, "ret void")
 
     def _place_shared_buffers(self) -> str:
         """Give each shared buffer its address, and return the declarations of the static ones."""
-        if dynamic_shared_bytes(self.kernel):
+        if self.is_dynamic:
             for name, offset in lay_out(self.kernel.shared)[0].items():
                 start = Value(DYNAMIC_SHARED, SHARED)
                 self.shared[name] = self.memory.advance(start, "uint8", constant(offset, "int32"))
             return ""
         lines = []
         for number, buffer in enumerate(self.kernel.shared):
-            symbol = self.shared[buffer.name] = shared_symbol(self.name, number)
+            symbol = self.shared[buffer.name] = Value(f"@{self.name}_shared{number}", SHARED)
             align = start_alignment(buffer)
             lines.append(
                 f"{symbol.text} = internal addrspace(3) global {_array(buffer)} undef, align {align}\n"
@@ -190,7 +113,7 @@ class _CudaEmitter(WarpEmitter):
 
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, Barrier)
-        self.builder.do(self.platform.barrier)
+        self.builder.do("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
         self.memory.forget(set(self.shared))
 
     def warp_statement(self, stmt: WarpStmt) -> None:

@@ -1,4 +1,4 @@
-"""Compile the runtime's C code to the LLVM IR files in generated/.
+"""Compile the runtime's C code to the LLVM IR files in generated/, and the GPU emulator's likewise.
 
     python -m pipeline.codegen.native.generate [--check]
 
@@ -29,7 +29,10 @@ _FLAGS = (
     *("-fno-stack-protector", "-fno-vectorize", "-fno-slp-vectorize"),
     *("-Wall", "-Werror", "-Wno-unused-command-line-argument"),
 )
-_NOTICE = "; Generated from ../c/runtime.c by `make native`. Do not edit.\n"
+# The emulator's C code is portable, so one file serves all hosts. It does the arithmetic of tensor cores.
+_EMULATOR = FOLDER.parent / "gpu" / "emulator"
+_EMULATOR_FLAGS = ("-O2", "-ffreestanding", "-fno-unroll-loops")
+_NOTICE = "; Generated from {} by `make native`. Do not edit.\n"
 
 # ChipCompiler supplies the triple, the data layout and the processor, so Clang's are removed. Clang's lists
 # of processor features also name some features that llvmlite's version of LLVM does not know.
@@ -37,16 +40,16 @@ _TARGET_LINES = re.compile(r"^(; ModuleID|source_filename|target) .*\n", re.MULT
 _TARGET_ATTRIBUTES = re.compile(r' "(target-cpu|tune-cpu|target-features)"="[^"]*"')
 
 
-def _compile(zig_target: str) -> str:
+def _compile(source: Path, zig_target: str, *flags: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "runtime.ll")
-        command = [sys.executable, "-m", "ziglang", "cc", "-target", zig_target, *_FLAGS, "-S", "-emit-llvm"]
+        command = [sys.executable, "-m", "ziglang", "cc", "-target", zig_target, *_FLAGS, *flags]
         environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
         if subprocess.run(
-            [*command, "runtime.c", "-o", output], cwd=FOLDER / "c", env=environment
+            [*command, "-S", "-emit-llvm", source.name, "-o", output], cwd=source.parent, env=environment
         ).returncode:
-            sys.exit(f"Could not compile the native runtime for {zig_target}.")
-        return _NOTICE + _TARGET_ATTRIBUTES.sub("", _TARGET_LINES.sub("", output.read_text()))
+            sys.exit(f"Could not compile {source.name} for {zig_target}.")
+        return _TARGET_ATTRIBUTES.sub("", _TARGET_LINES.sub("", output.read_text()))
 
 
 def main() -> None:
@@ -55,8 +58,14 @@ def main() -> None:
         "--check", action="store_true", help="write nothing, and fail if a file is out of date"
     )
     check = parser.parse_args().check
-    for platform, zig_target in _ZIG_TARGETS.items():
-        path, text = generated_path(*platform), _compile(zig_target)
+    texts = {
+        generated_path(*platform): _NOTICE.format("../c/runtime.c")
+        + _compile(FOLDER / "c" / "runtime.c", zig_target)
+        for platform, zig_target in _ZIG_TARGETS.items()
+    }
+    machine = _compile(_EMULATOR / "c" / "machine.c", _ZIG_TARGETS["x86_64", "linux"], *_EMULATOR_FLAGS)
+    texts[_EMULATOR / "machine.ll"] = _NOTICE.format("c/machine.c") + machine
+    for path, text in texts.items():
         if not check:
             path.write_text(text)
         elif not path.exists() or path.read_text() != text:

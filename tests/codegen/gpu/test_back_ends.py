@@ -48,7 +48,7 @@ def test_a_random_point_of_every_operator_is_right(name, target):
 @needs_ptxas
 @pytest.mark.parametrize("name", NAMES)
 def test_ptx_assembles(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.codegen.gpu.cuda.resource_notes", lambda *_: {})
+    monkeypatch.setattr("pipeline.codegen.gpu.ptx.resource_notes", lambda *_: {})
     op = small_operator(name)
     steps = valid_point(op, host(), random.Random(name))
     for chip, arch in (("a100", "sm_80"), ("h100", "sm_90")):

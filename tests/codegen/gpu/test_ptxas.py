@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pipeline import TilewrightError, codegen
-from pipeline.codegen.gpu.cuda import resource_notes
+from pipeline.codegen.gpu.ptx import resource_notes
 from pipeline.language import load_operator
 from pipeline.lowering import lower
 from tests.support.gpus import TILED_GEMM, assemble, host, needs_ptxas, steps_of

@@ -65,11 +65,13 @@ def test_a_removed_barrier_is_caught_by_oclgrind(number, oclgrind, monkeypatch):
 def test_a_removed_barrier_is_caught_on_the_host(number, monkeypatch):
     assert problem(GEMM, steps_of(TILED_GEMM), host()) is None
     change_barrier(monkeypatch, number, lambda kernel: [])
-    assert "are wrong" in problem(GEMM, steps_of(TILED_GEMM), host())
+    assert "no barrier separates them" in problem(GEMM, steps_of(TILED_GEMM), host())
 
 
 def test_a_barrier_that_some_threads_skip_is_caught_on_the_host(monkeypatch):
     change_barrier(
-        monkeypatch, 0, lambda kernel: [If(Constraint(kernel.index("threadIdx.x"), True), (Barrier(),))]
+        monkeypatch,
+        0,
+        lambda kernel: [Barrier(), If(Constraint(kernel.index("threadIdx.x"), True), (Barrier(),))],
     )
     assert "waited at a barrier" in problem(GEMM, steps_of(TILED_GEMM), host())

@@ -28,6 +28,7 @@ _functions = {}  # for each name, the API version that introduced the function, 
 _BEFORE_INIT = ("cuInit", "cuDriverGetVersion", "cuGetProcAddress")
 _NON_BLOCKING, _DISABLE_TIMING, _RECORD_EXTERNAL = 1, 2, 1
 _ERROR_LOG_OPTIONS = [5, 6]  # the buffer and its size
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 _THREADS_PER_SECOND = 1e11
 
 
@@ -241,6 +242,14 @@ def cuModuleGetFunction(result, module, name):
     _store(result, machine.new_handle(function))
 
 
+@api("pii", since=9000)
+def cuFuncSetAttribute(handle, attribute, value):
+    function = machine.get(Function, handle)
+    _require(attribute == _MAX_DYNAMIC_SHARED_SIZE_BYTES)
+    _require(0 <= value <= function.context.attributes["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"])
+    function.most_dynamic_bytes = value
+
+
 @api("piiiiiiippp", since=4000)
 def cuLaunchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointers, extra):
     context, function = machine.current(), machine.get(Function, handle)
@@ -249,7 +258,7 @@ def cuLaunchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointer
         for axis, extent in zip("XYZ", extents, strict=True):
             _require(1 <= extent <= context.attributes[f"MAX_{kind}_DIM_{axis}"])
     _require(math.prod(block) <= min(function.max_threads, context.attributes["MAX_THREADS_PER_BLOCK"]))
-    _require(not shared_bytes and not extra)
+    _require(0 <= shared_bytes <= function.most_dynamic_bytes and not extra)
     addresses = (c_size_t * function.parameters).from_address(pointers)
     parameters = [c_size_t.from_address(address).value for address in addresses]
     buffers = [value for position, value in enumerate(parameters) if position not in function.scalars]
@@ -267,7 +276,7 @@ def cuLaunchKernel(handle, gx, gy, gz, bx, by, bz, shared_bytes, stream, pointer
         elif any(address % 16 for address in buffers):
             context.fault = "MISALIGNED_ADDRESS"
         else:
-            function.run(grid, block, parameters)
+            function.run(grid, block, shared_bytes, parameters)
 
     machine.host_clock += LAUNCH_SECONDS
     machine.enqueue(stream, Work(run, set(buffers), {parameters[each] for each in function.written}))

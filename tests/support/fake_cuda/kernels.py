@@ -34,8 +34,9 @@ class Function:
     parameters: int
     max_threads: int
     written: set[int]  # the positions of the parameters that the kernel writes through
-    run: Callable  # takes the grid, the block and the parameters
+    run: Callable  # takes the grid, the block, the bytes of dynamic shared memory and the parameters
     scalars: tuple[int, ...] = ()  # the positions of the parameters that are not pointers
+    most_dynamic_bytes: int = 48 << 10  # of shared memory, until cuFuncSetAttribute raises the limit
 
 
 @dataclass(eq=False)
@@ -75,28 +76,17 @@ def _parameters(entry):
     return entry.partition(")")[0].count(".param")
 
 
-def _for_host(text):
-    """A loaded module has only the IR that was emitted for a GPU, so convert that to the emulator's."""
-    from pipeline.codegen.gpu.cuda import NVPTX
-    from pipeline.codegen.gpu.emulator import HOST
-
-    for axis, call in NVPTX.indices.items():
-        text = text.replace(call, HOST.indices[axis])
-    return text.replace(NVPTX.define, HOST.define).replace(NVPTX.barrier, HOST.barrier)
-
-
 def _emulated(ptx, entries):
-    from pipeline.codegen.gpu.emulator import HostCode, HostEntry
+    from pipeline.codegen.gpu.emulator import HostCode
 
     programs = (each for each in gc.get_objects() if type(each) is Program)
     text = next(each.sources["ll"] for each in programs if each.sources.get("ptx") == ptx)
-    written, scalars, host_entries = {}, {}, {}
-    for name, body in entries.items():
+    written, scalars = {}, {}
+    for name in entries:
         parameters = re.search(rf"define ptx_kernel void @{name}\((.*)", text)[1].split(",")
         written[name] = {position for position, each in enumerate(parameters) if "noalias align" in each}
         scalars[name] = tuple(position for position, each in enumerate(parameters) if "%size" in each)
-        host_entries[name] = HostEntry(_parameters(body), "bar.sync" in body, sizes=len(scalars[name]))
-    code = HostCode(_for_host(text), host_entries)
+    code = HostCode(text)
     return {name: (written[name], functools.partial(code.launch, name), scalars[name]) for name in entries}
 
 
@@ -104,12 +94,12 @@ def _array(address, element=ctypes.c_float, size=8):
     return np.ctypeslib.as_array((element * size).from_address(address))
 
 
-def _multiply(grid, block, parameters):
+def _multiply(grid, block, shared_bytes, parameters):
     x, y, z = map(_array, parameters)
     z[:] = x * y
 
 
-def _gather(grid, block, parameters):
+def _gather(grid, block, shared_bytes, parameters):
     x, index, z = _array(parameters[0]), _array(parameters[1], ctypes.c_uint32), _array(parameters[2])
     valid = index < 8
     z[valid] = x[index[valid]]
