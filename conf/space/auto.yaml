@@ -10,6 +10,7 @@ rules:
   - linearize
   - tile_quantized
   - keep_weights_narrow: {least_bytes: 65536}
+  - use_tensor_cores: {per_warp: [8, 16, 32, 64], warps: [1, 2, 4], depth_bytes: [32, 64, 128], stages: [1, 2, 3, 4]}
   - inline: {cheap: 8, most_copies: 32}
   - tile_online
   - tile_winograd

@@ -13,7 +13,7 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.language.reference.tolerance import EXACT, Tolerance
 from pipeline.schedule.data import illegal
-from pipeline.schedule.steps import QuantizeActivations, StageStep, Step, Variant, Winograd
+from pipeline.schedule.steps import QuantizeActivations, StageStep, Step, Tensorize, Variant, Winograd
 
 
 def declared_error(step: StageStep) -> Tolerance:
@@ -21,6 +21,8 @@ def declared_error(step: StageStep) -> Tolerance:
     match step:
         case QuantizeActivations():
             return Tolerance(result_error=3e-2)
+        case Tensorize(operand_bits=bits) if bits > 0:
+            return Tolerance(operand_bits=bits)
         case Winograd(tile=tile):
             return Tolerance(result_error=5e-5 if max(tile, default=0) > 2 else 5e-6)
     return EXACT

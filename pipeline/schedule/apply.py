@@ -51,6 +51,7 @@ from pipeline.schedule.weights import constant_tensors, split_weights
 STRUCTURAL_STEPS = (Inline, FuseEpilogue, SplitReduction, SplitWeights, Linearize)
 
 _MOST_LOOPS = 64
+_MOST_STAGES = 4  # of a pipelined cache
 
 
 def apply_steps(operator: Operator, steps: Iterable[Step]) -> Schedule:
@@ -225,6 +226,10 @@ def _check_cache_read(plans: Plans, plan: StagePlan, step: CacheRead) -> None:
         raise Illegal("`scope` must be local or shared.")
     if step.pad < 0 or step.vector not in (1, 2, 4, 8, 16):
         raise Illegal("`pad` must be 0 or more, and `vector` must be 1, 2, 4, 8 or 16.")
+    if not 1 <= step.stages <= _MOST_STAGES:
+        raise Illegal(f"`stages` must be from 1 to {_MOST_STAGES}.")
+    if step.pad and step.swizzle:
+        raise Illegal("`pad` and `swizzle` both avoid bank conflicts. Use only one of them.")
     for index, name in enumerate(step.layout):
         position(plan, name)
         if name in step.layout[:index] or (step.scope == "local" and name not in inside):

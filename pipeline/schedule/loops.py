@@ -13,6 +13,7 @@ from pipeline.schedule.state import (
     THREAD_AXES,
     UNROLL,
     VTHREAD,
+    WARPS,
     Loop,
     StagePlan,
 )
@@ -85,14 +86,14 @@ def mark(plan: StagePlan, step: Parallel | Vectorize | Unroll | Tensorize | Bind
         kind = UNROLL  # where an edge of the tensor cuts the loop short, it runs as an unrolled loop
         if not loop.reduces:
             raise Illegal(f"'{loop.name}' is not a reduction loop. Name the loop over one lane's products.")
-        if any(isinstance(other.marked_by, Tensorize) for other in plan.loops):
+        if plan.tensorize:
             raise Illegal(f"'{plan.stage.name}' is tensorized already.")
-    if isinstance(step, Bind) and kind not in (known := (*BLOCK_AXES, *THREAD_AXES, VTHREAD)):
+    if isinstance(step, Bind) and kind not in (known := (*BLOCK_AXES, *THREAD_AXES, WARPS, VTHREAD)):
         raise Illegal(f"a loop cannot be bound to '{kind}'.{suggestion(kind, known)}")
     if loop.kind != SERIAL:
         raise Illegal(f"'{loop.name}' is marked {loop.kind} already.")
     atomic = isinstance(plan.stage, Scatter) and kind in BLOCK_AXES
-    if loop.reduces and kind in (PARALLEL, VTHREAD, *BLOCK_AXES) and not atomic:
+    if loop.reduces and kind in (PARALLEL, VTHREAD, WARPS, *BLOCK_AXES) and not atomic:
         raise Illegal(f"'{loop.name}' is a reduction loop, whose iterations would race. Use split_reduction.")
     if kind in (PARALLEL, *BLOCK_AXES, *THREAD_AXES) and any(other.kind == kind for other in plan.loops):
         raise Illegal(f"another loop of the stage is {kind} already. Fuse the two loops first.")

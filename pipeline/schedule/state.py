@@ -16,10 +16,12 @@ from pipeline.schedule.steps import (
     Prefetch,
     Split,
     Step,
+    Tensorize,
     TileOnline,
 )
 
 SERIAL, UNROLL, VECTORIZE, PARALLEL, VTHREAD = "serial", "unroll", "vectorize", "parallel", "vthread"
+WARPS = "warp"  # Any number of a tensorized stage's loops may be bound to the warps of a block.
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 
@@ -55,6 +57,10 @@ class StagePlan:
     @property
     def has_loops(self) -> bool:
         return not isinstance(self.placement, Inline | FuseEpilogue)
+
+    @property
+    def tensorize(self) -> Tensorize | None:
+        return next((loop.marked_by for loop in self.loops if isinstance(loop.marked_by, Tensorize)), None)
 
     @property
     def names(self) -> list[str]:

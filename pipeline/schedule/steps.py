@@ -74,16 +74,21 @@ class Unroll:
 
 @dataclass(frozen=True)
 class Tensorize:
-    """Replace a short reduction loop, and the vector loop inside it, by a dot-product instruction."""
+    """Replace a short reduction loop, and the loops inside it, by a dot-product or matrix instruction.
+
+    On a CPU the loop encloses a vector loop, and on a GPU a loop over rows and a loop over columns. With
+    `operand_bits`, a GPU may round the factors to that many significant bits.
+    """
 
     stage: TensorName
     loop: LoopName
     instruction: str
+    operand_bits: int = 0
 
 
 @dataclass(frozen=True)
 class Bind:
-    """Map a loop to the GPU axis `to`: a block index, a thread index such as "threadIdx.x", or "vthread"."""
+    """Map a loop to the GPU axis `to`, such as "blockIdx.x", "threadIdx.y", "warp" or "vthread"."""
 
     stage: TensorName
     loop: LoopName
@@ -135,7 +140,8 @@ class CacheRead:
 
     The buffer has a dimension for each inner loop that indexes the tensor. `layout` orders those dimensions,
     and loops that it leaves out come first. `pad` adds unused elements after each row. The rest is for a
-    GPU: `vector` is the width of each load, and `double_buffer` loads one iteration ahead.
+    GPU: `vector` is the width of each load, and `double_buffer` loads one iteration ahead. An operand of
+    tensor cores may load further ahead, into `stages` buffers, and may `swizzle` its rows instead of padding.
     """
 
     stage: TensorName
@@ -146,6 +152,13 @@ class CacheRead:
     pad: int = 0
     vector: int = 1
     double_buffer: bool = False
+    stages: int = 1
+    swizzle: bool = False
+
+    @property
+    def slots(self) -> int:
+        """The number of iterations of `at` whose data the cache holds at once."""
+        return max(self.stages, 2 if self.double_buffer else 1)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ is the only one that reads it, so the pass does not look inside.
 
 A loop that exchanges data gets a barrier at the end of its body. A barrier at the start would be equally
 valid, but PoCL miscompiles a divergent branch between the last barrier and the loop's back edge.
+
+A kernel that has barriers already is left alone: `tensor_cores` builds its pipelines with all that they need.
 """
 
 from dataclasses import dataclass, replace
@@ -27,6 +29,8 @@ class _Accesses:
 
 
 def place_barriers(kernel: Kernel) -> Block:
+    if any(isinstance(stmt, Barrier) for stmt in statements(kernel.body)):
+        return kernel.body
     shared = frozenset(buffer.name for buffer in kernel.shared)
     pipelined = frozenset(buffer.name for buffer in kernel.shared if buffer.pipelined)
 

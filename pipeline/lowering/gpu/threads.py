@@ -19,10 +19,14 @@ from pipeline.lowering.gpu.replication import replicate
 from pipeline.lowering.ir import (
     THREAD_AXES,
     Allocate,
+    AsyncCopy,
     Block,
     For,
     If,
     Let,
+    LoadMatrix,
+    MatrixMultiply,
+    Shuffle,
     Stmt,
     Store,
     expressions,
@@ -114,6 +118,10 @@ def assign_threads(kernel: Kernel) -> Block:
                     active = extents if private else dict.fromkeys(THREAD_AXES, 1) | dict(extents)
                     guards = [below(kernel.index(axis), extent, ranges) for axis, extent in active.items()]
                     result += guarded([x for x in guards if x != TRUE], *substitute((stmt,), values, ranges))
+                case AsyncCopy() | LoadMatrix() | MatrixMultiply() | Shuffle():
+                    whole = all(extents.get(axis, 1) == kernel.extents[axis] for axis in AXES)
+                    assert whole, "Every thread must reach a warp's instruction."
+                    result += substitute((stmt,), values, ranges)
                 case _:
                     assert not expressions(stmt), f"Threads cannot be assigned to a {type(stmt).__name__}."
                     result.append(map_blocks(stmt, lambda inner: visit(inner, ranges, values, extents)))

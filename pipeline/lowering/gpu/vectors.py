@@ -20,6 +20,7 @@ from pipeline.base.expr import (
     Binary,
     Constraint,
     Expr,
+    Index,
     Load,
     Select,
     loads,
@@ -86,13 +87,17 @@ class _Stager:
         result: list[Stmt] = []
         for stmt in block:
             match stmt:
-                case If(condition, body, orelse) if uniform := _uniform(condition, loop, ranges):
+                case If(condition, body, orelse) if shared := uniform(
+                    condition, loop.var, loop.extent, ranges
+                ):
                     result += branch(
-                        uniform, self._lanes(body, loop, ranges), self._lanes(orelse, loop, ranges)
+                        shared, self._lanes(body, loop, ranges), self._lanes(orelse, loop, ranges)
                     )
-                case Store(value=Select(condition, a, b)) if uniform := _uniform(condition, loop, ranges):
+                case Store(value=Select(condition, a, b)) if shared := uniform(
+                    condition, loop.var, loop.extent, ranges
+                ):
                     arms = [self._lanes((replace(stmt, value=arm),), loop, ranges) for arm in (a, b)]
-                    result += branch(uniform, arms[0], arms[1])
+                    result += branch(shared, arms[0], arms[1])
                 case Store():
                     result += self._store(stmt, loop)
                 case _:
@@ -117,7 +122,7 @@ class _Stager:
         result: list[Stmt] = []
         staged: dict[Expr, Expr] = {}
         lane = (affine.variable(loop.var),)
-        for load in dict.fromkeys(_unguarded_loads(store.value)):
+        for load in dict.fromkeys(unguarded_loads(store.value)):
             if self._in_memory(load.tensor) and self._adjacent(load, load.tensor, loop):
                 allocation, staged[load] = staging(load.tensor, load.dtype)
                 result += allocation, each(VECTORIZE, Store(allocation.buffer.name, lane, load))
@@ -137,38 +142,40 @@ class _Stager:
 
     def _adjacent(self, access: Load | Store, name: str, loop: For) -> bool:
         flat = self.kernel.flat(access)
-        steps = (flat.offset, *(weight for term, weight in flat.terms if term != loop.var))
-        aligned = not self._in_memory(name) or math.gcd(*steps) % loop.extent == 0
-        return aligned and affine.stride(flat, loop.var) == 1
+        if self._in_memory(name):
+            return is_aligned_vector(flat, loop.var, loop.extent)
+        return affine.stride(flat, loop.var) == 1
 
 
-def _unguarded_loads(expr: Expr) -> Iterator[Load]:
+def is_aligned_vector(flat: Index, var: str, width: int) -> bool:
+    """Return whether the `width` values of `var` give adjacent offsets, from a multiple of `width` on."""
+    steps = (flat.offset, *(weight for term, weight in flat.terms if term != var))
+    return affine.stride(flat, var) == 1 and math.gcd(*steps) % width == 0
+
+
+def unguarded_loads(expr: Expr) -> Iterator[Load]:
     """Yield the loads that no condition guards."""
     match expr:
         case Load():
             yield expr
         case Select(first) | Binary("and" | "or", first):
-            yield from _unguarded_loads(first)
+            yield from unguarded_loads(first)
         case _:
             for operand in operands(expr):
-                yield from _unguarded_loads(operand)
+                yield from unguarded_loads(operand)
 
 
-def _uniform(condition: Expr, loop: For, ranges: Ranges) -> Expr | None:
-    """Rewrite `condition` without the vector loop's variable, or return None if the lanes may disagree on it.
+def uniform(condition: Expr, var: str, width: int, ranges: Ranges) -> Expr | None:
+    """Rewrite `condition` without `var`, which counts `width` lanes, or return None if they may disagree.
 
     With 4 lanes `j`, `4 * i + j < 8` becomes `i < 2`.
     """
 
     def visit(expr: Expr) -> Expr:
-        if (
-            isinstance(expr, Constraint)
-            and not expr.equality
-            and (step := affine.stride(expr.index, loop.var))
-        ):
-            return constraint(affine.divide(expr.index, abs(step) * loop.extent, ranges)[0], ranges)
+        if isinstance(expr, Constraint) and not expr.equality and (step := affine.stride(expr.index, var)):
+            return constraint(affine.divide(expr.index, abs(step) * width, ranges)[0], ranges)
         return map_operands(expr, visit)
 
     if loads(condition) or can_fault(condition):
         return None
-    return None if loop.var in variables(uniform := visit(condition)) else uniform
+    return None if var in variables(shared := visit(condition)) else shared

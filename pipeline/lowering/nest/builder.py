@@ -21,6 +21,8 @@ from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
 from pipeline.language.structure import substituted
 from pipeline.lowering.gpu.caches import cache
+from pipeline.lowering.gpu.tensor_cores.build import product_nest
+from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
@@ -126,7 +128,7 @@ class _NestBuilder:
         self, operator: Operator, plans: Plans, target: Target, packed: Mapping[str, Buffer]
     ) -> None:
         self.plans, self.target, self.packed = plans, target, packed
-        self.sizes = size_ranges(operator.sizes)
+        self.sizes, self.context = size_ranges(operator.sizes), Context(operator, plans, target)
         self.stages = {name: plan.stage for name, plan in plans.items()}
         self.tensors = operator.tensors | self.stages
         in_order = {tensor.name: self.tensors[tensor.name] for tensor in operator.inputs} | self.stages
@@ -158,6 +160,9 @@ class _NestBuilder:
             tuple(1 if dim is None else region.shape[dim] for dim in unit.dims),
         )
         domain = make_domain(plan, own, outer)
+        if self.target.gpu and plan.tensorize:
+            destination, _ = self._destination(unit, domain, region, own, revisited=False)
+            return product_nest(self.context, plan, domain, destination)
         plan, subtotals = place_subtotals(plan, domain)
         if subtotals:
             domain = make_domain(plan, own, outer)

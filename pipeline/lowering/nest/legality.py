@@ -15,7 +15,7 @@ from pipeline.lowering.ir import (
 )
 from pipeline.lowering.ir.traversal import loads_in, unrolled_size
 from pipeline.schedule.data import illegal
-from pipeline.schedule.state import Plans
+from pipeline.schedule.state import WARPS, Plans, StagePlan
 from pipeline.schedule.steps import ComputeAt, FuseEpilogue
 
 MOST_UNROLLED = 8192  # stores
@@ -23,7 +23,7 @@ MOST_TEMPORARY_BYTES = 1 << 36
 
 
 def check_steps_fit_target(plans: Plans, target: Target) -> None:
-    foreign = (PARALLEL,) if target.gpu else (*BLOCK_AXES, *THREAD_AXES, VTHREAD)
+    foreign = (PARALLEL,) if target.gpu else (*BLOCK_AXES, *THREAD_AXES, WARPS, VTHREAD)
     for plan in plans.values():
         for loop in plan.loops:
             if loop.marked_by and loop.kind in foreign:
@@ -36,6 +36,20 @@ def check_steps_fit_target(plans: Plans, target: Target) -> None:
         for cache in plan.read_caches:
             if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
                 raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")
+        if not (target.gpu and plan.tensorize):
+            _refuse_tensor_core_steps(plan)
+
+
+def _refuse_tensor_core_steps(plan: StagePlan) -> None:
+    only = "only for a stage that a `tensorize` step puts on a GPU's tensor cores."
+    for loop in plan.loops:
+        if loop.marked_by and loop.kind == WARPS:
+            raise illegal(loop.marked_by, f"binding to warps is {only}")
+    for cache in plan.read_caches:
+        if cache.stages > 1 or cache.swizzle:
+            raise illegal(cache, f"`stages` and `swizzle` are {only}")
+    if plan.tensorize and plan.tensorize.operand_bits:
+        raise illegal(plan.tensorize, f"`operand_bits` is {only}")
 
 
 def check_nest(func: PrimFunc, plans: Plans) -> None:

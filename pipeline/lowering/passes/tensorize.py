@@ -61,8 +61,7 @@ def check_tensorized(func: PrimFunc, target: Target) -> None:
     """Raise a ScheduleError for a `tensorize` step whose loop does not match its instruction."""
     for loop in statements(func.body):
         if isinstance(loop, For) and loop.tensorize:
-            if not target.cpu:
-                raise illegal(loop.tensorize, f"the target {target.kind} has no instructions.")
+            assert target.cpu, "A GPU's tensorized loops are replaced while the nest is built."
             try:
                 _match(perfect_nest(skip_identities((loop,))), func.buffers, target.cpu)
             except _Mismatch as reason:

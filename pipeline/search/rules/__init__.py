@@ -20,6 +20,7 @@ from pipeline.search.rules.elementwise import vectorize_elementwise
 from pipeline.search.rules.fusion import fuse_epilogues, inline, split_reductions
 from pipeline.search.rules.gpu_ragged import map_ragged
 from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
+from pipeline.search.rules.gpu_tensor_cores import use_tensor_cores
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.online import stream_softmax, tile_online
@@ -43,6 +44,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     linearize: _ANY,
     tile_quantized: _CPU,
     keep_weights_narrow: _ANY,
+    use_tensor_cores: ("cuda",),
     inline: _ANY,
     tile_winograd: _CPU,
     split_reductions: _CPU,

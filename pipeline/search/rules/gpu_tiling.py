@@ -95,7 +95,7 @@ def _choose_tile(
 ) -> list[int]:
     """Choose a matrix product's GPU tile: [rows per thread, columns per thread, threads in y, in x]."""
     gpu, sides = gpu_of(draft), (size_of(product.rows), size_of(product.columns))
-    choices = [_fitting(sizes, side) for sizes in (per_thread, threads) for side in sides]
+    choices = [fitting(sizes, side) for sizes in (per_thread, threads) for side in sides]
 
     def cost(tile: tuple[int, ...]) -> float:
         """Estimate one multiprocessor's time for one reduction step with this tile, in multiply-adds."""
@@ -133,7 +133,7 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
     terms = size_of(product.sums)
     term_bytes = (height * y_count + width * x_count) * itemsize(view.dtype)
     ideal = gpu_of(draft).shared_bytes * _SHARED_MEMORY_SHARE / term_bytes
-    depth = draft.choose_near(f"{name}.depth", _fitting(depths, terms), max(ideal, _LEAST_DEPTH))
+    depth = draft.choose_near(f"{name}.depth", fitting(depths, terms), max(ideal, _LEAST_DEPTH))
     serial, step = cut(draft, name, sums, "sum", "serial", step=depth)
     blocks, unrolled = [*batches, row_block, column_block], (step, row_run, column_run, row_lane)
     draft.add(Reorder(name, (*blocks, y, x, serial, *unrolled, column_lane)))
@@ -159,7 +159,7 @@ def _tile(draft: Draft, view: View, product: Product, tile: list[int], depths: l
         )
 
 
-def _fitting(sizes: list[int], extent: int) -> list[int]:
+def fitting(sizes: list[int], extent: int) -> list[int]:
     """Return the tile sizes that are less than twice `extent`, or the first size if there are none."""
     return [size for size in sizes if size < 2 * extent] or sizes[:1]
 

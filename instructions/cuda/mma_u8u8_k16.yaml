@@ -1,0 +1,15 @@
+doc: Turing's product of a matrix of uint8 and a matrix of uint8, summed in int32.
+meaning:
+  inputs:
+    A: {shape: [8, 16], dtype: uint8}
+    B: {shape: [16, 8], dtype: uint8}
+  compute: |
+    C[i:8, j:8] = sum(int32(A[i, k]) * int32(B[k, j]) for k in range(16))
+  outputs: [C]
+layouts:
+  A: A[lane // 4, 4 * (lane % 4) + e]
+  B: B[4 * (lane % 4) + e, lane // 4]
+  C: C[lane // 4, 2 * (lane % 4) + e]
+capability: 75
+intrinsic: llvm.nvvm.mma.m8n8k16.row.col.u8
+cost: 4
