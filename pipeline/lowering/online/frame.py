@@ -126,12 +126,12 @@ class Frame:
         return Simplifier(values, {}, lambda load: (symbols or {}).get(load, load))(expr)
 
 
-def with_operands(term: Expr, without: str, replacement: Callable[[Expr], Expr]) -> Expr:
-    """Replace the largest parts of `term` that load floats and do not depend on the variable `without`.
+def with_operands(term: Expr, without: set[str], replacement: Callable[[Expr], Expr]) -> Expr:
+    """Replace the largest parts of `term` that load floats and do not depend on the variables `without`.
 
-    For `Q[i, d] * 2 * K[j, d]` and `j`, that is `Q[i, d] * 2`.
+    For `Q[i, d] * 2 * K[j, d]` and `{"j"}`, that is `Q[i, d] * 2`.
     """
-    if is_float(term.dtype) and without not in variables(term):
+    if is_float(term.dtype) and not without & variables(term):
         return replacement(term) if loads(term) else term
     if isinstance(term, Select | Load):  # A condition may be what keeps the loads of its arms in bounds.
         return term

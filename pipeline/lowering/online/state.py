@@ -176,16 +176,18 @@ class Operands:
         self.for_tile: Block = ()
         self.for_block: Block = ()
         self.terms, self.values = [], {}
+
+        def with_packed_keys(term: Expr, axes: Sequence[Axis]) -> Expr:
+            of_row = {frame.row.name, frame.tile.name, frame.lane.name}
+            return with_operands(term, of_row, partial(self._pack_for_block, axes)) if frame.step.pack else term
+
         for product in frame.stage.products:
             term = frame.expanded(product.term)
-            if frame.step.pack:
-                term = with_operands(term, frame.row.name, partial(self._pack_for_block, product.axes))
-            self.terms.append(with_operands(term, frame.key.name, partial(self._pack_for_tile, product.axes)))
+            term = with_operands(term, {frame.key.name}, partial(self._pack_for_tile, product.axes))
+            self.terms.append(with_packed_keys(term, product.axes))
         for place, total in enumerate(frame.stage.sums):
             if total.value:
-                value = frame.expanded(total.value)
-                pack = partial(self._pack_for_block, total.columns)
-                self.values[place] = with_operands(value, frame.row.name, pack) if frame.step.pack else value
+                self.values[place] = with_packed_keys(frame.expanded(total.value), total.columns)
         self.allocations: Block = tuple(map(Allocate, self._buffers))
 
     def _buffer(self, operand: Expr, *shape: int) -> Buffer:
@@ -194,8 +196,6 @@ class Operands:
 
     def _pack_for_tile(self, axes: Sequence[Axis], operand: Expr) -> Expr:
         frame = self.frame
-        if self.slot in variables(operand):
-            return operand
         buffer = self._buffer(operand, frame.tiles, *(axis.extent for axis in axes), frame.lanes)
         copy = element(buffer, frame.tile, *_point(axes), frame.lane)
         fill = store(copy, frame.at(operand, row_exists=True))
