@@ -16,6 +16,7 @@ from tests.support.formulas import small_operator
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import draw_online_tiling
 
+ONLINE = {"Y.online": True, "L.online": True}  # These operators are so small that the search would choose.
 DOT = "Dot[h:2, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
 INPUTS = {
     "Q": [2, "T", 5], "K": [2, "U", 5], "V": [2, "U", 7], "Qt": ["T", 5, 2], "Vt": [7, 1, "U"],
@@ -115,7 +116,7 @@ def assert_like_formula(op, schedule, sizes=({},), seed=0):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_each_spelling_is_streamed_and_gives_what_its_formula_gives(spelling):
     op = attention(spelling)
-    schedule = auto_steps(op)
+    schedule = auto_steps(op, **ONLINE)
     rewritten, _ = apply_rewrites(op, schedule)
     assert isinstance(rewritten.tensors["Y"], Online)
     assert not any({19, 21} <= set(stage.shape) for stage in rewritten.stages)
@@ -131,7 +132,8 @@ def test_run_time_sizes_down_to_none(spelling):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_other_float_types(dtype):
-    assert_right(attention("causal", dtype))
+    op = attention("causal", dtype)
+    assert_right(op, auto_steps(op, **ONLINE))
 
 
 def test_threads_share_one_long_row():
@@ -141,13 +143,15 @@ def test_threads_share_one_long_row():
 
 def test_a_second_output_gets_its_own_pass():
     op = attention("log-sum-exp", outputs=["Y", "L"])
-    rewritten, _ = apply_rewrites(op, auto_steps(op))
+    rewritten, _ = apply_rewrites(op, schedule := auto_steps(op, **ONLINE))
     assert [stage.name for stage in rewritten.stages if isinstance(stage, Online)] == ["L", "Y"]
-    assert_right(op)
+    assert_right(op, schedule)
 
 
 def test_probabilities_that_are_an_output_are_not_computed_twice():
-    assert not any(isinstance(x, OnlineSoftmax) for x in auto_steps(attention("plain", outputs=["Y", "P"])))
+    assert not any(
+        isinstance(x, OnlineSoftmax) for x in auto_steps(attention("plain", outputs=["Y", "P"]), **ONLINE)
+    )
 
 
 def test_memory_is_linear_in_the_sequence():

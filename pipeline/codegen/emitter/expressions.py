@@ -80,6 +80,8 @@ class ExpressionEmitter:
                 return self._constraint(expr, mask)
             case Cast():
                 return ops.cast(self.value(expr.a, mask), expr.dtype)
+            case Unary("exp", Binary("min", _, Const(0)) | Unary("neg", Unary("abs"))):
+                return emit_function(ops, "exp_nonpositive", self.value(expr.a, mask))
             case Unary() if expr.op in BUILTINS:
                 return emit_function(ops, expr.op, self.value(expr.a, mask))
             case Unary():

@@ -85,7 +85,8 @@ class State:
         exponent = arithmetic("sub", score, element(self._shift, frame.lane))
         if frame.stage.scale != 1:
             exponent = arithmetic("mul", exponent, frame.constant(frame.stage.scale))
-        return Unary("exp", exponent, frame.dtype)
+        # The exponent is never positive. Saying so selects cheaper code for `exp`.
+        return Unary("exp", arithmetic("min", exponent, frame.constant(0.0)), frame.dtype)
 
     def add(self, place: int, columns: Sequence[Expr] | None, terms: Expr) -> Store:
         """Return the store that rescales a sum to the new maximum, and adds `terms` to it."""
@@ -179,7 +180,9 @@ class Operands:
 
         def with_packed_keys(term: Expr, axes: Sequence[Axis]) -> Expr:
             of_row = {frame.row.name, frame.tile.name, frame.lane.name}
-            return with_operands(term, of_row, partial(self._pack_for_block, axes)) if frame.step.pack else term
+            return (
+                with_operands(term, of_row, partial(self._pack_for_block, axes)) if frame.step.pack else term
+            )
 
         for product in frame.stage.products:
             term = frame.expanded(product.term)

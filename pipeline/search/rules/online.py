@@ -20,10 +20,16 @@ from pipeline.schedule.steps import OnlineSoftmax, TileOnline
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import choose_threads
 
-_TASKS_PER_THREAD = 4
-_ROWS_IN_TASK = 128  # enough to repay bringing a block of keys and values into the cache
-_BLOCKS = (32, 64, 96, 128, 192, 256)
+_SHORT_ROW = 64  # With fewer keys, separate stages are usually faster, because their tiles fit better.
+_LONG_ROW = 256  # With more, the stored scores would not stay in the cache, and the rewrite is not optional.
+# Tasks differ in length under a mask, so threads finish together only if there are many. But a task needs
+# some rows to repay bringing each block of keys and values into the cache.
+_FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD = 4, 32
+_FEW_ROWS_IN_TASK, _MANY_ROWS_IN_TASK = 64, 256
+_BLOCKS, _USUAL_BLOCK = (32, 64, 128, 256), 128
 _LEAST_KEYS_IN_PART = 256
+_PRODUCTS_PER_LOAD = 1.5  # A register tile with fewer multiplications for each load waits for its loads.
+_MOST_UNROLLED = 8
 
 
 def stream_softmax(draft: Draft) -> None:
@@ -54,7 +60,9 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
         if not stage.products or _keeps_scores(op, rewritten, name, scores):
             return None
         if _lane_axis(stage, cpu):
-            return _Offer(OnlineSoftmax(name, skip_masked=True), True, True)
+            keys = stage.key.extent
+            likely = keys >= _SHORT_ROW or bool(stage.key.limit)
+            return _Offer(OnlineSoftmax(name, skip_masked=True), likely, keys > _LONG_ROW)
         return _Offer(OnlineSoftmax(name), False, False)
     return None
 
@@ -107,27 +115,36 @@ def _tiling(draft: Draft, stage: Online) -> TileOnline:
         lanes, unroll = 1, cpu.registers // 2
     extent = row.extent if row else 1
     batch, most = rows // extent, ceil_div(extent, lanes)
-    wanted = ceil_div(_TASKS_PER_THREAD * threads, batch) if threads > 1 else 1
-    ideal = min(_ROWS_IN_TASK / lanes if lanes > 1 else 1, most / wanted)
-    tiles = draft.choose_near(f"{name}.tiles", sorted({min(most, n) for n in (1, 2, 3, 4, 6, 8, 16)}), ideal)
+    few, many = (rows / (threads * n) for n in (_FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD))
+    in_task = (
+        min(max(many, _FEW_ROWS_IN_TASK), few, _MANY_ROWS_IN_TASK) if threads > 1 else _MANY_ROWS_IN_TASK
+    )
+    sizes = sorted({min(most, count) for count in (1, 2, 3, 4, 6, 8, 12, 16)})
+    tiles = draft.choose_near(f"{name}.tiles", sizes, in_task / lanes if lanes > 1 else 1)
     tasks = batch * ceil_div(most, tiles)
     counts = [n for n in (1, threads, 4 * threads) if n == 1 or n * _LEAST_KEYS_IN_PART <= stage.key.extent]
     parts = 1
-    if threads > 1 and tasks < _TASKS_PER_THREAD * threads:
+    if threads > 1 and tasks < _FEW_TASKS_PER_THREAD * threads:
         parts = draft.choose_near(f"{name}.parts", counts, 1 if tasks % threads == 0 else threads)
     blocks = sorted({min(round_up(size, unroll), stage.key.extent) for size in _BLOCKS})
-    block = draft.choose_near(f"{name}.block", blocks, 96)
+    block = draft.choose_near(f"{name}.block", blocks, _USUAL_BLOCK)
     pack = lanes > 1 and draft.choose(f"{name}.pack", [False, True], not _is_dense(draft, stage))
     return TileOnline(name, row.name if row else None, lanes, tiles, block, unroll, parts, pack, threads > 1)
 
 
 def _register_tile(draft: Draft, name: str, row: Axis, vector: int, cpu: Cpu) -> tuple[int, int]:
     """Choose the rows of a register tile, and return them with the keys or columns that fit beside them."""
-    counts = [
-        count for count in (1, 2, 3, 4) if count <= min(ceil_div(row.extent, vector), cpu.registers // 5)
-    ]
-    count = draft.choose_near(f"{name}.vectors", counts, 2)
-    return count * vector, min(8, (cpu.registers - count - 1) // count)
+    most = min(ceil_div(row.extent, vector), cpu.registers // 5, 4)
+    unrolled = {n: min(_MOST_UNROLLED, (cpu.registers - n - 1) // n) for n in range(1, most + 1)}
+
+    def cost(count: int) -> float:
+        """Return the rows that are computed, the unused lanes included, times the slowdown by loads."""
+        lanes, per_load = count * vector, count * unrolled[count] / (count + unrolled[count])
+        padded = row.extent + lanes / 2 if row.limit else round_up(row.extent, lanes)
+        return padded * max(1, _PRODUCTS_PER_LOAD / per_load)
+
+    count = draft.choose(f"{name}.vectors", list(unrolled), min(unrolled, key=cost))
+    return count * vector, unrolled[count]
 
 
 def _is_dense(draft: Draft, stage: Online) -> bool:

@@ -10,14 +10,14 @@ from pipeline.codegen.emitter.functions.number import Number, emits, select
 _EXPM1_FLOOR = -40.0  # below it, expm1 rounds to -1 in every type
 
 
-def _reduce_by_ln2(x: Number) -> tuple[Number, Number, Number]:
+def _reduce_by_ln2(x: Number, offset: int = 0) -> tuple[Number, Number, Number]:
     """Reduce the argument of `exp`: write `x` as `n ln(2) + r`, with an integer `n` and `|r| <= ln(2) / 2`.
 
-    Return a float that has the integer `n` in its low bits (see `rounder`), and then `n` and `r`.
+    Return a float that has the integer `n + offset` in its low bits (see `rounder`), then `n` and `r`.
     """
     head, tail = CONSTANTS[x.dtype].ln2
-    shifted = x.fma(1 / math.log(2), x.format.rounder)
-    n = shifted - x.format.rounder
+    shifted = x.fma(1 / math.log(2), x.format.rounder + offset)
+    n = shifted - (x.format.rounder + offset)
     return shifted, n, n.fma(-tail, n.fma(-head, x))
 
 
@@ -67,6 +67,19 @@ def exp(x: Number) -> Number:
     constants = CONSTANTS[x.dtype]
     shifted, n, r = _reduce_by_ln2(x.max(constants.exp_range[0]).min(constants.exp_range[1]))
     return times_power_of_two(r.polynomial((1.0, 1.0, *constants.exp)), shifted, n)
+
+
+@emits("exp_nonpositive")
+def exp_nonpositive(x: Number) -> Number:
+    """Emit `exp(x)` for `x <= 0`, with the accuracy of `exp` in two thirds of its instructions.
+
+    The polynomial is scaled down by a fixed power of two, so that the other factor is never subnormal.
+    """
+    constants, form = CONSTANTS[x.dtype], x.format
+    headroom = form.exponent_bias // 2
+    shifted, _, r = _reduce_by_ln2(x.max(constants.exp_range[0]), form.exponent_bias + headroom)
+    scaled = r.polynomial([math.ldexp(each, -headroom) for each in (1.0, 1.0, *constants.exp)])
+    return scaled * (shifted.bits() << form.fraction_bits).bitcast(x.dtype)
 
 
 def _half_exp(x: Number) -> Number:
