@@ -155,6 +155,14 @@ def test_only_the_default_budget_ends_by_itself(given):
     assert config(given, "budget.stall_seconds=7").budget.stall_seconds == 7
 
 
+@pytest.mark.parametrize("header", ["", "# Nightly.\n# @package _global_\n", "---\n# @package _global_\n"])
+def test_an_experiment_file_needs_no_header_on_its_first_line(folder, header):
+    (folder / "experiment").mkdir()
+    (folder / "experiment/e.yaml").write_text(header + "defaults: [override /search: tpe]\nseed: 3")
+    composed = config("+experiment=e", config_dir=folder)
+    assert (composed.seed, composed.search.name) == (3, "tpe")
+
+
 def test_a_limit_in_a_file_is_used_in_full(folder):
     (folder / "experiment").mkdir()
     (folder / "experiment/long.yaml").write_text("# @package _global_\nbudget: {trials: 500}")

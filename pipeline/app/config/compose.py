@@ -184,7 +184,7 @@ def _load(overrides: Sequence[Override], config_dir: Path | None) -> DictConfig:
     if not OmegaConf.has_resolver("now"):
         OmegaConf.register_new_resolver("now", lambda form: datetime.now().strftime(form), use_cache=True)
     groups = group_options(config_dir)
-    picks = [_hydra_override(override, groups) for override in overrides]
+    picks = [_hydra_override(override, groups, config_dir) for override in overrides]
     if config_dir:
         tree = _select_files(tuple(filter(None, picks)), config_dir)
         if (config_dir / "config.yaml").exists():  # it may have been copied before some keys were added
@@ -221,7 +221,7 @@ def _select_shipped_files(picks: tuple[str, ...], contents: tuple[bytes, ...]) -
     return _select_files(picks, None)
 
 
-def _hydra_override(override: Override, groups: dict[str, list[str]]) -> str | None:
+def _hydra_override(override: Override, groups: dict[str, list[str]], config_dir: Path | None) -> str | None:
     """Return the override in Hydra's syntax if it selects a group's file or configures Hydra, else None."""
     key, value = override.key, override.value
     if key in ("hydra/launcher", "hydra/sweeper") and value != "basic":
@@ -232,7 +232,14 @@ def _hydra_override(override: Override, groups: dict[str, list[str]]) -> str | N
         return None
     if value not in groups[key]:
         raise ConfigError(f"{key}: unknown value '{value}'.{suggestion(value, groups[key])}")
-    return override.text if key in Config.__annotations__ else f"+{override.text}"
+    if key in Config.__annotations__:
+        return override.text
+    # An experiment file sets top-level keys, but Hydra finds `# @package _global_` only on the first line.
+    assert config_dir
+    package = re.search(rb"@package +(\S+)", (config_dir / key / f"{value}.yaml").read_bytes())
+    if package and package[1] != b"_global_":
+        return f"+{override.text}"
+    return f"+{override.text.replace('=', '@_global_=', 1)}"
 
 
 def _loader(config_dir: Path | None) -> ConfigLoaderImpl:
