@@ -43,7 +43,7 @@ _WIDENING_COST = 4  # An instruction file that costs this much widens its bytes 
 _TASKS_PER_THREAD = 8
 _MOST_UNROLLED = 8  # words
 _ROWS = (1, 2, 3, 4, 5, 6, 8, 10, 12)
-_PREFETCH_BYTES = (0, 512, 1024, 2048, 4096)
+_PREFETCH_BYTES = (0, 512, 1024, 2048)
 
 
 def quantize_activations(draft: Draft, least_columns: int, longest_block: int) -> None:
@@ -141,7 +141,9 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     fitting = cpu.registers // 2 // vectors
     ideal = most_rows if most_rows <= fitting * 3 // 2 else fitting
     rows = draft.choose_near(f"{name}.rows", [count for count in _ROWS if count <= most_rows], ideal)
-    panels = draft.choose(f"{name}.panels", [n for n in (1, 2, 4) if n == 1 or n * rows <= fitting], 1)
+    # Each panel of a tile is a stream from memory, and a core loads several streams faster than one.
+    counts = [count for count in (1, 2, 4) if count == 1 or count * rows <= fitting]
+    panels = draft.choose_near(f"{name}.panels", counts, codes.axes[len(batch)].extent / threads / 2)
     tiles = ceil_div(column.extent, panels * step.columns)
     run = draft.choose_near(
         f"{name}.{column.name}.block", block_sizes(tiles), tiles / (threads * _TASKS_PER_THREAD)
@@ -161,6 +163,8 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     draft.add(CacheWrite(name, tile_loops[-1]), *(Unroll(name, loop) for loop in (*i[2:], j[2])))
     draft.add(Vectorize(name, j[3]), ComputeAt(dot.name, name, blocks[-1]))
     _tile_dot(draft, step, row, column)
+    if distance := draft.choose(f"{name}.prefetch", _PREFETCH_BYTES, 512 if panels > 1 else 1024):
+        draft.add(Prefetch(dot.name, codes.name, distance))
     draft.scheduled |= {name, dot.name}
 
 
@@ -185,8 +189,6 @@ def _tile_dot(draft: Draft, step: QuantizeActivations, row: list[Axis], column: 
     )
     draft.add(*(Unroll(name, loop) for loop in tile), Vectorize(name, columns[1]))
     draft.add(Tensorize(name, byte.name, selection.instruction.name))
-    if distance := draft.choose(f"{step.stage}.prefetch", _PREFETCH_BYTES, 2048):
-        draft.add(Prefetch(name, f"{step.stage}.codes", distance))
 
 
 def _fill_panels(draft: Draft, stage: Stage) -> None:
