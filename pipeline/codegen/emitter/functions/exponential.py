@@ -8,6 +8,7 @@ from pipeline.codegen.emitter.functions.coefficients import CONSTANTS
 from pipeline.codegen.emitter.functions.number import Number, emits, select
 
 _EXPM1_FLOOR = -40.0  # below it, expm1 rounds to -1 in every type
+_TANH_END = 20.0  # above it, tanh rounds to 1 in every type
 
 
 def _reduce_by_ln2(x: Number, offset: int = 0) -> tuple[Number, Number, Number]:
@@ -150,10 +151,11 @@ def cosh(x: Number) -> Number:
 
 @emits("tanh")
 def tanh(x: Number) -> Number:
-    size, square = abs(x), x * x
-    near = (size * square).fma(square.polynomial(CONSTANTS[x.dtype].tanh), size)
-    far = -2 / (exp(size + size) + 1) + 1
-    return select(size < 0.625, near, far).copysign(x)
+    """Emit `tanh(|x|)` as `e / (e + 2)`, where `e = exp(2 |x|) - 1`."""
+    shifted, _, r = _reduce_by_ln2(abs(x).min(_TANH_END) * 2)
+    scale = _power_of_two(_as_integer(shifted), x)
+    excess = scale.fma((r * r).fma(exp_tail(r), r), scale - 1)
+    return (excess / (excess + 2)).copysign(x)
 
 
 def _log1p_or_log_of_double(argument: Number, x: Number) -> Number:
@@ -186,9 +188,16 @@ def atanh(x: Number) -> Number:
 
 @emits("erf")
 def erf(x: Number) -> Number:
-    constants, size = CONSTANTS[x.dtype], abs(x)
-    near = size.fma((x * x).polynomial(constants.erf), size)
-    # The logarithm of erfc is moderate, so its exponential needs neither clamping nor scaling in two steps.
-    shifted, _, r = _reduce_by_ln2((size.min(constants.erf_end) - 1).polynomial(constants.erfc))
-    far = 1 - r.polynomial((1.0, 1.0, *constants.exp)) * _power_of_two(_as_integer(shifted), x)
-    return select(size < 1, near, far).copysign(x)
+    """Emit `erf(|x|)` as `1 - 2^t`, where a polynomial gives `t`, the binary logarithm of `erfc(|x|)`.
+
+    With `t = n + r` and an integer `n`, that is minus `2^n (2^r - 1) + (2^n - 1)`. Near zero `n` is 0 and
+    nothing cancels, so one formula serves every argument.
+    """
+    constants = CONSTANTS[x.dtype]
+    size = abs(x).min(constants.erf_end)
+    slope = size.polynomial(constants.erfc)
+    rounder = x.format.rounder + x.format.exponent_bias  # The sum's low bits are then the exponent of 2^n.
+    shifted = size.fma(slope, rounder)
+    r = size.fma(slope, rounder - shifted)
+    scale = (shifted.bits() << x.format.fraction_bits).bitcast(x.dtype)
+    return (scale * r).fma(r.polynomial(constants.exp2), scale - 1).copysign(x)
