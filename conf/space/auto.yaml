@@ -2,8 +2,10 @@
 # each is passed over on the targets that it is not for.
 rules:
   # Rewrites, which must come first
+  - normalize
   - order_contractions
   - stream_softmax
+  - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}
   - use_winograd
   # Steps that change the stages

@@ -1,10 +1,11 @@
 """Helpers for the code that rewrites operators: they take terms apart and replace stages."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from pipeline.base.expr import Binary, Expr, Load, Var
+from pipeline.base.expr import Binary, Expr, Load, Var, map_operands
 from pipeline.language.operator import Operator, Stage
 
 
@@ -17,6 +18,17 @@ def replace_stages(operator: Operator, replacements: Mapping[str, Sequence[Stage
             needed |= stage.reads
             kept.append(stage)
     return replace(operator, stages=tuple(reversed(kept)))
+
+
+def unused_name(prefix: str, operator: Operator, added: Iterable[Stage] = ()) -> str:
+    """Return the first of `prefix1`, `prefix2`, ... that names no tensor of the operator or of `added`."""
+    taken = {*operator.tensors, *(stage.name for stage in added)}
+    return next(name for number in itertools.count(1) if (name := f"{prefix}{number}") not in taken)
+
+
+def replace_loads(expr: Expr, tensor: str, change: Callable[[Load], Expr]) -> Expr:
+    expr = map_operands(expr, lambda operand: replace_loads(operand, tensor, change))
+    return change(expr) if isinstance(expr, Load) and expr.tensor == tensor else expr
 
 
 def element(stage: Stage) -> Load:

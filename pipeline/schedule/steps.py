@@ -243,6 +243,52 @@ class TileOnline:
 
 
 @dataclass(frozen=True)
+class DropAxes:
+    """A rewrite that removes the axes on which a stage does not depend."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
+class Absorb:
+    """A rewrite that puts the expression of `producer`, or the loops of a nested reduction, in the stage."""
+
+    stage: TensorName
+    producer: TensorName
+
+
+@dataclass(frozen=True)
+class SolveConditions:
+    """A rewrite that shortens a reduction's loops to the windows that its conditions select."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
+class Share:
+    """A rewrite that computes only once what the stage has in common with the earlier stage `source`."""
+
+    stage: TensorName
+    source: TensorName
+
+
+@dataclass(frozen=True)
+class Hoist:
+    """A rewrite that moves each part of an expression that varies only along `loops` to a new stage."""
+
+    stage: TensorName
+    loops: tuple[LoopName, ...]
+
+
+@dataclass(frozen=True)
+class Tabulate:
+    """A rewrite that computes each function of one element of `tensor` once, in a new stage."""
+
+    stage: TensorName
+    tensor: TensorName
+
+
+@dataclass(frozen=True)
 class Contract:
     """A rewrite that sums over the reduction `loops` first, in a new stage `STAGE.part1`.
 
@@ -302,7 +348,8 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-RewriteStep = OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
+_RespellingStep = DropAxes | Absorb | SolveConditions | Share | Hoist | Tabulate
+RewriteStep = _RespellingStep | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize

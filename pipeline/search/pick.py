@@ -24,6 +24,7 @@ from pipeline.search.variants import Part, VariantSpace, assemble, split_range
 _MOST_ESTIMATES = 48  # Each takes a few milliseconds, and an untuned build waits for all of them.
 _SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionally fewer estimates.
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
+_TRUSTED_KNOBS = ("normalize",)  # The model underrates the cost of the irregular loops that this removes.
 _VARIANT_ESTIMATES = 8
 _VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more than that.
 
@@ -121,7 +122,7 @@ def pick_point(space: Space, op: Operator, target: Target, most_estimates: int =
     start = None
     while start is not best and len(estimates) < budget:
         start = best
-        for name in start.free:
+        for name in (name for name in start.free if name not in _TRUSTED_KNOBS):
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
                 if seconds(point) < _MARGIN * seconds(best) and points.suits_all_sizes(point):
                     best = point

@@ -3,6 +3,7 @@
 import random
 from typing import get_args
 
+from pipeline.language import parse_operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir.traversal import unrolled_size
 from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep, Winograd
@@ -12,6 +13,10 @@ from tests.support.random_schedules import random_schedule
 
 # Only a GPU's schedules bind loops, and inexact steps need fast math.
 _NOT_DRAWN = {Bind, QuantizeActivations, Winograd}
+WASTEFUL = """
+T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
+Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
+"""
 
 
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
@@ -19,7 +24,8 @@ def test_every_kind_of_step_survives_and_some_tiles_are_large():
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
     names += ["causal_attention"]
     operators = list(map(small_operator, names))
-    for seed in range(200):
+    operators.append(parse_operator({"inputs": {"X": [12]}, "compute": WASTEFUL, "outputs": ["Y"]}, "op"))
+    for seed in range(400):
         op = operators[seed % len(operators)]
         schedule = random_schedule(op, AVX2, random.Random(seed))
         missing -= set(map(type, schedule))

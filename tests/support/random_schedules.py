@@ -91,7 +91,17 @@ def draw_online_tiling(stage, rng):
     return s.TileOnline(stage.name, rows, lanes, tiles, block, unroll, parts, *flags)
 
 
-REWRITES = [draw_online_softmax, draw_contractions]
+def draw_respellings(current, rng):
+    for name in [stage.name for stage in current().stages]:
+        if (stage := current().tensors.get(name)) is None or rng.random() < 0.5:
+            continue
+        loops = tuple(axis.name for axis in stage.axes + stage.reduce_axes if rng.random() < 0.6)
+        read, other = rng.choice(sorted(stage.reads) or [name]), rng.choice(current().stages).name
+        steps = s.DropAxes(name), s.SolveConditions(name), s.Hoist(name, loops), s.Tabulate(name, read)
+        yield from rng.sample((*steps, s.Share(name, other), s.Absorb(name, read)), 3)
+
+
+REWRITES = [draw_respellings, draw_online_softmax, draw_contractions]
 
 
 def draw_linearize(operator, rng):

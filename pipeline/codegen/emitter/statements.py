@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Expr, Load, conjunction, conjuncts, loads, variables
+from pipeline.base.expr import Binary, Const, Expr, Load, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
@@ -39,6 +39,8 @@ from pipeline.lowering.ir import (
 from pipeline.lowering.ir.simplify import negate
 from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault, ranges_where
 from pipeline.schedule.reduction import OPERATIONS
+
+_MODERATE = 2.0**100  # Up to here, a number and its reciprocal are both normal floats.
 
 
 class Emitter(ExpressionEmitter, ABC):
@@ -268,10 +270,27 @@ class Emitter(ExpressionEmitter, ABC):
 
     def combined(self, place: Address, earlier: Value, store: Store, mask: Value) -> Value:
         """Emit a reduction's update of the accumulator value `earlier`, as an FMA where possible."""
-        match store:
-            case Store(value=Binary("mul", a, b), combiner="sum") if is_float(earlier.dtype):
-                return self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
-        return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))
+        is_float_sum = store.combiner == "sum" and is_float(earlier.dtype)
+        if not is_float_sum or not (products := _products(store.value)):
+            return self.ops.binary(OPERATIONS[store.combiner or ""], earlier, self.value(store.value, mask))
+        for a, b in products:
+            earlier = self.ops.fma(self.value(a, mask), self.value(b, mask), earlier)
+        return earlier
+
+
+def _products(term: Expr) -> list[tuple[Expr, Expr]]:
+    """Return the pairs of factors whose products add up to a sum's term, or [] if it has another form.
+
+    A division by a literal multiplies by its reciprocal, whose error is no more than that of one addition.
+    """
+    match term:
+        case Binary("mul", a, b):
+            return [(a, b)]
+        case Binary("div", a, Const(divisor, dtype)) if 1 / _MODERATE < abs(divisor) < _MODERATE:
+            return [(a, Const(1 / divisor, dtype))]
+        case Binary("add", a, b) if (first := _products(a)) and (second := _products(b)):
+            return first + second
+    return []
 
 
 def _only_writes(loop: For) -> bool:

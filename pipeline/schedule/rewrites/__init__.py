@@ -17,17 +17,26 @@ from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
+from pipeline.schedule.rewrites.hoisting import hoist, tabulate
 from pipeline.schedule.rewrites.online_softmax import online_softmax
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
+from pipeline.schedule.rewrites.sharing import absorb, drop_axes, share
+from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
+    Absorb,
     Contract,
+    DropAxes,
+    Hoist,
     LoopStep,
     MergeSums,
     OnlineSoftmax,
     QuantizeActivations,
     RewriteStep,
+    Share,
+    SolveConditions,
     StageStep,
+    Tabulate,
     Winograd,
 )
 
@@ -54,6 +63,9 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
             raise Illegal(f"there is no stage '{step.stage}'.{suggestion(step.stage, names)}")
         if isinstance(stage, Online):
             raise Illegal(f"'{stage.name}' is an online softmax already.")
+        edits_others = isinstance(step, DropAxes | Absorb | Share)
+        if edits_others and any(isinstance(each, Online) for each in operator.stages):
+            raise Illegal("it must come before an online softmax.")
         return _dispatch(operator, stage, step)
     except Illegal as reason:
         raise illegal(step, str(reason)) from None
@@ -65,6 +77,18 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return online_softmax(operator, stage, step.skip_masked)
         case QuantizeActivations():
             return with_quantized_activations(operator, stage, step)
+        case DropAxes():
+            return drop_axes(operator, stage)
+        case Absorb():
+            return absorb(operator, stage, step.producer)
+        case SolveConditions():
+            return solve_conditions(operator, stage)
+        case Share():
+            return share(operator, stage, step.source)
+        case Hoist():
+            return hoist(operator, stage, step.loops)
+        case Tabulate():
+            return tabulate(operator, stage, step.tensor)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
         case Winograd():

@@ -27,6 +27,7 @@ from pipeline.search.rules.online import stream_softmax, tile_online
 from pipeline.search.rules.quantized import quantize_activations, tile_quantized
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
+from pipeline.search.rules.spellings import hoist_invariants, normalize
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.rules.weights import keep_weights_narrow
@@ -36,11 +37,13 @@ from pipeline.search.space.interface import Choose
 _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
+    normalize: _ANY,
     order_contractions: _ANY,
     stream_softmax: _CPU,
     tile_online: _CPU,
     quantize_activations: _CPU,
     use_winograd: _CPU,
+    hoist_invariants: _CPU,
     linearize: _ANY,
     tile_quantized: _CPU,
     keep_weights_narrow: _ANY,

@@ -84,6 +84,12 @@ class LoopOrder:
             # The weights are packed in any order, so the other operand's order is followed.
             others = [read.strides for read in self.view.reads if not read.narrow]
             self.reducing.sort(key=lambda dim: -max((abs(x.get(dim.name) or 0) for x in others), default=0))
+        elif (
+            len(self.view.reads) == 1
+        ):  # The terms are visited in the order of memory, however they are written.
+            strides = self.view.reads[0].strides
+            if all(strides.get(dim.name) for dim in self.reducing):
+                self.reducing.sort(key=lambda dim: -abs(strides[dim.name] or 0))
         # A dot keeps generated loop names, such as `i1` and `task`, apart from axes that have such names.
         may_clash = any(dim.name[-1].isdigit() or dim.name == "task" for dim in self.dims)
         self._separator = "." if may_clash else ""

@@ -1,0 +1,266 @@
+# Each entry has several spellings of one result, Y. `shape` is timed, and `small` is tested.
+dense_relu:
+  shape: {M: 256, N: 512, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {X: [M, K], W: [K, N], B: [N]}
+  spellings:
+    merged: Y[i:M, j:N] = max(sum(X[i, k] * W[k, j] for k in range(K)) + B[j], 0)
+    split, with a select: |
+      P[i:M, j:N] = sum(W[k, j] * X[i, k] for k in range(K))
+      Z[i:M, j:N] = P[i, j] + B[j]
+      Y[i:M, j:N] = Z[i, j] if Z[i, j] > 0 else 0
+    products as a stage: |
+      T[i:M, j:N, k:K] = X[i, k] * W[k, j]
+      Z[i:M, j:N] = B[j] + sum(T[i, j, k] for k in range(K))
+      Y[i:M, j:N] = Z[i, j] * (Z[i, j] > 0)
+    transposed result: |
+      P[j:N, i:M] = sum(X[i, k] * W[k, j] for k in range(K))
+      Y[i:M, j:N] = max(P[j, i] + B[j], 0)
+    transposed operands: |
+      Xt[k:K, i:M] = X[i, k]
+      Wt[j:N, k:K] = W[k, j]
+      Y[i:M, j:N] = max(sum(Xt[k, i] * Wt[j, k] for k in range(K)) + B[j], 0)
+scaled_product:
+  shape: {M: 256, N: 512, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {X: [M, K], W: [K, N], S: [N]}
+  spellings:
+    scale after: Y[i:M, j:N] = sum(X[i, k] * W[k, j] for k in range(K)) * S[j] / 3
+    scale inside: Y[i:M, j:N] = sum(X[i, k] * W[k, j] * S[j] / 3 for k in range(K))
+    scale first: Y[i:M, j:N] = sum(S[j] / 3 * X[i, k] * W[k, j] for k in range(K))
+    scaled stage: |
+      V[k:K, j:N] = W[k, j] * S[j] / 3
+      Y[i:M, j:N] = sum(X[i, k] * V[k, j] for k in range(K))
+triangular_product:
+  shape: {M: 512, N: 256}
+  small: {M: 7, N: 5}
+  inputs: {A: [M, M], B: [M, N]}
+  spellings:
+    range: Y[i:M, j:N] = sum(A[i, k] * B[k, j] for k in range(i + 1))
+    condition: Y[i:M, j:N] = sum(A[i, k] * B[k, j] for k in range(M) if k <= i)
+    select: Y[i:M, j:N] = sum(A[i, k] * B[k, j] if k <= i else 0 for k in range(M))
+    mask factor: Y[i:M, j:N] = sum(A[i, k] * B[k, j] * (k <= i) for k in range(M))
+    masked stage: |
+      L[i:M, k:M] = A[i, k] if k <= i else 0
+      Y[i:M, j:N] = sum(L[i, k] * B[k, j] for k in range(M))
+convolution:
+  shape: {H: 28, C: 64, K: 64}
+  small: {H: 4, C: 3, K: 5}
+  inputs: {X: [H, H, C], F: [3, 3, C, K]}
+  spellings:
+    padded stage: |
+      P[y:H+2, x:H+2, c:C] = X[y-1, x-1, c] if 1 <= y <= H and 1 <= x <= H else 0
+      Y[y:H, x:H, k:K] = sum(P[y+r, x+s, c] * F[r, s, c, k] for r in range(3) for s in range(3) for c in range(C))
+    condition, channels first: |
+      Y[y:H, x:H, k:K] = sum(
+          X[y+r, x+s, c] * F[r+1, s+1, c, k] for c in range(C) for s in range(-1, 2) for r in range(-1, 2)
+          if 0 <= y+r < H and 0 <= x+s < H)
+    nested sums: |
+      P[y:H+2, x:H+2, c:C] = 0 if y < 1 or y > H or x < 1 or x > H else X[y-1, x-1, c]
+      Y[y:H, x:H, k:K] = sum(sum(sum(P[y+r, x+s, c] * F[r, s, c, k] for c in range(C)) for s in range(3)) for r in range(3))
+    patches: |
+      P[y:H+2, x:H+2, c:C] = X[y-1, x-1, c] if 1 <= y <= H and 1 <= x <= H else 0
+      Q[p:H*H, t:9*C] = P[p // H + t // (3*C), p % H + t // C % 3, t % C]
+      Z[p:H*H, k:K] = sum(Q[p, t] * F[t // (3*C), t // C % 3, t % C, k] for t in range(9*C))
+      Y[y:H, x:H, k:K] = Z[y*H + x, k]
+    range: |
+      Y[y:H, x:H, k:K] = sum(
+          X[y+r-1, x+s-1, c] * F[r, s, c, k] for r in range(max(0, 1-y), min(3, H+1-y))
+          for s in range(max(0, 1-x), min(3, H+1-x)) for c in range(C))
+softmax:
+  shape: {M: 512, N: 1024}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    stages: |
+      Max[i:M] = max(X[i, j] for j in range(N))
+      E[i:M, j:N] = exp(X[i, j] - Max[i])
+      Y[i:M, j:N] = E[i, j] / sum(E[i, k] for k in range(N))
+    exp twice: |
+      Max[i:M] = max(X[i, j] for j in range(N))
+      Sum[i:M] = sum(exp(X[i, j] - Max[i]) for j in range(N))
+      Y[i:M, j:N] = exp(X[i, j] - Max[i]) / Sum[i]
+    one line: |
+      Y[i:M, j:N] = exp(X[i, j] - max(X[i, k] for k in range(N))) / sum(
+          exp(X[i, k] - max(X[i, l] for l in range(N))) for k in range(N))
+    reciprocal, kept axis: |
+      Max[i:M, u:1] = max(X[i, j] for j in range(N))
+      E[i:M, j:N] = exp(X[i, j] - Max[i, 0])
+      R[i:M, u:1] = 1 / sum(E[i, j] for j in range(N))
+      Y[i:M, j:N] = E[i, j] * R[i, 0]
+    transposed stage: |
+      Max[i:M] = max(X[i, j] for j in range(N))
+      E[j:N, i:M] = exp(X[i, j] - Max[i])
+      Y[i:M, j:N] = E[j, i] / sum(E[k, i] for k in range(N))
+    broadcast stages: |
+      Max[i:M, j:N] = max(X[i, k] for k in range(N))
+      E[i:M, j:N] = exp(X[i, j] - Max[i, j])
+      Sum[i:M, j:N] = sum(E[i, k] for k in range(N))
+      Y[i:M, j:N] = E[i, j] / Sum[i, j]
+layer_norm:
+  shape: {M: 512, N: 768}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N], G: [N]}
+  spellings:
+    centred: |
+      Mean[i:M] = sum(X[i, j] for j in range(N)) / N
+      Var[i:M] = sum((X[i, j] - Mean[i])**2 for j in range(N)) / N
+      Y[i:M, j:N] = (X[i, j] - Mean[i]) / sqrt(Var[i] + 1e-5) * G[j]
+    divided terms: |
+      Mean[i:M] = sum(X[i, j] / N for j in range(N))
+      D[i:M, j:N] = X[i, j] - Mean[i]
+      Var[i:M] = sum(D[i, j] * D[i, j] / N for j in range(N))
+      Y[i:M, j:N] = G[j] * D[i, j] * (Var[i] + 1e-5) ** -0.5
+    moments: |
+      Mean[i:M] = sum(X[i, j] for j in range(N)) / N
+      Scale[i:M] = 1 / sqrt(sum(X[i, j] * X[i, j] for j in range(N)) / N - Mean[i]**2 + 1e-5)
+      Y[i:M, j:N] = (X[i, j] - Mean[i]) * Scale[i] * G[j]
+silu:
+  shape: {M: 256, N: 1024}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    quotient: Y[i:M, j:N] = X[i, j] / (1 + exp(-X[i, j]))
+    power: Y[i:M, j:N] = X[i, j] * (1 + exp(-X[i, j])) ** -1
+    power of e: Y[i:M, j:N] = X[i, j] / (1 + 2.718281828459045 ** -X[i, j])
+    flattened: |
+      F[p:M*N] = X[p // N, p % N]
+      S[p:M*N] = 1 / (1 + exp(-F[p]))
+      Y[i:M, j:N] = F[i*N + j] * S[i*N + j]
+total_of_squares:
+  shape: {M: 1024, N: 1000}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    rows first: Y[()] = sum(X[i, j]**2 for i in range(M) for j in range(N))
+    columns first: Y[()] = sum(X[i, j] * X[i, j] for j in range(N) for i in range(M))
+    sums of rows: Y[()] = sum(sum(X[i, j]**2 for j in range(N)) for i in range(M))
+    sums of columns: Y[()] = sum(sum(abs(X[i, j])**2 for i in range(M)) for j in range(N))
+    flattened: Y[()] = sum(X[p // N, p % N]**2 for p in range(M * N))
+masked_mean:
+  shape: {B: 32, T: 128, D: 384}
+  small: {B: 3, T: 7, D: 5}
+  inputs: {X: [B, T, D], Length: {shape: [B], dtype: int32, range: [1, T + 1]}}
+  spellings:
+    range: Y[b:B, d:D] = sum(X[b, t, d] for t in range(Length[b])) / float32(Length[b])
+    condition: Y[b:B, d:D] = sum(X[b, t, d] for t in range(T) if t < Length[b]) / float32(Length[b])
+    select: Y[b:B, d:D] = sum(0 if t >= Length[b] else X[b, t, d] for t in range(T)) / float32(Length[b])
+    counted: |
+      Valid[b:B, t:T] = t < Length[b]
+      Y[b:B, d:D] = sum(X[b, t, d] for t in range(T) if Valid[b, t]) / sum(float32(Valid[b, t]) for t in range(T))
+max_pool:
+  shape: {H: 56, C: 64}
+  small: {H: 3, C: 5}
+  inputs: {X: [2*H, 2*H, C]}
+  spellings:
+    reduction: Y[y:H, x:H, c:C] = max(X[2*y + r, 2*x + s, c] for r in range(2) for s in range(2))
+    written out: Y[y:H, x:H, c:C] = max(X[2*y, 2*x, c], X[2*y, 2*x+1, c], X[2*y+1, 2*x, c], X[2*y+1, 2*x+1, c])
+    separated: |
+      R[y:2*H, x:H, c:C] = max(X[y, 2*x + s, c] for s in range(2))
+      Y[y:H, x:H, c:C] = R[2*y, x, c] if R[2*y, x, c] > R[2*y+1, x, c] else R[2*y+1, x, c]
+    moving range: Y[y:H, x:H, c:C] = max(X[r, s, c] for r in range(2*y, 2*y + 2) for s in range(2*x, 2*x + 2))
+    condition: Y[y:H, x:H, c:C] = max(X[r, s, c] for r in range(2*H) for s in range(2*H) if r // 2 == y and s // 2 == x)
+filter:
+  shape: {N: 200000, R: 15}
+  small: {N: 11, R: 4}
+  inputs: {X: [N + R - 1], F: [R]}
+  spellings:
+    taps: Y[i:N] = sum(X[i + r] * F[r] for r in range(R))
+    reversed: Y[i:N] = sum(X[i + R - 1 - r] * F[R - 1 - r] for r in range(R))
+    moving range: Y[i:N] = sum(X[k] * F[k - i] for k in range(i, i + R))
+    condition: Y[i:N] = sum(X[k] * F[k - i] for k in range(N + R - 1) if i <= k < i + R)
+distances:
+  shape: {M: 256, N: 256, K: 128}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [N, K]}
+  spellings:
+    square: Y[i:M, j:N] = sum((A[i, k] - B[j, k])**2 for k in range(K))
+    differences as a stage: |
+      D[k:K, i:M, j:N] = A[i, k] - B[j, k]
+      Y[i:M, j:N] = sum(D[k, i, j] * D[k, i, j] for k in range(K))
+cosine_similarity:
+  shape: {M: 256, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [N, K]}
+  spellings:
+    divided after: |
+      Y[i:M, j:N] = sum(A[i, k] * B[j, k] for k in range(K)) / sqrt(
+          sum(A[i, k]**2 for k in range(K)) * sum(B[j, k]**2 for k in range(K)))
+    normalised first: |
+      U[i:M, k:K] = A[i, k] / sqrt(sum(A[i, l]**2 for l in range(K)))
+      V[j:N, k:K] = B[j, k] / sqrt(sum(B[j, l]**2 for l in range(K)))
+      Y[i:M, j:N] = sum(U[i, k] * V[j, k] for k in range(K))
+    divided inside: |
+      P[i:M] = sqrt(sum(A[i, k]**2 for k in range(K)))
+      Q[j:N] = sqrt(sum(B[j, k]**2 for k in range(K)))
+      Y[i:M, j:N] = sum(A[i, k] / P[i] * B[j, k] / Q[j] for k in range(K))
+activated_operand:
+  shape: {M: 256, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [K, N]}
+  spellings:
+    stage: |
+      T[i:M, k:K] = tanh(A[i, k])
+      Y[i:M, j:N] = sum(T[i, k] * B[k, j] for k in range(K))
+    inside the sum: Y[i:M, j:N] = sum(tanh(A[i, k]) * B[k, j] for k in range(K))
+decay_table:
+  shape: {M: 512, N: 512}
+  small: {M: 5, N: 9}
+  inputs: {X: [M, N], A: [M], B: [N]}
+  spellings:
+    stages: |
+      P[i:M] = exp(A[i])
+      Q[j:N] = sin(B[j])
+      Y[i:M, j:N] = X[i, j] * P[i] + Q[j]
+    merged: Y[i:M, j:N] = X[i, j] * exp(A[i]) + sin(B[j])
+embedding:
+  shape: {V: 8192, D: 256, N: 512}
+  small: {V: 9, D: 5, N: 7}
+  inputs: {Table: [V, D], Ids: {shape: [N], dtype: int32, range: [0, V]}}
+  spellings:
+    gather: Y[i:N, d:D] = Table[Ids[i], d]
+    condition: Y[i:N, d:D] = sum(Table[v, d] for v in range(V) if v == Ids[i])
+argmax:
+  shape: {M: 256, N: 4096}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    argmax: Y[i:M] = argmax(X[i, j] for j in range(N))
+    argmin: Y[i:M] = argmin(-X[i, j] for j in range(N))
+    first equal: |
+      Max[i:M] = max(X[i, j] for j in range(N))
+      Y[i:M] = min(j for j in range(N) if X[i, j] == Max[i])
+stencil:
+  shape: {H: 512, W: 512}
+  small: {H: 4, W: 9}
+  inputs: {X: [H, W]}
+  spellings:
+    padded stage: |
+      P[y:H+2, x:W+2] = X[y-1, x-1] if 1 <= y <= H and 1 <= x <= W else 0
+      Y[y:H, x:W] = sum(P[y+r, x+s] for r in range(3) for s in range(3)) / 9
+    condition: |
+      Y[y:H, x:W] = sum(X[y+r, x+s] / 9 for r in range(-1, 2) for s in range(-1, 2) if 0 <= y+r < H and 0 <= x+s < W)
+    separated: |
+      R[y:H, x:W] = (X[y, x-1] if x > 0 else 0) + X[y, x] + (X[y, x+1] if x < W-1 else 0)
+      Y[y:H, x:W] = ((R[y-1, x] if y > 0 else 0) + R[y, x] + (R[y+1, x] if y < H-1 else 0)) / 9
+    moving range: |
+      Y[y:H, x:W] = sum(X[r, s] for r in range(max(y-1, 0), min(y+2, H)) for s in range(max(x-1, 0), min(x+2, W))) / 9
+split_heads:
+  shape: {T: 128, H: 12, D: 64, K: 256}
+  small: {T: 5, H: 2, D: 3, K: 7}
+  inputs: {X: [T, K], W: [K, H*D]}
+  spellings:
+    merged: Y[h:H, t:T, d:D] = sum(X[t, k] * W[k, h*D + d] for k in range(K))
+    reshaped after: |
+      P[t:T, j:H*D] = sum(X[t, k] * W[k, j] for k in range(K))
+      Y[h:H, t:T, d:D] = P[t, h*D + d]
+two_products:
+  shape: {M: 256, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [M, K], W: [2*K, N]}
+  spellings:
+    two sums: Y[i:M, j:N] = sum(A[i, k] * W[k, j] for k in range(K)) + sum(B[i, k] * W[K+k, j] for k in range(K))
+    one sum: Y[i:M, j:N] = sum(A[i, k] * W[k, j] + B[i, k] * W[K+k, j] for k in range(K))
+    concatenated: |
+      C[i:M, k:2*K] = A[i, k] if k < K else B[i, k-K]
+      Y[i:M, j:N] = sum(C[i, k] * W[k, j] for k in range(2*K))

@@ -1,0 +1,137 @@
+"""The spellings of one computation give the same values and the same amount of work."""
+
+import numpy as np
+import pytest
+
+from pipeline.base.errors import ScheduleError
+from pipeline.database.names import Names
+from pipeline.language import load_operator, parse_operator
+from pipeline.lowering import lower
+from pipeline.schedule.rewrites import apply_rewrites
+from pipeline.schedule.steps import Absorb, DropAxes, Hoist, RewriteStep, Share, SolveConditions, Tabulate
+from pipeline.search import first_pick, load_space
+from pipeline.search.cost.operations import count_instructions
+from pipeline.search.rules import spellings as rule
+from tests.benchmarks import spellings
+from tests.support.cross import AVX2
+from tests.support.kernels import assert_right, auto_steps, kernel
+
+INPUTS = {"A": [40, 48], "B": [48, 40], "X": [1100], "Ids": {"shape": [40], "dtype": "int32"}}
+
+
+def operator(compute, outputs=("Y",), **keys):
+    inputs = {name: shape for name, shape in INPUTS.items() if f"{name}[" in compute}
+    return parse_operator({"inputs": inputs, "compute": compute, "outputs": list(outputs), **keys}, "op")
+
+
+def work(op):
+    stages = apply_rewrites(op, auto_steps(op, AVX2))[0].stages
+    return sum(stage.iterations * (1 + count_instructions(stage.body)) for stage in stages)
+
+
+@pytest.mark.parametrize("name", spellings.GROUPS)
+def test_the_benchmarks_spellings_agree(name, monkeypatch):
+    monkeypatch.setattr(rule, "_LEAST_ITERATIONS", 1)
+    monkeypatch.setattr(rule, "_STORED_ELEMENT", 0)
+    spellings.checked_calls(spellings.operators(name, "small"), kernel)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["scaled_product", "softmax", "max_pool", "filter", "cosine_similarity", "activated_operand"],
+)
+def test_no_spelling_repeats_work(name):
+    amounts = {key: work(op) for key, op in spellings.operators(name, "shape").items()}
+    assert max(amounts.values()) <= 2.5 * min(amounts.values()), amounts
+
+
+@pytest.mark.parametrize("name", ["gemm", "conv2d", "transposed_conv2d", "layer_norm", "softmax", "dense_w4"])
+def test_a_plain_formula_is_left_alone(name):
+    assert not any(isinstance(step, RewriteStep) for step in auto_steps(load_operator(name), AVX2))
+
+
+@pytest.mark.parametrize(
+    ("condition", "terms"),
+    [
+        ("abs(k - 2 * i) <= 2", 5),
+        ("k // 3 == i", 3),
+        ("i - 3 < k <= i and X[k] > 0", 3),
+        ("k == 1099 - i", 1),
+        ("max(i - 2, 4) <= k < min(i + 2, 30)", 4),
+        ("not k < i + 1090 and k < i + 1097", 7),
+        ("(k + 1) // 2 >= i and k // 2 < i + 2", 5),
+    ],
+)
+@pytest.mark.parametrize("combiner", ["sum", "max"])
+def test_a_window_visits_only_its_terms(condition, terms, combiner):
+    op = operator(f"Y[i:40] = {combiner}(X[k] * (k - i) for k in range(1100) if {condition})")
+    assert apply_rewrites(op, auto_steps(op))[0].stages[0].iterations == 40 * terms
+    assert_right(op)
+
+
+def test_the_untuned_pick_keeps_the_rewrites():
+    op = spellings.operators("stencil", "shape")["moving range"]
+    assert SolveConditions("Y.sum") in first_pick(load_space("auto", op, AVX2), op, AVX2)[1]
+
+
+def test_a_window_follows_a_run_time_size():
+    compute = "Y[i:N] = sum(X[k] for k in range(max(i - 2, 0), min(i + 3, N)))"
+    definition = {"shape": {"N": 900}, "dynamic": {"N": [1, 2000]}, "inputs": {"X": ["N"]}}
+    op = parse_operator({**definition, "compute": compute, "outputs": ["Y"]}, "op")
+    assert SolveConditions("Y") in auto_steps(op)
+    run = kernel(op)
+    for x in (np.arange(size, dtype=np.float32) for size in (1, 2, 7, 1999)):
+        np.testing.assert_array_equal(run(x), np.convolve(x, np.ones(5))[2:-2])
+
+
+def test_a_key_that_is_out_of_range_selects_no_term():
+    op = operator("Y[i:40, j:40] = sum(B[k, j] for k in range(48) if Ids[i] == k)")
+    assert SolveConditions("Y") in auto_steps(op)
+    table, ids = np.arange(48 * 40, dtype=np.float32).reshape(48, 40), np.arange(-20, 60, 2, np.int32)
+    np.testing.assert_array_equal(kernel(op)(table, ids), (ids[:, None] == np.arange(48)) @ table)
+
+
+def test_a_scale_still_keeps_its_sum_from_overflowing():
+    op = operator("Y[i:40, j:40] = sum(A[i, k] / X[i] * B[k, j] / X[j] for k in range(48))")
+    assert any(isinstance(step, Hoist) for step in auto_steps(op))
+    arrays = (np.full(tensor.shape, 2.0**100, np.float32) for tensor in op.inputs)
+    assert (kernel(op)(*arrays) == 48).all()
+
+
+def test_a_function_under_a_sliding_window_is_computed_once_and_padding_stays_zero():
+    op = operator("Y[i:1100] = sum(exp(X[i + r - 3]) * X[r] for r in range(7) if 3 <= i + r < 1103)")
+    assert Tabulate("Y", "X") in auto_steps(op)
+    assert_right(op)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_outputs_are_shared_and_broadcast(dtype):
+    row = "sum(exp(A[i, k]) for k in range(48))"
+    op = operator(f"Y[i:40, j:48] = {row}\nZ[i:40] = {row}\nW[i:40] = {row}", "YZW", dtype=dtype)
+    assert {DropAxes, Share} <= set(map(type, auto_steps(op)))
+    assert_right(op)
+
+
+def test_stored_steps_serve_a_renamed_operator():
+    text = "Y[i:40, j:40] = sum(sum(tanh(A[i, k + l]) * exp(B[k, j]) for k in range(40)) for l in range(8))"
+    op, other = operator(text), operator(text.replace("k", "m").replace("l", "k").replace("Y", "Z"), "Z")
+    assert_right(other, Names(other).from_canonical(Names(op).to_canonical(auto_steps(op))))
+
+
+@pytest.mark.parametrize(
+    ("compute", "step", "reason"),
+    [
+        ("Y[i:40] = A[i, 0]", DropAxes("Y"), "all of its axes"),
+        ("T[i:9] = X[0]\nY[i:40] = T[Ids[i]]", DropAxes("T"), "checked at run time"),
+        ("T[i:9] = X[i]\nY[i:40] = T[Ids[i]]", Absorb("Y", "T"), "checked at run time"),
+        ("Y[()] = max(sum(A[i, k] for k in range(48)) for i in range(40))", Absorb("Y", "Y.sum"), "term"),
+        ("Y[i:40] = sum(A[i, k] for k in range(i + 1))", SolveConditions("Y"), "no condition"),
+        ("T[i:9] = exp(X[i])\nY[i:9] = exp(X[i + 1]) * T[i]", Share("Y", "T"), "in common"),
+        ("Y[i:40, j:9] = exp(A[i - 1, 0]) * j if i else 0", Hoist("Y", ("k",)), "must name loops"),
+        ("Y[i:40, j:9] = exp(A[i - 1, 0]) * j if i > j else 0", Hoist("Y", ("i",)), "nothing"),
+        ("Y[i:40] = exp(X[i] + i)", Tabulate("Y", "X"), "nothing"),
+    ],
+)  # fmt: skip
+def test_an_illegal_rewrite_is_refused(compute, step, reason):
+    with pytest.raises(ScheduleError, match=reason):
+        lower(operator(compute), [step], AVX2)
