@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.app.config.schema import MlflowSettings
-from pipeline.app.tracking.watchdog import NEXT, WORKING
+from pipeline.app.tracking.watchdog import LOADING, NEXT, WORKING
 
 _BATCH_TIMEOUT = 120  # seconds. A server that does not answer fails sooner, after tracking.timeout.
 _PAUSE_TIMEOUT = 10  # seconds. An import that takes longer hangs, and the search no longer waits for it.
@@ -67,6 +67,12 @@ class SidecarClient:
             yield
         finally:
             fcntl.lockf(self._locks, fcntl.LOCK_UN)
+
+    def is_loading(self) -> bool:
+        try:
+            return not self._try_lock(LOADING)
+        finally:
+            fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, LOADING)
 
     def _try_lock(self, byte: int) -> bool:
         with suppress(BlockingIOError, PermissionError):

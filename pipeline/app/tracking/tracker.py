@@ -58,7 +58,7 @@ class Tracker:
         self._runs: list[TrackedRun] = []
         self._calls: list[tuple[Any, ...]] = []
         self._sidecar: SidecarClient | None = None
-        self._lost_sidecar = self._warned = self._loads_early = False
+        self._lost_sidecar = self._warned = self._loads_early = self._has_sent = False
         self._flushed = time.monotonic()
         self.ids: dict[int, str] = {}
 
@@ -71,9 +71,7 @@ class Tracker:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         try:
-            if (
-                self._sidecar or self.ids or not kind
-            ):  # a run that fails before its first update is not logged
+            if self._has_sent or not kind:  # A run that fails before its first update is not logged.
                 self._finish("FINISHED" if not kind else "KILLED" if kind is KeyboardInterrupt else "FAILED")
         finally:
             self._close_sidecar()
@@ -99,8 +97,10 @@ class Tracker:
             self._calls.append(call)
 
     def load_between_timings(self, runner: Runner) -> None:
-        """Let MLflow load from the first trial on, whenever `runner` is not checking or timing a kernel."""
+        """Let MLflow load from now on, whenever `runner` is not checking or timing a kernel."""
         self._loads_early, runner.undisturbed = True, self.paused
+        if self.enabled:
+            self._start_sidecar()
 
     def paused(self) -> AbstractContextManager[None]:
         """Return a context in which MLflow does not load, so that a kernel can be timed."""
@@ -111,8 +111,8 @@ class Tracker:
 
         `elapsed` is the search's time so far. The first update waits too, as MLflow takes seconds to load.
         """
-        if self._loads_early and self._settings and not self._lost_sidecar:
-            self._start_sidecar()
+        if self._loads_early and self._sidecar and self._sidecar.is_loading():
+            return
         waited = time.monotonic() - self._flushed
         if self._settings and min(waited, elapsed) >= self._settings.interval:
             self.flush()
@@ -152,7 +152,7 @@ class Tracker:
         return self._sidecar
 
     def _send(self, final_statuses: dict[int, str] | None = None) -> None:
-        calls, self._calls = self._calls, []
+        calls, self._calls, self._has_sent = self._calls, [], True
         self._start_sidecar().send(calls, final_statuses)
 
     def _await_answers(self) -> None:

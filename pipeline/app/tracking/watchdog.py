@@ -3,9 +3,9 @@
 The process ends one second after its parent dies, whatever it is doing at that moment. The parent's death is
 seen as a hang-up on stdin. The store is not damaged if a batch of calls is cut short.
 
-The imports may run during a search, but never during a timing. The two processes lock two bytes of one file.
+The imports may run during a search, but never during a timing. The two processes lock bytes of one file.
 Whoever holds `WORKING` has the machine, and whoever holds `NEXT` gets it next. This process gives `WORKING`
-up before each import.
+up before each import, and holds `LOADING` until the last.
 """
 
 import fcntl
@@ -17,7 +17,7 @@ import signal
 import sys
 import threading
 
-NEXT, WORKING = 0, 1
+NEXT, WORKING, LOADING = 0, 1, 2
 
 
 class _YieldBeforeImport:
@@ -27,7 +27,7 @@ class _YieldBeforeImport:
         self._locks = locks
 
     def find_spec(self, *_: object) -> None:
-        fcntl.lockf(self._locks, fcntl.LOCK_UN)
+        fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, WORKING)
         fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, NEXT)
         fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, WORKING)
         fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, NEXT)
@@ -43,6 +43,7 @@ def _end_soon_after_parent() -> None:
 def _run(script: str, locks: int) -> None:
     gc.disable()  # Collections would take a fifth of MLflow's loading time.
     threading.Thread(target=_end_soon_after_parent, daemon=True).start()
+    fcntl.lockf(locks, fcntl.LOCK_EX, 1, LOADING)
     sys.meta_path.insert(0, finder := _YieldBeforeImport(locks))
     sidecar = runpy.run_path(script)
     sys.meta_path.remove(finder)
