@@ -97,6 +97,20 @@ def conditional(rng, dtype):
     return formula(f"Y[i:M, j:N] = sum({term})", _sizes(rng), dtype, **inputs)
 
 
+def gathered(rng, dtype):
+    term = rng.choice(
+        [
+            "A[Ids[i], k] * B[0, k, j]",
+            "A[i, k] * B[Ids[0] % 2, k, j] * A[Ids[i], 0]",
+            "A[i, k] * A[0, Ids[(k + j) % M] % 3]",
+        ]
+    )
+    shape = _sizes(rng)
+    inputs = {"A": ["M", "K"], "Ids": {"shape": ["M + 2"], "dtype": "int32", "range": [0, shape["M"]]}}
+    inputs |= {"B": [2, "K", "N"]} if "B[" in term else {}
+    return formula(f"Y[i:M, j:N] = sum({term} for k in range(K))", shape, dtype, **inputs)
+
+
 def convolution(rng, dtype):
     groups, size = rng.choice([1, 1, 2]), rng.choice([1, 3])
     shape = {"N": rng.randint(1, 2), "H": rng.randint(5, 9), "W": rng.randint(5, 12), "R": size, "S": size}
@@ -125,6 +139,7 @@ FAMILIES = (
     batched_with_epilogue,
     run_time_sizes,
     conditional,
+    gathered,
     convolution,
     transposed_convolution,
     narrow_weights,

@@ -19,6 +19,7 @@ from pipeline.lowering.ir import (
     Block,
     Buffer,
     Element,
+    MatrixMultiply,
     Stmt,
     Store,
     WaitCopies,
@@ -85,6 +86,8 @@ class CudaEmitter(WarpEmitter):
                     self.builder.here(f"atomicrmw or {GLOBAL} %fault, {bits} monotonic", "int32")
         parameters += map(str, sizes)
         bound = f'"nvvm.maxntid"="{kernel.threads}"'
+        if any(isinstance(stmt, MatrixMultiply) for stmt in statements(kernel.body)):
+            bound += ' "nvvm.minctasm"="1"'  # Without it, ptxas may spill accumulators to fit more blocks.
         header = f"define ptx_kernel void @{self.name}({', '.join(parameters)}) {bound}"
         return declarations + self.builder.finish(header, "ret void")
 

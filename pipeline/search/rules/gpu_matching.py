@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pipeline.base.dtypes import HALVES, is_float
 from pipeline.base.errors import Illegal, ScheduleError
 from pipeline.base.expr import loads
-from pipeline.language.bounds import can_fail
 from pipeline.language.demand import add_filters
 from pipeline.language.linear import Sweep
 from pipeline.language.online import Online
@@ -89,12 +88,7 @@ def _operand_stages(draft: Draft, name: str) -> tuple[str, ...]:
         if tensor not in plans or not plans[tensor].has_loops or tensor in draft.operator.outputs:
             continue
         stage, reads = plans[tensor].stage, sorted(draft.reads(tensor))
-        if (
-            stage.combiner
-            or isinstance(stage, Online)
-            or any(plans[x].stage.combiner for x in reads if x in plans)
-            or can_fail(stage.body)
-        ):
+        if stage.combiner or any(plans[x].stage.combiner for x in reads if x in plans):
             continue
         if count_instructions(stage.body) <= _MOST_INSTRUCTIONS and len(found) < _MOST_INLINED:
             found.append(tensor)

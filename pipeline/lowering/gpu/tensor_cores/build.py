@@ -15,7 +15,8 @@ from pipeline.lowering.gpu.tensor_cores.epilogue import Result, store_sums
 from pipeline.lowering.gpu.tensor_cores.fragments import Accumulators, Fragments
 from pipeline.lowering.gpu.tensor_cores.legality import check_product, instruction_of, operand_cache
 from pipeline.lowering.gpu.tensor_cores.main_loop import SlotOf, pipelined_loop
-from pipeline.lowering.gpu.tensor_cores.operands import Masked, Product, split_term
+from pipeline.lowering.gpu.tensor_cores.masks import Masked
+from pipeline.lowering.gpu.tensor_cores.operands import Product, split_term
 from pipeline.lowering.gpu.tensor_cores.tiles import SharedTile
 from pipeline.lowering.gpu.tensor_cores.tiling import COLUMN, ROW, TERM, Side
 from pipeline.lowering.gpu.tensor_cores.warps import Warps, own_loop
@@ -171,9 +172,7 @@ class _Builder:
             simplify = Simplifier(tiling.values, tiling.ranges, lambda load: value if load == total else load)
             return Store(store.buffer, tuple(map(simplify.index, store.indices)), simplify(store.value))
 
-        guards = [tiling.in_coordinates(guard) for guard in self.domain.spatial_guards]
-        guards += tiling.rows.guards(tiling.ranges) + tiling.columns.guards(tiling.ranges)
-        return Result(self.context.buffer(store.buffer), store_sum, guards)
+        return Result(self.context.buffer(store.buffer), store_sum, self.product.point_guards)
 
     def _recompute(self) -> tuple[Block, Load] | None:
         """Return the code for one exact sum, if a term that does not count may have become `0 * inf`."""

@@ -7,7 +7,7 @@ converted, transposed if the tile lies the other way, and stored to shared memor
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from pipeline.base.expr import TRUE, Const, Expr, Index, Load, conjunction, load
 from pipeline.base.integers import ceil_div
 from pipeline.base.strides import find_strides
 from pipeline.lowering.gpu.tensor_cores.context import Context
-from pipeline.lowering.gpu.tensor_cores.operands import Masked
+from pipeline.lowering.gpu.tensor_cores.masks import Masked
 from pipeline.lowering.gpu.tensor_cores.tiles import SharedTile
 from pipeline.lowering.gpu.tensor_cores.tiling import TERM
 from pipeline.lowering.gpu.tensor_cores.warps import Warps, own_loop
@@ -83,11 +83,10 @@ def find_chunks(
     `side` is its coordinate other than TERM.
     """
     tensors = {load.tensor: context.buffer(load.tensor) for load in loads(operand.value)}
-    direct = [x for x in dict.fromkeys(unguarded_loads(operand.value)) if len(loads(x)) == 1]
     largest = max(loads(operand.value), key=lambda x: tensors[x.tensor].size, default=None)
     strides = find_strides(as_indices(largest.indices), tensors[largest.tensor].shape) if largest else {}
     along = min((TERM, side), key=lambda var: abs(strides[var].usual) if var in strides else math.inf)
-    extent = ranges[along][1] + 1
+    direct, extent = list(dict.fromkeys(_streams(operand.value, along))), ranges[along][1] + 1
     width = math.gcd(extent, most, ROW_BYTES // itemsize(operand.value.dtype))
     while True:
         known = {**ranges, _CHUNK: (0, extent // width - 1), _ELEMENT: (0, width - 1)}
@@ -99,6 +98,16 @@ def find_chunks(
         if condition and all(sharing.values()):  # This always holds for single elements.
             return Chunks(along, width, cut(operand.value), condition, sharing)
         width //= 2
+
+
+def _streams(value: Expr, along: str) -> Iterator[Load]:
+    """Yield the loads that can be fetched ahead. Of a table's entry `T[W[k]]`, that is only the index."""
+    for load in unguarded_loads(value):
+        if any(along in variables(inner) for inner in loads(load)[1:]):
+            for index in load.indices:
+                yield from _streams(index, along)
+        else:
+            yield load
 
 
 def _sharing(load: Load, width: int, tensors: Mapping[str, Buffer], ranges: Ranges) -> int:

@@ -4,7 +4,8 @@ from pipeline.base.dtypes import is_float, itemsize
 from pipeline.base.errors import Illegal, suggestion
 from pipeline.base.expr import loads
 from pipeline.base.target import Target
-from pipeline.lowering.gpu.tensor_cores.operands import Masked, Product
+from pipeline.lowering.gpu.tensor_cores.masks import Masked
+from pipeline.lowering.gpu.tensor_cores.operands import Product
 from pipeline.lowering.instructions.matrices import MatrixInstruction, matrix_instructions
 from pipeline.lowering.ir.warps import ROW_BYTES
 from pipeline.schedule.data import illegal

@@ -9,52 +9,32 @@ A factor that is the same for all the terms of one instruction, like `Scale` abo
 multiplies the instruction's sums, which keeps the operands exact.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from pipeline.base import affine
-from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import is_float
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Const,
-    Constraint,
     Expr,
-    Load,
-    Select,
-    conjunction,
+    Unary,
     conjuncts,
-    loads,
-    map_operands,
     variables,
 )
 from pipeline.base.notation import format_expr
 from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.tensor_cores.exactness import fits, narrowed
-from pipeline.lowering.gpu.tensor_cores.tiling import Loops, Side, Tiling, group_loops
-from pipeline.lowering.gpu.vectors import unguarded_loads
+from pipeline.lowering.gpu.tensor_cores.masks import Masked, depends_on_data, within_bounds
+from pipeline.lowering.gpu.tensor_cores.tiling import COLUMN, ROW, Loops, Side, Tiling, group_loops
 from pipeline.lowering.instructions.matrices import MatrixInstruction
-from pipeline.lowering.ir.simplify import constraint, inside
-from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.ir.traversal import can_fault
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.passes.identities import without_identities
 from pipeline.schedule.state import StagePlan
 
-
-@dataclass(frozen=True)
-class Masked:
-    """An expression over a tile's coordinates, which counts as zero unless all its conditions hold."""
-
-    value: Expr
-    conditions: tuple[Expr, ...] = ()
-
-    @property
-    def expr(self) -> Expr:
-        zero = Const(0, self.value.dtype)
-        condition = conjunction(list(self.conditions))
-        return Select(condition, self.value, zero, zero.dtype) if self.conditions else self.value
+_LARGEST_DIVISOR = 2.0**64  # Up to here, a constant and its reciprocal are both normal numbers.
 
 
 @dataclass(frozen=True)
@@ -67,9 +47,9 @@ class Product:
     scale: Masked | None  # of the sums over a few terms
     final_scale: Masked | None  # of the whole sum
     filters: tuple[Expr, ...]  # the conditions without which the whole sum is zero
-    # The conditions on a term that zero only one of its operands, and so give NaN if the other is infinite.
-    one_sided: tuple[Expr, ...]
+    one_sided: bool  # whether a condition zeroes only one operand, which gives NaN if the other is infinite
     term_guards: tuple[Expr, ...]  # the conditions under which a term exists
+    point_guards: tuple[Expr, ...]  # the conditions under which an element of the result exists
 
 
 def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: MatrixInstruction) -> Product:
@@ -79,14 +59,14 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     term, loops = context.term(plan, domain), group_loops(domain, instruction)
     assert loops.term.tensorize
     rounds = bool(loops.term.tensorize.operand_bits)
-    if any(map(can_fault, (term, *domain.reduce_guards))):
-        raise Illegal("the term has a gather or a division that may fail. Store that part as a stage.")
+    if any(map(can_fault, domain.reduce_guards)):
+        raise Illegal("the bounds of the sum come from data.")
     if term.dtype != instruction.c.dtype:
         raise Illegal(f"the sum is of {term.dtype}, and the instruction's of {instruction.c.dtype}.")
     term, condition = without_identities(term, "sum")
     first, second, scales = _sort_factors(list(_factors(term)), loops, rounds)
     tiling = Tiling(loops, instruction, {name for x in second for name in variables(x)}, domain.ranges)
-    rows, columns, terms = tiling.sides
+    rows, columns, _ = tiling.sides
     a, b = (tiling.in_coordinates(_product(factors)) for factors in (first, second))
     if columns.var in variables(a) or rows.var in variables(b):
         raise Illegal("a loop inside the block indexes both operands. Bind that loop to blocks.")
@@ -95,45 +75,77 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
             hint = " With math=fast, `operand_bits` allows rounding it." if is_float(dtype) else ""
             raise Illegal(f"the factor {_shown(first if value is a else second)} may not fit {dtype}.{hint}")
 
-    conditions = [x for part in conjuncts(condition) for x in conjuncts(tiling.in_coordinates(part))]
-    filters = [x for x in conditions if variables(x).isdisjoint((terms.var, loops.main.var))]
-    guards = [x for guard in domain.reduce_guards for x in conjuncts(tiling.in_coordinates(guard))]
-    guards += terms.guards(tiling.ranges)
-    per_term = [x for x in conditions if x not in filters] + guards
-    if any({rows.var, columns.var} <= variables(x) for x in per_term):
-        raise Illegal("a condition on the terms depends on both the row and the column.")
-
-    def masked(value: Expr, conditions: Sequence[Expr] = ()) -> Masked:
-        return _within_bounds(value, conditions, context, tiling.ranges)
-
-    def operand(value: Expr, dtype: str, own: Side, other: Side) -> Masked:
-        conditions = [x for x in per_term if other.var not in variables(x)]
-        return masked(narrowed(value, dtype), conditions + own.guards(tiling.ranges))
-
-    def scale(factors: list[Expr]) -> Masked | None:
-        return masked(_product(factors)) if factors else None
-
+    conditions = _Conditions(context, domain, tiling, condition)
     scales = [tiling.in_coordinates(x) for x in scales]
     # If a condition can leave a sum without terms, an infinite scale must not multiply its zero at the end.
-    final = [x for x in scales if variables(x).isdisjoint((terms.var, loops.main.var)) and per_term == guards]
+    final = [x for x in scales if not tiling.varies_along_sum(x) and not conditions.on_terms]
+    running = [x for x in scales if x not in final]
     return Product(
         tiling,
-        operand(a, instruction.a.dtype, rows, columns),
-        operand(b, instruction.b.dtype, columns, rows),
-        scale([x for x in scales if x not in final]),
-        scale(final),
-        tuple(filters),
-        tuple(x for x in per_term if variables(x) & {rows.var, columns.var}),
-        tuple(guards),
+        conditions.operand(narrowed(a, instruction.a.dtype), rows, columns),
+        conditions.operand(narrowed(b, instruction.b.dtype), columns, rows),
+        conditions.scale(_product(running)) if running else None,
+        conditions.scale(_product(final)) if final else None,
+        tuple(conditions.filters),
+        any(variables(x) & {rows.var, columns.var} for x in conditions.per_term),
+        tuple(conditions.term_guards),
+        tuple(conditions.point_guards),
     )
 
 
+class _Conditions:
+    """The conditions under which a term counts, in the coordinates of a tile."""
+
+    def __init__(self, context: Context, domain: Domain, tiling: Tiling, written: Expr) -> None:
+        def converted(conditions: list[Expr]) -> list[Expr]:
+            return [part for each in conditions for part in conjuncts(tiling.in_coordinates(each))]
+
+        self.context, self.tiling = context, tiling
+        rows, columns, terms = (side.guards(tiling.ranges) for side in tiling.sides)
+        self.point_guards = converted(domain.spatial_guards) + rows + columns
+        self.term_guards = converted(domain.reduce_guards) + terms
+        self.on_terms = [x for x in converted([written]) if tiling.varies_along_sum(x)]
+        self.filters = [x for x in converted([written]) if x not in self.on_terms]
+        self.per_term = self.on_terms + self.term_guards
+        if any({ROW, COLUMN} <= variables(x) for x in self.per_term):
+            raise Illegal("a condition on the terms depends on both the row and the column.")
+
+    def operand(self, value: Expr, own: Side, other: Side) -> Masked:
+        conditions = self.per_term + own.guards(self.tiling.ranges)
+        if self._depends_on_data(
+            value, [x for x in self.per_term + self.filters if other.var in variables(x)]
+        ):
+            conditions += self.point_guards + self.filters
+        usable = [x for x in conditions if other.var not in variables(x)]
+        return within_bounds(value, usable, self.context, self.tiling.ranges)
+
+    def scale(self, value: Expr) -> Masked:
+        conditions = self.point_guards + self.filters
+        # A scale is loaded at an instruction's first term, which exists if any of its terms does.
+        conditions += self.term_guards if self.tiling.varies_along_sum(value) else []
+        usable = conditions if self._depends_on_data(value, self.on_terms) else []
+        return within_bounds(value, usable, self.context, self.tiling.ranges)
+
+    def _depends_on_data(self, value: Expr, untested: list[Expr]) -> bool:
+        """Return whether a factor is valid only at the sum's own points, which must then all be tested."""
+        depends = depends_on_data(value, self.context, self.tiling.ranges)
+        if depends and untested:
+            raise Illegal(
+                "a factor has a gather, and a condition that it cannot test decides where that is read."
+            )
+        return depends
+
+
 def _factors(expr: Expr) -> Iterator[Expr]:
-    if isinstance(expr, Binary) and expr.op == "mul":
-        yield from _factors(expr.a)
-        yield from _factors(expr.b)
-    else:
-        yield expr
+    match expr:
+        case Binary("mul", a, b):
+            yield from (*_factors(a), *_factors(b))
+        case Binary("div", a, Const(divisor)) if 1 / _LARGEST_DIVISOR <= abs(divisor) <= _LARGEST_DIVISOR:
+            yield from (*_factors(a), Const(1 / divisor, expr.dtype))
+        case Unary("neg", Binary("mul") as a):
+            yield from (*_factors(a), Const(-1, expr.dtype))
+        case _:
+            yield expr
 
 
 def _product(factors: list[Expr]) -> Expr:
@@ -173,39 +185,3 @@ def _sort_factors(
             f"'{loops.row.name}' and one without '{loops.column.name}'."
         )
     return first, second, scales
-
-
-def _within_bounds(value: Expr, conditions: Sequence[Expr], context: Context, ranges: Ranges) -> Masked:
-    """Mask a value by `conditions`, and by the further ones that keep all its loads inside their tensors.
-
-    A tile is filled whole, even where the sum uses none of it, so the formula's own guards are not enough.
-    """
-
-    def bounds(load: Load) -> list[Expr]:
-        pairs = zip(as_indices(load.indices), context.extents(load.tensor), strict=True)
-        # An index from data that has no run-time check is known to be in range for any data.
-        checked = [(index, extent) for index, extent in pairs if not affine.reads_data(index)]
-        guards = inside([index for index, _ in checked], [extent for _, extent in checked], ranges)
-        return [_without_division(guard, ranges) for guard in guards]
-
-    always = [inner for load in unguarded_loads(value) for inner in loads(load)]
-    known = tuple(dict.fromkeys([*conditions, *(guard for load in always for guard in bounds(load))]))
-
-    def protect(expr: Expr) -> Expr:
-        if isinstance(expr, Load):
-            needed = (guard for load in loads(expr) for guard in bounds(load) if guard not in known)
-            return Masked(expr, tuple(needed)).expr
-        return map_operands(expr, protect)
-
-    return Masked(protect(value), known)
-
-
-def _without_division(guard: Expr, ranges: Ranges) -> Expr:
-    """Rewrite a bound on a quotient, `x // 9 < 64`, as `x < 576`, which whole vectors pass or fail."""
-    if isinstance(guard, Constraint):
-        for term, weight in guard.index.terms:
-            if weight == -1 and (parts := affine.division(term)) and parts[0] == "floordiv":
-                greatest = affine.add(guard.index, affine.variable(term))
-                index = affine.combine([(greatest, parts[2]), (parts[1], -1)], parts[2] - 1)
-                return _without_division(constraint(index, ranges), ranges)
-    return guard

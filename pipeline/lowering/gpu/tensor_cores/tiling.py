@@ -18,7 +18,7 @@ from functools import cached_property
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.errors import Illegal
-from pipeline.base.expr import TRUE, Expr, Index
+from pipeline.base.expr import TRUE, Expr, Index, variables
 from pipeline.lowering.instructions.matrices import MatrixInstruction
 from pipeline.lowering.ir import BLOCK_AXES, SERIAL, UNROLL
 from pipeline.lowering.ir.simplify import Simplifier, below
@@ -131,6 +131,9 @@ class Tiling:
 
     def in_coordinates(self, expr: Expr) -> Expr:
         return Simplifier(self.values, self.ranges)(expr)
+
+    def varies_along_sum(self, expr: Expr) -> bool:
+        return not variables(expr).isdisjoint((TERM, self.loops.main.var))
 
     def first_of_warp(self, side: Side, warp: Index, ranges: Ranges) -> Index:
         """Return the coordinate along `side` at which the part of the warp number `warp` starts."""
