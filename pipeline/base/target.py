@@ -20,6 +20,11 @@ def capability(arch: str) -> int:
     return int(number[1])
 
 
+def float32_lanes(chip: int) -> int:
+    """Return the multiply-adds that a multiprocessor of this compute capability starts in each cycle."""
+    return 64 if chip in (60, 70, 72, 75, 80) else 128
+
+
 @dataclass(frozen=True)
 class CpuTiming:
     """Latencies and throughputs of one CPU core. Only the cost model reads them, so `Target.key` omits them.

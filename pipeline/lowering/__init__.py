@@ -9,6 +9,7 @@ from pipeline.language.operator import Input, Operator, Stage, size_ranges
 from pipeline.language.sizes import narrowed
 from pipeline.lowering.gathers import check_actual_extents, check_blocks
 from pipeline.lowering.gpu.limits import check_bindings, check_limits
+from pipeline.lowering.gpu.reductions import allow_shuffles
 from pipeline.lowering.inplace.stores import update_in_place
 from pipeline.lowering.ir import Block, Buffer, PrimFunc
 from pipeline.lowering.ir.simplify import actual_extents
@@ -95,6 +96,8 @@ def _lower_schedule(
         sizes=operator.sizes,
     )
     func = update_in_place(func, operator.inplace)
+    if target.kind == "cuda":
+        func = replace(func, body=allow_shuffles(func.body))
     check_nest(func, plans)
     check_tensorized(func, target)
     if target.gpu:

@@ -51,7 +51,8 @@ def _verdict(job: Job, measurement: Measurement) -> str:
     if measurement.error:
         return measurement.status
     speed = describe.speed_text(job.operator, measurement.seconds) if measurement.seconds else "untimed"
-    return f"{speed}; ok, {describe.agreement(measurement)}"
+    memory = describe.memory_text(measurement.notes)
+    return f"{speed}; ok, {describe.agreement(measurement)}" + (f"; {memory}" if memory else "")
 
 
 def _changes(first: Choice, second: Choice) -> str:

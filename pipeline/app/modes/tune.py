@@ -100,9 +100,12 @@ def _summary(tuning: TuningRun) -> dict[str, str]:
             lines["Stages"] = stage_lines(tuning.stages)
     elif outcome.winner:
         lines["Winner"] = "untimed: checked on this host, and chosen by the analytic model"
-        notes = (trial.measurement.notes for trial in outcome.trials if trial.steps == outcome.winner.steps)
-        if shape := next(notes, {}).get("checked_shape"):
+        trials = (trial for trial in outcome.trials if trial.steps == outcome.winner.steps)
+        notes = next((trial.measurement.notes for trial in trials), {})
+        if shape := notes.get("checked_shape"):
             lines["Checked"] = f"on a smaller shape, {shape}, since the full one is too slow for the host"
+        if memory := describe.memory_text(notes):
+            lines["Memory"] = memory
     return lines
 
 

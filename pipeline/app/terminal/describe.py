@@ -1,7 +1,7 @@
 """Descriptions of operators, targets and results, shared by the terminal, MLflow and the report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pipeline.app.terminal.console import format_number, format_seconds, plural
 from pipeline.base.target import Target
@@ -76,6 +76,16 @@ def agreement(measurement: Measurement) -> str:
     """Return the message for a kernel that passed its check, such as `agrees with the reference`."""
     shape = measurement.notes.get("checked_shape")
     return "agrees with the reference" + (f" on a smaller shape, {shape}" if shape else "")
+
+
+def memory_text(notes: Mapping[str, object]) -> str:
+    """Describe the memory transactions that the GPU emulator counted, or return "" if it did not run."""
+    forms = {
+        "bank_conflicts": "{} shared-memory wavefronts are bank conflicts",
+        "wasted_sectors": "{} global-memory sectors are uncoalesced",
+    }
+    parts = [form.format(notes[name]) for name, form in forms.items() if name in notes]
+    return f"in one emulated block of each kernel, {' and '.join(parts)}" if parts else ""
 
 
 def search_text(outcome: Outcome) -> str:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pipeline.base.errors import ConfigError, DeviceError, DeviceUnavailableError
 from pipeline.base.gpu_names import is_chip
-from pipeline.base.target import STATIC_SHARED_BYTES, Gpu, Target, capability
+from pipeline.base.target import STATIC_SHARED_BYTES, Gpu, Target, capability, float32_lanes
 from pipeline.runtime.drivers import open_driver
 
 # These limits are common to recent GPUs. They are used where a driver does not report its own.
@@ -90,7 +90,7 @@ def _cuda_limits(driver: Any) -> Gpu:
         ask("COMPUTE_CAPABILITY_MINOR"),
         ask("MULTIPROCESSOR_COUNT"),
     )
-    lanes = 64 if major == 7 or (major, minor) in ((6, 0), (8, 0)) else 128  # float32 lanes per SM
+    lanes = float32_lanes(10 * major + minor)
     gflops = 2 * lanes * count * max(ask("CLOCK_RATE"), 1) / 1e6  # clocks are in kHz
     generation = max((known for known in _MATRIX_SPEEDUPS if known <= 10 * major + minor), default=50)
     return Gpu(

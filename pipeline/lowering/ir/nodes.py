@@ -219,6 +219,7 @@ class CrossReduce:
     combiner: str
     across: tuple[str, ...]
     body: Block
+    shuffles: bool = False  # whether the target has `Shuffle`
 
 
 @dataclass(frozen=True, slots=True)

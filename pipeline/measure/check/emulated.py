@@ -1,10 +1,12 @@
 """Checks a GPU kernel when there is no device, by running its code on the host."""
 
 import math
+from collections.abc import Sequence
 
 from pipeline.base.errors import ScheduleError, UserError
 from pipeline.base.target import Target
 from pipeline.codegen.gpu import emulate
+from pipeline.codegen.gpu.emulator import SiteCount
 from pipeline.language import Operator, at_sizes, parse_operator
 from pipeline.language.operator import has_empty_tensor
 from pipeline.language.typical import typical_iterations
@@ -23,16 +25,29 @@ class Emulator:
         self._checker = RangeChecker(self._small, seed, affordable=_is_affordable)
 
     def check(self, steps: Steps) -> tuple[str | None, dict[str, str]]:
-        """Check a schedule by emulation. Return what is wrong (or None), and notes to store with
-        the trial.
-        """
+        """Check a schedule by emulation. Return what is wrong (or None), and notes for the trial."""
+        checker, notes = self._checker, {}
         try:
             func = lower(self._small, steps, self._target)
+            if self._small != self._op:
+                notes["checked_shape"] = shape_changes(self._op, self._small)
         except ScheduleError:  # the steps are legal only for the original extents
             checker = RangeChecker(self._op, self._seed, affordable=_is_affordable)
-            return checker.check(emulate(lower(self._op, steps, self._target)), steps=steps), {}
-        notes = {"checked_shape": shape_changes(self._op, self._small)} if self._small != self._op else {}
-        return self._checker.check(emulate(func), steps=steps), notes
+            func = lower(self._op, steps, self._target)
+        run = emulate(func)
+        if problem := checker.check(run, steps=steps):
+            return problem, notes
+        return None, notes | _memory_notes(run.counts)
+
+
+def _memory_notes(counts: Sequence[SiteCount]) -> dict[str, str]:
+    """Say how many of the emulated blocks' memory transactions were avoidable, as in `12 of 4,096`."""
+    notes = {}
+    for name, is_shared in (("bank_conflicts", True), ("wasted_sectors", False)):
+        chosen = [count for count in counts if count.is_shared == is_shared]
+        if total := sum(count.transactions for count in chosen):
+            notes[name] = f"{sum(count.excess for count in chosen):,} of {total:,}"
+    return notes
 
 
 def emulated_operator(op: Operator) -> Operator:
@@ -71,12 +86,13 @@ def _emulation_cost(op: Operator) -> float:
 def _halved(op: Operator, name: str) -> Operator | None:
     """Return the operator with the shape parameter `name` halved, or None if that is invalid or no cheaper.
 
-    The parameter keeps its remainder modulo 8, so that vector tails stay the same.
+    The parameter keeps its remainder modulo 16 or 8, so that vector tails and alignments stay the same.
     """
     value = op.definition["shape"][name]
+    unit = next(unit for unit in (16, 8, 1) if value >= 2 * unit or unit == 1)
     try:
         smaller = parse_operator(
-            op.definition, op.name, shape={name: value // 16 * 8 + value % 8 if value >= 16 else value // 2}
+            op.definition, op.name, shape={name: value // (2 * unit) * unit + value % unit}
         )
     except UserError:
         return None
