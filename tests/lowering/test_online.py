@@ -17,29 +17,29 @@ from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import draw_online_tiling
 
 ONLINE = {"Y.online": True, "L.online": True}  # These operators are so small that the search would choose.
-DOT = "Dot[h:2, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
+DOT = "Dot[h:4, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
 INPUTS = {
-    "Q": [2, "T", 5], "K": [2, "U", 5], "V": [2, "U", 7], "Qt": ["T", 5, 2], "Vt": [7, 1, "U"],
-    "Bias": ["T", "U"], "Sink": [2], "Keep": {"shape": ["T", "U"], "dtype": "bool"},
-    "Length": {"shape": [2], "dtype": "int32", "range": [0, 22]},
+    "Q": [4, "T", 5], "K": [4, "U", 5], "V": [4, "U", 7], "Qt": ["T", 5, 4], "Vt": [7, 2, "U"],
+    "Bias": ["T", "U"], "Sink": [4], "Keep": {"shape": ["T", "U"], "dtype": "bool"},
+    "Length": {"shape": [4], "dtype": "int32", "range": [0, 22]},
 }  # fmt: skip
 
 
 def masked(score):
     return DOT + (
-        f"S[h:2, i:T, j:U] = {score}\n"
-        "M[h:2, i:T] = max(S[h, i, j] for j in range(U))\n"
-        "P[h:2, i:T, j:U] = exp(S[h, i, j] - M[h, i])\n"
-        "Z[h:2, i:T] = sum(P[h, i, j] for j in range(U))\n"
-        "Y[h:2, i:T, e:7] = sum(P[h, i, j] * V[h, j, e] for j in range(U)) / Z[h, i]"
+        f"S[h:4, i:T, j:U] = {score}\n"
+        "M[h:4, i:T] = max(S[h, i, j] for j in range(U))\n"
+        "P[h:4, i:T, j:U] = exp(S[h, i, j] - M[h, i])\n"
+        "Z[h:4, i:T] = sum(P[h, i, j] for j in range(U))\n"
+        "Y[h:4, i:T, e:7] = sum(P[h, i, j] * V[h, j, e] for j in range(U)) / Z[h, i]"
     )
 
 
 def filtered(keys, term="exp((Dot[h, i, j] - M[h, i]) / 2) / Z[h, i] * V[h, j, e]"):
     return DOT + (
-        f"M[h:2, i:T] = max(Dot[h, i, j] for j in {keys})\n"
-        f"Z[h:2, i:T] = sum(exp((Dot[h, i, j] - M[h, i]) / 2) for j in {keys})\n"
-        f"Y[h:2, i:T, e:7] = sum({term} for j in {keys})"
+        f"M[h:4, i:T] = max(Dot[h, i, j] for j in {keys})\n"
+        f"Z[h:4, i:T] = sum(exp((Dot[h, i, j] - M[h, i]) / 2) for j in {keys})\n"
+        f"Y[h:4, i:T, e:7] = sum({term} for j in {keys})"
     )
 
 
@@ -48,7 +48,9 @@ SPELLINGS = {
     "causal": masked("Dot[h, i, j] * 0.5 if j <= i else -inf"),
     "empty rows": masked("(-inf if j >= i - 2 or j < i - 9 else Dot[h, i, j]) / 3"),
     "blocks": masked("Dot[h, i, j] if j // 4 <= i // 4 else -inf"),
-    "additive": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
+    "soft cap": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
+    "additive mask": masked("Dot[h, i, j] / 2 + Bias[i, j]"),
+    "finite mask": masked("(0 if 3 < j < i else -1e9) + Dot[h, i, j]"),
     "guarded bias": masked("Dot[h, i, j] + Bias[0, min(i, U - 1) - j] if j <= min(i, U - 1) else -inf"),
     "bool mask": masked("Dot[h, i, j] if Keep[i, j] and 2 * j <= i + 20 else -inf"),
     "padded keys": masked("Dot[h, i, j] if j < Length[h] else -inf"),
@@ -58,22 +60,22 @@ SPELLINGS = {
     "window": filtered("range(max(0, i - 4), min(i + 1, U))"),
     "length": filtered("range(min(Length[h], U))"),
     "zero weights": DOT + """
-M[h:2, i:T] = max(Dot[h, i, j] for j in range(U) if j + 1 < i)
-P[h:2, i:T, j:U] = exp(Dot[h, i, j] * 2 - M[h, i] * 2) if i - 2 >= j else 0
-Y[h:2, i:T, e:7] = sum(V[h, j, e] * P[h, i, j] for j in range(U))""",
+M[h:4, i:T] = max(Dot[h, i, j] for j in range(U) if j + 1 < i)
+P[h:4, i:T, j:U] = exp(Dot[h, i, j] * 2 - M[h, i] * 2) if i - 2 >= j else 0
+Y[h:4, i:T, e:7] = sum(V[h, j, e] * P[h, i, j] for j in range(U))""",
     "log-sum-exp": masked("Dot[h, i, j] if j <= i else -inf").rpartition("\n")[0] + """
-L[h:2, i:T] = M[h, i] + log(Z[h, i])
-Y[h:2, i:T, e:7] = sum(exp(S[h, i, j] - L[h, i]) * V[h, j, e] for j in range(U))""",
+L[h:4, i:T] = M[h, i] + log(Z[h, i])
+Y[h:4, i:T, e:7] = sum(exp(S[h, i, j] - L[h, i]) * V[h, j, e] for j in range(U))""",
     "sink": DOT + """
-M[h:2, i:T] = max(max(Dot[h, i, j] for j in range(U)), Sink[h])
-Z[h:2, i:T] = sum(exp(Dot[h, i, j] - M[h, i]) for j in range(U)) + exp(Sink[h] - M[h, i])
-Y[h:2, i:T, e:7] = sum(exp(Dot[h, i, j] - M[h, i]) * V[h, j, e] for j in range(U)) / Z[h, i]""",
+M[h:4, i:T] = max(max(Dot[h, i, j] for j in range(U)), Sink[h])
+Z[h:4, i:T] = sum(exp(Dot[h, i, j] - M[h, i]) for j in range(U)) + exp(Sink[h] - M[h, i])
+Y[h:4, i:T, e:7] = sum(exp(Dot[h, i, j] - M[h, i]) * V[h, j, e] for j in range(U)) / Z[h, i]""",
     "other axis order": """
-S[j:U, h:2, i:T] = sum(K[0, j, d] * (Qt[i, d, h] * 0.5) for d in range(5)) if j <= i else -inf
-M[i:T, h:2] = max(S[j, h, i] for j in range(U))
-P[i:T, j:U, h:2] = exp(S[j, h, i] - M[i, h])
-W[i:T, j:U, h:2] = P[i, j, h] * (1 / sum(P[i, k, h] for k in range(U)))
-Y[e:7, h:2, i:T] = sum(Vt[e, h // 2, j] * W[i, j, h] for j in range(U))""",
+S[j:U, h:4, i:T] = sum(K[0, j, d] * (Qt[i, d, h] * 0.5) for d in range(5)) if j <= i else -inf
+M[i:T, h:4] = max(S[j, h, i] for j in range(U))
+P[i:T, j:U, h:4] = exp(S[j, h, i] - M[i, h])
+W[i:T, j:U, h:4] = P[i, j, h] * (1 / sum(P[i, k, h] for k in range(U)))
+Y[e:7, h:4, i:T] = sum(Vt[e, h // 2, j] * W[i, j, h] for j in range(U))""",
 }  # fmt: skip
 
 
@@ -134,6 +136,15 @@ def test_run_time_sizes_down_to_none(spelling):
 def test_other_float_types(dtype):
     op = attention("causal", dtype)
     assert_right(op, auto_steps(op, **ONLINE))
+
+
+@pytest.mark.parametrize(
+    "spelling", ["causal", "blocks", "bool mask", "additive mask", "finite mask", "range"]
+)
+def test_each_kind_of_mask_shortens_the_rows_and_loses_no_nan(spelling):
+    op, step = attention(spelling), OnlineSoftmax("Y", skip_masked=True)
+    assert apply_rewrite(op, step).tensors["Y"].stops
+    assert_like_formula(op, (step, TileOnline("Y", "i", lanes=4, tiles=2, block=5, unroll=2)), seed=1)
 
 
 def test_threads_share_one_long_row():

@@ -111,7 +111,9 @@ class _Tasks:
             share = parts_of(integer("sub", high, low), self.parts)
             low = integer("add", low, integer("mul", share, self.part))
             high = integer("min", high, integer("add", low, share))
-        typical = ceil_div(extent, self.parts * (2 if self.stage.stops or self.stage.starts else 1))
+        # For the cost models, a mask on indices hides half of the keys, and one from data hides none.
+        halved = any(not loads(bound) for bound in self.stage.starts + self.stage.stops)
+        typical = ceil_div(extent, self.parts * (2 if halved else 1))
         body = (
             Let(length.name, clamped(integer("sub", high, first), number(extent)), extent + 1, body, typical),
         )

@@ -34,19 +34,27 @@ _MOST_UNROLLED = 8
 
 def stream_softmax(draft: Draft) -> None:
     """Rewrite each softmax between two products as an online softmax, which stores no matrix of scores."""
-    assert draft.target.cpu
     for name in [stage.name for stage in reversed(draft.operator.stages)]:
         if name in draft.operator.tensors:
             offer = draft.constant_analysis(("online", name), partial(_offer, draft, name))
-            if offer and (offer.always or draft.choose(f"{name}.online", [False, True], offer.default)):
-                draft.add(offer.step)
+            if offer and (offer.is_long or draft.choose(f"{name}.online", [False, True], offer.likely)):
+                skip = offer.can_skip and (
+                    offer.is_long or draft.choose(f"{name}.skip", [False, True], offer.skips)
+                )
+                draft.add(OnlineSoftmax(name, skip))
 
 
 @dataclass(frozen=True)
 class _Offer:
-    step: OnlineSoftmax
-    default: bool
-    always: bool
+    """How a stage may be rewritten. Over many keys, the rewrite and its skipping of keys are not knobs.
+
+    A search times random masks, which leave nothing to skip, and it does not see the memory that is saved.
+    """
+
+    is_long: bool
+    likely: bool  # the default of the rewrite
+    can_skip: bool
+    skips: bool  # the default of skipping
 
 
 def _offer(draft: Draft, name: str) -> _Offer | None:
@@ -56,26 +64,28 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
         rewritten = apply_rewrite(op, OnlineSoftmax(name))
         stage = rewritten.tensors[name]
         assert isinstance(stage, Online)
-        scores = math.prod(axis.extent for axis in stage.rows) * stage.key.extent
-        if not stage.products or _keeps_scores(op, rewritten, name, scores):
+        if not stage.products or _keeps_scores(op, stage):
             return None
-        if _lane_axis(stage, cpu):
-            keys = stage.key.extent
-            likely = keys >= _SHORT_ROW or bool(stage.key.limit)
-            return _Offer(OnlineSoftmax(name, skip_masked=True), likely, keys > _LONG_ROW)
-        return _Offer(OnlineSoftmax(name), False, False)
+        if not _lane_axis(stage, cpu):  # Testing the values before skipping would double the reads.
+            return _Offer(is_long=False, likely=False, can_skip=False, skips=False)
+        skipping = apply_rewrite(op, OnlineSoftmax(name, skip_masked=True)).tensors[name]
+        assert isinstance(skipping, Online)
+        keys, by_index = stage.key.extent, any(not loads(x) for x in skipping.starts + skipping.stops)
+        return _Offer(
+            keys > _LONG_ROW, keys >= _SHORT_ROW or bool(stage.key.limit), skipping != stage, by_index
+        )
     return None
 
 
-def _keeps_scores(op: Operator, rewritten: Operator, name: str, scores: int) -> bool:
-    """Return whether an output needs the stored scores anyway, as it does if it holds the probabilities."""
-    stage = rewritten.tensors[name]
-    assert isinstance(stage, Online)
-    sums = {each.name for each in op.stages if each.combiner == "sum" and math.prod(each.shape) >= scores}
-    for each in op.stages:
-        if each.reads & sums and math.prod(each.shape) >= scores and each.name != name:
-            sums.add(each.name)
-    return bool(sums & ({*op.outputs} - {name} | stage.reads)) and scores > math.prod(stage.shape)
+def _keeps_scores(op: Operator, stage: Online) -> bool:
+    """Return whether the scores are stored anyway, as they are if the probabilities are an output."""
+    count = math.prod(axis.extent for axis in stage.rows) * stage.key.extent
+    large = [x for x in op.stages if math.prod(x.shape) >= count and x.name != stage.name]
+    scores: set[str] = set()
+    for each in large:
+        if each.combiner == "sum" or each.reads & scores:
+            scores.add(each.name)
+    return bool(scores & {*op.outputs, *stage.reads})
 
 
 def _shared_operands(stage: Online) -> list[tuple[Load, Axis]]:

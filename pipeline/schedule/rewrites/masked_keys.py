@@ -1,0 +1,143 @@
+"""Finds, for the `online_softmax` rewrite, the range of keys that a mask leaves to each row.
+
+The condition `j <= i` gives the stop `i + 1` directly. For a mask that is a tensor, or an additive one, new
+stages find each row's first and last key when the kernel runs:
+
+    Y.first[i] = min(j for j in range(T) if Mask[i, j])        Y.last[i] = max(j for ...)
+
+Skipping a key must not lose a NaN that the formula gives, as `0 * inf` and `inf + -inf` do. So further stages
+test that the values are finite, and that the products which an additive mask hides are of moderate size.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, loads, variables
+from pipeline.language.bounds import can_fail
+from pipeline.language.editing import element, factors, product
+from pipeline.language.linear.forms import compare, integer, mentioned, number, plus
+from pipeline.language.online import Softmax, WeightedSum
+from pipeline.language.online.terms import magnitude, margin, unscaled
+from pipeline.language.operator import Axis, Stage
+from pipeline.language.ragged import as_bound
+
+_POSITION = "int32"  # the type of a key's position
+# A bias below -_HIDDEN gives a weight of exactly 0, if another in its row is above -_SEEN, the products are
+# smaller than _MODERATE, and the softmax's scale is at least _LEAST_SCALE.
+_HIDDEN, _SEEN, _MODERATE, _LEAST_SCALE = 2.0**29, 2.0**28, 2.0**26, 2.0**-16
+_LEAST_SHARING = 4  # Searching a bias costs too much unless this many rows, as of several heads, share it.
+
+
+def solve_for_key(condition: Expr, key: str) -> tuple[bool, Expr] | None:
+    """Return `(True, stop)` if the condition is `key < stop`, or `(False, start)` for `key >= start`."""
+    if bound := as_bound(condition):
+        return (True, bound.end) if bound.position == Var(key) else None
+    if loads(condition) or can_fail(condition) or not (form := margin(condition)) or not form.weight(key):
+        return None
+    weight, rest = form.weight(key), form.without(key).expr
+    quotient = rest if abs(weight) == 1 else integer("floordiv", rest, number(abs(weight)))
+    return (True, plus(quotient, 1)) if weight < 0 else (False, integer("sub", number(0), quotient))
+
+
+class KeyRanges:
+    """Collects the `starts` and `stops` of a softmax's rows, and the `helpers` that those read.
+
+    `is_safe` says whether an expression can be evaluated at every row and key.
+    """
+
+    def __init__(self, name: str, found: Softmax, is_safe: Callable[[Expr], bool]) -> None:
+        self._name, self._found, self._is_safe, self._key = name, found, is_safe, found.key
+        self.helpers: list[Stage] = []
+        self.starts: list[Expr] = []
+        self.stops: list[Expr] = []
+
+    def search_mask(self, conditions: Sequence[Expr]) -> None:
+        """Bound the keys by the first and the last one that pass the conditions."""
+        if usable := [x for x in conditions if self._key.name in variables(x) and self._is_safe(x)]:
+            start, stop = self._search("", conjunction(usable))
+            self.starts.append(start)
+            self.stops.append(stop)
+
+    def search_bias(self) -> None:
+        """If the score is a product plus a bias, bound the keys by those whose bias is not very negative."""
+        found, dtype = self._found, self._found.score.dtype
+        if not (parts := self._product_and_bias()) or found.scale < _LEAST_SCALE:
+            return
+        scale, bias = parts
+        counted = Select(conjunction(list(found.mask)), bias, Const(-math.inf, dtype), dtype)
+        counted_bias = counted if found.mask else bias
+        sharing = math.prod(x.extent for x in found.rows if x.name not in variables(counted_bias))
+        if sharing < _LEAST_SHARING or not self._is_safe(bias) or not self._is_safe(counted_bias):
+            return
+        if not (largest := self._largest_product(scale)):
+            return
+        greatest = self._reduce("top_bias", counted_bias, "max")
+        tests = compare("lt", Const(-_SEEN, dtype), greatest), compare("lt", largest, Const(_MODERATE, dtype))
+        may_skip = conjunction(list(tests))
+        start, stop = self._search("_bias", Unary("not", compare("lt", bias, Const(-_HIDDEN, dtype)), BOOL))
+        self.starts.append(Select(may_skip, start, number(0), INDEX))
+        self.stops.append(Select(may_skip, stop, self._key.count, INDEX))
+
+    def is_finite(self, total: WeightedSum) -> Expr:
+        """Add a stage that is NaN if a value of the sum is not finite, and return the test that it is 0."""
+        assert total.value
+        zero = Const(0.0, total.value.dtype)
+        term = Binary("mul", total.value, zero, zero.dtype)
+        probe = self._reduce(f"probe{self._found.sums.index(total)}", term, "sum", total.columns)
+        return Binary("eq", probe, zero, BOOL)
+
+    def _reduce(
+        self,
+        purpose: str,
+        term: Expr,
+        combiner: str,
+        inner: Sequence[Axis] = (),
+        kept: set[str] | None = None,
+    ) -> Expr:
+        """Add a stage that reduces `term` over all its axes but the rows `kept`, and return a load of it.
+
+        By default, all the rows are kept. `inner` has the term's axes other than the rows and the key.
+        """
+        used = variables(term)
+        rows = [axis for axis in self._found.rows if axis.name in used]
+        axes = tuple(axis for axis in rows if kept is None or axis.name in kept)
+        over = [*(x for x in rows if x not in axes), *([self._key] if self._key.name in used else []), *inner]
+        name = f"{self._name}.{purpose}"
+        self.helpers.append(Stage(name, axes, term, term.dtype, tuple(over or [self._key]), combiner))
+        return element(self.helpers[-1])
+
+    def _search(self, suffix: str, visible: Expr) -> tuple[Expr, Expr]:
+        position = Cast(Var(self._key.name), _POSITION)
+        first = Select(visible, position, Const(self._key.extent, _POSITION), _POSITION)
+        last = Select(visible, position, Const(-1, _POSITION), _POSITION)
+        start = Cast(self._reduce(f"first{suffix}", first, "min"), INDEX)
+        return start, plus(Cast(self._reduce(f"last{suffix}", last, "max"), INDEX), 1)
+
+    def _product_and_bias(self) -> tuple[float, Expr] | None:
+        """Match the score to `product * scale + bias`, and return the scale and the bias."""
+        score, products = self._found.score, self._found.products
+        if len(products) == 1 and isinstance(score, Binary) and score.op == "add":
+            for x, bias in ((score.a, score.b), (score.b, score.a)):
+                core, scaling = unscaled(x)
+                is_bias = products[0].symbol not in loads(bias) and self._key.name in variables(bias)
+                if core == products[0].symbol and is_bias:
+                    return magnitude(scaling), bias
+        return None
+
+    def _largest_product(self, scale: float) -> Expr | None:
+        """Return a bound on the magnitude of the scaled products, from the largest element of each factor."""
+        (total,) = self._found.products
+        parts = factors(total.term)
+        keyed = mentioned(x for x in parts if self._key.name in variables(x))
+        if all(axis.name in keyed or axis.extent == 1 for axis in self._found.rows):
+            return None  # Finding that bound would cost as much as the products do.
+        bounds: list[Expr] = [Const(scale * math.prod(x.extent for x in total.axes), total.term.dtype)]
+        for place, factor in enumerate(parts):
+            size: Expr = Unary("abs", factor, factor.dtype)
+            bounds.append(
+                self._reduce(f"largest{place}", size, "max", total.axes, keyed)
+                if loads(size) or variables(size)
+                else size
+            )
+        return product(bounds)
