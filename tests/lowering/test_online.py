@@ -50,7 +50,7 @@ SPELLINGS = {
     "blocks": masked("Dot[h, i, j] if j // 4 <= i // 4 else -inf"),
     "soft cap": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
     "additive mask": masked("Dot[h, i, j] / 2 + Bias[i, j]"),
-    "finite mask": masked("(0 if 3 < j < i else -1e9) + Dot[h, i, j]"),
+    "finite mask": masked("(0 if 3 < j else -1e9) + (Dot[h, i, j] if j < i else -1e30)"),
     "guarded bias": masked("Dot[h, i, j] + Bias[0, min(i, U - 1) - j] if j <= min(i, U - 1) else -inf"),
     "bool mask": masked("Dot[h, i, j] if Keep[i, j] and 2 * j <= i + 20 else -inf"),
     "padded keys": masked("Dot[h, i, j] if j < Length[h] else -inf"),
@@ -145,6 +145,19 @@ def test_each_kind_of_mask_shortens_the_rows_and_loses_no_nan(spelling):
     op, step = attention(spelling), OnlineSoftmax("Y", skip_masked=True)
     assert apply_rewrite(op, step).tensors["Y"].stops
     assert_like_formula(op, (step, TileOnline("Y", "i", lanes=4, tiles=2, block=5, unroll=2)), seed=1)
+
+
+@pytest.mark.parametrize("spelling", ["bool mask", "additive mask"])
+def test_a_mask_tensor_with_unbroken_rows_and_others(spelling):
+    op = attention(spelling)
+    *data, mask = random_inputs(op, np.random.default_rng(0), special=False)
+    visible = np.tri(19, 21, 2, bool) & ~np.tri(19, 21, -9, bool)
+    visible[9, 5] = visible[14] = False
+    mask = visible if mask.dtype == bool else np.where(visible, 0, -1e30).astype(mask.dtype)
+    online = kernel(op, (OnlineSoftmax("Y", True), TileOnline("Y", "i", lanes=4, block=8)))
+    for hidden_key in (1.0, np.inf):
+        data[1][0, 20, 0] = hidden_key
+        np.testing.assert_allclose(online(*data, mask), kernel(op, ())(*data, mask), 1e-4, 1e-5)
 
 
 def test_threads_share_one_long_row():

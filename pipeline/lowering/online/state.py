@@ -86,7 +86,7 @@ class State:
         if frame.stage.scale != 1:
             exponent = arithmetic("mul", exponent, frame.constant(frame.stage.scale))
         # The exponent is never positive. Saying so selects cheaper code for `exp`.
-        return Unary("exp", arithmetic("min", exponent, frame.constant(0.0)), frame.dtype)
+        return Unary("exp", arithmetic("min", exponent, frame.constant(-0.0)), frame.dtype)
 
     def add(self, place: int, columns: Sequence[Expr] | None, terms: Expr) -> Store:
         """Return the store that rescales a sum to the new maximum, and adds `terms` to it."""
@@ -108,7 +108,7 @@ class Bounds:
     def __init__(self, frame: Frame) -> None:
         self.frame, stage = frame, frame.stage
         self._rows = frame.buffer("row_bounds", frame.tiles, 2, frame.lanes, dtype=_POSITION)
-        self._tiles = frame.buffer("tile_bounds", frame.tiles, 5, dtype=INDEX)
+        self._tiles = frame.buffer("tile_bounds", frame.tiles, 6, dtype=INDEX)
         self._task = frame.buffer("task_bounds", 2, dtype=INDEX)
         self.exist = bool(stage.starts or stage.stops or stage.finite)
         by_row = any(frame.row.name in variables(bound) for bound in stage.starts + stage.stops)
@@ -116,14 +116,15 @@ class Bounds:
             stage.finite or (by_row and frame.lanes > 1)
         )
         self.allocations: Block = tuple(map(Allocate, (self._rows, self._tiles, self._task))) * self.exist
-        first, end, self._common_first, self._common_end, self._finite = (
-            element(self._tiles, frame.tile, place) for place in range(5)
+        first, end, self._common_first, self._common_end, self._finite, self._plain = (
+            element(self._tiles, frame.tile, place) for place in range(6)
         )
         self._ends = first, end, element(self._task, 0), element(self._task, 1)
         whole = number(0), frame.key.count
         self.of_tile: tuple[Expr, Expr] = self._ends[:2] if self.exist else whole
         self.of_task: tuple[Expr, Expr] = self._ends[2:] if self.exist else whole
         self.is_finite = compare("eq", self._finite, number(1))
+        self.is_plain = compare("eq", self._plain, number(1))
 
     def compute(self) -> Block:
         if not self.exist:
@@ -145,8 +146,10 @@ class Bounds:
         if stage.finite:
             everything = store(first, zero), store(end, count), store(self._finite, zero)
             row += branch(frame.at(frame.expanded(stage.finite)), (), everything)
-        places = first, end, self._common_first, self._common_end, self._finite
-        tile: Block = tuple(map(store, places, (count, zero, zero, count, number(1))))
+        if stage.is_plain:
+            row += branch(frame.at(frame.expanded(stage.is_plain)), (), (store(self._plain, zero),))
+        places = first, end, self._common_first, self._common_end, self._finite, self._plain
+        tile: Block = tuple(map(store, places, (count, zero, zero, count, number(1), number(1))))
         tile += nest([loop(frame.lane.name, frame.lanes)], row)
         tile += (store(task_first, first, "min"), store(task_end, end, "max"))
         return (store(task_first, count), store(task_end, zero), *nest([frame.tile_loop], tile))

@@ -55,7 +55,10 @@ class _Visit:
         body: Block = tuple(map(Allocate, self.buffers))
         for place, product in enumerate(self.stage.products):
             body += self._product(place, product)
-        body += self._scores() + self._mask()
+        scores = self._scores(self.stage.score)
+        if self.stage.plain_score:
+            scores = branch(self.bounds.is_plain, self._scores(self.stage.plain_score), scores)
+        body += scores + self._mask()
         top = frame.buffer("block_maximum", frame.lanes)
         body += (Allocate(top),)
         body += self._over_keys("top", "max", self._score, lambda x: store(element(top, frame.lane), x))
@@ -151,16 +154,14 @@ class _Visit:
         body = guarded([compare("lt", slot, self.keys.count)], store(self._score(slot), value(slot)))
         return nest([self.frame.lane_loop, outer, inner], body)
 
-    def _scores(self) -> Block:
+    def _scores(self, formula: Expr) -> Block:
         frame, products = self.frame, self.stage.products
-        if products and self.stage.score == products[0].symbol:
+        if products and formula == products[0].symbol:
             return ()
 
         def score(slot: Expr) -> Expr:
             symbols = {x.symbol: self._score(slot, place) for place, x in enumerate(products)}
-            return frame.at(
-                frame.expanded(self.stage.score), {frame.key.name: self._key(slot)}, symbols, True
-            )
+            return frame.at(frame.expanded(formula), {frame.key.name: self._key(slot)}, symbols, True)
 
         return self._each_score(score, [frame.row_exists])
 

@@ -11,6 +11,7 @@ test that the values are finite, and that the products which an additive mask hi
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, loads, variables
@@ -51,26 +52,31 @@ class KeyRanges:
         self.helpers: list[Stage] = []
         self.starts: list[Expr] = []
         self.stops: list[Expr] = []
+        self.plain_tests: list[Expr] = []  # these two are as `is_plain` and `plain_score` of `Online`
+        self.plain_score = found.score
 
-    def search_mask(self, conditions: Sequence[Expr]) -> None:
-        """Bound the keys by the first and the last one that pass the conditions."""
+    def search_mask(self, conditions: Sequence[Expr]) -> bool:
+        """Bound the keys by the first and the last that pass the conditions. Return whether all were used."""
         if usable := [x for x in conditions if self._key.name in variables(x) and self._is_safe(x)]:
             start, stop = self._search("", conjunction(usable))
             self.starts.append(start)
             self.stops.append(stop)
+            self.plain_tests.append(self._fills("count", conjunction(usable), start, stop))
+        return len(usable) == len(conditions)
 
     def search_bias(self) -> None:
         """If the score is a product plus a bias, bound the keys by those whose bias is not very negative."""
         found, dtype = self._found, self._found.score.dtype
-        if not (parts := self._product_and_bias()) or found.scale < _LEAST_SCALE:
+        parts = self._product_and_bias(found.score) if len(found.products) == 1 else None
+        scaled, bias = parts or (found.score, None)
+        if not bias or self._key.name not in variables(bias) or found.scale < _LEAST_SCALE:
             return
-        scale, bias = parts
         counted = Select(conjunction(list(found.mask)), bias, Const(-math.inf, dtype), dtype)
         counted_bias = counted if found.mask else bias
         sharing = math.prod(x.extent for x in found.rows if x.name not in variables(counted_bias))
         if sharing < _LEAST_SHARING or not self._is_safe(bias) or not self._is_safe(counted_bias):
             return
-        if not (largest := self._largest_product(scale)):
+        if not (largest := self._largest_product(magnitude(unscaled(scaled)[1]))):
             return
         greatest = self._reduce("top_bias", counted_bias, "max")
         tests = compare("lt", Const(-_SEEN, dtype), greatest), compare("lt", largest, Const(_MODERATE, dtype))
@@ -78,6 +84,9 @@ class KeyRanges:
         start, stop = self._search("_bias", Unary("not", compare("lt", bias, Const(-_HIDDEN, dtype)), BOOL))
         self.starts.append(Select(may_skip, start, number(0), INDEX))
         self.stops.append(Select(may_skip, stop, self._key.count, INDEX))
+        is_zero = Binary("eq", bias, Const(0.0, dtype), BOOL)
+        self.plain_tests += [may_skip, self._fills("count_bias", is_zero, start, stop)]
+        self.plain_score = scaled
 
     def is_finite(self, total: WeightedSum) -> Expr:
         """Add a stage that is NaN if a value of the sum is not finite, and return the test that it is 0."""
@@ -114,16 +123,35 @@ class KeyRanges:
         start = Cast(self._reduce(f"first{suffix}", first, "min"), INDEX)
         return start, plus(Cast(self._reduce(f"last{suffix}", last, "max"), INDEX), 1)
 
-    def _product_and_bias(self) -> tuple[float, Expr] | None:
-        """Match the score to `product * scale + bias`, and return the scale and the bias."""
-        score, products = self._found.score, self._found.products
-        if len(products) == 1 and isinstance(score, Binary) and score.op == "add":
-            for x, bias in ((score.a, score.b), (score.b, score.a)):
-                core, scaling = unscaled(x)
-                is_bias = products[0].symbol not in loads(bias) and self._key.name in variables(bias)
-                if core == products[0].symbol and is_bias:
-                    return magnitude(scaling), bias
-        return None
+    def _fills(self, purpose: str, condition: Expr, start: Expr, stop: Expr) -> Expr:
+        """Return whether all the keys from `start` to `stop` pass a condition that no other key passes."""
+        count = self._reduce(purpose, Cast(condition, _POSITION), "sum")
+        return compare("le", integer("sub", stop, start), Cast(count, INDEX))
+
+    def _product_and_bias(self, score: Expr) -> tuple[Expr, Expr | None] | None:
+        """Match a score to `product * literal + bias`, and return its two terms.
+
+        `x if condition else -1e30` counts as `x` plus a bias, since that has the same weights.
+        """
+        symbol = self._found.products[0].symbol
+        if unscaled(score)[0] == symbol:
+            return score, None
+        if not isinstance(score, Select | Binary):
+            return None
+        x, other = (score.a, score.b) if symbol in loads(score.a) else (score.b, score.a)
+        if symbol in loads(other) or not (inner := self._product_and_bias(x)):
+            return None
+        scaled, bias = inner
+        if isinstance(score, Binary):
+            return (
+                (scaled, Binary("add", bias, other, x.dtype) if bias else other)
+                if score.op == "add"
+                else None
+            )
+        if symbol in loads(score.condition) or not (isinstance(other, Const) and other.value < -_HIDDEN):
+            return None
+        kept = bias or Const(0.0, x.dtype)
+        return scaled, replace(score, a=kept) if x is score.a else replace(score, b=kept)
 
     def _largest_product(self, scale: float) -> Expr | None:
         """Return a bound on the magnitude of the scaled products, from the largest element of each factor."""

@@ -49,9 +49,12 @@ class _Rewriter:
         for total in self.valued:
             assert total.value
             self._require_safe(total.value)
+        ranges, is_plain = self.ranges, None
         if skip_masked:
-            self.ranges.search_mask(others)
-            self.ranges.search_bias()
+            is_covered = ranges.search_mask(others)
+            ranges.search_bias()
+            if is_covered and ranges.plain_tests and self._is_safe(ranges.plain_score):
+                is_plain = conjunction(ranges.plain_tests)
         guards = [x for total in self.valued for x in total.guards]
         exact = frozenset(x for x in guards if meaning(x) in bounded)
         drops_zeros = bool(self.ranges.helpers) or not all(map(self._is_guard, bounded))
@@ -65,7 +68,7 @@ class _Rewriter:
             *self.ranges.stops,
             *(each.term for each in found.products),
         ]
-        parts += [x for total in found.sums for x in (total.value, finite, *total.filters) if x]
+        parts += [x for total in found.sums for x in (total.value, finite, is_plain, *total.filters) if x]
         read_values = dict.fromkeys(x for part in parts for x in loads(part) if not self._is_symbol(x.tensor))
         dtype = found.maximum.dtype
         zero: Expr = Const(0.0, dtype)
@@ -74,7 +77,8 @@ class _Rewriter:
             stage.name, stage.axes, body, stage.dtype, (self.key,), "sum",
             rows=found.rows, products=found.products, score=score, scale=found.scale, maximum=found.maximum,
             sums=found.sums, result=found.result, bounded=exact, finite=finite,
-            starts=tuple(self.ranges.starts), stops=tuple(self.ranges.stops),
+            starts=tuple(ranges.starts), stops=tuple(ranges.stops),
+            is_plain=is_plain, plain_score=is_plain and ranges.plain_score,
         )  # fmt: skip
         return [*self.ranges.helpers, online]
 

@@ -26,6 +26,7 @@ _LONG_ROW = 256  # With more, the stored scores would not stay in the cache, and
 # some rows to repay bringing each block of keys and values into the cache.
 _FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD = 4, 32
 _FEW_ROWS_IN_TASK, _MANY_ROWS_IN_TASK = 64, 256
+_SINGLE_ROWS = 4  # in a task of one row for each tile. Adjacent rows, such as heads, often share their keys.
 _BLOCKS, _USUAL_BLOCK = (32, 64, 128, 256), 128
 _LEAST_KEYS_IN_PART = 256
 _PRODUCTS_PER_LOAD = 1.5  # A register tile with fewer multiplications for each load waits for its loads.
@@ -130,7 +131,9 @@ def _tiling(draft: Draft, stage: Online) -> TileOnline:
         min(max(many, _FEW_ROWS_IN_TASK), few, _MANY_ROWS_IN_TASK) if threads > 1 else _MANY_ROWS_IN_TASK
     )
     sizes = sorted({min(most, count) for count in (1, 2, 3, 4, 6, 8, 12, 16)})
-    tiles = draft.choose_near(f"{name}.tiles", sizes, in_task / lanes if lanes > 1 else 1)
+    tiles = draft.choose_near(
+        f"{name}.tiles", sizes, in_task / lanes if lanes > 1 else min(few, _SINGLE_ROWS)
+    )
     tasks = batch * ceil_div(most, tiles)
     counts = [n for n in (1, threads, 4 * threads) if n == 1 or n * _LEAST_KEYS_IN_PART <= stage.key.extent]
     parts = 1
