@@ -2,9 +2,9 @@
 # each is passed over on the targets that it is not for.
 rules:
   # Rewrites, which must come first
+  - stream_softmax
   - normalize
   - order_contractions
-  - stream_softmax
   - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}
   - use_winograd

@@ -11,7 +11,7 @@ from pipeline.language.online import Online
 from pipeline.language.sizes import at_sizes
 from pipeline.lowering import lower
 from pipeline.schedule.rewrites import apply_rewrite, apply_rewrites
-from pipeline.schedule.steps import OnlineSoftmax, TileOnline
+from pipeline.schedule.steps import MergeSums, OnlineSoftmax, TileOnline
 from tests.support.formulas import small_operator
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import draw_online_tiling
@@ -70,6 +70,14 @@ Y[h:4, i:T, e:7] = sum(exp(S[h, i, j] - L[h, i]) * V[h, j, e] for j in range(U))
 M[h:4, i:T] = max(max(Dot[h, i, j] for j in range(U)), Sink[h])
 Z[h:4, i:T] = sum(exp(Dot[h, i, j] - M[h, i]) for j in range(U)) + exp(Sink[h] - M[h, i])
 Y[h:4, i:T, e:7] = sum(exp(Dot[h, i, j] - M[h, i]) * V[h, j, e] for j in range(U)) / Z[h, i]""",
+    "broadcast stages": """
+Terms[h:4, i:T, j:U, d:5] = Q[h, i, d] * K[h, j, d]
+S[h:4, i:T, j:U] = sum(Terms[h, i, j, d] for d in range(5))
+M[h:4, i:T, j:U] = max(S[h, i, k] for k in range(U))
+P[h:4, i:T, j:U] = exp(S[h, i, j] - M[h, i, j])
+Z[h:4, i:T, j:U] = sum(P[h, i, k] for k in range(U))
+Weighted[h:4, i:T, j:U, e:7] = P[h, i, j] / Z[h, i, j] * V[h, j, e]
+Y[h:4, i:T, e:7] = sum(Weighted[h, i, j, e] for j in range(U))""",
     "other axis order": """
 S[j:U, h:4, i:T] = sum(K[0, j, d] * (Qt[i, d, h] * 0.5) for d in range(5)) if j <= i else -inf
 M[i:T, h:4] = max(S[j, h, i] for j in range(U))
@@ -200,6 +208,15 @@ def test_memory_is_linear_in_the_sequence():
 def test_illegal_steps_are_refused(lines, message):
     with pytest.raises(ScheduleError, match=message):
         lower(attention("causal"), steps(*lines), HOST)
+
+
+def test_an_online_softmax_is_not_merged_into_a_later_product():
+    compute = SPELLINGS["filter"] + "\nOut[h:4, i:T] = sum(Y[h, i, e] * V[h, 0, e] for e in range(7))"
+    op = parse_operator(
+        {**attention("filter").definition, "compute": compute, "outputs": ["Out"]}, "attention"
+    )
+    with pytest.raises(ScheduleError, match="not a plain sum"):
+        apply_rewrites(op, (OnlineSoftmax("Y"), MergeSums("Out", "Y")))
 
 
 def test_a_maximum_over_other_keys_is_not_an_online_softmax():

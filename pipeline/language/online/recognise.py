@@ -39,6 +39,7 @@ from pipeline.language.online.terms import (
     term_over,
     unmasked,
     unscaled,
+    without_broadcasts,
 )
 from pipeline.language.operator import Axis, Operator, Stage
 
@@ -134,7 +135,8 @@ class _Recogniser:
         """Substitute the element-wise stages for the loads that are `wanted`, at any depth."""
 
         def substitute(load: Load) -> Expr:
-            stage = self.stages.get(load.tensor)
+            if stage := self.stages.get(load.tensor):
+                load = without_broadcasts(load, stage)
             if not stage or stage.combiner or stage.dtype != stage.body.dtype or not wanted(load):
                 return load
             if stage.name in dict(self.op.inplace) or can_fail(stage.body) or can_fail(load):
@@ -245,14 +247,15 @@ class _Recogniser:
     def _product(self, load: Load, rows: tuple[Axis, ...], products: dict[Load, Product]) -> Expr:
         """If `load` reads a sum with an element for each row and key, record it and return its symbol."""
         stage = self.stages.get(load.tensor)
-        each = {self.key, *(axis.name for axis in rows if axis.extent > 1)} <= variables(load)
-        if not stage or stage.combiner != "sum" or not each or stage.name in self.op.outputs:
+        each = {self.key, *(axis.name for axis in rows if axis.extent > 1)}
+        if not stage or stage.combiner != "sum" or each - variables(load) or stage.name in self.op.outputs:
             return load
         if stage.dtype != self.dtype or can_fail(stage.body) or can_fail(load):
             return load
         if load not in products:
             axes = {x.name: replace(x, name=self._new_name(x.name)) for x in stage.reduce_axes}
             term = body_at(stage, load, {name: Var(axis.name) for name, axis in axes.items()})
+            term = self._opened(term, lambda x: each <= variables(x))
             symbol = Load(f"{self.stage.name}.product{len(products)}", (), self.dtype)
             products[load] = Product(symbol, tuple(axes.values()), term)
         return products[load].symbol

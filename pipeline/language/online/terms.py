@@ -41,6 +41,15 @@ def body_at(stage: Stage, load: Load, others: dict[str, Expr] | None = None) -> 
     return normalised(substituted(stage.body, point | (others or {})))
 
 
+def without_broadcasts(load: Load, stage: Stage) -> Load:
+    """Read element 0 along each axis that the stage does not depend on, as for a maximum stored per key."""
+    used = variables(stage.body)
+    pairs = zip(stage.axes, load.indices, strict=True)
+    return replace(
+        load, indices=tuple(x if axis.name in used or can_fail(x) else number(0) for axis, x in pairs)
+    )
+
+
 def term_over(stage: Stage, load: Load, key: str, tensors: Tensors) -> tuple[Axis, list[Expr], Expr] | None:
     """Write the element `load` of a reduction as a reduction over one axis, `key`.
 

@@ -63,6 +63,8 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
             raise Illegal(f"there is no stage '{step.stage}'.{suggestion(step.stage, names)}")
         if isinstance(stage, Online):
             raise Illegal(f"'{stage.name}' is an online softmax already.")
+        if isinstance(step, MergeSums) and isinstance(operator.tensors.get(step.producer), Online):
+            raise Illegal(f"'{step.producer}' is an online softmax, and not a plain sum.")
         edits_others = isinstance(step, DropAxes | Absorb | Share)
         if edits_others and any(isinstance(each, Online) for each in operator.stages):
             raise Illegal("it must come before an online softmax.")
