@@ -57,7 +57,8 @@ def plain(rng, dtype):
 
 def integers(rng, _):
     a_shape, a, b_shape, b = _layouts(rng)
-    total = f"sum(int32(A[{a}]) * int32(B[{b}]) for k in range(K))"
+    first, second = (rng.choice(["", "", "", f" - int32({x})"]) for x in ("A[0, 0]", "B[0, 0]"))
+    total = f"sum((int32(A[{a}]){first}) * (int32(B[{b}]){second}) for k in range(K))"
     compute = f"Y[i:M, j:N] = {rng.choice([total, f'int8({total} >> 9)'])}"
     return formula(
         compute, _sizes(rng), "int8", A=(a_shape, rng.choice(BYTES)), B=(b_shape, rng.choice(BYTES))

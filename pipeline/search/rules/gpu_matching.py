@@ -40,7 +40,7 @@ class Match:
     instruction: MatrixInstruction
     rounds: bool
     operands: tuple[Chunks, Chunks]
-    has_scales: bool  # whether the sums are scaled as they go, which takes a second set of accumulators
+    has_subtotals: bool  # whether the stage needs a second set of accumulators
 
 
 def find_match(draft: Draft, name: str) -> Match | None:
@@ -58,7 +58,11 @@ def find_match(draft: Draft, name: str) -> Match | None:
         return None
     context = Context(operator, plans, draft.target)
     available = sorted(
-        (x for x in matrix_instructions().values() if x.runs_on(draft.target) and x.c.dtype == view.dtype),
+        (
+            x
+            for x in matrix_instructions().values()
+            if x.runs_on(draft.target) and x.c.dtype in (view.dtype, "float32")
+        ),
         key=lambda x: x.cost / (x.rows * x.columns * x.terms),
     )
     stored = {load.dtype for read in view.reads for load in loads(read.value) if is_float(load.dtype)}
@@ -70,7 +74,7 @@ def find_match(draft: Draft, name: str) -> Match | None:
         return next(filter(None, trials), None)
 
     exact = first_fit([x for x in available if not x.always_rounds], rounds=False)
-    if draft.target.math == "strict" or not is_float(view.dtype) or (exact and not exact.has_scales):
+    if draft.target.math == "strict" or not is_float(view.dtype) or (exact and not exact.has_subtotals):
         return exact
     # A factor is rounded to a 16-bit type only if it comes from that type, and so is likely to be in range.
     narrow = [x for x in available if x.a.dtype in HALVES and stored == {x.a.dtype}]
@@ -120,7 +124,7 @@ def _try(
     )
     if not loads(a.value) or not loads(b.value):
         return None
-    return Match(inlined, product, instruction, rounds, (a, b), bool(found.scale))
+    return Match(inlined, product, instruction, rounds, (a, b), found.has_subtotals)
 
 
 MAIN_LOOP = "sum.serial"

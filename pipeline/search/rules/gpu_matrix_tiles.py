@@ -68,7 +68,7 @@ class _Model:
         self.chunk_registers = list(map(_chunk_registers, match.operands, staged))
 
     def registers(self, tile: MatrixTile) -> float:
-        sums = tile.warp_rows * tile.warp_columns / WARP * (2 if self.match.has_scales else 1)
+        sums = tile.warp_rows * tile.warp_columns / WARP * (2 if self.match.has_subtotals else 1)
         chunks = zip(self.match.operands, tile.sides, self.chunk_registers, strict=True)
         copies = sum(side * tile.depth_bytes / x.nbytes * each for x, side, each in chunks)
         fragments = (tile.warp_rows + tile.warp_columns) * self.match.instruction.terms * self.size

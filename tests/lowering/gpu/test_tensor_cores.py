@@ -198,6 +198,14 @@ def test_scaled_weights_are_rounded_only_under_fast_math():
         assert emulated_problem(op, steps, target) is None
 
 
+def test_bytes_with_zero_points_stay_exact_past_the_precision_of_floats():
+    compute = "Y[i:16, j:8] = sum((int32(A[i, k]) - Z[0]) * (int32(B[j, k]) - Z[j]) for k in range(777))"
+    op = formula(compute, {}, "uint8", A=[16, 777], B=[8, 777], Z=[8])
+    steps = auto_steps(op, target := chip("a100"), **{"Y.split_k": 1})
+    assert instructions_in(steps)
+    assert (run(op, steps, target, 0, 0, 255)[0] == 777 * 255 * 255).all()
+
+
 def test_few_outputs_split_the_sum_among_blocks():
     op, target = gemm(M=16, N=24, K=8200), chip("a100")
     steps = auto_steps(op, target)

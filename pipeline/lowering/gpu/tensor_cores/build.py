@@ -7,11 +7,12 @@ from dataclasses import replace
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
 from pipeline.base.errors import Illegal
-from pipeline.base.expr import Binary, Const, Expr, Index, Load, conjunction, variables
+from pipeline.base.expr import Binary, Cast, Const, Expr, Index, Load, conjunction, variables
 from pipeline.language.padding import counted_terms
 from pipeline.lowering.gpu.tensor_cores.context import Context, has_asynchronous_copies
 from pipeline.lowering.gpu.tensor_cores.copies import Chunks, Copy, find_chunks, plan_copy
 from pipeline.lowering.gpu.tensor_cores.epilogue import Result, store_sums
+from pipeline.lowering.gpu.tensor_cores.exactness import EXACT_TERMS
 from pipeline.lowering.gpu.tensor_cores.fragments import Accumulators, Fragments
 from pipeline.lowering.gpu.tensor_cores.legality import check_product, instruction_of, operand_cache
 from pipeline.lowering.gpu.tensor_cores.main_loop import SlotOf, pipelined_loop
@@ -62,7 +63,12 @@ class _Builder:
         rows, columns, _ = tiling.sides
         row, column = (tiling.first_of_warp(x, self.warps.warp, self.warps.ranges) for x in (rows, columns))
         self.sums = Accumulators(
-            f"{self.name}.acc", instruction, rows.fragments, columns.fragments, (row, column)
+            f"{self.name}.acc",
+            instruction,
+            rows.fragments,
+            columns.fragments,
+            (row, column),
+            plan.stage.body.dtype,
         )
 
     def build(self, destination: Destination) -> Block:
@@ -108,7 +114,7 @@ class _Builder:
         a = Fragments(f"{first.name}.fragments", instruction.a, sums.rows)
         b = Fragments(f"{second.name}.fragments", instruction.b, sums.columns)
         steps = self.tiling.terms.fragments
-        step = own_loop("#step", self._steps_with_one_scale(scale) if scale else steps)
+        step = own_loop("#step", max(filter(self._can_share_accumulators, range(1, steps + 1)), default=1))
         group = own_loop("#group", steps // step.extent)
         warps = self.warps.inside(group, step)
         term = affine.scale(affine.add(step.index, group.index, step.extent), instruction.terms)
@@ -118,26 +124,29 @@ class _Builder:
             loaded += b.load(second, slot(second), sums.origin[1], term, warps)
             return nest([step], (Allocate(a.buffer), Allocate(b.buffer), *loaded, *into.add_product(a, b)))
 
-        if not scale:
+        if not self.product.has_subtotals:
             return add_products(sums)
-        part = replace(sums, name=f"{self.name}.unscaled")
-        factor = Simplifier({TERM: term}, warps.ranges)(scale.expr)
-        update = self._update_sums(lambda at: Binary("mul", part.at(*at), factor, factor.dtype), warps, "sum")
+        part = replace(sums, name=f"{self.name}.subtotal", dtype=None)
+        factor = scale and Simplifier({TERM: term}, warps.ranges)(scale.expr)
+
+        def converted(indices: tuple[Index, ...]) -> Expr:
+            value = (
+                Cast(part.at(*indices), sums.buffer.dtype) if self.product.as_floats else part.at(*indices)
+            )
+            return Binary("mul", value, factor, factor.dtype) if factor else value
+
+        update = self._update_sums(converted, warps, "sum")
         return nest([group], (Allocate(part.buffer), *part.clear(warps), *add_products(part), *update))
 
-    def _steps_with_one_scale(self, scale: Masked) -> int:
-        """Return how many instructions in a row have the same scale, and so can share one multiplication."""
-        terms = self.tiling.terms
-        for steps in (count for count in range(terms.fragments, 0, -1) if terms.fragments % count == 0):
-            group, within = (
-                own_loop("#group", terms.fragments // steps),
-                own_loop("#step", steps * terms.size),
-            )
-            term = affine.add(within.index, group.index, within.extent)
-            factor = Simplifier({TERM: term}, self.warps.inside(group, within).ranges)(scale.expr)
-            if within.var not in variables(factor):
-                return steps
-        return 1
+    def _can_share_accumulators(self, steps: int) -> bool:
+        """Return whether so many instructions in a row have one scale, and keep an integer sum exact."""
+        terms, scale = self.tiling.terms, self.product.scale
+        if terms.fragments % steps or (self.product.as_floats and steps * terms.size > EXACT_TERMS):
+            return False
+        group, within = own_loop("#group", terms.fragments // steps), own_loop("#step", steps * terms.size)
+        term = affine.add(within.index, group.index, within.extent)
+        simplify = Simplifier({TERM: term}, self.warps.inside(group, within).ranges)
+        return not scale or within.var not in variables(simplify(scale.expr))
 
     def _update_sums(
         self, value: Callable[[tuple[Index, ...]], Expr], warps: Warps, combiner: str | None = None

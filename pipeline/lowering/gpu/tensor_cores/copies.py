@@ -16,7 +16,6 @@ from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import TRUE, Const, Expr, Index, Load, conjunction, loads, variables
 from pipeline.base.integers import ceil_div
-from pipeline.base.strides import find_strides
 from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.tensor_cores.masks import Masked
 from pipeline.lowering.gpu.tensor_cores.tiles import SharedTile
@@ -25,12 +24,13 @@ from pipeline.lowering.gpu.tensor_cores.warps import Warps, own_loop
 from pipeline.lowering.gpu.vectors import is_aligned_vector, unguarded_loads, uniform
 from pipeline.lowering.ir import VECTORIZE, Allocate, AsyncCopy, Block, Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier, below
-from pipeline.lowering.ir.traversal import as_indices, branch, flat_index, substitute
+from pipeline.lowering.ir.traversal import bound_index, branch, flat_index, substitute
 from pipeline.lowering.ir.warps import REGISTER_BYTES, ROW_BYTES
 from pipeline.lowering.nest.loops import NestLoop, digits, nest
 
 SLOT = "#slot"  # In a `Copy`, this variable stands for the slot that is being filled.
 _CHUNK, _ELEMENT, _STORED = "#chunk", "#element", "#stored"
+_STRETCH = 16  # elements
 _SECTOR_BYTES = 32  # the unit in which global memory is read
 
 
@@ -84,8 +84,8 @@ def find_chunks(
     """
     tensors = {load.tensor: context.buffer(load.tensor) for load in loads(operand.value)}
     largest = max(loads(operand.value), key=lambda x: tensors[x.tensor].size, default=None)
-    strides = find_strides(as_indices(largest.indices), tensors[largest.tensor].shape) if largest else {}
-    along = min((TERM, side), key=lambda var: abs(strides[var].usual) if var in strides else math.inf)
+    offset = bound_index(largest, tensors[largest.tensor]) if largest else affine.ZERO
+    along = min((TERM, side), key=lambda var: _spread(offset, var))
     direct, extent = list(dict.fromkeys(_streams(operand.value, along))), ranges[along][1] + 1
     width = math.gcd(extent, most, ROW_BYTES // itemsize(operand.value.dtype))
     while True:
@@ -98,6 +98,15 @@ def find_chunks(
         if condition and all(sharing.values()):  # This always holds for single elements.
             return Chunks(along, width, cut(operand.value), condition, sharing)
         width //= 2
+
+
+def _spread(offset: Index, var: str) -> int:
+    """Return over how many short stretches of memory the first values of `var` spread an access."""
+    if (stride := affine.stride(offset, var)) is not None:
+        return min(abs(stride), _STRETCH) or _STRETCH + 1
+    origin = dict.fromkeys(variables(offset), affine.ZERO)
+    points = (Simplifier({**origin, var: affine.constant(at)}, {}).index(offset) for at in range(_STRETCH))
+    return len({(point.terms, point.offset // _STRETCH) for point in points})
 
 
 def _streams(value: Expr, along: str) -> Iterator[Load]:

@@ -15,6 +15,8 @@ from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary
 from pipeline.language.operator import Stage
 
 _WHOLE_NUMBERS = {"float16": 1 << 11, "bfloat16": 1 << 8, "float32": 1 << 24}  # are all exact up to this one
+# Sums of products of small integers stay within 2 ** 23, so that even truncation leaves them exact.
+_SMALL, EXACT_TERMS = 256, 128
 _MOST_STAGES = 4  # that are searched for the origin of a stored value
 
 
@@ -38,6 +40,12 @@ def fits(expr: Expr, dtype: str, stages: Mapping[str, Stage], depth: int = _MOST
             is_elementwise = not stage.combiner and stage.dtype == stage.body.dtype
             return is_elementwise and fits(stage.body, dtype, stages, depth - 1)
     return False
+
+
+def is_small_integer(expr: Expr) -> bool:
+    """Return whether a `float32` sum of EXACT_TERMS products of such values has no rounding error."""
+    interval = _whole_values(expr)
+    return interval is not None and max(map(abs, interval)) <= _SMALL
 
 
 def narrowed(expr: Expr, dtype: str) -> Expr:
@@ -70,6 +78,8 @@ def _whole_values(expr: Expr) -> Interval | None:
             found = _whole_values(a)
         case Binary("add" | "sub" as op, a, b) if (x := _whole_values(a)) and (y := _whole_values(b)):
             found = (x[0] + y[0], x[1] + y[1]) if op == "add" else (x[0] - y[1], x[1] - y[0])
+        case Select(_, a, b) if (x := _whole_values(a)) and (y := _whole_values(b)):
+            found = min(x[0], y[0]), max(x[1], y[1])
         case Binary("bitand", _, Const(int(mask))) if mask >= 0:
             found = 0, mask
     if found and _holds(expr.dtype, found):

@@ -87,11 +87,14 @@ class Accumulators:
     rows: int
     columns: int
     origin: tuple[Index, Index]
+    dtype: str | None = None  # if the sums are kept in another type than the instruction's
 
     @cached_property
     def buffer(self) -> Buffer:
         layout = self.instruction.c
-        return Buffer(self.name, (self.rows, self.columns, layout.count), layout.dtype, "register")
+        return Buffer(
+            self.name, (self.rows, self.columns, layout.count), self.dtype or layout.dtype, "register"
+        )
 
     def at(self, *indices: Index) -> Load:
         return Load(self.name, indices, self.buffer.dtype)

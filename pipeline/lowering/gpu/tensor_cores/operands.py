@@ -25,7 +25,7 @@ from pipeline.base.expr import (
 )
 from pipeline.base.notation import format_expr
 from pipeline.lowering.gpu.tensor_cores.context import Context
-from pipeline.lowering.gpu.tensor_cores.exactness import fits, narrowed
+from pipeline.lowering.gpu.tensor_cores.exactness import fits, is_small_integer, narrowed
 from pipeline.lowering.gpu.tensor_cores.masks import Masked, depends_on_data, within_bounds
 from pipeline.lowering.gpu.tensor_cores.tiling import COLUMN, ROW, Loops, Side, Tiling, group_loops
 from pipeline.lowering.instructions.matrices import MatrixInstruction
@@ -42,6 +42,7 @@ class Product:
     """A tensorized sum, with all its expressions in the coordinates of `tiling`."""
 
     tiling: Tiling
+    as_floats: bool  # whether an integer sum is added up from short, exact sums of floats
     a: Masked
     b: Masked
     scale: Masked | None  # of the sums over a few terms
@@ -50,6 +51,11 @@ class Product:
     one_sided: bool  # whether a condition zeroes only one operand, which gives NaN if the other is infinite
     term_guards: tuple[Expr, ...]  # the conditions under which a term exists
     point_guards: tuple[Expr, ...]  # the conditions under which an element of the result exists
+
+    @property
+    def has_subtotals(self) -> bool:
+        """Whether the instructions add to a second set of accumulators, which is converted or scaled."""
+        return self.as_floats or self.scale is not None
 
 
 def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: MatrixInstruction) -> Product:
@@ -61,7 +67,9 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     rounds = bool(loops.term.tensorize.operand_bits)
     if any(map(can_fault, domain.reduce_guards)):
         raise Illegal("the bounds of the sum come from data.")
-    if term.dtype != instruction.c.dtype:
+    # Bytes less their zero points need nine bits, so they are multiplied as floats.
+    as_floats = term.dtype == "int32" and is_float(instruction.c.dtype) and not rounds
+    if term.dtype != instruction.c.dtype and not as_floats:
         raise Illegal(f"the sum is of {term.dtype}, and the instruction's of {instruction.c.dtype}.")
     term, condition = without_identities(term, "sum")
     first, second, scales = _sort_factors(list(_factors(term)), loops, rounds)
@@ -71,8 +79,8 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     if columns.var in variables(a) or rows.var in variables(b):
         raise Illegal("a loop inside the block indexes both operands. Bind that loop to blocks.")
     for value, dtype in ((a, instruction.a.dtype), (b, instruction.b.dtype)):
-        if not rounds and not fits(value, dtype, context.stages):
-            hint = " With math=fast, `operand_bits` allows rounding it." if is_float(dtype) else ""
+        if not (rounds or (is_small_integer(value) if as_floats else fits(value, dtype, context.stages))):
+            hint = " With math=fast, `operand_bits` allows rounding it." if is_float(term.dtype) else ""
             raise Illegal(f"the factor {_shown(first if value is a else second)} may not fit {dtype}.{hint}")
 
     conditions = _Conditions(context, domain, tiling, condition)
@@ -82,6 +90,7 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     running = [x for x in scales if x not in final]
     return Product(
         tiling,
+        as_floats,
         conditions.operand(narrowed(a, instruction.a.dtype), rows, columns),
         conditions.operand(narrowed(b, instruction.b.dtype), columns, rows),
         conditions.scale(_product(running)) if running else None,
