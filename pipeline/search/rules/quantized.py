@@ -42,6 +42,7 @@ _UNROLLED_TERMS = 32
 _WIDENING_COST = 4  # An instruction file that costs this much widens its bytes before it multiplies.
 _TASKS_PER_THREAD = 8
 _MOST_UNROLLED = 8  # words
+_LONG_PANEL_BYTES = 16384
 _ROWS = (1, 2, 3, 4, 5, 6, 8, 10, 12)
 _PREFETCH_BYTES = (0, 512, 1024, 2048)
 
@@ -141,8 +142,10 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     fitting = cpu.registers // 2 // vectors
     ideal = most_rows if most_rows <= fitting * 3 // 2 else fitting
     rows = draft.choose_near(f"{name}.rows", [count for count in _ROWS if count <= most_rows], ideal)
-    # Each panel of a tile is a stream from memory, and a core loads several streams faster than one.
-    counts = [count for count in (1, 2, 4) if count == 1 or count * rows <= fitting]
+    # Each panel of a tile is a stream from memory. Several long streams load faster than one, but short
+    # panels are best read in order, as one stream.
+    is_long = math.prod(codes.shape[len(batch) + 1 :]) >= _LONG_PANEL_BYTES
+    counts = [count for count in (1, 2, 4) if count == 1 or (is_long and count * rows <= fitting)]
     panels = draft.choose_near(f"{name}.panels", counts, codes.axes[len(batch)].extent / threads / 2)
     tiles = ceil_div(column.extent, panels * step.columns)
     run = draft.choose_near(

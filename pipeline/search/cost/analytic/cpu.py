@@ -9,6 +9,7 @@ divided among the threads and summed.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from pipeline.base import affine
@@ -68,7 +69,9 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
     causes, total = _Causes(), 1.0  # Even an empty function takes a cycle.
     slowest, slowest_terms = 0.0, (0, 0.0)
     forked = set()
-    body = map_dot_products(skip_identities(func.body), func.buffers, cpu, _as_wide_product)
+    plain_sums: set[str] = set()  # the accumulators that a dot product updates by an integer addition
+    as_products = partial(_as_wide_product, plain_sums)
+    body = map_dot_products(skip_identities(func.body), func.buffers, cpu, as_products)
     for store, loops, share in _stores(body, (), 1.0, cpu):
         parallel = next((loop for loop in loops if loop.kind == PARALLEL), None)
         speedup = core.parallel_speedup(parallel.extent, target.threads) if parallel else 1
@@ -80,7 +83,7 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
         accesses = find_accesses(store, loops, func.buffers, cpu)
         missed = missed_bytes(loops, accesses, cpu, speedup, share)
         l1, l2, l3 = (core.fill_cycles(cpu, level, x / speedup) for level, x in enumerate(missed, 1))
-        computing = _core_cycles(store, loops, accesses, cpu)
+        computing = _core_cycles(store, loops, accesses, cpu, store.buffer not in plain_sums)
         weight = share / speedup
         cycles = core.overlap(weight * computing.total, l1 + l2 + l3)
         total += cycles
@@ -98,12 +101,14 @@ def estimate(func: PrimFunc, target: Target) -> Estimate:
     return Estimate(total / (cpu.timing.clock_ghz * 1e9), (*fractions, *slowest_terms))
 
 
-def _as_wide_product(dot: DotProduct) -> Block:
+def _as_wide_product(plain_sums: set[str], dot: DotProduct) -> Block:
     """Replace a dot-product instruction's loops by one ordinary multiply-add, for estimating its cost.
 
     Each factor is treated as one element as wide as a lane, so four bytes count as one `int32`.
     """
     dtype = dot.store.value.dtype
+    if dot.selection.instruction.cost > 1:  # Its multiplication is not in the accumulator's chain.
+        plain_sums.add(dot.store.buffer)
     first, second = (replace(factor.load, dtype=dtype) for factor in dot.selection.factors)
     update = replace(dot.store, value=Binary("mul", first, second, dtype))
     return substitute(wrap(dot.levels, (update,)), {dot.group.var: affine.ZERO}, dot.ranges)
@@ -145,7 +150,7 @@ def _fraction_true(guard: Expr, loops: tuple[For, ...], cpu: Cpu) -> float:
 
 
 def _core_cycles(
-    store: Store, loops: tuple[For, ...], accesses: list[StridedAccess], cpu: Cpu
+    store: Store, loops: tuple[For, ...], accesses: list[StridedAccess], cpu: Cpu, has_latency: bool
 ) -> _CoreCycles:
     depth = len(loops)
     while depth and loops[depth - 1].kind in (UNROLL, VECTORIZE):
@@ -178,7 +183,7 @@ def _core_cycles(
     chain = spills = 0.0
     # If the whole reduction is unrolled, successive tiles overlap, and LLVM orders them so as not to spill.
     if store.combiner and innermost and innermost.reduces:
-        chain = updates / accumulators
+        chain = updates / accumulators if has_latency else 0
         spills = _spills(accesses, vectors, tile, cpu)
     iterations = math.prod(loop.extent for loop in loops[:depth])
     cycles = core.iteration_cycles(cpu, arithmetic, load_count, chain, spills)
