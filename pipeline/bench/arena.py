@@ -20,6 +20,7 @@ from pipeline.bench.results import Contest, Times
 from pipeline.language import Operator, at_sizes
 from pipeline.measure.check.data import random_values
 from pipeline.measure.child import Child, ChildError
+from pipeline.measure.workloads import device_of
 from pipeline.models.layers import Conv, Pool
 from pipeline.runtime import Module
 from pipeline.runtime.ndarray import aligned_empty
@@ -127,7 +128,9 @@ class Arena:
         forms, left_out = dict[str, str](), dict[str, dict[str, str]]()
         if self._peers and (counterpart := find_counterpart(self._op)):
             problem = _problem(self._op, counterpart, self._arrays, self._target.threads)
-            problem = replace(problem, declared_error=self._declared_error)
+            gpu = device_of(self._target).index if self._target.kind == "cuda" else None
+            fast_math = self._target.math == "fast"
+            problem = replace(problem, declared_error=self._declared_error, gpu=gpu, fast_math=fast_math)
             for child in self._peers.values():  # finish all imports before any form is timed
                 with suppress(ChildError):
                     child.call(_TIMEOUT, "warm_up")

@@ -15,7 +15,8 @@ from pipeline.base.errors import KernelError
 from pipeline.base.expr import Var
 from pipeline.base.target import Target
 from pipeline.bench.calls import Array
-from pipeline.bench.clock import pinned_threads, time_calls, wait_until_idle
+from pipeline.bench.clock import Timer, pinned_threads, time_calls, wait_until_idle
+from pipeline.bench.cuda_clock import captured, time_flushed
 from pipeline.bench.peers import OPENVINO, Form, Problem
 from pipeline.language import Operator
 from pipeline.measure.check.sizes import RangeChecker
@@ -27,6 +28,10 @@ _TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-3, "float64": 1e
 _SELECTION_SECONDS = 0.02  # for each form in each round, while choosing a library's fastest form
 _SELECTION_ROUNDS = 3
 _DROP_RATIO = 1.6  # after two rounds, a form that is this many times slower than the fastest is dropped
+
+Clock = Callable[
+    [Callable[[], object], float], float
+]  # times a function for some seconds, as `time_calls` does
 
 
 class Ours:
@@ -40,15 +45,26 @@ class Ours:
             raise KernelError(f"the kernel is wrong: {problem}")
         arrays = checker.timing_arrays()
         bound_call(module, op, arrays)()
-        by_name = {tensor.name: array for tensor, array in zip(op.arguments, arrays, strict=True)}
-        by_name |= {output: by_name[source] for output, source in op.inplace}  # as in real use
-        self._run = bound_call(module, op, list(by_name.values()))
-        self._on_device = partial(_time_on_device, module, op, target, arrays) if target.gpu else None
+        self._timer = _timer(module, op, target, arrays)
         wait_until_idle()
         return arrays
 
     def time(self, seconds: float) -> float:
-        return self._on_device(seconds) if self._on_device else time_calls(self._run, seconds)
+        return self._timer(seconds)
+
+
+def _timer(module: runtime.Module, op: Operator, target: Target, arrays: Sequence[Array]) -> Timer:
+    if target.kind == "opencl":
+        return partial(_time_on_device, module, op, target, arrays)
+    device = device_of(target)
+    placed: Sequence[Any] = arrays if target.cpu else [runtime.array(array, device) for array in arrays]
+    by_name = {tensor.name: array for tensor, array in zip(op.arguments, placed, strict=True)}
+    by_name |= {output: by_name[source] for output, source in op.inplace}  # as in real use
+    run = bound_call(module, op, list(by_name.values()))
+    if target.cpu:
+        return partial(time_calls, run)
+    run()  # The first call packs the constant inputs, which a graph cannot do.
+    return partial(time_flushed, device.index, captured(device.index, run))
 
 
 def bound_call(module: runtime.Module, op: Operator, arrays: Sequence[Array]) -> Callable[..., object]:
@@ -104,22 +120,23 @@ class Peer:
         if not correct:
             return None, errors
         self._threads = 0 if self._places_its_threads else problem.threads
+        self._clock: Clock = time_calls if problem.gpu is None else partial(time_flushed, problem.gpu)
         with pinned_threads(self._threads):
-            fastest = _fastest(correct)
+            fastest = _fastest(correct, self._clock)
         self._form = correct[fastest]
         return fastest, errors
 
     def time(self, seconds: float) -> float:
         with pinned_threads(self._threads):
-            return time_calls(self._form.run, seconds)
+            return self._clock(self._form.run, seconds)
 
 
-def _fastest(forms: dict[str, Form]) -> str:
+def _fastest(forms: dict[str, Form], clock: Clock) -> str:
     best = dict.fromkeys(forms, np.inf)
     for number in range(_SELECTION_ROUNDS if len(forms) > 1 else 0):
         for name, form in forms.items():
             if number < 2 or best[name] < _DROP_RATIO * min(best.values()):
-                best[name] = min(best[name], time_calls(form.run, _SELECTION_SECONDS))
+                best[name] = min(best[name], clock(form.run, _SELECTION_SECONDS))
     return min(best, key=best.__getitem__)
 
 

@@ -6,6 +6,7 @@ This module imports only the standard library, since the dependencies may still 
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -22,14 +23,20 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 OFFLINE_PACKAGES = ROOT / ".offline" / "site.tar.xz"
+# An aim is a speed relative to eager PyTorch, either for every chip or for some architectures.
 COMPARISONS = [
-    "gemm M=1024 N=1024 K=1024",
-    "conv2d N=1 H=56 W=56 C=64 K=64",
-    "gemm M=4096 N=4096 K=4096",
-    "conv2d N=32 H=14 W=14 C=256 K=256",
+    "gemm M=4096 N=4096 K=4096 dtype=float16 aim=sm_80:0.85,sm_90:0.6",
+    "gemm M=4096 N=4096 K=4096 aim=0.9",
+    "dense_gelu M=4096 N=3072 K=768 dtype=float16 aim=1",
+    "conv2d_bn_relu N=32 H=14 W=14 C=256 K=256 dtype=float16 aim=1",
+    "attention heads=32 seq=1024 dtype=float16 math=fast aim=1",
+    "gemm_int8 M=4096 N=4096 K=4096",
 ]
+# Attention is also checked in these forms, in which it is one kernel on the tensor cores.
+ATTENTION = [(name, "op.dtype=float16", "math=fast") for name in ("attention", "causal_attention")]
+TENSOR_CORE_TYPES = ("float16", "bfloat16", "float32")
 # The limits are in seconds, and scale with --limit. A stage that ends early leaves its time to later ones.
-TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 200, 60
+TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 170, 50
 STATUSES = ("passed", "FAILED", "skipped")
 TOOLKIT = "/usr/local/cuda/bin"
 
@@ -119,11 +126,11 @@ def format_report(results):
     lines = ["## On a GPU", "", machine.detail, "", f"`make gpu-check`: {', '.join(counts)}.", ""]
     if rows := [each.row for each in parts if each.row]:
         lines += [
-            "Both sides use float32 with TF32 off, and are timed as CUDA graphs with warm caches. "
+            "Both sides are timed as CUDA graphs, with the L2 cache flushed. TF32 is off unless math=fast. "
             "A speed above 1 means that Tilewright is faster.",
             "",
-            "| Workload | Tuning | Tilewright | Library, through PyTorch | Speed |",
-            "|---|---|---|---|---|",
+            "| Workload | Tuning | Tilewright | Eager PyTorch | Speed | Aim |",
+            "|---|---|---|---|---|---|",
             *rows,
             "",
         ]
@@ -164,13 +171,21 @@ def run_stages(session, pool, options, end):
         print("The other parts will probably fail for the same reason.")
 
     stop, sizes = deadline(OPERATORS_LIMIT), ["small"] if options.small else ["small", "default"]
-    checks = [(name, size) for size in sizes for name in options.operators]
+    checks = {
+        f"tensor cores, {dtype}": ["tensor_cores", dtype, options.points] for dtype in TENSOR_CORE_TYPES
+    }
+    checks = checks | {"a network as one CUDA graph": ["network"]} if options.points else {}
+    operators = [each for each in ATTENTION if each[0] in options.operators] + [
+        (x,) for x in options.operators
+    ]
+    for size, (name, *settings) in itertools.product(sizes, operators):
+        title = f"operator {' '.join([name, *settings])}, {size} shape"
+        checks[title] = ["operator", name, size, options.trials, *settings]
 
-    def check_operator(name, size):
-        limit = min(stop, deadline(OPERATORS_LIMIT / 2))
-        return session.run(f"operator {name}, {size} shape", ["operator", name, size, options.trials], limit)
+    def check(title, arguments):
+        return session.run(title, arguments, min(stop, deadline(OPERATORS_LIMIT / 2)))
 
-    list(pool.map(check_operator, *zip(*checks, strict=True)))
+    list(pool.map(check, checks, checks.values()))
 
     stop = deadline(SANITIZER_LIMIT)
     futures = [pool.submit(run_sanitizer, session, tool, stop) for tool in ("memcheck", "racecheck")]
@@ -180,7 +195,7 @@ def run_stages(session, pool, options, end):
 
     for position, case in enumerate(options.compare):  # These run alone, since their times are published.
         limit = (end - time.monotonic()) / (len(options.compare) - position)
-        seconds = max(round(min(options.seconds, limit / 2)), 1)
+        seconds = max(round(min(options.seconds, limit / 3)), 1)
         session.run(f"tune {case}", ["compare", seconds, *case.split()], time.monotonic() + limit)
 
 
@@ -193,6 +208,9 @@ def parse_options():
     add("--operators", nargs="+", default=shipped, metavar="NAME", help="default: every shipped operator")
     add("--small", action="store_true", help="leave out the operators' default shapes")
     add("--trials", type=int, default=4, help="schedules to check for each operator and shape")
+    add(
+        "--points", type=int, default=2, help="random tensor-core schedules for each type and kind of product"
+    )
     add("--compare", nargs="*", default=COMPARISONS, metavar="CASE", help=f"as in '{COMPARISONS[0]}'")
     add("--seconds", type=float, default=30, help="the most tuning time for each comparison")
     add("--jobs", type=int, default=min(max(os.cpu_count() // 2, 1), 8), help="parts to run at once")

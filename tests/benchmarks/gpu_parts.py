@@ -8,19 +8,34 @@ import importlib.util
 import json
 import pickle
 import platform
-import statistics
+import random
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 import pipeline
-from pipeline import runtime
+from pipeline import codegen, runtime
+from pipeline.base.target import capability
+from pipeline.bench import Arena
+from pipeline.bench.peers import CUDA_LIBRARIES
+from pipeline.compiler import Compiler
 from pipeline.database import SQLiteDatabase
+from pipeline.graph import run_graph
+from pipeline.graph.plan import build_network
+from pipeline.lowering import lower
+from pipeline.measure.check.sizes import RangeChecker
+from pipeline.measure.workloads import device_of
 from pipeline.runtime.drivers.cuda_api import call
 from tests.support.formulas import SMALL_SHAPES, sample_inputs
+from tests.support.graphs import half_network, random_array
+from tests.support.tensor_cores import FAMILIES, describe, random_case
 
 ON_THE_GPU = ("target=cuda", "target.require_device=true")
-ROUNDS, CALLS = 9, 20
+ROUNDS = 5
+SHORT_KEYS = {"dtype": "op.dtype", "math": "math"}
 
 
 def finish(detail, status="passed", **more):
@@ -57,20 +72,53 @@ def machine():
     )
 
 
-def operator(name, size, trials):
+def operator(name, size, trials, *settings):
     """Check a few schedules on the device, and keep the winner for the sanitizer."""
     shape = SMALL_SHAPES[name] if size == "small" else {}
     quick = ("runner.builders=2", "runner.retime_rounds=1", "cost_model=analytic")
-    result, schedules, failures = tune(name, shape, f"budget.trials={trials}", "budget.seconds=30", *quick)
+    result, schedules, failures = tune(
+        name, shape, f"budget.trials={trials}", "budget.seconds=30", *quick, *settings
+    )
     inputs = sample_inputs(result.record.workload.operator)
-    Path(f"{name}-{size}.pickle").write_bytes(pickle.dumps((result.module, inputs)))
+    Path(f"{'-'.join([name, *settings, size])}.pickle").write_bytes(pickle.dumps((result.module, inputs)))
     if failures:
         return finish(describe_failures(failures), "FAILED")
     return finish(f"Schedules that were right on the device: {schedules}.")
 
 
+def tensor_cores(dtype, points):
+    """Check random products on the device's tensor cores, and keep them for the sanitizer."""
+    if capability(pipeline.target(*ON_THE_GPU).gpu.arch) < (75 if dtype == "float16" else 80):
+        return finish(f"This chip has no tensor-core instruction for {dtype}.", "skipped")
+    rng, families = random.Random(dtype), FAMILIES * int(points)
+    for number, family in enumerate(families):
+        op, steps, target = random_case(rng, family, "cuda", dtype)
+        print(describe(op, steps, target), flush=True)
+        module, checker = (
+            codegen.build(lower(op, steps, target), target),
+            RangeChecker(op, 0, device_of(target)),
+        )
+        if problem := checker.check(module, steps=steps):
+            return finish(f"A product of the kind '{family.__name__}' is wrong: {problem}", "FAILED")
+        inputs = checker.timing_arrays()[: len(op.inputs)]
+        Path(f"{dtype}-{number}-small.pickle").write_bytes(pickle.dumps((module, inputs)))
+    return finish(f"Schedules that were right on the device: {len(families)}.")
+
+
+def network():
+    """Call a half-precision network on a stream, with new inputs each time. Later calls replay one graph."""
+    graph = half_network()
+    net = build_network(graph, Compiler(pipeline.target(*ON_THE_GPU)))
+    x, y = (runtime.empty(each.shape, each.dtype, runtime.cuda()) for each in graph.inputs + graph.outputs)
+    for seed in range(3):
+        values = random_array(*x.shape, seed=seed).astype("float16")
+        net(x.copyfrom(values), y, stream=0)
+        np.testing.assert_allclose(y.numpy(), *run_graph(graph, [values]), rtol=1e-2, atol=1e-2)
+    finish("Three calls were right.")
+
+
 def rerun(pattern):
-    """Call the kernels that `operator` has kept. The sanitizer watches this part."""
+    """Call the kernels that earlier parts have kept. The sanitizer watches this part."""
     paths = sorted(Path().glob(pattern))
     if not paths:
         raise RuntimeError("No operator left a kernel to run.")
@@ -122,68 +170,39 @@ def pytorch():
     return finish("Direct calls, alternating streams, a graph replay and a DLPack export were right.")
 
 
-def _gemm(torch, a, b):
-    return "cuBLAS", lambda: a @ b
-
-
-def _conv2d(torch, x, f):
-    image = x.permute(0, 3, 1, 2)
-    weights = f.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-    return "cuDNN", lambda: torch.nn.functional.conv2d(image, weights, padding=1).permute(0, 2, 3, 1)
-
-
-def _graph_timer(torch, function):
-    """Return a function that measures the seconds per call, without the cost of launching from Python."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(CALLS):
-            function()
-
-    def measure():
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        graph.replay()  # The device stays busy with this replay while the timed one is queued.
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) / 1e3 / CALLS
-
-    return measure
-
-
-def compare(seconds, name, *extents):
-    """Tune an operator, check it against PyTorch, and time the two in alternation."""
-    shape = dict(extent.split("=") for extent in extents)
-    result, schedules, failures = tune(name, shape, f"budget.seconds={seconds}", "budget.trials=null")
-    print(f"The tuner measured {result.record.seconds * 1e6:.1f} us.", flush=True)
-    import torch
-
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
-    module, device = result.module, "cuda" if torch.cuda.is_available() else "cpu"
-    inputs = [torch.randn(argument.shape, device=device) for argument in module.arguments[:-1]]
-    library, peer = {"gemm": _gemm, "conv2d": _conv2d}[name](torch, *inputs)
-    output = module(*inputs)
-    torch.testing.assert_close(output, peer(), rtol=1e-3, atol=1e-2)
-
-    evaluate = module.time_evaluator(module.entry_name, "cuda", CALLS)
-    timers = [lambda: evaluate(*inputs, output).mean]
-    if device == "cuda":
-        timers.append(_graph_timer(torch, peer))
-    rounds = [[timer() for timer in timers] for _ in range(ROUNDS)]
-    ours, *theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-    cells = [f"{name} {' '.join(extents)}", f"{seconds} s, {schedules} schedules", f"{ours * 1e6:.1f} us"]
-    if theirs:
-        cells += [f"{library}, {theirs[0] * 1e6:.1f} us", f"{theirs[0] / ours:.2f}"]
-        status, detail = "passed", f"{ours * 1e6:.1f} us, which is {cells[-1]} of {library}'s speed."
+def compare(seconds, name, *settings):
+    """Tune an operator, and time it beside eager PyTorch as `mode=bench` does."""
+    shape = dict(setting.split("=") for setting in settings)
+    aims = shape.pop("aim", "")
+    workload = " ".join([name, *map("=".join, shape.items())])
+    overrides = [f"{key}={shape.pop(short)}" for short, key in SHORT_KEYS.items() if short in shape]
+    result, schedules, failures = tune(
+        name, shape, f"budget.seconds={seconds}", "budget.trials=null", *overrides
+    )
+    record, eager = result.record, CUDA_LIBRARIES[0]
+    target = pipeline.target(*ON_THE_GPU, *(each for each in overrides if each.startswith("math")))
+    with closing(Arena(target, [eager], seed=0)) as arena:
+        arena.enter(record.workload.operator, record.trace)
+        contest = arena.contest(seconds=1, rounds=ROUNDS)
+    aim = dict(each.split(":") for each in aims.split(",")).get(target.gpu.arch) if ":" in aims else aims
+    ours, peer, ratio = f"{contest.ours.seconds * 1e6:.1f} us", contest.peers.get(eager.name), contest.ratio
+    cells = [workload, f"{seconds} s, {schedules} schedules", ours]
+    if peer:
+        verdict = f"{aim}, {'met' if ratio.value >= float(aim) else 'missed'}" if aim else "-"
+        cells += [f"{peer.seconds * 1e6:.1f} us ({peer.form})", str(ratio), verdict]
+        status, detail = "passed", f"{ours}, which is {ratio.value:.2f} of eager PyTorch's speed."
     else:
-        cells += ["not measured", "-"]
-        status, detail = "skipped", f"It agrees with PyTorch, but this PyTorch cannot run {library}."
+        cells += ["not measured", "-", aim or "-"]
+        reasons = list(contest.left_out.get(eager.name, {}).values())
+        status = "FAILED" if any(reason.startswith("wrong") for reason in reasons) else "skipped"
+        detail = f"{ours}. PyTorch was left out: {'; '.join(reasons) or 'it lacks the operator'}."
     if failures:
         status, detail = "FAILED", describe_failures(failures)
     finish(detail, status, row=f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (machine, operator, rerun, pytorch, compare)}
+    parts = {
+        part.__name__: part for part in (machine, operator, tensor_cores, network, rerun, pytorch, compare)
+    }
     parts[sys.argv[1]](*sys.argv[2:])

@@ -1,12 +1,14 @@
 """Cases that need the stand-in CUDA driver. `test_plan_gpu.py` runs them in a child process."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import pipeline
 from pipeline import runtime
 from pipeline.compiler import Compiler
-from pipeline.graph import Graph, Value, constant
+from pipeline.graph import Graph, Value, constant, run_graph
 from pipeline.graph.plan import build_network
 from pipeline.runtime.ndarray import device_view
 from tests.runtime.cuda_cases import (
@@ -23,6 +25,7 @@ from tests.support.graphs import (
     assert_agrees,
     embedding_network,
     flattening_network,
+    half_network,
     random_array,
 )
 
@@ -68,6 +71,24 @@ def test_a_repeated_call_is_one_graph_on_the_callers_stream(graph, net):
     assert "cuGraphLaunch" in calls
     assert calls.isdisjoint({"cuLaunchKernel", "cuMemAlloc", "cuMemcpyDtoH", "cuMemcpyHtoD", *HOST_WAITS})
     assert_agrees([y], graph, -X)
+
+
+def test_tensor_core_kernels_replay_as_one_graph_from_an_exported_library(tmp_path):
+    graph, values = half_network(), random_array(256, 256).astype("float16")
+    target = pipeline.target("target=cuda")
+    small_chip = replace(target, gpu=replace(target.gpu, multiprocessors=2))  # It gets the largest tiles.
+    build_network(graph, Compiler(small_chip)).export_library(tmp_path / "net.so")
+    net = runtime.load_module(tmp_path / "net.so")
+    [kernel] = net.program.kernels
+    assert "mma.sync" in kernel.sources["ptx"] and max(kernel.plan.kernels.values()) > 48 << 10
+    (x, y), stream = on_gpu(values, np.zeros_like(values)), new_stream()
+    for _ in range(2):
+        net(x, y, stream=stream)
+    x.copyfrom(-values)
+    with driver_calls() as calls:
+        net(x, y, stream=stream)
+    assert "cuGraphLaunch" in calls and calls.isdisjoint({"cuLaunchKernel", "cuFuncSetAttribute"})
+    np.testing.assert_allclose(y.numpy(), *run_graph(graph, [-values]), rtol=1e-2, atol=1e-2)
 
 
 def test_calls_on_two_streams_take_turns_with_the_arena(graph, net):

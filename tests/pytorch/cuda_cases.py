@@ -4,16 +4,21 @@ PyTorch's CPU build has no CUDA tensors. The graph is therefore traced on fake o
 objects that keep their elements in the stand-in's memory.
 """
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pipeline import runtime
 from pipeline.app.torch_backend import _JobBuilder
+from pipeline.bench.contenders import Peer
+from pipeline.bench.peers import Problem
 from pipeline.frontends.pytorch.specialized import AtenFunction
+from pipeline.models.layers import MatMul
 from tests.runtime.cuda_cases import new_stream
 from tests.support.fake_cuda.driver import machine
 
@@ -75,3 +80,30 @@ def main():
     np.testing.assert_allclose(tensors[2].array.numpy(), hosts[2] + 3 * y, atol=1e-5)
     assert not machine.hazards
     print("agrees")
+
+
+def test_a_library_is_timed_as_a_graph_after_a_flush(monkeypatch):
+    """The tensors stay on the CPU here, and a replay only leaves its name among the driver's calls."""
+    a = np.ones((4, 4), "float32")
+    peer, problem = Peer("cuda.with_torch"), Problem(MatMul(4, 4, 4), [a, a], a @ a, (False, False), 1, gpu=0)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(runtime.DeviceError, match="cannot use the GPU"):
+        peer.load(problem)
+    graph = SimpleNamespace(replay=lambda: machine.calls.append("replay"))
+    results = {
+        "is_available": True,
+        "set_device": None,
+        "set_sync_debug_mode": None,
+        "CUDAGraph": graph,
+        "graph": nullcontext(),
+    }
+    for name, result in results.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, result=result: result)
+    monkeypatch.setattr(torch, "set_default_device", lambda device: None)
+    with torch.enable_grad():  # The peer turns gradients off for its whole process.
+        assert peer.load(problem) == ("matmul", {})
+    machine.calls.clear()
+    peer.time(0)
+    queued = [name for name in machine.calls if name.startswith(("cuMemcpy", "cuEventRecord", "replay"))]
+    assert queued == ["cuMemcpyDtoDAsync", "cuEventRecord", "replay", "cuEventRecord"]
+    assert not torch.backends.cuda.matmul.allow_tf32

@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pipeline
 from pipeline import runtime
 from pipeline.base.errors import DeviceUnavailableError
+from pipeline.bench.contenders import Ours
+from pipeline.language import load_operator
 from pipeline.runtime import ArgumentError, DeviceError, KernelError, NDArray
 from pipeline.runtime.drivers import DeviceMemory, open_driver
 from pipeline.runtime.drivers.cuda_api import bindings, call
@@ -25,6 +27,7 @@ from tests.support.fake_cuda.driver import machine
 from tests.support.fake_cuda.kernels import HAND_WRITTEN_PTX
 from tests.support.fake_cuda.machine import KERNEL_SECONDS
 from tests.support.native import gather_by_square
+from tests.support.warp_kernels import arrays_for, built, pipelined_gemm
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is untuned")
 HOST_WAITS = {"cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemFree"}
@@ -332,3 +335,32 @@ class TestSizes(test_sizes.TestAnyDevice):
         graph.replay(stream)
         runtime.cuda().sync()
         assert_array_equal(out.numpy()[:, 0], [1, 0, 1, 0])
+
+
+class TestDynamicSharedMemory:
+    def test_a_launch_asks_for_it(self):
+        kernel = pipelined_gemm(stages=4)
+        a, b, _ = arrays_for(kernel)
+        product = built(kernel, pipeline.target("target=cuda"))(a, b)
+        assert_array_equal(product, a.astype("f4") @ b.astype("f4"))
+
+    def test_a_chip_with_too_little_says_so(self):
+        with pytest.raises(DeviceError, match="needs 98304 bytes of shared memory, and Tesla T4 has 65536"):
+            runtime.cuda(1).driver.load(HAND_WRITTEN_PTX, {"multiply": 96 << 10})
+
+
+def test_a_benchmark_times_one_graph_after_a_flush():
+    op, target = (
+        load_operator("dense_relu", shape={"M": 4, "N": 8, "K": 8}, constants=["W"]),
+        pipeline.target("target=cuda"),
+    )
+    (ours := Ours()).load(op, target, (), 0)
+    ours.time(0)
+    machine.calls.clear()
+    assert ours.time(0) == pytest.approx(
+        2 * KERNEL_SECONDS, rel=0.1
+    )  # Neither the flush nor the launch counts.
+    queued = [
+        name for name in machine.calls if name.startswith(("cuMemcpy", "cuEventRecord")) or "Launch" in name
+    ]
+    assert queued == ["cuMemcpyDtoDAsync", "cuEventRecord", "cuGraphLaunch", "cuEventRecord"]

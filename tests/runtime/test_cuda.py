@@ -70,7 +70,7 @@ def test_gpu_check_goes_on_after_a_failure(stand_in, tmp_path):
         'while [ "${1#--}" != "$1" ]; do shift 2; done\nexec "$@"\n'
     )
     sanitizer.chmod(0o755)
-    options = ["--small", "--operators", "no_such", "softmax", "--trials", "1", "--compare"]
+    options = ["--small", "--operators", "no_such", "softmax", "--trials", "1", "--points", "0", "--compare"]
     done = subprocess.run(
         [sys.executable, ROOT / "tests/benchmarks/gpu.py", "--packages", tmp_path / "site.tar.xz", *options],
         env=os.environ | stand_in | {"OUT": str(tmp_path), "PATH": f"{tmp_path}:{os.environ['PATH']}"},

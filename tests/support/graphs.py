@@ -35,6 +35,16 @@ def embedding_network(seed=0):
     return Graph("net", (), (ids,), (apply(nodes, "softmax", compute, X=heads), heads), tuple(nodes))
 
 
+def half_network():
+    """Two float16 dense layers with a ReLU."""
+    x = y = Value("x", (256, 256), "float16")
+    nodes, compute = [], "Y[i:256, j:256] = max(sum(X[i, k] * W[k, j] for k in range(256)), 0)"
+    for number in range(2):
+        weights = constant(f"w{number}", random_array(256, 256, seed=number).astype("float16"))
+        y = apply(nodes, f"dense{number}", compute, {"dtype": "float16"}, X=y, W=weights)
+    return Graph("net", (), (x,), (y,), tuple(nodes))
+
+
 def flattening_network(high=9):
     """Negates a [B, S, 4] input, reshapes it to [B, S * 4] and sums each row."""
     b, s = Size("B", 1, high, 2), Size("S", 0, high, 3)

@@ -1,7 +1,9 @@
 """Random products and random points of the tensor-core space, for the tests and for a longer script."""
 
+import functools
 from dataclasses import replace
 
+import pipeline
 from pipeline.base.errors import ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.language import load_operator, parse_operator
@@ -10,14 +12,14 @@ from pipeline.measure.check.sizes import RangeChecker
 from pipeline.schedule import format_step
 from pipeline.schedule.steps import CacheRead, Tensorize
 from pipeline.search import load_space
-from tests.support.gpus import named
 
 FLOATS = ("float16", "bfloat16", "float32")
 BYTES = ("int8", "uint8")
 
 
+@functools.cache
 def chip(name, math="strict"):
-    return replace(named(name), math=math)
+    return pipeline.target(f"target={name}", f"math={math}")
 
 
 def formula(compute, shape, dtype, dynamic=None, **inputs):

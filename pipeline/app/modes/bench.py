@@ -16,7 +16,7 @@ from pipeline.base.errors import ConfigError, DeviceError, TilewrightError, User
 from pipeline.bench.arena import REFERENCE
 from pipeline.bench.counterparts import find_counterpart
 from pipeline.bench.networks import NETWORK_LIBRARIES
-from pipeline.bench.peers import LIBRARIES, PeerLibrary
+from pipeline.bench.peers import CUDA_LIBRARIES, LIBRARIES, PeerLibrary
 from pipeline.bench.rows import Roof, Row
 from pipeline.codegen.hardware.host import why_not_runnable
 from pipeline.compiler import Choice
@@ -28,14 +28,16 @@ from pipeline.models import SuiteEntry
 def run(job: Job) -> None:
     if job.config.network:
         _require_device(job)
-        bench_network(job, {library.name: library.version for library in _libraries(job, NETWORK_LIBRARIES)})
+        libraries = _libraries(job, NETWORK_LIBRARIES if job.target.cpu else ())
+        bench_network(job, {library.name: library.version for library in libraries})
         return
     entries = suites.read(job).entries if job.config.many else (SuiteEntry(job.operator),)
     _require_device(job)
     if not job.config.many:
         choose(job)  # an illegal schedule is refused before any process starts
     calls = [found.call for entry in entries if (found := find_counterpart(at_sizes(entry.op)))]
-    relevant = [library for library in LIBRARIES if not library.only or any(map(library.covers, calls))]
+    known = {"cpu": LIBRARIES, "cuda": CUDA_LIBRARIES}.get(job.target.kind, ())
+    relevant = [library for library in known if not library.only or any(map(library.covers, calls))]
     libraries, rows = _libraries(job, relevant), list[Row]()
     what = plural(len(entries), "workload") if job.config.many else describe.operator_text(job.operator)
     versions = {library.name: library.version for library in libraries}
@@ -78,8 +80,8 @@ def _require_device(job: Job) -> None:
 
 def _libraries(job: Job, known: Sequence[PeerLibrary]) -> list[PeerLibrary]:
     wanted = [library for library in known if library.key in job.config.bench.peers]
-    if not job.target.cpu:
-        job.console.warn("the libraries are compared on the CPU only, so our kernels are timed alone.")
+    if not known:
+        job.console.warn(f"no library is compared here on {job.target.kind}, so our kernels are timed alone.")
         return []
     if missing := [library.name for library in wanted if not library.installed]:
         job.console.warn(

@@ -88,6 +88,8 @@ class Results:
         if self._has_counts or self.job.config.model:
             totals = {name: Total.of(self.rows, name) for name in self.libraries}
             lines += [_total(name, total) for name, total in totals.items() if total.rows]
+        if self.job.target.kind == "cuda":
+            lines.append("Every call is timed on the GPU, with its L2 cache flushed beforehand.")
         if self.peaks:
             rates = format_number(self.peaks.gflops), format_number(self.peaks.gbytes_per_second)
             lines.append("Measured peaks: {} GFLOP/s in float32, {} GB/s from memory.".format(*rates))

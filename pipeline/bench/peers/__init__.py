@@ -26,7 +26,7 @@ class PeerLibrary:
     @property
     def key(self) -> str:
         """The library's name in `bench.peers`."""
-        return self.module.removeprefix("with_")
+        return self.module.partition("with_")[2]
 
     @property
     def installed(self) -> bool:
@@ -55,6 +55,10 @@ LIBRARIES = (
     PeerLibrary("SciPy", "with_scipy", ("scipy",), _SPARSE_CALLS),
     PeerLibrary("OpenCV", "with_opencv", ("cv2",), ("histogram", "blur", "resize_bilinear", "grid_sample")),
 )
+CUDA_LIBRARIES = (
+    PeerLibrary("PyTorch (cuBLAS, cuDNN)", "cuda.with_torch", ("torch",)),
+    PeerLibrary("Inductor (Triton)", "cuda.with_inductor", ("torch",)),
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,8 @@ class Problem:
     constant: tuple[bool, ...]
     threads: int
     declared_error: float = 0.0  # the relative error of `expected`, if it comes from an inexact schedule
+    gpu: int | None = None  # the index of the CUDA device to run on
+    fast_math: bool = False
 
     @property
     def weights_constant(self) -> bool:

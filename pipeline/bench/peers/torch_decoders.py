@@ -19,8 +19,8 @@ def decoder_runs(part: DecoderPart, constant: bool, inputs: list[Tensor]) -> Run
         case "rms_norm":
             return {"rms_norm": partial(functional.rms_norm, x, x.shape[1:], inputs[1], part.parameter)}
         case "rotary_embedding":
-            tables = rotary_tables(part.parameter, inputs[1].numpy(), x.shape[-1])
-            cos, sin = (torch.from_numpy(table).to(x.dtype) for table in tables)
+            tables = rotary_tables(part.parameter, inputs[1].cpu().numpy(), x.shape[-1])
+            cos, sin = (torch.from_numpy(table).to(x) for table in tables)
             return {"index_select, addcmul": partial(_rotate, x, inputs[1], cos, sin, torch.empty_like(x))}
         case "swiglu":
             return {"mm, silu": lambda: functional.silu(x @ inputs[1], inplace=True).mul_(x @ inputs[2])}
@@ -87,7 +87,7 @@ def _with_nibbles(constant: bool, x: Tensor, packed: Tensor, scales: Tensor) -> 
         return torch.stack([packed & 15, packed >> 4], -1).flatten(1).int()
 
     runs = _with_floats(constant, x, lambda: (nibbles() - 8) * scales.repeat_interleave(group, 1))
-    if constant and group in (32, 64, 128, 256) and len(packed) % 16 == 0:
+    if constant and x.is_cpu and group in (32, 64, 128, 256) and len(packed) % 16 == 0:
         weights = torch.ops.aten._convert_weight_to_int4pack_for_cpu(nibbles(), 1)
         with_offsets = torch.stack([scales.T, torch.zeros_like(scales.T)], -1).contiguous()
         product = torch.ops.aten._weight_int4pack_mm_for_cpu

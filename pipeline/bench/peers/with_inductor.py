@@ -21,7 +21,8 @@ from pipeline.models.layers import Conv, LayerNorm, MatMul, Pool, Softmax
 Formula = Callable[..., Tensor]
 
 
-def forms(problem: Problem) -> Forms:
+def forms(problem: Problem, options: dict[str, Any] | None = None) -> Forms:
+    """Return the compiled forms of the problem. `options` are settings of Inductor."""
     if isinstance(problem.call, Sparse):  # Inductor would call the kernels of eager PyTorch.
         return {}
     torch.set_num_threads(problem.threads)
@@ -29,9 +30,10 @@ def forms(problem: Problem) -> Forms:
     formula = _formula(problem)
     if isinstance(problem.call, Conv | Pool):
         return {
-            with_torch.layout_name(last): partial(_form, problem, formula, last) for last in (True, False)
+            with_torch.layout_name(last): partial(_form, problem, formula, last, options)
+            for last in (True, False)
         }
-    return {"compiled": partial(_form, problem, formula, False)}
+    return {"compiled": partial(_form, problem, formula, False, options)}
 
 
 class _Layer(torch.nn.Module):  # type: ignore[misc]
@@ -46,14 +48,14 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
         return self.formula(*(next(weights if is_weight else others) for is_weight in self.constant))
 
 
-def _form(problem: Problem, formula: Formula, channels_last: bool) -> Form:
+def _form(problem: Problem, formula: Formula, channels_last: bool, options: dict[str, Any] | None) -> Form:
     inputs = [with_torch.as_tensor(array) for array in problem.inputs]
     if isinstance(problem.call, Conv | Pool):
         inputs[:2] = [laid_out(each, channels_last) for each in inputs[:2]]
     # Every form is another graph of the same `forward`, and Dynamo keeps only a few for one function.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
     layer = _Layer(formula, inputs, problem.constant)
-    compiled = torch.compile(layer, fullgraph=True, dynamic=False)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=False, options=options)
     variables = (tensor for tensor, is_weight in zip(inputs, problem.constant, strict=True) if not is_weight)
     run = partial(compiled, *variables)
     with config.patch(freezing=True):  # Dynamo reads this too, and would not see it among `options`.

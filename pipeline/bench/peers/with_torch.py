@@ -48,14 +48,15 @@ def _form(make: Callable[[], Run]) -> Form:
 
 
 def form_of(run: Run) -> Form:
-    return Form(run, lambda: np.asarray(run().double().numpy()))
+    return Form(run, lambda: np.asarray(run().double().cpu().numpy()))
 
 
 def as_tensor(array: Array) -> Tensor:
-    """Copy an array to a tensor, so that the data has PyTorch's own alignment."""
+    """Copy an array to a tensor on the default device, so that the data has PyTorch's own alignment."""
+    device = torch.get_default_device()
     if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).clone()
-    return torch.from_numpy(array).clone()
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).to(device, copy=True)
+    return torch.from_numpy(array).to(device, copy=True)
 
 
 def _makers(problem: Problem) -> Makers:

@@ -135,6 +135,11 @@ class CudaDriver:
             for code, launches in calls:
                 _enqueue(code, launches, stream)
 
+        return self.capture(enqueue)
+
+    def capture(self, enqueue: Callable[[Any], object]) -> Callable[[int], None]:
+        """Record what `enqueue` puts on a stream as a CUDA graph, and return a function that replays it."""
+
         def replay(stream: int) -> None:
             with self._current():
                 call("cuGraphLaunch", executable, stream)
@@ -169,6 +174,17 @@ class CudaDriver:
                 call("cuStreamSynchronize", 0)
                 seconds += elapsed_seconds(start, end)
         return seconds * number / (replays * runs_per_replay)
+
+    def time_after(self, copy: Copy, run: Callable[[], object]) -> float:
+        """Queue the copy, call `run`, and return the GPU time of what `run` queues on the default stream."""
+        with self._current(), contextlib.ExitStack() as cleanup:
+            start, end = (create(cleanup, "cuEventDestroy", "cuEventCreate", 0) for _ in range(2))
+            _enqueue(_Code({}), [copy], 0)
+            call("cuEventRecord", start, 0)
+            run()
+            call("cuEventRecord", end, 0)
+            call("cuEventSynchronize", end)
+            return elapsed_seconds(start, end)
 
     def synchronize(self, stream: int | None = None) -> None:
         with self._current():

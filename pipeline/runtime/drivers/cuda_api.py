@@ -90,7 +90,7 @@ def create(cleanup: contextlib.ExitStack, destroy: str, function: str, *argument
     return handle
 
 
-def capture_graph(enqueue: Callable[[Any], None]) -> Any:
+def capture_graph(enqueue: Callable[[Any], object]) -> Any:
     """Return an executable graph of the work that `enqueue` puts on a stream. The caller must destroy it."""
     with contextlib.ExitStack() as cleanup:
         non_blocking = int(bindings().CUstream_flags.CU_STREAM_NON_BLOCKING)

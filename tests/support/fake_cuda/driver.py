@@ -29,7 +29,7 @@ _BEFORE_INIT = ("cuInit", "cuDriverGetVersion", "cuGetProcAddress")
 _NON_BLOCKING, _DISABLE_TIMING, _RECORD_EXTERNAL = 1, 2, 1
 _ERROR_LOG_OPTIONS = [5, 6]  # the buffer and its size
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_THREADS_PER_SECOND = 1e11
+_THREADS_PER_SECOND, _COPIED_BYTES_PER_SECOND = 1e11, 1.5e12
 
 
 def find_function(name):
@@ -209,8 +209,13 @@ def cuMemcpyDtoD(destination, source, size):
 @api("pppp", since=3020)
 def cuMemcpyDtoDAsync(destination, source, size, stream):
     _require(all(machine.is_on_device(machine.current(), each, size) for each in (destination, source)))
-    work = Work(lambda: ctypes.memmove(destination, source, size), {source}, {destination})
-    machine.enqueue(machine.get(Stream, stream), work)
+    stream = machine.get(Stream, stream)
+
+    def run():
+        stream.context.clock += size / _COPIED_BYTES_PER_SECOND
+        ctypes.memmove(destination, source, size)
+
+    machine.enqueue(stream, Work(run, {source}, {destination}))
 
 
 @api("ppipp", since=2010)
