@@ -139,7 +139,7 @@ def test_vnni_is_right_with_its_meaning_in_place_of_its_code(monkeypatch):
 
 @pytest.mark.parametrize("form", ["in the sum", "bytes"])
 def test_aarch64_is_right(form, tmp_path):
-    op, target = product(form, 2), fast(AARCH64, "+dotprod")
+    op, target = product(form, 2, 64, 32), fast(AARCH64, "+dotprod")
     schedule = auto_steps(op, target)
     module = kernel(op, schedule, target)
 
@@ -164,10 +164,11 @@ def test_special_activations_stay_in_their_rows(name):
 
 def test_variants_share_one_copy_of_the_weights():
     op = load_operator("dense_w4", shape={"N": 256, "K": 512}, dynamic={"M": (1, 8)})
-    choice = Compiler(TARGET).untuned(op)
-    assert len(rewrites(choice.steps)) == 1 + sum(isinstance(step, Variant) for step in choice.steps) > 1
-    assert_narrow(choice.func)
-    assert RangeChecker(op, 0).check(codegen.build(choice.func, TARGET), steps=choice.steps) is None
+    schedule = (*auto_steps(op, TARGET), Variant((("M", 1, 2),)), *auto_steps(op, TARGET, **{"Y.rows": 1}))
+    func = lower(op, schedule, TARGET)
+    assert len(rewrites(schedule)) == 2
+    assert_narrow(func)
+    assert RangeChecker(op, 0).check(codegen.build(func, TARGET), steps=schedule) is None
 
 
 @pytest.mark.parametrize(("depth", "fused"), [(250, True), (256, False)])

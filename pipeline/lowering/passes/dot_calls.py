@@ -16,18 +16,9 @@ rows or columns of a register tile share, and is applied once, after the reducti
         acc[i, j] += -za * sums[j]
 
 A factor that was converted to the other sign has a zero point of 128 or -128, so it is corrected likewise.
-
-Some instructions add their products to the two halves of each lane, and must widen those before they could
-overflow. As many calls as is safe share one widening:
-
-    halves[j] = 0
-    for k in range(8):
-        halves[j] <- dot(A[k, r], B[k, j, r] for r in range(4))
-    acc[j] <- dot(halves[j])
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -103,16 +94,16 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
     main = dot.call(Element(store.buffer, store.indices), (factor.narrow for factor in factors))
     corrections = list(_corrections(dot))
     if not corrections:
-        return _chained(dot, main, numbers) or wrap(dot.levels, (main,))
+        return wrap(dot.levels, (main,))
     outside, reduction, tile = _split_levels(dot)
-    summed = {loop.var for loop in _loops(reduction + tile) if dot.is_summed(loop)}
+    summed = {loop.var for loop in nest_loops(reduction + tile) if dot.is_summed(loop)}
     before: Block = ()
     updates: Block = ()
     innermost: Block = ()
     terms: list[Expr] = []
     for weight, operands in corrections:
         levels = _project(dot, tile, operands)
-        dims = [loop for loop in _loops(levels) if loop.var not in summed]
+        dims = [loop for loop in nest_loops(levels) if loop.var not in summed]
         shape = tuple(loop.extent for loop in dims)
         sums = Buffer(f"{store.buffer}.correction{next(numbers)}", shape, store.value.dtype, "register")
         indices = tuple(affine.variable(loop.var) for loop in dims)
@@ -132,44 +123,6 @@ def build_calls(dot: DotProduct, numbers: Iterator[int]) -> Block:
         total = Binary("add", total, term, total.dtype)
     after = wrap(_without(reduction + tile, summed), (Store(store.buffer, store.indices, total, "sum"),))
     return wrap(outside, before + wrap(reduction, updates + wrap(tile, (*innermost, main))) + after)
-
-
-def _chained(dot: DotProduct, main: Call, numbers: Iterator[int]) -> Block | None:
-    """Return the nest with one widening for several calls, or None if each call needs its own."""
-    if not dot.selection.instruction.widen:
-        return None
-    outside, tile, chain = list(dot.levels), list[Level](), list[For]()
-    while outside and _is_in_tile(dot, outside[-1]):
-        tile.insert(0, outside.pop())
-    guarded = {name for condition in _conditions(tile) for name in variables(condition)}
-    while (
-        outside
-        and isinstance(loop := outside[-1], For)
-        and loop.kind in (SERIAL, UNROLL)
-        and dot.is_summed(loop)
-    ):
-        if loop.var in guarded or math.prod(x.extent for x in (loop, *chain)) > dot.selection.longest_chain:
-            break
-        chain.insert(0, loop)
-        outside.pop()
-    if not chain:
-        return None
-    dims, dtype = _loops(tile), dot.store.value.dtype
-    halves = Buffer(
-        f"{dot.store.buffer}.halves{next(numbers)}", tuple(x.extent for x in dims), dtype, "register"
-    )
-    indices = tuple(affine.variable(loop.var) for loop in dims)
-    clear = Store(halves.name, indices, Const(0, dtype), initial=True)
-    update = replace(main, writes=(Element(halves.name, indices),), in_halves=True)
-    widen = Call(main.function, main.writes, (Load(halves.name, indices, dtype),))
-    body = (Allocate(halves), *wrap(dims, (clear,)), *wrap([*chain, *tile], (update,)), *wrap(tile, (widen,)))
-    return wrap(outside, body)
-
-
-def _is_in_tile(dot: DotProduct, level: Level) -> bool:
-    if isinstance(level, If):
-        return True
-    return level.kind in (UNROLL, VECTORIZE) and (level.extent == 1 or not dot.is_summed(level))
 
 
 def _corrections(dot: DotProduct) -> Iterator[tuple[Expr, tuple[Expr, Expr]]]:
@@ -199,7 +152,9 @@ def _split_levels(dot: DotProduct) -> tuple[list[Level], list[Level], list[Level
     but not after one that changes a zero point or a guard that may keep a zero point's load in bounds.
     """
     fixed = {name for factor in dot.selection.factors for name in variables(factor.zero_point)}
-    fixed |= {name for names in map(variables, _conditions(dot.levels)) if names & fixed for name in names}
+    fixed |= {
+        name for names in map(variables, nest_conditions(dot.levels)) if names & fixed for name in names
+    }
     outside: list[Level] = list(dot.levels)
     reduction: list[Level] = []
     tile: list[Level] = []
@@ -222,14 +177,14 @@ def _project(dot: DotProduct, tile: list[Level], operands: Iterable[Expr]) -> li
 
     For example, the correction `sum(B[k, j])` needs no loop over the tile's rows.
     """
-    loops = _loops(tile)
+    loops = nest_loops(tile)
     needed = {name for operand in operands for name in variables(operand)}
     repeated = {
         loop.var
         for loop in loops
         if loop.kind == UNROLL and not dot.is_summed(loop) and loop.var not in needed
     }
-    guards = _conditions(tile)
+    guards = nest_conditions(tile)
     # A guard that ties a loop to any other variable selects different terms in each of its iterations.
     while tied := {name for names in map(variables, guards) if names - repeated for name in names & repeated}:
         repeated -= tied
@@ -257,11 +212,11 @@ def _without(levels: Sequence[Level], names: set[str]) -> list[Level]:
     return kept
 
 
-def _loops(levels: Sequence[Level]) -> list[For]:
+def nest_loops(levels: Sequence[Level]) -> list[For]:
     return [level for level in levels if isinstance(level, For)]
 
 
-def _conditions(levels: Sequence[Level]) -> list[Expr]:
+def nest_conditions(levels: Sequence[Level]) -> list[Expr]:
     """Return the expressions that relate a nest's variables: guards' conjuncts, and each `limit - var`."""
     found: list[Expr] = []
     for level in levels:

@@ -21,7 +21,6 @@ stays an ordinary unrolled loop (see `group_loops`).
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
@@ -47,6 +46,7 @@ from pipeline.lowering.ir import (
 )
 from pipeline.lowering.ir.traversal import flat_index, map_blocks, ranges_inside, substitute
 from pipeline.lowering.passes.dot_calls import DotProduct, build_calls
+from pipeline.lowering.passes.dot_chains import build_chain
 from pipeline.lowering.passes.group_loops import perfect_nest, separate_partial_groups, sink
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.vectors import vector_width
@@ -69,7 +69,8 @@ def check_tensorized(func: PrimFunc, target: Target) -> None:
 
 
 def tensorize_loops(block: Block, buffers: Mapping[str, Buffer], cpu: Cpu) -> Block:
-    return map_dot_products(block, buffers, cpu, partial(build_calls, numbers=itertools.count(1)))
+    numbers = itertools.count(1)
+    return map_dot_products(block, buffers, cpu, lambda x: build_chain(x, numbers) or build_calls(x, numbers))
 
 
 def map_dot_products(

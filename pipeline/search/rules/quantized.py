@@ -38,7 +38,7 @@ from pipeline.search.rules.loop_order import block_sizes, choose_threads, fuse_t
 
 _LEAST_PANEL = 16  # columns, whose words then fill a cache line
 _SHORTEST_BLOCK = 16  # With fewer terms, scaling a block costs more than the integers save.
-_UNROLLED_TERMS = 32
+_USUAL_BLOCK = 32  # terms of 4 bits, which fill the longest chain of `pmaddubsw`
 _WIDENING_COST = 4  # An instruction file that costs this much widens its bytes before it multiplies.
 _TASKS_PER_THREAD = 8
 _MOST_UNROLLED = 8  # words
@@ -68,13 +68,11 @@ def _find_step(
     """Return the best rewrite of the stage, or None if it has none that a dot-product instruction serves."""
     if stage.combiner != "sum" or not any(tensor.constant for tensor in operator.inputs):
         return None
-    columns, length = (
-        max(_LEAST_PANEL, 2 * cpu.lanes("int32")),
-        math.prod(x.extent for x in stage.reduce_axes),
-    )
+    columns = max(_LEAST_PANEL, 2 * cpu.lanes("int32"))
+    length = math.prod(axis.extent for axis in stage.reduce_axes)
     blocks = range(longest_block // 8 * 8, _SHORTEST_BLOCK - 1, -8) if length >= _SHORTEST_BLOCK else ()
-    # Blocks that pad the sum by more than an eighth come last. Whole runs of unrolled terms come first.
-    for block in sorted(blocks, key=lambda x: (-length % x > length // 8, x % _UNROLLED_TERMS > 0)):
+    # Blocks that pad the sum by more than an eighth come last. Multiples of the usual block come first.
+    for block in sorted(blocks, key=lambda x: (-length % x > length // 8, x % _USUAL_BLOCK > 0)):
         try:
             found = match_sum(operator, stage, block)
         except Illegal:
@@ -126,6 +124,7 @@ def tile_quantized(draft: Draft) -> None:
 
 
 def _tile(draft: Draft, step: QuantizeActivations) -> None:
+    """Arrange the sum over the blocks. Its batch is the other axes that index the weights."""
     cpu = draft.target.cpu
     assert cpu
     dot, codes = (draft.plans[step.stage + suffix].stage for suffix in (".dot", ".codes"))
@@ -139,7 +138,9 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
 
     vectors = step.columns // cpu.lanes("int32")
     most_rows = row[0].extent if row else 1
-    fitting = cpu.registers // 2 // vectors
+    fitting = (
+        cpu.registers // 2 // vectors
+    )  # The other registers hold the unpacked codes and the activations.
     ideal = most_rows if most_rows <= fitting * 3 // 2 else fitting
     rows = draft.choose_near(f"{name}.rows", [count for count in _ROWS if count <= most_rows], ideal)
     # Each panel of a tile is a stream from memory. Several long streams load faster than one, but short
@@ -178,6 +179,7 @@ def _tile_dot(draft: Draft, step: QuantizeActivations, row: list[Axis], column: 
     name, (word, field, byte) = dot.name, dot.reduce_axes
     selection = _instruction(dot, cpu)
     assert selection
+    # The words' loops are: the chains of calls that share a widening, one such chain, and its unrolled part.
     most = selection.longest_chain // field.extent if selection.instruction.widen else word.extent
     chain = max(count for count in range(1, word.extent + 1) if word.extent % count == 0 and count <= most)
     counts = [count for count in range(1, _MOST_UNROLLED + 1) if chain % count == 0]
