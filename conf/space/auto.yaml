@@ -4,6 +4,7 @@ rules:
   # Rewrites, which must come first
   - stream_softmax
   - normalize
+  - chunk_searches
   - order_contractions
   - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from pipeline.base.expr import Binary, Expr, Load, Var, map_operands
+from pipeline.base.expr import Binary, Checked, Expr, Load, Var, map_operands, variables
 from pipeline.language.operator import Operator, Stage
 
 
@@ -29,6 +29,17 @@ def unused_name(prefix: str, operator: Operator, added: Iterable[Stage] = ()) ->
 def replace_loads(expr: Expr, tensor: str, change: Callable[[Load], Expr]) -> Expr:
     expr = map_operands(expr, lambda operand: replace_loads(operand, tensor, change))
     return change(expr) if isinstance(expr, Load) and expr.tensor == tensor else expr
+
+
+def with_checked_indices(expr: Expr, axis: str, operator: Operator) -> Expr:
+    """Add a run-time check to each index that uses `axis`, before a value from data replaces that axis."""
+    expr = map_operands(expr, lambda operand: with_checked_indices(operand, axis, operator))
+    if not isinstance(expr, Load):
+        return expr
+    dims = zip(expr.indices, operator.tensors[expr.tensor].shape, strict=True)
+    return replace(
+        expr, indices=tuple(Checked(x, extent) if axis in variables(x) else x for x, extent in dims)
+    )
 
 
 def element(stage: Stage) -> Load:

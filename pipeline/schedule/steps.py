@@ -250,6 +250,14 @@ class DropAxes:
 
 
 @dataclass(frozen=True)
+class PermuteAxes:
+    """A rewrite that stores an intermediate stage with its axes in the order of `loops`."""
+
+    stage: TensorName
+    loops: tuple[LoopName, ...]
+
+
+@dataclass(frozen=True)
 class Absorb:
     """A rewrite that puts the expression of `producer`, or the loops of a nested reduction, in the stage."""
 
@@ -286,6 +294,14 @@ class Tabulate:
 
     stage: TensorName
     tensor: TensorName
+
+
+@dataclass(frozen=True)
+class SearchByChunks:
+    """A rewrite that looks for an `argmax` or `argmin` only in the first chunk that holds the extreme."""
+
+    stage: TensorName
+    length: int
 
 
 @dataclass(frozen=True)
@@ -348,8 +364,10 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-_RespellingStep = DropAxes | Absorb | SolveConditions | Share | Hoist | Tabulate
-RewriteStep = _RespellingStep | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
+_RespellingStep = DropAxes | PermuteAxes | Absorb | SolveConditions | Share | Hoist | Tabulate
+RewriteStep = (
+    _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
+)
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize

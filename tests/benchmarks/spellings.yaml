@@ -264,3 +264,176 @@ two_products:
     concatenated: |
       C[i:M, k:2*K] = A[i, k] if k < K else B[i, k-K]
       Y[i:M, j:N] = sum(C[i, k] * W[k, j] for k in range(2*K))
+matrix_vector:
+  shape: {M: 1024, K: 512}
+  small: {M: 5, K: 9}
+  inputs: {A: [M, K], X: [K], B: [M]}
+  spellings:
+    merged: Y[i:M] = sum(A[i, k] * X[k] for k in range(K)) + B[i]
+    bias as a term: Y[i:M] = sum(A[i, k] * X[k] if k < K else B[i] for k in range(K + 1))
+    transposed stage: |
+      T[k:K, i:M] = A[i, k] * X[k]
+      Y[i:M] = B[i] - sum(-T[k, i] for k in range(K))
+    in blocks: Y[i:M] = sum(A[i, b*8 + k] * X[b*8 + k] for k in range(8) for b in range((K + 7) // 8) if b*8 + k < K) + B[i]
+    backwards: Y[i:M] = sum(A[i, k] * X[k] for k in range(K - 1, -1, -1)) + B[i]
+negated_product:
+  shape: {M: 256, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [K, N]}
+  spellings:
+    outside: Y[i:M, j:N] = -sum(A[i, k] * B[k, j] for k in range(K))
+    inside: Y[i:M, j:N] = sum(-(A[i, k] * B[k, j]) for k in range(K))
+    one operand: Y[i:M, j:N] = sum(-A[i, k] * B[k, j] for k in range(K))
+    in blocks: Y[i:M, j:N] = -sum(sum(A[i, k] * B[k, j] for k in range(b*64, min(b*64 + 64, K))) for b in range((K + 63) // 64))
+    flattened: |
+      Z[p:M*N] = sum(A[p // N, k] * B[k, p % N] for k in range(K))
+      Y[i:M, j:N] = -Z[i*N + j]
+column_norm:
+  shape: {M: 1024, N: 256}
+  small: {M: 5, N: 9}
+  inputs: {X: [M, N]}
+  spellings:
+    merged: Y[i:M, j:N] = X[i, j] / sqrt(sum(X[k, j]**2 for k in range(M)))
+    squares as a stage: |
+      S[i:M, j:N] = X[i, j] * X[i, j]
+      R[j:N] = sum(S[i, j] for i in range(M)) ** -0.5
+      Y[i:M, j:N] = R[j] * X[i, j]
+    transposed: |
+      T[j:N, i:M] = X[i, j]
+      Z[j:N, i:M] = T[j, i] / sqrt(sum(T[j, k]**2 for k in range(M)))
+      Y[i:M, j:N] = Z[j, i]
+gelu:
+  shape: {M: 256, N: 1024}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    power: Y[i:M, j:N] = 0.5 * X[i, j] * (1 + tanh(sqrt(2 / 3.14159265) * (X[i, j] + 0.044715 * X[i, j]**3)))
+    stages: |
+      C[i:M, j:N] = X[i, j] * X[i, j] * X[i, j]
+      U[i:M, j:N] = (X[i, j] + 0.044715 * C[i, j]) / 1.2533141
+      T[i:M, j:N] = tanh(U[i, j])
+      Y[i:M, j:N] = (X[i, j] + X[i, j] * T[i, j]) / 2
+    float exponent: Y[i:M, j:N] = 0.5 * X[i, j] * (1 + tanh(0.7978846 * (X[i, j] + 0.044715 * X[i, j]**3.0)))
+clamp:
+  shape: {M: 128, N: 512}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    functions: Y[i:M, j:N] = min(max(X[i, j], -0.5), 0.5)
+    selects: Y[i:M, j:N] = -0.5 if X[i, j] < -0.5 else 0.5 if X[i, j] > 0.5 else X[i, j]
+    masks: Y[i:M, j:N] = X[i, j] * (abs(X[i, j]) <= 0.5) + 0.5 * (X[i, j] > 0.5) - 0.5 * (X[i, j] < -0.5)
+row_maximum:
+  shape: {M: 256, N: 1024}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    magnitude: Y[i:M] = max(abs(X[i, j]) for j in range(N))
+    select: Y[i:M] = max(X[i, j] if X[i, j] > 0 else -X[i, j] for j in range(N))
+    negated: Y[i:M] = -min(-abs(X[i, j]) for j in range(N))
+count:
+  shape: {M: 256, N: 1024}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    cast terms: Y[i:M] = sum(float32(X[i, j] > 0) for j in range(N))
+    condition: Y[i:M] = float32(sum(1 for j in range(N) if X[i, j] > 0))
+    truth values: Y[i:M] = float32(sum(X[i, j] > 0 for j in range(N)))
+rotation:
+  shape: {T: 1024, D: 128}
+  small: {T: 3, D: 6}
+  inputs: {X: [T, D], C: [T, D], S: [T, D]}
+  spellings:
+    select: Y[t:T, d:D] = X[t, d] * C[t, d] + (-X[t, d + D//2] if d < D//2 else X[t, d - D//2]) * S[t, d]
+    remainder: Y[t:T, d:D] = X[t, d] * C[t, d] + X[t, (d + D//2) % D] * S[t, d] * (-1 if d < D//2 else 1)
+    halves: |
+      L[t:T, d:D//2] = X[t, d] * C[t, d] - X[t, d + D//2] * S[t, d]
+      H[t:T, d:D//2] = X[t, d + D//2] * C[t, d + D//2] + X[t, d] * S[t, d + D//2]
+      Y[t:T, d:D] = L[t, d] if d < D//2 else H[t, d - D//2]
+depthwise:
+  shape: {C: 32, H: 56}
+  small: {C: 3, H: 5}
+  inputs: {X: [H + 2, H + 2, C], F: [3, 3, C]}
+  spellings:
+    two loops: Y[y:H, x:H, c:C] = sum(X[y+r, x+s, c] * F[r, s, c] for r in range(3) for s in range(3))
+    one loop: Y[y:H, x:H, c:C] = sum(X[y + t//3, x + t%3, c] * F[t//3, t%3, c] for t in range(9))
+    written out: |
+      Y[y:H, x:H, c:C] = sum(X[y+r, x, c] * F[r, 0, c] + X[y+r, x+1, c] * F[r, 1, c] + X[y+r, x+2, c] * F[r, 2, c] for r in range(3))
+    channels first between: |
+      Z[c:C, y:H, x:H] = sum(X[y+r, x+s, c] * F[r, s, c] for s in range(3) for r in range(3))
+      Y[y:H, x:H, c:C] = Z[c, y, x]
+    diagonal filter: |
+      Y[y:H, x:H, c:C] = sum(X[y+r, x+s, k] * F[r, s, c] for r in range(3) for s in range(3) for k in range(C) if k == c)
+group_norm:
+  shape: {G: 32, C: 8, P: 1024}
+  small: {G: 2, C: 3, P: 5}
+  inputs: {X: [G*C, P]}
+  spellings:
+    by group: |
+      S[g:G] = sum(X[g*C + c, p]**2 for c in range(C) for p in range(P))
+      Y[c:G*C, p:P] = X[c, p] / sqrt(S[c // C])
+    by channel: |
+      S[c:G*C] = sum(X[c // C * C + k, p]**2 for k in range(C) for p in range(P))
+      Y[c:G*C, p:P] = X[c, p] / sqrt(S[c])
+    condition: |
+      S[g:G] = sum(X[c, p]**2 for c in range(G*C) for p in range(P) if c // C == g)
+      Y[c:G*C, p:P] = X[c, p] / sqrt(S[c // C])
+attention:
+  shape: {H: 8, T: 256, D: 64}
+  small: {H: 2, T: 5, D: 3}
+  inputs: {Q: [H, T, D], K: [H, T, D], V: [H, T, D]}
+  spellings:
+    masked scores: |
+      S[h:H, i:T, j:T] = sum(Q[h, i, d] * K[h, j, d] for d in range(D)) / sqrt(D) if j <= i else -inf
+      M[h:H, i:T] = max(S[h, i, j] for j in range(T))
+      E[h:H, i:T, j:T] = exp(S[h, i, j] - M[h, i])
+      Y[h:H, i:T, d:D] = sum(E[h, i, j] * V[h, j, d] for j in range(T)) / sum(E[h, i, j] for j in range(T))
+    ranges: |
+      S[h:H, i:T, j:T] = sum(Q[h, i, d] * K[h, j, d] / sqrt(D) for d in range(D))
+      M[h:H, i:T] = max(S[h, i, j] for j in range(i + 1))
+      Z[h:H, i:T] = sum(exp(S[h, i, j] - M[h, i]) for j in range(i + 1))
+      Y[h:H, i:T, d:D] = sum(exp(S[h, i, j] - M[h, i]) / Z[h, i] * V[h, j, d] for j in range(i + 1))
+    added mask: |
+      Mask[i:T, j:T] = 0 if j <= i else -inf
+      R[h:H, i:T, d:D] = Q[h, i, d] * D**-0.5
+      Kt[h:H, d:D, j:T] = K[h, j, d]
+      S[h:H, i:T, j:T] = sum(R[h, i, d] * Kt[h, d, j] for d in range(D)) + Mask[i, j]
+      E[h:H, i:T, j:T] = exp(S[h, i, j] - max(S[h, i, k] for k in range(T)))
+      P[h:H, i:T, j:T] = E[h, i, j] / sum(E[h, i, k] for k in range(T))
+      Y[h:H, i:T, d:D] = sum(P[h, i, j] * V[h, j, d] for j in range(T))
+masked_product:
+  shape: {M: 256, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {A: [M, K], B: [K, N], Keep: {shape: [K], dtype: bool}}
+  spellings:
+    masked stage: |
+      C[i:M, k:K] = A[i, k] if Keep[k] else 0
+      Y[i:M, j:N] = sum(C[i, k] * B[k, j] for k in range(K))
+    mask factor: Y[i:M, j:N] = sum(A[i, k] * B[k, j] * Keep[k] for k in range(K))
+    condition: Y[i:M, j:N] = sum(A[i, k] * B[k, j] for k in range(K) if Keep[k])
+upsampling:
+  shape: {C: 16, H: 64}
+  small: {C: 2, H: 5}
+  inputs: {X: [C, H, H]}
+  spellings:
+    quotient: Y[c:C, y:2*H, x:2*H] = X[c, y // 2, x // 2]
+    shift: Y[c:C, y:2*H, x:2*H] = X[c, y >> 1, x >> 1]
+    repeated: |
+      R[c:C, y:H, a:2, x:H, b:2] = X[c, y, x]
+      Y[c:C, y:2*H, x:2*H] = R[c, y // 2, y % 2, x // 2, x % 2]
+lower_triangle:
+  shape: {M: 256, K: 256}
+  small: {M: 9, K: 7}
+  inputs: {A: [M, K], B: [K, M]}
+  spellings:
+    masked after: |
+      P[i:M, j:M] = sum(A[i, k] * B[k, j] for k in range(K))
+      Y[i:M, j:M] = P[i, j] if j <= i else 0
+    merged: Y[i:M, j:M] = sum(A[i, k] * B[k, j] for k in range(K)) if j <= i else 0
+    condition: Y[i:M, j:M] = sum(A[i, k] * B[k, j] for k in range(K) if j <= i)
+upper_product:
+  shape: {M: 512, N: 256}
+  small: {M: 37, N: 5}
+  inputs: {A: [M, M], B: [M, N]}
+  spellings:
+    range: Y[i:M, j:N] = sum(A[i, k] * B[k, j] for k in range(i, M))
+    mirrored: Y[i:M, j:N] = sum(A[i, M - 1 - k] * B[M - 1 - k, j] for k in range(M - i))

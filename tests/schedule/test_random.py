@@ -24,6 +24,7 @@ def test_every_kind_of_step_survives_and_some_tiles_are_large():
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
     names += ["causal_attention"]
     operators = list(map(small_operator, names))
+    operators.append(small_operator("argmax"))
     operators.append(parse_operator({"inputs": {"X": [12]}, "compute": WASTEFUL, "outputs": ["Y"]}, "op"))
     for seed in range(400):
         op = operators[seed % len(operators)]

@@ -8,7 +8,16 @@ from pipeline.database.names import Names
 from pipeline.language import load_operator, parse_operator
 from pipeline.lowering import lower
 from pipeline.schedule.rewrites import apply_rewrites
-from pipeline.schedule.steps import Absorb, DropAxes, Hoist, RewriteStep, Share, SolveConditions, Tabulate
+from pipeline.schedule.steps import (
+    Absorb,
+    DropAxes,
+    Hoist,
+    RewriteStep,
+    SearchByChunks,
+    Share,
+    SolveConditions,
+    Tabulate,
+)
 from pipeline.search import first_pick, load_space
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules import spellings as rule
@@ -110,6 +119,46 @@ def test_outputs_are_shared_and_broadcast(dtype):
     op = operator(f"Y[i:40, j:48] = {row}\nZ[i:40] = {row}\nW[i:40] = {row}", "YZW", dtype=dtype)
     assert {DropAxes, Share} <= set(map(type, auto_steps(op)))
     assert_right(op)
+
+
+@pytest.mark.parametrize("function", ["argmax", "argmin"])
+def test_a_search_by_chunks_finds_the_first_extreme_or_nan(function):
+    op = operator(f"Y[()] = {function}(X[k] for k in range(1100))")
+    assert any(isinstance(step, SearchByChunks) for step in auto_steps(op))
+    run, sign = kernel(op), 1 if function == "argmax" else -1
+    for places, value in [
+        ((), 0),
+        ((1099,), 2),
+        ((1020, 1030), 2),
+        ((700, 3), np.inf),
+        ((1090, 130), np.nan),
+    ]:
+        for background in (1, -np.inf):
+            x = np.full(1100, background, np.float32)
+            x[list(places)] = value
+            assert run(sign * x) == getattr(np, function)(sign * x)
+
+
+def test_a_written_search_has_no_position_in_a_row_with_nan():
+    op = operator("M[()] = max(X[k] for k in range(1100))\nY[()] = min(k for k in range(1100) if X[k] == M)")
+    assert SearchByChunks("Y", 128) in auto_steps(op)
+    run, x = kernel(op), np.arange(1100, dtype=np.float32) % 500
+    assert run(x) == 499
+    x[1000] = np.nan
+    assert run(x) == np.iinfo(np.int64).max
+
+
+@pytest.mark.parametrize("bounds", ["i + 1", "i, 40", "max(i - 30, 0), i + 1", "40 - i"])
+def test_a_product_that_crosses_a_diagonal(bounds):
+    assert_right(operator(f"Y[i:40, j:40] = sum(A[i, k] * B[k, j] for k in range({bounds}))"))
+
+
+def test_a_mask_on_data_hides_both_operands():
+    op = operator("Y[i:40, j:40] = sum(A[i, k] * B[k, j] for k in range(48) if X[k] > 0)")
+    assert SolveConditions("Y") in auto_steps(op)
+    a, b, x = (np.ones(tensor.shape, np.float32) for tensor in op.inputs)
+    a[:, 3], b[3], x[3] = np.inf, np.nan, 0
+    assert (kernel(op)(a, b, x) == 47).all()
 
 
 def test_stored_steps_serve_a_renamed_operator():

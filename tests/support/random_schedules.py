@@ -92,13 +92,16 @@ def draw_online_tiling(stage, rng):
 
 
 def draw_respellings(current, rng):
-    for name in [stage.name for stage in current().stages]:
-        if (stage := current().tensors.get(name)) is None or rng.random() < 0.5:
+    for name in [stage.name for stage in current().stages] if rng.random() < 0.5 else ():
+        if (stage := current().tensors.get(name)) is None:
             continue
         loops = tuple(axis.name for axis in stage.axes + stage.reduce_axes if rng.random() < 0.6)
-        read, other = rng.choice(sorted(stage.reads) or [name]), rng.choice(current().stages).name
-        steps = s.DropAxes(name), s.SolveConditions(name), s.Hoist(name, loops), s.Tabulate(name, read)
-        yield from rng.sample((*steps, s.Share(name, other), s.Absorb(name, read)), 3)
+        read = rng.choice(sorted(stage.reads) or [name])
+        steps = [s.Share(name, other.name) for other in current().stages if other.reads & stage.reads]
+        steps += [s.SearchByChunks(name, rng.choice(FACTORS)), s.DropAxes(name), s.SolveConditions(name)]
+        steps += [s.Hoist(name, loops), s.Tabulate(name, read), s.Absorb(name, read)]
+        steps.append(s.PermuteAxes(name, tuple(axis.name for axis in reversed(stage.axes))))
+        yield from rng.sample(steps, len(steps) // 2)
 
 
 REWRITES = [draw_respellings, draw_online_softmax, draw_contractions]

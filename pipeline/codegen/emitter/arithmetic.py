@@ -132,7 +132,16 @@ class Arithmetic:
             return chosen
         # Without `freeze`, LLVM merges the two selections and no longer emits a min or max instruction.
         chosen = self.builder.pure(f"freeze {chosen}", chosen.dtype, chosen.width, chosen)
-        return self.select(self.instruction("fcmp uno", b, b, BOOL), b, chosen)
+        is_nan = self.instruction("fcmp uno", b, b, BOOL)
+        if chosen.width == 1 or self.avx512:
+            return self.select(is_nan, b, chosen)
+        # All bits set is a NaN too. An `or` is cheaper than a blend, unless the vector unit has masks.
+        bits = f"int{BITS[a.dtype]}"
+        mask = self.convert("sext", is_nan, bits)
+        mask = self.builder.pure(f"freeze {mask}", bits, mask.width, mask)
+        return self.convert(
+            "bitcast", self.instruction("or", self.convert("bitcast", chosen, bits), mask), a.dtype
+        )
 
     def fma(self, a: Value, b: Value | float, c: Value | float) -> Value:
         b, c = (x if isinstance(x, Value) else constant(x, a.dtype) for x in (b, c))

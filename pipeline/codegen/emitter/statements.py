@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from pipeline.base import affine
 from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Const, Expr, Load, conjunction, conjuncts, loads, variables
+from pipeline.base.expr import Binary, Const, Expr, Load, Unary, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
@@ -288,6 +288,10 @@ def _products(term: Expr) -> list[tuple[Expr, Expr]]:
             return [(a, b)]
         case Binary("div", a, Const(divisor, dtype)) if 1 / _MODERATE < abs(divisor) < _MODERATE:
             return [(a, Const(1 / divisor, dtype))]
+        case Unary("neg", a):
+            return [(Unary("neg", x, x.dtype), y) for x, y in _products(a)]
+        case Binary("sub", a, b):
+            return _products(Binary("add", a, Unary("neg", b, b.dtype), b.dtype))
         case Binary("add", a, b) if (first := _products(a)) and (second := _products(b)):
             return first + second
     return []

@@ -45,7 +45,8 @@ def without_identities(term: Expr, combiner: str) -> tuple[Expr, Expr]:
             case Binary("mul", a, b) if combiner == "sum":
                 # A factor that can fault is evaluated even when the other factor is zero.
                 a, b = (factor if can_fault(other) else strip(factor) for factor, other in ((a, b), (b, a)))
-                return Binary("mul", a, b, value.dtype)
+                one = Const(1, value.dtype)  # It is what remains of a mask factor such as `(k <= i)`.
+                return a if b == one else b if a == one else Binary("mul", a, b, value.dtype)
             case Cast(a) if combiner == "sum" and a.dtype != BOOL:
                 return Cast(strip(a), value.dtype)
         return value

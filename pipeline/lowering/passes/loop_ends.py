@@ -3,6 +3,8 @@
 for k in range(64):                       for k in range(min(64, K // 4)): full tile
     if 4 * k + 3 < K: full tile     ->    partial tile, with K // 4 in place of k
     else: partial tile
+
+A reduction loop that crosses a diagonal, as in a triangular product, becomes one loop for each kind of tile.
 """
 
 from dataclasses import replace
@@ -28,6 +30,8 @@ from pipeline.lowering.ir.traversal import (
     substitute,
 )
 
+_LONG_LOOP = 32  # A shorter loop gains little from being split.
+
 
 def shorten_loop(loop: For, ranges: Ranges) -> Block:
     """Turn a guard around a loop's whole body into a loop bound.
@@ -40,6 +44,8 @@ def shorten_loop(loop: For, ranges: Ranges) -> Block:
             step = -(affine.stride(index, loop.var) or 0)
         case _:
             return (loop,)
+    if loop.reduces and loop.extent >= _LONG_LOOP and _has_inner_edge(loop, index, orelse):
+        return _split(loop, loop.body, affine.ZERO, (affine.constant(loop.extent), *loop.limits), ranges)
     innermost = not any(isinstance(stmt, For) and stmt.kind == SERIAL for stmt in statements(body))
     if step <= 0 or can_fault(index) or (orelse and not (loop.reduces or innermost)):
         return (loop,)
@@ -65,6 +71,41 @@ def shorten_loop(loop: For, ranges: Ranges) -> Block:
     ends = [affine.constant(loop.extent), *loop.limits]
     return steady + branch(
         conjunction(inside([last] * len(ends), ends, ranges)), substitute(orelse, {loop.var: last}, ranges)
+    )
+
+
+def _has_inner_edge(loop: For, index: Index, orelse: Block) -> bool:
+    """Return whether outer loops move the guard's edge through the loop, as in a triangular product."""
+    step = affine.stride(index, loop.var)
+    if not step or len(index.terms) < 2 or affine.reads_data(index):
+        return False
+    return step > 0 or not _ends_within(orelse, index, -step)
+
+
+def _split(loop: For, block: Block, start: Index, stops: tuple[Index, ...], ranges: Ranges) -> Block:
+    """Run `block` from `start` up to the least of `stops`, in one loop for each arm of its if-elif chain."""
+    match block:
+        case ():
+            return ()
+        case (If(Constraint(index, False), body, orelse),) if not affine.reads_data(index) and (
+            step := affine.stride(index, loop.var)
+        ):
+            rest = affine.add(index, affine.variable(loop.var), -step)
+            whole, _ = affine.divide(rest, abs(step), ranges)
+            edge = affine.shift(whole, 1) if step < 0 else affine.scale(whole, -1)
+            early, late = (body, orelse) if step < 0 else (orelse, body)
+            later = combined("max", start, edge, ranges)
+            return _split(loop, early, start, (*stops, edge), ranges) + _split(
+                loop, late, later, stops, ranges
+            )
+    counts = [affine.add(stop, start, -1) for stop in stops]
+    extent = min(loop.extent, *(affine.bounds(count, ranges)[1] for count in counts))
+    if extent <= 0:
+        return ()
+    inner = {**ranges, loop.var: (0, extent - 1)}
+    body = substitute(block, {loop.var: affine.add(affine.variable(loop.var), start)}, inner)
+    return (
+        replace(loop, body=body, extent=extent, limits=tuple(dict.fromkeys(x for x in counts if x.terms))),
     )
 
 

@@ -19,8 +19,9 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.hoisting import hoist, tabulate
 from pipeline.schedule.rewrites.online_softmax import online_softmax
+from pipeline.schedule.rewrites.positions import search_by_chunks
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
-from pipeline.schedule.rewrites.sharing import absorb, drop_axes, share
+from pipeline.schedule.rewrites.sharing import absorb, drop_axes, permute_axes, share
 from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
@@ -31,8 +32,10 @@ from pipeline.schedule.steps import (
     LoopStep,
     MergeSums,
     OnlineSoftmax,
+    PermuteAxes,
     QuantizeActivations,
     RewriteStep,
+    SearchByChunks,
     Share,
     SolveConditions,
     StageStep,
@@ -65,7 +68,7 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
             raise Illegal(f"'{stage.name}' is an online softmax already.")
         if isinstance(step, MergeSums) and isinstance(operator.tensors.get(step.producer), Online):
             raise Illegal(f"'{step.producer}' is an online softmax, and not a plain sum.")
-        edits_others = isinstance(step, DropAxes | Absorb | Share)
+        edits_others = isinstance(step, DropAxes | PermuteAxes | Absorb | Share | SearchByChunks)
         if edits_others and any(isinstance(each, Online) for each in operator.stages):
             raise Illegal("it must come before an online softmax.")
         return _dispatch(operator, stage, step)
@@ -81,6 +84,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return with_quantized_activations(operator, stage, step)
         case DropAxes():
             return drop_axes(operator, stage)
+        case PermuteAxes():
+            return permute_axes(operator, stage, step.loops)
         case Absorb():
             return absorb(operator, stage, step.producer)
         case SolveConditions():
@@ -91,6 +96,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return hoist(operator, stage, step.loops)
         case Tabulate():
             return tabulate(operator, stage, step.tensor)
+        case SearchByChunks():
+            return search_by_chunks(operator, stage, step.length)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
         case Winograd():

@@ -12,11 +12,23 @@ A scale inside a sum joins one of the operands, and never moves out of the sum. 
 from overflowing still does.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES, is_float
-from pipeline.base.expr import Binary, Expr, Load, Unary, Var, loads, map_operands, operands, variables, walk
+from pipeline.base.expr import (
+    Binary,
+    Expr,
+    Load,
+    Select,
+    Unary,
+    Var,
+    loads,
+    map_operands,
+    operands,
+    variables,
+    walk,
+)
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.editing import element, product, replace_stages, unused_name
 from pipeline.language.operator import Axis, Operator, Stage
@@ -37,13 +49,23 @@ def hoist(operator: Operator, stage: Stage, loops: Collection[str]) -> Operator:
         used = variables(expr)
         if expr not in parts and used & set(loops) and not used & others:
             name = unused_name(f"{stage.name}.hoisted", operator, parts.values())
-            part = Stage(name, tuple(axis for axis in every if axis.name in used), expr, expr.dtype)
+            part = Stage(name, _in_memory_order(expr, every), expr, expr.dtype)
             if not find_fault(part, operator.tensors, operator.sizes):  # A condition may guard its loads.
                 parts[expr] = part
         return element(parts[expr]) if expr in parts else None
 
     body = _replace_computations(_regrouped(stage, others), moved)
     return _with_parts(operator, stage, body, parts.values())
+
+
+def _in_memory_order(expr: Expr, axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Return the axes that an expression uses, ending with those of its largest load in that load's order."""
+    largest = max(loads(expr), key=lambda load: len(variables(load)), default=expr)
+    places = {node.name: place for place, node in enumerate(walk(largest)) if isinstance(node, Var)}
+    used = variables(expr)
+    return tuple(
+        sorted((axis for axis in axes if axis.name in used), key=lambda axis: places.get(axis.name, -1))
+    )
 
 
 def tabulate(operator: Operator, stage: Stage, tensor: str) -> Operator:
@@ -80,6 +102,8 @@ def _is_computation(expr: Expr) -> bool:
     """Return whether a value comes from floating-point arithmetic, and is not merely loaded or converted."""
     if isinstance(expr, Load) or not is_float(expr.dtype):
         return False
+    if isinstance(expr, Select) and loads(expr.condition):
+        return True
     return isinstance(expr, Binary | Unary) or any(map(_is_computation, operands(expr)))
 
 

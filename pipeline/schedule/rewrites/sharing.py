@@ -8,6 +8,7 @@ absorb      T[i, j, k] = A[i, k] * B[k, j]
 """
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES
@@ -43,12 +44,27 @@ def drop_axes(operator: Operator, stage: Stage) -> Operator:
     kept = [place for place, axis in enumerate(stage.axes) if axis.name in used]
     if len(kept) == len(stage.axes) or can_fail(stage.body):
         raise Illegal(f"'{stage.name}' uses all of its axes, or can fail.")
-    narrow = replace(stage, axes=tuple(stage.axes[place] for place in kept))
     if stage.name in operator.outputs:
-        narrow = replace(narrow, name=unused_name(f"{stage.name}.narrow", operator), dtype=stage.body.dtype)
+        name, axes = unused_name(f"{stage.name}.narrow", operator), tuple(stage.axes[x] for x in kept)
+        narrow = replace(stage, name=name, axes=axes, dtype=stage.body.dtype)
         return replace_stages(
             operator, {stage.name: [narrow, Stage(stage.name, stage.axes, element(narrow), stage.dtype)]}
         )
+    return _with_axes(operator, stage, kept)
+
+
+def permute_axes(operator: Operator, stage: Stage, loops: Sequence[str]) -> Operator:
+    """Store an intermediate stage with its spatial axes in the order of `loops`."""
+    names = [axis.name for axis in stage.axes]
+    if sorted(loops) != sorted(names) or stage.name in operator.outputs:
+        raise Illegal(
+            f"`loops` must name each spatial axis of '{stage.name}' once, and it may not be an output."
+        )
+    return _with_axes(operator, stage, [names.index(name) for name in loops])
+
+
+def _with_axes(operator: Operator, stage: Stage, kept: Sequence[int]) -> Operator:
+    """Give an intermediate stage the axes at the positions `kept`, and change its readers to match."""
 
     def read(load: Load) -> Load:
         if can_fail(load):
@@ -60,7 +76,9 @@ def drop_axes(operator: Operator, stage: Stage) -> Operator:
         for x in operator.stages
         if stage.name in x.reads
     }
-    return replace_stages(operator, {stage.name: [narrow], **readers})
+    return replace_stages(
+        operator, {stage.name: [replace(stage, axes=tuple(stage.axes[x] for x in kept))], **readers}
+    )
 
 
 def share(operator: Operator, stage: Stage, source: str) -> Operator:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import (
     Binary,
-    Checked,
     Const,
     Expr,
     Load,
@@ -22,17 +21,18 @@ from pipeline.base.expr import (
     Var,
     loads,
     map_operands,
+    operands,
     variables,
     walk,
 )
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import replace_stages
+from pipeline.language.editing import product, replace_stages, with_checked_indices
 from pipeline.language.inequalities import contradictory
 from pipeline.language.linear.forms import Linear, compare, integer, number, plus
 from pipeline.language.linear.terms import split_terms
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
-from pipeline.language.ragged import is_safe_everywhere, split_filters, with_filters
+from pipeline.language.ragged import as_bound, is_safe_everywhere, split_filters, with_filters
 from pipeline.language.structure import substituted
 from pipeline.language.symbolic import simplified
 from pipeline.schedule.loops import Illegal
@@ -49,6 +49,7 @@ def solve_conditions(operator: Operator, stage: Stage) -> Operator:
         solved = _looked_up(operator, solved, axis) or _windowed(operator, solved, axis) or solved
     if solved.combiner and (solved != stage or any(map(_has_clamp, split_filters(stage)[0]))):
         solved = _with_plain_conditions(operator, solved)
+    solved = _with_masked_factors(operator, solved)
     if solved == stage or find_fault(solved, operator.tensors, operator.sizes):
         raise Illegal(f"no condition of '{stage.name}' limits a loop to a window.")
     return replace_stages(operator, {stage.name: [solved]})
@@ -71,20 +72,10 @@ def _looked_up(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
         return None
     if counted_terms(stage, {each.name: each for each in operator.stages}):
         return None  # Padding is defined by conditions on indices, which would then depend on data.
-
-    def gathered(expr: Expr) -> Expr:
-        expr = map_operands(expr, gathered)
-        if not isinstance(expr, Load):
-            return expr
-        dims = zip(expr.indices, operator.tensors[expr.tensor].shape, strict=True)
-        return replace(
-            expr, indices=tuple(Checked(x, n) if axis.name in variables(x) else x for x, n in dims)
-        )
-
     inside = [compare("le", number(0), position), compare("lt", position, axis.count)]
-    body = gathered(with_filters(stage, [*inside, *(x for x in conditions if x != equation)], term))
+    body = with_filters(stage, [*inside, *(x for x in conditions if x != equation)], term)
     rest = tuple(each for each in stage.reduce_axes if each != axis)
-    body = substituted(body, {axis.name: key})
+    body = substituted(with_checked_indices(body, axis.name, operator), {axis.name: key})
     return replace(stage, body=body, reduce_axes=rest, combiner=stage.combiner if rest else None)
 
 
@@ -102,15 +93,14 @@ def _windowed(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
         if variables(start) and isinstance(last, Const) and 0 <= last.value < axis.extent // 2
     ]
     # The loop of `range(max(a, b), ...)` counts from that clamp, so another lower bound is `a - max(a, b)`.
-    for node in walk(stage.body) if not windows else ():
-        match node:
-            case Binary("add", counter, Binary("max", a, b) as clamp) if (
-                counter == position and _is_index(clamp) and axis.name not in variables(clamp)
-            ):
-                for start in (integer("sub", arm, clamp) for arm in (a, b) if variables(arm)):
-                    beyond = compare("le", plus(start, axis.extent), position)
-                    if _never(operator, stage, [beyond, *map(_holds, (form.expr for form in forms))]):
-                        windows.append((axis.extent, start))
+    indices = (
+        [Linear.of(index) for load in loads(stage.body) for index in load.indices] if not windows else []
+    )
+    for clamp in dict.fromkeys(part for x in indices if x.weight(axis.name) for part in x.weights):
+        for arm in operands(clamp) if _is_call(clamp, "max") else ():
+            beyond = compare("le", plus(start := integer("sub", arm, clamp), axis.extent), position)
+            if variables(arm) and _never(operator, stage, [beyond, *(_holds(form.expr) for form in forms)]):
+                windows.append((axis.extent, start))
     if not windows:
         return None
     width, start = min(windows, key=lambda window: window[0])
@@ -121,6 +111,24 @@ def _windowed(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
     )
     axes = tuple(Axis(axis.name, width) if each == axis else each for each in stage.reduce_axes)
     return replace(stage, body=_with_simple_indices(body), reduce_axes=axes)
+
+
+def _with_masked_factors(operator: Operator, stage: Stage) -> Stage:
+    """Move a product's conditions on data into both of its factors, if both vary wherever they do.
+
+    `A[i, k] * B[k, j] if Keep[k]` becomes a plain product of masked operands, which can be computed first.
+    """
+    conditions, term = split_filters(stage)
+    if stage.combiner != "sum" or not isinstance(term, Binary) or term.op != "mul":
+        return stage
+    left, right = variables(term.a), variables(term.b)
+    on_data = [x for x in conditions if loads(x)]
+    movable = not any(as_bound(x) or not variables(x) <= left & right for x in on_data)
+    if not on_data or not movable or left <= right or right <= left or len(on_data) < len(conditions):
+        return stage
+    if counted_terms(stage, {each.name: each for each in operator.stages}):
+        return stage
+    return replace(stage, body=product(with_filters(stage, on_data, x) for x in (term.a, term.b)))
 
 
 def _with_plain_conditions(operator: Operator, stage: Stage) -> Stage:

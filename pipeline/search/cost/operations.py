@@ -38,6 +38,8 @@ def count_instructions(expr: Expr, tile: Mapping[str, int] | None = None) -> int
     own = _COSTS.get(expr.op, 1) if isinstance(expr, Binary | Unary) else 0
     if _is_shift_or_mask(expr):
         own = 1
+    if isinstance(expr, Select) and loads(expr.condition):
+        own = 1
     if own and tile:
         own *= math.prod(tile.get(name, 1) for name in variables(expr))
     return own + sum(count_instructions(operand, tile) for operand in operands(expr))

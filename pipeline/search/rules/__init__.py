@@ -24,6 +24,7 @@ from pipeline.search.rules.gpu_tensor_cores import use_tensor_cores
 from pipeline.search.rules.gpu_threads import map_threads, split_across_blocks, transpose_in_shared
 from pipeline.search.rules.gpu_tiling import tile_products
 from pipeline.search.rules.online import stream_softmax, tile_online
+from pipeline.search.rules.positions import chunk_searches
 from pipeline.search.rules.quantized import quantize_activations, tile_quantized
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
@@ -44,6 +45,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     quantize_activations: _CPU,
     use_winograd: _CPU,
     hoist_invariants: _CPU,
+    chunk_searches: _CPU,
     linearize: _ANY,
     tile_quantized: _CPU,
     keep_weights_narrow: _ANY,

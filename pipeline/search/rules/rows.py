@@ -82,6 +82,9 @@ def _cut_into_tasks(draft: Draft, group: Group, rows: dict[str, int]) -> bool:
     # A stage that reuses its operands needs many rows in a task. Otherwise the rows should stay in L1.
     reuses = any(view.stage.combiner and view.reuses_operands() for view in views)
     stored = sum(math.prod(draft.result(name).shape) * itemsize(draft.result(name).dtype) for name in group)
+    if not reuses:  # The rows of an input should stay there too, if several stages read them.
+        reads = [read for view in views for read in {read.tensor: read for read in view.reads}.values()]
+        stored = max([stored, *(x.nbytes for x in reads if sum(y.tensor == x.tensor for y in reads) > 1)])
     room = cpu.l2_bytes * _L2_SHARE if reuses else cpu.l1_bytes * _L1_SHARE
     if reuses and any(view.varies(dim) for view in views for dim in view.dims if dim.reduces):
         room *= 2  # Rows are usually shorter than their bound.
@@ -119,5 +122,6 @@ def _prefetch_next_rows(draft: Draft, views: list[View], cpu: Cpu) -> None:
     cut = [axis.name for axis in view.stage.axes if box[axis.name] < axis.extent]
     distance = (read.strides.get(cut[-1]) or 0) * box[cut[-1]] if cut else 0
     likely = view.cost >= _COST_THAT_HIDES_PREFETCH or read.nbytes >= cpu.l3_bytes * _L3_SHARE
+    likely |= any(x.tensor == read.tensor for other, x in streams if other is not view)  # Its loads hit L1.
     if distance and draft.choose(f"{name}.prefetch", [False, True], likely):
         draft.add(Prefetch(name, read.tensor, distance))

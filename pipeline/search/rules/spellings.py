@@ -19,7 +19,16 @@ from pipeline.language.operator import Input, Operator, Stage
 from pipeline.language.ragged import as_bound, split_filters
 from pipeline.schedule.rewrites import apply_rewrite
 from pipeline.schedule.rewrites.sharing import costly_calls, reduction_pattern
-from pipeline.schedule.steps import Absorb, DropAxes, Hoist, RewriteStep, Share, SolveConditions, Tabulate
+from pipeline.schedule.steps import (
+    Absorb,
+    DropAxes,
+    Hoist,
+    PermuteAxes,
+    RewriteStep,
+    Share,
+    SolveConditions,
+    Tabulate,
+)
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 
@@ -34,7 +43,7 @@ def normalize(draft: Draft) -> None:
     """Add the rewrites that expose windows and products to the later rules, and that merge equal work."""
     finders: list[Finder] = [_broadcasts, _hiding_stages, _windows]
     if draft.target.cpu:  # On a GPU, another stage may be another launch, and arithmetic is cheap.
-        finders.append(_common_work)
+        finders += [_common_work, _transposed_producers]
     _offer(draft, "normalize", finders)
 
 
@@ -86,6 +95,33 @@ def _broadcasts(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         yield step
 
 
+def _transposed_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
+    """Find the stages that only this element-wise stage reads, with all their axes in another order.
+
+    The later rules run vectors along a stage's last axis by preference, so it should be the reader's too.
+    """
+    own = [Var(axis.name) for axis in stage.axes]
+    reads = [] if stage.combiner else list(dict.fromkeys(loads(stage.body)))
+    for load in reads:
+        source = op.tensors[load.tensor]
+        is_permuted = (
+            list(load.indices) != own and len(load.indices) == len(own) and set(load.indices) == set(own)
+        )
+        if (
+            is_permuted
+            and isinstance(source, Stage)
+            and _is_private(op, source)
+            and sum(x.tensor == load.tensor for x in reads) == 1
+        ):
+            step = PermuteAxes(source.name, tuple(source.axes[load.indices.index(x)].name for x in own))
+            if _attempt(op, step) and source.name not in linear_stages(op):
+                yield step
+
+
+def _is_private(op: Operator, stage: Stage) -> bool:
+    return stage.name not in op.outputs and sum(stage.name in x.reads for x in op.stages) == 1
+
+
 def _hiding_stages(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
     """Find the stages that hide a reduction's structure: its inner loops, its products or its conditions."""
     if not stage.combiner or can_fail(stage.body):
@@ -94,8 +130,7 @@ def _hiding_stages(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         source = op.tensors[load.tensor]
         if not isinstance(source, Stage) or can_fail(source.body):
             continue
-        is_private = source.name not in op.outputs and sum(source.name in x.reads for x in op.stages) == 1
-        read_once = is_private and stage.iterations <= math.prod(source.shape)
+        read_once = _is_private(op, source) and stage.iterations <= math.prod(source.shape)
         if source.combiner:
             hides = read_once and not any(map(loads, split_filters(source)[0]))
         else:
