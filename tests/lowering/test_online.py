@@ -70,6 +70,13 @@ Y[h:4, i:T, e:7] = sum(exp(S[h, i, j] - L[h, i]) * V[h, j, e] for j in range(U))
 M[h:4, i:T] = max(max(Dot[h, i, j] for j in range(U)), Sink[h])
 Z[h:4, i:T] = sum(exp(Dot[h, i, j] - M[h, i]) for j in range(U)) + exp(Sink[h] - M[h, i])
 Y[h:4, i:T, e:7] = sum(exp(Dot[h, i, j] - M[h, i]) * V[h, j, e] for j in range(U)) / Z[h, i]""",
+    "zeros for NaN": masked("Dot[h, i, j] + Bias[i, j]").rpartition("\n")[0] + """
+W[h:4, i:T, j:U] = P[h, i, j] / Z[h, i]
+Y[h:4, i:T, e:7] = sum((0 if isnan(W[h, i, j]) else W[h, i, j]) * V[h, j, e] for j in range(U))""",
+    "zeros for rows": masked("Dot[h, i, j] * 0.5 * 0.5").rpartition("\n")[0] + """
+W[h:4, i:T, j:U] = P[h, i, j] / Z[h, i] if i != 3 and Sink[h] > 0 else 0
+Y[h:4, i:T, e:7] = sum(W[h, i, j] * V[h, j, e] for j in range(U))""",
+    "padded rows": filtered("range(U) if i < 11 and j < i"),
     "broadcast stages": """
 Terms[h:4, i:T, j:U, d:5] = Q[h, i, d] * K[h, j, d]
 S[h:4, i:T, j:U] = sum(Terms[h, i, j, d] for d in range(5))

@@ -11,7 +11,6 @@ Usually `shift` is `m`, and the last factor is 1. It is NaN if `m` is infinite, 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import (
@@ -19,7 +18,6 @@ from pipeline.base.expr import (
     Const,
     Expr,
     Load,
-    Select,
     Unary,
     Var,
     loads,
@@ -27,10 +25,11 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
-from pipeline.language.linear.forms import compare, fresh, mentioned, names, number, read
+from pipeline.language.editing import product
+from pipeline.language.linear.forms import fresh, mentioned, names, read
+from pipeline.language.online.factors import Factors
 from pipeline.language.online.stage import Online, Product, WeightedSum
 from pipeline.language.online.terms import (
-    Factors,
     Scaling,
     body_at,
     magnitude,
@@ -63,6 +62,7 @@ class Softmax:
     maximum: Load
     sums: tuple[WeightedSum, ...]
     result: Expr
+    helpers: tuple[Stage, ...]  # new stages that the result reads
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,7 @@ class _Recogniser:
         self.maximum: _Maximum | None = None
         self.scale = 0.0
         self.sums: list[WeightedSum] = []
+        self.helpers: list[Stage] = []
         self.known: dict[Load, Expr] = {}
         self.expansions = 0
 
@@ -125,7 +126,9 @@ class _Recogniser:
             for x in self.sums
         )
         mask, parts = tuple(found.mask), tuple(products.values())
-        return Softmax(found.key, rows, parts, score, mask, self.scale, self.symbol, sums, result)
+        return Softmax(
+            found.key, rows, parts, score, mask, self.scale, self.symbol, sums, result, tuple(self.helpers)
+        )
 
     def _new_name(self, name: str) -> str:
         self.taken.add(name := fresh(name, self.taken))
@@ -154,6 +157,24 @@ class _Recogniser:
     def _follows_maximum(self, load: Load) -> bool:
         return load.tensor in self.after_maximum
 
+    def _is_weight(self, load: Load) -> bool:
+        return self._follows_maximum(load) and self._varies(load)
+
+    def _with_nan_tests_by_row(self, expr: Expr) -> Expr:
+        """Replace `isnan(e / Z)` by `isnan(Z / Z)`, if `Z` is the sum of the weights `e`.
+
+        Exported models use that test to give 0 for a row whose keys are all masked.
+        """
+        match expr:
+            case Unary("isnan", Binary("div", Unary("exp") as weight, Load(name) as total)):
+                stage = self.stages.get(name)
+                over = (
+                    stage and stage.combiner == "sum" and term_over(stage, total, self.key, self.op.tensors)
+                )
+                if over and not over[1] and self._opened(over[2], self._is_weight) == weight:
+                    return Unary("isnan", Binary("div", total, total, total.dtype), BOOL)
+        return map_operands(expr, self._with_nan_tests_by_row)
+
     def _resolve(self, expr: Expr) -> Expr:
         """Write an expression that is the same for all keys in terms of the online sums that it reads."""
 
@@ -173,40 +194,30 @@ class _Recogniser:
         if not (over := term_over(stage, load, self.key, self.op.tensors)):
             return None
         key, ends, term = over
-        parts = Factors(self.key, list(ends), list(ends))
-        parts.add(self._opened(term, lambda x: self._follows_maximum(x) and self._varies(x)), tuple(ends))
-        inner = {frozenset(map(meaning, within)) for _, _, within in parts.fixed if within}
-        if inner - {frozenset(map(meaning, parts.filters))}:
-            return None  # Such a factor would need its own test for an empty sum.
-        for weight in parts.varying:
+        parts = Factors(key, [x.name for x in self.op.inputs], list(ends), list(ends))
+        parts.add(self._with_nan_tests_by_row(self._opened(term, self._is_weight)), tuple(ends))
+        for weight in parts.varying if parts.can_be_separated() else ():
             is_exp = isinstance(weight, Unary) and weight.op == "exp"
-            if is_exp and (correction := self._correction(weight, key, parts.filters)):
+            if is_exp and (correction := self._correction(weight, parts)):
                 parts.varying.remove(weight)
-                return self._record(parts, key, correction)
+                return self._record(parts, correction)
         return None
 
-    def _record(self, parts: Factors, key: Axis, correction: Expr) -> Expr:
-        def times(a: Expr, b: Expr, op: str = "mul") -> Expr:
-            return Binary(op, a, b, self.dtype)
-
+    def _record(self, parts: Factors, correction: Expr) -> Expr:
         name = f"{self.stage.name}.total{len(self.sums)}"
         symbol, is_empty = Load(name, (), self.dtype), Load(f"{name}.empty", (), BOOL)
-        value = reduce(times, parts.varying) if parts.varying else None
+        value = product(parts.varying) if parts.varying else None
         guards = tuple(parts.guards) if value else ()
         self.sums.append(WeightedSum(symbol, (), value, guards, is_empty, tuple(parts.filters)))
-        total = times(symbol, correction)
-        fixed = [(op, self._resolve(x), bool(within or not parts.filters)) for op, x, within in parts.fixed]
-        for op, factor, is_inside in fixed:
-            total = times(total, factor, op) if is_inside else total
-        if parts.filters or key.limit:
-            total = Select(is_empty, symbol, total, self.dtype)
-        for op, factor, is_inside in fixed:
-            total = total if is_inside else times(total, factor, op)
-        if key.limit and not all(is_inside for _, _, is_inside in fixed):
-            total = Select(compare("lt", number(0), key.limit), total, Const(0.0, self.dtype), self.dtype)
-        return total
+        zeros: Expr = Const(0.0, self.dtype)
+        if value and not all(parts.gates.values()):  # Zero times a value that is not finite is NaN.
+            axes = tuple(axis for axis in self.stage.axes if axis.name in variables(value))
+            name = f"{self.stage.name}.zeros{len(self.helpers)}"
+            self.helpers.append(Stage(name, axes, product([value, zeros]), self.dtype, (parts.key,), "sum"))
+            zeros = read(self.helpers[-1])
+        return parts.applied(symbol, correction, is_empty, zeros, self._resolve)
 
-    def _correction(self, weight: Expr, key: Axis, filters: list[Expr]) -> Expr | None:
+    def _correction(self, weight: Expr, parts: Factors) -> Expr | None:
         """Match `weight` to `exp(x - shift)`, where the shift reads the maximum of `x` over the same keys.
 
         Return the factor `exp(m - shift)`.
@@ -220,9 +231,11 @@ class _Recogniser:
             conditions, value = unmasked(x)
             score, scaling = unscaled(value)
             scale = magnitude(outer) * magnitude(scaling)
-            mask = {meaning(self._opened(each, self._varies)) for each in conditions + filters}
+            mask = {meaning(self._opened(each, self._varies)) for each in conditions + parts.filters}
+            gates = set(map(meaning, parts.gates))
             for found in filter(None, map(self._maximum, loads(shifts[0]))):
-                same = (found.key, found.score, set(map(meaning, found.mask))) == (key, score, mask)
+                same = (found.key, found.score) == (parts.key, score)
+                same &= set(map(meaning, found.mask)) | gates == mask | gates
                 if same and (not self.maximum or (self.maximum.load, self.scale) == (found.load, scale)):
                     self.maximum, self.scale = found, scale
                     greatest = rescaled(self.symbol, scaling)
@@ -257,7 +270,7 @@ class _Recogniser:
             term = body_at(stage, load, {name: Var(axis.name) for name, axis in axes.items()})
             term = self._opened(term, lambda x: each <= variables(x))
             symbol = Load(f"{self.stage.name}.product{len(products)}", (), self.dtype)
-            products[load] = Product(symbol, tuple(axes.values()), term)
+            products[load] = Product(symbol, stage.name, tuple(axes.values()), term)
         return products[load].symbol
 
 

@@ -25,6 +25,7 @@ class Product:
     """A sum that the score reads for each row and key, such as `sum(Q[i, d] * K[j, d] for d)`."""
 
     symbol: Load
+    source: str  # the stage that the formula has for it
     axes: tuple[Axis, ...]
     term: Expr
 

@@ -1,7 +1,9 @@
 """Takes apart the term of a maximum or of a sum, so that different spellings of a softmax compare equal."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+
+import numpy as np
 
 from pipeline.base.dtypes import INDEX, is_float
 from pipeline.base.expr import (
@@ -29,10 +31,17 @@ Scaling = tuple[tuple[str, Const], ...]  # multiplications and divisions by posi
 
 
 def normalised(expr: Expr) -> Expr:
-    """Bring the expression's arithmetic on indices to one form, so that `j + 1 - 1` equals `j`."""
+    """Bring the expression's arithmetic on indices to one form, so that `j + 1 - 1` equals `j`.
+
+    A product of literals is folded.
+    """
     if expr.dtype == INDEX and not loads(expr) and not can_fail(expr):
         return simplified(expr)
-    return map_operands(expr, normalised)
+    match expr := map_operands(expr, normalised):
+        case Binary("mul", Const(a), Const(b), dtype) if is_float(dtype):
+            with np.errstate(all="ignore"):
+                return Const(float(np.multiply(a, b, dtype=dtype)), dtype)
+    return expr
 
 
 def body_at(stage: Stage, load: Load, others: dict[str, Expr] | None = None) -> Expr:
@@ -100,7 +109,7 @@ def magnitude(scaling: Scaling) -> float:
     return math.prod(by.value if op == "mul" else 1 / by.value for op, by in scaling)
 
 
-def _chosen(expr: Expr, nothing: float) -> tuple[list[Expr], Expr] | None:
+def chosen(expr: Expr, nothing: float) -> tuple[list[Expr], Expr] | None:
     """Match `x if conditions else nothing`, with the arms in either order."""
     if not isinstance(expr, Select):
         return None
@@ -120,7 +129,7 @@ def _all_false(condition: Expr) -> list[Expr]:
 def unmasked(score: Expr) -> tuple[list[Expr], Expr]:
     """Split a score into the conditions outside which it is -inf, and its value where they all hold."""
     core, scaling = unscaled(score)
-    if found := _chosen(core, -math.inf):
+    if found := chosen(core, -math.inf):
         conditions, value = unmasked(found[1])
         return found[0] + conditions, rescaled(value, scaling)
     if isinstance(core, Cast) and is_float(core.a.dtype):
@@ -148,39 +157,3 @@ def margin(condition: Expr) -> Linear | None:
         return None
     form = Linear.of(condition.b, minus=condition.a)
     return replace(form, offset=form.offset - (condition.op == "lt"))
-
-
-@dataclass
-class Factors:
-    """The term of a sum, as a product that is 0 outside some conditions.
-
-    `fixed` has the factors that are the same for all keys, each with "mul" or "div" and with the conditions
-    that enclose it. `guards` are the `filters` whose zero counts as padding (see `language/padding.py`).
-    """
-
-    key: str
-    filters: list[Expr] = field(default_factory=list)
-    guards: list[Expr] = field(default_factory=list)
-    varying: list[Expr] = field(default_factory=list)
-    fixed: list[tuple[str, Expr, tuple[Expr, ...]]] = field(default_factory=list)
-
-    def add(self, expr: Expr, within: tuple[Expr, ...], whole: bool = True, padding: bool = True) -> None:
-        """Add the factors of `expr`, which counts only `within` those conditions.
-
-        `whole` says that it is the whole term, and `padding` that it is not divided by anything.
-        """
-        if self.key not in variables(expr):
-            self.fixed.append(("mul", expr, within))
-        elif found := _chosen(expr, 0):
-            conditions, kept = found
-            self.filters += conditions
-            self.guards += (x for x in conditions if whole or (padding and (as_bound(x) or not loads(x))))
-            self.add(kept, (*within, *conditions), whole, padding)
-        elif isinstance(expr, Binary) and expr.op == "mul":
-            self.add(expr.a, within, False, padding)
-            self.add(expr.b, within, False, padding)
-        elif isinstance(expr, Binary) and expr.op == "div" and self.key not in variables(expr.b):
-            self.fixed.append(("div", expr.b, within))
-            self.add(expr.a, within, False, False)
-        else:
-            self.varying.append(expr)

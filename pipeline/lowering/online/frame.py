@@ -26,6 +26,8 @@ from pipeline.lowering.nest.loops import NestLoop, nest
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import TileOnline
 
+NARROW_UNROLL = 8  # the keys or columns in the register tile of a last tile that has only one vector of rows
+
 
 def index(expr: Expr | int) -> Index:
     return affine.constant(expr) if isinstance(expr, int) else Simplifier({}, {}).index(expr)

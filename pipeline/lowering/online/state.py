@@ -12,6 +12,7 @@ from pipeline.lowering.ir import Allocate, Block, Buffer, Store
 from pipeline.lowering.ir.traversal import branch, guarded
 from pipeline.lowering.nest.loops import NestLoop, nest
 from pipeline.lowering.online.frame import (
+    NARROW_UNROLL,
     Frame,
     arithmetic,
     clamped,
@@ -69,7 +70,7 @@ class State:
             body += self._each_sum(place, store(self.sum(place), frame.constant(0.0)))
         return body
 
-    def raise_maximum(self, candidate: Expr) -> Block:
+    def raise_maximum(self, candidate: Expr, lanes: NestLoop) -> Block:
         """Return statements that raise the maximum to `candidate`. `weight` and `add` need them first."""
         frame, new = self.frame, arithmetic("max", self.maximum, candidate)
         is_masked = compare("eq", new, frame.constant(-math.inf))
@@ -78,7 +79,7 @@ class State:
             store(element(self._repair, frame.lane), self.weight(self.maximum)),
             store(self.maximum, new),
         )
-        return (Allocate(self._shift), Allocate(self._repair), *nest([frame.lane_loop], body))
+        return (Allocate(self._shift), Allocate(self._repair), *nest([lanes], body))
 
     def weight(self, score: Expr) -> Expr:
         frame = self.frame
@@ -95,7 +96,7 @@ class State:
         return store(total, arithmetic("add", repaired, terms))
 
     def merge(self, other: "State") -> Block:
-        body = self.raise_maximum(other.maximum)
+        body = self.raise_maximum(other.maximum, self.frame.lane_loop)
         for place in range(len(self._sums)):
             terms = arithmetic("mul", other.sum(place), self.weight(other.maximum))
             body += self._each_sum(place, self.add(place, None, terms))
@@ -219,7 +220,9 @@ class Operands:
         frame, slot = self.frame, Var(self.slot)
         if frame.key.name not in variables(operand):
             return operand
-        buffer = self._buffer(operand, frame.block + frame.step.unroll, *(axis.extent for axis in axes))
+        buffer = self._buffer(
+            operand, frame.block + max(frame.step.unroll, NARROW_UNROLL), *(axis.extent for axis in axes)
+        )
         copy = element(buffer, slot, *_point(axes))
         value = frame.at(operand, {frame.key.name: integer("add", self._start, slot)})
         keys = loop(self.slot, frame.block, limit=self._count)

@@ -12,6 +12,7 @@ If a tile has only one row, the vectors run along `d`, `j` and `e` instead.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline.base.expr import Expr, Load, Select, Var, conjunction, variables
 from pipeline.base.integers import ceil_div
@@ -21,10 +22,20 @@ from pipeline.language.operator import Axis, identity
 from pipeline.lowering.ir import UNROLL, VECTORIZE, Allocate, Block, CrossReduce, Store
 from pipeline.lowering.ir.traversal import branch, guarded
 from pipeline.lowering.nest.loops import NestLoop, nest
-from pipeline.lowering.online.frame import Frame, arithmetic, element, loop, parts_of, position, store
+from pipeline.lowering.online.frame import (
+    NARROW_UNROLL,
+    Frame,
+    arithmetic,
+    element,
+    loop,
+    parts_of,
+    position,
+    store,
+)
 from pipeline.lowering.online.state import Bounds, Operands, State
 
 _INTERLEAVED_VECTORS = 4  # `exp` is a long chain of instructions, so several run side by side.
+_FEW_TILES = 8  # Among this few, a last tile whose rows fit in one vector is worth its own code.
 
 
 @dataclass(frozen=True)
@@ -38,14 +49,30 @@ class Keys:
 
 def visit_block(frame: Frame, state: State, bounds: Bounds, operands: Operands, keys: Keys) -> Block:
     """Return the statements that add the `keys` to the current tile's maximum and sums."""
-    return _Visit(frame, state, bounds, operands, keys).build()
+    visit = partial(_Visit, frame, state, bounds, operands, keys)
+    whole, last = visit(frame.lanes, frame.step.unroll).build(), frame.row.extent % frame.lanes
+    is_short = frame.row.limit or 0 < last <= frame.vector
+    if not is_short or frame.lanes <= frame.vector or frame.row.extent > _FEW_TILES * frame.lanes:
+        return whole
+    narrow = visit(frame.vector, NARROW_UNROLL).build()
+    return branch(compare("le", frame.rows_left, number(frame.vector)), narrow, whole)
 
 
 class _Visit:
-    def __init__(self, frame: Frame, state: State, bounds: Bounds, operands: Operands, keys: Keys) -> None:
+    def __init__(
+        self,
+        frame: Frame,
+        state: State,
+        bounds: Bounds,
+        operands: Operands,
+        keys: Keys,
+        lanes: int,
+        unroll: int,
+    ) -> None:
         self.frame, self.state, self.bounds, self.operands, self.keys = frame, state, bounds, operands, keys
-        self.stage, self.unroll, self.one_row = frame.stage, frame.step.unroll, frame.lanes == 1
-        room = frame.block + max(self.unroll, _INTERLEAVED_VECTORS * frame.vector)
+        self.stage, self.unroll, self.one_row = frame.stage, unroll, frame.lanes == 1
+        self.lane_loop = replace(frame.lane_loop, extent=lanes)
+        room = frame.block + max(unroll, _INTERLEAVED_VECTORS * frame.vector)
         count = max(1, len(self.stage.products))
         self.buffers = [frame.buffer(f"scores{n}", room, frame.lanes) for n in range(count)]
         self.outer, self.inner = Var(frame.name("key0")), Var(frame.name("key1"))
@@ -62,7 +89,7 @@ class _Visit:
         top = frame.buffer("block_maximum", frame.lanes)
         body += (Allocate(top),)
         body += self._over_keys("top", "max", self._score, lambda x: store(element(top, frame.lane), x))
-        body += state.raise_maximum(element(top, frame.lane)) + self._exponentials()
+        body += state.raise_maximum(element(top, frame.lane), self.lane_loop) + self._exponentials()
         for place, total in enumerate(self.stage.sums):
             body += self._sum(place, total)
         return body
@@ -120,7 +147,7 @@ class _Visit:
         across = CrossReduce(
             total.tensor, combiner, (VECTORIZE,), nest(tile, (store(total, slot, combiner),))
         )
-        return (*body, *start, across, *nest([*tile[:-1], self.frame.lane_loop], use(total)))
+        return (*body, *start, across, *nest([*tile[:-1], self.lane_loop], use(total)))
 
     def _product(self, place: int, product: Product) -> Block:
         frame, (*others, last) = self.frame, product.axes
@@ -134,7 +161,7 @@ class _Visit:
         term = frame.at(self.operands.terms[place], axes)
         if self.one_row:
             term = frame.at(term, {frame.lane.name: number(0)})
-        tile = [keys, inner if self.one_row else frame.lane_loop]
+        tile = [keys, inner if self.one_row else self.lane_loop]
         loops = [*reducing, *tile] if self.one_row else [*reducing, inner, *tile]
 
         def update(add: Callable[[Expr], Store]) -> Block:
@@ -149,10 +176,10 @@ class _Visit:
         """Return loops that set each score to `value(slot)`, where the `guards` hold."""
         if not self.one_row:
             body = guarded(guards, store(self._score(self.outer), value(self.outer)))
-            return nest([self._key_loop(), self.frame.lane_loop], body)
+            return nest([self._key_loop(), self.lane_loop], body)
         outer, inner, slot = self._split_keys(self.frame.vector, VECTORIZE)
         body = guarded([compare("lt", slot, self.keys.count)], store(self._score(slot), value(slot)))
-        return nest([self.frame.lane_loop, outer, inner], body)
+        return nest([self.lane_loop, outer, inner], body)
 
     def _scores(self, formula: Expr) -> Block:
         frame, products = self.frame, self.stage.products
@@ -172,7 +199,7 @@ class _Visit:
             return ()
         key, score = self._key(self.outer), self._score(self.outer)
         masked = Select(bounds.row_sees(key), score, frame.constant(-math.inf), frame.dtype)
-        mask = nest([frame.lane_loop], (store(score, masked),))
+        mask = nest([self.lane_loop], (store(score, masked),))
         keys = nest([self._key_loop()], branch(bounds.some_row_misses(key, key), mask))
         return branch(
             bounds.some_row_misses(self._key(number(0)), self._key(plus(self.keys.count, -1))), keys
@@ -186,11 +213,11 @@ class _Visit:
 
         if self.one_row:  # The buffer has room for whole vectors.
             outer, inner, slot = self._split_keys(_INTERLEAVED_VECTORS * frame.vector, VECTORIZE)
-            return nest([frame.lane_loop, outer, inner], (weight(slot),))
+            return nest([self.lane_loop, outer, inner], (weight(slot),))
         outer, inner, slot = self._split_keys(
-            max(1, _INTERLEAVED_VECTORS * frame.vector // frame.lanes), UNROLL
+            max(1, _INTERLEAVED_VECTORS * frame.vector // self.lane_loop.extent), UNROLL
         )
-        return nest([outer, inner, frame.lane_loop], (weight(slot),))
+        return nest([outer, inner, self.lane_loop], (weight(slot),))
 
     def _over_keys(
         self, purpose: str, combiner: str, term: Callable[[Expr], Expr], use: Callable[[Expr], Store]
@@ -199,9 +226,9 @@ class _Visit:
         frame = self.frame
         if self.one_row:
             outer, inner, slot = self._split_keys(frame.vector, VECTORIZE, reduces=True)
-            loops, guards = [frame.lane_loop, outer, inner], [compare("lt", slot, self.keys.count)]
+            loops, guards = [self.lane_loop, outer, inner], [compare("lt", slot, self.keys.count)]
         else:
-            loops, guards, slot = [self._key_loop(reduces=True), frame.lane_loop], [], self.outer
+            loops, guards, slot = [self._key_loop(reduces=True), self.lane_loop], [], self.outer
 
         def update(add: Callable[[Expr], Store]) -> Block:
             return nest(loops, guarded(guards, add(term(slot))))
@@ -215,7 +242,7 @@ class _Visit:
         *others, last = total.columns or (Axis(frame.name("column"), 1),)
         size, kind = (self.unroll * frame.vector, VECTORIZE) if self.one_row else (self.unroll, UNROLL)
         outer, inner, column = self._split_axis(last, min(size, last.extent), kind, False)
-        exists, tile = [compare("lt", column, last.count)], [inner, frame.lane_loop]
+        exists, tile = [compare("lt", column, last.count)], [inner, self.lane_loop]
         tile = tile[::-1] if self.one_row else tile
         axes = {frame.key.name: self._key(self.outer), self.operands.slot: self._in_block(self.outer)}
         value = frame.at(self.operands.values[place], {**axes, last.name: column})

@@ -80,10 +80,12 @@ class _Rewriter:
             starts=tuple(ranges.starts), stops=tuple(ranges.stops),
             is_plain=is_plain, plain_score=is_plain and ranges.plain_score,
         )  # fmt: skip
-        return [*self.ranges.helpers, online]
+        return [*found.helpers, *ranges.helpers, online]
 
     def _is_symbol(self, name: str) -> bool:
-        return name not in self.op.tensors and all(name != helper.name for helper in self.ranges.helpers)
+        return name not in self.op.tensors and all(
+            name != x.name for x in (*self.found.helpers, *self.ranges.helpers)
+        )
 
     def _is_safe(self, expr: Expr, axes: tuple[Axis, ...] = ()) -> bool:
         domain = replace(self.stage, reduce_axes=(self.key, *axes))

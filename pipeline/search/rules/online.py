@@ -79,14 +79,13 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
 
 
 def _keeps_scores(op: Operator, stage: Online) -> bool:
-    """Return whether the scores are stored anyway, as they are if the probabilities are an output."""
-    count = math.prod(axis.extent for axis in stage.rows) * stage.key.extent
-    large = [x for x in op.stages if math.prod(x.shape) >= count and x.name != stage.name]
-    scores: set[str] = set()
-    for each in large:
-        if each.combiner == "sum" or each.reads & scores:
-            scores.add(each.name)
-    return bool(scores & {*op.outputs, *stage.reads})
+    """Return whether the stage's products must be stored anyway, as when the probabilities are an output."""
+    sources = {each.source for each in stage.products}
+    for name in [each.name for each in reversed(op.stages)]:
+        if name in op.tensors and sources & op.tensors.keys():
+            with suppress(ScheduleError):
+                op = apply_rewrite(op, OnlineSoftmax(name))
+    return bool(sources & op.tensors.keys())
 
 
 def _shared_operands(stage: Online) -> list[tuple[Load, Axis]]:
