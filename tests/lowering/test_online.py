@@ -1,11 +1,13 @@
 """Online softmax: the spellings that are recognised, and their results under random tilings."""
 
 import random
+import re
 
 import numpy as np
 import pytest
 
 from pipeline.base.errors import ScheduleError
+from pipeline.database.names import Names
 from pipeline.language import parse_operator
 from pipeline.language.online import Online
 from pipeline.language.sizes import at_sizes
@@ -215,6 +217,14 @@ def test_memory_is_linear_in_the_sequence():
 def test_illegal_steps_are_refused(lines, message):
     with pytest.raises(ScheduleError, match=message):
         lower(attention("causal"), steps(*lines), HOST)
+
+
+def test_a_stored_schedule_serves_a_renamed_operator():
+    op = attention("additive mask")
+    compute = re.sub(r"\b[hijdeY]\b", lambda name: name[0] * 2, op.definition["compute"])
+    other = parse_operator({**op.definition, "compute": compute, "outputs": ["YY"]}, "other")
+    stored = Names(op).to_canonical(auto_steps(op, **ONLINE, **{"Y.skip": True}))
+    assert_right(other, Names(other).from_canonical(stored))
 
 
 def test_an_online_softmax_is_not_merged_into_a_later_product():

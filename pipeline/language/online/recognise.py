@@ -266,7 +266,7 @@ class _Recogniser:
         if stage.dtype != self.dtype or can_fail(stage.body) or can_fail(load):
             return load
         if load not in products:
-            axes = {x.name: replace(x, name=self._new_name(x.name)) for x in stage.reduce_axes}
+            axes = {x.name: replace(x, name=self._new_name("term")) for x in stage.reduce_axes}
             term = body_at(stage, load, {name: Var(axis.name) for name, axis in axes.items()})
             term = self._opened(term, lambda x: each <= variables(x))
             symbol = Load(f"{self.stage.name}.product{len(products)}", (), self.dtype)
