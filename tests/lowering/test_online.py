@@ -17,6 +17,7 @@ from pipeline.schedule.steps import MergeSums, OnlineSoftmax, TileOnline
 from tests.support.formulas import small_operator
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import draw_online_tiling
+from tests.support.written import written
 
 ONLINE = {"Y.online": True, "L.online": True}  # These operators are so small that the search would choose.
 DOT = "Dot[h:4, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
@@ -124,12 +125,12 @@ def random_online_schedule(op, rng):
 
 
 def assert_like_formula(op, schedule, sizes=({},), seed=0):
-    online, written = kernel(op, schedule), kernel(op, ())
+    online, formula = kernel(op, schedule), kernel(op, ())
     rng = np.random.default_rng(seed)
     for values in sizes:
         for special in (False, True):
             inputs = random_inputs(at_sizes(op, values) if values else op, rng, special)
-            np.testing.assert_allclose(online(*inputs), written(*inputs), 1e-4, 1e-5, err_msg=str(schedule))
+            np.testing.assert_allclose(online(*inputs), formula(*inputs), 1e-4, 1e-5, err_msg=str(schedule))
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -241,3 +242,12 @@ def test_a_maximum_over_other_keys_is_not_an_online_softmax():
     op = parse_operator({**attention("filter").definition, "compute": compute}, "attention")
     with pytest.raises(ScheduleError, match="not computed from a maximum"):
         apply_rewrite(op, OnlineSoftmax("Y"))
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [("float32", -110), ("float64", -750)])
+def test_the_shorter_exp_of_a_nonpositive_number_gives_the_same_bits(dtype, lowest):
+    compute = "A[i:4099] = exp(X[i])\nB[i:4099] = exp(min(X[i], 0))\nC[i:4099] = exp(-abs(X[i]))"
+    x = np.append(np.linspace(lowest, 0, 4096), [-np.inf, np.nan, -1e-30]).astype(dtype)
+    plain, *others = kernel(written(compute, ["A", "B", "C"], dtype, X=[4099]))(x)
+    for other in others:
+        np.testing.assert_array_equal(other, plain)
