@@ -141,6 +141,7 @@ def report(case, rows, calls, copies, nbytes):
         ours, theirs = seconds[math, "ours"], seconds[math, "theirs"]
         parts.append(f"{math} {1e3 * ours:.3f} ms, ratio {theirs / ours:.2f}")
     if rows == 1:
+        bandwidth.cache_clear()  # A shared machine's bandwidth drifts, so each case has its own measurement.
         rate, peak = nbytes / seconds["fast", "ours"] / 1e9, bandwidth(TARGET, 2 * COLD_BYTES)
         parts.append(f"{rate:.1f} GB/s, {rate / peak:.0%} of the memory's {peak:.1f}")
     sizes = f"{rows} x {case.columns} x {case.depth}" + (
