@@ -25,6 +25,7 @@ from pipeline.lowering.ir import (
     Stmt,
     Store,
 )
+from pipeline.lowering.ir.fields import rename_elements
 from pipeline.lowering.ir.simplify import below, constraint, logical, negate
 from pipeline.lowering.ir.traversal import branch, buffers_written, map_blocks, ranges_where, substitute
 from pipeline.lowering.passes.constants import split_constant_work
@@ -127,7 +128,7 @@ def _renamed(block: Block, names: Mapping[str, str], func: PrimFunc) -> Block:
                 return replace(stmt, buffer=new(stmt.buffer), prefetch=hints, stream=new(stmt.stream))
             case CrossReduce() | PipelinedCopy():
                 return replace(stmt, buffer=new(stmt.buffer))
-        return stmt
+        return rename_elements(stmt, new)
 
     def redirect(load: Load) -> Expr:
         return replace(load, tensor=new(load.tensor))

@@ -4,17 +4,18 @@
         ->    Y.weights[j, k] = (W[j, k] - 8) * Scale[j, k // 32]
               Y[i, j] = sum(X[i, k] * Y.weights[j, k])
 
-Other steps can then say where quantised weights are converted to floats, however the formula spells that.
+Other steps can then say where quantised weights are converted to floats, however the formula spells that. If
+the new stage is stored, it is a copy of the weights in which the terms of each sum are adjacent.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
 from functools import reduce
 
-from pipeline.base.dtypes import is_float
-from pipeline.base.expr import Binary, Const, Expr, Load, Select, Var, loads, variables
+from pipeline.base.dtypes import HALVES, is_float
+from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Var, loads, variables
 from pipeline.language.linear import Sweep
-from pipeline.language.operator import Operator, Stage
+from pipeline.language.operator import Operator, Stage, identity
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.state import Plans
 
@@ -31,9 +32,9 @@ def constant_tensors(operator: Operator, plans: Plans) -> set[str]:
 def split_weights(stage: Stage, constants: Collection[str]) -> tuple[Stage, Stage]:
     """Split a sum of products into two stages: the factors that read only `constants`, and the sum."""
     dtype = stage.body.dtype
-    if stage.combiner != "sum" or not is_float(dtype) or isinstance(stage, Sweep):
-        raise Illegal(f"'{stage.name}' is not a plain sum of floats.")
-    zero = Const(0.0, dtype)
+    if stage.combiner != "sum" or isinstance(stage, Sweep):
+        raise Illegal(f"'{stage.name}' is not a plain sum.")
+    zero = identity("sum", dtype)
     condition, term = None, stage.body
     if isinstance(term, Select) and term.b == zero:
         condition, term = term.condition, term.a
@@ -61,8 +62,15 @@ def split_weights(stage: Stage, constants: Collection[str]) -> tuple[Stage, Stag
         raise Illegal("the weights, or the condition on the terms, depend on data or on run-time sizes.")
 
     def filtered(expr: Expr) -> Expr:  # The condition may be what keeps the loads in bounds.
-        return Select(condition, expr, zero, dtype) if condition else expr
+        return Select(condition, expr, Const(zero.value, expr.dtype), expr.dtype) if condition else expr
 
-    weights = Stage(f"{stage.name}.weights", axes, filtered(value), dtype)
-    read = Load(weights.name, tuple(Var(axis.name) for axis in axes), dtype)
+    if (
+        isinstance(value, Cast)
+        and isinstance(value.a, Load)
+        and (value.a.dtype in HALVES or not is_float(dtype))
+    ):
+        value = value.a  # A tensor that is only widened keeps its type, which instructions take as it is.
+    weights = Stage(f"{stage.name}.weights", axes, filtered(value), value.dtype)
+    read: Expr = Load(weights.name, tuple(Var(axis.name) for axis in axes), value.dtype)
+    read = read if read.dtype == dtype else Cast(read, dtype)
     return weights, replace(stage, body=filtered(product([*others, read])))

@@ -162,7 +162,7 @@ def test_four_bits_from_onnx_stay_narrow(rows, depth, fused):
     ("name", "options", "reason"),
     [
         ("gemm", {}, "not a product of constant weights"),
-        ("gemm_int8", {"constants": ["B"]}, "not a plain sum of floats"),
+        ("add", {}, "not a plain sum"),
         ("gemm", {"constants": ["B"], "dynamic": {"K": (1, 9)}}, "run-time sizes"),
     ],
 )

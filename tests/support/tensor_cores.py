@@ -119,7 +119,8 @@ def convolution(rng, dtype):
     shape = {"N": rng.randint(1, 2), "H": rng.randint(5, 9), "W": rng.randint(5, 12), "R": size, "S": size}
     shape |= {"C": groups * _extent(rng, 24), "K": groups * _extent(rng, 40), "groups": groups}
     shape |= {"stride": rng.randint(1, 2), "pad": rng.randint(0, 2)}
-    return load_operator(rng.choice(["conv2d", "conv2d_nchw"]), shape=shape, dtype=dtype)
+    name, constants = rng.choice(["conv2d", "conv2d_nchw"]), rng.choice([[], ["F"]])
+    return load_operator(name, shape=shape, dtype=dtype, constants=constants)
 
 
 def transposed_convolution(rng, dtype):

@@ -93,6 +93,18 @@ def writes(stmt: Stmt) -> list[Element]:
     return [operand for operand in _operands(stmt) if isinstance(operand, Element)]
 
 
+def rename_elements(stmt: Stmt, rename: Callable[[str], str]) -> Stmt:
+    """Rename the buffer of each `Element` that the statement itself writes."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(visit, value))
+        return Element(rename(value.buffer), value.indices) if isinstance(value, Element) else value
+
+    changed = {name: visit(getattr(stmt, name)) for name in _FIELDS[type(stmt)].operands}
+    return replace(stmt, **changed) if changed else stmt
+
+
 def map_operands(stmt: Stmt, change: Callable[[Expr], Expr], change_index: Callable[[Index], Index]) -> Stmt:
     """Apply `change_index` to the statement's own `Index` operands, and `change` to its other expressions.
 

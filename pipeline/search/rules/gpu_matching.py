@@ -4,7 +4,9 @@ The stage is tiled for each instruction on trial, and the lowering's own analysi
 rule `use_tensor_cores` therefore offers only what the lowering accepts.
 """
 
-from dataclasses import dataclass
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import HALVES, is_float
 from pipeline.base.errors import Illegal, ScheduleError
@@ -12,15 +14,17 @@ from pipeline.base.expr import loads
 from pipeline.language.demand import add_filters
 from pipeline.language.linear import Sweep
 from pipeline.language.online import Online
-from pipeline.language.operator import size_ranges
+from pipeline.language.operator import Operator, size_ranges
 from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.tensor_cores.copies import Chunks, find_chunks
 from pipeline.lowering.gpu.tensor_cores.operands import split_term
 from pipeline.lowering.instructions.matrices import MatrixInstruction, matrix_instructions
+from pipeline.lowering.ir.warps import ROW_BYTES
 from pipeline.lowering.nest.domain import make_domain, whole
 from pipeline.schedule.apply import apply_step
+from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.state import Plans
-from pipeline.schedule.steps import Bind, Fuse, Inline, LoopStep, Reorder, Split, Tensorize
+from pipeline.schedule.steps import Bind, Fuse, Inline, LoopStep, Reorder, Split, SplitWeights, Tensorize
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_tiling import Product, as_product
@@ -41,16 +45,42 @@ class Match:
     rounds: bool
     operands: tuple[Chunks, Chunks]
     has_subtotals: bool  # whether the stage needs a second set of accumulators
+    repacks: bool = False  # whether a `split_weights` step comes first
+
+    @property
+    def copy_speed(self) -> float:
+        """The bytes in a chunk of each operand, added up. One that passes through registers counts half."""
+        return sum(x.nbytes / (1 if x.is_plain_copy(x.prefers_transposed_tile) else 2) for x in self.operands)
 
 
 def find_match(draft: Draft, name: str) -> Match | None:
-    """Return the target's fastest way to compute the stage on tensor cores, or None if there is none."""
-    stage, operator, plans = draft.plans[name].stage, draft.operator, draft.plans
+    """Return the target's fastest way to compute the stage on tensor cores, or None if there is none.
+
+    Constant weights are repacked once if that makes their copies to shared memory wider.
+    """
+    match = _match(draft, draft.plans, name)
+    if match and match.copy_speed < 2 * ROW_BYTES:
+        with suppress(Illegal):
+            plans = apply_step(draft.operator, draft.plans, SplitWeights(name))
+            weights = plans[f"{name}.weights"].stage
+            stored = [plans[x].stage if x in plans else draft.operator.tensors[x] for x in weights.reads]
+            is_copy = [(x.dtype, math.prod(x.shape)) for x in stored] == [(weights.dtype, weights.iterations)]
+            if (
+                is_copy
+                and (repacked := _match(draft, plans, name))
+                and repacked.copy_speed > match.copy_speed
+            ):
+                return replace(repacked, repacks=True)
+    return match
+
+
+def _match(draft: Draft, plans: Plans, name: str) -> Match | None:
+    stage, operator = plans[name].stage, draft.operator
     if stage.combiner != "sum" or isinstance(stage, Sweep | Online) or len(stage.axes) < 2:
         return None
     if name in operator.tensors and add_filters(operator).stage(name) != operator.stage(name):
         return None  # The lowering will bound the sum by data.
-    inlined = _operand_stages(draft, name)
+    inlined = _operand_stages(operator, plans, name)
     for other in inlined:
         plans = apply_step(operator, plans, Inline(other))
     view = make_view(operator, plans, name)
@@ -63,7 +93,7 @@ def find_match(draft: Draft, name: str) -> Match | None:
             for x in matrix_instructions().values()
             if x.runs_on(draft.target) and x.c.dtype in (view.dtype, "float32")
         ),
-        key=lambda x: x.cost / (x.rows * x.columns * x.terms),
+        key=lambda x: (x.cost / (x.rows * x.columns * x.terms), -x.operand_bits),
     )
     stored = {load.dtype for read in view.reads for load in loads(read.value) if is_float(load.dtype)}
     # Bytes fit either 16-bit type, so the type of the other data comes first.
@@ -81,17 +111,22 @@ def find_match(draft: Draft, name: str) -> Match | None:
     return first_fit(narrow, True) or exact or first_fit([x for x in available if x.always_rounds], True)
 
 
-def _operand_stages(draft: Draft, name: str) -> tuple[str, ...]:
+def _operand_stages(operator: Operator, plans: Plans, name: str) -> tuple[str, ...]:
     """Return the cheap element-wise stages, such as padding, that lie between a sum and stored tensors.
 
     A stage that reads a reduction is left out, as it will be that reduction's epilogue.
     """
-    plans, pending = draft.plans, sorted(draft.reads(name))
+    pending = sorted(tensors_read(plans, name))
     found: list[str] = []
     for tensor in pending:
-        if tensor not in plans or not plans[tensor].has_loops or tensor in draft.operator.outputs:
+        if (
+            tensor not in plans
+            or not plans[tensor].has_loops
+            or plans[tensor].is_weights
+            or tensor in operator.outputs
+        ):
             continue
-        stage, reads = plans[tensor].stage, sorted(draft.reads(tensor))
+        stage, reads = plans[tensor].stage, sorted(tensors_read(plans, tensor))
         if stage.combiner or any(plans[x].stage.combiner for x in reads if x in plans):
             continue
         if count_instructions(stage.body) <= _MOST_INSTRUCTIONS and len(found) < _MOST_INLINED:

@@ -16,7 +16,7 @@ from pipeline.lowering.gpu.tensor_cores.context import has_asynchronous_copies
 from pipeline.lowering.gpu.tensor_cores.legality import MOST_ADDITIONS
 from pipeline.lowering.gpu.tensor_cores.tiles import can_load_matrices
 from pipeline.lowering.ir.warps import ROW_BYTES
-from pipeline.schedule.steps import CacheRead, Inline, SplitReduction
+from pipeline.schedule.steps import CacheRead, Inline, SplitReduction, SplitWeights
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_matching import MAIN_LOOP, Match, find_match, tiling_steps
 from pipeline.search.rules.gpu_matrix_tiles import MatrixTile, best_tile
@@ -43,7 +43,7 @@ def use_tensor_cores(
         match = draft.remember(("tensor cores", name), partial(find_match, draft, name))
         if not match or not (parts := _part_counts(stage, match, gpu)):
             continue
-        if not draft.choose(f"{name}.tensor_cores", [False, True], True):
+        if not _always_pays(match) and not draft.choose(f"{name}.tensor_cores", [False, True], True):
             continue
         instruction, asynchronous = match.instruction, has_asynchronous_copies(gpu)
         sides = size_of(match.product.rows), size_of(match.product.columns)
@@ -70,6 +70,14 @@ def use_tensor_cores(
         _schedule(draft, name, match, tile)
 
 
+def _always_pays(match: Match) -> bool:
+    """Return whether the product fills an exact instruction, so that the ordinary cores need not be tried."""
+    product, instruction = match.product, match.instruction
+    extents = map(size_of, (product.rows, product.columns, product.sums))
+    least = instruction.rows, instruction.columns, instruction.terms
+    return not instruction.always_rounds and all(x >= y for x, y in zip(extents, least, strict=True))
+
+
 def _longest_axis(stage: Stage) -> Axis:
     return max(stage.reduce_axes, key=lambda axis: axis.extent)
 
@@ -91,6 +99,9 @@ def _part_counts(stage: Stage, match: Match, gpu: Gpu) -> list[int]:
 
 def _schedule(draft: Draft, name: str, match: Match, tile: MatrixTile) -> None:
     instruction, stage = match.instruction, draft.plans[name].stage
+    if match.repacks:
+        draft.add(SplitWeights(name))
+        draft.stored.add(f"{name}.weights")
     draft.add(*(Inline(other) for other in match.inlined))
     axis = _longest_axis(stage)
     if tile.split_k > 1 and (length := _part_length(stage, tile.split_k)) < axis.extent:

@@ -13,8 +13,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from pipeline.base.dtypes import HALVES, itemsize
-from pipeline.base.expr import Load
+from pipeline.base.dtypes import HALVES, is_float, itemsize
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.steps import Inline, SplitWeights
 from pipeline.schedule.weights import constant_tensors, split_weights
@@ -35,7 +34,8 @@ def keep_weights_narrow(draft: Draft, least_bytes: int) -> None:
     """
     constants = draft.remember("constants", lambda: constant_tensors(draft.operator, draft.plans))
     for name in draft.unscheduled():
-        if not draft.plans[name].stage.combiner or name in constants:
+        stage = draft.plans[name].stage
+        if not stage.combiner or not is_float(stage.body.dtype) or name in constants:
             continue
         find = partial(_decoding_stages, draft, name, constants, least_bytes)
         if stages := draft.remember(("decoding", name, least_bytes), find):
@@ -62,8 +62,7 @@ def _decoding_stages(draft: Draft, name: str, constants: set[str], least_bytes: 
                 stages.append(draft.plans[tensor].stage)
     if len(stages) > _MOST_STAGES or any(x.combiner or x.name in draft.operator.outputs for x in stages):
         return []
-    operands = getattr(weights.body, "a", None)
-    if len(stages) == 1 and isinstance(operands, Load) and operands.dtype in HALVES:
+    if len(stages) == 1 and weights.dtype in HALVES:
         return []  # Packing keeps a plain tensor's type, and the conversion costs next to nothing.
     stored = sum(math.prod(x.shape) * itemsize(x.dtype) for x in sources.values())
     decoded = weights.iterations * itemsize(weights.dtype)

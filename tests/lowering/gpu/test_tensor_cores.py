@@ -13,6 +13,7 @@ from pipeline.base import affine
 from pipeline.base.errors import ConfigError, KernelError, ScheduleError
 from pipeline.base.files import data_folder
 from pipeline.codegen.gpu import emulate
+from pipeline.codegen.gpu.plan import plan_launches
 from pipeline.language import load_operator
 from pipeline.lowering import ir, lower
 from pipeline.lowering.gpu.tensor_cores import legality
@@ -204,6 +205,23 @@ def test_bytes_with_zero_points_stay_exact_past_the_precision_of_floats():
     steps = auto_steps(op, target := chip("a100"), **{"Y.split_k": 1})
     assert instructions_in(steps)
     assert (run(op, steps, target, 0, 0, 255)[0] == 777 * 255 * 255).all()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("gemm", "float16"), ("gemm_int8", "int8")])
+def test_constant_weights_are_repacked_once_for_wide_copies(name, dtype):
+    op = load_operator(name, shape={"M": 20, "N": 21, "K": 96}, dtype=dtype, constants=["B"])
+    steps = auto_steps(op, target := chip("a100"))
+    kernels, plan = plan_launches(lower(op, steps, target))
+    (_,), (launch,) = plan.setup, plan.launches
+    copies = [x for x in ir.statements(kernels[launch.kernel].body) if isinstance(x, ir.AsyncCopy)]
+    assert {(copy.source.tensor, copy.nbytes) for copy in copies} == {("A", 16), ("C.weights", 16)}
+    assert emulated_problem(op, steps, target) is None
+
+
+def test_variants_for_run_time_sizes_each_use_tensor_cores():
+    op = load_operator("gemm", shape={"M": 20, "N": 16, "K": 40}, dynamic={"M": [1, 40]}, dtype="float16")
+    steps = steps_of(GEMM + "- variant: {M: [1, 8]}" + GEMM.replace("[2, 1, 16]", "[1, 1, 16]"))
+    assert emulated_problem(op, steps, chip("a100")) is None
 
 
 def test_few_outputs_split_the_sum_among_blocks():
