@@ -224,6 +224,12 @@ def test_variants_for_run_time_sizes_each_use_tensor_cores():
     assert emulated_problem(op, steps, chip("a100")) is None
 
 
+def test_neighbouring_terms_may_share_an_element_of_an_axis_that_another_operand_divides():
+    compute = "Y[i:16, j:8] = sum(A[i, k // 2] * B[(k + 3) % 5, j] for k in range(32))"
+    op = formula(compute, {}, "float16", A=[16, 32], B=[5, 8])
+    assert emulated_problem(op, auto_steps(op, target := chip("a100")), target) is None
+
+
 def test_few_outputs_split_the_sum_among_blocks():
     op, target = gemm(M=16, N=24, K=8200), chip("a100")
     steps = auto_steps(op, target)

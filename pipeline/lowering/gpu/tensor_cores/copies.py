@@ -152,7 +152,11 @@ def plan_copy(tile: SharedTile, chunks: Chunks, side: str, warps: Warps, asynchr
     extents = [count // together, lines // stack.extent, together]
     rounds = own_loop(f"{tile.name}#round", ceil_div(math.prod(extents), warps.threads))
     element = own_loop(_ELEMENT, chunks.width)
-    ranges = {**warps.inside(rounds, stack, element).ranges, SLOT: (0, tile.slots - 1)}
+    ranges = {
+        **warps.inside(rounds, stack, element).ranges,
+        SLOT: (0, tile.slots - 1),
+        _CHUNK: (0, count - 1),
+    }
     position = affine.add(warps.thread, rounds.index, warps.threads)
     exists = below(position, math.prod(extents), ranges)
     if extents[0] == 1:
