@@ -12,7 +12,7 @@ If a tile has only one row, the vectors run along `d`, `j` and `e` instead.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 from pipeline.base.expr import Expr, Load, Select, Var, conjunction, variables
 from pipeline.base.integers import ceil_div
@@ -33,6 +33,7 @@ from pipeline.lowering.online.frame import (
     store,
 )
 from pipeline.lowering.online.state import Bounds, Operands, State
+from pipeline.schedule.reduction import OPERATIONS
 
 _INTERLEAVED_VECTORS = 4  # `exp` is a long chain of instructions, so several run side by side.
 _FEW_TILES = 8  # Among this few, a last tile whose rows fit in one vector is worth its own code.
@@ -72,7 +73,11 @@ class _Visit:
         self.frame, self.state, self.bounds, self.operands, self.keys = frame, state, bounds, operands, keys
         self.stage, self.unroll, self.one_row = frame.stage, unroll, frame.lanes == 1
         self.lane_loop = replace(frame.lane_loop, extent=lanes)
-        room = frame.block + max(unroll, _INTERLEAVED_VECTORS * frame.vector)
+        vectors = _INTERLEAVED_VECTORS  # A `group` of keys has the scores of that many vectors.
+        self.group = (
+            vectors * frame.vector if self.one_row else max(2, vectors // ceil_div(lanes, frame.vector))
+        )
+        room = frame.block + max(unroll, self.group)
         count = max(1, len(self.stage.products))
         self.buffers = [frame.buffer(f"scores{n}", room, frame.lanes) for n in range(count)]
         self.outer, self.inner = Var(frame.name("key0")), Var(frame.name("key1"))
@@ -85,10 +90,10 @@ class _Visit:
         scores = self._scores(self.stage.score)
         if self.stage.plain_score:
             scores = branch(self.bounds.is_plain, self._scores(self.stage.plain_score), scores)
-        body += scores + self._mask()
+        body += scores + self._mask() + self._padding()
         top = frame.buffer("block_maximum", frame.lanes)
         body += (Allocate(top),)
-        body += self._over_keys("top", "max", self._score, lambda x: store(element(top, frame.lane), x))
+        body += self._over_keys("top", "max", lambda x: store(element(top, frame.lane), x))
         body += state.raise_maximum(element(top, frame.lane), self.lane_loop) + self._exponentials()
         for place, total in enumerate(self.stage.sums):
             body += self._sum(place, total)
@@ -205,40 +210,37 @@ class _Visit:
             bounds.some_row_misses(self._key(number(0)), self._key(plus(self.keys.count, -1))), keys
         )
 
-    def _exponentials(self) -> Block:
-        frame = self.frame
-
-        def weight(slot: Expr) -> Store:
-            return store(self._score(slot), self.state.weight(self._score(slot)))
-
-        if self.one_row:  # The buffer has room for whole vectors.
-            outer, inner, slot = self._split_keys(_INTERLEAVED_VECTORS * frame.vector, VECTORIZE)
-            return nest([self.lane_loop, outer, inner], (weight(slot),))
-        outer, inner, slot = self._split_keys(
-            max(1, _INTERLEAVED_VECTORS * frame.vector // self.lane_loop.extent), UNROLL
-        )
-        return nest([outer, inner, self.lane_loop], (weight(slot),))
-
-    def _over_keys(
-        self, purpose: str, combiner: str, term: Callable[[Expr], Expr], use: Callable[[Expr], Store]
-    ) -> Block:
-        """Return a reduction of `term(slot)` over the keys, for each row."""
-        frame = self.frame
+    def _padding(self) -> Block:
+        """Append scores of -inf, so that the loops over the keys that follow need no remainder."""
+        slot = integer("add", self.keys.count, self.inner)
+        padding = (store(self._score(slot), self.frame.constant(-math.inf)),)
         if self.one_row:
-            outer, inner, slot = self._split_keys(frame.vector, VECTORIZE, reduces=True)
-            loops, guards = [self.lane_loop, outer, inner], [compare("lt", slot, self.keys.count)]
-        else:
-            loops, guards, slot = [self._key_loop(reduces=True), self.lane_loop], [], self.outer
+            return nest([self.lane_loop, loop(self.inner.name, self.group, VECTORIZE)], padding)
+        return nest([loop(self.inner.name, self.group - 1, UNROLL), self.lane_loop], padding)
 
-        def update(add: Callable[[Expr], Store]) -> Block:
-            return nest(loops, guarded(guards, add(term(slot))))
+    def _exponentials(self) -> Block:
+        outer, inner, slot = self._split_keys(self.group, VECTORIZE if self.one_row else UNROLL)
+        loops = [self.lane_loop, outer, inner] if self.one_row else [outer, inner, self.lane_loop]
+        return nest(loops, (store(self._score(slot), self.state.weight(self._score(slot))),))
 
-        return self._reduce(purpose, combiner, loops[-1:], update, lambda total: (use(total),))
+    def _over_keys(self, purpose: str, combiner: str, use: Callable[[Expr], Store]) -> Block:
+        """Return a reduction of each row's scores or weights."""
+        if self.one_row:
+            outer, inner, slot = self._split_keys(self.frame.vector, VECTORIZE, reduces=True)
+            loops, slots = [self.lane_loop, outer, inner], [slot]
+        else:  # Several keys are combined first, so that the accumulator's latency is not the limit.
+            loops = [self._split_keys(self.group, UNROLL, reduces=True)[0], self.lane_loop]
+            slots = [position(self.outer, self.group, number(n)) for n in range(self.group)]
+        terms: list[Expr] = list(map(self._score, slots))
+        term = reduce(partial(arithmetic, OPERATIONS[combiner]), terms)
+        return self._reduce(
+            purpose, combiner, loops[-1:], lambda add: nest(loops, (add(term),)), lambda x: (use(x),)
+        )
 
     def _sum(self, place: int, total: WeightedSum) -> Block:
         frame, stage, state = self.frame, self.stage, self.state
         if not total.value:
-            return self._over_keys(f"sum{place}", "sum", self._score, lambda x: state.add(place, [], x))
+            return self._over_keys(f"sum{place}", "sum", lambda x: state.add(place, [], x))
         *others, last = total.columns or (Axis(frame.name("column"), 1),)
         size, kind = (self.unroll * frame.vector, VECTORIZE) if self.one_row else (self.unroll, UNROLL)
         outer, inner, column = self._split_axis(last, min(size, last.extent), kind, False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pipeline.base import affine
+from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import Expr, Load, loads, variables
 from pipeline.base.integers import ceil_div, round_up
@@ -25,7 +26,8 @@ _LONG_ROW = 256  # With more, the stored scores would not stay in the cache, and
 # Tasks differ in length under a mask, so threads finish together only if there are many. But a task needs
 # some rows to repay bringing each block of keys and values into the cache.
 _FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD = 4, 32
-_FEW_ROWS_IN_TASK, _MANY_ROWS_IN_TASK = 64, 256
+_FEW_ROWS_IN_TASK = 64
+_L2_SHARE = 3 / 8  # for the queries and sums of one task
 _SINGLE_ROWS = 4  # in a task of one row for each tile. Adjacent rows, such as heads, often share their keys.
 _BLOCKS, _USUAL_BLOCK = (32, 64, 128, 256), 128
 _LEAST_KEYS_IN_PART = 256
@@ -126,10 +128,9 @@ def _tiling(draft: Draft, stage: Online) -> TileOnline:
     extent = row.extent if row else 1
     batch, most = rows // extent, ceil_div(extent, lanes)
     few, many = (rows / (threads * n) for n in (_FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD))
-    in_task = (
-        min(max(many, _FEW_ROWS_IN_TASK), few, _MANY_ROWS_IN_TASK) if threads > 1 else _MANY_ROWS_IN_TASK
-    )
-    sizes = sorted({min(most, count) for count in (1, 2, 3, 4, 6, 8, 12, 16)})
+    fitting = cpu.l2_bytes * _L2_SHARE / (sum(widths) * itemsize(stage.maximum.dtype))
+    in_task = min(max(many, _FEW_ROWS_IN_TASK), few, fitting) if threads > 1 else fitting
+    sizes = sorted({min(most, count) for count in (1, 2, 3, 4, 6, 8, 12, 16, 24)})
     tiles = draft.choose_near(
         f"{name}.tiles", sizes, in_task / lanes if lanes > 1 else min(few, _SINGLE_ROWS)
     )
