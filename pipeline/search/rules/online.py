@@ -29,7 +29,8 @@ _FEW_TASKS_PER_THREAD, _MANY_TASKS_PER_THREAD = 4, 32
 _FEW_ROWS_IN_TASK = 64
 _L2_SHARE = 3 / 8  # for the queries and sums of one task
 _SINGLE_ROWS = 4  # in a task of one row for each tile. Adjacent rows, such as heads, often share their keys.
-_BLOCKS, _USUAL_BLOCK = (32, 64, 128, 256), 128
+_BLOCKS, _USUAL_BLOCK = (96, 128, 256), 128
+_SHORT_BLOCK = 32  # Its keys stay in L1 for the next tile, which matters if a tile is only one row.
 _LEAST_KEYS_IN_PART = 256
 _PRODUCTS_PER_LOAD = 1.5  # A register tile with fewer multiplications for each load waits for its loads.
 _MOST_UNROLLED = 8
@@ -139,7 +140,8 @@ def _tiling(draft: Draft, stage: Online) -> TileOnline:
     parts = 1
     if threads > 1 and tasks < _FEW_TASKS_PER_THREAD * threads:
         parts = draft.choose_near(f"{name}.parts", counts, 1 if tasks % threads == 0 else threads)
-    blocks = sorted({min(round_up(size, unroll), stage.key.extent) for size in _BLOCKS})
+    lengths = _BLOCKS if lanes > 1 else (_SHORT_BLOCK, *_BLOCKS)
+    blocks = sorted({min(round_up(size, unroll), stage.key.extent) for size in lengths})
     block = draft.choose_near(f"{name}.block", blocks, _USUAL_BLOCK)
     pack = lanes > 1 and draft.choose(f"{name}.pack", [False, True], not _is_dense(draft, stage))
     return TileOnline(name, row.name if row else None, lanes, tiles, block, unroll, parts, pack, threads > 1)
