@@ -250,11 +250,11 @@ class DropAxes:
 
 
 @dataclass(frozen=True)
-class PermuteAxes:
-    """A rewrite that stores an intermediate stage with its axes in the order of `loops`."""
+class Reindex:
+    """A rewrite that defines `producer` over the axes of its only reader, so it holds just what is read."""
 
     stage: TensorName
-    loops: tuple[LoopName, ...]
+    producer: TensorName
 
 
 @dataclass(frozen=True)
@@ -364,7 +364,7 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-_RespellingStep = DropAxes | PermuteAxes | Absorb | SolveConditions | Share | Hoist | Tabulate
+_RespellingStep = DropAxes | Reindex | Absorb | SolveConditions | Share | Hoist | Tabulate
 RewriteStep = (
     _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
 )

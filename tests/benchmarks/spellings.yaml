@@ -437,3 +437,152 @@ upper_product:
   spellings:
     range: Y[i:M, j:N] = sum(A[i, k] * B[k, j] for k in range(i, M))
     mirrored: Y[i:M, j:N] = sum(A[i, M - 1 - k] * B[M - 1 - k, j] for k in range(M - i))
+batch_product:
+  shape: {B: 16, M: 64, N: 96, K: 128}
+  small: {B: 2, M: 5, N: 9, K: 7}
+  inputs: {X: [B, M, K], W: [K, N]}
+  spellings:
+    direct: Y[b:B, i:M, j:N] = sum(X[b, i, k] * W[k, j] for k in range(K))
+    rows joined: |
+      Z[r:B*M, j:N] = sum(X[r // M, r % M, k] * W[k, j] for k in range(K))
+      Y[b:B, i:M, j:N] = Z[b*M + i, j]
+    broadcast weights: |
+      V[b:B, k:K, j:N] = W[k, j]
+      Y[b:B, i:M, j:N] = sum(X[b, i, k] * V[b, k, j] for k in range(K))
+    halves: |
+      Y[b:B, i:M, j:N] = sum(X[b, i, k] * W[k, j] for k in range(0, K, 2)) + sum(X[b, i, k] * W[k, j] for k in range(1, K, 2))
+planar_convolution:
+  shape: {H: 28, C: 32, K: 64}
+  small: {H: 4, C: 3, K: 5}
+  inputs: {X: [C, H, H], F: [K, C, 3, 3], B: [K]}
+  spellings:
+    padded stage: |
+      P[c:C, y:H+2, x:H+2] = X[c, y-1, x-1] if 1 <= y <= H and 1 <= x <= H else 0
+      Y[k:K, y:H, x:H] = sum(P[c, y+r, x+s] * F[k, c, r, s] for c in range(C) for r in range(3) for s in range(3)) + B[k]
+    select in the sum: |
+      Y[k:K, y:H, x:H] = B[k] + sum(
+          F[k, c, r, s] * (X[c, y+r-1, x+s-1] if y+r >= 1 and y+r <= H and x+s >= 1 and x+s <= H else 0)
+          for r in range(3) for s in range(3) for c in range(C))
+    clamp and mask: |
+      Y[k:K, y:H, x:H] = B[k] + sum(
+          X[c, min(max(y+r-1, 0), H-1), min(max(x+s-1, 0), H-1)] * (1 <= y+r <= H and 1 <= x+s <= H) * F[k, c, r, s]
+          for c in range(C) for r in range(3) for s in range(3))
+    padded twice, channels last: |
+      P[y:H+2, x:H, c:C] = X[c, y-1, x] if 1 <= y <= H else 0
+      Q[y:H+2, x:H+2, c:C] = P[y, x-1, c] if 1 <= x <= H else 0
+      Z[y:H, x:H, k:K] = sum(Q[y+r, x+s, c] * F[k, c, r, s] for r in range(3) for s in range(3) for c in range(C))
+      Y[k:K, y:H, x:H] = Z[y, x, k] + B[k]
+    windows as a stage: |
+      U[y:H, x:H, c:C, r:3, s:3] = X[c, y+r-1, x+s-1] if 1 <= y+r <= H and 1 <= x+s <= H else 0
+      Y[k:K, y:H, x:H] = sum(U[y, x, c, r, s] * F[k, c, r, s] for c in range(C) for r in range(3) for s in range(3)) + B[k]
+cross_entropy:
+  shape: {M: 256, N: 1000}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N], Label: {shape: [M], dtype: int32, range: [0, N]}}
+  spellings:
+    gather: |
+      Max[i:M] = max(X[i, j] for j in range(N))
+      Y[i:M] = log(sum(exp(X[i, j] - Max[i]) for j in range(N))) + Max[i] - X[i, Label[i]]
+    log softmax: |
+      Z[i:M, j:N] = X[i, j] - max(X[i, k] for k in range(N))
+      L[i:M, j:N] = Z[i, j] - log(sum(exp(Z[i, k]) for k in range(N)))
+      Y[i:M] = -L[i, Label[i]]
+    condition: |
+      Z[i:M, j:N] = X[i, j] - max(X[i, k] for k in range(N))
+      L[i:M, j:N] = Z[i, j] - log(sum(exp(Z[i, k]) for k in range(N)))
+      Y[i:M] = -sum(L[i, j] for j in range(N) if j == Label[i])
+    one-hot: |
+      Z[i:M, j:N] = X[i, j] - max(X[i, k] for k in range(N))
+      L[i:M, j:N] = Z[i, j] - log(sum(exp(Z[i, k]) for k in range(N)))
+      Y[i:M] = -sum(L[i, j] * (j == Label[i]) for j in range(N))
+masked_softmax:
+  shape: {H: 4, T: 256}
+  small: {H: 2, T: 11}
+  inputs: {X: [H, T, T]}
+  spellings:
+    masked stage: |
+      S[h:H, i:T, j:T] = X[h, i, j] if j <= i else -inf
+      E[h:H, i:T, j:T] = exp(S[h, i, j] - max(S[h, i, k] for k in range(T)))
+      Y[h:H, i:T, j:T] = E[h, i, j] / sum(E[h, i, k] for k in range(T))
+    ranges: |
+      Max[h:H, i:T] = max(X[h, i, j] for j in range(i + 1))
+      E[h:H, i:T, j:T] = exp(X[h, i, j] - Max[h, i])
+      Y[h:H, i:T, j:T] = E[h, i, j] / sum(E[h, i, k] for k in range(i + 1)) if j <= i else 0
+    mask factor: |
+      Max[h:H, i:T] = max(X[h, i, j] for j in range(T) if j <= i)
+      E[h:H, i:T, j:T] = exp(X[h, i, j] - Max[h, i]) * (j <= i)
+      Y[h:H, i:T, j:T] = E[h, i, j] / sum(E[h, i, k] for k in range(T))
+running_sum:
+  shape: {M: 64, N: 2048}
+  small: {M: 3, N: 11}
+  inputs: {X: [M, N]}
+  spellings:
+    range: Y[i:M, j:N] = sum(X[i, k] for k in range(j + 1))
+    mask factor: Y[i:M, j:N] = sum(X[i, k] * (k <= j) for k in range(N))
+    backwards: Y[i:M, j:N] = sum(X[i, j - k] for k in range(j + 1))
+    exclusive: Y[i:M, j:N] = X[i, j] + sum(X[i, k] for k in range(j))
+    transposed stage: |
+      Z[j:N, i:M] = sum(X[i, k] for k in range(N) if k <= j)
+      Y[i:M, j:N] = Z[j, i]
+byte_product:
+  shape: {M: 128, N: 256, K: 512}
+  small: {M: 5, N: 9, K: 17}
+  inputs: {A: {shape: [M, K], dtype: int8}, B: {shape: [K, N], dtype: int8}}
+  spellings:
+    both cast: Y[i:M, j:N] = sum(int32(A[i, k]) * int32(B[k, j]) for k in range(K))
+    one cast: Y[i:M, j:N] = sum(B[k, j] * int32(A[i, k]) for k in range(K))
+    cast stages: |
+      P[i:M, k:K] = int32(A[i, k])
+      Q[j:N, k:K] = int32(B[k, j])
+      Y[i:M, j:N] = sum(P[i, k] * Q[j, k] for k in range(K))
+    short products: Y[i:M, j:N] = sum(int32(int16(A[i, k]) * int16(B[k, j])) for k in range(K))
+channel_mean:
+  shape: {H: 56, C: 128}
+  small: {H: 3, C: 5}
+  inputs: {X: [H, H, C]}
+  spellings:
+    one sum: Y[c:C] = sum(X[y, x, c] for y in range(H) for x in range(H)) / (H * H)
+    divided terms: Y[c:C] = sum(X[y, x, c] / H / H for x in range(H) for y in range(H))
+    mean of means: Y[c:C] = sum(sum(X[y, x, c] for y in range(H)) / H for x in range(H)) / H
+gated_product:
+  shape: {M: 128, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {X: [M, K], W: [K, 2*N]}
+  spellings:
+    two sums: Y[i:M, j:N] = tanh(sum(X[i, k] * W[k, j] for k in range(K))) * sum(X[i, k] * W[k, N + j] for k in range(K))
+    one product: |
+      P[i:M, j:2*N] = sum(X[i, k] * W[k, j] for k in range(K))
+      Y[i:M, j:N] = tanh(P[i, j]) * P[i, N + j]
+    product per column: |
+      P[i:M, g:2, j:N] = sum(X[i, k] * W[k, g*N + j] for k in range(K))
+      Y[i:M, j:N] = tanh(P[i, 0, j]) * P[i, 1, j]
+strided_product:
+  shape: {M: 128, N: 256, K: 256}
+  small: {M: 5, N: 9, K: 7}
+  inputs: {X: [4*M, K], W: [K, N]}
+  spellings:
+    sliced first: Y[i:M, j:N] = sum(X[4*i, k] * W[k, j] for k in range(K))
+    sliced after: |
+      P[i:4*M, j:N] = sum(X[i, k] * W[k, j] for k in range(K))
+      Y[i:M, j:N] = P[4*i, j]
+diagonal:
+  shape: {M: 256, K: 256}
+  small: {M: 5, K: 7}
+  inputs: {A: [M, K], B: [M, K]}
+  spellings:
+    direct: Y[i:M] = sum(A[i, k] * B[i, k] for k in range(K))
+    of the product: |
+      P[i:M, j:M] = sum(A[i, k] * B[j, k] for k in range(K))
+      Y[i:M] = P[i, i]
+spreading_convolution:
+  shape: {L: 256, C: 64, K: 64}
+  small: {L: 4, C: 3, K: 5}
+  inputs: {X: [L, C], F: [4, C, K]}
+  spellings:
+    remainder: |
+      Y[p:2*L, k:K] = sum(X[(p-r) // 2, c] * F[r, c, k] for r in range(4) for c in range(C) if p >= r and (p-r) % 2 == 0)
+    dilated stage: |
+      D[p:2*L+3, c:C] = X[(p-3) // 2, c] if p >= 3 and p % 2 == 1 else 0
+      Y[p:2*L, k:K] = sum(D[p+3-r, c] * F[r, c, k] for r in range(4) for c in range(C))
+    equation: |
+      Y[p:2*L, k:K] = sum(X[l, c] * F[r, c, k] for l in range(L) for r in range(4) for c in range(C) if 2*l + r == p)

@@ -12,6 +12,7 @@ from pipeline.schedule.steps import (
     Absorb,
     DropAxes,
     Hoist,
+    Reindex,
     RewriteStep,
     SearchByChunks,
     Share,
@@ -47,7 +48,16 @@ def test_the_benchmarks_spellings_agree(name, monkeypatch):
 
 @pytest.mark.parametrize(
     "name",
-    ["scaled_product", "softmax", "max_pool", "filter", "cosine_similarity", "activated_operand"],
+    [
+        "scaled_product",
+        "softmax",
+        "max_pool",
+        "filter",
+        "cosine_similarity",
+        "activated_operand",
+        "diagonal",
+        "strided_product",
+    ],
 )
 def test_no_spelling_repeats_work(name):
     amounts = {key: work(op) for key, op in spellings.operators(name, "shape").items()}
@@ -69,6 +79,8 @@ def test_a_plain_formula_is_left_alone(name):
         ("max(i - 2, 4) <= k < min(i + 2, 30)", 4),
         ("not k < i + 1090 and k < i + 1097", 7),
         ("(k + 1) // 2 >= i and k // 2 < i + 2", 5),
+        ("3 * k + 1 == i", 1),
+        ("i == 50 - 2 * k", 1),
     ],
 )
 @pytest.mark.parametrize("combiner", ["sum", "max"])
@@ -178,6 +190,8 @@ def test_stored_steps_serve_a_renamed_operator():
         ("T[i:9] = exp(X[i])\nY[i:9] = exp(X[i + 1]) * T[i]", Share("Y", "T"), "in common"),
         ("Y[i:40, j:9] = exp(A[i - 1, 0]) * j if i else 0", Hoist("Y", ("k",)), "must name loops"),
         ("Y[i:40, j:9] = exp(A[i - 1, 0]) * j if i > j else 0", Hoist("Y", ("i",)), "nothing"),
+        ("T[i:9] = exp(X[i])\nY[i:10] = T[i - 1] if i else 0", Reindex("Y", "T"), "through a condition"),
+        ("T[i:9] = exp(X[i])\nY[i:8] = T[i] + T[i + 1]", Reindex("Y", "T"), "read once"),
         ("Y[i:40] = exp(X[i] + i)", Tabulate("Y", "X"), "nothing"),
     ],
 )  # fmt: skip

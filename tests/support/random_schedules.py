@@ -99,8 +99,7 @@ def draw_respellings(current, rng):
         read = rng.choice(sorted(stage.reads) or [name])
         steps = [s.Share(name, other.name) for other in current().stages if other.reads & stage.reads]
         steps += [s.SearchByChunks(name, rng.choice(FACTORS)), s.DropAxes(name), s.SolveConditions(name)]
-        steps += [s.Hoist(name, loops), s.Tabulate(name, read), s.Absorb(name, read)]
-        steps.append(s.PermuteAxes(name, tuple(axis.name for axis in reversed(stage.axes))))
+        steps += [s.Hoist(name, loops), s.Tabulate(name, read), s.Absorb(name, read), s.Reindex(name, read)]
         yield from rng.sample(steps, len(steps) // 2)
 
 

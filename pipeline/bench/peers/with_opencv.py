@@ -19,10 +19,17 @@ def forms(problem: Problem) -> Forms:
     x, shape = aligned(problem.inputs[0]), problem.expected.shape
     match problem.call:
         case Plain("histogram"):
-            return _single("calcHist", partial(cv2.calcHist, [x[None]], [0], None, shape, [0, *shape]))
+            count = partial(cv2.calcHist, [x[None]], [0], None, shape, [0, *shape])
+            return {"calcHist": partial(Form, count, count)}
         case Image("blur"):
-            blur = partial(cv2.GaussianBlur, x, (5, 5), 0, aligned(x), borderType=cv2.BORDER_REPLICATE)
-            return _single("GaussianBlur", blur)
+            edges = {"borderType": cv2.BORDER_REPLICATE}
+            blur = partial(cv2.GaussianBlur, x, (5, 5), 0, aligned(x), **edges)
+            taps = np.array([1, 4, 6, 4, 1], np.float32) / 16
+            # The small `delta` makes halves round up, as the formula's do.
+            separable = partial(cv2.sepFilter2D, x, -1, taps, taps, aligned(x), delta=1 / 512, **edges)
+            approximate = partial(blur, hint=cv2.ALGO_HINT_APPROX)
+            runs = {"GaussianBlur": blur, "GaussianBlur, approximate": approximate, "sepFilter2D": separable}
+            return {name: partial(Form, run, run) for name, run in runs.items()}
         case Image("resize_bilinear"):
             return _in_both_layouts(x, shape, lambda _, image, out: cv2.resize(image, shape[:1:-1], out))
         case Image("grid_sample"):  # OpenCV takes coordinates in pixels, which it is given ready.
@@ -31,10 +38,6 @@ def forms(problem: Problem) -> Forms:
                 x, shape, lambda n, image, out: cv2.remap(image, maps[n], None, cv2.INTER_LINEAR, out)
             )
     return {}
-
-
-def _single(name: str, run: Callable[[], Array]) -> Forms:
-    return {name: partial(Form, run, run)}
 
 
 def _in_both_layouts(x: Array, shape: tuple[int, ...], resample: Resample) -> Forms:

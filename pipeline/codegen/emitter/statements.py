@@ -286,6 +286,8 @@ def _products(term: Expr) -> list[tuple[Expr, Expr]]:
     match term:
         case Binary("mul", a, b):
             return [(a, b)]
+        case Binary("div", Binary("div", a, Const(x)), Const(y, dtype)) if min(abs(x), abs(y)) >= 1:
+            return _products(Binary("div", a, Const(x * y, dtype), dtype))
         case Binary("div", a, Const(divisor, dtype)) if 1 / _MODERATE < abs(divisor) < _MODERATE:
             return [(a, Const(1 / divisor, dtype))]
         case Unary("neg", a):

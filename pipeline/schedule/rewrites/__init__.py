@@ -21,7 +21,7 @@ from pipeline.schedule.rewrites.hoisting import hoist, tabulate
 from pipeline.schedule.rewrites.online_softmax import online_softmax
 from pipeline.schedule.rewrites.positions import search_by_chunks
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
-from pipeline.schedule.rewrites.sharing import absorb, drop_axes, permute_axes, share
+from pipeline.schedule.rewrites.sharing import absorb, drop_axes, reindex, share
 from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
@@ -32,8 +32,8 @@ from pipeline.schedule.steps import (
     LoopStep,
     MergeSums,
     OnlineSoftmax,
-    PermuteAxes,
     QuantizeActivations,
+    Reindex,
     RewriteStep,
     SearchByChunks,
     Share,
@@ -68,7 +68,7 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
             raise Illegal(f"'{stage.name}' is an online softmax already.")
         if isinstance(step, MergeSums) and isinstance(operator.tensors.get(step.producer), Online):
             raise Illegal(f"'{step.producer}' is an online softmax, and not a plain sum.")
-        edits_others = isinstance(step, DropAxes | PermuteAxes | Absorb | Share | SearchByChunks)
+        edits_others = isinstance(step, DropAxes | Reindex | Absorb | Share | SearchByChunks)
         if edits_others and any(isinstance(each, Online) for each in operator.stages):
             raise Illegal("it must come before an online softmax.")
         return _dispatch(operator, stage, step)
@@ -84,8 +84,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return with_quantized_activations(operator, stage, step)
         case DropAxes():
             return drop_axes(operator, stage)
-        case PermuteAxes():
-            return permute_axes(operator, stage, step.loops)
+        case Reindex():
+            return reindex(operator, stage, step.producer)
         case Absorb():
             return absorb(operator, stage, step.producer)
         case SolveConditions():

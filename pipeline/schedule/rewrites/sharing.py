@@ -8,7 +8,6 @@ absorb      T[i, j, k] = A[i, k] * B[k, j]
 """
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES
@@ -28,10 +27,11 @@ from pipeline.base.expr import (
 from pipeline.base.functions import BUILTINS
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.editing import element, replace_loads, replace_stages, unused_name
-from pipeline.language.operator import Axis, Operator, Stage
+from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.ragged import split_filters, with_filters
 from pipeline.language.structure import renamed, substituted
 from pipeline.schedule.loops import Illegal
+from pipeline.schedule.rewrites.index_conditions import without_divisions
 
 _COSTLY = 8  # A function that takes this many additions costs more than storing and loading its value.
 
@@ -50,21 +50,6 @@ def drop_axes(operator: Operator, stage: Stage) -> Operator:
         return replace_stages(
             operator, {stage.name: [narrow, Stage(stage.name, stage.axes, element(narrow), stage.dtype)]}
         )
-    return _with_axes(operator, stage, kept)
-
-
-def permute_axes(operator: Operator, stage: Stage, loops: Sequence[str]) -> Operator:
-    """Store an intermediate stage with its spatial axes in the order of `loops`."""
-    names = [axis.name for axis in stage.axes]
-    if sorted(loops) != sorted(names) or stage.name in operator.outputs:
-        raise Illegal(
-            f"`loops` must name each spatial axis of '{stage.name}' once, and it may not be an output."
-        )
-    return _with_axes(operator, stage, [names.index(name) for name in loops])
-
-
-def _with_axes(operator: Operator, stage: Stage, kept: Sequence[int]) -> Operator:
-    """Give an intermediate stage the axes at the positions `kept`, and change its readers to match."""
 
     def read(load: Load) -> Load:
         if can_fail(load):
@@ -76,9 +61,38 @@ def _with_axes(operator: Operator, stage: Stage, kept: Sequence[int]) -> Operato
         for x in operator.stages
         if stage.name in x.reads
     }
-    return replace_stages(
-        operator, {stage.name: [replace(stage, axes=tuple(stage.axes[x] for x in kept))], **readers}
+    narrow = replace(stage, axes=tuple(stage.axes[place] for place in kept))
+    return replace_stages(operator, {stage.name: [narrow], **readers})
+
+
+def reindex(operator: Operator, stage: Stage, producer: str) -> Operator:
+    """Define `producer` over the axes of its only reader, so that it holds just what is read."""
+    source = operator.tensors.get(producer)
+    reads = {load for each in operator.stages for load in loads(each.body) if load.tensor == producer}
+    is_private = [each.name for each in operator.stages if producer in each.reads] == [stage.name]
+    if not isinstance(source, Stage) or producer in operator.outputs or not is_private or len(reads) != 1:
+        raise Illegal(
+            f"'{producer}' must be an intermediate stage that is read once, by '{stage.name}' alone."
+        )
+    (read,) = reads
+    if can_fail(read) or can_fail(source.body) or len(loads(read)) > 1 or not source.axes:
+        raise Illegal(f"'{producer}' is a scalar, or has an index that is checked at run time.")
+    used = [axis for axis in stage.axes + stage.reduce_axes if axis.name in variables(read)]
+    taken = {axis.name for axis in source.reduce_axes}
+    names = (x for n in itertools.count(1) if (x := f"{source.axes[0].name}.r{n}") not in taken)
+    own = {axis.name: replace(axis, name=name) for axis, name in zip(used, names, strict=False)}
+    point = (renamed(index, {}, {old: new.name for old, new in own.items()}) for index in read.indices)
+    values = dict(zip((axis.name for axis in source.axes), point, strict=True))
+    ranges = size_ranges(operator.sizes) | {
+        x.name: (0, x.extent - 1) for x in (*own.values(), *source.reduce_axes)
+    }
+    changed = replace(
+        source, axes=tuple(own.values()), body=without_divisions(substituted(source.body, values), ranges)
     )
+    if find_fault(changed, operator.tensors, operator.sizes):
+        raise Illegal(f"'{producer}' is read in bounds only through a condition.")
+    body = replace_loads(stage.body, producer, lambda load: replace(load, indices=tuple(map(Var, own))))
+    return replace_stages(operator, {producer: [changed], stage.name: [replace(stage, body=body)]})
 
 
 def share(operator: Operator, stage: Stage, source: str) -> Operator:

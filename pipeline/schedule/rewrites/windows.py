@@ -3,31 +3,24 @@
     sum(X[k] * F[k - i] for k in range(N) if i <= k < i + 5)   ->   sum(X[i + k] * F[k] for k in range(5))
     sum(Table[v] for v in range(V) if v == Ids[i])             ->   Table[Ids[i]] if 0 <= Ids[i] < V else 0
 
-Each condition on indices is first written as inequalities `form >= 0`, without `min`, `max`, `abs` or `//`.
 A window is a lower and an upper bound on a loop that differ by a constant. The loop then counts from the
 lower bound. That also removes the clamp from `range(max(i - 1, 0), ...)`, so that every index is affine.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base import affine
 from pipeline.base.expr import (
     Binary,
     Const,
     Expr,
-    Load,
-    Unary,
     Var,
     loads,
-    map_operands,
     operands,
     variables,
-    walk,
 )
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.editing import product, replace_stages, with_checked_indices
-from pipeline.language.inequalities import contradictory
 from pipeline.language.linear.forms import Linear, compare, integer, number, plus
 from pipeline.language.linear.terms import split_terms
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
@@ -36,8 +29,16 @@ from pipeline.language.ragged import as_bound, is_safe_everywhere, split_filters
 from pipeline.language.structure import substituted
 from pipeline.language.symbolic import simplified
 from pipeline.schedule.loops import Illegal
-
-_MOST_INEQUALITIES = 16  # for one condition; each `min` or `max` in it may double their number
+from pipeline.schedule.rewrites.index_conditions import (
+    has_clamp,
+    holds,
+    inequalities,
+    is_call,
+    is_index,
+    never,
+    with_plain_conditions,
+    with_simple_indices,
+)
 
 
 def solve_conditions(operator: Operator, stage: Stage) -> Operator:
@@ -45,10 +46,16 @@ def solve_conditions(operator: Operator, stage: Stage) -> Operator:
     if not stage.combiner or can_fail(stage.body):
         raise Illegal(f"'{stage.name}' is not a reduction, or its indices or bounds depend on data.")
     solved = stage
-    for axis in stage.reduce_axes:
-        solved = _looked_up(operator, solved, axis) or _windowed(operator, solved, axis) or solved
-    if solved.combiner and (solved != stage or any(map(_has_clamp, split_filters(stage)[0]))):
-        solved = _with_plain_conditions(operator, solved)
+    for axis in sorted(stage.reduce_axes, key=lambda axis: -axis.extent):
+        solved = (
+            _looked_up(operator, solved, axis)
+            or _solved_for(solved, axis)
+            or _windowed(operator, solved, axis)
+            or _reversed(operator, solved, axis)
+            or solved
+        )
+    if solved.combiner and (solved != stage or any(map(has_clamp, split_filters(stage)[0]))):
+        solved = with_plain_conditions(operator, solved)
     solved = _with_masked_factors(operator, solved)
     if solved == stage or find_fault(solved, operator.tensors, operator.sizes):
         raise Illegal(f"no condition of '{stage.name}' limits a loop to a window.")
@@ -83,7 +90,7 @@ def _windowed(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
     """Return the reduction with the loop `axis` counting from the start of its narrowest window, if any."""
     position = Var(axis.name)
     filters = split_terms(stage, {each.name: each for each in operator.stages}).filters
-    forms = [Linear.of(form) for condition in filters for form in _inequalities(condition) or ()]
+    forms = [Linear.of(form) for condition in filters for form in inequalities(condition) or ()]
     starts = [form.without(axis.name).times(-1).expr for form in forms if form.weight(axis.name) == 1]
     ends = [form.without(axis.name) for form in forms if form.weight(axis.name) == -1]
     lengths = ((simplified(integer("sub", end.expr, start)), start) for start in starts for end in ends)
@@ -97,20 +104,58 @@ def _windowed(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
         [Linear.of(index) for load in loads(stage.body) for index in load.indices] if not windows else []
     )
     for clamp in dict.fromkeys(part for x in indices if x.weight(axis.name) for part in x.weights):
-        for arm in operands(clamp) if _is_call(clamp, "max") else ():
+        for arm in operands(clamp) if is_call(clamp, "max") else ():
             beyond = compare("le", plus(start := integer("sub", arm, clamp), axis.extent), position)
-            if variables(arm) and _never(operator, stage, [beyond, *(_holds(form.expr) for form in forms)]):
+            if variables(arm) and never(operator, stage, [beyond, *(holds(form.expr) for form in forms)]):
                 windows.append((axis.extent, start))
     if not windows:
         return None
     width, start = min(windows, key=lambda window: window[0])
-    inside = [compare("le", number(0), position), compare("lt", position, axis.count)]
+    return _changed_variable(stage, axis, integer("add", position, start), width)
+
+
+def _solved_for(stage: Stage, axis: Axis) -> Stage | None:
+    """Solve an equation such as `2 * k + r == i` for the loop's variable, if no longer loop is in it."""
     conditions, term = split_filters(stage)
-    body = substituted(
-        with_filters(stage, [*inside, *conditions], term), {axis.name: integer("add", position, start)}
-    )
-    axes = tuple(Axis(axis.name, width) if each == axis else each for each in stage.reduce_axes)
-    return replace(stage, body=_with_simple_indices(body), reduce_axes=axes)
+    for equation in conditions:
+        if not isinstance(equation, Binary) or equation.op != "eq" or inequalities(equation) is None:
+            continue
+        form = Linear.of(equation.a, equation.b)
+        weight = form.weight(axis.name)
+        longer = any(x.extent > axis.extent and x.name in variables(equation) for x in stage.reduce_axes)
+        if abs(weight) > 1 and not longer:
+            multiple = form.without(axis.name).times(-1 if weight > 0 else 1).expr
+            divides = compare("eq", integer("mod", multiple, number(abs(weight))), number(0))
+            body = with_filters(stage, [divides if x == equation else x for x in conditions], term)
+            value = integer("floordiv", multiple, number(abs(weight)))
+            return _changed_variable(replace(stage, body=body), axis, value, 1)
+    return None
+
+
+def _reversed(operator: Operator, stage: Stage, axis: Axis) -> Stage | None:
+    """If every load runs backwards along the loop, by one index such as `i - k`, loop over that index."""
+    indices = {x for load in loads(stage.body) for x in load.indices if axis.name in variables(x)}
+    if len(indices) != 1 or axis.limit or not is_index(index := indices.pop()):
+        return None
+    sizes = size_ranges(operator.sizes)
+    ranges = sizes | {each.name: (0, each.extent - 1) for each in stage.axes + stage.reduce_axes}
+    if Linear.of(index).weight(axis.name) != -1 or affine.bounds(index, ranges)[1] >= axis.extent:
+        return None
+    # The mapping from `k` to `i - k` is its own inverse. A term that counts has an index of 0 or more.
+    if not never(
+        operator, stage, [compare("lt", index, number(0)), *filter(inequalities, split_filters(stage)[0])]
+    ):
+        return None
+    return _changed_variable(stage, axis, index, axis.extent)
+
+
+def _changed_variable(stage: Stage, axis: Axis, value: Expr, extent: int) -> Stage:
+    """Give a reduction loop a new `extent`. `value` is its old variable in terms of its new one."""
+    inside = [compare("le", number(0), Var(axis.name)), compare("lt", Var(axis.name), axis.count)]
+    conditions, term = split_filters(stage)
+    body = substituted(with_filters(stage, [*inside, *conditions], term), {axis.name: value})
+    axes = tuple(Axis(axis.name, extent) if each == axis else each for each in stage.reduce_axes)
+    return replace(stage, body=with_simple_indices(body), reduce_axes=axes)
 
 
 def _with_masked_factors(operator: Operator, stage: Stage) -> Stage:
@@ -129,85 +174,3 @@ def _with_masked_factors(operator: Operator, stage: Stage) -> Stage:
     if counted_terms(stage, {each.name: each for each in operator.stages}):
         return stage
     return replace(stage, body=product(with_filters(stage, on_data, x) for x in (term.a, term.b)))
-
-
-def _with_plain_conditions(operator: Operator, stage: Stage) -> Stage:
-    """Write the reduction's conditions on indices as affine inequalities, and drop the redundant ones."""
-    conditions, term = split_filters(stage)
-    forms = list(dict.fromkeys(form for x in conditions for form in _inequalities(x) or ()))
-    for form in sorted(forms, key=lambda form: not _has_clamp(form)):
-        others = [_holds(other) for other in forms if other != form]
-        if _never(operator, stage, [compare("lt", form, number(0)), *others]):
-            forms.remove(form)
-    kept = [condition for condition in conditions if _inequalities(condition) is None]
-    return replace(stage, body=with_filters(stage, [*map(_holds, forms), *kept], term))
-
-
-def _never(operator: Operator, stage: Stage, conditions: Sequence[Expr]) -> bool:
-    """Return whether it is proved that no iteration of the stage meets all the conditions."""
-    sizes = size_ranges(operator.sizes)
-    ranges = sizes | {axis.name: (0, axis.extent - 1) for axis in stage.axes + stage.reduce_axes}
-    return contradictory(conditions, ranges, sizes.keys())
-
-
-def _holds(form: Expr) -> Expr:
-    return Binary("le", number(0), form, BOOL)
-
-
-def _inequalities(condition: Expr) -> list[Expr] | None:
-    """Return forms that are all at least 0 exactly where a comparison of indices holds, or None."""
-    if (
-        not isinstance(condition, Binary)
-        or condition.op not in ("lt", "le", "eq")
-        or not _is_index(condition.a)
-        or not _is_index(condition.b)
-    ):
-        return None
-    if any(_is_call(node, "mod") for node in walk(condition)):  # The rules know `i % 2 == 0` as it is.
-        return None
-    gap = integer("sub", condition.b, condition.a)
-    pending = {"le": [gap], "lt": [plus(gap, -1)], "eq": [gap, Unary("neg", gap, INDEX)]}[condition.op]
-    forms: list[Expr] = []
-    while pending and len(forms) + len(pending) <= _MOST_INEQUALITIES:
-        form = simplified(pending.pop(0))
-        if parts := next(_equivalents(Linear.of(form)), None):
-            pending += parts
-        else:
-            forms.append(form)
-    return None if pending else forms
-
-
-def _equivalents(form: Linear) -> Iterator[Sequence[Expr]]:
-    """Yield ways to replace `form >= 0` by simpler inequalities, each without one of its non-affine parts."""
-    for part, weight in form.weights.items():
-        rest = Linear({x: w for x, w in form.weights.items() if x != part}, form.offset).expr
-
-        def at(value: Expr, rest: Expr = rest, weight: int = weight) -> Expr:
-            return integer("add", rest, integer("mul", value, number(weight)))
-
-        match part:
-            case Binary("min" | "max" as op, a, b) if (op == "min") == (weight > 0):
-                yield at(a), at(b)
-            case Unary("abs", a) if weight < 0:
-                yield at(a), at(Unary("neg", a, INDEX))
-            case Binary("floordiv", a, Const(int(divisor))) if (
-                divisor > 0 and abs(weight) == 1 and not _has_clamp(rest, "floordiv")
-            ):
-                scaled = integer("mul", rest, number(divisor))
-                yield (plus(at(a, scaled), 0 if weight > 0 else divisor - 1),)
-
-
-def _is_index(expr: Expr) -> bool:
-    return all(node.dtype == INDEX and not isinstance(node, Load) for node in walk(expr))
-
-
-def _is_call(expr: Expr, *names: str) -> bool:
-    return isinstance(expr, Binary | Unary) and expr.op in names and _is_index(expr)
-
-
-def _has_clamp(expr: Expr, *others: str) -> bool:
-    return any(_is_call(node, "min", "max", "abs", *others) and variables(node) for node in walk(expr))
-
-
-def _with_simple_indices(expr: Expr) -> Expr:
-    return simplified(expr) if _is_index(expr) else map_operands(expr, _with_simple_indices)

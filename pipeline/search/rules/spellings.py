@@ -23,7 +23,7 @@ from pipeline.schedule.steps import (
     Absorb,
     DropAxes,
     Hoist,
-    PermuteAxes,
+    Reindex,
     RewriteStep,
     Share,
     SolveConditions,
@@ -33,6 +33,8 @@ from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 
 _LEAST_ITERATIONS = 1024  # A smaller stage is left as it is written.
+_MOST_REWRITES = 8  # of one kind, for one stage
+_MOST_READ = 0.75  # If a larger share of a stage is read, the stage is computed whole.
 _STORED_ELEMENT = 16  # the instructions that a hoisted element must save, to pay for its store and its loads
 _FREE_INSTRUCTIONS = 3  # An element-wise stage waits for memory, which hides this much arithmetic.
 
@@ -43,7 +45,7 @@ def normalize(draft: Draft) -> None:
     """Add the rewrites that expose windows and products to the later rules, and that merge equal work."""
     finders: list[Finder] = [_broadcasts, _hiding_stages, _windows]
     if draft.target.cpu:  # On a GPU, another stage may be another launch, and arithmetic is cheap.
-        finders += [_common_work, _transposed_producers]
+        finders += [_common_work, _rearranged_producers]
     _offer(draft, "normalize", finders)
 
 
@@ -59,14 +61,19 @@ def _offer(draft: Draft, knob: str, finders: list[Finder]) -> None:
 
 
 def _rewrites(op: Operator, finders: list[Finder]) -> list[RewriteStep]:
-    """Apply each finder to each stage, producers first, for as long as it finds a rewrite that pays."""
+    """Apply each finder to each stage, for as long as it finds a rewrite that pays."""
     steps: list[RewriteStep] = []
     in_place = {output for output, _ in op.inplace}  # Their formulas say which elements are stored.
     for find in finders:
-        for name in [
-            x.name for x in op.stages if x.iterations >= _LEAST_ITERATIONS and x.name not in in_place
-        ]:
-            while isinstance(stage := op.tensors.get(name), Stage) and (step := next(find(op, stage), None)):
+        names = [stage.name for stage in op.stages if stage.name not in in_place]
+        backwards = find is _rearranged_producers  # What a reader needs spreads to its producers' producers.
+        for name in reversed(names) if backwards else names:
+            for _ in range(_MOST_REWRITES):
+                stage = op.tensors.get(name)
+                if not isinstance(stage, Stage) or (stage.iterations < _LEAST_ITERATIONS and not backwards):
+                    break
+                if not (step := next(find(op, stage), None)):
+                    break
                 steps.append(step)
                 op = apply_rewrite(op, step)
     return steps
@@ -95,27 +102,37 @@ def _broadcasts(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         yield step
 
 
-def _transposed_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
-    """Find the stages that only this element-wise stage reads, with all their axes in another order.
+def _rearranged_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
+    """Find the stages of which this stage reads only a part, or that it transposes or unflattens.
 
     The later rules run vectors along a stage's last axis by preference, so it should be the reader's too.
     """
-    own = [Var(axis.name) for axis in stage.axes]
-    reads = [] if stage.combiner else list(dict.fromkeys(loads(stage.body)))
-    for load in reads:
+    for load in dict.fromkeys(loads(stage.body)):
         source = op.tensors[load.tensor]
-        is_permuted = (
-            list(load.indices) != own and len(load.indices) == len(own) and set(load.indices) == set(own)
-        )
         if (
-            is_permuted
-            and isinstance(source, Stage)
-            and _is_private(op, source)
-            and sum(x.tensor == load.tensor for x in reads) == 1
+            not isinstance(source, Stage)
+            or source.iterations < _LEAST_ITERATIONS
+            or not _is_private(op, source)
         ):
-            step = PermuteAxes(source.name, tuple(source.axes[load.indices.index(x)].name for x in own))
-            if _attempt(op, step) and source.name not in linear_stages(op):
-                yield step
+            continue
+        used = [axis for axis in stage.axes + stage.reduce_axes if axis.name in variables(load)]
+        own, share = (
+            [Var(axis.name) for axis in used],
+            math.prod(x.extent for x in used) / math.prod(source.shape),
+        )
+        is_permuted = list(load.indices) != own and set(load.indices) == set(own)
+        joined = {
+            x.name for x, index in zip(source.axes, load.indices, strict=True) if len(variables(index)) > 1
+        }
+        is_moved = share == 1 and not stage.combiner and (is_permuted or _divides(source, joined))
+        pays = (is_moved or share <= _MOST_READ) and (is_permuted or source.name not in linear_stages(op))
+        if pays and _attempt(op, step := Reindex(stage.name, source.name)):
+            yield step
+
+
+def _divides(stage: Stage, axes: set[str]) -> bool:
+    quotients = (x for x in walk(stage.body) if isinstance(x, Binary) and x.op == "floordiv")
+    return any(variables(quotient) & axes for quotient in quotients)
 
 
 def _is_private(op: Operator, stage: Stage) -> bool:
@@ -134,7 +151,7 @@ def _hiding_stages(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         if source.combiner:
             hides = read_once and not any(map(loads, split_filters(source)[0]))
         else:
-            hides = _is_mask(source) or (read_once and _is_outer_product(source))
+            hides = _is_mask(source) or _is_patches(op, source) or (read_once and _is_outer_product(source))
         step = Absorb(stage.name, source.name)
         if hides and _attempt(op, step) and linear_stages(op).keys().isdisjoint((stage.name, source.name)):
             yield step
@@ -145,6 +162,18 @@ def _is_mask(stage: Stage) -> bool:
         case Select(condition, Const(1), Const(0)):
             return not loads(condition) or as_bound(condition) is not None
     return False
+
+
+def _is_patches(op: Operator, stage: Stage) -> bool:
+    """Return whether the stage only copies overlapping windows of a tensor, as im2col does."""
+    reads = loads(stage.body)
+    if (
+        len(reads) != 1
+        or count_instructions(stage.body)
+        or math.prod(stage.shape) <= 2 * math.prod(op.tensors[reads[0].tensor].shape)
+    ):
+        return False
+    return any(len(variables(index)) > 1 for index in reads[0].indices)
 
 
 def _is_outer_product(stage: Stage) -> bool:
@@ -161,10 +190,13 @@ def _windows(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
     stages = {each.name: each for each in op.stages}
     reduced = {axis.name for axis in stage.reduce_axes}
     compared = [variables(condition) for condition in split_terms(stage, stages).filters]
+    largest_sum = max(math.prod(each.shape) for each in op.stages if each.combiner)
     stored = [
         variables(load)
         for load in loads(stage.body)
-        if load.tensor in stages and all(isinstance(x, Var) for x in load.indices)
+        if load.tensor in stages
+        and math.prod(stages[load.tensor].shape) <= largest_sum
+        and all(isinstance(x, Var) for x in load.indices)
     ]
     if not any(
         names & reduced and names - reduced and names <= axes for names in compared for axes in stored

@@ -195,11 +195,24 @@ class _Tiler:
             options[total * extent] = whole
         sizes = sorted(options)
         least = _LEAST_UPDATES * (2 if whole else 1)  # a short loop has relatively more overhead
+        if any(self._shares_broadcasts(name, extent) for name, extent in list(whole.items())[:1]):
+            least = _LEAST_UPDATES
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
         if any(read.decoding for read in self.view.reads):  # Unrolling makes the shifts in a byte constants.
             default = max(default, math.prod(list(whole.values())[:1]))
         default = sizes[-1] if self.operands.from_memory or slides(self.layout, self.tile) else default
         return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
+
+    def _shares_broadcasts(self, loop: str, extent: int) -> bool:
+        """Return whether the tile's rows would broadcast the same elements in several iterations of `loop`.
+
+        Unrolling that loop keeps those elements in registers, and the accumulators spill.
+        """
+        rows = [dim.name for dim in self.tile.rows if self.tile.counts[dim.name] > 1]
+        broadcasts = (read.strides for read in self.view.reads if self.tile.vector.name not in read.strides)
+        return any(
+            0 < abs(x.get(row) or 0) < extent * abs(x.get(loop) or 0) for x in broadcasts for row in rows
+        )
 
     def _split_spatial_dims(self, depth: int) -> None:
         """Split the spatial loops into parallel tasks and register tiles.

@@ -114,8 +114,9 @@ def make_view(operator: Operator, plans: Plans, name: str, transparent: frozense
     dims, axes, splits = _split_axes(stage, {}, twice=False)
     periods = _periods(expand(plans, stage, axes, dim_ranges(dims)))
     weights = {tensor for tensor in stage.reads if tensor in plans and plans[tensor].is_weights}
-    # Narrow weights divide one axis twice: into the groups that share a scale, and into bytes.
-    dims, axes, splits = _split_axes(stage, periods, twice=bool(weights))
+    # Narrow weights divide one axis twice: into the groups that share a scale, and into bytes. So does a
+    # reduction over three axes that were flattened into one.
+    dims, axes, splits = _split_axes(stage, periods, twice=bool(weights or stage.combiner))
     reads: dict[Load, Read] = {}
 
     def record(load: Load, inline: Callable[[Load], Expr]) -> Expr | None:
