@@ -2,17 +2,20 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline.base.dtypes import itemsize
-from pipeline.base.expr import loads
+from pipeline.base.expr import Select, loads
 from pipeline.base.target import Target
 from pipeline.bench import machine
 from pipeline.bench.results import Contest, Ratio
 from pipeline.language import Operator, at_sizes, flops
+from pipeline.language.demand import add_filters, needed_ends
 from pipeline.language.operator import array_shape
+from pipeline.language.typical import typical_counts, typical_stage
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,27 @@ class Roof:
 def bytes_touched(op: Operator) -> int:
     """Return the least memory traffic of one call, in bytes: every argument is accessed once.
 
-    An input that is read only in part, such as an embedding table, counts only the elements that are read.
+    An input that is read only in part, such as an embedding table or a cache up to a length, counts only the
+    elements that are read. An in-place output that keeps some old values counts as never written.
     """
-    op = at_sizes(op)
+    op = add_filters(at_sizes(op))
     touched = {tensor.name: math.prod(array_shape(tensor)) for tensor in op.arguments}
-    for tensor in op.inputs:
-        reads = sum(s.iterations for s in op.stages for load in loads(s.body) if load.tensor == tensor.name)
-        touched[tensor.name] = min(touched[tensor.name], reads)
-    return sum(touched[tensor.name] * itemsize(tensor.dtype) for tensor in op.arguments)
+    updates = {
+        x.name: source
+        for x in op.stages
+        if isinstance(x.body, Select) and (source := dict(op.inplace).get(x.name))
+    }
+    ends, reads = needed_ends(op.tensors, op.outputs, ()), Counter[str]()
+    for stage in op.stages:
+        iterations = typical_stage(
+            stage, typical_counts(stage, op.tensors, (), ends.get(stage.name))
+        ).iterations
+        for load in loads(stage.body):
+            if load.tensor != updates.get(stage.name):
+                reads[updates.get(load.tensor, load.tensor)] += iterations
+    touched |= {tensor.name: min(touched[tensor.name], reads[tensor.name]) for tensor in op.inputs}
+    touched |= dict.fromkeys(updates, 0)
+    return max(1, sum(touched[tensor.name] * itemsize(tensor.dtype) for tensor in op.arguments))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from pipeline.bench import arena, contenders
 from pipeline.bench.clock import cores_to_fill, pinned_threads, time_interleaved
 from pipeline.bench.peers import NUMPY
 from pipeline.bench.results import Contest, Ratio, Times
-from pipeline.bench.rows import Row, Total, geometric_mean
+from pipeline.bench.rows import Row, Total, bytes_touched, geometric_mean
 from pipeline.codegen.hardware.host import host_target
+from pipeline.language import load_operator
 from tests.support.formulas import small_operator
 
 
@@ -48,6 +49,11 @@ def test_figures_compare_with_each_rows_fastest_library():
     assert geometric_mean(rows) == pytest.approx(2)
     assert geometric_mean(rows, cap=2.25) == pytest.approx(1.5)
     assert (Total.of(rows, "slow"), Total.of(rows, "fast")) == (Total(2, 7, 15), Total(1, 1, 4))
+
+
+def test_a_decoding_step_touches_only_the_cached_rows_that_it_reads():
+    caches = 2 * 12 * 2048 * 64 * 4
+    assert bytes_touched(load_operator("decode_step")) == pytest.approx(caches / 2, rel=0.01)
 
 
 def test_a_peer_has_equal_threads_and_no_handicap(monkeypatch):
