@@ -87,17 +87,13 @@ def _match(draft: Draft, plans: Plans, name: str) -> Match | None:
     if not (product := as_product(view)):
         return None
     context = Context(operator, plans, draft.target)
-    available = sorted(
-        (
-            x
-            for x in matrix_instructions().values()
-            if x.runs_on(draft.target) and x.c.dtype in (view.dtype, "float32")
-        ),
-        key=lambda x: (x.cost / (x.rows * x.columns * x.terms), -x.operand_bits),
-    )
     stored = {load.dtype for read in view.reads for load in loads(read.value) if is_float(load.dtype)}
     # Bytes fit either 16-bit type, so the type of the other data comes first.
-    available.sort(key=lambda x: x.a.dtype not in stored)
+    available = sorted(
+        (x for x in matrix_instructions().values() if x.runs_on(draft.target)),
+        key=lambda x: (x.a.dtype not in stored, x.cost / (x.rows * x.columns * x.terms), -x.operand_bits),
+    )
+    available = [x for x in available if x.c.dtype in (view.dtype, "float32")]
 
     def first_fit(instructions: list[MatrixInstruction], rounds: bool) -> Match | None:
         trials = (_try(context, inlined, view, product, each, rounds) for each in instructions)
@@ -119,14 +115,10 @@ def _operand_stages(operator: Operator, plans: Plans, name: str) -> tuple[str, .
     pending = sorted(tensors_read(plans, name))
     found: list[str] = []
     for tensor in pending:
-        if (
-            tensor not in plans
-            or not plans[tensor].has_loops
-            or plans[tensor].is_weights
-            or tensor in operator.outputs
-        ):
+        plan = plans.get(tensor)
+        if not plan or not plan.has_loops or plan.is_weights or tensor in operator.outputs:
             continue
-        stage, reads = plans[tensor].stage, sorted(tensors_read(plans, tensor))
+        stage, reads = plan.stage, sorted(tensors_read(plans, tensor))
         if stage.combiner or any(plans[x].stage.combiner for x in reads if x in plans):
             continue
         if count_instructions(stage.body) <= _MOST_INSTRUCTIONS and len(found) < _MOST_INLINED:
