@@ -97,6 +97,12 @@ Y[e:7, h:4, i:T] = sum(Vt[e, h // 2, j] * W[i, j, h] for j in range(U))""",
 }  # fmt: skip
 
 
+def test_a_product_does_not_repeat_the_mask_of_its_score():
+    op = attention("other axis order")
+    (dot,) = apply_rewrite(op, OnlineSoftmax("Y")).tensors["Y"].products
+    assert dot.term.op == "mul"
+
+
 def attention(spelling, dtype="float32", **extra):
     compute = SPELLINGS[spelling].replace("\n\n", "\n")
     inputs = {name: entry for name, entry in INPUTS.items() if f"{name}[" in compute}

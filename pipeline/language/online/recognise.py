@@ -11,6 +11,7 @@ Usually `shift` is `m`, and the last factor is 1. It is NaN if `m` is infinite, 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import (
@@ -25,9 +26,10 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import product
+from pipeline.language.editing import product, replace_loads
 from pipeline.language.linear.forms import fresh, mentioned, names, read
 from pipeline.language.online.factors import Factors
+from pipeline.language.online.products import plain_product
 from pipeline.language.online.stage import Online, Product, WeightedSum
 from pipeline.language.online.terms import (
     Scaling,
@@ -83,9 +85,21 @@ class _TooLarge(Exception):
 def find_softmax(op: Operator, stage: Stage) -> Softmax | None:
     """Describe `stage` as a function of one online softmax, or return None if it is not one."""
     try:
-        return _Recogniser(op, stage).run()
+        found = _Recogniser(op, stage).run()
     except _TooLarge:
         return None
+    return found and _with_plain_products(op, found)
+
+
+def _with_plain_products(op: Operator, found: Softmax) -> Softmax:
+    values = {load for total in found.sums if total.value for load in loads(total.value)}
+    score, products = found.score, []
+    for dot in found.products:
+        if dot.symbol not in values:
+            dot, scaled = plain_product(op, dot, found.mask)
+            score = replace_loads(score, dot.symbol.tensor, partial(rescaled, scaling=scaled))
+        products.append(dot)
+    return replace(found, score=score, products=tuple(products))
 
 
 class _Recogniser:
