@@ -95,6 +95,12 @@ def test_the_architecture_page_quotes_the_real_loop_nests(folder):
         assert [line for line in block.splitlines() if line.strip() != "..." and line not in real] == []
 
 
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    others = [page.relative_to(ROOT / "docs") for page in PAGES if page.name != "README.md"]
+    assert [page for page in others if f"]({page})" not in index] == []
+
+
 def test_the_table_of_keys_is_current(request):
     page = ROOT / "docs/keys.md"
     if request.config.getoption("--update-golden"):
