@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pipeline.base.errors import ScheduleError
+from pipeline.base.expr import Select, walk
 from pipeline.database.names import Names
 from pipeline.language import parse_operator
 from pipeline.language.online import Online
@@ -89,18 +90,12 @@ Z[h:4, i:T, j:U] = sum(P[h, i, k] for k in range(U))
 Weighted[h:4, i:T, j:U, e:7] = P[h, i, j] / Z[h, i, j] * V[h, j, e]
 Y[h:4, i:T, e:7] = sum(Weighted[h, i, j, e] for j in range(U))""",
     "other axis order": """
-S[j:U, h:4, i:T] = sum(K[0, j, d] * (Qt[i, d, h] * 0.5) for d in range(5)) if j <= i else -inf
+S[j:U, h:4, i:T] = sum(K[0, j, d] * Qt[i, d, h] / (h + 1) * 0.5 for d in range(5)) if j <= i else -inf
 M[i:T, h:4] = max(S[j, h, i] for j in range(U))
 P[i:T, j:U, h:4] = exp(S[j, h, i] - M[i, h])
 W[i:T, j:U, h:4] = P[i, j, h] * (1 / sum(P[i, k, h] for k in range(U)))
 Y[e:7, h:4, i:T] = sum(Vt[e, h // 2, j] * W[i, j, h] for j in range(U))""",
 }  # fmt: skip
-
-
-def test_a_product_does_not_repeat_the_mask_of_its_score():
-    op = attention("other axis order")
-    (dot,) = apply_rewrite(op, OnlineSoftmax("Y")).tensors["Y"].products
-    assert dot.term.op == "mul"
 
 
 def attention(spelling, dtype="float32", **extra):
@@ -182,6 +177,22 @@ def test_a_mask_tensor_with_unbroken_rows_and_others(spelling):
     for hidden_key in (1.0, np.inf):
         data[1][0, 20, 0] = hidden_key
         np.testing.assert_allclose(online(*data, mask), kernel(op, ())(*data, mask), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("score", ["DOT / 2 if j <= i else -inf", "-1e9 if j > i or Keep[i, j] else DOT"])
+def test_a_product_inside_the_mask_loses_its_conditions(score):
+    compute = masked(score.replace("DOT", DOT.partition("= ")[2].strip())).removeprefix(DOT)
+    inputs = {name: entry for name, entry in INPUTS.items() if f"{name}[" in compute}
+    op = written(compute, shape={"T": 19, "U": 21}, **inputs)
+    stage = apply_rewrite(op, OnlineSoftmax("Y", True)).tensors["Y"]
+    assert stage.stops and not any(isinstance(node, Select) for node in walk(stage.products[0].term))
+    assert_like_formula(op, auto_steps(op, **ONLINE, **{"Y.skip": True}))
+
+
+def test_a_product_keeps_only_the_key_in_one_factor():
+    op = attention("other axis order")
+    (product,) = apply_rewrite(op, OnlineSoftmax("Y")).tensors["Y"].products
+    assert (product.term.a.a.tensor, product.term.b.tensor) == ("Qt", "K")
 
 
 def test_threads_share_one_long_row():

@@ -11,7 +11,6 @@ Usually `shift` is `m`, and the last factor is 1. It is NaN if `m` is infinite, 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import (
@@ -26,16 +25,18 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import product, replace_loads
-from pipeline.language.linear.forms import fresh, mentioned, names, read
+from pipeline.language.editing import product
+from pipeline.language.linear.forms import filtered, fresh, mentioned, names, read
 from pipeline.language.online.factors import Factors
-from pipeline.language.online.products import plain_product
 from pipeline.language.online.stage import Online, Product, WeightedSum
 from pipeline.language.online.terms import (
     Scaling,
+    assuming,
     body_at,
+    chosen,
     magnitude,
     meaning,
+    regrouped,
     rescaled,
     term_over,
     unmasked,
@@ -43,9 +44,11 @@ from pipeline.language.online.terms import (
     without_broadcasts,
 )
 from pipeline.language.operator import Axis, Operator, Stage
+from pipeline.language.ragged import is_safe_everywhere
 
 _MOST_EXPANSIONS = 64  # of stages, in one stage's formula
 _MOST_SUMS = 4
+_LEAST_SCALE = 2.0**-12  # A smaller scale inside a product may be what keeps its sum from overflowing.
 
 
 @dataclass(frozen=True)
@@ -85,21 +88,9 @@ class _TooLarge(Exception):
 def find_softmax(op: Operator, stage: Stage) -> Softmax | None:
     """Describe `stage` as a function of one online softmax, or return None if it is not one."""
     try:
-        found = _Recogniser(op, stage).run()
+        return _Recogniser(op, stage).run()
     except _TooLarge:
         return None
-    return found and _with_plain_products(op, found)
-
-
-def _with_plain_products(op: Operator, found: Softmax) -> Softmax:
-    values = {load for total in found.sums if total.value for load in loads(total.value)}
-    score, products = found.score, []
-    for dot in found.products:
-        if dot.symbol not in values:
-            dot, scaled = plain_product(op, dot, found.mask)
-            score = replace_loads(score, dot.symbol.tensor, partial(rescaled, scaling=scaled))
-        products.append(dot)
-    return replace(found, score=score, products=tuple(products))
 
 
 class _Recogniser:
@@ -132,14 +123,15 @@ class _Recogniser:
         rows = tuple(axis for axis in stage.axes if axis.name in used or axis.extent == 1)
         if not all(axis.extent == 1 or Var(axis.name) in found.load.indices for axis in rows):
             return None  # Several of the stage's rows would each compute the same softmax.
-        products: dict[Load, Product] = {}
-        score = _map_loads(found.score, lambda load: self._product(load, rows, products))
+        products: list[Product] = []
+        score = _map_loads(found.score, lambda load: self._product(load, rows, found.key, products))
+        score = assuming(score, set(map(meaning, found.mask)))
         others = [axis for axis in stage.axes if axis not in rows]
         sums = tuple(
             replace(x, columns=tuple(a for a in others if x.value and a.name in variables(x.value)))
             for x in self.sums
         )
-        mask, parts = tuple(found.mask), tuple(products.values())
+        mask, parts = tuple(found.mask), tuple(products)
         return Softmax(
             found.key, rows, parts, score, mask, self.scale, self.symbol, sums, result, tuple(self.helpers)
         )
@@ -271,21 +263,35 @@ class _Recogniser:
         conditions, value = unmasked(self._opened(term, self._varies))
         return _Maximum(load, key, ends + conditions, *unscaled(value))
 
-    def _product(self, load: Load, rows: tuple[Axis, ...], products: dict[Load, Product]) -> Expr:
-        """If `load` reads a sum with an element for each row and key, record it and return its symbol."""
+    def _product(self, load: Load, rows: tuple[Axis, ...], key: Axis, products: list[Product]) -> Expr:
+        """If `load` reads a sum with an element for each row and key, record that sum and return its value.
+
+        A mask and a literal scale move out of the sum, because they would slow every term.
+        """
         stage = self.stages.get(load.tensor)
         each = {self.key, *(axis.name for axis in rows if axis.extent > 1)}
         if not stage or stage.combiner != "sum" or each - variables(load) or stage.name in self.op.outputs:
             return load
         if stage.dtype != self.dtype or can_fail(stage.body) or can_fail(load):
             return load
-        if load not in products:
+        if load not in self.known:
             axes = {x.name: replace(x, name=self._new_name("term")) for x in stage.reduce_axes}
             term = body_at(stage, load, {name: Var(axis.name) for name, axis in axes.items()})
             term = self._opened(term, lambda x: each <= variables(x))
+            # A sum that is written inside a conditional has that condition on each of its terms.
+            conditions, kept = chosen(term, 0) or ([], term)
+            domain = replace(self.stage, reduce_axes=(key, *axes.values()))
+            is_outer = conditions and not mentioned(conditions) & names(axes.values())
+            if not (is_outer and is_safe_everywhere(kept, domain, self.op.tensors, self.op.sizes)):
+                conditions, kept = [], term
+            bare, scaling = unscaled(kept)
+            if not _LEAST_SCALE <= magnitude(scaling) <= 1:
+                bare, scaling = kept, ()
             symbol = Load(f"{self.stage.name}.product{len(products)}", (), self.dtype)
-            products[load] = Product(symbol, stage.name, tuple(axes.values()), term)
-        return products[load].symbol
+            products.append(Product(symbol, stage.name, tuple(axes.values()), regrouped(bare, self.key)))
+            value = rescaled(symbol, scaling)
+            self.known[load] = filtered(conditions, value, "sum") if conditions else value
+        return self.known[load]
 
 
 def _map_loads(expr: Expr, change: Callable[[Load], Expr]) -> Expr:

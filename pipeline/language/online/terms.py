@@ -21,6 +21,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
+from pipeline.language.editing import factors, product
 from pipeline.language.linear.forms import Linear, compare, integer, number
 from pipeline.language.operator import Axis, Stage, dimensions
 from pipeline.language.ragged import Tensors, as_bound, negated, unchecked
@@ -114,10 +115,21 @@ def chosen(expr: Expr, nothing: float) -> tuple[list[Expr], Expr] | None:
     if not isinstance(expr, Select):
         return None
     if isinstance(expr.b, Const) and expr.b.value == nothing:
-        return conjuncts(expr.condition), expr.a
+        return _all_true(expr.condition), expr.a
     if isinstance(expr.a, Const) and expr.a.value == nothing:
         return _all_false(expr.condition), expr.b
     return None
+
+
+def _all_true(condition: Expr) -> list[Expr]:
+    found: list[Expr] = []
+    for part in conjuncts(condition):
+        match part:
+            case Unary("not", Binary("or") as either):
+                found += _all_false(either)
+            case _:
+                found.append(part)
+    return found
 
 
 def _all_false(condition: Expr) -> list[Expr]:
@@ -157,3 +169,27 @@ def margin(condition: Expr) -> Linear | None:
         return None
     form = Linear.of(condition.b, minus=condition.a)
     return replace(form, offset=form.offset - (condition.op == "lt"))
+
+
+def assuming(expr: Expr, known: set[object]) -> Expr:
+    """Remove the conditionals that an enclosing one decides, or that the `known` meanings do."""
+    if not isinstance(expr, Select):
+        return map_operands(expr, lambda operand: assuming(operand, known))
+    taken, other = (set(map(meaning, x)) for x in (_all_true(expr.condition), _all_false(expr.condition)))
+    if taken <= known:
+        return assuming(expr.a, known)
+    return replace(expr, a=assuming(expr.a, known | taken), b=assuming(expr.b, known | other))
+
+
+def regrouped(term: Expr, key: str) -> Expr:
+    """Write a product as its factors without the key times the others: `Q * K / 8` gives `(Q / 8) * K`."""
+    if not isinstance(term, Binary) or term.op not in ("mul", "div") or key not in variables(term):
+        return term
+    if term.op == "div":
+        match None if key in variables(term.b) else regrouped(term.a, key):
+            case Binary("mul", query, keyed) if key not in variables(query):
+                return replace(term, op="mul", a=replace(term, a=query), b=keyed)
+        return term
+    parts = [x for each in factors(term) for x in factors(regrouped(each, key))]
+    fixed, varying = ([x for x in parts if (key in variables(x)) == varies] for varies in (False, True))
+    return product([product(fixed), product(varying)]) if fixed else term

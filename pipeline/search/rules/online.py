@@ -8,7 +8,7 @@ from functools import partial
 from pipeline.base import affine
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
-from pipeline.base.expr import Expr, Load, loads, variables
+from pipeline.base.expr import Expr, Load, Select, loads, variables, walk
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Cpu
 from pipeline.language.linear.forms import mentioned
@@ -42,9 +42,7 @@ def stream_softmax(draft: Draft) -> None:
         if name in draft.operator.tensors:
             offer = draft.constant_analysis(("online", name), partial(_offer, draft, name))
             if offer and (offer.is_long or draft.choose(f"{name}.online", [False, True], offer.likely)):
-                skip = offer.can_skip and (
-                    offer.is_long or draft.choose(f"{name}.skip", [False, True], offer.skips)
-                )
+                skip = draft.choose(f"{name}.skip", offer.skips)
                 draft.add(OnlineSoftmax(name, skip))
 
 
@@ -57,8 +55,7 @@ class _Offer:
 
     is_long: bool
     likely: bool  # the default of the rewrite
-    can_skip: bool
-    skips: bool  # the default of skipping
+    skips: tuple[bool, ...] = (False,)  # the choices of whether to skip keys, the default first
 
 
 def _offer(draft: Draft, name: str) -> _Offer | None:
@@ -71,14 +68,23 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
         if not stage.products or _keeps_scores(op, stage):
             return None
         if not _lane_axis(stage, cpu):  # Testing the values before skipping would double the reads.
-            return _Offer(is_long=False, likely=False, can_skip=False, skips=False)
-        skipping = apply_rewrite(op, OnlineSoftmax(name, skip_masked=True)).tensors[name]
-        assert isinstance(skipping, Online)
-        keys, by_index = stage.key.extent, any(not loads(x) for x in skipping.starts + skipping.stops)
-        return _Offer(
-            keys > _LONG_ROW, keys >= _SHORT_ROW or bool(stage.key.limit), skipping != stage, by_index
-        )
+            return _Offer(is_long=False, likely=False)
+        keys, skipping = stage.key.extent, apply_rewrite(op, OnlineSoftmax(name, skip_masked=True))
+        skips = _skip_choices(skipping, name) if skipping.tensors[name] != stage else (False,)
+        return _Offer(keys > _LONG_ROW, keys >= _SHORT_ROW or bool(stage.key.limit), skips)
     return None
+
+
+def _skip_choices(op: Operator, name: str) -> tuple[bool, ...]:
+    """Return whether to skip masked keys, or both answers if the tests before skipping may cost more."""
+    stage = op.tensors[name]
+    assert isinstance(stage, Online)
+    fixed = {each.name for each in op.stages if not each.reads}
+    sources = ({load.tensor for load in loads(bound)} for bound in stage.starts + stage.stops)
+    by_index = any(not tensors or tensors & fixed for tensors in sources)
+    if stage.key.extent > (2 * _SHORT_ROW if by_index else _LONG_ROW):
+        return (True,)
+    return by_index, not by_index
 
 
 def _keeps_scores(op: Operator, stage: Online) -> bool:
@@ -100,7 +106,10 @@ def _shared_operands(stage: Online) -> list[tuple[Load, Axis]]:
 
 def _lane_axis(stage: Online, cpu: Cpu) -> Axis | None:
     """Return the longest axis of rows that share their keys and values, if it fills most of a vector."""
-    used = mentioned(load for load, _ in _shared_operands(stage))
+    terms = [*(each.term for each in stage.products), *(each.value for each in stage.sums if each.value)]
+    # A conditional counts as a whole, because the loads in its arms cannot be packed.
+    reads = (node for term in terms for node in walk(term) if isinstance(node, Load | Select))
+    used = mentioned(node for node in reads if stage.key.name in variables(node))
     axis = max((x for x in stage.rows if x.name not in used), key=lambda x: x.extent, default=None)
     return axis if axis and 2 * axis.extent > cpu.lanes(stage.maximum.dtype) else None
 
