@@ -74,7 +74,7 @@ def find_fault(
     """Return the stage's first possible out-of-bounds access, division by zero or index overflow, or None."""
     axes = stage.axes + stage.reduce_axes
     prover = _Prover({axis.name: axis.extent for axis in axes}, sizes)
-    for node, guards in _guarded_nodes(stage.body, tuple(limit_guards(axes))):
+    for node, guards in guarded_nodes(stage.body, tuple(limit_guards(axes))):
         if isinstance(node, Load):
             problem = prover.access_problem(node, dimensions(tensors[node.tensor]), guards)
         else:
@@ -95,7 +95,7 @@ def is_inside(
     return not prover.access_problem(Load("", (index,), INDEX), [extent], [*limit_guards(axes), *guards])
 
 
-def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+def guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
     """Yield every node, operands first, with the conditions that hold where it is evaluated."""
     match expr:
         case Select(test, a, b):
@@ -105,7 +105,7 @@ def _guarded_nodes(expr: Expr, guards: tuple[Expr, ...]) -> Iterator[tuple[Expr,
         case _:
             parts = [(operand, guards) for operand in operands(expr)]
     for part, known in parts:
-        yield from _guarded_nodes(part, known)
+        yield from guarded_nodes(part, known)
     yield expr, guards
 
 

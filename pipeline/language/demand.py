@@ -61,7 +61,8 @@ def _bounds_in(condition: Expr) -> list[Bound]:
 
 
 @lru_cache(maxsize=64)
-def _implied_filters(op: Operator) -> dict[str, list[Expr]]:
+def implied_filters(op: Operator) -> dict[str, list[Expr]]:
+    """Return, by reduction, the unwritten bounds such as `t < Length` beyond which its terms are left out."""
     if not has_bounds(op.stages):
         return {}
     inputs = {tensor.name for tensor in op.inputs}
@@ -102,7 +103,7 @@ def _implied_filters(op: Operator) -> dict[str, list[Expr]]:
 
 def add_filters(op: Operator) -> Operator:
     """Add a filter such as `t < Length` to each reduction whose other terms provably contribute nothing."""
-    if not (filters := _implied_filters(op)):
+    if not (filters := implied_filters(op)):
         return op
 
     def filtered(stage: Stage) -> Stage:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from pipeline.base.expr import Binary, Checked, Expr, Load, Var, map_operands, variables
-from pipeline.language.operator import Operator, Stage
+from pipeline.language.operator import Axis, Operator, Stage
 
 
 def replace_stages(operator: Operator, replacements: Mapping[str, Sequence[Stage]]) -> Operator:
@@ -24,6 +24,18 @@ def unused_name(prefix: str, operator: Operator, added: Iterable[Stage] = ()) ->
     """Return the first of `prefix1`, `prefix2`, ... that names no tensor of the operator or of `added`."""
     taken = {*operator.tensors, *(stage.name for stage in added)}
     return next(name for number in itertools.count(1) if (name := f"{prefix}{number}") not in taken)
+
+
+def joined_axes(stage: Stage, source: Stage) -> list[Axis]:
+    """Return the reduction axes of `source`, renamed to join those of `stage`.
+
+    If the stage's first reduction axis is `k`, they become `k.inner1`, `k.inner2` and so on. A plain `k.1`
+    would clash with the loops that tiling makes from `k`.
+    """
+    taken = {axis.name for axis in stage.axes + stage.reduce_axes}
+    names = (f"{stage.reduce_axes[0].name}.inner{number}" for number in itertools.count(1))
+    unused = (name for name in names if name not in taken)
+    return [replace(axis, name=name) for axis, name in zip(source.reduce_axes, unused, strict=False)]
 
 
 def replace_loads(expr: Expr, tensor: str, change: Callable[[Load], Expr]) -> Expr:

@@ -8,14 +8,13 @@
                Y[i, j] = sum(Y.part1[i, l] * C[l, j] for l)
 """
 
-import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Load, Var, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, factors, product, replace_stages, unused_name
+from pipeline.language.editing import element, factors, joined_axes, product, replace_stages, unused_name
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
@@ -57,8 +56,7 @@ def merge_sums(operator: Operator, stage: Stage, producer: str) -> Operator:
     own_conditions, own_terms = _product_form(operator, source)
     if own_conditions or source.dtype != source.body.dtype:
         raise Illegal(f"'{producer}' has a condition, or is rounded to another type.")
-    names = _new_names(stage)
-    added = [replace(axis, name=name) for axis, name in zip(source.reduce_axes, names, strict=False)]
+    added = joined_axes(stage, source)
     values = _indices(source, reads[0]) | {
         old.name: Var(new.name) for old, new in zip(source.reduce_axes, added, strict=True)
     }
@@ -84,10 +82,3 @@ def _product_form(operator: Operator, stage: Stage) -> tuple[Sequence[Expr], lis
 
 def _indices(source: Stage, read: Load) -> dict[str, Expr]:
     return {axis.name: index for axis, index in zip(source.axes, read.indices, strict=True)}
-
-
-def _new_names(stage: Stage) -> Iterator[str]:
-    """Yield unused names for reduction axes: `k.1`, `k.2` and so on, if the first reduction axis is `k`."""
-    taken = {axis.name for axis in stage.axes + stage.reduce_axes}
-    names = (f"{stage.reduce_axes[0].name}.{number}" for number in itertools.count(1))
-    return (name for name in names if name not in taken)

@@ -25,6 +25,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
+from pipeline.language.demand import implied_filters
 from pipeline.language.editing import product
 from pipeline.language.linear.forms import filtered, fresh, mentioned, names, read
 from pipeline.language.online.factors import Factors
@@ -44,6 +45,7 @@ from pipeline.language.online.terms import (
     without_broadcasts,
 )
 from pipeline.language.operator import Axis, Operator, Stage
+from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import is_safe_everywhere
 
 _MOST_EXPANSIONS = 64  # of stages, in one stage's formula
@@ -274,6 +276,8 @@ class _Recogniser:
             return load
         if stage.dtype != self.dtype or can_fail(stage.body) or can_fail(load):
             return load
+        if counted_terms(stage, self.stages) or stage.name in implied_filters(self.op):
+            return load  # The pass would multiply the zeros of padding, which the stage leaves out.
         if load not in self.known:
             axes = {x.name: replace(x, name=self._new_name("term")) for x in stage.reduce_axes}
             term = body_at(stage, load, {name: Var(axis.name) for name, axis in axes.items()})

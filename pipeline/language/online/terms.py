@@ -20,11 +20,11 @@ from pipeline.base.expr import (
     map_operands,
     variables,
 )
-from pipeline.language.bounds import can_fail
+from pipeline.language.bounds import can_fail, guarded_nodes
 from pipeline.language.editing import factors, product
 from pipeline.language.linear.forms import Linear, compare, integer, number
 from pipeline.language.operator import Axis, Stage, dimensions
-from pipeline.language.ragged import Tensors, as_bound, negated, unchecked
+from pipeline.language.ragged import Tensors, as_bound, negated, split_filters, unchecked
 from pipeline.language.structure import substituted
 from pipeline.language.symbolic import simplified
 
@@ -75,16 +75,18 @@ def term_over(stage: Stage, load: Load, key: str, tensors: Tensors) -> tuple[Axi
         position = integer("floordiv", position, number(inner.extent))
     term = body_at(stage, load, values | {stage.reduce_axes[0].name: position})
     axis = Axis(key, math.prod(x.extent for x in stage.reduce_axes), stage.reduce_axes[0].limit)
-    uses = [
-        (Linear.of(index), tensors[x.tensor].shape[dim], dimensions(tensors[x.tensor])[dim])
-        for x in loads(term)
-        for dim, index in enumerate(x.indices)
-        if key in variables(index)
-    ]
-    starts = {normalised(form.without(key).expr) if form.weight(key) == 1 else number(0) for form, *_ in uses}
+    uses = [(x, dim) for x in loads(term) for dim, index in enumerate(x.indices) if key in variables(index)]
+    forms = (Linear.of(x.indices[dim]) for x, dim in uses)
+    starts = {normalised(form.without(key).expr) if form.weight(key) == 1 else number(0) for form in forms}
     if len(starts) != 1 or not variables(start := starts.pop()) or loads(start):
         return axis, [], term
-    _, extent, count = uses[0]
+    # The shifted key runs over a dimension that every term indexes, so that no term lies outside it.
+    nodes = guarded_nodes(split_filters(replace(stage, body=term))[1], ())
+    always = {node for node, guards in nodes if isinstance(node, Load) and not guards}
+    if not (covering := [(tensors[x.tensor], dim) for x, dim in uses if x in always]):
+        return axis, [], term
+    tensor, dim = covering[0]
+    extent, count = tensor.shape[dim], dimensions(tensor)[dim]
     shifted = normalised(substituted(term, {key: integer("sub", Var(key), start)}))
     ends = [compare("le", start, Var(key)), compare("lt", Var(key), integer("add", start, axis.count))]
     return Axis(key, extent, None if count == number(extent) else count), ends, shifted

@@ -12,7 +12,9 @@ stage of the original operator, and give it that stage's axis names, or names of
 from collections.abc import Sequence
 
 from pipeline.base.errors import suggestion
+from pipeline.base.expr import Expr
 from pipeline.language.contraction import contract, merge_sums
+from pipeline.language.demand import implied_filters
 from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
@@ -71,9 +73,16 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
         edits_others = isinstance(step, DropAxes | Reindex | Absorb | Share | SearchByChunks)
         if edits_others and any(isinstance(each, Online) for each in operator.stages):
             raise Illegal("it must come before an online softmax.")
-        return _dispatch(operator, stage, step)
+        result = _dispatch(operator, stage, step)
+        if not isinstance(step, OnlineSoftmax) and _bounds(result, stage) != _bounds(operator, stage):
+            raise Illegal("it would change which terms are the zeros beyond a bound from data.")
+        return result
     except Illegal as reason:
         raise illegal(step, str(reason)) from None
+
+
+def _bounds(operator: Operator, stage: Stage) -> set[Expr]:
+    return set(implied_filters(operator).get(stage.name, ()))
 
 
 def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:

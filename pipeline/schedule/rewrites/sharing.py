@@ -26,7 +26,7 @@ from pipeline.base.expr import (
 )
 from pipeline.base.functions import BUILTINS
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, replace_loads, replace_stages, unused_name
+from pipeline.language.editing import element, joined_axes, replace_loads, replace_stages, unused_name
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.ragged import split_filters, with_filters
 from pipeline.language.structure import renamed, substituted
@@ -175,7 +175,6 @@ def absorb(operator: Operator, stage: Stage, producer: str) -> Operator:
         raise Illegal(f"'{producer}' is not a stage that '{stage.name}' reads.")
     if any(can_fail(load) for load in loads(stage.body) if load.tensor == producer):
         raise Illegal(f"'{producer}' is read at an index that is checked at run time.")
-    taken = {axis.name for axis in stage.axes + stage.reduce_axes}
     added: list[Axis] = []
     if source.combiner:
         term = split_filters(stage)[1]
@@ -183,8 +182,7 @@ def absorb(operator: Operator, stage: Stage, producer: str) -> Operator:
             raise Illegal(f"'{producer}' is not the whole term of a {source.combiner}.")
         if any(load.tensor == producer for x in split_filters(stage)[0] for load in loads(x)):
             raise Illegal(f"a condition reads '{producer}'.")
-        names = (x for n in itertools.count(1) if (x := f"{stage.reduce_axes[0].name}.{n}") not in taken)
-        added = [replace(axis, name=name) for axis, name in zip(source.reduce_axes, names, strict=False)]
+        added = joined_axes(stage, source)
 
     def value(load: Load) -> Expr:
         point = (*load.indices, *(Var(axis.name) for axis in added))

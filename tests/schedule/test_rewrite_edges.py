@@ -1,0 +1,63 @@
+"""Formulas on which a rewrite once gave a wrong result or failed, against NumPy."""
+
+import numpy as np
+import pytest
+
+from pipeline.language import parse_operator
+from tests.support.kernels import kernel
+
+INPUTS = {
+    "A": [12, 14], "B": [14, 13], "C": [13, 15], "X": [14], "Q": [20, 8], "K": [70, 8],
+    "Length": {"shape": [], "dtype": "int32", "range": [0, 8]},
+}  # fmt: skip
+LOG_SUM_EXP = (
+    "M[i:20] = max({0} for j in range({1}))\nY[i:20] = M[i] + log(sum(exp({0} - M[i]) for j in range({1})))"
+)
+
+
+def build(compute):
+    """Return the untuned kernel, and random inputs for it. `Length` is 5."""
+    inputs = {name: shape for name, shape in INPUTS.items() if name in compute}
+    op = parse_operator({"inputs": inputs, "compute": compute, "outputs": ["Y"]}, "op")
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(-1, 1, x.shape).astype(np.float32) if x.shape else np.int32(5) for x in op.inputs]
+    return kernel(op), arrays
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_loops_of_a_merged_sum_do_not_clash_with_those_of_its_tiles():
+    run, (b, c, x) = build(
+        "Y[j:15] = sum(X[t] * sum(B[t, l] * C[l, j] for l in range(13)) for t in range(14))"
+    )
+    assert_close(run(b, c, x), x @ b @ c)
+
+
+def test_a_contraction_leaves_out_the_terms_beyond_a_bound():
+    run, (a, b, c, length) = build(
+        "E[i:12, t:14] = A[i, t] if t < Length else 0\n"
+        "Y[j:15] = sum(E[i, t] * B[t, l] * C[l, j] for t in range(14) for l in range(13) for i in range(12))"
+    )
+    b[length:] = np.nan
+    assert_close(run(a, b, c, length), a[:, :length].sum(0) @ b[:length] @ c)
+
+
+def test_a_softmax_counts_the_padding_of_its_window():
+    run, (q, k) = build(
+        "S[i:20, j:70] = sum(Q[i, d] * K[j, d] for d in range(8))\n"
+        + LOG_SUM_EXP.format("(S[i, i + j - 3] if i + j >= 3 else 0)", 7)
+    )
+    scores = np.pad(q @ k.T, [(0, 0), (3, 0)])
+    assert_close(run(q, k), [np.logaddexp.reduce(scores[i, i : i + 7]) for i in range(20)])
+
+
+@pytest.mark.parametrize("end", ["5", "Length"])
+def test_the_product_of_a_softmax_leaves_out_its_padding(end):
+    run, (q, k, *length) = build(
+        f"S[i:20, j:70] = sum((Q[i, d] if d < {end} else 0) * K[j, d] for d in range(8))\n"
+        + LOG_SUM_EXP.format("S[i, j]", 70)
+    )
+    k[:, 5:] = np.nan
+    assert_close(run(q, k, *length), np.logaddexp.reduce(q[:, :5] @ k[:, :5].T, 1))
