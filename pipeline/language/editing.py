@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from pipeline.base.expr import Binary, Checked, Expr, Load, Var, map_operands, variables
+from pipeline.base.expr import Binary, Checked, Expr, Load, Var, loads, map_operands, variables
 from pipeline.language.operator import Axis, Operator, Stage
 
 
@@ -52,6 +52,19 @@ def with_checked_indices(expr: Expr, axis: str, operator: Operator) -> Expr:
     return replace(
         expr, indices=tuple(Checked(x, extent) if axis in variables(x) else x for x, extent in dims)
     )
+
+
+def in_memory_order(expr: Expr, axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """Return the `axes` that an expression uses, in the order in which its loads have them.
+
+    An axis comes later the nearer it is to the last dimension of the loads with the most axes.
+    """
+    reads, depths = loads(expr), dict[str, int]()
+    for load in sorted(reads, key=lambda load: -len(variables(load))):
+        for depth, index in enumerate(reversed(load.indices)):
+            depths = dict.fromkeys(variables(index), depth) | depths
+    used = (axis for axis in axes if axis.name in variables(expr))
+    return tuple(sorted(used, key=lambda axis: -depths.get(axis.name, len(axes))))
 
 
 def element(stage: Stage) -> Load:

@@ -14,7 +14,15 @@ from dataclasses import replace
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Load, Var, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, factors, joined_axes, product, replace_stages, unused_name
+from pipeline.language.editing import (
+    element,
+    factors,
+    in_memory_order,
+    joined_axes,
+    product,
+    replace_stages,
+    unused_name,
+)
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
@@ -38,7 +46,7 @@ def contract(operator: Operator, stage: Stage, loops: Collection[str]) -> Operat
     # A condition may be what keeps the inner factors' loads in bounds, so the new stage repeats it.
     repeated = [condition for condition in conditions if variables(condition) <= used]
     name = unused_name(f"{stage.name}.part", operator)
-    axes = tuple(axis for axis in stage.axes + later if axis.name in used)
+    axes = in_memory_order(product(inner), stage.axes + later)
     part = Stage(name, axes, with_filters(stage, repeated, product(inner)), stage.body.dtype, first, "sum")
     if find_fault(part, operator.tensors, operator.sizes):
         raise Illegal("the factors of those loops stay in bounds only through a condition on other loops.")

@@ -12,7 +12,7 @@ A scale inside a sum joins one of the operands, and never moves out of the sum. 
 from overflowing still does.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES, is_float
@@ -30,7 +30,7 @@ from pipeline.base.expr import (
     walk,
 )
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, product, replace_stages, unused_name
+from pipeline.language.editing import element, in_memory_order, product, replace_stages, unused_name
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
@@ -49,23 +49,13 @@ def hoist(operator: Operator, stage: Stage, loops: Collection[str]) -> Operator:
         used = variables(expr)
         if expr not in parts and used & set(loops) and not used & others:
             name = unused_name(f"{stage.name}.hoisted", operator, parts.values())
-            part = Stage(name, _in_memory_order(expr, every), expr, expr.dtype)
+            part = Stage(name, in_memory_order(expr, every), expr, expr.dtype)
             if not find_fault(part, operator.tensors, operator.sizes):  # A condition may guard its loads.
                 parts[expr] = part
         return element(parts[expr]) if expr in parts else None
 
     body = _replace_computations(_regrouped(stage, others), moved)
     return _with_parts(operator, stage, body, parts.values())
-
-
-def _in_memory_order(expr: Expr, axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """Return the axes that an expression uses, ending with those of its largest load in that load's order."""
-    largest = max(loads(expr), key=lambda load: len(variables(load)), default=expr)
-    places = {node.name: place for place, node in enumerate(walk(largest)) if isinstance(node, Var)}
-    used = variables(expr)
-    return tuple(
-        sorted((axis for axis in axes if axis.name in used), key=lambda axis: places.get(axis.name, -1))
-    )
 
 
 def tabulate(operator: Operator, stage: Stage, tensor: str) -> Operator:
