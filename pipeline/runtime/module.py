@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from pipeline.runtime.program import Argument, Program, Size, Toolchain
 from pipeline.runtime.weights import Weights
 
 _FORMAT_ALIASES = {"s": "asm", "llvm": "ll", "opencl": "cl"}
+_OPTIONS = ("stream", "sizes")
 
 
 class Module:
@@ -30,6 +31,7 @@ class Module:
         self._program, self._kernel, self._toolchain = program, kernel, toolchain
         self._imports: list[Module] = []
         self._weights: Weights | None = None  # of a network
+        self._input_names = [each.name for each in program.arguments if each.role != "output"]
 
     @property
     def type_key(self) -> str:
@@ -60,10 +62,27 @@ class Module:
     def imported_modules(self) -> list[Module]:
         return list(self._imports)
 
-    def __call__(self, *values: Any, stream: Any = None, sizes: Mapping[str, int] | None = None) -> Any:
-        if stream is None and sizes is None:
+    def __call__(self, /, *values: Any, **named: Any) -> Any:
+        """Run the kernel. Inputs come in order or by name. `stream=` and `sizes=` go to `entry_func`."""
+        if not named:
             return self.entry_func(*values)
-        return self.entry_func(*values, stream=stream, sizes=sizes)
+        remaining = self._input_names[len(values) :]
+        options = {key: named.pop(key) for key in _OPTIONS if key in named and key not in remaining}
+        return self.entry_func(*self._in_order(values, named), **options)
+
+    def _in_order(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        if not named:
+            return values
+        remaining = self._input_names[len(values) :]
+        for name in named:
+            if name not in self._input_names:
+                hint = suggestion(name, self._input_names)
+                raise ArgumentTypeError(f"'{self.entry_name}' has no input '{name}'.{hint}")
+            if name not in remaining:
+                raise ArgumentTypeError(f"The input '{name}' was given both by position and by name.")
+        if missing := [f"'{name}'" for name in remaining if name not in named]:
+            raise ArgumentTypeError(f"'{self.entry_name}' also needs the input {' and '.join(missing)}.")
+        return (*values, *(named[name] for name in remaining))
 
     def __getitem__(self, name: str) -> KernelFunction:
         return self.get_function(name, query_imports=True)

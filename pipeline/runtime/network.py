@@ -4,9 +4,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pipeline.base.errors import suggestion
 from pipeline.runtime.devices import Device
-from pipeline.runtime.errors import ArgumentError, ArgumentTypeError
+from pipeline.runtime.errors import ArgumentError
 from pipeline.runtime.executable import Executable, Unavailable
 from pipeline.runtime.formula import SizeValues
 from pipeline.runtime.module import Module
@@ -14,8 +13,6 @@ from pipeline.runtime.native import NativeKernel
 from pipeline.runtime.ndarray import NDArray
 from pipeline.runtime.program import Program, Toolchain
 from pipeline.runtime.weights import Weights
-
-_OPTIONS = ("stream", "sizes")
 
 
 class CallTime(NamedTuple):
@@ -39,14 +36,6 @@ class Network(Module):
     ) -> None:
         super().__init__(program, runner, toolchain)
         self._runner, self._weights = runner, weights
-        self._input_names = [each.name for each in program.arguments if each.role != "output"]
-
-    def __call__(self, /, *values: Any, **named: Any) -> Any:
-        """Run the network on its inputs, given in order or by name. `stream=` and `sizes=` work as usual."""
-        if not named:
-            return self.entry_func(*values)
-        options = {key: named.pop(key) for key in _OPTIONS if key in named and key not in self._input_names}
-        return self.entry_func(*self._in_order(values, named), **options)
 
     def profile(self, /, *values: Any, repeat: int = 10, **named: Any) -> list[CallTime]:
         """Return the median time of each call of a kernel, over `repeat` runs that follow a warm-up run."""
@@ -65,20 +54,6 @@ class Network(Module):
         unused = Unavailable("")
         modules = (Module(kernel, unused, self._toolchain) for kernel in self._program.kernels)
         return "\n".join(module.get_source(format) for module in modules)
-
-    def _in_order(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-        if not named:
-            return values
-        remaining = self._input_names[len(values) :]
-        for name in named:
-            if name not in self._input_names:
-                hint = suggestion(name, self._input_names)
-                raise ArgumentTypeError(f"'{self.entry_name}' has no input '{name}'.{hint}")
-            if name not in remaining:
-                raise ArgumentTypeError(f"The input '{name}' was given both by position and by name.")
-        if missing := [f"'{name}'" for name in remaining if name not in named]:
-            raise ArgumentTypeError(f"'{self.entry_name}' also needs the input {' and '.join(missing)}.")
-        return (*values, *(named[name] for name in remaining))
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"notes": self.notes, "_imports": self._imports}

@@ -54,3 +54,17 @@ def test_global_functions(add, a, b, monkeypatch):
     assert runtime.get_global_func("demo.ad", allow_missing=True) is None
     with pytest.raises(ValueError, match=r"Did you mean 'demo\.add'"):
         runtime.get_global_func("demo.ad")
+
+
+def test_inputs_go_by_name(a, b):
+    sub = elementwise("fsub", "sub")
+    assert_array_equal(sub(B=b, A=a), a - b)
+    assert_array_equal(sub(a, B=b), a - b)
+    with pytest.raises(TypeError, match="also needs the input 'A'"):
+        sub(B=b)
+
+
+def test_an_input_may_have_the_name_of_an_option(a, b):
+    sub = elementwise("fsub", "sub", names=("stream", "sizes", "C"))
+    assert_array_equal(sub(sizes=b, stream=a), a - b)
+    assert_array_equal(sub(a, b, stream=None), a - b)
