@@ -52,8 +52,9 @@ def add_clocks(func: PrimFunc, op: Operator) -> tuple[PrimFunc, list[Nest]]:
             if isinstance(stmt, If) and kinds:  # a choice among variants
                 result.append(replace(stmt, body=instrument(stmt.body), orelse=instrument(stmt.orelse)))
             elif kinds:
-                written = (func.buffers[element.buffer] for inner in inside for element in writes(inner))
+                written = [func.buffers[element.buffer] for inner in inside for element in writes(inner)]
                 names = dict.fromkeys(filter(None, (_name(buffer, op) for buffer in written)))
+                names = names or dict.fromkeys(buffer.name for buffer in written)  # It only copies an input.
                 result += read(2 * len(nests)), stmt, read(2 * len(nests) + 1)
                 nests.append(Nest(", ".join(names) or op.name, VECTORIZE in kinds, PARALLEL in kinds))
             else:

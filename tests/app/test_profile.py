@@ -8,8 +8,10 @@ import pytest
 from pipeline import bench
 from pipeline.app.tuning import profile
 from pipeline.language import load_operator
-from pipeline.lowering.clocks import Nest
+from pipeline.lowering import lower
+from pipeline.lowering.clocks import Nest, add_clocks
 from pipeline.measure import Measurement
+from pipeline.schedule.steps import CacheRead
 from tests.support.command import command
 from tests.support.recorded import AVX2
 
@@ -30,6 +32,12 @@ def test_a_replay_measures_each_loop_nest(folder, sizes):
     heavy, light = (line.split() for line in done.out.partition("Stages")[2].splitlines())
     assert (heavy[-1], light[-1]) == ("Heavy", "Light")
     assert int(heavy[-2].rstrip("%")) >= 90  # it has 30,000 times the work
+
+
+def test_a_nest_that_only_packs_an_input_is_named_after_the_copy():
+    op = load_operator("gemm", shape={"M": 8, "N": 8, "K": 8})
+    _, nests = add_clocks(lower(op, [CacheRead("C", "B")], AVX2), op)
+    assert [nest.name for nest in nests] == ["B.packed", "C"]
 
 
 def test_a_tuning_run_keeps_the_times_of_its_stages(folder):
