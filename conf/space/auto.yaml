@@ -9,6 +9,7 @@ rules:
   - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}
   - use_winograd
+  - simplify_stencils
   # Steps that change the stages
   - linearize
   - tile_quantized
@@ -22,6 +23,7 @@ rules:
   - fuse_epilogues: {cheap: 8}
   # CPUs
   - tile_ragged
+  - slide_windows
   - fuse_rows
   - tile_reductions: {most_unrolled: 128}
   - vectorize_elementwise: {task_elements: 16384}

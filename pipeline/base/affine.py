@@ -220,14 +220,20 @@ def _bounds_of_node(expr: Expr, ranges: Ranges) -> Interval:
             (a_low, a_high), (b_low, b_high) = bounds(a, ranges), bounds(b, ranges)
             return min(a_low, b_low), max(a_high, b_high)
         case Unary("neg" | "abs" as op, a):
-            low, high = bounds(a, ranges)
-            return (-high, -low) if op == "neg" else (max(0, low, -high), max(-low, high))
+            return bounds_of_unary(op, bounds(a, ranges))
         case Binary(op, a, b):
-            return _bounds_of_binary(op, bounds(a, ranges), bounds(b, ranges))
+            return bounds_of_binary(op, bounds(a, ranges), bounds(b, ranges))
     return _UNBOUNDED
 
 
-def _bounds_of_binary(op: str, a: Interval, b: Interval) -> Interval:
+def bounds_of_unary(op: str, a: Interval) -> Interval:
+    """Return an interval that holds `-x` or `abs(x)` for each `x` in `a`, ignoring overflow."""
+    low, high = a
+    return (-high, -low) if op == "neg" else (max(0, low, -high), max(-low, high))
+
+
+def bounds_of_binary(op: str, a: Interval, b: Interval) -> Interval:
+    """Return an interval that holds `x op y` for each `x` in `a` and `y` in `b`, ignoring overflow."""
     match op:
         case "add":
             return a[0] + b[0], a[1] + b[1]

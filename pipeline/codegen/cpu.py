@@ -18,6 +18,7 @@ from pipeline.base.integers import round_up
 from pipeline.base.target import Target
 from pipeline.codegen.emitter.arithmetic import constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
+from pipeline.codegen.emitter.gathers import GatherEmitter
 from pipeline.codegen.emitter.instructions import emit_call
 from pipeline.codegen.emitter.statements import Emitter
 from pipeline.lowering import specialize
@@ -102,10 +103,12 @@ def _thread_bytes(loop: For) -> int:
 
 class _CpuEmitter(Emitter):
     chains = 4
+    may_speculate = True
 
     def __init__(self, target: Target, functions: list[str]) -> None:
         assert target.cpu
         super().__init__(IRBuilder(), target.cpu.has("avx512f"))
+        self.gathers = GatherEmitter(self.memory, target.cpu, target.chip)
         self.target = target
         self.functions = functions
         self.workspace = Value("%workspace", "ptr")

@@ -19,7 +19,7 @@ from pipeline.schedule.loops import Illegal, position
 from pipeline.schedule.online import tile_online
 from pipeline.schedule.reduction import split_reduction
 from pipeline.schedule.rewrites import apply_rewrites
-from pipeline.schedule.state import VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
+from pipeline.schedule.state import SERIAL, VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,
     CacheRead,
@@ -33,6 +33,7 @@ from pipeline.schedule.steps import (
     Parallel,
     Prefetch,
     Reorder,
+    Slide,
     Split,
     SplitReduction,
     SplitWeights,
@@ -136,6 +137,8 @@ def _transform(plan: StagePlan, step: LoopStep) -> StagePlan:
             return loops.mark(plan, step)
         case Inline() | ComputeAt() | FuseEpilogue() if plan.placement is None:
             return replace(plan, placement=step)
+        case Slide() if not plan.slides:
+            return replace(plan, slides=True)
         case CacheWrite() if plan.write_cache is None:
             return replace(plan, write_cache=step)
         case CacheRead() if all(cache.tensor != step.tensor for cache in plan.read_caches):
@@ -158,6 +161,8 @@ def _check(operator: Operator, plans: Plans, step: LoopStep) -> None:
             raise Illegal("an output must be stored whole, so it cannot be inlined.")
         case ComputeAt():
             _check_compute_at(operator, plans, step)
+        case Slide():
+            _check_slide(plans, plan)
         case FuseEpilogue():
             _check_epilogue(operator, plans, step)
         case CacheWrite():
@@ -193,6 +198,14 @@ def _check_compute_at(operator: Operator, plans: Plans, step: ComputeAt) -> None
             return
         placement = plans[placement.consumer].placement
     raise Illegal("the stage would be computed inside itself.")
+
+
+def _check_slide(plans: Plans, plan: StagePlan) -> None:
+    if not isinstance(place := plan.placement, ComputeAt):
+        raise Illegal(f"'{plan.stage.name}' needs a compute_at step, which names the loop to slide along.")
+    host = _plan(plans, place.consumer)
+    if (kind := host.loops[position(host, place.loop)].kind) != SERIAL:
+        raise Illegal(f"the iterations of '{place.loop}' must run in order, but it is marked {kind}.")
 
 
 def _check_epilogue(operator: Operator, plans: Plans, step: FuseEpilogue) -> None:

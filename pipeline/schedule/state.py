@@ -46,6 +46,7 @@ class StagePlan:
     loops: tuple[Loop, ...]
     relations: tuple[Split | Fuse, ...] = ()  # the steps that turned the stage's axes into `loops`
     placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: computed whole, before its consumers
+    slides: bool = False  # whether a `Slide` step gave it a rolling buffer
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()

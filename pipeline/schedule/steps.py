@@ -115,6 +115,13 @@ class ComputeAt:
 
 
 @dataclass(frozen=True)
+class Slide:
+    """Keep a `compute_at` stage's region in a rolling buffer, so that only new rows are computed."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
 class FuseEpilogue:
     """Fuse an element-wise stage, such as a ReLU, into the loops of the reduction `producer`."""
 
@@ -305,6 +312,20 @@ class SearchByChunks:
 
 
 @dataclass(frozen=True)
+class ExpandReduction:
+    """A rewrite that writes out the terms of a short reduction, which makes the stage element-wise."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
+class NarrowIntegers:
+    """A rewrite that gives the integers in this and all earlier stages the narrowest types that are exact."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
 class Contract:
     """A rewrite that sums over the reduction `loops` first, in a new stage `STAGE.part1`.
 
@@ -364,14 +385,24 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-_RespellingStep = DropAxes | Reindex | Absorb | SolveConditions | Share | Hoist | Tabulate
+_RespellingStep = (
+    DropAxes
+    | Reindex
+    | Absorb
+    | SolveConditions
+    | Share
+    | Hoist
+    | Tabulate
+    | ExpandReduction
+    | NarrowIntegers
+)
 RewriteStep = (
     _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
 )
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
-    | SplitWeights | TileOnline
+    | SplitWeights | Slide | TileOnline
 )  # fmt: skip
 StageStep = RewriteStep | LoopStep
 Step = StageStep | Variant

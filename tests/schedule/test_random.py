@@ -22,7 +22,7 @@ Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
     missing, largest = set(get_args(StageStep)) - _NOT_DRAWN, 0
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
-    names += ["causal_attention"]
+    names += ["causal_attention", "blur"]
     operators = list(map(small_operator, names))
     operators.append(small_operator("argmax"))
     operators.append(parse_operator({"inputs": {"X": [12]}, "compute": WASTEFUL, "outputs": ["Y"]}, "op"))

@@ -1,6 +1,7 @@
 """Random legal schedules and random points of a space, for property tests."""
 
 import itertools
+import math
 from functools import partial
 
 from pipeline.base.dtypes import itemsize
@@ -103,7 +104,15 @@ def draw_respellings(current, rng):
         yield from rng.sample(steps, len(steps) // 2)
 
 
-REWRITES = [draw_respellings, draw_online_softmax, draw_contractions]
+def draw_image_rewrites(current, rng):
+    for stage in current().stages:
+        if stage.combiner and stage.iterations <= 12 * math.prod(stage.shape) and rng.random() < 0.15:
+            yield s.ExpandReduction(stage.name)
+    if rng.random() < 0.5:
+        yield s.NarrowIntegers(current().stages[-1].name)
+
+
+REWRITES = [draw_respellings, draw_online_softmax, draw_contractions, draw_image_rewrites]
 
 
 def draw_linearize(operator, rng):
@@ -184,5 +193,7 @@ def _placement(unroll_chance, name, plans, rng, names):
     direct = [other for other in readers(plans(), name) if other in hosts]
     for consumer in (direct + hosts)[:3] if rng.random() < 0.7 else ():
         yield s.ComputeAt(name, consumer, rng.choice(plans()[consumer].names))
+    if plans()[name].placement and rng.random() < 0.5:
+        yield s.Slide(name)
     if loops and rng.random() < 0.5:
         yield s.Parallel(name, rng.choice(loops))

@@ -206,6 +206,11 @@ class Arithmetic:
             number = self.select(self.compare("eq", a, a), a, constant(0, source))
             clamped = self.binary("min", self.binary("max", number, low), high)
             return self.cast(self.convert("fptosi", clamped, "int32"), dtype)
+        if is_float(source) and dtype == "int32" and a.width > 1:
+            low, high = integer_range(dtype)
+            converted = self.convert("fptosi", self.binary("max", a, low), dtype)
+            beyond = self.select(self.compare("eq", a, a), constant(high, dtype), constant(0, dtype))
+            return self.select(self.compare("lt", a, high + 1), converted, beyond)
         if is_float(source):
             function = f"llvm.fpto{'s' if is_signed(dtype) else 'u'}i.sat"
             return self.builder.pure(f"call {llvm_type(dtype, a.width)} @{function}({a})", dtype, a.width, a)

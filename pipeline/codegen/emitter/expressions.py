@@ -8,10 +8,11 @@ import functools
 from typing import NamedTuple
 
 from pipeline.base import affine
-from pipeline.base.affine import Interval, Term
-from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.affine import Interval, Ranges, Term
+from pipeline.base.dtypes import BOOL, INDEX, integer_range, is_float
 from pipeline.base.expr import (
     COMPARISONS,
+    Atom,
     Binary,
     Cast,
     Checked,
@@ -22,15 +23,17 @@ from pipeline.base.expr import (
     Load,
     Select,
     Unary,
+    loads,
 )
 from pipeline.base.functions import BUILTINS
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
 from pipeline.codegen.emitter.builder import IRBuilder, Value
 from pipeline.codegen.emitter.functions import emit_function
+from pipeline.codegen.emitter.gathers import GatherEmitter, row_of
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.lowering.ir import Buffer, Element, Store
-from pipeline.lowering.ir.simplify import Simplifier
-from pipeline.lowering.ir.traversal import can_fault, flat_index, may_guard_access
+from pipeline.lowering.ir.simplify import Simplifier, combined
+from pipeline.lowering.ir.traversal import as_indices, can_fault, flat_index, may_guard_access
 
 GATHER_FAULT, DIVISION_FAULT = 1, 2
 
@@ -63,6 +66,8 @@ class ExpressionEmitter:
         self.lane, self.width = "", 1  # the variable and the extent of the enclosing vector loop
         self.faults = builder.alloca("i32", 4)  # the kernel's result: one bit for each kind of error
         builder.do(f"store i32 0, {self.faults}")
+        self.gathers = GatherEmitter(self.memory)
+        self._chosen = ALWAYS  # the lanes that may report an error, where the mask for loads is looser
         self._flattened: dict[int, tuple[Load | Store | Element, Index]] = {}
 
     def value(self, expr: Expr, mask: Value = ALWAYS) -> Value:
@@ -89,10 +94,7 @@ class ExpressionEmitter:
                     self.value(expr.a, mask)
                 )
             case Checked():
-                index = self.value(expr.a, mask)
-                outside = ops.instruction("icmp uge", index, expr.extent, BOOL)
-                self._fault(ops.both(mask, outside), GATHER_FAULT)
-                return ops.select(outside, constant(0, INDEX), index)
+                return self._checked(expr, mask)
             case Select():
                 return self._select(expr, mask)
         raise AssertionError(f"{expr} is not in normal form.")
@@ -100,14 +102,23 @@ class ExpressionEmitter:
     def place(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
         """Compute the address of an access to the buffer `name`."""
         buffer, base = self.buffers[name]
-        parts = self._parts(self.flat(name, access), mask)
+        flat = self.flat(name, access)
+        parts = self._parts(flat, mask, self._offset_type(flat))
         anchor = base
         for offset in parts.uniform:
             anchor = self.memory.advance(anchor, buffer.dtype, offset)
         pointer = self.memory.advance(anchor, buffer.dtype, constant(parts.offset, INDEX))
         if parts.varying:
-            return Address(buffer, base, pointer, None, self._sum(_Parts([], 0, parts.stride, parts.varying)))
+            offsets = self._sum(_Parts([], 0, parts.stride, parts.varying), parts.varying[0].dtype)
+            return Address(buffer, base, pointer, None, offsets)
         return Address(buffer, base, pointer, parts.stride, anchor=anchor, displacement=parts.offset)
+
+    def _offset_type(self, flat: Index) -> str:
+        """Return the type for the lanes' offsets in a gather, which is `int32` if they fit."""
+        if self.width == 1 or affine.stride(flat, self.lane) is not None:
+            return self.index_type
+        moving, _ = affine.partition(flat, {self.lane})
+        return "int32" if _fits_int32(moving, self.ranges) else self.index_type
 
     def flat(self, name: str, access: Load | Store | Element) -> Index:
         """Return the offset of an access from the start of its buffer, in elements."""
@@ -118,12 +129,15 @@ class ExpressionEmitter:
 
     def add_faults(self, bits: Value) -> None:
         """Emit code that ORs `bits` into the kernel's run-time error flags, which the kernel returns."""
-        earlier = self.builder.here(f"load i32, {self.faults}", "int32")
-        self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}")
+        depth = self.builder.depth  # An invariant is recorded before the loops that are certain to run.
+        while depth > bits.depth and self.builder.scopes[depth].writes is not None:
+            depth -= 1
+        earlier = self.builder.placed(f"load i32, {self.faults}", "int32", 1, depth, object())
+        self.builder.do(f"store {self.ops.instruction('or', earlier, bits)}, {self.faults}", depth)
 
     def _fault(self, lanes: Value, code: int) -> None:
         """Record an error for these lanes. A check that a tile's vectors share is recorded once."""
-        recorded = self.builder.scopes[-1].cache
+        recorded, lanes = self.builder.scopes[-1].cache, self.ops.both(self._chosen, lanes)
         if ("fault", lanes.text, code) in recorded:
             return
         recorded["fault", lanes.text, code] = True
@@ -131,8 +145,29 @@ class ExpressionEmitter:
             self.ops.select(self.ops.any_lane(lanes), constant(code, "int32"), constant(0, "int32"))
         )
 
+    def _checked(self, expr: Checked, mask: Value) -> Value:
+        """Emit a bounds check of an index. An index that is outside becomes 0, so that its load is safe."""
+        ops, is_narrow = (
+            self.ops,
+            self.width > 1 and expr.extent < 1 << 31 and _fits_int32(expr.a, self.ranges),
+        )
+        index = self.value(expr.a, mask)
+        index = ops.cast(index, "int32") if is_narrow and index.width > 1 else index
+        outside = ops.instruction("icmp uge", index, expr.extent, BOOL)
+        self._fault(ops.both(mask, outside), GATHER_FAULT)
+        return ops.cast(ops.select(outside, constant(0, index.dtype), index), INDEX)
+
+    def _gather(self, load: Load, place: Address, mask: Value) -> Value:
+        if not (windows := self.gathers.count_windows(load, place, self.lane, mask)):
+            return self.gathers.gather(place, mask)
+        row = place.buffer.extents[row_of(as_indices(load.indices), self.lane) :]
+        length = functools.reduce(lambda a, b: combined("mul", a, b, self.ranges), row)
+        return self.gathers.from_windows(place, windows, self.value(length))
+
     def _load(self, load: Load, mask: Value) -> Value:
         place = self.place(load.tensor, load, mask)
+        if place.buffer.scope != "register" and place.offsets:
+            return self._gather(load, place, mask)
         if place.buffer.scope != "register":
             return self.memory.load(place, self.width, mask)
         if place.stride is None and place.buffer.size == self.width and (lanes := self._lanes(load)):
@@ -155,9 +190,22 @@ class ExpressionEmitter:
         if condition.known and condition.width == 1:
             return self.value(expr.a if condition.known[0] else expr.b, mask)
         masks = [mask, mask]
+        if condition.width > 1 and not may_guard_access(expr.condition) and self._loads_are_safe(expr):
+            # A masked gather is slow, and a checked index is safe in every lane. Only errors need the mask.
+            chosen, arms = self._chosen, []
+            for arm, lanes in ((expr.a, condition), (expr.b, ops.invert(condition))):
+                self._chosen = ops.both(chosen, lanes)
+                arms.append(self.value(arm, mask))
+            self._chosen = chosen
+            return ops.select(condition, *arms)
         if may_guard_access(expr.condition) or can_fault(expr):
             masks = [ops.both(mask, condition), ops.both(mask, ops.invert(condition))]
         return ops.select(condition, self._where(expr.a, masks[0]), self._where(expr.b, masks[1]))
+
+    def _loads_are_safe(self, expr: Select) -> bool:
+        """Return whether the expression checks an index, and index 0 exists in every tensor that it loads."""
+        extents = (extent for load in loads(expr) for extent in self.buffers[load.tensor][0].dynamic_shape)
+        return can_fault(expr) and all(affine.bounds(extent, self.ranges)[0] > 0 for extent in extents)
 
     def _where(self, expr: Expr, mask: Value) -> Value:
         """Evaluate the expression under a mask, or return zero if the mask is known to be empty."""
@@ -180,7 +228,8 @@ class ExpressionEmitter:
         # A division may be hoisted out of its guards, so a divisor must be positive by its form alone.
         positive = min(b.known) > 0 if b.known else affine.bounds(expr.b, {})[0] > 0
         if positive and isinstance(expr.a, Index) and affine.bounds(expr.a, self.ranges)[0] >= 0:
-            a, b = (ops.cast(operand, self.index_type) for operand in (a, b))
+            is_narrow = a.width > 1 and _fits_int32(expr.a, self.ranges) and _fits_int32(expr.b, self.ranges)
+            a, b = (ops.cast(operand, "int32" if is_narrow else self.index_type) for operand in (a, b))
             return ops.cast(ops.instruction("udiv" if op == "floordiv" else "urem", a, b), INDEX)
         if positive or (b.known and all(b.known)):
             return ops.divide(op, a, b)
@@ -190,13 +239,16 @@ class ExpressionEmitter:
 
     def _constraint(self, expr: Constraint, mask: Value) -> Value:
         parts = self._parts(expr.index, mask)
-        if parts.uniform or parts.varying:
+        if parts.uniform or any(not value.known for value in parts.varying):
             index = self._sum(parts)
             return self.ops.compare("eq" if expr.equality else "le", constant(0, index.dtype), index)
-        lanes = [parts.offset + lane * parts.stride for lane in range(self.width)]
+        steps = (
+            parts.varying[0].known if parts.varying else [lane * parts.stride for lane in range(self.width)]
+        )
+        lanes = [parts.offset + step for step in steps or ()]
         return constants([lane == 0 if expr.equality else lane >= 0 for lane in lanes], BOOL)
 
-    def _parts(self, index: Index, mask: Value) -> _Parts:
+    def _parts(self, index: Index, mask: Value, varying_type: str = "") -> _Parts:
         unrolled = self.unrolled
         if any(
             not isinstance(term, str) and not term.variables.isdisjoint(unrolled) for term, _ in index.terms
@@ -206,22 +258,51 @@ class ExpressionEmitter:
             ).index(index)
         uniform: list[Value] = []
         varying: list[Value] = []
-        offset, stride = index.offset, 0
+        offset, stride, pattern = index.offset, 0, [0] * self.width
+        varying_type = varying_type or self.index_type
         for term, weight in index.terms:
             if term == self.lane:
                 stride = weight
             elif isinstance(term, str) and term in unrolled:
                 offset += weight * unrolled[term]
+            elif not isinstance(term, str) and (known := _lane_constants(term, self.lane, self.width)):
+                pattern = [total + weight * value for total, value in zip(pattern, known, strict=True)]
             else:
                 value = self.counters[term] if isinstance(term, str) else self.value(term.expr, mask)
-                value = self.ops.cast(value, self.index_type)
+                value = self.ops.cast(value, self.index_type if value.width == 1 else varying_type)
                 value = value if weight == 1 else self.ops.binary("mul", value, weight)
                 (uniform if value.width == 1 else varying).append(value)
+        if any(pattern):
+            steps = [value + lane * stride - pattern[0] for lane, value in enumerate(pattern)]
+            offset, stride = offset + pattern[0], steps[1]
+            if steps != [lane * stride for lane in range(self.width)]:
+                varying, stride = [constants(steps, varying_type), *varying], 0
         uniform.sort(key=lambda value: value.depth)
         return _Parts(uniform, offset, stride, varying)
 
-    def _sum(self, parts: _Parts) -> Value:
+    def _sum(self, parts: _Parts, dtype: str = "") -> Value:
         lanes = range(self.width if parts.stride else 1)
-        known = constants([parts.offset + lane * parts.stride for lane in lanes], self.index_type)
+        known = constants([parts.offset + lane * parts.stride for lane in lanes], dtype or self.index_type)
         terms = [*parts.uniform, *([known] if known.known != (0,) else []), *parts.varying]
         return functools.reduce(lambda a, b: self.ops.binary("add", a, b), terms or [known])
+
+
+@functools.lru_cache(maxsize=4096)
+def _lane_constants(term: Atom, lane: str, width: int) -> tuple[int, ...] | None:
+    """Return the value of a term such as `x // 3` in each lane, or None if those are not constants."""
+    if term.variables != {lane} or term.reads_data or width == 1:
+        return None
+    values = [Simplifier({lane: affine.constant(n)}, {}).index(term.expr) for n in range(width)]
+    return None if any(value.terms for value in values) else tuple(value.offset for value in values)
+
+
+def _fits_int32(expr: Expr, ranges: Ranges) -> bool:
+    """Return whether every value of an `int64` expression fits in `int32`."""
+    match expr:
+        case Cast(a) if not is_float(a.dtype):
+            low, high = integer_range(a.dtype)
+        case Select(_, a, b):
+            return _fits_int32(a, ranges) and _fits_int32(b, ranges)
+        case _:
+            low, high = affine.bounds(expr, ranges)
+    return low >= -(1 << 31) and high < 1 << 31

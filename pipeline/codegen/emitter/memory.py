@@ -1,6 +1,7 @@
 """Emit loads and stores of scalars and vectors. A lane that is masked off touches no memory."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from pipeline.codegen.emitter.builder import Value, llvm_type
 from pipeline.lowering.ir import Buffer
 
 _WIDEST_STRIDE = 4  # a load with a wider stride is a gather
+_LEAST_MASKED_BYTES = 4  # LLVM loads narrower elements under a mask one by one
 _BOOL_STORAGE = "uint8"  # LLVM would pack a vector of `i1` into bits
 _MOST_HOISTED = 18  # the most loads hoisted out of one loop, since each occupies a register throughout it
 
@@ -60,7 +62,12 @@ class MemoryEmitter:
         if stride == 1:
             return self._read(place, width, mask)
         if stride is not None and mask.known and abs(stride) <= _WIDEST_STRIDE:
+            if itemsize(place.buffer.dtype) < _LEAST_MASKED_BYTES:
+                return self._read_pattern(place, [lane * stride for lane in range(width)], mask)
             return self._read_strided(place, stride, ops.widen(mask, width))
+        pattern = place.offsets.known if place.offsets else None
+        if pattern and mask.known and max(pattern) - min(pattern) < _WIDEST_STRIDE * width:
+            return self._read_pattern(place, pattern, mask)
         return self._read(self._scattered(place, width), width, mask)
 
     def transposed(self, vectors: list[Value]) -> list[Value]:
@@ -138,6 +145,19 @@ class MemoryEmitter:
         cover = constants([bool(wanted) and min(wanted) <= lane <= max(wanted) for lane in range(span)], BOOL)
         dense = self._read(self.moved(place, first), span, cover)
         return self.ops.shuffle(dense, dense, lanes)
+
+    def _read_pattern(self, place: Address, offsets: Sequence[int], mask: Value) -> Value:
+        """Load lanes from constant offsets by shuffling two plain loads, one from each end of their span."""
+        active = self.ops.widen(mask, len(offsets)).known or ()
+        wanted = [offset for offset, is_active in zip(offsets, active, strict=True) if is_active]
+        if not wanted:
+            return constant(0, place.buffer.dtype)
+        first, end = min(wanted), max(wanted) + 1
+        size = 1 << (end - first).bit_length() - 1
+        head, tail = (self._read(self.moved(place, start), size) for start in (first, end - size))
+        lanes = (min(max(offset, first), end - 1) for offset in offsets)
+        order = [x - first if x < first + size else x - end + 2 * size for x in lanes]
+        return self.ops.shuffle(head, tail, order) if size > 1 else head
 
     def _read(self, place: Address, width: int, mask: Value = ALWAYS) -> Value:
         """Emit one load instruction, hoisted out of the enclosing loops that do not write its buffer."""

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.base import affine
-from pipeline.base.dtypes import is_float
+from pipeline.base.dtypes import BOOL, is_float
 from pipeline.base.expr import Binary, Const, Expr, Load, Unary, conjunction, conjuncts, loads, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, constant
 from pipeline.codegen.emitter.builder import Value
 from pipeline.codegen.emitter.columns import Columns
 from pipeline.codegen.emitter.expressions import ExpressionEmitter
+from pipeline.codegen.emitter.gathers import compacted
 from pipeline.codegen.emitter.interleaving import has_independent_chains, interleaved
 from pipeline.codegen.emitter.memory import Address
 from pipeline.language.operator import identity
@@ -50,6 +51,7 @@ class Emitter(ExpressionEmitter, ABC):
     _columns: Columns | None = None
     sizes: frozenset[str] = frozenset()  # those of the `counters` that are run-time sizes
     _interleaves = False
+    may_speculate = False  # whether gathers may be loaded from windows
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> Value:
@@ -84,7 +86,7 @@ class Emitter(ExpressionEmitter, ABC):
                     self.buffers[buffer.name] = buffer, self.allocate(buffer)
                     self.memory.forget({buffer.name})
                 case For() if stmt.kind in (SERIAL, UNROLL, VECTORIZE):
-                    with self.within(stmt):
+                    with self._speculating(stmt), self.within(stmt):
                         self.loop(stmt)
                 case Let():
                     value = self.ops.cast(self.value(stmt.value), self.index_type)
@@ -164,6 +166,23 @@ class Emitter(ExpressionEmitter, ABC):
         start, self._interleaves = len(lines), True
         yield
         lines[start:], self._interleaves = interleaved(lines[start:], self.chains), False
+
+    @contextmanager
+    def _speculating(self, loop: For) -> Iterator[None]:
+        """Let an unrolled nest load its gathers from windows, and repeat the nest if those miss."""
+        if not self.may_speculate or loop.kind == SERIAL or not _only_writes(loop):
+            yield
+            return
+        store = next(stmt for stmt in statements(loop.body) if isinstance(stmt, Store))
+        self.may_speculate = False
+        with self.gathers.speculating(store, self.buffers[store.buffer][0]) as speculation:
+            yield
+        if speculation.missed:
+            missed = self.builder.here(f"load i1, {speculation.missed}", BOOL)
+            for is_done in self.builder.branches(self.ops.invert(missed), likely=True):
+                self.memory.forget(buffers_read(loop.body))  # Reusing earlier loads would cost registers.
+                self.block(() if is_done else (compacted(loop),))
+        self.may_speculate = True
 
     @contextmanager
     def _holding_columns(self, loop: For) -> Iterator[None]:

@@ -102,6 +102,7 @@ class For:
     reduces: bool = False
     limits: tuple[Index, ...] = ()
     tensorize: Tensorize | None = None  # the step that asks for this unrolled loop to become a `Call`
+    slides: bool = False  # whether its statements are stages that keep rolling buffers between its iterations
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Build the loop nest of an operator under a schedule.
 
 Each stage is built from the inside out. When the body of a loop is complete, the stages that are computed at
-that loop are put before it, consumers first, each over the region that the body is seen to read.
+that loop are put before it (see `producers`).
 """
 
 from collections import defaultdict
@@ -26,7 +26,7 @@ from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
-from pipeline.lowering.ir.traversal import bind, buffers_read, can_fault, guarded, shifted, substitute
+from pipeline.lowering.ir.traversal import bind, can_fault, guarded, shifted
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.data_bounds import BoundContext, bind_data_bounds
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
@@ -36,7 +36,7 @@ from pipeline.lowering.nest.packed_reads import read_packed
 from pipeline.lowering.nest.packing import CachedRead, pack, whole_dimensions
 from pipeline.lowering.nest.padding import can_recompute, guard_term, missing_guards
 from pipeline.lowering.nest.prefetching import with_prefetches
-from pipeline.lowering.nest.regions import region_read
+from pipeline.lowering.nest.producers import Producer, nest_with_producers
 from pipeline.lowering.nest.scans import scan_nest
 from pipeline.lowering.nest.scatters import scatter_nest
 from pipeline.lowering.nest.subtotals import place_subtotals
@@ -118,11 +118,6 @@ def _units(plans: Plans) -> list[_Unit]:
     return list(units.values())
 
 
-def _rebase(tensor: str, region: Region, load: Load) -> Expr:
-    """Redirect a load of the tensor to the buffer that holds only `region` of it."""
-    return Load(tensor, shifted(load.indices, region.origin), load.dtype) if load.tensor == tensor else load
-
-
 class _NestBuilder:
     def __init__(
         self, operator: Operator, plans: Plans, target: Target, packed: Mapping[str, Buffer]
@@ -193,9 +188,11 @@ class _NestBuilder:
             body = bind(domain.lets_at(depth), before[depth] + body + after[depth])
             for let in domain.lets_at(depth):
                 del ranges[let.var]
-            if producers := self.attached.get((stage.name, level.name)):
-                body = self._attach(producers, body, ranges)
-            body = nest([level], body)
+            if units := self.attached.get((stage.name, level.name)):
+                producers = [Producer(x.result, x.plan.slides, partial(self.stage, x)) for x in units]
+                body = nest_with_producers(level, body, producers, ranges)
+            else:
+                body = nest([level], body)
             del ranges[level.var]
         return allocations + bind(domain.lets_at(0), before[0] + body + after[0])
 
@@ -259,28 +256,6 @@ class _NestBuilder:
         )
         return term, guard_term(exact, guards)
 
-    def _attach(self, producers: list[_Unit], body: Block, ranges: Ranges) -> Block:
-        """Insert each `compute_at` producer before `body`, computing only the region that is read."""
-
-        def with_reads(block: Block) -> list[tuple[Block, set[str]]]:
-            return [((stmt,), buffers_read((stmt,))) for stmt in block]
-
-        parts = with_reads(body)  # Only a producer's readers are visited, so a long chain takes linear time.
-        for unit in producers:
-            result = unit.result
-            readers = tuple(stmt for block, reads in parts if result.name in reads for stmt in block)
-            region = region_read(readers, result.name, result.shape, ranges)
-            if region is None:
-                continue
-            rebase = partial(_rebase, result.name, region)
-            parts = [
-                (substitute(block, {}, ranges, rebase) if result.name in reads else block, reads)
-                for block, reads in parts
-            ]
-            allocation = Allocate(Buffer(result.name, region.shape, result.dtype, "local"))
-            parts[:0] = with_reads((allocation, *self.stage(unit, region, ranges)))
-        return tuple(stmt for block, _ in parts for stmt in block)
-
     def _destination(
         self, unit: _Unit, domain: Domain, region: Region, own: Region, revisited: bool
     ) -> tuple[Destination, Block]:
@@ -292,7 +267,7 @@ class _NestBuilder:
             point = tuple(map(Simplifier({}, domain.ranges).index, values))
         placed = dict(zip(unit.dims, point, strict=True))
         indices = tuple(placed.get(dim, affine.ZERO) for dim in range(len(result.axes)))
-        slot = Slot(result.name, shifted(indices, region.origin))
+        slot = Slot(result.name, region.position(indices, domain.ranges))
         if result is stage and stage.dtype == stage.body.dtype and not stage.finish:
             return Destination(slot, None), ()
 

@@ -14,6 +14,7 @@ from pipeline.base.expr import TRUE, Expr, Index, walk
 from pipeline.language.operator import Axis, Stage
 from pipeline.lowering.ir import Let
 from pipeline.lowering.ir.simplify import Simplifier, below, combined, within
+from pipeline.lowering.ir.traversal import as_indices, shifted
 from pipeline.lowering.nest.loops import NestLoop, digits, split_extents
 from pipeline.lowering.nest.trip_counts import at_least_once, limit_loops
 from pipeline.schedule.state import StagePlan
@@ -22,10 +23,22 @@ from pipeline.schedule.steps import Fuse, Split, Tensorize
 
 @dataclass(frozen=True)
 class Region:
-    """A rectangular part of a tensor, given by its first element's indices and its shape."""
+    """A rectangular part of a tensor, given by its first element's indices and its shape.
+
+    If the region is held in a rolling buffer, `ring` has the dimension that wraps around, and its length.
+    """
 
     origin: tuple[Index, ...]
     shape: tuple[int, ...]
+    ring: tuple[int, int] | None = None
+
+    def position(self, indices: tuple[Expr, ...], ranges: Ranges) -> tuple[Index, ...]:
+        """Convert the tensor's indices to those of the buffer that holds the region."""
+        position = list(shifted(indices, self.origin))
+        if self.ring:
+            dim, length = self.ring
+            position[dim] = affine.divide(as_indices(indices)[dim], length, ranges)[1]
+        return tuple(position)
 
 
 @dataclass(frozen=True)

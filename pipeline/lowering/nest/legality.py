@@ -16,7 +16,7 @@ from pipeline.lowering.ir import (
 from pipeline.lowering.ir.traversal import loads_in, unrolled_size
 from pipeline.schedule.data import illegal
 from pipeline.schedule.state import WARPS, Plans, StagePlan
-from pipeline.schedule.steps import ComputeAt, FuseEpilogue
+from pipeline.schedule.steps import ComputeAt, FuseEpilogue, Slide
 
 MOST_UNROLLED = 8192  # stores
 MOST_TEMPORARY_BYTES = 1 << 36
@@ -33,6 +33,8 @@ def check_steps_fit_target(plans: Plans, target: Target) -> None:
                 )
         if target.gpu and plan.prefetches:
             raise illegal(plan.prefetches[0], "it is for CPUs. Use a cache_read with `double_buffer`.")
+        if target.gpu and plan.slides:
+            raise illegal(Slide(plan.stage.name), "it is for CPUs.")
         for cache in plan.read_caches:
             if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
                 raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")

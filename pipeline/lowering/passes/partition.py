@@ -81,7 +81,9 @@ def _descend(block: Block, ranges: Ranges, budget: int, done: frozenset[Index]) 
             continue
         visit = _descend if stmt.kind in (UNROLL, VECTORIZE) else _branch_on_bases
         share = budget // stmt.extent if stmt.kind == UNROLL else budget
-        body = visit(stmt.body, enter(ranges, stmt), share, done)
+        # Each stage in a sliding loop reaches the edges in its own iterations, so it gets its own branches.
+        parts = [(inner,) for inner in stmt.body] if stmt.slides else [stmt.body]
+        body = tuple(inner for part in parts for inner in visit(part, enter(ranges, stmt), share, done))
         if not does_nothing(body):
             result += shorten_loop(replace(stmt, body=body), ranges)
     return tuple(result)

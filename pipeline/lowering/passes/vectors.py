@@ -12,13 +12,25 @@ long chain of dependent instructions. That loop gets vectors of several register
 independent chains that the core can overlap.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import HALVES
-from pipeline.base.expr import TRUE, Binary, Constraint, Unary, conjuncts, variables, walk
+from pipeline.base.dtypes import BITS, BOOL, HALVES, computed_in
+from pipeline.base.expr import (
+    TRUE,
+    Binary,
+    Constraint,
+    Expr,
+    Index,
+    Load,
+    Unary,
+    conjuncts,
+    operands,
+    variables,
+    walk,
+)
 from pipeline.base.functions import BUILTINS
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Cpu
@@ -45,6 +57,7 @@ from pipeline.lowering.ir.traversal import (
     ranges_inside,
     substitute,
 )
+from pipeline.lowering.passes.edges import peel_edges
 
 _UNROLLED_VECTORS = 4  # the most vectors to unroll in an ordinary loop
 _MOST_REGISTERS = 64  # the most vectors to unroll in a loop over an accumulator
@@ -67,7 +80,29 @@ class _VectorSplitter:
     cpu: Cpu
 
     def block(self, block: Block, ranges: Ranges) -> Block:
-        return tuple(self._statement(stmt, ranges) for stmt in block)
+        return tuple(
+            new for stmt in block for new in self._peeled(stmt, ranges) or (self._statement(stmt, ranges),)
+        )
+
+    def _peeled(self, loop: Stmt, ranges: Ranges) -> Block | None:
+        """If the statement is a vector loop with edges, return it as its edges and its interior."""
+        if not isinstance(loop, For) or loop.kind != VECTORIZE:
+            return None
+        stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
+        values = [x for store in stores for x in _lane_values(store.value, loop.var)]
+        width, in_registers = self._width(loop)
+        if in_registers or not values:
+            return None
+        narrowest = min(
+            BITS[x.dtype] for x in (*values, stores[0].value) if isinstance(x, Load) or x is stores[0].value
+        )
+        widest = max(BITS[computed_in(x.dtype)] for x in values)
+        # A vector of the narrowest elements fills a register, unless that makes others fill more than two.
+        bits = (
+            max(narrowest, widest // 2) if widest < 32 else min(widest, 32 if widest > narrowest else widest)
+        )
+        width = min(8 * self.cpu.vector_bytes // bits, 1 << (loop.extent - 1).bit_length())
+        return peel_edges(loop, width, narrowest >= 32 or self.cpu.has("avx512bw"), ranges)
 
     def _statement(self, stmt: Stmt, ranges: Ranges) -> Stmt:
         if isinstance(stmt, Allocate) and stmt.buffer.scope == "register" and stmt.buffer.shape:
@@ -141,6 +176,14 @@ class _VectorSplitter:
         outer, run = _strip_mine(replace(loop, body=lanes.body), width, enter(enter(ranges, vectors), lanes))
         tile = replace(run, kind=UNROLL, body=(replace(lanes, body=run.body),))
         return replace(outer, body=(replace(vectors, kind=SERIAL, body=(tile,)),))
+
+
+def _lane_values(expr: Expr, var: str) -> Iterator[Expr]:
+    """Yield the nodes of a stored value that differ between lanes, apart from indices and conditions."""
+    if var in variables(expr) and not isinstance(expr, Index | Constraint):
+        yield from [expr] * (expr.dtype != BOOL)
+        for operand in operands(expr):
+            yield from _lane_values(operand, var)
 
 
 def _ends_at_run_time(loop: For) -> bool:

@@ -20,19 +20,23 @@ from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.hoisting import hoist, tabulate
+from pipeline.schedule.rewrites.integers import narrow_integers
 from pipeline.schedule.rewrites.online_softmax import online_softmax
 from pipeline.schedule.rewrites.positions import search_by_chunks
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
 from pipeline.schedule.rewrites.sharing import absorb, drop_axes, reindex, share
+from pipeline.schedule.rewrites.taps import expand_reduction
 from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
     Absorb,
     Contract,
     DropAxes,
+    ExpandReduction,
     Hoist,
     LoopStep,
     MergeSums,
+    NarrowIntegers,
     OnlineSoftmax,
     QuantizeActivations,
     Reindex,
@@ -107,6 +111,10 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return tabulate(operator, stage, step.tensor)
         case SearchByChunks():
             return search_by_chunks(operator, stage, step.length)
+        case ExpandReduction():
+            return expand_reduction(operator, stage)
+        case NarrowIntegers():
+            return narrow_integers(operator, stage)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
         case Winograd():

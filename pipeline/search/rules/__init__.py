@@ -29,6 +29,7 @@ from pipeline.search.rules.quantized import quantize_activations, tile_quantized
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.spellings import hoist_invariants, normalize
+from pipeline.search.rules.stencils import simplify_stencils, slide_windows
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.rules.weights import keep_weights_narrow
@@ -46,6 +47,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     use_winograd: _CPU,
     hoist_invariants: _CPU,
     chunk_searches: _CPU,
+    simplify_stencils: _CPU,
     linearize: _ANY,
     tile_quantized: _CPU,
     keep_weights_narrow: _ANY,
@@ -55,6 +57,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     split_reductions: _CPU,
     fuse_epilogues: _ANY,
     tile_ragged: _CPU,
+    slide_windows: _CPU,
     fuse_rows: _CPU,
     tile_reductions: _CPU,
     vectorize_elementwise: _CPU,

@@ -7,16 +7,22 @@ for i, j: Y[i, j] = ...    ->    parallel for task:
 
 import math
 
+from pipeline.base import affine
+from pipeline.base.expr import variables
 from pipeline.base.integers import ceil_div
+from pipeline.lowering.nest.packing import MOST_INTERLEAVED
 from pipeline.schedule.steps import Fuse, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
+from pipeline.search.rules.image_rows import Rows
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads, leading_blocks
+from pipeline.search.rules.stencils import rows_of
 from pipeline.search.rules.view import Dim
 
 _LEAST_LANE_USE = 1 / 4  # If the last axis fills no more of a vector, a longer axis may be vectorised.
 _LEAST_TASK_VECTORS = 16  # A smaller task would not repay the cost of claiming it.
 _TRANSPOSE_BLOCK = 2  # the default side of a transposing block, in vectors
 _SHORT_ROW_VECTORS = 16  # In a longer row, one partial vector wastes little.
+_SHARING_VECTORS, _USUAL_SHARING_VECTORS = (1, 2, 4, 8), 4  # that use one vector of gather indices
 
 
 def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
@@ -37,12 +43,16 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
     assert cpu
     lanes = cpu.lanes(view.dtype)
     threads = choose_threads(draft, name, layout.work(lanes))
+    rows = rows_of(draft, name) if name not in dict(draft.operator.inplace) else None
     if name not in draft.boxes and not view.splits:
         _fuse_short_rows(layout, lanes)
+    period = _merge_channels(layout, rows, lanes) if rows else 1
+    if rows and rows.gathers and _arrange_gathers(layout, rows, period, threads):
+        return
     dims = layout.spatial
     vector = dims[-1]
     longer = [dim for dim in dims if dim.extent > vector.extent][-1:]
-    if longer and vector.extent <= lanes * _LEAST_LANE_USE:
+    if longer and (vector.extent <= lanes * _LEAST_LANE_USE or (rows and vector.extent <= MOST_INTERLEAVED)):
         by_name = {dim.name: dim for dim in (vector, *longer)}
         vector = by_name[draft.choose(f"{name}.vector", list(by_name), longer[0].name)]
     # `across` has the dimension along which a transposed operand is contiguous, if there is one.
@@ -54,6 +64,7 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
         short = []
     order = [*(dim for dim in dims if dim not in (vector, *across, *short)), *across, vector]
     units = {dim.name: lanes if dim in (*across, vector) else 1 for dim in order}
+    units[vector.name] *= period
     counts = {dim.name: ceil_div(dim.extent, units[dim.name]) for dim in order}
     blocks = counts
     if across:
@@ -103,6 +114,73 @@ def _fuse_short_rows(layout: LoopOrder, lanes: int) -> None:
             break
         joined.insert(0, dim)
     if len(joined) > 1 and last.extent > 1:
-        layout.draft.add(Fuse(layout.name, tuple(dim.name for dim in joined), last.name))
-        layout.dims = [*dims[: -len(joined)], Dim(last.name, math.prod(dim.extent for dim in joined), False)]
-        layout.spatial = [dim for dim in layout.dims if dim.extent > 1]
+        _fuse_last(layout, len(joined))
+
+
+def _fuse_last(layout: LoopOrder, count: int) -> None:
+    """Fuse the stage's `count` innermost loops into one, which takes the name of the last."""
+    kept, joined = layout.dims[:-count], layout.dims[-count:]
+    layout.draft.add(Fuse(layout.name, tuple(dim.name for dim in joined), joined[-1].name))
+    layout.dims = [*kept, Dim(joined[-1].name, math.prod(dim.extent for dim in joined), False)]
+    layout.spatial = [dim for dim in layout.dims if dim.extent > 1]
+
+
+def _merge_channels(layout: LoopOrder, rows: Rows, lanes: int) -> int:
+    """Fuse the few channels of an image with its columns, if its loads keep the channels last.
+
+    Return the number of elements in a pixel of the fused loop, or 1 if nothing was fused.
+    """
+    names = [dim.name.removesuffix(".hi") for dim in layout.dims]
+    if not rows.channels or rows.columns.name not in names or rows.channels.extent % lanes == 0:
+        return 1
+    own, outer = affine.variable(rows.channels.name), {axis.name for axis in rows.outer}
+    images = [x for x in rows.accesses if x.dimensions_of(rows.columns) and x.dimensions_of(rows.channels)]
+    keeps_channels = bool(images) and all(access.indices[-1] == own for access in images)
+    # The channels of a pixel share its coordinates. Coordinates that differ in each row are worth sharing.
+    warps = any(
+        variables(x.indices[dim]) & outer for x in rows.gathers for dim in x.dimensions_of(rows.columns)
+    )
+    likely = keeps_channels and not warps and rows.channels.name not in layout.view.guarded
+    if not layout.draft.choose(f"{layout.name}.merge", [False, True], likely):
+        return 1
+    count = len(names) - names.index(rows.columns.name)
+    period = math.prod(dim.extent for dim in layout.dims[1 - count :])
+    _fuse_last(layout, count)
+    return period
+
+
+def _arrange_gathers(layout: LoopOrder, rows: Rows, period: int, threads: int) -> bool:
+    """Unroll an axis that the gathers' indices do not depend on, so that several vectors share those indices.
+
+    That is the rows of a resized image, or the channels of a warped one. Return False if there is none.
+    """
+    draft, name, cpu = layout.draft, layout.name, layout.draft.target.cpu
+    assert cpu
+    used = {
+        var
+        for x in rows.gathers
+        for dim in x.dimensions_of(rows.columns)
+        for var in variables(x.indices[dim])
+    }
+    vector = (
+        layout.spatial[-1]
+        if period > 1
+        else next((x for x in layout.spatial if x.name == rows.columns.name), None)
+    )
+    sharing = [dim for dim in layout.spatial if dim is not vector and dim.name not in used]
+    if not vector or not sharing or layout.view.splits:
+        return False
+    shared = sharing[-1]
+    counts = [count for count in _SHARING_VECTORS if count < shared.extent]
+    counts += [shared.extent] * (shared.extent <= _SHARING_VECTORS[-1])
+    count = draft.choose_near(f"{name}.{shared.name}.unroll", counts, _USUAL_SHARING_VECTORS)
+    lanes = min(cpu.lanes(layout.view.dtype), cpu.lanes("int32"))  # of the vector of offsets
+    outer = [dim for dim in layout.spatial if dim is not vector]
+    layout.cut(vector, math.lcm(lanes, period))
+    for dim in outer:
+        layout.cut(dim, count if dim is shared else 1)
+    tasks, unrolled, inner = layout.loops(outer, 0), layout.loops([shared], 1), layout.loops([vector], 1)
+    steps = layout.loops([vector], 0)
+    layout.arrange(tasks or steps, [*(steps if tasks else ()), *unrolled, *inner], threads > 1)
+    draft.add(*(Unroll(name, loop) for loop in unrolled), *(Vectorize(name, loop) for loop in inner))
+    return True

@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from functools import partial
 
-from pipeline.base.expr import Expr, height, loads
+from pipeline.base.dtypes import is_float
+from pipeline.base.expr import Cast, Expr, height, loads, walk
 from pipeline.base.integers import ceil_div
 from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.language.bounds import can_fail
@@ -16,6 +17,7 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import is_widened_factor
 from pipeline.search.rules.row_lengths import find_rows
 
+_ROUNDING_COST = 4  # the instructions that convert a float to an integer, with saturation
 _FEW_OUTPUTS = 4096  # A reduction with more outputs keeps the threads busy without being split.
 _LEAST_TERMS_PER_THREAD = 64  # Shorter parts would spend their time on combining the partial results.
 _OUTPUTS_PER_THREAD = 4  # With fewer outputs the threads are unevenly loaded, so splitting is the default.
@@ -67,10 +69,14 @@ def _summarize(body: Expr) -> tuple[int, int, list[tuple[str, int, int]]]:
     every = loads(body)
     distinct, total = Counter(x.tensor for x in set(every)), Counter(x.tensor for x in every)
     return (
-        count_instructions(body),
+        count_instructions(body) + _ROUNDING_COST * sum(map(_is_rounding, walk(body))),
         height(body),
         [(name, distinct[name], count) for name, count in total.items()],
     )
+
+
+def _is_rounding(node: Expr) -> bool:
+    return isinstance(node, Cast) and is_float(node.a.dtype) and not is_float(node.dtype)
 
 
 def split_reductions(draft: Draft, least_terms: int) -> None:

@@ -32,6 +32,7 @@ def fuse_rows(draft: Draft) -> None:
     """Tile each consumer stage by rows, and compute the producers that only it reads inside each tile."""
     # Inside a task, narrow weights would be packed in every call, or be decoded for only a few rows.
     ungrouped = [name for name in draft.unscheduled() if not any(x.narrow for x in draft.view(name).reads)]
+    ungrouped = [name for name in ungrouped if name not in draft.boxes]
     while ungrouped:
         consumer = ungrouped.pop(0)
         group, rows = _choose_group(draft, consumer, ungrouped)
