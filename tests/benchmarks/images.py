@@ -131,8 +131,8 @@ def report(name, calls, clock=time.perf_counter):
             times[library].append(min(seconds(call) for _ in range(CALLS)))
     medians = {library: statistics.median(found) for library, found in times.items()}
     ours = medians.pop("ours")
-    peers = (f"{library} {found * 1e3:.2f} ms ({found / ours:.2f}x)" for library, found in medians.items())
-    print(f"{name:20} {ours * 1e3:6.2f} ms   {', '.join(peers)}", flush=True)
+    peers = (f"{library} {found * 1e3:.3f} ms ({found / ours:.2f}x)" for library, found in medians.items())
+    print(f"{name:20} {ours * 1e3:6.3f} ms   {', '.join(peers)}", flush=True)
 
 
 def main():
