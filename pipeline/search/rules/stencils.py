@@ -36,6 +36,7 @@ from pipeline.search.rules.image_rows import Rows, image_rows
 from pipeline.search.rules.loop_order import block_sizes, choose_threads, fuse_tasks
 
 _MOST_CHANNELS = 4  # A sum over more channels than this is a matrix product.
+_MOST_GATHERED_TAPS = 8  # A longer run of taps is loaded faster as a vector of its own.
 _TALLEST_WINDOW = 64
 _STRIPS_PER_THREAD = 4
 _STRIP_PER_WARM_UP = 16  # By default, a strip has at least this many rows for each that it computes twice.
@@ -65,6 +66,8 @@ def _filters(draft: Draft) -> list[str]:
 
 
 def _is_filter(stage: Stage, rows: Rows) -> bool:
+    if rows.gathers and max(axis.extent for axis in stage.reduce_axes) > _MOST_GATHERED_TAPS:
+        return False
     shifted = (index for access in rows.accesses for index in access.indices if len(variables(index)) > 1)
     windows = {name for index in shifted for name in _outside_loads(index)}
     mixed = math.prod(axis.extent for axis in stage.reduce_axes if axis.name not in windows)
