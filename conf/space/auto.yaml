@@ -3,6 +3,7 @@
 rules:
   # Rewrites, which must come first
   - stream_softmax
+  - fuse_attention
   - normalize
   - chunk_searches
   - order_contractions
@@ -17,6 +18,7 @@ rules:
   - use_tensor_cores: {per_warp: [8, 16, 32, 64], warps: [1, 2, 4], depth_bytes: [32, 64, 128], stages: [1, 2, 3, 4]}
   - inline: {cheap: 8, most_copies: 32}
   - tile_online
+  - bind_online: {warp_rows: [16, 32], warps: [1, 2, 4, 8], blocks: [16, 32, 64, 128], stages: [1, 2, 3]}
   - tile_winograd
   - split_reductions: {least_terms: 32768}
   - split_across_blocks: {least_terms: 256}

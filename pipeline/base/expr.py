@@ -63,7 +63,10 @@ class Binary:
 
 @dataclass(frozen=True, slots=True)
 class Unary:
-    """An operation on one value. `op` is `neg`, `abs`, `not`, or a key of `functions.BUILTINS`."""
+    """An operation on one value. `op` is `neg`, `abs`, `not`, or a key of `functions.BUILTINS`.
+
+    A CUDA kernel may also have `exp2`, which is the hardware's power of two.
+    """
 
     op: str
     a: Expr

@@ -13,7 +13,15 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.language.reference.tolerance import EXACT, Tolerance
 from pipeline.schedule.data import illegal
-from pipeline.schedule.steps import QuantizeActivations, StageStep, Step, Tensorize, Variant, Winograd
+from pipeline.schedule.steps import (
+    BindOnline,
+    QuantizeActivations,
+    StageStep,
+    Step,
+    Tensorize,
+    Variant,
+    Winograd,
+)
 
 
 def declared_error(step: StageStep) -> Tolerance:
@@ -21,7 +29,7 @@ def declared_error(step: StageStep) -> Tolerance:
     match step:
         case QuantizeActivations():
             return Tolerance(result_error=3e-2)
-        case Tensorize(operand_bits=bits) if bits > 0:
+        case Tensorize(operand_bits=bits) | BindOnline(operand_bits=bits) if bits > 0:
             return Tolerance(operand_bits=bits)
         case Winograd(tile=tile):
             return Tolerance(result_error=5e-5 if max(tile, default=0) > 2 else 5e-6)
@@ -40,7 +48,8 @@ def tolerances(op: Operator, steps: Iterable[StageStep]) -> dict[str, Tolerance]
     found: dict[str, Tolerance] = {}
     for step in steps:
         if (error := declared_error(step)) != EXACT:
-            for name in _original_sums(op, step.stage):
+            sums = _softmax_products if isinstance(step, BindOnline) else _original_sums
+            for name in sums(op, step.stage):
                 found[name] = found.get(name, EXACT) | error
     return found
 
@@ -61,3 +70,27 @@ def _original_sums(op: Operator, stage: str) -> list[str]:
     while stage not in op.tensors and "." in stage:
         stage = stage.rpartition(".")[0]
     return [stage] if stage in sums else [name for name in sums if name.startswith(f"{stage}.")]
+
+
+def _softmax_products(op: Operator, stage: str) -> list[str]:
+    """Return the sums of `op` that an online softmax computes: the scores and the weighted totals."""
+    while stage not in op.tensors and "." in stage:
+        stage = stage.rpartition(".")[0]
+    stages = {each.name: each for each in op.stages}
+
+    def reached(names: Iterable[str], last: str) -> set[str]:
+        """Return the stages that `names` read, at any depth down to a reduction with the combiner `last`."""
+        found = set(names)
+        for each in reversed(op.stages):
+            if each.name in found and each.combiner != last:
+                found |= each.reads
+        return found & stages.keys()
+
+    above = reached([stage], "max")
+    maxima = {name for name in above if stages[name].combiner == "max"}
+    weighted = set(maxima)
+    for each in op.stages:
+        if each.name in above and each.reads & weighted:
+            weighted.add(each.name)
+    both = (stages[name] for name in sorted(weighted | reached(maxima, "sum")))
+    return [each.name for each in both if each.combiner == "sum" and is_float(each.body.dtype)]

@@ -22,6 +22,7 @@ from pipeline.schedule.rewrites import apply_rewrites
 from pipeline.schedule.state import SERIAL, VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,
+    BindOnline,
     CacheRead,
     CacheWrite,
     ComputeAt,
@@ -91,10 +92,10 @@ def apply_step(operator: Operator, plans: Plans, step: LoopStep) -> Plans:
     The checks that depend on the final loop order are left to `apply_steps`.
     """
     plan = _plan(plans, step.stage)
-    if isinstance(step, TileOnline):
+    if isinstance(step, TileOnline | BindOnline):
         return {**plans, step.stage: tile_online(plan, step)}
     if isinstance(plan.stage, Online):
-        raise Illegal(f"'{step.stage}' is an online softmax, whose only step is tile_online.")
+        raise Illegal(f"'{step.stage}' is an online softmax, whose only step is tile_online or bind_online.")
     if isinstance(step, STRUCTURAL_STEPS) and plan != naive_plan(plan.stage):
         raise Illegal(f"it would discard the earlier steps on '{step.stage}'. Put it first.")
     if isinstance(step, Linearize):

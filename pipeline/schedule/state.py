@@ -7,6 +7,7 @@ from pipeline.language.linear import Sweep
 from pipeline.language.online import Online
 from pipeline.language.operator import Stage
 from pipeline.schedule.steps import (
+    BindOnline,
     CacheRead,
     CacheWrite,
     ComputeAt,
@@ -50,7 +51,7 @@ class StagePlan:
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()
-    online_tiling: TileOnline | None = None
+    online_tiling: TileOnline | BindOnline | None = None
     # The reduction as the operator has it, if `split_reduction` made this stage from a part of it.
     unsplit: Stage | None = field(default=None, compare=False)
     is_weights: bool = field(default=False, compare=False)  # whether `split_weights` made this stage
@@ -69,7 +70,7 @@ class StagePlan:
 
 
 def naive_plan(stage: Stage) -> StagePlan:
-    if isinstance(stage, Online):  # Only `tile_online` arranges its loops.
+    if isinstance(stage, Online):  # Only `tile_online` or `bind_online` arranges its loops.
         return StagePlan(stage, ())
     axes = stage.batch_axes if isinstance(stage, Sweep) else stage.axes
     spatial = (Loop(axis.name, False) for axis in axes)

@@ -222,11 +222,14 @@ class Linearize:
 class OnlineSoftmax:
     """A rewrite that computes a maximum, and the sums of `exp(x - maximum)` behind `stage`, in one pass.
 
-    With `skip_masked`, the pass leaves out the keys that a mask gives the score -inf.
+    With `skip_masked`, the pass leaves out the keys that a mask gives the score -inf. Small stages
+    search a mask that is a tensor, and test the skipped values for NaN. Without `helpers` there are no such
+    stages: only conditions on indices skip keys, and the pass tests the values itself, which needs a GPU.
     """
 
     stage: TensorName
     skip_masked: bool = False
+    helpers: bool = True
 
 
 @dataclass(frozen=True)
@@ -326,6 +329,25 @@ class NarrowIntegers:
 
 
 @dataclass(frozen=True)
+class BindOnline:
+    """Compute an online softmax between two products in one CUDA kernel.
+
+    A block has `warps` warps, each with `warp_rows` elements of the axis `rows`. It takes `block` keys at a
+    time, through a pipeline of `stages` tiles in shared memory. Both products use the matrix `instruction`,
+    or the ordinary cores if there is none. `operand_bits` allows rounding their operands, as in `Tensorize`.
+    """
+
+    stage: TensorName
+    rows: LoopName
+    warp_rows: int = 16
+    warps: int = 4
+    block: int = 32
+    stages: int = 2
+    instruction: str | None = None
+    operand_bits: int = 0
+
+
+@dataclass(frozen=True)
 class Contract:
     """A rewrite that sums over the reduction `loops` first, in a new stage `STAGE.part1`.
 
@@ -402,7 +424,7 @@ RewriteStep = (
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
-    | SplitWeights | Slide | TileOnline
+    | SplitWeights | Slide | TileOnline | BindOnline
 )  # fmt: skip
 StageStep = RewriteStep | LoopStep
 Step = StageStep | Variant

@@ -30,6 +30,7 @@ from pipeline.measure.check.sizes import RangeChecker
 from pipeline.measure.workloads import device_of
 from pipeline.runtime.drivers.cuda_api import call
 from tests.support.formulas import SMALL_SHAPES, sample_inputs
+from tests.support.gpu_attention import random_attention_case
 from tests.support.graphs import half_network, random_array
 from tests.support.tensor_cores import FAMILIES, describe, random_case
 
@@ -87,22 +88,23 @@ def operator(name, size, trials, *settings):
 
 
 def tensor_cores(dtype, points):
-    """Check random products on the device's tensor cores, and keep them for the sanitizer."""
+    """Check random products and attention on the device's tensor cores, and keep them for the sanitizer."""
     if capability(pipeline.target(*ON_THE_GPU).gpu.arch) < (75 if dtype == "float16" else 80):
         return finish(f"This chip has no tensor-core instruction for {dtype}.", "skipped")
-    rng, families = random.Random(dtype), FAMILIES * int(points)
-    for number, family in enumerate(families):
-        op, steps, target = random_case(rng, family, "cuda", dtype)
+    rng = random.Random(dtype)
+    cases = [random_case(rng, family, "cuda", dtype) for family in FAMILIES * int(points)]
+    cases += [random_attention_case(rng, "cuda", dtype) for _ in range(2 * int(points))]
+    for number, (op, steps, target) in enumerate(cases):
         print(describe(op, steps, target), flush=True)
         module, checker = (
             codegen.build(lower(op, steps, target), target),
             RangeChecker(op, 0, device_of(target)),
         )
         if problem := checker.check(module, steps=steps):
-            return finish(f"A product of the kind '{family.__name__}' is wrong: {problem}", "FAILED")
+            return finish(f"The last schedule in the log is wrong: {problem}", "FAILED")
         inputs = checker.timing_arrays()[: len(op.inputs)]
         Path(f"{dtype}-{number}-small.pickle").write_bytes(pickle.dumps((module, inputs)))
-    return finish(f"Schedules that were right on the device: {len(families)}.")
+    return finish(f"Schedules that were right on the device: {len(cases)}.")
 
 
 def network():

@@ -1,6 +1,6 @@
 """Checks random points of the tensor-core space: each runs in the emulator, and assembles with ptxas.
 
-    python -m tests.benchmarks.tensor_cores [--points 400] [--first 0] [--no-ptxas]
+    python -m tests.benchmarks.tensor_cores [--points 400] [--first 0] [--no-ptxas] [--attention]
 
 A point's number is its seed, so `--first N --points 1` repeats a failure. This measures no speed.
 """
@@ -13,18 +13,23 @@ from collections import Counter
 
 from pipeline import codegen
 from pipeline.lowering import lower
-from pipeline.schedule.steps import Tensorize
+from pipeline.schedule.steps import BindOnline, Tensorize
+from tests.support.gpu_attention import random_attention_case
 from tests.support.tensor_cores import FAMILIES, FLOATS, describe, emulated_problem, random_case
 
 CHIPS = ("a100", "l4", "h100", "t4")  # sm_80, sm_89, sm_90 and sm_75
 
 
-def check_point(seed, assembles):
+def check_point(seed, assembles, attention):
     """Return the name of the point's instruction, or raise an error."""
     rng = random.Random(seed)
     name = rng.choice(CHIPS)
-    dtype = "float16" if name == "t4" else rng.choice(FLOATS)
-    case = op, steps, target = random_case(rng, FAMILIES[seed % len(FAMILIES)], name, dtype)
+    if attention:
+        case = random_attention_case(rng, name, rng.choice(FLOATS))
+    else:
+        dtype = "float16" if name == "t4" else rng.choice(FLOATS)
+        case = random_case(rng, FAMILIES[seed % len(FAMILIES)], name, dtype)
+    op, steps, target = case
     try:
         assert (problem := emulated_problem(*case)) is None, problem
         if assembles:
@@ -32,7 +37,7 @@ def check_point(seed, assembles):
     except Exception as error:
         error.add_note(describe(op, steps, target))
         raise
-    return next(step.instruction for step in steps if isinstance(step, Tensorize))
+    return next(step.instruction or "none" for step in steps if isinstance(step, Tensorize | BindOnline))
 
 
 def main():
@@ -40,11 +45,12 @@ def main():
     parser.add_argument("--points", type=int, default=400)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--no-ptxas", action="store_true")
+    parser.add_argument("--attention", action="store_true", help="check attention instead of products")
     options = parser.parse_args()
     right = Counter()
     for seed in range(options.first, options.first + options.points):
         try:
-            right[check_point(seed, not options.no_ptxas)] += 1
+            right[check_point(seed, not options.no_ptxas, options.attention)] += 1
         except Exception:
             print(f"Point {seed} failed:\n{traceback.format_exc(-3)}", flush=True)
     print(f"{right.total()} of {options.points} points are right:", dict(sorted(right.items())))

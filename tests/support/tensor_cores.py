@@ -3,12 +3,15 @@
 import functools
 from dataclasses import replace
 
+import numpy as np
+
 import pipeline
 from pipeline.base.errors import ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.language import load_operator, parse_operator
 from pipeline.lowering import lower
 from pipeline.measure.check.sizes import RangeChecker
+from pipeline.runtime.ndarray import aligned_empty
 from pipeline.schedule import format_step
 from pipeline.schedule.steps import CacheRead, Tensorize
 from pipeline.search import load_space
@@ -184,6 +187,15 @@ def _varied(step, rng):
 def emulated_problem(op, steps, target):
     """Run a schedule in the emulator, and return what is wrong with its results, or None."""
     return RangeChecker(op, 0).check(emulate(lower(op, steps, target)), steps=steps)
+
+
+def run(emulated, op, *inputs):
+    """Call an emulated kernel on aligned copies of the inputs, and return its last output."""
+    arrays = [aligned_empty(tensor.shape, np.dtype(tensor.dtype)) for tensor in op.arguments]
+    for array, values in zip(arrays, inputs, strict=False):
+        array[...] = values
+    emulated(*arrays)
+    return arrays[-1]
 
 
 def describe(op, steps, target):

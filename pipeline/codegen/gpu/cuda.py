@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
-from pipeline.base.expr import Index, Load
-from pipeline.codegen.emitter.arithmetic import constant
+from pipeline.base.expr import Expr, Index, Load, Unary
+from pipeline.codegen.emitter.arithmetic import ALWAYS, constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Address
+from pipeline.codegen.gpu.arithmetic import CudaArithmetic
 from pipeline.codegen.gpu.plan import dynamic_shared_bytes, index_type, may_fault
 from pipeline.codegen.gpu.warps import WarpEmitter
 from pipeline.lowering.gpu import Kernel
@@ -53,6 +54,7 @@ class CudaEmitter(WarpEmitter):
 
     def __init__(self, name: str, kernel: Kernel, is_dynamic: bool) -> None:
         super().__init__(IRBuilder())
+        self.ops = CudaArithmetic(self.builder)
         self.name, self.kernel, self.is_dynamic = name, kernel, is_dynamic
         self.index_type = index_type(kernel)
         self.ranges = dict(kernel.ranges)
@@ -113,6 +115,11 @@ class CudaEmitter(WarpEmitter):
         if buffer not in self.private:
             self.private[buffer] = self.builder.alloca(_array(buffer), VECTOR_BYTES)
         return self.private[buffer]
+
+    def value(self, expr: Expr, mask: Value = ALWAYS) -> Value:
+        if isinstance(expr, Unary) and expr.op == "exp2":  # It is within 2 ulp, and flushes subnormals to 0.
+            return self.ops.call("llvm.nvvm.ex2.approx.ftz.f32", self.value(expr.a, mask))
+        return super().value(expr, mask)
 
     def special(self, stmt: Stmt) -> None:
         assert isinstance(stmt, Barrier)

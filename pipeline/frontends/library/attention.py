@@ -34,21 +34,21 @@ def attention(
     """Return `softmax(q @ k.T * scale + mask) @ v`. Several heads of `q` may share one of `k` and `v`.
 
     A `bool` mask is true for the keys that count. With a `causal_offset`, query `i` sees the keys up to
-    `i + causal_offset`.
+    `i + causal_offset`. In half precision, only the result is rounded.
     """
     k, v = (_repeated_heads(g, value, q) for value in (k, v))
     scale = 1 / math.sqrt(fixed(q.shape[-1], "the size of a head")) if scale is None else scale
-    scores = elementwise.apply(g, "mul", products.matmul(g, q, k, transpose_b=True), scale)
+    scores = elementwise.apply(g, "mul", products.matmul(g, q, k, transpose_b=True, unrounded=True), scale)
     if mask and mask.dtype == "bool":
         scores = elementwise.select(g, mask, scores, -math.inf)
     elif mask:
-        scores = elementwise.apply(g, "add", scores, mask)
+        scores = elementwise.apply(g, "add", scores, elementwise.cast(g, mask, scores.dtype))
     if causal_offset is not None:
         visible = movement.generate(
             g, "causal_mask", scores.shape[-2:], "bool", lambda i, j: j <= i + causal_offset
         )
         scores = elementwise.select(g, visible, scores, -math.inf)
-    return products.matmul(g, norms.softmax(g, scores, [-1]), v)
+    return elementwise.cast(g, products.matmul(g, norms.softmax(g, scores, [-1]), v), q.dtype)
 
 
 def _repeated_heads(g: GraphBuilder, x: Value, q: Value) -> Value:

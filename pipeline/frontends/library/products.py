@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from functools import reduce
 
+from pipeline.base.dtypes import computed_in
 from pipeline.frontends.library import movement
 from pipeline.frontends.library.builder import Definition, GraphBuilder
 from pipeline.frontends.library.shapes import broadcast_index, broadcast_shape, require, require_equal
@@ -37,8 +38,9 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     zero_points: ZeroPoints | None = None,
+    unrounded: bool = False,
 ) -> Value:
-    """Multiply as `numpy.matmul` does.
+    """Multiply as `numpy.matmul` does. With `unrounded`, half-precision operands give a `float32` result.
 
     If zero points are given, they broadcast against the operands, and the product is computed in `int32`.
     """
@@ -49,17 +51,21 @@ def matmul(
     require_equal(depth, b_depth, "the inner dimensions")
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     shape, quantized = (*batch, *rows, *columns), zero_points is not None
+    dtype = computed_in(a.dtype) if unrounded else a.dtype
     if depth == 0:
-        return movement.full(g, shape, g.constant(0, "int32" if quantized else a.dtype))
+        return movement.full(g, shape, g.constant(0, "int32" if quantized else dtype))
     node, (a_zero, b_zero) = Definition(g, "matmul"), zero_points or (None, None)
     left, right = Factor(node, "A", a, quantized, a_zero), Factor(node, "B", b, quantized, b_zero)
 
     def element(*i: Term) -> Term:
         outer, row, column = i[: len(batch)], i[len(batch) :][: len(rows)], i[len(batch) + len(rows) :]
         in_a, in_b = broadcast_index(a.shape[:-2], outer), broadcast_index(b.shape[:-2], outer)
-        return node.reduce(
-            "sum", [depth], lambda k: left[*in_a, *(*row, k)[a_axes]] * right[*in_b, *(k, *column)[b_axes]]
-        )
+
+        def term(k: Term) -> Term:
+            x, y = left[*in_a, *(*row, k)[a_axes]], right[*in_b, *(k, *column)[b_axes]]
+            return (x if dtype == a.dtype else call(dtype, x)) * y
+
+        return node.reduce("sum", [depth], term)
 
     return node.result(node.stage("Y", shape, element))
 

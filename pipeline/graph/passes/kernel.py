@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from pipeline.base.dtypes import HALVES, computed_in
-from pipeline.base.expr import Cast, Expr, Load, Var, walk
+from pipeline.base.expr import Binary, Cast, Expr, Load, Var, map_operands, walk
 from pipeline.graph.dims import Dim, Size, bounds, sizes_in
 from pipeline.graph.passes.indices import DimVar, from_dim
 from pipeline.graph.passes.program import Tensor, map_loads
@@ -45,7 +45,8 @@ class Kernel:
                 return replace(load, tensor=inputs.setdefault(key, f"{letter}{len(inputs)}"))
 
             assert stage.body
-            renamed[names[name]] = replace(stage, body=map_loads(stage.body, rename), value=None)
+            body = map_loads(_with_unrounded_probabilities(stage.body, stages), rename)
+            renamed[names[name]] = replace(stage, body=body, value=None)
         sources = {new: tensors[key[0]] for key, new in inputs.items()}
         declared = {name: Tensor(source.shape, source.dtype) for name, source in sources.items()}
         constants = frozenset(name for name, source in sources.items() if source.is_constant)
@@ -57,6 +58,19 @@ class Kernel:
         `sizes` are all the run-time sizes of the graph. The operator declares only those that it uses.
         """
         return _operator(self, name, sizes)
+
+
+def _with_unrounded_probabilities(expr: Expr, stages: Mapping[str, Tensor]) -> Expr:
+    """Remove the rounding of a softmax's result to half precision, if `stages` compute that softmax.
+
+    An online softmax divides only after its product with the values, and so cannot round the quotients.
+    """
+    match expr:
+        case Cast(Cast(Binary("div", Load(weights), Load(total), "float32") as quotient, half), "float32"):
+            stage = stages.get(total)
+            if half in HALVES and stage and stage.combiner == "sum" and stage.reads == (weights,):
+                return quotient
+    return map_operands(expr, lambda operand: _with_unrounded_probabilities(operand, stages))
 
 
 @lru_cache(maxsize=1024)

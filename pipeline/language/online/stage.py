@@ -67,6 +67,7 @@ class Online(Stage):
     # The keys outside the bounds may be skipped. The condition `finite`, if there is one, says that a row's
     # values are all finite. Guards can then be ignored. Otherwise no key may be skipped, as 0 * inf is NaN.
     finite: Expr | None = None
+    tests_values: bool = False  # whether, instead, the pass itself must test the values that it skips
     # A mask tensor usually leaves each row one unbroken run of keys. For a row where `is_plain` holds, the
     # score within the bounds is `plain_score`, which does not read that mask. Using it is optional.
     is_plain: Expr | None = None

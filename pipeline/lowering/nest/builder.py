@@ -20,6 +20,7 @@ from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage, size_ranges
 from pipeline.language.padding import counted_terms
 from pipeline.language.structure import substituted
+from pipeline.lowering.gpu.attention.build import attention_nest
 from pipeline.lowering.gpu.caches import cache
 from pipeline.lowering.gpu.tensor_cores.build import product_nest
 from pipeline.lowering.gpu.tensor_cores.context import Context
@@ -78,7 +79,10 @@ def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mappin
                 body += builder.sweep(unit)
                 continue
             if isinstance(unit.plan.stage, Online):
-                body += online_nest(unit.plan, plans, target, builder.sizes)
+                if target.gpu:
+                    body += _as_kernel(result.name, attention_nest(builder.context, unit.plan))
+                else:
+                    body += online_nest(unit.plan, plans, target, builder.sizes)
                 continue
             nests = builder.stage(unit, whole(result.shape), builder.sizes)
             body += _as_kernel(result.name, nests) if target.gpu else nests

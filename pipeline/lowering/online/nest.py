@@ -37,9 +37,10 @@ def online_nest(plan: StagePlan, plans: Plans, target: Target, sizes: Ranges) ->
     """Return the statements that compute the whole of an `Online` stage."""
     stage = plan.stage
     assert isinstance(stage, Online)
-    if not target.cpu:
-        raise ScheduleError(f"`online_softmax` on '{stage.name}' is for CPUs.")
+    assert target.cpu
     step = plan.online_tiling or TileOnline(stage.name)
+    if not isinstance(step, TileOnline) or stage.tests_values:
+        raise ScheduleError(f"On '{stage.name}', bind_online and `helpers: false` are for GPUs.")
     frame = Frame(stage, step, plans, sizes, target.cpu.lanes(stage.maximum.dtype))
     return substitute(_Tasks(frame, sizes).build(), {}, sizes)
 

@@ -20,7 +20,16 @@ from pipeline.measure.check.standards import Standard, standards
 from pipeline.runtime import Device, NDArray
 from pipeline.runtime.devices import CPU
 from pipeline.schedule.rewrites import apply_rewrites
-from pipeline.schedule.steps import Split, SplitReduction, StageStep, Steps, Tile, TileOnline, Vectorize
+from pipeline.schedule.steps import (
+    BindOnline,
+    Split,
+    SplitReduction,
+    StageStep,
+    Steps,
+    Tile,
+    TileOnline,
+    Vectorize,
+)
 from pipeline.schedule.variants import Box, box_of, serving_steps, split_variants
 
 Sizes = Mapping[str, int]
@@ -158,8 +167,11 @@ def _tiles(op: Operator, steps: tuple[StageStep, ...]) -> Iterator[tuple[Expr, i
                 cuts = [(x, step.factors[n : n + 1], step.into[n::count]) for n, x in enumerate(step.loops)]
             case SplitReduction():
                 cuts = [(step.loop, (step.factor,), (step.into, step.loop))]
-            case TileOnline():
-                cuts = [(step.rows or "", (step.tiles, step.lanes), ("", "", ""))]
+            case TileOnline() | BindOnline():
+                rows = (
+                    (step.tiles, step.lanes) if isinstance(step, TileOnline) else (step.warps, step.warp_rows)
+                )
+                cuts = [(step.rows or "", rows, ("", "", ""))]
                 if limit := op.stage(step.stage).reduce_axes[0].limit:
                     yield limit, step.block
             case Vectorize():

@@ -92,7 +92,7 @@ def _bounds(operator: Operator, stage: Stage) -> set[Expr]:
 def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
     match step:
         case OnlineSoftmax():
-            return online_softmax(operator, stage, step.skip_masked)
+            return online_softmax(operator, stage, step.skip_masked, step.helpers)
         case QuantizeActivations():
             return with_quantized_activations(operator, stage, step)
         case DropAxes():

@@ -20,7 +20,7 @@ from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.masked_keys import KeyRanges, solve_for_key
 
 
-def online_softmax(op: Operator, stage: Stage, skip_masked: bool) -> Operator:
+def online_softmax(op: Operator, stage: Stage, skip_masked: bool, helpers: bool) -> Operator:
     """Replace `stage` by an `Online` stage, and remove the stages that nothing reads any more."""
     if not (found := find_softmax(op, stage)):
         raise Illegal(
@@ -28,7 +28,7 @@ def online_softmax(op: Operator, stage: Stage, skip_masked: bool) -> Operator:
         )
     if found.key.extent >= 1 << 31:
         raise Illegal("the axis of the softmax is too long.")
-    return replace_stages(op, {stage.name: _Rewriter(op, stage, found).stages(skip_masked)})
+    return replace_stages(op, {stage.name: _Rewriter(op, stage, found).stages(skip_masked, helpers)})
 
 
 class _Rewriter:
@@ -39,7 +39,7 @@ class _Rewriter:
         self.valued = [each for each in found.sums if each.value]
         self.ranges = KeyRanges(stage.name, found, self._is_safe)
 
-    def stages(self, skip_masked: bool) -> list[Stage]:
+    def stages(self, skip_masked: bool, helpers: bool) -> list[Stage]:
         """Return the helper stages, followed by the `Online` stage."""
         found, stage = self.found, self.stage
         bounded, others = self._split_mask(skip_masked)
@@ -50,7 +50,7 @@ class _Rewriter:
             assert total.value
             self._require_safe(total.value)
         ranges, is_plain = self.ranges, None
-        if skip_masked:
+        if skip_masked and helpers:
             is_covered = ranges.search_mask(others)
             ranges.search_bias()
             if is_covered and ranges.plain_tests and self._is_safe(ranges.plain_score):
@@ -59,7 +59,7 @@ class _Rewriter:
         exact = frozenset(x for x in guards if meaning(x) in bounded)
         drops_zeros = bool(self.ranges.helpers) or not all(map(self._is_guard, bounded))
         test_values = drops_zeros or (skip_masked and not all(self._ends_loop(x, exact) for x in guards))
-        tests = list(map(self.ranges.is_finite, self.valued)) if test_values else []
+        tests = list(map(self.ranges.is_finite, self.valued)) if test_values and helpers else []
         finite = conjunction(tests) if tests else None
         parts = [
             score,
@@ -79,6 +79,7 @@ class _Rewriter:
             sums=found.sums, result=found.result, bounded=exact, finite=finite,
             starts=tuple(ranges.starts), stops=tuple(ranges.stops),
             is_plain=is_plain, plain_score=is_plain and ranges.plain_score,
+            tests_values=drops_zeros and not helpers,
         )  # fmt: skip
         return [*found.helpers, *ranges.helpers, online]
 

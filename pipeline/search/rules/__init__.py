@@ -18,6 +18,7 @@ from pipeline.search.rules.contraction import order_contractions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.elementwise import vectorize_elementwise
 from pipeline.search.rules.fusion import fuse_epilogues, inline, split_reductions
+from pipeline.search.rules.gpu_attention import bind_online, fuse_attention
 from pipeline.search.rules.gpu_ragged import map_ragged
 from pipeline.search.rules.gpu_rows import fuse_rows_in_blocks
 from pipeline.search.rules.gpu_tensor_cores import use_tensor_cores
@@ -43,6 +44,8 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     order_contractions: _ANY,
     stream_softmax: _CPU,
     tile_online: _CPU,
+    fuse_attention: ("cuda",),
+    bind_online: ("cuda",),
     quantize_activations: _CPU,
     use_winograd: _CPU,
     hoist_invariants: _CPU,

@@ -65,7 +65,7 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
         rewritten = apply_rewrite(op, OnlineSoftmax(name))
         stage = rewritten.tensors[name]
         assert isinstance(stage, Online)
-        if not stage.products or _keeps_scores(op, stage):
+        if not stage.products or keeps_scores(op, stage):
             return None
         if not _lane_axis(stage, cpu):  # Testing the values before skipping would double the reads.
             return _Offer(is_long=False, likely=False)
@@ -87,7 +87,7 @@ def _skip_choices(op: Operator, name: str) -> tuple[bool, ...]:
     return by_index, not by_index
 
 
-def _keeps_scores(op: Operator, stage: Online) -> bool:
+def keeps_scores(op: Operator, stage: Online) -> bool:
     """Return whether the stage's products must be stored anyway, as when the probabilities are an output."""
     sources = {each.source for each in stage.products}
     for name in [each.name for each in reversed(op.stages)]:

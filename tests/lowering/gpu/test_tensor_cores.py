@@ -21,7 +21,6 @@ from pipeline.lowering.instructions.matrices import matrix_instructions, read_ma
 from pipeline.lowering.ir.traversal import map_blocks
 from pipeline.lowering.ir.warps import MATRIX_INTRINSICS
 from pipeline.measure.check.checker import Checker
-from pipeline.runtime.ndarray import aligned_empty
 from pipeline.schedule.steps import SplitReduction, Tensorize
 from pipeline.search import first_pick, load_space
 from tests.support import tensor_cores
@@ -53,12 +52,8 @@ def instructions_in(steps):
 
 
 def run(op, steps, target, *inputs):
-    arrays = [aligned_empty(tensor.shape, np.dtype(tensor.dtype)) for tensor in op.arguments]
-    for array, values in zip(arrays, inputs, strict=False):
-        array[...] = values
     kernel = emulate(lower(op, steps, target))
-    kernel(*arrays)
-    return arrays[-1], kernel
+    return tensor_cores.run(kernel, op, *inputs), kernel
 
 
 @pytest.mark.parametrize("name", matrix_instructions())

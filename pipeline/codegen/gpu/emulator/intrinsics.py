@@ -28,6 +28,26 @@ declare void @tw_gpu_load_matrix(i32, ptr, i32, i32)
 declare void @tw_gpu_shuffle(i32, ptr)
 declare i32 @tw_gpu_round_to_tf32(float)
 """
+# A host may have no instruction for this rounding, and its library no function.
+_NARROW_TO_BFLOAT16 = """
+define internal i16 @host.bfloat16(float %x) {
+%bits = bitcast float %x to i32
+%upper = lshr i32 %bits, 16
+%odd = and i32 %upper, 1
+%half = add i32 %odd, 32767
+%sum = add i32 %bits, %half
+%rounded = lshr i32 %sum, 16
+%number = trunc i32 %rounded to i16
+%is_nan = fcmp uno float %x, %x
+%y = select i1 %is_nan, i16 32767, i16 %number
+ret i16 %y }
+"""
+_FLUSHING_EXP2 = (
+    "%power = call float @llvm.exp2.f32(float %x0)",
+    "%is_subnormal = fcmp olt float %x0, -126.0",
+    "%y = select i1 %is_subnormal, float 0.0, float %power",
+    "ret float %y",
+)
 
 
 def for_host(text: str) -> str:
@@ -37,8 +57,10 @@ def for_host(text: str) -> str:
     entries = [_entry(name, parameters) for name, parameters in _KERNEL.findall(text)]
     text = _CALL.sub(lambda call: f"@host.{call[1]}(i32 {next(numbers)}{call[2] or ', '}", text)
     text = re.sub(rf"^{DYNAMIC_SHARED} = .*\n", "", text).replace("define ptx_kernel", "define internal")
+    text = re.sub(r"fptrunc (float \S+) to bfloat", r"call i16 @host.bfloat16(\1)", text)
+    text = text.replace("bitcast bfloat ", "bitcast i16 ")
     shared = f"{DYNAMIC_SHARED} = addrspace(3) global [{MOST_SHARED_BYTES} x i8] zeroinitializer, align 128"
-    return "\n".join([shared, text, *entries, *map(_define, names), _DECLARATIONS])
+    return "\n".join([shared, text, *entries, *map(_define, names), _NARROW_TO_BFLOAT16, _DECLARATIONS])
 
 
 def _entry(name: str, parameters: str) -> str:
@@ -60,6 +82,8 @@ def _define(name: str) -> str:
             return _forward(name, "void", ["i32"], "barrier(i32 %call)")
         case ["f2tf32", "rna"]:
             return _forward(name, "i32", ["float"], "round_to_tf32(float %x0)")
+        case ["ex2", "approx", "ftz", "f32"]:
+            return _function(name, "float", ["float"], _FLUSHING_EXP2)
         case ["cp", "async", "commit", "group"]:
             return _forward(name, "void", [], "commit()")
         case ["cp", "async", "wait", "group"]:

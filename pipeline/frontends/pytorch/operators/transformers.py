@@ -6,7 +6,7 @@ Those layers are `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
 import math
 from typing import Any
 
-from pipeline.base.dtypes import BOOL, computed_in
+from pipeline.base.dtypes import BOOL
 from pipeline.frontends.library import attention, elementwise, movement, norms, products, reductions
 from pipeline.frontends.library.shapes import fixed, require
 from pipeline.frontends.pytorch.table import Call, converts
@@ -32,8 +32,7 @@ def _attention(
     """
     require(dropout == 0, "it has dropout")
     require(not mask or mask.dtype != BOOL, "its mask is not additive")
-    q = c.typed(q, computed_in(c.dtype))  # The scores then have this type, and the keys are not copied.
-    y = attention.attention(c.g, q, k, v, mask and c.typed(mask, q.dtype), scale, 0 if causal else None)
+    y = attention.attention(c.g, q, k, v, mask, scale, 0 if causal else None)
     if mask:
         seen = movement.expand(c.g, mask, (q.shape[-2], k.shape[-2])) if causal else mask
         if causal:
