@@ -6,10 +6,12 @@ A ratio is the median over alternating rounds of PyTorch's time divided by ours.
 """
 
 import argparse
+import math
 import statistics
 import tempfile
 import time
 import warnings
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -20,51 +22,102 @@ import yaml
 import pipeline
 from pipeline import runtime
 
-SPELLINGS = """
-shape: {H: 8, T: 1024, D: 128, W: 256}
-inputs: {Q: [T, H, D], K: [T, H, D], V: [T, H, D]}
-compute: |
-  S[h:H, i:T, j:T] = sum(Q[i, h, d] * D**-0.5 * K[j, h, d] for d in range(D))
-  M[h:H, i:T] = max(S[h, i, j] for j in KEYS)
-  Z[h:H, i:T] = sum(exp(S[h, i, j] - M[h, i]) for j in KEYS)
-  Y[i:T, h:H, d:D] = sum(exp(S[h, i, j] - M[h, i]) / Z[h, i] * V[j, h, d] for j in KEYS)
-outputs: [Y]
+FORMULA = """
+S[h:H, i:T, j:U] = sum(Q[{query}, d] * K[{key}, d] for d in range(D)) * D**-0.5
+M[h:H, i:T] = max(S[h, i, j] for j in {keys})
+Z[h:H, i:T] = sum(exp(S[h, i, j] - M[h, i]) for j in {keys})
+Y[{result}, d:D] = sum(exp(S[h, i, j] - M[h, i]) / Z[h, i] * V[{key}, d] for j in {keys})
 """
-WRITTEN = {"range": "range(i + 1)", "window": "range(max(0, i - W + 1), i + 1)"}
-CASES = {
-    "causal_128": ["op=causal_attention", "op.shape.seq=128"],
-    "causal_1024": ["op=causal_attention"],
-    "causal_4096": ["op=causal_attention", "op.shape.seq=4096"],
-    "causal_odd": ["op=causal_attention", "op.shape={heads: 5, groups: 5, seq: 1500, size: 80}"],
-    "plain_128": ["op=attention"],
-    "plain_1024": ["op=attention", "op.shape.seq=1024"],
-    "range": [],
-    "window": [],
-}
 SAMPLE_SECONDS = 0.01
 
 
-def prepare(case, folder):
-    """Return our kernel, its call, and PyTorch's call on the same data."""
-    overrides = CASES[case]
-    if case in WRITTEN:
-        path = Path(folder, f"{case}.yaml")
-        path.write_text(SPELLINGS.replace("KEYS", WRITTEN[case]))
-        overrides = [f"op={path}"]
-    module = pipeline.build(*overrides, "database=none")
-    rng = np.random.default_rng(0)
-    arrays = [runtime.array(rng.standard_normal(each.shape, np.float32)) for each in module.arguments]
-    order = (1, 0, 2) if case in WRITTEN else (0, 1, 2)
-    q, k, v = (torch.from_numpy(array.numpy()).permute(order)[None] for array in arrays[:3])
-    options = {"is_causal": not case.startswith("plain"), "enable_gqa": k.shape[1] != q.shape[1]}
-    if case == "window":
-        visible = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool).tril()
-        options = {"attn_mask": visible.triu(1 - yaml.safe_load(SPELLINGS)["shape"]["W"])}
+@dataclass(frozen=True)
+class Case:
+    """One workload. A query sees the `window` keys that end at its own, or all keys if that is 0."""
+
+    heads: int
+    groups: int
+    queries: int
+    size: int
+    keys: int = 0  # if they differ from the queries
+    window: float = math.inf
+    tokens_first: bool = False
+    longest: int = 0  # for a sequence length that is given at run time
+    shipped: bool = False  # whether the formula is that of `op=causal_attention`
+
+
+CASES = {
+    "causal_128": Case(9, 3, 128, 64, shipped=True),
+    "causal_1024": Case(9, 3, 1024, 64, shipped=True),
+    "causal_4096": Case(9, 3, 4096, 64, shipped=True),
+    "size_32": Case(8, 8, 1024, 32, shipped=True),
+    "size_80": Case(5, 5, 1501, 80, shipped=True),
+    "size_96": Case(8, 2, 777, 96, shipped=True),
+    "size_128": Case(8, 8, 1024, 128, shipped=True),
+    "plain_128": Case(12, 12, 128, 64, window=0),
+    "plain_1024": Case(12, 12, 1024, 64, window=0),
+    "tokens_first": Case(8, 8, 1024, 128, tokens_first=True),
+    "window": Case(8, 8, 2048, 64, window=256),
+    "run_time": Case(9, 3, 1000, 64, longest=4096),
+    "decode": Case(12, 12, 1, 64, keys=4096, window=0),
+    "decode_grouped": Case(32, 8, 1, 128, keys=4096, window=0),
+    "few_queries": Case(16, 4, 5, 64, keys=4096, window=0),
+}
+
+
+def definition(case):
+    """Return the case as an operator whose mask is the range of its reductions."""
+    first = "0" if case.window == math.inf else f"max(0, i - {case.window - 1})"
+    keys = "U" if case.keys else "T"
+
+    def axes(head, token):
+        return [token, head] if case.tokens_first else [head, token]
+
+    compute = FORMULA.replace("j:U", f"j:{keys}").format(
+        query=", ".join(axes("h", "i")),
+        key=", ".join(axes("h // (H // G)", "j")),
+        result=", ".join(axes("h:H", "i:T")),
+        keys=f"range({first}, i + 1)" if case.window else f"range({keys})",
+    )
+    shape = {"H": case.heads, "G": case.groups, "T": case.queries, "D": case.size}
+    return {
+        "shape": shape | ({"U": case.keys} if case.keys else {}),
+        "dynamic": {"T": [1, case.longest]} if case.longest else {},
+        "inputs": {"Q": [*axes("H", "T"), "D"], "K": [*axes("G", keys), "D"], "V": [*axes("G", keys), "D"]},
+        "compute": compute,
+        "outputs": ["Y"],
+    }
+
+
+def overrides(name, folder):
+    case = CASES[name]
+    if case.shipped:
+        shape = f"heads: {case.heads}, groups: {case.groups}, seq: {case.queries}, size: {case.size}"
+        return ["op=causal_attention", f"op.shape={{{shape}}}"]
+    path = Path(folder, f"{name}.yaml")
+    path.write_text(yaml.safe_dump(definition(case), sort_keys=False))
+    return [f"op={path}"]
+
+
+def calls(case, module):
+    """Return our call and PyTorch's on the same data, after checking that they agree."""
+    rng, order = np.random.default_rng(0), (1, 0, 2) if case.tokens_first else (0, 1, 2)
+    queries, keys = (case.heads, case.queries, case.size), (case.groups, case.keys or case.queries, case.size)
+    shapes = ([shape[axis] for axis in order] for shape in (queries, keys, keys, queries))
+    arrays = [runtime.array(rng.standard_normal(shape, np.float32)) for shape in shapes]
+    q, k, v, y = (torch.from_dlpack(array).permute(order)[None] for array in arrays)
+    options = {"is_causal": case.window == math.inf}
+    if 0 < case.window < math.inf:
+        options["attn_mask"] = torch.ones(queries[1], keys[1], dtype=torch.bool).tril().triu(1 - case.window)
+    if case.window or case.heads == case.groups:
+        options["enable_gqa"] = case.heads != case.groups
+    else:  # Without a mask, PyTorch is faster if the heads of a group are given as more queries.
+        q, y = (x.reshape(1, case.groups, -1, case.size) for x in (q, y))
     ours = partial(module, *arrays)
     theirs = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, **options)
     ours()
-    np.testing.assert_allclose(arrays[3].numpy(), theirs()[0].permute(order), rtol=1e-3, atol=1e-4)
-    return module, ours, theirs
+    np.testing.assert_allclose(y, theirs(), rtol=1e-3, atol=1e-4)
+    return ours, theirs
 
 
 def seconds(call):
@@ -83,7 +136,7 @@ def report(case, module, ours, theirs, rounds):
     own, other = (statistics.median(side) * 1e3 for side in zip(*times, strict=True))
     workspace = module._program.cpu.workspace_bytes / 2**20
     print(
-        f"{case:12} {own:9.3f} ms, PyTorch {other:9.3f} ms, ratio {statistics.median(ratios):.2f} "
+        f"{case:14} {own:9.3f} ms, PyTorch {other:9.3f} ms, ratio {statistics.median(ratios):.2f} "
         f"({min(ratios):.2f}-{max(ratios):.2f}), workspace {workspace:.2f} MiB",
         flush=True,
     )
@@ -97,7 +150,8 @@ def main():
     warnings.filterwarnings("ignore", ".* is untuned")
     with tempfile.TemporaryDirectory() as folder, torch.inference_mode():
         for case in options.cases or CASES:
-            report(case, *prepare(case, folder), options.rounds)
+            module = pipeline.build(*overrides(case, folder), "database=none")
+            report(case, module, *calls(CASES[case], module), options.rounds)
 
 
 if __name__ == "__main__":
