@@ -21,7 +21,9 @@ from tests.support.random_schedules import draw_online_tiling
 from tests.support.written import written
 
 ONLINE = {"Y.online": True, "L.online": True}  # These operators are so small that the search would choose.
-DOT = "Dot[h:4, i:T, j:U] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
+PRODUCT = "sum(Q[h, i, d] * K[h, j, d] for d in range(5))"
+DOT = f"Dot[h:4, i:T, j:U] = {PRODUCT}\n"
+EXP = f"exp({PRODUCT} - max({PRODUCT.replace('j', 'k')} for k in range(U)))"
 INPUTS = {
     "Q": [4, "T", 5], "K": [4, "U", 5], "V": [4, "U", 7], "Qt": ["T", 5, 4], "Vt": [7, 2, "U"],
     "Bias": ["T", "U"], "Sink": [4], "Keep": {"shape": ["T", "U"], "dtype": "bool"},
@@ -54,7 +56,7 @@ SPELLINGS = {
     "blocks": masked("Dot[h, i, j] if j // 4 <= i // 4 else -inf"),
     "soft cap": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
     "additive mask": masked("Dot[h, i, j] / 2 + Bias[i, j]"),
-    "finite mask": masked("(0 if 3 < j else -1e9) + (Dot[h, i, j] if j < i else -1e30)"),
+    "finite mask": masked("(Dot[h, i, j] if j < i else -1e30) - 1e4 * (j <= 3)"),
     "guarded bias": masked("Dot[h, i, j] + Bias[0, min(i, U - 1) - j] if j <= min(i, U - 1) else -inf"),
     "bool mask": masked("Dot[h, i, j] if Keep[i, j] and 2 * j <= i + 20 else -inf"),
     "padded keys": masked("Dot[h, i, j] if j < Length[h] else -inf"),
@@ -89,6 +91,7 @@ P[h:4, i:T, j:U] = exp(S[h, i, j] - M[h, i, j])
 Z[h:4, i:T, j:U] = sum(P[h, i, k] for k in range(U))
 Weighted[h:4, i:T, j:U, e:7] = P[h, i, j] / Z[h, i, j] * V[h, j, e]
 Y[h:4, i:T, e:7] = sum(Weighted[h, i, j, e] for j in range(U))""",
+    "merged": f"Y[h:4, i:T, e:7] = sum({EXP} * V[h, j, e] for j in range(U)) / sum({EXP} for j in range(U))",
     "other axis order": """
 S[j:U, h:4, i:T] = sum(K[0, j, d] * Qt[i, d, h] / (h + 1) * 0.5 for d in range(5)) if j <= i else -inf
 M[i:T, h:4] = max(S[j, h, i] for j in range(U))
@@ -172,16 +175,17 @@ def test_a_mask_tensor_with_unbroken_rows_and_others(spelling):
     *data, mask = random_inputs(op, np.random.default_rng(0), special=False)
     visible = np.tri(19, 21, 2, bool) & ~np.tri(19, 21, -9, bool)
     visible[9, 5] = visible[14] = False
-    mask = visible if mask.dtype == bool else np.where(visible, 0, -1e30).astype(mask.dtype)
+    mask = visible if mask.dtype == bool else np.where(visible, 0, -1e4).astype(mask.dtype)
     online = kernel(op, (OnlineSoftmax("Y", True), TileOnline("Y", "i", lanes=4, block=8)))
-    for hidden_key in (1.0, np.inf):
+    formula = kernel(op, ())
+    for hidden_key in (1.0, 1e5, np.inf):
         data[1][0, 20, 0] = hidden_key
-        np.testing.assert_allclose(online(*data, mask), kernel(op, ())(*data, mask), 1e-4, 1e-5)
+        np.testing.assert_allclose(online(*data, mask), formula(*data, mask), 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize("score", ["DOT / 2 if j <= i else -inf", "-1e9 if j > i or Keep[i, j] else DOT"])
 def test_a_product_inside_the_mask_loses_its_conditions(score):
-    compute = masked(score.replace("DOT", DOT.partition("= ")[2].strip())).removeprefix(DOT)
+    compute = masked(score.replace("DOT", PRODUCT)).removeprefix(DOT)
     inputs = {name: entry for name, entry in INPUTS.items() if f"{name}[" in compute}
     op = written(compute, shape={"T": 19, "U": 21}, **inputs)
     stage = apply_rewrite(op, OnlineSoftmax("Y", True)).tensors["Y"]

@@ -6,7 +6,7 @@ stages find each row's first and last key when the kernel runs:
     Y.first[i] = min(j for j in range(T) if Mask[i, j])        Y.last[i] = max(j for ...)
 
 Skipping a key must not lose a NaN that the formula gives, as `0 * inf` and `inf + -inf` do. So further stages
-test that the values are finite, and that the products which an additive mask hides are of moderate size.
+test that the values are finite, and that no product is large enough to outweigh an additive mask.
 """
 
 import math
@@ -17,16 +17,16 @@ from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, loads, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import element, factors, product
-from pipeline.language.linear.forms import compare, integer, mentioned, number, plus
+from pipeline.language.linear.forms import compare, filtered, integer, mentioned, number, plus
 from pipeline.language.online import Softmax, WeightedSum
 from pipeline.language.online.terms import magnitude, margin, unscaled
 from pipeline.language.operator import Axis, Stage
 from pipeline.language.ragged import as_bound
 
 _POSITION = "int32"  # the type of a key's position
-# A bias below -_HIDDEN gives a weight of exactly 0, if another in its row is above -_SEEN, the products are
-# smaller than _MODERATE, and the softmax's scale is at least _LEAST_SCALE.
-_HIDDEN, _SEEN, _MODERATE, _LEAST_SCALE = 2.0**29, 2.0**28, 2.0**26, 2.0**-16
+_HIDDEN = 2.0**13  # A bias below minus this, such as the usual -10000, is taken to hide its key.
+_UNDERFLOW = 1024.0  # A key whose exponent is this far below the greatest has a weight of exactly 0.
+_ROUNDING = 1.125  # A computed sum exceeds the bound on its exact value by less than this factor.
 _LEAST_SHARING = 4  # Searching a bias costs too much unless this many rows, as of several heads, share it.
 
 
@@ -69,19 +69,20 @@ class KeyRanges:
         found, dtype = self._found, self._found.score.dtype
         parts = self._product_and_bias(found.score) if len(found.products) == 1 else None
         scaled, bias = parts or (found.score, None)
-        if not bias or self._key.name not in variables(bias) or found.scale < _LEAST_SCALE:
+        if not bias or self._key.name not in variables(bias):
             return
-        counted = Select(conjunction(list(found.mask)), bias, Const(-math.inf, dtype), dtype)
-        counted_bias = counted if found.mask else bias
+        counted_bias = filtered(found.mask, bias, "max") if found.mask else bias
         sharing = math.prod(x.extent for x in found.rows if x.name not in variables(counted_bias))
         if sharing < _LEAST_SHARING or not self._is_safe(bias) or not self._is_safe(counted_bias):
             return
-        if not (largest := self._largest_product(magnitude(unscaled(scaled)[1]))):
+        if not (largest := self._largest_product(magnitude(unscaled(scaled)[1]) * _ROUNDING)):
             return
+        is_hidden = compare("lt", bias, Const(-_HIDDEN, dtype))
+        slack = Binary("add", largest, Const(_UNDERFLOW / 2 / found.scale, dtype), dtype)
+        hidden = self._reduce("hidden_bias", filtered([is_hidden], bias, "max"), "max")
         greatest = self._reduce("top_bias", counted_bias, "max")
-        tests = compare("lt", Const(-_SEEN, dtype), greatest), compare("lt", largest, Const(_MODERATE, dtype))
-        may_skip = conjunction(list(tests))
-        start, stop = self._search("_bias", Unary("not", compare("lt", bias, Const(-_HIDDEN, dtype)), BOOL))
+        may_skip = compare("lt", Binary("add", hidden, slack, dtype), Binary("sub", greatest, slack, dtype))
+        start, stop = self._search("_bias", Unary("not", is_hidden, BOOL))
         self.starts.append(Select(may_skip, start, number(0), INDEX))
         self.stops.append(Select(may_skip, stop, self._key.count, INDEX))
         is_zero = Binary("eq", bias, Const(0.0, dtype), BOOL)
@@ -143,11 +144,11 @@ class KeyRanges:
             return None
         scaled, bias = inner
         if isinstance(score, Binary):
-            return (
-                (scaled, Binary("add", bias, other, x.dtype) if bias else other)
-                if score.op == "add"
-                else None
-            )
+            if score.op == "sub" and x is score.a:
+                other = Unary("neg", other, x.dtype)
+            elif score.op != "add":
+                return None
+            return scaled, Binary("add", bias, other, x.dtype) if bias else other
         if symbol in loads(score.condition) or not (isinstance(other, Const) and other.value < -_HIDDEN):
             return None
         kept = bias or Const(0.0, x.dtype)

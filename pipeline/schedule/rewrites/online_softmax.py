@@ -7,6 +7,7 @@ keys for each row (see `masked_keys`).
 import math
 from dataclasses import replace
 from functools import reduce
+from itertools import takewhile
 
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads, variables
 from pipeline.language.bounds import can_fail
@@ -18,10 +19,13 @@ from pipeline.language.operator import Axis, Input, Operator, Stage
 from pipeline.language.ragged import is_safe_everywhere, unchecked
 from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.masked_keys import KeyRanges, solve_for_key
+from pipeline.schedule.rewrites.sharing import reduction_pattern, share
 
 
 def online_softmax(op: Operator, stage: Stage, skip_masked: bool, helpers: bool) -> Operator:
     """Replace `stage` by an `Online` stage, and remove the stages that nothing reads any more."""
+    if any(each.combiner == "max" for each in op.stages):
+        op, stage = _without_repeats(op, stage.name)
     if not (found := find_softmax(op, stage)):
         raise Illegal(
             f"'{stage.name}' is not computed from a maximum and from sums of exp(x - maximum) over one axis."
@@ -29,6 +33,17 @@ def online_softmax(op: Operator, stage: Stage, skip_masked: bool, helpers: bool)
     if found.key.extent >= 1 << 31:
         raise Illegal("the axis of the softmax is too long.")
     return replace_stages(op, {stage.name: _Rewriter(op, stage, found).stages(skip_masked, helpers)})
+
+
+def _without_repeats(op: Operator, reader: str) -> tuple[Operator, Stage]:
+    """Make equal reductions one, since a formula may write its scores or their maximum several times."""
+    first: dict[object, str] = {}
+    for name in takewhile(lambda name: name != reader, [each.name for each in op.stages]):
+        each = op.tensors.get(name)
+        if isinstance(each, Stage) and each.combiner and not isinstance(each, Online):
+            source = first.setdefault(reduction_pattern(each), name)
+            op = op if source == name else share(op, each, source)
+    return op, next(each for each in op.stages if each.name == reader)
 
 
 class _Rewriter:
