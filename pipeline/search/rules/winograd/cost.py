@@ -16,6 +16,7 @@ from pipeline.search.rules.loop_order import block_sizes
 
 TASKS_PER_THREAD = 4  # With fewer, the threads are loaded unevenly.
 _CUTOFF = 1.3  # A tile or a block is offered if its estimate is within this factor of the best.
+_DIRECT_CUTOFF = 1.4  # The same for the plain sum, which may also skip its padding.
 _MOST_BLOCKS = 6  # to offer
 _MOST_TILES = 64  # in a block
 _TRANSFORM_CYCLES = 4.0  # for each vector of transformed data or products
@@ -75,7 +76,7 @@ def register_rows(tiles: int, vectors: int, cpu: Cpu) -> int:
 
 
 def rank(layer: Layer, cpu: Cpu, threads: int) -> dict[Tile, list[Block]]:
-    """Return `DIRECT` and the promising tiles from fastest to slowest, each with its promising blocks."""
+    """Return the promising tiles from fastest to slowest, each with its promising blocks."""
     pixels = math.prod(layer.extents)
     direct = points(DIRECT) * layer.copies * _product_cycles(layer, pixels, cpu)
     best, blocks = {DIRECT: _with_weights(direct, layer.weight_bytes(DIRECT), cpu)}, {DIRECT: list[Block]()}
@@ -92,7 +93,9 @@ def rank(layer: Layer, cpu: Cpu, threads: int) -> dict[Tile, list[Block]]:
     promising = {
         x for x in order if best[x] <= _CUTOFF * best[order[0]] and layer.weight_bytes(x) <= most_bytes
     }
-    return {tile: blocks[tile] for tile in order if tile == DIRECT or tile in promising}
+    if best[DIRECT] <= _DIRECT_CUTOFF * best[order[0]]:
+        promising.add(DIRECT)
+    return {tile: blocks[tile] for tile in order if tile in promising}
 
 
 def _with_weights(computing: float, nbytes: float, cpu: Cpu) -> float:
