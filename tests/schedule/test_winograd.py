@@ -9,6 +9,7 @@ import pytest
 from pipeline.base.errors import ScheduleError
 from pipeline.language import load_operator
 from pipeline.lowering import lower
+from pipeline.lowering.ir import PARALLEL
 from pipeline.measure.check.sizes import RangeChecker
 from pipeline.schedule.rewrites import winograd
 from pipeline.schedule.rewrites.winograd.transforms import POINTS, matrices
@@ -83,8 +84,8 @@ def test_the_space_offers_a_right_kernel(name):
 
 
 def test_a_run_time_batch():
-    op = load_operator("conv2d", shape={"N": 2, "H": 8, "W": 8, "C": 32, "K": 32}, dynamic={"N": [0, 5]})
-    op = with_constant_weights(op)
+    shape = {"N": 2, "H": 8, "W": 8, "C": 32, "K": 32}
+    op = load_operator("conv2d", shape=shape, dynamic={"N": [0, 5]}, constants=["F"])
     steps = first_pick(load_space("auto", op, FAST), op, FAST)[1]
     assert tiles_of(steps)
     assert_right(op, steps, FAST)
@@ -115,6 +116,15 @@ def test_only_fast_math_allows_it():
 )
 def test_the_default_tile_follows_the_cost(shape, tiles):
     assert tiles_of(auto_steps(conv(N=1, **shape), replace(WIDTHS[1], math="fast"))) == tiles
+
+
+@pytest.mark.parametrize(("threads", "channels"), [(2, 80), (6, 96)])
+def test_threads_share_the_channels_of_a_small_image_but_no_transformed_data(threads, channels):
+    op, target = conv(N=1, H=8, W=8, C=16, K=channels), replace(WIDTHS[1], math="fast", threads=threads)
+    steps = auto_steps(op, target, **{"Y.winograd": "4x4", "Y.tiles": "1x2x2"})
+    (loop,) = lower(op, steps, target).body
+    assert tiles_of(steps) and (loop.kind, loop.extent) == (PARALLEL, threads)
+    assert_right(op, steps, target)
 
 
 @pytest.mark.parametrize(

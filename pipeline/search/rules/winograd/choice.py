@@ -11,7 +11,7 @@ from pipeline.schedule.steps import Winograd
 from pipeline.schedule.weights import constant_tensors
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import block_sizes
-from pipeline.search.rules.winograd.cost import DIRECT, TASKS_PER_THREAD, Layer, is_too_few, points, rank
+from pipeline.search.rules.winograd.cost import DIRECT, Layer, channel_parts, points, rank
 
 _PRODUCTS_SHARE = 1 / 4  # of L2, for the products of one block of tiles and channels
 _USUAL_BATCH = 4  # Blocks for a run-time batch are chosen for at most this many images.
@@ -38,9 +38,8 @@ def _choose_step(draft: Draft, name: str, layer: Layer) -> Winograd | None:
     blocks = {"x".join(map(str, block)): block for block in ranked[tile]}
     block = blocks[draft.choose(f"{name}.tiles", list(blocks))]
     ideal = cpu.l2_bytes * _PRODUCTS_SHARE / (points(tile) * math.prod(block) * layer.strip * layer.size)
-    if is_too_few(layer.blocks(tile, block), threads):
-        ideal = min(ideal, layer.strips * layer.blocks(tile, block) / (TASKS_PER_THREAD * threads))
-    counts = [count for count in block_sizes(layer.strips) if layer.strips % count == 0]
+    part = ceil_div(layer.strips, channel_parts(layer.blocks(tile, block), layer.strips, threads))
+    counts = [count for count in block_sizes(part) if layer.strips % count == part % count == 0]
     width = layer.strip * draft.choose_near(f"{name}.strips", counts, ideal)
     return Winograd(name, tile, block, (width, layer.strip))
 

@@ -14,14 +14,14 @@ from pipeline.schedule.rewrites.winograd.transforms import POINTS, TAPS
 from pipeline.search.cost.analytic import core
 from pipeline.search.rules.loop_order import block_sizes
 
-TASKS_PER_THREAD = 4  # With fewer, the threads are loaded unevenly.
+_TASKS_PER_THREAD = 4  # With fewer, their number must be a multiple of the threads'.
 _CUTOFF = 1.3  # A tile or a block is offered if its estimate is within this factor of the best.
 _DIRECT_CUTOFF = 1.4  # The same for the plain sum, which may also skip its padding.
 _MOST_BLOCKS = 6  # to offer
 _MOST_TILES = 64  # in a block
 _TRANSFORM_CYCLES = 4.0  # for each vector of transformed data or products
 _WEIGHT_CYCLES = 16.0  # for each vector of weights that is transformed in every call
-_MEMORY_SHARE = 1 / 2  # of one core's bandwidth to main memory, which it gets while all cores stream
+_MEMORY_SHARE = 0.6  # of one core's bandwidth to main memory, which it gets while all cores stream
 _REGISTERS_FOR_DATA = 2
 
 Tile = tuple[int, int]
@@ -64,9 +64,9 @@ def points(tile: Tile) -> int:
     return math.prod(size + TAPS - 1 for size in tile)
 
 
-def is_too_few(blocks: int, threads: int) -> bool:
-    """Return whether there are too few blocks of tiles to share, so that threads must share the channels."""
-    return threads > 1 and blocks < TASKS_PER_THREAD * threads
+def channel_parts(blocks: int, most: int, threads: int) -> int:
+    """Return into how many parts to cut the channels, so that the tasks load the threads evenly."""
+    return 1 if blocks >= _TASKS_PER_THREAD * threads else min(threads // math.gcd(blocks, threads), most)
 
 
 def register_rows(tiles: int, vectors: int, cpu: Cpu) -> int:
@@ -114,16 +114,18 @@ def _product_cycles(layer: Layer, tiles: int, cpu: Cpu) -> float:
 def _cycles(layer: Layer, tile: Tile, block: Block, cpu: Cpu, threads: int) -> float:
     """Estimate the cycles of all threads together for one choice of tile and block."""
     tiles, blocks, weights = math.prod(block), layer.blocks(tile, block), layer.weight_bytes(tile)
+    parts = channel_parts(blocks, layer.strips, threads)
     multiplying = points(tile) * _product_cycles(layer, tiles, cpu)
-    if weights > cpu.l2_bytes / 2:
+    if weights / parts > cpu.l2_bytes / 2:
         multiplying = core.overlap(multiplying, core.fill_cycles(cpu, 2, weights / layer.copies))
     inputs = block[0] * math.prod(
         count * size + TAPS - 1 for count, size in zip(block[1:], tile, strict=True)
     )
     data = (points(tile) * tiles + inputs / 2) * ceil_div(layer.terms, layer.lanes)
     products = points(tile) * tiles * ceil_div(layer.channels, layer.lanes)
-    tasks = blocks if is_too_few(blocks, threads) else round_up(blocks, threads)
-    total = tasks * (multiplying + (data + products) * _TRANSFORM_CYCLES)
+    share = ceil_div(layer.strips, parts) / layer.strips  # of the channels, in the largest part
+    task = data * _TRANSFORM_CYCLES + share * (multiplying + products * _TRANSFORM_CYCLES)
+    total = round_up(blocks * parts, threads) * task
     if not layer.constant:
         total += weights / (layer.lanes * layer.size) * _WEIGHT_CYCLES
     return _with_weights(total, weights, cpu)

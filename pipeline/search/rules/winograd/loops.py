@@ -1,14 +1,15 @@
 """Schedules the stages of Winograd's algorithm, so that a block of tiles stays in cache from input to output.
 
-    parallel for each block of tiles:
+    parallel for each block of tiles, and each part of the channels:
         transform the block's data
-        for each block of channels:
+        for each block of the part's channels:
             for each point: multiply the block's data by the weights, in register tiles
             transform the products
             apply the epilogue, and store
 
-If there are few blocks of tiles, all data is transformed first, and the threads then share out the channels.
-Each thread then also reads only its own part of the weights.
+The channels are cut into parts only if there are too few blocks of tiles for the threads. Each part then
+transforms the same data again. That is cheaper than sharing the transformed data, which is up to four times
+as large as the input, and would travel between the cores' caches in every call.
 """
 
 import math
@@ -30,10 +31,13 @@ from pipeline.schedule.steps import (
     Winograd,
 )
 from pipeline.search.rules.draft import Draft
-from pipeline.search.rules.loop_order import fuse_tasks
-from pipeline.search.rules.winograd.cost import is_too_few, register_rows
+from pipeline.search.rules.loop_order import block_sizes, fuse_tasks
+from pipeline.search.rules.winograd.cost import channel_parts, register_rows
 
 _CHUNK_VECTORS = 8  # The data is transformed this many vectors of channels at a time.
+# A register tile of this many vectors hides its loop's overhead. If it is unrolled, LLVM interleaves the
+# copies and spills the accumulators.
+_LARGE_TILE = 16
 
 
 def tile_winograd(draft: Draft) -> None:
@@ -60,18 +64,14 @@ class _Scheduler:
 
     def add_steps(self) -> None:
         draft = self.draft
-        blocks = math.prod(axis.extent for axis in (*self.blocks, *self.conv.others))
-        default = "channels" if is_too_few(blocks, draft.target.threads) else "tiles"
-        shared = draft.choose(f"{self.step.stage}.share", ["tiles", "channels"], default)
         self._weights()
-        host, tiles_loop, channels_loop = self._result(shared == "channels")
+        host, tiles_loop, channels_loop = self._result()
         self._products()
         for purpose in ("output", "products"):
             if (name := self.stage(purpose).name) != host:
                 draft.add(ComputeAt(name, host, channels_loop))
-        self._data(is_separate=shared == "channels")
-        if shared == "tiles":
-            draft.add(ComputeAt(self.stage("data").name, host, tiles_loop))
+        self._data()
+        draft.add(ComputeAt(self.stage("data").name, host, tiles_loop))
 
     def _split(self, stage: Stage, loop: str, factor: int, outer: str) -> str:
         """Split a loop, whose inner part keeps its name. Return the outer part's name."""
@@ -94,36 +94,32 @@ class _Scheduler:
         self.draft.add(Vectorize(taps.name, lane))
         self.draft.add(*(ComputeAt(x.name, weights.name, loops[-1]) for x in (half, taps)))
 
-    def _data(self, is_separate: bool) -> None:
+    def _data(self) -> None:
         draft = self.draft
         padded, source, half, data = map(self.stage, ("padded", "input", "half_data", "data"))
         channel = data.axes[-1]
         column = padded.axes[-1].name
         vectors = ceil_div(channel.extent, self.lanes)
-        if is_separate:
-            blocks = math.prod(axis.extent for axis in self.blocks)
-            vectors = ceil_div(vectors, ceil_div(2 * draft.target.threads, blocks))
         chunk = self._split(data, channel.name, min(vectors, _CHUNK_VECTORS) * self.lanes, "chunk")
-        tasks = [*_names(data.axes[:-4]), chunk]
-        self._transform(data, [*tasks, self.tile], self.second, channel.name)
-        task = fuse_tasks(draft, data.name, tasks, "task", self.parallel and is_separate)[-1]
+        self._transform(data, [*_names(data.axes[:-4]), chunk, self.tile], self.second, channel.name)
         self._transform(half, (), self.first, channel.name)
-        draft.add(ComputeAt(half.name, data.name, self.tile), ComputeAt(source.name, data.name, task))
+        draft.add(ComputeAt(half.name, data.name, self.tile), ComputeAt(source.name, data.name, chunk))
         draft.add(Vectorize(source.name, channel.name))
         if all(abs(read.strides.get(column) or 0) != 1 for read in draft.view(padded.name).reads):
             draft.add(Inline(padded.name))
         else:  # The channels come first. Rows are padded, and then transposed in registers.
-            draft.add(Vectorize(padded.name, column), ComputeAt(padded.name, data.name, task))
+            draft.add(Vectorize(padded.name, column), ComputeAt(padded.name, data.name, chunk))
 
     def _products(self) -> None:
         draft, products, strip = self.draft, self.stage("products"), self.step.panel[1]
-        tiles = products.axes[-2].extent
-        best = register_rows(tiles, ceil_div(strip, self.lanes), self.cpu)
+        tiles, vectors = products.axes[-2].extent, ceil_div(strip, self.lanes)
+        best = register_rows(tiles, vectors, self.cpu)
         heights = sorted({min(max(best + change, 1), tiles) for change in (-1, 0, 1, 2)})
         rows = self._split(products, self.tile, draft.choose(f"{products.name}.rows", heights, best), "rows")
         strips = self._split(products, self.channel, strip, "strip")
         *summed, last = _names(products.reduce_axes)
-        steps = self._split(products, last, draft.choose(f"{products.name}.unroll", [1, 2, 4], 4), "step")
+        unroll = draft.choose(f"{products.name}.unroll", [1, 2, 4], 1 if best * vectors >= _LARGE_TILE else 4)
+        steps = self._split(products, last, unroll, "step")
         inner = (strips, rows, *summed, steps, last, self.tile, self.channel)
         draft.add(Reorder(products.name, inner), CacheWrite(products.name, rows))
         draft.add(Unroll(products.name, last), Unroll(products.name, self.tile))
@@ -131,7 +127,7 @@ class _Scheduler:
         if distance := draft.choose(f"{products.name}.prefetch", [0, 1, 2], 1):
             draft.add(Prefetch(products.name, self.stage("weights").name, distance, strips))
 
-    def _result(self, shares_channels: bool) -> tuple[str, str, str]:
+    def _result(self) -> tuple[str, str, str]:
         """Schedule the output transform, and the stage whose loops all others are computed in (the host).
 
         Return the host, its loop over the blocks of tiles, and its loop over the blocks of channels.
@@ -141,7 +137,9 @@ class _Scheduler:
         spans = [count * size for count, size in zip(self.step.block, (1, *self.step.tile), strict=True)]
         factors = [1] * len(conv.others) + spans[-len(conv.tiled) :] + [self.step.panel[0]]
         split = [(name, factor) for name, factor in zip(names, factors, strict=True) if name]
-        *tasks, channels = outer = [self._split(host, name, factor, "task") for name, factor in split]
+        *tasks, channels = [self._split(host, name, factor, "task") for name, factor in split]
+        tasks.append(self._split(host, channels, self._blocks_in_part(), "part"))
+        outer = [*tasks, channels]
         *_, p, q, k = _names(output.axes)
         tiles = [self._split(output, x, size, "tile") for x, size in zip((p, q), self.step.tile, strict=True)]
         self._transform(output, [*(outer if host is output else ()), *_names(output.axes[:-3]), *tiles], q, k)
@@ -153,8 +151,15 @@ class _Scheduler:
             inner.sort(key=lambda name: name == names[-1])  # A transpose needs its two loops innermost.
             draft.add(Reorder(host.name, (*outer, *inner, last)), Vectorize(host.name, last))
             draft.scheduled.add(host.name)
-        task = fuse_tasks(draft, host.name, outer if shares_channels else tasks, "task", self.parallel)[-1]
-        return host.name, task, task if shares_channels else channels
+        return host.name, fuse_tasks(draft, host.name, tasks, "task", self.parallel)[-1], channels
+
+    def _blocks_in_part(self) -> int:
+        """Choose into how many parts the channels are cut, and return the blocks of channels in one part."""
+        count = ceil_div(self.conv.channel.extent, self.step.panel[0])
+        tasks = math.prod(axis.extent for axis in (*self.blocks, *self.conv.others))
+        choices = sorted({ceil_div(count, size) for size in block_sizes(count)}) if self.parallel else [1]
+        ideal = channel_parts(tasks, count, self.draft.target.threads)
+        return ceil_div(count, self.draft.choose_near(f"{self.step.stage}.parts", choices, ideal))
 
     def _host(self, output: Stage) -> tuple[Stage, Sequence[str | None]]:
         """Return the epilogue that alone reads the result, with its name for each axis, or else `output`."""
