@@ -132,3 +132,9 @@ def test_a_vector_of_floats_saturates_to_int32():
     y = np.empty(8, np.int32)
     kernel(written("Y[i:8] = int32(X[i])", X=[8]))(x, y)
     assert y.tolist() == [0, 2**31 - 1, -(2**31), 2**31 - 1, -(2**31), 2147483520, -1, -(2**31)]
+
+
+@pytest.mark.parametrize(("source", "dtype"), [("uint16", "uint8"), ("int32", "uint8"), ("int32", "int16")])
+def test_a_last_vector_of_one_narrowed_lane_writes_nothing_beyond_it(source, dtype):
+    op = written(f"Y[y:3, x:129] = {dtype}(X[y, x] >> 8)", X=([3, 129], source))
+    assert_right(op, steps("vectorize: {stage: Y, loop: x}"))

@@ -101,6 +101,10 @@ class MemoryEmitter:
             self.builder.do(f"call void @llvm.masked.scatter({value}, {_aligned(pointers, align)}, {lanes})")
         elif mask == ALWAYS:
             self.builder.do(f"store {value}, {place.pointer}, align {align}")
+        elif mask.width > 1 and mask.known and sum(mask.known) == 1:
+            # With AVX-512, LLVM 22 would store a single truncated lane at its width before the truncation.
+            lane = mask.known.index(True)
+            self.store(self.moved(place, lane), self.ops.shuffle(value, value, [lane]), ALWAYS)
         elif value.width > 1:
             lanes = self.ops.widen(mask, value.width)
             self.builder.do(
