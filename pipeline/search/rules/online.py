@@ -152,7 +152,10 @@ def _tiling(draft: Draft, stage: Online) -> TileOnline:
     lengths = _BLOCKS if lanes > 1 else (_SHORT_BLOCK, *_BLOCKS)
     blocks = sorted({min(round_up(size, unroll), stage.key.extent) for size in lengths})
     block = draft.choose_near(f"{name}.block", blocks, _USUAL_BLOCK)
-    pack = lanes > 1 and draft.choose(f"{name}.pack", [False, True], not _is_dense(draft, stage))
+    # A copy reads memory in order, unlike the products. That repays it if few rows use each block.
+    operand_bytes = batch * stage.key.extent * sum(widths) * itemsize(stage.maximum.dtype)
+    waits = tiles * lanes <= _FEW_ROWS_IN_TASK and operand_bytes > threads * cpu.l2_bytes
+    pack = lanes > 1 and draft.choose(f"{name}.pack", [False, True], waits or not _is_dense(draft, stage))
     return TileOnline(name, row.name if row else None, lanes, tiles, block, unroll, parts, pack, threads > 1)
 
 
