@@ -8,12 +8,14 @@ import pytest
 
 from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import Select, walk
+from pipeline.base.notation import format_expr
 from pipeline.database.names import Names
 from pipeline.language import parse_operator
 from pipeline.language.online import Online
 from pipeline.language.sizes import at_sizes
 from pipeline.lowering import lower
 from pipeline.schedule.rewrites import apply_rewrite, apply_rewrites
+from pipeline.schedule.rewrites.masked_keys import solve_for_key
 from pipeline.schedule.steps import MergeSums, OnlineSoftmax, TileOnline
 from tests.support.formulas import small_operator
 from tests.support.kernels import HOST, assert_right, auto_steps, kernel, steps
@@ -53,7 +55,7 @@ SPELLINGS = {
     "plain": masked("Dot[h, i, j] * 0.5"),
     "causal": masked("Dot[h, i, j] * 0.5 if j <= i else -inf"),
     "empty rows": masked("(-inf if j >= i - 2 or j < i - 9 else Dot[h, i, j]) / 3"),
-    "blocks": masked("Dot[h, i, j] if j // 4 <= i // 4 else -inf"),
+    "blocks": masked("Dot[h, i, j] if j // 4 == i // 4 else -inf"),
     "soft cap": masked("tanh(Dot[h, i, j]) * 5 + Bias[i, j]"),
     "additive mask": masked("Dot[h, i, j] / 2 + Bias[i, j]"),
     "finite mask": masked("(Dot[h, i, j] if j < i else -1e30) - 1e4 * (j <= 3)"),
@@ -167,6 +169,20 @@ def test_each_kind_of_mask_shortens_the_rows_and_loses_no_nan(spelling):
     op, step = attention(spelling), OnlineSoftmax("Y", skip_masked=True)
     assert apply_rewrite(op, step).tensors["Y"].stops
     assert_like_formula(op, (step, TileOnline("Y", "i", lanes=4, tiles=2, block=5, unroll=2)), seed=1)
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_solved"),
+    [("abs(i - j) <= 2", True), ("i // 4 == (j + 1) // 3", True), ("not j > i % 8", True),
+     ("j + j // 2 <= i", False), ("abs(i - j) > 2", False), ("j % 4 <= i", False)],
+)  # fmt: skip
+def test_a_condition_on_indices_gives_bounds_that_mean_the_same(condition, is_solved):
+    op = written(f"Y[i:19, j:21] = X[i, j] if {condition} else 0", X=[19, 21])
+    bounds = solve_for_key(op.stages[0].body.condition, "j")
+    assert bool(bounds) == is_solved
+    for i, j in np.ndindex(19, 21) if bounds else ():
+        inside = all((j < eval(format_expr(end), {"i": i})) == is_stop for is_stop, end in bounds)
+        assert inside == eval(condition, {"i": i, "j": j})
 
 
 @pytest.mark.parametrize("spelling", ["bool mask", "additive mask"])

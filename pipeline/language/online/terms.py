@@ -159,11 +159,11 @@ def meaning(condition: Expr) -> object:
             case Binary("max", most, Const(0)) if isinstance(bound.position, Var):
                 end = most
         condition = compare("lt", bound.position, end)
-    form = margin(condition)
+    form = _margin(condition)
     return (frozenset(form.weights.items()), form.offset) if form else condition
 
 
-def margin(condition: Expr) -> Linear | None:
+def _margin(condition: Expr) -> Linear | None:
     """For a comparison of indices, return the linear form that is at least 0 exactly where it holds."""
     if isinstance(condition, Unary) and condition.op == "not":
         condition = negated(condition.a)

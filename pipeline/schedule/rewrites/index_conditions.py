@@ -52,8 +52,11 @@ def holds(form: Expr) -> Expr:
     return Binary("le", number(0), form, BOOL)
 
 
-def inequalities(condition: Expr) -> list[Expr] | None:
-    """Return forms that are all at least 0 exactly where a comparison of indices holds, or None."""
+def inequalities(condition: Expr, unknown: str | None = None) -> list[Expr] | None:
+    """Return forms that are all at least 0 exactly where a comparison of indices holds, or None.
+
+    If an `unknown` is named, the forms need only be affine in that variable.
+    """
     if (
         not isinstance(condition, Binary)
         or condition.op not in ("lt", "le", "eq")
@@ -61,24 +64,27 @@ def inequalities(condition: Expr) -> list[Expr] | None:
         or not is_index(condition.b)
     ):
         return None
-    if any(is_call(node, "mod") for node in walk(condition)):  # The rules know `i % 2 == 0` as it is.
-        return None
+    if not unknown and any(is_call(node, "mod") for node in walk(condition)):
+        return None  # The rules know `i % 2 == 0` as it is.
     gap = integer("sub", condition.b, condition.a)
     pending = {"le": [gap], "lt": [plus(gap, -1)], "eq": [gap, Unary("neg", gap, INDEX)]}[condition.op]
     forms: list[Expr] = []
     while pending and len(forms) + len(pending) <= _MOST_INEQUALITIES:
         form = simplified(pending.pop(0))
-        if parts := next(_equivalents(Linear.of(form)), None):
+        if parts := next(_equivalents(Linear.of(form), unknown), None):
             pending += parts
         else:
             forms.append(form)
     return None if pending else forms
 
 
-def _equivalents(form: Linear) -> Iterator[Sequence[Expr]]:
+def _equivalents(form: Linear, unknown: str | None) -> Iterator[Sequence[Expr]]:
     """Yield ways to replace `form >= 0` by simpler inequalities, each without one of its non-affine parts."""
     for part, weight in form.weights.items():
+        if unknown and unknown not in variables(part):
+            continue
         rest = Linear({x: w for x, w in form.weights.items() if x != part}, form.offset).expr
+        is_alone = unknown not in variables(rest) if unknown else not has_clamp(rest, "floordiv")
 
         def at(value: Expr, rest: Expr = rest, weight: int = weight) -> Expr:
             return integer("add", rest, integer("mul", value, number(weight)))
@@ -88,9 +94,7 @@ def _equivalents(form: Linear) -> Iterator[Sequence[Expr]]:
                 yield at(a), at(b)
             case Unary("abs", a) if weight < 0:
                 yield at(a), at(Unary("neg", a, INDEX))
-            case Binary("floordiv", a, Const(int(divisor))) if (
-                divisor > 0 and abs(weight) == 1 and not has_clamp(rest, "floordiv")
-            ):
+            case Binary("floordiv", a, Const(int(divisor))) if divisor > 0 and abs(weight) == 1 and is_alone:
                 scaled = integer("mul", rest, number(divisor))
                 yield (plus(at(a, scaled), 0 if weight > 0 else divisor - 1),)
 

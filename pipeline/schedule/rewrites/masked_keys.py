@@ -17,11 +17,12 @@ from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, loads, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import element, factors, product
-from pipeline.language.linear.forms import compare, filtered, integer, mentioned, number, plus
+from pipeline.language.linear.forms import Linear, compare, filtered, integer, mentioned, number, plus
 from pipeline.language.online import Softmax, WeightedSum
-from pipeline.language.online.terms import magnitude, margin, unscaled
+from pipeline.language.online.terms import magnitude, unscaled
 from pipeline.language.operator import Axis, Stage
-from pipeline.language.ragged import as_bound
+from pipeline.language.ragged import as_bound, negated
+from pipeline.schedule.rewrites.index_conditions import inequalities
 
 _POSITION = "int32"  # the type of a key's position
 _HIDDEN = 2.0**13  # A bias below minus this, such as the usual -10000, is taken to hide its key.
@@ -30,15 +31,23 @@ _ROUNDING = 1.125  # A computed sum exceeds the bound on its exact value by less
 _LEAST_SHARING = 4  # Searching a bias costs too much unless this many rows, as of several heads, share it.
 
 
-def solve_for_key(condition: Expr, key: str) -> tuple[bool, Expr] | None:
-    """Return `(True, stop)` if the condition is `key < stop`, or `(False, start)` for `key >= start`."""
+def solve_for_key(condition: Expr, key: str) -> list[tuple[bool, Expr]]:
+    """Return bounds that together mean the condition, or none.
+
+    `(True, stop)` is `key < stop`, and `(False, start)` is `key >= start`.
+    """
     if bound := as_bound(condition):
-        return (True, bound.end) if bound.position == Var(key) else None
-    if loads(condition) or can_fail(condition) or not (form := margin(condition)) or not form.weight(key):
-        return None
-    weight, rest = form.weight(key), form.without(key).expr
-    quotient = rest if abs(weight) == 1 else integer("floordiv", rest, number(abs(weight)))
-    return (True, plus(quotient, 1)) if weight < 0 else (False, integer("sub", number(0), quotient))
+        return [(True, bound.end)] if bound.position == Var(key) else []
+    if isinstance(condition, Unary) and condition.op == "not":
+        condition = negated(condition.a)
+    bounds = []
+    for form in map(Linear.of, [] if can_fail(condition) else inequalities(condition, key) or []):
+        weight, rest = form.weight(key), form.without(key).expr
+        if not weight or key in variables(rest):
+            return []
+        end = rest if abs(weight) == 1 else integer("floordiv", rest, number(abs(weight)))
+        bounds.append((True, plus(end, 1)) if weight < 0 else (False, integer("sub", number(0), end)))
+    return bounds
 
 
 class KeyRanges:

@@ -128,10 +128,11 @@ class _Rewriter:
         bounded: set[object] = set()
         others: list[Expr] = []
         for condition in dict.fromkeys([*checked, *self.found.mask]):
-            bound = solve_for_key(condition, self.key.name)
+            bounds = solve_for_key(condition, self.key.name)
             wanted = skip_masked or condition in checked or self._is_guard(meaning(condition))
-            if bound and wanted and self._is_safe(unchecked(bound[1])):
-                (self.ranges.stops if bound[0] else self.ranges.starts).append(bound[1])
+            if bounds and wanted and all(self._is_safe(unchecked(end)) for _, end in bounds):
+                for is_stop, end in bounds:
+                    (self.ranges.stops if is_stop else self.ranges.starts).append(end)
                 bounded.add(meaning(condition))
             else:
                 others.append(condition)
