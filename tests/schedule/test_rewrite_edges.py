@@ -1,5 +1,7 @@
 """Formulas on which a rewrite once gave a wrong result or failed, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from pipeline.language import parse_operator
 from tests.support.kernels import kernel
 
 INPUTS = {
-    "A": [12, 14], "B": [14, 13], "C": [13, 15], "X": [14], "Q": [20, 8], "K": [70, 8],
+    "A": [12, 14], "B": [14, 13], "C": [13, 15], "Image": [9, 146], "X": [14], "Q": [20, 8], "K": [70, 8],
     "Length": {"shape": [], "dtype": "int32", "range": [0, 8]},
 }  # fmt: skip
 LOG_SUM_EXP = (
@@ -17,7 +19,7 @@ LOG_SUM_EXP = (
 
 def build(compute):
     """Return the untuned kernel, and random inputs for it. `Length` is 5."""
-    inputs = {name: shape for name, shape in INPUTS.items() if name in compute}
+    inputs = {name: shape for name, shape in INPUTS.items() if re.search(rf"\b{name}\b", compute)}
     op = parse_operator({"inputs": inputs, "compute": compute, "outputs": ["Y"]}, "op")
     rng = np.random.default_rng(0)
     arrays = [rng.uniform(-1, 1, x.shape).astype(np.float32) if x.shape else np.int32(5) for x in op.inputs]
@@ -61,3 +63,11 @@ def test_the_product_of_a_softmax_leaves_out_its_padding(end):
     )
     k[:, 5:] = np.nan
     assert_close(run(q, k, *length), np.logaddexp.reduce(q[:, :5] @ k[:, :5].T, 1))
+
+
+def test_a_filter_leaves_out_the_taps_beyond_a_bound():
+    run, (image, x, length) = build(
+        "Y[y:9, x:140] = sum(Image[y, x + r] * (X[r] if r < Length else 0) for r in range(7))"
+    )
+    image[:, 144:] = np.nan
+    assert_close(run(image, x, length), sum(image[:, r : r + 140] * x[r] for r in range(length)))

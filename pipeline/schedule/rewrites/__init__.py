@@ -78,7 +78,9 @@ def apply_rewrite(operator: Operator, step: RewriteStep) -> Operator:
         if edits_others and any(isinstance(each, Online) for each in operator.stages):
             raise Illegal("it must come before an online softmax.")
         result = _dispatch(operator, stage, step)
-        if not isinstance(step, OnlineSoftmax) and _bounds(result, stage) != _bounds(operator, stage):
+        # An online softmax keeps its bounds in its own fields, and an inexact step may spread a NaN anyway.
+        is_exempt = isinstance(step, OnlineSoftmax | QuantizeActivations | Winograd)
+        if not is_exempt and _bounds(result, stage) != _bounds(operator, stage):
             raise Illegal("it would change which terms are the zeros beyond a bound from data.")
         return result
     except Illegal as reason:

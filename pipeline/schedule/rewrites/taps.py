@@ -12,6 +12,7 @@ from functools import reduce
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Binary, Const, Expr, Select, conjunction, height
 from pipeline.base.limits import EXPRESSION_DEPTH
+from pipeline.language.demand import implied_filters
 from pipeline.language.editing import replace_stages
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
@@ -24,11 +25,15 @@ MOST_TERMS = 128
 _LONGEST_CHAIN = 12  # More terms are combined in groups, which keeps the expression shallow.
 
 
-def why_not_expandable(stage: Stage) -> str | None:
+def why_not_expandable(operator: Operator, stage: Stage) -> str | None:
     """Return the reason why the stage's terms cannot be written out, or None if they can."""
     if not stage.combiner:
         return "is not a reduction"
-    if any(axis.limit for axis in stage.reduce_axes) or ranges_of(stage):
+    if (
+        any(axis.limit for axis in stage.reduce_axes)
+        or ranges_of(stage)
+        or stage.name in implied_filters(operator)
+    ):
         return "has a number of terms that is not constant"
     if math.prod(axis.extent for axis in stage.reduce_axes) > MOST_TERMS:
         return f"has more than {MOST_TERMS} terms"
@@ -38,7 +43,7 @@ def why_not_expandable(stage: Stage) -> str | None:
 
 
 def expand_reduction(operator: Operator, stage: Stage) -> Operator:
-    if reason := why_not_expandable(stage):
+    if reason := why_not_expandable(operator, stage):
         raise Illegal(f"'{stage.name}' {reason}.")
     term, dtype = stage.body, stage.body.dtype
     # A zero of padding adds nothing, even beside an infinite weight.

@@ -57,7 +57,7 @@ def simplify_stencils(draft: Draft) -> None:
 def _filters(draft: Draft) -> list[str]:
     """Return the reductions that filter an image with a small window, or mix its few channels."""
     op = draft.operator
-    short = [x for x in op.stages if not why_not_expandable(x) and x.name not in linear_stages(op)]
+    short = [x for x in op.stages if not why_not_expandable(op, x) and x.name not in linear_stages(op)]
     filters = [x.name for x in short if (rows := rows_of(draft, x.name)) and _is_filter(x, rows)]
     if not filters or shift_means(op) != op:
         return []
