@@ -1,9 +1,11 @@
 """The GPU rules' defaults, and how the analytic model responds to each effect that it covers."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
+from pipeline import codegen
 from pipeline.language import flops, load_operator
 from pipeline.lowering import lower
 from pipeline.lowering.gpu import split_kernels
@@ -11,7 +13,7 @@ from pipeline.schedule.steps import CacheRead
 from pipeline.search import load_space
 from pipeline.search.cost.analytic import estimate
 from tests.support.formulas import SMALL_SHAPES
-from tests.support.gpus import host, problem, steps_of
+from tests.support.gpus import host, named, problem, steps_of
 from tests.support.random_schedules import default_point
 from tests.support.written import written
 
@@ -120,3 +122,13 @@ def test_the_model_prefers_coalesced_accesses():
     text = "[bind: {stage: C, loop: %s, to: blockIdx.x}, bind: {stage: C, loop: %s, to: threadIdx.x}]"
     along, across = (estimate(lower(op, steps_of(text % tuple(x)), host()), host()) for x in ("ij", "ji"))
     assert 2 * along.seconds < across.seconds
+
+
+@pytest.mark.parametrize("name", ["dense_w4", "dense_w8"])
+def test_one_row_loads_its_narrow_weights_in_words(name):
+    op, target = load_operator(name, shape={"M": 1, "N": 6, "K": 576}, dtype="float16"), named("a100")
+    steps = default_point(load_space("auto", op, target))
+    assert not re.search(
+        r"ld\.global\S*8\s", codegen.build(lower(op, steps, target), target).get_source("ptx")
+    )
+    assert problem(op, steps, host()) is None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
-from pipeline.base.expr import Expr, Index, Load, Unary
+from pipeline.base.expr import Expr, Index, Load, Unary, variables
 from pipeline.codegen.emitter.arithmetic import ALWAYS, constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Address
@@ -168,11 +168,20 @@ class CudaEmitter(WarpEmitter):
         if place.buffer.scope in PRIVATE:
             return place
         flat = self.flat(name, access)
+        if any(
+            not isinstance(term, str) and variables(term) <= self.unrolled.keys() for term, _ in flat.terms
+        ):
+            flat = self._unrolled_flat(name, access)  # A term such as `lane // 2` is then a constant.
         offset = flat.offset + sum(weight * self.unrolled.get(str(term), 0) for term, weight in flat.terms)
         steps = [weight for term, weight in flat.terms if term != self.lane and term not in self.unrolled]
         return place._replace(
             align=math.gcd(VECTOR_BYTES, math.gcd(offset, *steps) * itemsize(place.buffer.dtype))
         )
+
+    def _unrolled_flat(self, name: str, access: Load | Store | Element) -> Index:
+        """Return an access's offset in the current iteration of the unrolled loops."""
+        fixed = {var: affine.constant(at) for var, at in self.unrolled.items()}
+        return Simplifier(fixed, self.ranges).index(self.flat(name, access))
 
     def _swizzled(self, name: str, access: Load | Store | Element, mask: Value) -> Address:
         """Compute an address in a swizzled buffer.
@@ -182,8 +191,7 @@ class CudaEmitter(WarpEmitter):
         """
         buffer, base = self.buffers[name]
         swizzle, ops = swizzle_of(buffer), self.ops
-        fixed = {var: affine.constant(at) for var, at in self.unrolled.items()}
-        flat = Simplifier(fixed, self.ranges).index(self.flat(name, access))
+        flat = self._unrolled_flat(name, access)
         stride = dict(flat.terms).get(self.lane, 0)  # A vector is aligned, so it lies within one chunk.
         terms = [(term, weight) for term, weight in flat.terms if term != self.lane]
         moved = tuple((term, weight) for term, weight in terms if weight % swizzle.period)

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from pipeline.base.dtypes import itemsize
+from pipeline.base.expr import loads
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.base.target import Gpu
 from pipeline.lowering.gpu.kernel import VECTOR_BYTES
@@ -78,12 +79,13 @@ def cut(
     return names
 
 
-def choose_lanes(draft: Draft, view: View, extent: int, wanted: bool = True) -> int:
+def choose_lanes(draft: Draft, view: View, extent: int, wanted: bool = True, dtype: str = "") -> int:
     """Declare the knob for a GPU thread's vector width along an axis of `extent`, and return its value.
 
-    The default is the widest possible if `wanted`, and otherwise 1.
+    The widest choice fills one load with `dtype`, or else with the view's type. That is the default if
+    `wanted`, and otherwise 1 is.
     """
-    widths = powers_to(math.gcd(extent, VECTOR_BYTES // itemsize(view.dtype)))
+    widths = powers_to(math.gcd(extent, VECTOR_BYTES // itemsize(dtype or view.dtype)))
     return draft.choose(f"{view.stage.name}.lanes", widths, widths[-1] if wanted else 1)
 
 
@@ -173,12 +175,12 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
     # If the reduction reads memory contiguously, the team lies along `threadIdx.x` and loads vectors.
     along = terms >= gpu.warp and (outputs == 1 or _reduces_contiguously(view, reducing))
     waves = outputs / (gpu.multiprocessors * threads)
-    vector_dim = reducing[-1] if along or not spatial else spatial[-1]
-    lanes = choose_lanes(draft, view, vector_dim.extent, along or waves >= _FULL_WAVES)
     if along:
+        lanes = choose_lanes(draft, view, view.stage.reduce_axes[-1].extent, dtype=_streamed_type(view))
         largest_team = ceil_div(terms, lanes)
         ideal = min(terms / lanes / _VECTORS_PER_MEMBER, threads)
     else:
+        lanes = choose_lanes(draft, view, (spatial or reducing)[-1].extent, waves >= _FULL_WAVES)
         largest_team = ceil_div(terms, _LEAST_TERMS_PER_MEMBER)
         ideal = min(_FULL_WAVES / waves, terms / _TERMS_PER_MEMBER, threads / min(outputs, gpu.warp))
     teams = powers_to(min(largest_team, gpu.threads_per_block))
@@ -213,6 +215,13 @@ def _map_stage(draft: Draft, view: View, threads: int, most_unrolled: int) -> No
     draft.add(Reorder(name, (*outer, *inner, *vector)), *(Vectorize(name, loop) for loop in vector))
     if reducing:
         draft.add(CacheWrite(name, outer[-1] if outer else None))
+
+
+def _streamed_type(view: View) -> str:
+    """Return the narrowest type in which the largest operand is stored, such as that of quantised weights."""
+    largest = max(view.reads, key=lambda read: read.nbytes, default=None)
+    stored = (load.dtype for load in (loads(largest.value) if largest else ()))
+    return min((view.dtype, *stored), key=itemsize)
 
 
 def _reduces_contiguously(view: View, reducing: Sequence[Dim]) -> bool:

@@ -7,7 +7,7 @@ running the kernel, and the tests compare the two.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Binary, Constraint, Expr, Index, Load, conjuncts, variables
+from pipeline.base.integers import ceil_div
 from pipeline.base.transactions import IDLE, sectors, wavefronts
 from pipeline.lowering.gpu import Kernel
 from pipeline.lowering.gpu.kernel import PRIVATE, VECTOR_BYTES, hardware
@@ -167,7 +168,8 @@ class _Counter:
                 continue
             moving = variables(flat)
             repeats = [loop for loop in loops if loop.stmt.kind == SERIAL or loop.stmt.var in moving]
-            width = _merged_width(flat, loops, VECTOR_BYTES // itemsize(buffer.dtype))
+            flat, repeats = _distinct_elements(flat, repeats)
+            width = _merged_width(flat, repeats, VECTOR_BYTES // itemsize(buffer.dtype))
             self._add_access(
                 access,
                 width * itemsize(buffer.dtype),
@@ -213,7 +215,24 @@ def _shortened(loops: tuple[_Loop, ...], guard: Expr) -> tuple[_Loop, ...]:
     return tuple(_Loop(loop, counts.get(loop.var, trips)) for loop, trips in loops)
 
 
-def _merged_width(flat: Index, loops: tuple[_Loop, ...], widest: int) -> int:
+def _distinct_elements(flat: Index, loops: list[_Loop]) -> tuple[Index, list[_Loop]]:
+    """Shorten each unrolled loop whose iterations share elements, as two 4-bit weights share a byte.
+
+    `W[lane // 2]` over 8 lanes becomes `W[lane]` over 4.
+    """
+    terms, shortened = dict(flat.terms), []
+    for stmt, trips in loops:
+        own = [term for term in terms if affine.mentions(term, {stmt.var})]
+        parts = affine.division(own[0]) if len(own) == 1 and stmt.kind != SERIAL else None
+        if parts and parts[0] != "mod" and parts[1] == affine.variable(stmt.var):
+            terms[stmt.var] = terms.pop(own[0])
+            shortened.append(_Loop(replace(stmt, extent=(count := ceil_div(trips, parts[2]))), count))
+        else:
+            shortened.append(_Loop(stmt, trips))
+    return Index(tuple(terms.items()), flat.offset), shortened
+
+
+def _merged_width(flat: Index, loops: list[_Loop], widest: int) -> int:
     """Return how many adjacent elements the compiler accesses at once, by merging unrolled iterations."""
     width, rest = 1, dict(flat.terms)
     unrolled = [loop.stmt for loop in loops if loop.stmt.kind != SERIAL and loop.stmt.var in rest]
