@@ -37,6 +37,7 @@ ATTENTION = [(name, "op.dtype=float16", "math=fast") for name in ("attention", "
 TENSOR_CORE_TYPES = ("float16", "bfloat16", "float32")
 # The limits are in seconds, and scale with --limit. A stage that ends early leaves its time to later ones.
 TOTAL_LIMIT, MACHINE_LIMIT, OPERATORS_LIMIT, SANITIZER_LIMIT = 460, 30, 170, 50
+COMPARISON_OVERHEAD, LEAST_TUNING = 25, 3  # The first is a guess, until a comparison has run.
 STATUSES = ("passed", "FAILED", "skipped")
 TOOLKIT = "/usr/local/cuda/bin"
 
@@ -160,7 +161,7 @@ def run_sanitizer(session, tool, deadline):
     if tool == "memcheck":  # The bindings probe for driver functions, and a missing one is not an error.
         wrapper += ["--report-api-errors", "no"]
     kernels = "*.pickle" if tool == "memcheck" else "*-small.pickle"  # racecheck is too slow for large shapes
-    return session.run(name, ["rerun", kernels], deadline, wrapper)
+    return session.run(name, ["rerun", kernels, (deadline - time.monotonic()) / 2], deadline, wrapper)
 
 
 def run_stages(session, pool, options, end):
@@ -171,10 +172,13 @@ def run_stages(session, pool, options, end):
         print("The other parts will probably fail for the same reason.")
 
     stop, sizes = deadline(OPERATORS_LIMIT), ["small"] if options.small else ["small", "default"]
-    checks = {
-        f"tensor cores, {dtype}": ["tensor_cores", dtype, options.points] for dtype in TENSOR_CORE_TYPES
-    }
-    checks = checks | {"a network as one CUDA graph": ["network"]} if options.points else {}
+    checks = {}
+    if options.points:  # The longest parts start first.
+        checks["mode=bench beside cuBLAS and Triton"] = ["libraries"]
+        checks |= {f"tensor cores, {x}": ["tensor_cores", x, options.points] for x in TENSOR_CORE_TYPES}
+        checks["tensor cores, a T4's instructions"] = ["tensor_cores", "float16", options.points, "t4"]
+        checks["a half-precision ONNX model"] = ["onnx_network"]
+        checks["a network as one CUDA graph"] = ["network"]
     operators = [each for each in ATTENTION if each[0] in options.operators] + [
         (x,) for x in options.operators
     ]
@@ -183,7 +187,8 @@ def run_stages(session, pool, options, end):
         checks[title] = ["operator", name, size, options.trials, *settings]
 
     def check(title, arguments):
-        return session.run(title, arguments, min(stop, deadline(OPERATORS_LIMIT / 2)))
+        limit = OPERATORS_LIMIT / 2 if arguments[0] == "operator" else OPERATORS_LIMIT
+        return session.run(title, arguments, min(stop, deadline(limit)))
 
     list(pool.map(check, checks, checks.values()))
 
@@ -193,10 +198,22 @@ def run_stages(session, pool, options, end):
     for future in futures:
         future.result()
 
-    for position, case in enumerate(options.compare):  # These run alone, since their times are published.
-        limit = (end - time.monotonic()) / (len(options.compare) - position)
-        seconds = max(round(min(options.seconds, limit / 3)), 1)
-        session.run(f"tune {case}", ["compare", seconds, *case.split()], time.monotonic() + limit)
+    run_comparisons(session, options, end)
+
+
+def run_comparisons(session, options, end):
+    """Run the comparisons one at a time, since their times are published.
+
+    Each is tuned for its share of the remaining time, less what the previous one spent on starting, checking
+    and timing. It may overrun that share, at the cost of the later ones.
+    """
+    overhead = COMPARISON_OVERHEAD
+    for position, case in enumerate(options.compare):
+        share = (end - time.monotonic()) / (len(options.compare) - position)
+        seconds = round(min(options.seconds, max(share - overhead, LEAST_TUNING)))
+        deadline = min(time.monotonic() + 2 * share, end)
+        result = session.run(f"tune {case}", ["compare", seconds, *case.split()], deadline)
+        overhead = max(result.seconds - seconds, COMPARISON_OVERHEAD / 2)
 
 
 def parse_options():
@@ -208,9 +225,7 @@ def parse_options():
     add("--operators", nargs="+", default=shipped, metavar="NAME", help="default: every shipped operator")
     add("--small", action="store_true", help="leave out the operators' default shapes")
     add("--trials", type=int, default=4, help="schedules to check for each operator and shape")
-    add(
-        "--points", type=int, default=2, help="random tensor-core schedules for each type and kind of product"
-    )
+    add("--points", type=int, default=2, help="random schedules for each kind of product; 0: only operators")
     add("--compare", nargs="*", default=COMPARISONS, metavar="CASE", help=f"as in '{COMPARISONS[0]}'")
     add("--seconds", type=float, default=30, help="the most tuning time for each comparison")
     add("--jobs", type=int, default=min(max(os.cpu_count() // 2, 1), 8), help="parts to run at once")

@@ -9,9 +9,12 @@ import json
 import pickle
 import platform
 import random
+import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +38,8 @@ from tests.support.graphs import half_network, random_array
 from tests.support.tensor_cores import FAMILIES, describe, random_case
 
 ON_THE_GPU = ("target=cuda", "target.require_device=true")
+QUIET = ("tracking=none", "report=false")
+QUICK = ("runner.builders=2", "runner.retime_rounds=1", "cost_model=analytic")
 ROUNDS = 5
 SHORT_KEYS = {"dtype": "op.dtype", "math": "math"}
 
@@ -48,7 +53,7 @@ def tune(name, shape, *overrides):
     with tempfile.TemporaryDirectory() as folder:
         result = pipeline.tune(
             f"op={name}", *(f"op.shape.{key}={value}" for key, value in shape.items()), *ON_THE_GPU,
-            f"output_dir={folder}", "tracking=none", "report=false", *overrides,
+            f"output_dir={folder}", *QUIET, *overrides,
         )  # fmt: skip
         records = SQLiteDatabase(Path(folder, "tuning.db")).get_all_tuning_records()
     failures = [record for record in records if record.status != "ok"]
@@ -59,6 +64,12 @@ def tune(name, shape, *overrides):
 
 def describe_failures(failures):
     return f"{len(failures)} trials failed. The first was {failures[0].status}: {failures[0].error}"
+
+
+def keep(name, module, inputs):
+    """Save a kernel and its inputs for `rerun`. A part that is killed meanwhile leaves no partial file."""
+    Path(f"{name}.partial").write_bytes(pickle.dumps((module, inputs)))
+    Path(f"{name}.partial").rename(f"{name}.pickle")
 
 
 def machine():
@@ -76,35 +87,39 @@ def machine():
 def operator(name, size, trials, *settings):
     """Check a few schedules on the device, and keep the winner for the sanitizer."""
     shape = SMALL_SHAPES[name] if size == "small" else {}
-    quick = ("runner.builders=2", "runner.retime_rounds=1", "cost_model=analytic")
     result, schedules, failures = tune(
-        name, shape, f"budget.trials={trials}", "budget.seconds=30", *quick, *settings
+        name, shape, f"budget.trials={trials}", "budget.seconds=30", *QUICK, *settings
     )
     inputs = sample_inputs(result.record.workload.operator)
-    Path(f"{'-'.join([name, *settings, size])}.pickle").write_bytes(pickle.dumps((result.module, inputs)))
+    keep("-".join([name, *settings, size]), result.module, inputs)
     if failures:
         return finish(describe_failures(failures), "FAILED")
     return finish(f"Schedules that were right on the device: {schedules}.")
 
 
-def tensor_cores(dtype, points):
-    """Check random products and attention on the device's tensor cores, and keep them for the sanitizer."""
-    if capability(pipeline.target(*ON_THE_GPU).gpu.arch) < (75 if dtype == "float16" else 80):
+def tensor_cores(dtype, points, chip="cuda"):
+    """Check random products and attention on the device's tensor cores, and keep them for the sanitizer.
+
+    The code is made for `chip`. That of an older chip runs here too, and so has its instructions checked.
+    """
+    here = pipeline.target(*ON_THE_GPU)
+    if capability(here.gpu.arch) < (75 if dtype == "float16" else 80):
         return finish(f"This chip has no tensor-core instruction for {dtype}.", "skipped")
-    rng = random.Random(dtype)
-    cases = [random_case(rng, family, "cuda", dtype) for family in FAMILIES * int(points)]
-    cases += [random_attention_case(rng, "cuda", dtype) for _ in range(2 * int(points))]
-    for number, (op, steps, target) in enumerate(cases):
-        print(describe(op, steps, target), flush=True)
-        module, checker = (
-            codegen.build(lower(op, steps, target), target),
-            RangeChecker(op, 0, device_of(target)),
-        )
+    rng, problems = random.Random(f"{dtype} {chip}"), []
+    draws = [partial(random_case, rng, family) for family in FAMILIES]
+    draws = (draws + [partial(random_attention_case, rng)] * 2) * int(points)
+    for number, draw in enumerate(draws):
+        op, steps, target = draw(chip, dtype)
+        print(f"Schedule {number}:", describe(op, steps, target), flush=True)
+        module = codegen.build(lower(op, steps, target), target)
+        checker = RangeChecker(op, 0, device_of(here))
         if problem := checker.check(module, steps=steps):
-            return finish(f"The last schedule in the log is wrong: {problem}", "FAILED")
-        inputs = checker.timing_arrays()[: len(op.inputs)]
-        Path(f"{dtype}-{number}-small.pickle").write_bytes(pickle.dumps((module, inputs)))
-    return finish(f"Schedules that were right on the device: {len(cases)}.")
+            problems.append(f"schedule {number} in the log: {problem}")
+            print(problems[-1])
+        keep(f"0-{dtype}-{chip}-{number}-small", module, checker.timing_arrays()[: len(op.inputs)])
+    if problems:
+        return finish(f"{len(problems)} of {len(draws)} are wrong. The first is {problems[0]}", "FAILED")
+    return finish(f"Schedules that were right on the device: {len(draws)}.")
 
 
 def network():
@@ -119,16 +134,62 @@ def network():
     finish("Three calls were right.")
 
 
-def rerun(pattern):
-    """Call the kernels that earlier parts have kept. The sanitizer watches this part."""
-    paths = sorted(Path().glob(pattern))
+def onnx_network():
+    """Tune a half-precision ONNX model briefly. The run fails unless it agrees with the reference."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        return finish("onnx or onnxruntime is not installed.", "skipped")
+    from tests.support.onnx_models import save_model
+
+    shapes = {"f": (32, 8, 3, 3), "b": (32,), "w": (32, 32)}
+    weights = {name: (random_array(*shape) / 8).astype("float16") for name, shape in shapes.items()}
+    body = """
+        c = Conv<pads = [1, 1, 1, 1]>(x, f, b)   r = Relu(c)   k = Reshape(r, tokens)
+        t = Transpose<perm = [0, 2, 1]>(k)   q = MatMul(t, w)
+        s = MatMul(q, k)   p = Softmax(s)   y = MatMul(p, t)
+    """
+    path = save_model("half.onnx", "float16[1, 8, 5, 7] x", body, weights | {"tokens": np.array([1, 32, 35])})
+    result = pipeline.tune(
+        f"network={path}", *ON_THE_GPU, "math=fast", "budget.trials=2", "cache.dir=cache", *QUICK, *QUIET
+    )
+    kernels = result.module.program.kernels
+    count = sum("mma.sync" in kernel.sources["ptx"] for kernel in kernels)
+    return finish(f"{count} of its {len(kernels)} kernels use tensor cores.", "passed" if count else "FAILED")
+
+
+def libraries():
+    """Run `mode=bench` on a small layer, to see that every library can be timed. The times are not kept."""
+    shape = (f"op.shape.{name}=128" for name in "MNK")
+    arguments = ["op=dense_gelu", "op.dtype=float16", *shape, "mode=bench", "output_dir=bench", *ON_THE_GPU]
+    subprocess.run([sys.executable, "-m", "pipeline", *arguments, *QUIET], check=True)
+    [path] = Path("bench").glob("*/bench.json")
+    [row] = json.loads(path.read_text())["rows"]
+    if not (missing := [each.name for each in CUDA_LIBRARIES if each.name not in row["peers"]]):
+        forms = f" These forms were left out: {row['left_out']}" if row["left_out"] else ""
+        return finish(f"{' and '.join(row['peers'])} agreed with our kernel, and were timed.{forms}")
+    status, reasons = left_out(missing[0], row["left_out"])
+    return finish(reasons, status)
+
+
+def left_out(library, reasons):
+    """Return a status and an explanation for a library that was not timed. It may just be unavailable."""
+    texts = list(reasons.get(library, {}).values())
+    status = "skipped" if all("cannot use the GPU" in text for text in texts) else "FAILED"
+    return status, f"{library} was left out: {'; '.join(texts) or 'it is missing, or lacks the operator'}."
+
+
+def rerun(pattern, seconds):
+    """Call the kernels that earlier parts have kept, for about `seconds`. The sanitizer watches this part."""
+    paths, end, count = sorted(Path().glob(pattern)), time.monotonic() + float(seconds), 0
     if not paths:
         raise RuntimeError("No operator left a kernel to run.")
     for path in paths:
         print(path.stem, flush=True)
         module, inputs = pickle.loads(path.read_bytes())
         module(*inputs)
-    finish(f"Kernels that ran with no error: {len(paths)}.")
+        count += 1
+        if time.monotonic() > end:
+            break
+    finish(f"Kernels that ran with no error: {count}. Those that had no time to run: {len(paths) - count}.")
 
 
 def pytorch():
@@ -195,16 +256,13 @@ def compare(seconds, name, *settings):
         status, detail = "passed", f"{ours}, which is {ratio.value:.2f} of eager PyTorch's speed."
     else:
         cells += ["not measured", "-", aim or "-"]
-        reasons = list(contest.left_out.get(eager.name, {}).values())
-        status = "FAILED" if any(reason.startswith("wrong") for reason in reasons) else "skipped"
-        detail = f"{ours}. PyTorch was left out: {'; '.join(reasons) or 'it lacks the operator'}."
+        status, reasons = left_out(eager.name, contest.left_out)
+        detail = f"{ours}. {reasons}"
     if failures:
         status, detail = "FAILED", describe_failures(failures)
     finish(detail, status, row=f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part for part in (machine, operator, tensor_cores, network, rerun, pytorch, compare)
-    }
-    parts[sys.argv[1]](*sys.argv[2:])
+    parts = (machine, operator, tensor_cores, network, onnx_network, libraries, rerun, pytorch, compare)
+    {part.__name__: part for part in parts}[sys.argv[1]](*sys.argv[2:])

@@ -60,6 +60,13 @@ def plain(rng, dtype):
     return formula(compute, _sizes(rng), dtype, A=a_shape, B=b_shape)
 
 
+def long_sum(rng, dtype):
+    """Draw a product with few outputs, whose sum is usually split among blocks."""
+    shape = {"M": _extent(rng, 40), "N": _extent(rng, 40), "K": 512 + _extent(rng, 2500)}
+    compute = "Y[i:M, j:N] = tanh(sum(A[i, k] * B[j, k] for k in range(K)) / 32 + Bias[j])"
+    return formula(compute, shape, dtype, A=["M", "K"], B=["N", "K"], Bias=["N"])
+
+
 def integers(rng, _):
     a_shape, a, b_shape, b = _layouts(rng)
     first, second = (rng.choice(["", "", "", f" - int32({x})"]) for x in ("A[0, 0]", "B[0, 0]"))
@@ -150,6 +157,7 @@ FAMILIES = (
     convolution,
     transposed_convolution,
     narrow_weights,
+    long_sum,
 )
 
 
