@@ -9,6 +9,7 @@ rules:
   - order_contractions
   - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}
+  - use_strassen: {least_extent: 1536}
   - use_winograd
   - simplify_stencils
   # Steps that change the stages

@@ -18,6 +18,7 @@ from pipeline.schedule.steps import (
     QuantizeActivations,
     StageStep,
     Step,
+    Strassen,
     Tensorize,
     Variant,
     Winograd,
@@ -31,6 +32,8 @@ def declared_error(step: StageStep) -> Tolerance:
             return Tolerance(result_error=3e-2)
         case Tensorize(operand_bits=bits) | BindOnline(operand_bits=bits) if bits > 0:
             return Tolerance(operand_bits=bits)
+        case Strassen():
+            return Tolerance(result_error=2e-5)
         case Winograd(tile=tile):
             return Tolerance(result_error=5e-5 if max(tile, default=0) > 2 else 5e-6)
     return EXACT

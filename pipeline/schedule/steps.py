@@ -382,6 +382,13 @@ class QuantizeActivations:
 
 
 @dataclass(frozen=True)
+class Strassen:
+    """An inexact rewrite that computes a matrix product from seven products of half its size."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
 class Winograd:
     """An inexact rewrite that computes a 3 by 3 convolution with Winograd's algorithm.
 
@@ -419,7 +426,7 @@ _RespellingStep = (
     | NarrowIntegers
 )
 RewriteStep = (
-    _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd
+    _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd | Strassen
 )
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind

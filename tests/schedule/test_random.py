@@ -6,13 +6,13 @@ from typing import get_args
 from pipeline.language import parse_operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir.traversal import unrolled_size
-from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep, Winograd
+from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep, Strassen, Winograd
 from tests.support.cross import AVX2
 from tests.support.formulas import small_operator
 from tests.support.random_schedules import random_schedule
 
 # Only a GPU's schedules bind loops, and inexact steps need fast math.
-_NOT_DRAWN = {Bind, QuantizeActivations, Winograd}
+_NOT_DRAWN = {Bind, QuantizeActivations, Strassen, Winograd}
 WASTEFUL = """
 T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
 Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))

@@ -1,7 +1,7 @@
 """Helpers that build and take apart an operator's expression trees, for recognising scatters and scans."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.base.dtypes import BOOL, INDEX
@@ -27,6 +27,14 @@ def integer(op: str, a: Expr, b: Expr) -> Expr:
 
 def plus(index: Expr, offset: int) -> Expr:
     return integer("add", index, number(offset)) if offset else index
+
+
+def selected(index: Expr, values: Sequence[Expr]) -> Expr:
+    """Return `values[index]`, as a chain of conditionals."""
+    result = values[-1]
+    for place in reversed(range(len(values) - 1)):
+        result = Select(compare("le", index, number(place)), values[place], result, result.dtype)
+    return result
 
 
 def as_index(expr: Expr) -> Expr:

@@ -25,6 +25,7 @@ from pipeline.schedule.rewrites.online_softmax import online_softmax
 from pipeline.schedule.rewrites.positions import search_by_chunks
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
 from pipeline.schedule.rewrites.sharing import absorb, drop_axes, reindex, share
+from pipeline.schedule.rewrites.strassen import split_into_seven
 from pipeline.schedule.rewrites.taps import expand_reduction
 from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
@@ -45,6 +46,7 @@ from pipeline.schedule.steps import (
     Share,
     SolveConditions,
     StageStep,
+    Strassen,
     Tabulate,
     Winograd,
 )
@@ -119,6 +121,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return narrow_integers(operator, stage)
         case MergeSums():
             return merge_sums(operator, stage, step.producer)
+        case Strassen():
+            return split_into_seven(operator, stage)
         case Winograd():
             return transform_convolution(operator, stage, step)
         case Contract():

@@ -31,6 +31,7 @@ from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.spellings import hoist_invariants, normalize
 from pipeline.search.rules.stencils import simplify_stencils, slide_windows
+from pipeline.search.rules.strassen import use_strassen
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.rules.weights import keep_weights_narrow
@@ -47,6 +48,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     fuse_attention: ("cuda",),
     bind_online: ("cuda",),
     quantize_activations: _CPU,
+    use_strassen: _CPU,
     use_winograd: _CPU,
     hoist_invariants: _CPU,
     chunk_searches: _CPU,

@@ -45,6 +45,7 @@ class Draft:
         self.boxes: dict[str, Mapping[str, int]] = {}  # each fused stage's extents within one task
         self.scheduled: set[str] = set()  # the stages whose loops a rule has arranged
         self.stored: set[str] = set()  # the stages that an instruction must read from memory
+        self.whole: set[str] = set()  # the stages that must not be computed a few rows at a time
         self.winograd: dict[str, Convolution] = {}  # what each `winograd` step has replaced
         self._epilogues: dict[str, str] = {}  # by producer
         # Numbers that stand for the steps so far that changed the stages, and for the splits among those.

@@ -51,7 +51,7 @@ def _choose_group(draft: Draft, consumer: str, candidates: list[str]) -> tuple[G
     needed = draft.reads(consumer) | draft.reads(draft.result(consumer).name)
     for name in candidates:
         result = draft.result(name).name
-        if result not in needed:
+        if result not in needed or name in draft.whole:
             continue
         cutting = axes_that_cut(draft, group, name, rows)
         kept = {axis: extent for axis, extent in rows.items() if axis in cutting}

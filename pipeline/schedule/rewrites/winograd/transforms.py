@@ -16,8 +16,8 @@ from functools import cache, reduce
 
 from numpy.polynomial.polynomial import polyfromroots, polyval
 
-from pipeline.base.expr import Binary, Const, Expr, Select
-from pipeline.language.linear.forms import compare, number
+from pipeline.base.expr import Binary, Const, Expr
+from pipeline.language.linear.forms import selected
 
 TAPS = 3
 # The positive points for each tile size. For F(4, 3), these have half the error of the usual 1 and 2.
@@ -64,7 +64,7 @@ def evaluated(matrix: Sequence[Row], index: Expr, element: Element) -> Expr:
         lead = odd[-1][0]  # Dividing by it leaves the same odd part in both rows of a pair.
         return _combination([(1, _combination(even)), (lead, _combination([(x / lead, e) for x, e in odd]))])
 
-    return _selected(index, [row_value(row) for row in matrix])
+    return selected(index, [row_value(row) for row in matrix])
 
 
 def interpolated(matrix: Sequence[Row], index: Expr, element: Element) -> Expr:
@@ -78,7 +78,7 @@ def interpolated(matrix: Sequence[Row], index: Expr, element: Element) -> Expr:
         ]
         return _combination([*pairs, *((row[end], element(end)) for end in (0, last) if row[end])])
 
-    return _selected(index, [row_value(power, row) for power, row in enumerate(matrix)])
+    return selected(index, [row_value(power, row) for power, row in enumerate(matrix)])
 
 
 def _combination(terms: Sequence[tuple[float, Expr]]) -> Expr:
@@ -93,11 +93,3 @@ def _combination(terms: Sequence[tuple[float, Expr]]) -> Expr:
 
     first, *rest = sorted(terms, key=lambda pair: pair[0] != 1)
     return reduce(add, rest, scaled(*first))
-
-
-def _selected(index: Expr, values: Sequence[Expr]) -> Expr:
-    """Return `values[index]`. The choice costs nothing where the loop over `index` is unrolled."""
-    result = values[-1]
-    for place in reversed(range(len(values) - 1)):
-        result = Select(compare("le", index, number(place)), values[place], result, result.dtype)
-    return result
