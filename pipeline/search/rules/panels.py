@@ -21,6 +21,7 @@ from pipeline.search.rules.view import Dim, Read
 _MOST_PACKED_BYTES = 1 << 28  # limits the memory that a packed copy takes
 _MOST_PACKED_READS = 2  # Each distinct read of a tensor gets its own copy.
 _MANY_COLUMN_TILES = 32  # with fewer, the other operands are read too seldom to matter
+_PAGE_BYTES = 4096
 _PASSES_TO_PACK = 20  # if fewer register tiles read an operand, copying it costs more than it saves
 
 
@@ -44,8 +45,11 @@ class Operands:
         self.rows = [dim for dim in layout.spatial if dim not in self.columns]
         self.panel_is_largest = bool(panel and all(read.nbytes <= panel.nbytes for read in reads))
         usual = math.prod(layout.usual_extent(dim) / dim.extent for dim in self.rows)
-        streamed = usual * sum(read.nbytes for read in reads if read is not panel)
-        column_tiles = math.prod(map(tile.tiles, self.columns))
+        others = [read for read in reads if read is not panel]
+        # A dim that indexes all operands is a batch, and nothing is read again from one entry to the next.
+        batch = [dim for dim in self.columns if all(read.strides.get(dim.name) for read in others)]
+        streamed = usual * sum(read.nbytes for read in others) / math.prod(dim.extent for dim in batch)
+        column_tiles = math.prod(tile.tiles(dim) for dim in self.columns if dim not in batch)
         self.from_memory = streamed > cpu.l3_bytes and column_tiles >= _MANY_COLUMN_TILES
         self._packed = [
             read for read in {read.tensor: read for read in reads}.values() if self._choose_to_pack(read)
@@ -155,6 +159,9 @@ class Operands:
         # A matrix that multiplies one vector is no panel, but its packed copy is read as one long stream.
         pays |= read.constant and tile.vector.name in read.strides and not dense
         # The hardware prefetches one long stream from memory far better than a short piece of each row.
-        streams = self.from_memory and read is not self.panel and not dense and passes >= _PASSES_TO_PACK
+        # It does not prefetch at all if each term is in another page.
+        jumps = abs(self._reduction_stride(read) or 0) * itemsize(layout.view.dtype) >= _PAGE_BYTES
+        reread = read is not self.panel and not dense and passes >= _PASSES_TO_PACK
+        streams = reread and (self.from_memory or jumps)
         pays |= streams and nbytes <= read.nbytes  # A larger copy, such as im2col makes, adds traffic.
         return layout.draft.choose(f"{layout.name}.{read.tensor}.pack", [False, True], strided or pays)
