@@ -426,7 +426,14 @@ _RespellingStep = (
     | NarrowIntegers
 )
 RewriteStep = (
-    _RespellingStep | SearchByChunks | OnlineSoftmax | Contract | MergeSums | QuantizeActivations | Winograd | Strassen
+    _RespellingStep
+    | SearchByChunks
+    | OnlineSoftmax
+    | Contract
+    | MergeSums
+    | QuantizeActivations
+    | Winograd
+    | Strassen
 )
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind

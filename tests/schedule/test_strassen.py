@@ -29,7 +29,7 @@ def space_for_small_products(op):
     [
         ("gemm", "float64", False),
         ("gemm_nt", "float32", True),
-        ("batch_matmul", "float16", False),
+        ("batch_matmul", "float32", False),
         ("dense_relu", "float32", True),
     ],
 )
@@ -43,10 +43,12 @@ def test_the_space_offers_a_right_kernel(name, dtype, constant):
     assert_right(op, steps, FAST)
 
 
-def test_only_large_products_under_fast_math_get_it():
+def test_only_large_wide_products_under_fast_math_get_it():
     large, small = (load_operator("gemm", shape={"M": 2048, "N": 2048, "K": depth}) for depth in (2048, 256))
     assert Strassen("C") in auto_steps(large, FAST)
     assert Strassen("C") not in auto_steps(large, HOST) + auto_steps(small, FAST)
+    narrow = load_operator("gemm", shape={"M": 2048, "N": 2048, "K": 2048}, dtype="bfloat16")
+    assert Strassen("C") not in auto_steps(narrow, FAST)
     with pytest.raises(ScheduleError, match="needs math=fast"):
         lower(large, [Strassen("C")], HOST)
 
