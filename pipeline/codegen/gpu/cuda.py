@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, INDEX, is_float, is_signed, itemsize
-from pipeline.base.expr import Expr, Index, Load, Unary, variables
+from pipeline.base.expr import Expr, Index, Load, Unary
 from pipeline.codegen.emitter.arithmetic import ALWAYS, constant
 from pipeline.codegen.emitter.builder import IRBuilder, Value, llvm_type
 from pipeline.codegen.emitter.memory import Address
@@ -168,9 +168,7 @@ class CudaEmitter(WarpEmitter):
         if place.buffer.scope in PRIVATE:
             return place
         flat = self.flat(name, access)
-        if any(
-            not isinstance(term, str) and variables(term) <= self.unrolled.keys() for term, _ in flat.terms
-        ):
+        if any(not isinstance(x, str) and x.variables & self.unrolled.keys() for x, _ in flat.terms):
             flat = self._unrolled_flat(name, access)  # A term such as `lane // 2` is then a constant.
         offset = flat.offset + sum(weight * self.unrolled.get(str(term), 0) for term, weight in flat.terms)
         steps = [weight for term, weight in flat.terms if term != self.lane and term not in self.unrolled]
