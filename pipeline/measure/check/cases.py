@@ -116,18 +116,19 @@ class CompleteCase:
 class SampledCase:
     """A test case whose reference is computed for only a few rectangular regions (boxes) of each output.
 
-    The bounds for any other box are computed on demand.
+    An exhaustive comparison computes the rest on demand, in boxes of the `sweep_shapes`.
     """
 
     def __init__(
         self,
         op: Operator,
         box_shapes: Mapping[str, tuple[int, ...]],
+        sweep_shapes: Mapping[str, tuple[int, ...]],
         draw: Draw,
         rng: np.random.Generator,
         tolerances: Mapping[str, Tolerance],
     ) -> None:
-        self._op, self._box_shapes, self._tolerances = op, box_shapes, tolerances
+        self._op, self._sweep_shapes, self._tolerances = op, sweep_shapes, tolerances
         self._inputs = {tensor.name: draw(tensor) for tensor in op.inputs}
         self._samples = {
             name: [self._evaluate(name, box) for box in _sample_boxes(op.tensors[name].shape, sizes, rng)]
@@ -144,7 +145,7 @@ class SampledCase:
     def problem(self, name: str, output: Array, poison: int, exhaustive: bool) -> str | None:
         if problem := compare(name, output, poison, self._samples[name]):
             return problem
-        every_box = boxes(output.shape, self._box_shapes[name])
+        every_box = boxes(output.shape, self._sweep_shapes[name])
         for box in every_box if exhaustive else _first_poisoned(output, poison):
             if problem := compare(name, output, poison, [self._evaluate(name, box)]):
                 return problem

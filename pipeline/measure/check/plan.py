@@ -8,6 +8,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 import numpy as np
 import psutil
@@ -25,6 +26,7 @@ from pipeline.measure.check.cases import SAMPLES, Case, CompleteCase, Draw, Samp
 
 _LARGE_COST = 1 << 25  # in the units of `reference_cost`; about a second
 _REDUCTION = 16  # a shrunken operator or a box should cost at most `_LARGE_COST` divided by this
+_SWEEP_REDUCTION = 4  # likewise for the boxes of a full check. Larger ones repeat less of their shared work.
 _LEAST_PERIOD = 16
 _USEFUL_HALVING = 0.8  # a box is halved only if its cost falls to this fraction or below
 _REFERENCE_BYTES = 16  # for each element: a float64 value and its error bound
@@ -51,13 +53,17 @@ class Plan:
         self, draw: Draw, rng: np.random.Generator, tolerances: Mapping[str, Tolerance] = {}
     ) -> Case:
         if self.box_shapes:
-            return SampledCase(self.op, self.box_shapes, draw, rng, tolerances)
+            return SampledCase(self.op, self.box_shapes, self._sweep_shapes, draw, rng, tolerances)
         return CompleteCase(self.op, self.periods, draw, rng, tolerances)
+
+    @cached_property
+    def _sweep_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: _choose_box_shape(self.op, name, _SWEEP_REDUCTION) for name in self.box_shapes}
 
     def require_memory(self, cases: int) -> None:
         """Raise an OperatorError if the check needs more memory than the machine has."""
         stored = with_extents(self.op, self.periods)
-        evaluated = [_central_crop(self.op, *each) for each in self.box_shapes.items()] or [stored]
+        evaluated = [_central_crop(self.op, *each) for each in self._sweep_shapes.items()] or [stored]
         elements = max(sum(math.prod(tensor.shape) for tensor in op.tensors.values()) for op in evaluated)
         each_case = sum(map(nbytes, stored.inputs))
         each_case += sum(2 * nbytes(op.tensors[name]) for op in evaluated for name in op.outputs)
@@ -79,7 +85,7 @@ def plan_check(op: Operator, may_repeat: bool = True) -> Plan:
     periods = _choose_periods(op) if may_repeat else {}
     repeated_cost = reference_cost(with_extents(op, periods))
     if repeated_cost > _LARGE_COST and not has_empty_tensor(op):
-        box_shapes = {name: _choose_box_shape(op, name) for name in op.outputs}
+        box_shapes = {name: _choose_box_shape(op, name, _REDUCTION) for name in op.outputs}
         box_cost = sum(reference_cost(_central_crop(op, *each)) for each in box_shapes.items())
         if box_cost * SAMPLES < repeated_cost:
             return Plan(op, box_shapes=box_shapes)
@@ -100,19 +106,23 @@ def _choose_periods(op: Operator) -> dict[IndependentAxis, int]:
     return {axis: period for axis, period in periods.items() if period < axis.extent}
 
 
-def _choose_box_shape(op: Operator, output: str) -> tuple[int, ...]:
-    """Choose the shape of an output's sampled regions, by halving dimensions until a region is cheap."""
+def _choose_box_shape(op: Operator, output: str, reduction: int) -> tuple[int, ...]:
+    """Choose the shape of an output's sampled regions, by halving dimensions until a region is cheap.
 
+    Each halving keeps the cost of an element low, so elements that share their work stay together.
+    """
+
+    @cache
     def cost(sizes: tuple[int, ...]) -> float:
         return reference_cost(_central_crop(op, output, sizes))
 
     sizes = op.tensors[output].shape
-    while (current := cost(sizes)) * _REDUCTION > _LARGE_COST:
+    while (current := cost(sizes)) * reduction > _LARGE_COST:
         halved = [(*sizes[:d], ceil_div(size, 2), *sizes[d + 1 :]) for d, size in enumerate(sizes)]
-        cheapest = min(halved, key=cost, default=sizes)
-        if cost(cheapest) > _USEFUL_HALVING * current:
+        useful = [each for each in halved if cost(each) <= _USEFUL_HALVING * current]
+        if not useful:
             break
-        sizes = cheapest
+        sizes = min(useful, key=lambda each: cost(each) / math.prod(each))
     return sizes
 
 
