@@ -146,6 +146,9 @@ def _kernel_ir(program: Program, symbol: str, probes: Mapping[str, isa.Probe]) -
     # so testing for those features is enough to know that a processor can run the code.
     chip = _baseline_chip(code.triple)
     attributes = {"target-cpu": chip, "tune-cpu": code.chip, "target-features": code.features}
+    if "+avx512f" in code.features.split(","):
+        # Without a frame pointer, LLVM does not align a spilled register, which then spans two cache lines.
+        attributes["frame-pointer"] = "all"
     functions = llvm.with_attributes(program.sources["ll"], attributes)
     return f"{functions}\n{descriptors.kernel_descriptor(program, symbol, probes)}"
 

@@ -17,8 +17,9 @@ from pipeline.schedule.steps import Variant
 from pipeline.search import load_space
 from tests.support import gpus
 from tests.support.cross import AVX2
-from tests.support.kernels import HOST, WIDTHS, assert_right, auto_steps, steps
+from tests.support.kernels import HOST, WIDTHS, assert_right, auto_steps, kernel, steps
 from tests.support.random_schedules import random_point, random_schedule
+from tests.support.written import written
 
 NIBBLES, SCALES = {"shape": ["N", "K // 2"], "dtype": "uint8"}, ["N", "K // 32"]
 # Each spelling has its stages, the factors after X[i, k], and the constant inputs.
@@ -104,6 +105,26 @@ def test_every_place_of_decoding_is_right(spelling):
     for place in ("registers", "cache"):
         assert_right(op, auto_steps(op, **{"Y.decode_in": place}))
     assert_right(op, random_point(load_space("auto", op, target), rng), target)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_a_function_of_four_bits_has_the_right_value_for_every_byte(dtype):
+    fields = [
+        "w & 15",
+        "w >> 4",
+        "w // 16",
+        "w % 16",
+        "w >> 2 & 3",
+        "w << 4 >> 4",
+        "(w >> 4 & 15 ^ 8) - 8",
+        "w & 31",
+    ]
+    lines = [f"Y{n}[i:256] = (float32({x.replace('w', 'W[i]')}) - 3) * 0.5" for n, x in enumerate(fields)]
+    op = written("\n".join(lines), [f"Y{n}" for n in range(len(fields))], W=([256], dtype))
+    run, w = kernel(op), (np.arange(256) * 4099).astype(dtype)
+    for field, got in zip(fields, run(w), strict=True):
+        np.testing.assert_array_equal(got, (eval(field, {"w": w}).astype(np.float32) - 3) * 0.5, field)
+    assert ("vperm" in run.get_source("asm")) >= HOST.cpu.has("avx512f")
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -24,6 +24,7 @@ from pipeline.base.expr import (
     Select,
     Unary,
     loads,
+    variables,
 )
 from pipeline.base.functions import BUILTINS
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
@@ -31,6 +32,7 @@ from pipeline.codegen.emitter.builder import IRBuilder, Value
 from pipeline.codegen.emitter.functions import emit_function
 from pipeline.codegen.emitter.gathers import GatherEmitter, row_of
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
+from pipeline.codegen.emitter.nibbles import NIBBLE_VALUES, as_lookup
 from pipeline.lowering.ir import Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier, combined
 from pipeline.lowering.ir.traversal import as_indices, can_fault, flat_index, may_guard_access
@@ -72,6 +74,8 @@ class ExpressionEmitter:
 
     def value(self, expr: Expr, mask: Value = ALWAYS) -> Value:
         ops = self.ops
+        if ops.avx512 and expr.dtype == "float32" and (looked_up := self._look_up(expr, mask)):
+            return looked_up
         match expr:
             case Load():
                 return self._load(expr, mask)
@@ -175,6 +179,22 @@ class ExpressionEmitter:
             whole = self.memory.load(Address(place.buffer, place.base, place.base, 1), self.width, ALWAYS)
             return self.ops.shuffle(whole, whole, lanes)
         return self.memory.load(place, self.width, ALWAYS)
+
+    def _look_up(self, expr: Expr, mask: Value) -> Value | None:
+        """Emit a function of four bits as a lookup in a register, or return None for any other expression."""
+
+        def chosen_arm(select: Select) -> Expr | None:
+            if variables(select.condition) - self.unrolled.keys() or loads(select.condition):
+                return None
+            known = self.value(select.condition).known
+            return (select.a if known[0] else select.b) if known else None
+
+        lookup = as_lookup(expr, self.lane, chosen_arm) if self.width == NIBBLE_VALUES else None
+        if not lookup or not loads(lookup.selector) or self.lane not in variables(lookup.selector):
+            return None
+        table, index = self.value(lookup.table), self.ops.widen(self.value(lookup.selector, mask), self.width)
+        text = f"call {table.type} @llvm.x86.avx512.permvar.sf.512({table}, {index})"
+        return self.builder.pure(text, table.dtype, self.width, table, index)
 
     def _lanes(self, load: Load) -> list[int] | None:
         """Return the offset that each vector lane of `load` reads, or None if those are not constant."""

@@ -167,7 +167,8 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     draft.add(CacheWrite(name, tile_loops[-1]), *(Unroll(name, loop) for loop in (*i[2:], j[2])))
     draft.add(Vectorize(name, j[3]), ComputeAt(dot.name, name, blocks[-1]))
     _tile_dot(draft, step, row, column)
-    if distance := draft.choose(f"{name}.prefetch", _PREFETCH_BYTES, 512 if panels > 1 else 1024):
+    likely = _PREFETCH_BYTES[-1] if cpu.vector_bytes >= 64 else 512 if panels > 1 else 1024
+    if distance := draft.choose(f"{name}.prefetch", _PREFETCH_BYTES, likely):
         draft.add(Prefetch(dot.name, codes.name, distance))
     draft.scheduled |= {name, dot.name}
 
