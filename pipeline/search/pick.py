@@ -24,7 +24,8 @@ from pipeline.search.variants import Part, VariantSpace, assemble, split_range
 _MOST_ESTIMATES = 48  # Each takes a few milliseconds, and an untuned build waits for all of them.
 _SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionally fewer estimates.
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
-_TRUSTED_KNOBS = ("normalize",)  # The model underrates the cost of the irregular loops that this removes.
+# The model underrates the cost of irregular loops, and of moving data between the caches of two cores.
+_TRUSTED_KNOBS = ("normalize", "serial")
 _VARIANT_ESTIMATES = 8
 _VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more than that.
 

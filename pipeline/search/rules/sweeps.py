@@ -1,7 +1,9 @@
 """The rule that rewrites scatters and scans (*sweeps*) to run in linear time, and schedules them."""
 
 import math
+from dataclasses import replace
 
+from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Var
 from pipeline.base.integers import ceil_div, round_up
 from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
@@ -35,9 +37,28 @@ def linearize(draft: Draft) -> None:
         is_knob = _SAVING[0] < saving <= _SAVING[1]
         if draft.choose(f"{name}.linear", [False, True], True) if is_knob else saving > _SAVING[1]:
             draft.add(Linearize(name))
+    if _is_mostly_serial(draft) and draft.choose("serial", [False, True], True):
+        draft.target = replace(draft.target, threads=1)
     # Splitting a sweep adds sweeps, which are arranged in their turn.
     while sweeps := [x for name in draft.unscheduled() if isinstance(x := draft.plans[name].stage, Sweep)]:
         (_on_gpu if draft.target.gpu else _on_cpu)(draft, sweeps[0])
+
+
+def _is_mostly_serial(draft: Draft) -> bool:
+    """Return whether no stage is much longer than a scatter that threads cannot share, and that fits in L2.
+
+    Threads would then lose more than they save on the other stages, by moving the data between their caches.
+    """
+    stages, cpu = [plan.stage for plan in draft.plans.values()], draft.target.cpu
+    if not cpu or draft.target.threads == 1:
+        return False
+    return any(
+        x.iterations == x.entries < 2 * _TERMS_PER_COPY * _table_size(x)
+        and _table_size(x) * itemsize(x.dtype) <= cpu.l2_bytes
+        and all(other.iterations <= 2 * x.entries for other in stages)
+        for x in stages
+        if isinstance(x, Scatter)
+    )
 
 
 def _contiguous(sweep: Sweep) -> Axis | None:
@@ -95,7 +116,7 @@ def _on_cpu(draft: Draft, sweep: Sweep) -> None:
         tasks, inner = [*tasks, block], [*inner, column]
     elif vector:
         inner.append(vector.name)
-    elif in_lanes or isinstance(sweep, Scatter):
+    else:
         last = inner.pop()
         inner += cut(draft, name, [last], last, "outer", inner=lanes if in_lanes else 4)
     draft.add(Reorder(name, (*tasks, *inner)))
@@ -106,10 +127,7 @@ def _on_cpu(draft: Draft, sweep: Sweep) -> None:
     keys = mentioned(index for index in sweep.indices if not isinstance(index, Var))
     if vector and isinstance(sweep, Scatter) and vector.name in keys:
         return  # Each lane would have its own address, which is slower than scalar code.
-    if vector or in_lanes:
-        draft.add(Vectorize(name, inner[-1]))
-    elif isinstance(sweep, Scatter):
-        draft.add(Unroll(name, inner[-1]))
+    draft.add((Vectorize if vector or in_lanes else Unroll)(name, inner[-1]))
 
 
 def _on_gpu(draft: Draft, sweep: Sweep) -> None:
