@@ -89,9 +89,19 @@ def bitwise(op: str, a: Value, b: Value) -> Value:
     if weak and isinstance(b, int):  # As arithmetic, these keep an index affine and its bounds provable.
         if op == "bitand" and 0 <= b < limits.INDEX_MAGNITUDE and b & (b + 1) == 0:
             return arithmetic.binary("mod", a, b + 1)
+        if op == "bitxor" and 0 < b < limits.INDEX_MAGNITUDE and b & (b - 1) == 0:
+            return _with_bit_flipped(a, b)
         if op in ("lshift", "rshift") and 0 <= b < _LONGEST_AFFINE_SHIFT:
             return arithmetic.binary("mul" if op == "lshift" else "floordiv", a, 1 << b)
     return call(op, a, b)
+
+
+def _with_bit_flipped(a: Value, bit: int) -> Value:
+    """Build `a ^ bit`, for a power of two, from the quotients and remainders that split a loop."""
+    binary = arithmetic.binary
+    high = binary("mul", binary("floordiv", a, 2 * bit), 2 * bit)
+    flipped = binary("mul", binary("sub", 1, binary("mod", binary("floordiv", a, bit), 2)), bit)
+    return binary("add", binary("add", high, flipped), binary("mod", a, bit) if bit > 1 else 0)
 
 
 def invert(a: Value) -> Value:

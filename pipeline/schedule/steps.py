@@ -307,6 +307,13 @@ class Tabulate:
 
 
 @dataclass(frozen=True)
+class StoreEdges:
+    """A rewrite that moves the clamped, mirrored or wrapped reads of a sliding window to a padded stage."""
+
+    stage: TensorName
+
+
+@dataclass(frozen=True)
 class SearchByChunks:
     """A rewrite that looks for an `argmax` or `argmin` only in the first chunk that holds the extreme."""
 
@@ -422,6 +429,7 @@ _RespellingStep = (
     | Share
     | Hoist
     | Tabulate
+    | StoreEdges
     | ExpandReduction
     | NarrowIntegers
 )

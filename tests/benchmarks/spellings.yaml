@@ -586,3 +586,130 @@ spreading_convolution:
       Y[p:2*L, k:K] = sum(D[p+3-r, c] * F[r, c, k] for r in range(4) for c in range(C))
     equation: |
       Y[p:2*L, k:K] = sum(X[l, c] * F[r, c, k] for l in range(L) for r in range(4) for c in range(C) if 2*l + r == p)
+interleaved_rotary:
+  shape: {T: 128, H: 16, D: 64}
+  small: {T: 3, H: 2, D: 6}
+  inputs: {X: [T, H, D], Cos: [T, D // 2], Sin: [T, D // 2]}
+  spellings:
+    select: |
+      Y[t:T, h:H, d:D] = X[t, h, d] * Cos[t, d // 2] + (-X[t, h, d + 1] if d % 2 == 0 else X[t, h, d - 1]) * Sin[t, d // 2]
+    partner: |
+      Y[t:T, h:H, d:D] = X[t, h, d] * Cos[t, d // 2] + X[t, h, d ^ 1] * Sin[t, d // 2] * (2 * (d % 2) - 1)
+    pairs: |
+      Re[t:T, h:H, p:D // 2] = X[t, h, 2*p] * Cos[t, p] - X[t, h, 2*p + 1] * Sin[t, p]
+      Im[t:T, h:H, p:D // 2] = X[t, h, 2*p + 1] * Cos[t, p] + X[t, h, 2*p] * Sin[t, p]
+      Y[t:T, h:H, d:D] = Re[t, h, d // 2] if d % 2 == 0 else Im[t, h, d // 2]
+instance_norm:
+  shape: {B: 4, P: 1024, C: 64}
+  small: {B: 2, P: 7, C: 5}
+  inputs: {X: [B, P, C]}
+  spellings:
+    direct: |
+      Mean[b:B, c:C] = sum(X[b, p, c] for p in range(P)) / P
+      Var[b:B, c:C] = sum((X[b, p, c] - Mean[b, c])**2 for p in range(P)) / P
+      Y[b:B, p:P, c:C] = (X[b, p, c] - Mean[b, c]) / sqrt(Var[b, c] + 1e-5)
+    channels first between: |
+      Z[b:B, c:C, p:P] = X[b, p, c]
+      Mean[b:B, c:C] = sum(Z[b, c, p] for p in range(P)) / P
+      D[b:B, c:C, p:P] = Z[b, c, p] - Mean[b, c]
+      R[b:B, c:C] = 1 / sqrt(sum(D[b, c, p]**2 for p in range(P)) / P + 1e-5)
+      Y[b:B, p:P, c:C] = D[b, c, p] * R[b, c]
+    statistics transposed: |
+      Mean[c:C, b:B] = sum(X[b, p, c] for p in range(P)) / P
+      Var[c:C, b:B] = sum((X[b, p, c] - Mean[c, b])**2 for p in range(P)) / P
+      Y[b:B, p:P, c:C] = (X[b, p, c] - Mean[c, b]) / sqrt(Var[c, b] + 1e-5)
+planar_pool:
+  shape: {C: 64, H: 56}
+  small: {C: 3, H: 5}
+  inputs: {X: [C, 2*H, 2*H]}
+  spellings:
+    reduction: Y[c:C, y:H, x:H] = sum(X[c, 2*y + r, 2*x + s] for r in range(2) for s in range(2)) / 4
+    written out: Y[c:C, y:H, x:H] = (X[c, 2*y, 2*x] + X[c, 2*y, 2*x+1] + X[c, 2*y+1, 2*x] + X[c, 2*y+1, 2*x+1]) * 0.25
+    reshaped: |
+      R[c:C, y:H, r:2, x:H, s:2] = X[c, 2*y + r, 2*x + s]
+      Y[c:C, y:H, x:H] = sum(R[c, y, r, x, s] / 4 for r in range(2) for s in range(2))
+    rows first: |
+      R[c:C, y:H, x:2*H] = X[c, 2*y, x] + X[c, 2*y + 1, x]
+      Y[c:C, y:H, x:H] = sum(R[c, y, 2*x + s] for s in range(2)) / 4
+column_argmax:
+  shape: {C: 21, P: 16384}
+  small: {C: 5, P: 11}
+  inputs: {X: [C, P]}
+  spellings:
+    argmax: Y[p:P] = argmax(X[c, p] for c in range(C))
+    first equal: |
+      Max[p:P] = max(X[c, p] for c in range(C))
+      Y[p:P] = min(c if X[c, p] == Max[p] else C for c in range(C))
+    transposed: |
+      Z[p:P, c:C] = X[c, p]
+      Y[p:P] = argmax(Z[p, c] for c in range(C))
+suffix_sum:
+  shape: {M: 1024, N: 256}
+  small: {M: 11, N: 3}
+  inputs: {X: [M, N]}
+  spellings:
+    range: Y[i:M, j:N] = sum(X[k, j] for k in range(i, M))
+    flipped: |
+      F[i:M, j:N] = X[M - 1 - i, j]
+      S[i:M, j:N] = sum(F[k, j] for k in range(i + 1))
+      Y[i:M, j:N] = S[M - 1 - i, j]
+    triangular matrix: |
+      U[i:M, k:M] = 1.0 if k >= i else 0.0
+      Y[i:M, j:N] = sum(U[i, k] * X[k, j] for k in range(M))
+permuted_einsum:
+  shape: {B: 4, T: 128, H: 8, D: 64}
+  small: {B: 2, T: 5, H: 3, D: 7}
+  inputs: {Q: [B, T, H, D], K: [B, T, H, D]}
+  spellings:
+    direct: Y[b:B, h:H, i:T, j:T] = sum(Q[b, i, h, d] * K[b, j, h, d] for d in range(D))
+    permuted operands: |
+      A[b:B, h:H, i:T, d:D] = Q[b, i, h, d]
+      C[b:B, h:H, d:D, j:T] = K[b, j, h, d]
+      Y[b:B, h:H, i:T, j:T] = sum(A[b, h, i, d] * C[b, h, d, j] for d in range(D))
+    heads last: |
+      S[b:B, i:T, j:T, h:H] = sum(Q[b, i, h, d] * K[b, j, h, d] for d in range(D))
+      Y[b:B, h:H, i:T, j:T] = S[b, i, j, h]
+    joined batch: |
+      S[g:B*H, i:T, j:T] = sum(Q[g // H, i, g % H, d] * K[g // H, j, g % H, d] for d in range(D))
+      Y[b:B, h:H, i:T, j:T] = S[b*H + h, i, j]
+reflected_convolution:
+  shape: {H: 28, C: 32, K: 64}
+  small: {H: 4, C: 3, K: 5}
+  inputs: {X: [C, H, H], F: [K, C, 3, 3]}
+  spellings:
+    padded stage: |
+      P[c:C, y:H+2, x:H+2] = X[c, H-1 - abs(H-1 - abs(y-1)), H-1 - abs(H-1 - abs(x-1))]
+      Y[k:K, y:H, x:H] = sum(P[c, y+r, x+s] * F[k, c, r, s] for c in range(C) for r in range(3) for s in range(3))
+    in the sum: |
+      Y[k:K, y:H, x:H] = sum(
+          X[c, H-1 - abs(H-1 - abs(y+r-1)), H-1 - abs(H-1 - abs(x+s-1))] * F[k, c, r, s]
+          for c in range(C) for r in range(3) for s in range(3))
+circular_filter:
+  shape: {M: 64, N: 2048, R: 9}
+  small: {M: 3, N: 11, R: 4}
+  inputs: {X: [M, N], F: [R]}
+  spellings:
+    remainder: Y[i:M, j:N] = sum(X[i, (j + r) % N] * F[r] for r in range(R))
+    padded stage: |
+      P[i:M, j:N + R - 1] = X[i, j] if j < N else X[i, j - N]
+      Y[i:M, j:N] = sum(P[i, j + r] * F[r] for r in range(R))
+    select: Y[i:M, j:N] = sum((X[i, j + r] if j + r < N else X[i, j + r - N]) * F[r] for r in range(R))
+roll:
+  shape: {M: 256, N: 1000, S: 3}
+  small: {M: 3, N: 11, S: 3}
+  inputs: {X: [M, N]}
+  spellings:
+    remainder: Y[i:M, j:N] = X[i, (j + S) % N]
+    select: Y[i:M, j:N] = X[i, j + S] if j < N - S else X[i, j + S - N]
+segment_sum:
+  shape: {E: 8192, V: 512, D: 64}
+  small: {E: 11, V: 4, D: 3}
+  inputs: {X: [E, D], Ids: {shape: [E], dtype: int32, range: [0, V]}}
+  spellings:
+    condition: Y[v:V, d:D] = sum(X[e, d] for e in range(E) if Ids[e] == v)
+    one-hot: |
+      Hot[e:E, v:V] = float32(Ids[e] == v)
+      Y[v:V, d:D] = sum(Hot[e, v] * X[e, d] for e in range(E))
+    transposed stage: |
+      Z[d:D, v:V] = sum(X[e, d] if v == Ids[e] else 0 for e in range(E))
+      Y[v:V, d:D] = Z[d, v]

@@ -164,6 +164,27 @@ def test_powers_and_angles_are_within_a_few_ulp(where, dtype):
         assert_within(got, exact, 16 if where == "opencl" else ulps, text)
 
 
+@everywhere
+def test_a_power_of_a_constant(where):
+    bases = [2, 0.25, math.e, 0.97, 1.0000001, 3e30, 10, (4095 / 2048) ** 2]
+    spread = np.random.default_rng(3).uniform(-110, 95, 2000)
+    y = [
+        *SPECIAL,
+        *np.negative(SPECIAL),
+        *range(-160, 140),
+        *spread,
+        *spread / 70,
+        *spread * 33,
+        *spread * 8e6,
+    ]
+    y = np.array(y, np.float32)
+    for base, got in zip(bases, run(where, [f"{base!r} ** Y[i]" for base in bases], Y=y), strict=True):
+        exact = np.longdouble(np.float32(base)) ** y.astype(np.longdouble)
+        assert_within(got, exact, 16 if where == "opencl" else 3, str(base))
+        representable = exact.astype(np.float32) == exact
+        assert_same(got[representable], exact[representable].astype(np.float32))
+
+
 @functools.cache
 def representable_powers(dtype):
     roots = [math.ldexp(odd, shift) for odd in (1, 3, 5, 7, 11, 37, 255, 4095) for shift in (-9, -1, 0, 4)]

@@ -17,6 +17,7 @@ from pipeline.schedule.steps import (
     SearchByChunks,
     Share,
     SolveConditions,
+    StoreEdges,
     Tabulate,
 )
 from pipeline.search import first_pick, load_space
@@ -57,6 +58,7 @@ def test_the_benchmarks_spellings_agree(name, monkeypatch):
         "activated_operand",
         "diagonal",
         "strided_product",
+        "reflected_convolution",
     ],
 )
 def test_no_spelling_repeats_work(name):
@@ -123,6 +125,32 @@ def test_a_function_under_a_sliding_window_is_computed_once_and_padding_stays_ze
     op = operator("Y[i:1100] = sum(exp(X[i + r - 3]) * X[r] for r in range(7) if 3 <= i + r < 1103)")
     assert Tabulate("Y", "X") in auto_steps(op)
     assert_right(op)
+
+
+@pytest.mark.parametrize(
+    ("read", "dtype"),
+    [
+        ("A[min(i + r, 39), max(j + s - 1, 0)]", "float16"),
+        ("A[abs(2 * i - 2 * r) % 40, (s - 2 * j) % 48]", "float32"),
+        ("A[min(i + r, 39), j + s] * (i + r < 39)", "float32"),
+    ],
+)
+def test_the_edges_of_a_window_are_stored(read, dtype):
+    compute = f"Y[c:5, i:38, j:9] = sum({read} * B[3 * r + s, c] for r in range(3) for s in range(3))"
+    assert_right(operator(compute, dtype=dtype), [StoreEdges("Y")])
+
+
+@pytest.mark.parametrize("bit", [1, 4, 5])
+def test_an_index_with_a_flipped_bit(bit):
+    x, i = np.arange(1100, dtype=np.float32), np.arange(1000)
+    got = kernel(operator(f"Y[i:1000] = X[i ^ {bit}] * ((i - 500) ^ {bit})"))(x)
+    np.testing.assert_array_equal(got, x[i ^ bit] * ((i - 500) ^ bit))
+
+
+def test_a_product_that_may_wrap_is_not_widened():
+    inputs = {name: {"shape": [32, 64], "dtype": "uint8"} for name in "AB"}
+    compute = "Y[i:32, j:32] = sum(int32(int16(A[i, k]) * int16(B[j, k])) for k in range(64))"
+    assert_right(parse_operator({"inputs": inputs, "compute": compute, "outputs": ["Y"]}, "op"))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -192,6 +220,7 @@ def test_stored_steps_serve_a_renamed_operator():
         ("Y[i:40, j:9] = exp(A[i - 1, 0]) * j if i > j else 0", Hoist("Y", ("i",)), "nothing"),
         ("T[i:9] = exp(X[i])\nY[i:10] = T[i - 1] if i else 0", Reindex("Y", "T"), "through a condition"),
         ("T[i:9] = exp(X[i])\nY[i:8] = T[i] + T[i + 1]", Reindex("Y", "T"), "read once"),
+        ("Y[i:40] = sum(X[min(i + k, 30) + k] for k in range(3))", StoreEdges("Y"), "no sliding window"),
         ("Y[i:40] = exp(X[i] + i)", Tabulate("Y", "X"), "nothing"),
     ],
 )  # fmt: skip

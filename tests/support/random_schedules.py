@@ -101,7 +101,7 @@ def draw_respellings(current, rng):
         steps = [s.Share(name, other.name) for other in current().stages if other.reads & stage.reads]
         steps += [s.SearchByChunks(name, rng.choice(FACTORS)), s.DropAxes(name), s.SolveConditions(name)]
         steps += [s.Hoist(name, loops), s.Tabulate(name, read), s.Absorb(name, read), s.Reindex(name, read)]
-        yield from rng.sample(steps, len(steps) // 2)
+        yield from rng.sample([*steps, s.StoreEdges(name)], len(steps) // 2)
 
 
 def draw_image_rewrites(current, rng):

@@ -61,6 +61,9 @@ def match_product(term: Expr, var: str) -> Product | None:
             first, second = _match_factor(left, var), _match_factor(right, var)
             if first and second and not can_fault(term):
                 return Product((first, second), term.dtype)
+        case Cast(Binary("mul", Cast(a), Cast(b), narrow), wide) if _keeps_value(narrow, wide):
+            if _holds_product(narrow, a.dtype, b.dtype):  # as in `int32(int16(A[k]) * int16(B[k]))`
+                return match_product(Binary("mul", Cast(a, wide), Cast(b, wide), wide), var)
     return None
 
 
@@ -98,6 +101,14 @@ def _keeps_value(source: str, destination: str) -> bool:
         return False
     (low, high), (least, greatest) = integer_range(source), integer_range(destination)
     return least <= low and high <= greatest
+
+
+def _holds_product(dtype: str, a: str, b: str) -> bool:
+    """Return whether the integer type `dtype` holds every product of values of the types `a` and `b`."""
+    if not (_keeps_value(a, dtype) and _keeps_value(b, dtype)):
+        return False
+    least, greatest = integer_range(dtype)
+    return all(least <= x * y <= greatest for x in integer_range(a) for y in integer_range(b))
 
 
 def _is_zero(expr: Expr) -> bool:

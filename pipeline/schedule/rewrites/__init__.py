@@ -19,6 +19,7 @@ from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
 from pipeline.schedule.loops import Illegal
+from pipeline.schedule.rewrites.edges import store_edges
 from pipeline.schedule.rewrites.hoisting import hoist, tabulate
 from pipeline.schedule.rewrites.integers import narrow_integers
 from pipeline.schedule.rewrites.online_softmax import online_softmax
@@ -46,6 +47,7 @@ from pipeline.schedule.steps import (
     Share,
     SolveConditions,
     StageStep,
+    StoreEdges,
     Strassen,
     Tabulate,
     Winograd,
@@ -113,6 +115,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return hoist(operator, stage, step.loops)
         case Tabulate():
             return tabulate(operator, stage, step.tensor)
+        case StoreEdges():
+            return store_edges(operator, stage)
         case SearchByChunks():
             return search_by_chunks(operator, stage, step.length)
         case ExpandReduction():

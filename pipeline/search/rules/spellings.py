@@ -27,6 +27,7 @@ from pipeline.schedule.steps import (
     RewriteStep,
     Share,
     SolveConditions,
+    StoreEdges,
     Tabulate,
 )
 from pipeline.search.cost.operations import count_instructions
@@ -35,6 +36,7 @@ from pipeline.search.rules.draft import Draft
 _LEAST_ITERATIONS = 1024  # A smaller stage is left as it is written.
 _MOST_REWRITES = 8  # of one kind, for one stage
 _MOST_READ = 0.75  # If a larger share of a stage is read, the stage is computed whole.
+_LEAST_EDGE_READS = 32  # of each element of a padded image. With fewer, the rules for stencils do better.
 _STORED_ELEMENT = 16  # the instructions that a hoisted element must save, to pay for its store and its loads
 _FREE_INSTRUCTIONS = 3  # An element-wise stage waits for memory, which hides this much arithmetic.
 
@@ -45,7 +47,7 @@ def normalize(draft: Draft) -> None:
     """Add the rewrites that expose windows and products to the later rules, and that merge equal work."""
     finders: list[Finder] = [_broadcasts, _hiding_stages, _windows]
     if draft.target.cpu:  # On a GPU, another stage may be another launch, and arithmetic is cheap.
-        finders += [_common_work, _rearranged_producers]
+        finders += [_edges, _common_work, _rearranged_producers]
     _offer(draft, "normalize", finders)
 
 
@@ -202,6 +204,14 @@ def _windows(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         names & reduced and names - reduced and names <= axes for names in compared for axes in stored
     ):
         yield step
+
+
+def _edges(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
+    """Find a convolution that clamps, mirrors or wraps its window, and reads each padded element often."""
+    if stage.combiner and (result := _attempt(op, step := StoreEdges(stage.name))):
+        parts = [x for x in result.stages if x.name not in op.tensors]
+        if stage.iterations >= _LEAST_EDGE_READS * sum(x.iterations for x in parts):
+            yield step
 
 
 def _common_work(op: Operator, stage: Stage) -> Iterator[RewriteStep]:

@@ -1,11 +1,14 @@
 """Emits `x ** y`, with the special cases of C's `pow`. A result that the type can represent is exact.
 
 `exp(y log(x))` magnifies the error of the logarithm up to 745 times, so it is computed in higher precision:
-float32 in float64, and float64 in pairs of floats ("double-double" arithmetic).
+float32 in float64, and float64 in pairs of floats ("double-double" arithmetic). Most constant bases need
+no more than float32, because their logarithm is known.
 """
 
 import math
 from fractions import Fraction
+
+import numpy as np
 
 from pipeline.base.dtypes import BITS, is_float, is_signed
 from pipeline.base.powers import is_reciprocal_power, overflow_scale
@@ -15,6 +18,7 @@ from pipeline.codegen.emitter.functions.number import Number, emits, select
 
 _Pair = tuple[Number, Number]  # an unevaluated sum, whose second term is much smaller than the first
 _LARGEST_EXPONENT = 2.0**70  # from here on, every base but 1 and -1 gives 0 or infinity
+_LARGEST_BINADE = 152  # In float32, 2 ** 152 is infinite and 2 ** -152 is 0.
 _TWO_THIRDS_TAIL = float(Fraction(2, 3) - Fraction(2 / 3))
 
 
@@ -24,6 +28,8 @@ def power(x: Number, y: Number) -> Number:
         return _integer_power(x, y)
     if y.value.known and y.value.width == 1 and is_reciprocal_power(y.value.known[0]):
         return _reciprocal_power(x, -y.value.known[0])
+    if x.dtype == "float32" and x.value.known and x.value.width == 1 and _is_plain_base(x.value.known[0]):
+        return _power_of_constant(float(np.float32(x.value.known[0])), y)
     size, wide_y = abs(x), y.cast("float64").max(-_LARGEST_EXPONENT).min(_LARGEST_EXPONENT)
     if x.dtype == "float32":
         result = exp(log(size.cast("float64")) * wide_y).cast(x.dtype)
@@ -35,6 +41,34 @@ def power(x: Number, y: Number) -> Number:
     result = select(whole.equals(y) & half.call("trunc").differs(half), result.copysign(x), result)
     result = select((x < 0) & (x > -math.inf) & whole.differs(y), math.nan, result)
     return select(y.equals(0) | x.equals(1), 1, result)
+
+
+def _is_plain_base(base: float) -> bool:
+    """Return whether `base` is a power of two, or if its only exact float32 powers are 1 and itself."""
+    if not 0 < (rounded := float(np.float32(base))) < math.inf or rounded == 1:
+        return False
+    numerator = rounded.as_integer_ratio()[0]
+    odd = numerator // (numerator & -numerator)
+    return odd == 1 or (odd * odd > 1 << 24 and math.isqrt(odd) ** 2 != odd)
+
+
+def _power_of_constant(base: float, y: Number) -> Number:
+    """Return `base ** y` in float32, as `2^n 2^f`, where `y log2(base) = n + f`.
+
+    `y` and the logarithm are each split after 12 bits, so that the largest part of their product is exact.
+    """
+    logarithm, rounder = math.log2(base), y.format.rounder
+    mantissa, exponent = math.frexp(logarithm)
+    head, limit = math.ldexp(round(mantissa * 4096), exponent - 12), _LARGEST_BINADE / abs(logarithm)
+    clamped = y.max(-limit).min(limit)
+    shifted, (upper, lower) = clamped.fma(logarithm, rounder), clamped.split()
+    n = shifted - rounder
+    f = upper.fma(head, -n) + lower.fma(head, clamped * (logarithm - head))
+    series = (1.0, 1.0, *CONSTANTS[y.dtype].exp)
+    result = times_power_of_two(
+        f.polynomial([c * math.log(2) ** k for k, c in enumerate(series)]), shifted, n
+    )
+    return result if head == logarithm else select(y.equals(1), base, result)
 
 
 def _repeated_product(x: Number, count: int) -> Number:
