@@ -127,6 +127,14 @@ def test_a_function_of_four_bits_has_the_right_value_for_every_byte(dtype):
     assert ("vperm" in run.get_source("asm")) >= HOST.cpu.has("avx512f")
 
 
+@pytest.mark.parametrize("size", [3, 16, 21, 48])
+def test_a_small_table_is_read_by_shuffles(size):
+    op = written("Y[i:100] = T[Ids[i]] if i % 7 else T[i % 3]", T=[size], Ids=([100], "uint8"))
+    for target in WIDTHS:
+        assert_right(op, target=target)
+    assert "gather" not in kernel(op).get_source("asm") or size > 3 * HOST.cpu.lanes("int32")
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_schedules_after_the_weights_are_split_off(seed):
     rng = random.Random(seed)

@@ -19,7 +19,7 @@ from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, is_float, itemsize
 from pipeline.base.expr import Index, Load, loads, variables, walk
 from pipeline.base.target import Cpu
-from pipeline.codegen.emitter.arithmetic import ALWAYS, constant
+from pipeline.codegen.emitter.arithmetic import ALWAYS, constant, constants
 from pipeline.codegen.emitter.builder import Value, llvm_type
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.lowering.ir import SERIAL, UNROLL, Buffer, For, Stmt, Store, expressions, statements
@@ -75,6 +75,8 @@ class GatherEmitter:
         """Load the lanes in `mask` from any offsets."""
         offsets, dtype = place.offsets, place.buffer.dtype
         assert offsets
+        if looked_up := self._from_small_table(place, offsets):
+            return looked_up
         if (self._has_instruction and BITS[dtype] >= 32) or mask != ALWAYS or offsets.known or dtype == BOOL:
             return self.memory.load(place, offsets.width, mask)
         # LLVM would also load each lane alone, but would not share the offsets among several gathers.
@@ -83,6 +85,21 @@ class GatherEmitter:
             pointer = self.memory.advance(place.pointer, dtype, self.ops.shuffle(offsets, offsets, [lane]))
             element = self.memory.load(Address(place.buffer, place.base, pointer), 1, ALWAYS)
             result = self._insert(result, element, lane)
+        return result
+
+    def _from_small_table(self, place: Address, offsets: Value) -> Value | None:
+        """Gather by shuffles from a buffer that fits in a few vectors. Return None for a larger one."""
+        ops, buffer = self.ops, place.buffer
+        window = self._window(buffer.dtype, offsets.width) if BITS[buffer.dtype] == 32 else 0
+        is_static = not any(extent.terms for extent in buffer.extents)
+        if not (is_static and place.pointer == place.base and 0 < buffer.size <= _MOST_WINDOWS * window):
+            return None
+        lanes, result = ops.cast(offsets, "int32"), constant(0, buffer.dtype)
+        for start in range(0, buffer.size, window):
+            inside = constants([start + lane < buffer.size for lane in range(window)], BOOL)
+            table = self.memory.load(self.memory.moved(place, start)._replace(stride=1), window, inside)
+            value = self._shuffle_words(table, ops.instruction("and", lanes, window - 1))
+            result = ops.select(ops.compare("lt", lanes, start), result, value) if start else value
         return result
 
     @contextmanager
