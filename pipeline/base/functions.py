@@ -220,7 +220,7 @@ BUILTINS = {
     "pow": Builtin(
         2, symbol="**", integers="native", fold=_power_of_constants, numpy=_power_of_arrays,
         interval=_power_interval, sensitivity=Monotonic(_power_breaks, operand_roundings=2), roundings=32,
-        exact=False, cost=100, long_chain=False, opencl="power",
+        exact=False, cost=100, long_chain=True, opencl="power",
     ),
     "floor": _exact(math.floor, np.floor, Monotonic(), 1, "floor", integers="x"),
     "ceil": _exact(math.ceil, np.ceil, Monotonic(), 1, "ceil", integers="x"),

@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.base.dtypes import BITS, is_float, is_signed
 from pipeline.base.powers import is_reciprocal_power, overflow_scale
 from pipeline.codegen.emitter.functions.coefficients import CONSTANTS
-from pipeline.codegen.emitter.functions.exponential import decompose, exp, exp_tail, log, times_power_of_two
+from pipeline.codegen.emitter.functions.exponential import decompose, exp_tail, times_power_of_two
 from pipeline.codegen.emitter.functions.number import Number, emits, select
 
 _Pair = tuple[Number, Number]  # an unevaluated sum, whose second term is much smaller than the first
@@ -30,9 +30,9 @@ def power(x: Number, y: Number) -> Number:
         return _reciprocal_power(x, -y.value.known[0])
     if x.dtype == "float32" and x.value.known and x.value.width == 1 and _is_plain_base(x.value.known[0]):
         return _power_of_constant(float(np.float32(x.value.known[0])), y)
-    size, wide_y = abs(x), y.cast("float64").max(-_LARGEST_EXPONENT).min(_LARGEST_EXPONENT)
+    size, wide_y = abs(x), y.max(-_LARGEST_EXPONENT).min(_LARGEST_EXPONENT).cast("float64")
     if x.dtype == "float32":
-        result = exp(log(size.cast("float64")) * wide_y).cast(x.dtype)
+        result = _short_exp2(_short_log2(size) * wide_y).cast(x.dtype)
     else:
         result = _exp_of_pair(_product(_log_as_pair(size), (wide_y, x.like(0))))
         result = select(size.equals(0) | size.equals(math.inf), select(y < 0, 1 / size, size), result)
@@ -41,6 +41,23 @@ def power(x: Number, y: Number) -> Number:
     result = select(whole.equals(y) & half.call("trunc").differs(half), result.copysign(x), result)
     result = select((x < 0) & (x > -math.inf) & whole.differs(y), math.nan, result)
     return select(y.equals(0) | x.equals(1), 1, result)
+
+
+def _short_log2(x: Number) -> Number:
+    """Return the base-2 logarithm of a float32 that is not negative, as a float64 with 39 correct bits."""
+    n, f = decompose(x)
+    n, f = select(x.equals(0), -math.inf, select(x < math.inf, n, x)).cast("float64"), f.cast("float64")
+    s = f / (f + 2)
+    return s.fma((s * s).polynomial([2 / math.log(2) / (2 * k + 1) for k in range(7)]), n)
+
+
+def _short_exp2(x: Number) -> Number:
+    """Return `2^x` for a float64, with 27 correct bits. That is enough to round to an exact float32 power."""
+    clamped = x.max(-_LARGEST_BINADE).min(_LARGEST_BINADE)
+    shifted = clamped + x.format.rounder
+    n = shifted - x.format.rounder
+    series = [math.log(2) ** k / math.factorial(k) for k in range(8)]
+    return times_power_of_two((clamped - n).polynomial(series), shifted, n)
 
 
 def _is_plain_base(base: float) -> bool:
