@@ -86,7 +86,7 @@ def test_padding_adds_nothing_to_an_expanded_sum_beside_an_infinite_weight():
 
 @pytest.mark.parametrize(
     ("term", "message"),
-    [("X[i]", "not a reduction"), ("sum(X[k] for k in range(200))", "more than 128 terms")],
+    [("X[i]", "not a plain reduction"), ("sum(X[k] for k in range(200))", "more than 128 terms")],
 )
 def test_only_a_short_reduction_is_expanded(term, message):
     with pytest.raises(ScheduleError, match=message):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from pipeline.language import parse_operator
-from tests.support.kernels import kernel
+from tests.support.kernels import assert_right, auto_steps, kernel
+from tests.support.written import written
 
 INPUTS = {
     "A": [12, 14], "B": [14, 13], "C": [13, 15], "Image": [9, 146], "X": [14], "Q": [20, 8], "K": [70, 8],
@@ -71,3 +72,13 @@ def test_a_filter_leaves_out_the_taps_beyond_a_bound():
     )
     image[:, 144:] = np.nan
     assert_close(run(image, x, length), sum(image[:, r : r + 140] * x[r] for r in range(length)))
+
+
+def test_an_online_softmax_over_one_key_is_not_taken_for_a_filter():
+    compute = (
+        "S[h:4, i:19, j:1] = sum(Q[h, i, d] * K[h, j, d] for d in range(5))\n"
+        "E[h:4, i:19, j:1] = exp(S[h, i, j] - max(S[h, i, k] for k in range(1)))\n"
+        "Y[h:4, i:19, e:7] = sum(E[h, i, j] * V[h, j, e] for j in range(1))"
+    )
+    op = written(compute, Q=[4, 19, 5], K=[4, 1, 5], V=[4, 1, 7])
+    assert_right(op, auto_steps(op, **{"Y.online": True}))

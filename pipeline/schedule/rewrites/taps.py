@@ -14,6 +14,7 @@ from pipeline.base.expr import Binary, Const, Expr, Select, conjunction, height
 from pipeline.base.limits import EXPRESSION_DEPTH
 from pipeline.language.demand import implied_filters
 from pipeline.language.editing import replace_stages
+from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import ranges_of
@@ -27,8 +28,8 @@ _LONGEST_CHAIN = 12  # More terms are combined in groups, which keeps the expres
 
 def why_not_expandable(operator: Operator, stage: Stage) -> str | None:
     """Return the reason why the stage's terms cannot be written out, or None if they can."""
-    if not stage.combiner:
-        return "is not a reduction"
+    if not stage.combiner or isinstance(stage, Online):
+        return "is not a plain reduction"
     if (
         any(axis.limit for axis in stage.reduce_axes)
         or ranges_of(stage)
