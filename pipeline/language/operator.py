@@ -35,6 +35,8 @@ def size_ranges(sizes: Iterable[Size]) -> dict[Term, Interval]:
 
 @dataclass(frozen=True)
 class Axis:
+    """A loop variable of a stage. It counts from 0 up to `limit`, or to `extent` if it has no limit."""
+
     name: str
     extent: int
     limit: Expr | None = None
@@ -60,6 +62,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Input:
+    """A tensor that the caller passes to the kernel, with what is known about its data."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str

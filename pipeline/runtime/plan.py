@@ -41,6 +41,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    """A network's kernel calls in order, and the bytes that its temporaries and its weights take."""
+
     steps: tuple[Step, ...]
     arena_bytes: int
     weights_bytes: int

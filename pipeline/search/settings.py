@@ -55,6 +55,8 @@ class CostModelSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """Everything in the config that steers a search."""
+
     search: SearchSettings
     cost_model: CostModelSettings
     budget: Budget

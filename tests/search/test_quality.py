@@ -16,7 +16,7 @@ from pipeline.search.cost import models as cost_model
 from pipeline.search.cost.analytic import Estimate, estimate
 from pipeline.search.cost.models import make_model
 from pipeline.search.tuning import loop
-from pipeline.search.tuning.transfer import teach
+from pipeline.search.tuning.transfer import train_on_other_workloads
 from tests.support import recorded_auto
 from tests.support.recorded import (
     AVX2,
@@ -116,7 +116,7 @@ def test_the_model_starts_from_the_records_of_other_shapes():
     schedules, seconds = zip(*list(timings(gemm()).items())[::5], strict=True)
     rows = [model.describe(lower(gemm(), steps, AVX2), flops(gemm())) for steps in schedules]
     before = search.pairwise_accuracy(model.predict("new", rows), seconds)
-    teach(model, database, ())
+    train_on_other_workloads(model, database, ())
     model.refit()
     assert search.pairwise_accuracy(model.predict("new", rows), seconds) > before
 

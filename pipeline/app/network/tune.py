@@ -63,7 +63,7 @@ def tune_network(job: Job) -> NetworkResult:
     return NetworkResult(module, tuning.records, job.run_dir, summary.seconds, summary.untuned_seconds)
 
 
-def _settled_race(outcome: search.Outcome, schedules: list[Steps]) -> tuple[float | None, float]:
+def _times_for_replacement(outcome: search.Outcome, schedules: list[Steps]) -> tuple[float | None, float]:
     """Return (old time, new time) for a saved schedule and its replacement, so that the new one wins.
 
     The new schedule has already proved faster inside the network. If it was not also faster when timed alone,
@@ -119,7 +119,7 @@ class _NetworkRun:
         if folder := job.schedule_folder:
             for outcome in outcomes.values():
                 if outcome.winner:
-                    folder.offer(outcome.winner.record, partial(_settled_race, outcome))
+                    folder.offer(outcome.winner.record, partial(_times_for_replacement, outcome))
 
     def _search(self, runner: Runner, show: ShowProgress) -> dict[int, search.Outcome]:
         job, tasks = self.job, []

@@ -45,6 +45,8 @@ _MODERATE = 2.0**100  # Up to here, a number and its reciprocal are both normal 
 
 
 class Emitter(ExpressionEmitter, ABC):
+    """Writes the LLVM IR for a loop nest's statements. The base class handles their expressions."""
+
     _reducing = False  # whether the vector loop is a reduction loop
     across_lanes = False  # whether the statements are inside a `CrossReduce`
     chains = 1  # how many long chains of instructions the core can overlap

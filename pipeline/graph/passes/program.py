@@ -81,6 +81,8 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Program:
+    """A whole network as formulas for its tensors, which is the form that the graph passes rewrite."""
+
     graph: Graph  # the original
     tensors: Mapping[str, Tensor]  # producers first
     opaque: tuple[Node, ...] = ()  # the nodes that the passes leave as they are

@@ -43,6 +43,8 @@ class Region:
 
 @dataclass(frozen=True)
 class Domain:
+    """The loops of a scheduled stage, outermost first, and the guards that skip points outside it."""
+
     levels: tuple[NestLoop, ...]
     axes: Mapping[str, Index]  # the value of each axis, and of any other variable of `body`
     body: Expr

@@ -80,8 +80,8 @@ def _find_step(
         source = max(math.prod(operator.tensors[load.tensor].shape) for load in loads(found.activation))
         rows = [axis for axis in stage.axes if axis.name in variables(found.activation)]
         # A sliding window would round each activation many times.
-        slides = math.prod(axis.extent for axis in (*rows, *stage.reduce_axes)) > 2 * source
-        if slides or found.columns.extent < least_columns:
+        is_window = math.prod(axis.extent for axis in (*rows, *stage.reduce_axes)) > 2 * source
+        if is_window or found.columns.extent < least_columns:
             return None
         steps = (QuantizeActivations(stage.name, block, columns, *types) for types in STORAGE_TYPES)
         costs = {step: cost for step in steps if (cost := _cost(operator, stage, step, cpu))}

@@ -14,6 +14,8 @@ _MOST_STENCIL_UPDATES = 100  # the most updates in a fully unrolled stencil, whi
 
 @dataclass(frozen=True)
 class RegisterTile:
+    """The block of a reduction's results that stays in vector registers: some vectors, in some rows."""
+
     vector: Dim
     lanes: int
     rows: tuple[Dim, ...]
@@ -38,7 +40,7 @@ def reuse(layout: LoopOrder, read: Read) -> int:
     return math.prod(dim.extent for dim in layout.spatial if dim.name not in read.strides)
 
 
-def slides(layout: LoopOrder, tile: RegisterTile) -> bool:
+def is_unrolled_stencil(layout: LoopOrder, tile: RegisterTile) -> bool:
     """Return whether the stage is a stencil that is small enough to unroll fully in this register tile.
 
     Adjacent outputs then share their loads, as in a sliding window.

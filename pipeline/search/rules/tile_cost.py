@@ -17,9 +17,9 @@ from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.register_tile import (
     RegisterTile,
     distinct_load_fraction,
+    is_unrolled_stencil,
     registers_needed,
     reuse,
-    slides,
 )
 from pipeline.search.rules.view import Dim, Read
 
@@ -37,7 +37,7 @@ _SET_CONFLICT_FACTOR = 1.4  # for an operand whose rows fill every way of one L1
 
 def stage_cycles(layout: LoopOrder, tile: RegisterTile, cpu: Cpu, threads: int) -> float:
     """Estimate a reduction stage's cycles with this register tile, including packing and final stores."""
-    sliding = slides(layout, tile)
+    sliding = is_unrolled_stencil(layout, tile)
     running = _running_cycles(layout, tile, cpu, sliding) * _slowdown(layout, tile, cpu, sliding)
     total = running + _packing_cycles(layout, tile) + _storing_cycles(layout, tile, cpu)
     return total / core.parallel_speedup(math.prod(map(tile.tiles, layout.spatial)), threads)

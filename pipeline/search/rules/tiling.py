@@ -21,7 +21,7 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import GroupedStage, group_terms
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads
 from pipeline.search.rules.panels import Operands
-from pipeline.search.rules.register_tile import slides
+from pipeline.search.rules.register_tile import is_unrolled_stencil
 from pipeline.search.rules.registers import choose_tile
 from pipeline.search.rules.view import Dim
 from pipeline.search.rules.weights import choose_decoding
@@ -200,7 +200,9 @@ class _Tiler:
         default = next((size for size in sizes if size * updates >= least), sizes[-1])
         if any(read.decoding for read in self.view.reads):  # Unrolling makes the shifts in a byte constants.
             default = max(default, math.prod(list(whole.values())[:1]))
-        default = sizes[-1] if self.operands.from_memory or slides(self.layout, self.tile) else default
+        default = (
+            sizes[-1] if self.operands.from_memory or is_unrolled_stencil(self.layout, self.tile) else default
+        )
         return options[self.draft.choose(f"{self.name}.unroll", sizes, default)]
 
     def _shares_broadcasts(self, loop: str, extent: int) -> bool:

@@ -77,6 +77,8 @@ class Group:
 
 @dataclass(frozen=True)
 class View:
+    """A stage as the rules see it: its loops (`dims`), and its loads with their strides (`reads`)."""
+
     stage: Stage
     splits: tuple[Split, ...]  # the steps that turn the axes into the dims
     axes: Mapping[str, Index]  # each of the stage's axes in terms of the dims

@@ -55,7 +55,7 @@ def _algorithm_knobs(untuned: Point, points: Points) -> list[Knobs]:
     changes: dict[Algorithm, Knobs] = {algorithm_of(untuned): {}}
     for knob, position in untuned.answers():
         for value in (*knob.choices[position + 1 :], *knob.choices[:position]):
-            point = points.draw(near({**untuned.departures, knob.name: value}))
+            point = points.draw(near({**untuned.changed_knobs, knob.name: value}))
             if not point.refusal and algorithm_of(point) == algorithm_of(untuned) and knob.choices[4:]:
                 break  # a knob with many values, such as a tile size, is not tried in full
             if not point.refusal:

@@ -109,7 +109,7 @@ class GuidedSampler(PlanningSampler):
         if not parents or rng.random() < 0.2:
             return self.points.draw(scattered(rng.uniform(0.2, 1), rng))
         parent, mate = (parents[int(rng.random() ** 2 * len(parents))] for _ in range(2))
-        knobs = parent.departures if rng.random() < 0.7 else parent.knobs
+        knobs = parent.changed_knobs if rng.random() < 0.7 else parent.knobs
         changes = 1 + int(math.log2(1 / (1 - rng.random())))
         if mate is not parent and rng.random() < 0.25:
             knobs.update({name: value for name, value in mate.knobs.items() if rng.random() < 0.5})
@@ -138,7 +138,7 @@ class GuidedSampler(PlanningSampler):
         def neighbours() -> Iterator[Point]:
             order = sorted(drawn, key=lambda change: (self._fruitless[change[0]], self._rng.random()))
             for name, value in order:  # drawing is slow, so each point is drawn when it is first needed
-                point = drawn[name, value] or self.points.draw(near({**best.departures, name: value}))
+                point = drawn[name, value] or self.points.draw(near({**best.changed_knobs, name: value}))
                 drawn[name, value] = point
                 if not same_algorithm or algorithm_of(point) == algorithm:
                     yield point

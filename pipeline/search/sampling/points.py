@@ -60,7 +60,7 @@ class Point:
         return {knob.name: knob.choices[position] for knob, position in self.answers()}
 
     @property
-    def departures(self) -> dict[str, Value]:
+    def changed_knobs(self) -> dict[str, Value]:
         """The values of the knobs that differ from their defaults.
 
         When a point is redrawn from only these values, the other knobs follow any change in their defaults.
@@ -118,7 +118,7 @@ class Points:
 
     def neighbours(self, point: Point, name: str, reach: int) -> list[Point]:
         """Return the points that differ from `point` only in the knob `name`, by its `nearby_values`."""
-        return [self.draw(near({**point.departures, name: x})) for x in point.nearby_values(name, reach)]
+        return [self.draw(near({**point.changed_knobs, name: x})) for x in point.nearby_values(name, reach)]
 
     def is_open(self, point: Point) -> bool:
         if not point.path:

@@ -19,7 +19,7 @@ from pipeline.search.cost.models import make_model
 from pipeline.search.settings import Settings
 from pipeline.search.tuning.allocation import expected_saving
 from pipeline.search.tuning.outcome import Finalist, Outcome, SearchError, Task
-from pipeline.search.tuning.transfer import teach
+from pipeline.search.tuning.transfer import train_on_other_workloads
 
 if TYPE_CHECKING:
     from pipeline.search.tuning.tuner import Tuner
@@ -71,7 +71,7 @@ def tune_together(
         for tuner in tuners:
             _advance(tuner, budget)
         if budget.trials_left() and not is_untimed(target):
-            teach(model, database, {tuner.workload for tuner in tuners})
+            train_on_other_workloads(model, database, {tuner.workload for tuner in tuners})
         while budget.trials_left() and (active := [tuner for tuner in tuners if not tuner.stop]):
             _advance(max(active, key=lambda tuner: expected_saving(_weight(tuner), tuner.progress)), budget)
         for tuner in tuners:

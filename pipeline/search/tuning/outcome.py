@@ -61,6 +61,8 @@ class Observer:
 
 @dataclass(frozen=True)
 class Task:
+    """One operator to tune, with the space of schedules to search."""
+
     op: Operator
     space: Space
     observer: Observer = field(default_factory=Observer)

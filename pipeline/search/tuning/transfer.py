@@ -32,7 +32,7 @@ def lowered(records: Iterable[TuningRecord], target: Target) -> Iterator[tuple[T
             continue
 
 
-def teach(model: CostModel, database: Database, own: Collection[Workload]) -> None:
+def train_on_other_workloads(model: CostModel, database: Database, own: Collection[Workload]) -> None:
     """Give the cost model the database's records of other workloads as training data.
 
     The workloads in `own` are being tuned, and are skipped because their tuners supply their records.

@@ -130,23 +130,25 @@ def _find_windows(stage: Stage, parts: list[Expr]) -> list[tuple[Axis, Axis, int
         moving = [part for part in parts if axis.name in variables(part)]
         for tap in (tap for tap in stage.reduce_axes if tap.extent == TAPS and moving):
             for sign in (1, -1):
-                if all(_slides(part, axis.name, tap.name, sign) for part in moving):
+                if all(_depends_on_sum(part, axis.name, tap.name, sign) for part in moving):
                     windows.append((axis, tap, sign))
     is_separate = len({tap for _, tap, _ in windows}) == len(windows)
     return windows if is_separate else []
 
 
-def _slides(expr: Expr, axis: str, tap: str, sign: int) -> bool:
+def _depends_on_sum(expr: Expr, axis: str, tap: str, sign: int) -> bool:
     """Return whether the expression depends on the two axes only through `axis + sign * tap`."""
     if isinstance(expr, Binary) and expr.op in COMPARISONS and expr.a.dtype == INDEX:
         weights = Linear.of(expr.a, expr.b).weights
     elif expr.dtype == INDEX and (weights := Linear.of(expr).weights).keys() != {expr}:
         pass
     else:
-        return expr not in (Var(axis), Var(tap)) and all(_slides(x, axis, tap, sign) for x in operands(expr))
+        return expr not in (Var(axis), Var(tap)) and all(
+            _depends_on_sum(x, axis, tap, sign) for x in operands(expr)
+        )
     rest = (part for part in weights if part not in (Var(axis), Var(tap)))
     together = sign * weights.get(Var(axis), 0) == weights.get(Var(tap), 0)
-    return together and all(_slides(part, axis, tap, sign) for part in rest)
+    return together and all(_depends_on_sum(part, axis, tap, sign) for part in rest)
 
 
 def _is_plain_index(data: Expr, axis: Axis) -> bool:
