@@ -6,6 +6,7 @@ rules:
   - fuse_attention
   - normalize
   - chunk_searches
+  - separate_filters
   - order_contractions
   - hoist_invariants
   - quantize_activations: {least_columns: 64, longest_block: 128}

@@ -171,7 +171,9 @@ def divide(index: Index, divisor: int, ranges: Ranges) -> tuple[Index, Index]:
     if low // divisor == high // divisor:
         return shift(whole, low // divisor), shift(rest, -(low // divisor) * divisor)
     # (x * f + y) // (f * g) is x // g where 0 <= y < f.
-    for factor in sorted({abs(c) for _, c in rest.terms if abs(c) > 1 and divisor % c == 0}, reverse=True):
+    factors = {abs(c) for _, c in rest.terms if divisor % c == 0}
+    factors.add(math.gcd(divisor, *(c for _, c in rest.terms)))
+    for factor in sorted(factors - {1}, reverse=True):
         small = Index(tuple((t, c) for t, c in rest.terms if c % factor), rest.offset % factor)
         low, high = bounds(small, ranges)
         if low >= 0 and high < factor:

@@ -322,6 +322,14 @@ class SearchByChunks:
 
 
 @dataclass(frozen=True)
+class SeparateFilter:
+    """A rewrite that reduces a window along `loop` first, in a new stage that adjacent outputs share."""
+
+    stage: TensorName
+    loop: LoopName
+
+
+@dataclass(frozen=True)
 class ExpandReduction:
     """A rewrite that writes out the terms of a short reduction, which makes the stage element-wise."""
 
@@ -421,20 +429,11 @@ class Variant:
 
 
 # The steps that turn the operator into another one (see `rewrites/`).
-_RespellingStep = (
-    DropAxes
-    | Reindex
-    | Absorb
-    | SolveConditions
-    | Share
-    | Hoist
-    | Tabulate
-    | StoreEdges
-    | ExpandReduction
-    | NarrowIntegers
-)
+_RespellingStep = DropAxes | Reindex | Absorb | SolveConditions | Share | Hoist | Tabulate | StoreEdges
+_ImageStep = SeparateFilter | ExpandReduction | NarrowIntegers
 RewriteStep = (
     _RespellingStep
+    | _ImageStep
     | SearchByChunks
     | OnlineSoftmax
     | Contract

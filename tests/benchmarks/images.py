@@ -78,6 +78,8 @@ def opencv_call(name, inputs, y):
         "unsharp": lambda: cv2.addWeighted(x, 2, cv2.GaussianBlur(x, (5, 5), 0, y, **clamped), -1, 0, y),
         "harris": lambda: cv2.cornerHarris(x, 3, 3, 0.04, y, **clamped),
         "pyramid_down": lambda: cv2.pyrDown(x, y),
+        "bilateral": lambda: cv2.bilateralFilter(x, 3, 0.7, 1, y, **clamped),
+        "rotate": lambda: cv2.rotate(x, cv2.ROTATE_90_CLOCKWISE, y),
         "gray": lambda: cv2.cvtColor(x, cv2.COLOR_RGB2GRAY, y),
         "resize_bilinear": lambda: [cv2.resize(a, b.shape[::-1], b) for a, b in planes],
         "resize_rgb": lambda: cv2.resize(x, size, y),

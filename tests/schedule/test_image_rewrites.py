@@ -1,4 +1,4 @@
-"""The rewrites `narrow_integers` and `expand_reduction` keep an operator's results."""
+"""The rewrites `narrow_integers`, `expand_reduction` and `separate_filter` keep an operator's results."""
 
 import random
 
@@ -9,8 +9,8 @@ from pipeline.base.dtypes import integer_range
 from pipeline.base.errors import OperatorError, ScheduleError
 from pipeline.language import reference
 from pipeline.schedule.rewrites import apply_rewrite
-from pipeline.schedule.steps import ExpandReduction, NarrowIntegers
-from tests.support.kernels import kernel
+from pipeline.schedule.steps import ExpandReduction, NarrowIntegers, SeparateFilter
+from tests.support.kernels import assert_right, auto_steps, kernel
 from tests.support.written import written
 
 _INPUTS = {"A": "uint8", "B": "int8", "D": "int16", "E": "int32"}
@@ -86,8 +86,42 @@ def test_padding_adds_nothing_to_an_expanded_sum_beside_an_infinite_weight():
 
 @pytest.mark.parametrize(
     ("term", "message"),
-    [("X[i]", "not a plain reduction"), ("sum(X[k] for k in range(200))", "more than 128 terms")],
+    [("X[i]", "not a plain reduction"), ("sum(X[k] for k in range(2000))", "more than 1024 terms")],
 )
 def test_only_a_short_reduction_is_expanded(term, message):
     with pytest.raises(ScheduleError, match=message):
-        apply_rewrite(written(f"Y[i:4] = {term}", X=[200]), ExpandReduction("Y"))
+        apply_rewrite(written(f"Y[i:4] = {term}", X=[2000]), ExpandReduction("Y"))
+
+
+def _window(term, combiner="sum", condition=""):
+    compute = f"Y[y:3, x:130] = {combiner}({term} for r in range(5) for s in range(5) {condition})"
+    return written(compute, X=[7, 264], K=[5], M=[5, 5])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["K[r] * X[y + r, max(2 * x + s - 2, 0)] * K[s]"],
+        ["abs(X[y + r - 2, x + s - 2])", "min", "if y + r >= 2 and x + s >= 2"],
+    ],
+)
+def test_a_separable_window_takes_two_passes(arguments):
+    op = _window(*arguments)
+    assert_right(op, (SeparateFilter("Y", "s"),) if len(arguments) == 1 else None)
+    assert SeparateFilter("Y", "r") in auto_steps(op, **{"Y.separate": True})
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["M[r, s] * X[y + r, x + s]"],
+        ["X[y + r, x + s] - X[y, x]"],
+        ["X[y + r, x + s] - X[y + r, x + 4 - s]"],
+        ["X[y + r, x + s + r]"],
+        ["K[s] * X[y + r, x + s]", "max"],
+        ["X[y + r, x + s]", "max", "if r + s < 5"],
+    ],
+)
+def test_a_window_that_is_not_separable_is_refused(arguments):
+    with pytest.raises(ScheduleError, match="not separable"):
+        apply_rewrite(_window(*arguments), SeparateFilter("Y", "r"))

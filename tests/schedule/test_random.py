@@ -6,13 +6,13 @@ from typing import get_args
 from pipeline.language import parse_operator
 from pipeline.lowering import lower
 from pipeline.lowering.ir.traversal import unrolled_size
-from pipeline.schedule.steps import Bind, QuantizeActivations, StageStep, Strassen, Winograd
+from pipeline.schedule.steps import Bind, BindOnline, QuantizeActivations, StageStep, Strassen, Winograd
 from tests.support.cross import AVX2
 from tests.support.formulas import small_operator
 from tests.support.random_schedules import random_schedule
 
 # Only a GPU's schedules bind loops, and inexact steps need fast math.
-_NOT_DRAWN = {Bind, QuantizeActivations, Strassen, Winograd}
+_NOT_DRAWN = {Bind, BindOnline, QuantizeActivations, Strassen, Winograd}
 WASTEFUL = """
 T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
 Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
@@ -22,7 +22,7 @@ Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
     missing, largest = set(get_args(StageStep)) - _NOT_DRAWN, 0
     names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
-    names += ["causal_attention", "blur"]
+    names += ["causal_attention", "blur", "max_pool2d"]
     operators = list(map(small_operator, names))
     operators.append(small_operator("argmax"))
     operators.append(parse_operator({"inputs": {"X": [12]}, "compute": WASTEFUL, "outputs": ["Y"]}, "op"))

@@ -110,6 +110,13 @@ Y[p:P, q:Q, c:C] = uint8(0.5 + sum(
     * ((Fy[p] if r else 1 - Fy[p]) * (Fx[q] if s else 1 - Fx[q])) for r in range(2) for s in range(2)))
 """),
     "resize_nearest": ("uint8", {"X": _RGB}, "Y[p:P, q:Q, c:C] = X[p * H // P, q * W // Q, c]"),
+    "rotate": ("uint8", {"X": _RGB}, "Y[y:W, x:H, c:C] = X[H - 1 - x, y, c]"),
+    "bilateral": ("float32", {"X": _GRAY}, f"""
+P[y:H + 2, x:W + 2] = X[{_clamp("y - 1", "H")}, {_clamp("x - 1", "W")}]
+E[y:H, x:W, r:3, s:3] = exp(-(P[y + r, x + s] - X[y, x]) ** 2 - 0.5 * float32(abs(r - 1) + abs(s - 1)))
+Y[y:H, x:W] = (sum(E[y, x, r, s] * P[y + r, x + s] for r in range(3) for s in range(3))
+    / sum(E[y, x, r, s] for r in range(3) for s in range(3)))
+"""),
     "remap_rgb": ("float32", {"X": _RGB, "Map": {"shape": ["P", "Q", 2], "range": [0, 1]}}, """
 Sx[p:P, q:Q] = min(max(Map[p, q, 0], 0), 1) * (W - 1)
 Sy[p:P, q:Q] = min(max(Map[p, q, 1], 0), 1) * (H - 1)

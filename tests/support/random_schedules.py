@@ -106,6 +106,8 @@ def draw_respellings(current, rng):
 
 def draw_image_rewrites(current, rng):
     for stage in current().stages:
+        if len(stage.reduce_axes) > 1 and rng.random() < 0.5:
+            yield s.SeparateFilter(stage.name, rng.choice(stage.reduce_axes).name)
         if stage.combiner and stage.iterations <= 12 * math.prod(stage.shape) and rng.random() < 0.15:
             yield s.ExpandReduction(stage.name)
     if rng.random() < 0.5:

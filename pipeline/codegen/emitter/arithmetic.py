@@ -203,8 +203,10 @@ class Arithmetic:
             return self.convert("fpext" if grows else "fptrunc", a, dtype)
         if is_float(source) and BITS[dtype] < 32:  # LLVM saturates a vector one lane at a time.
             low, high = integer_range(dtype)
-            number = self.select(self.compare("eq", a, a), a, constant(0, source))
-            clamped = self.binary("min", self.binary("max", number, low), high)
+            # NaN becomes 0. For an unsigned type, the same selection also applies the lower limit.
+            zero = constant(0, source)
+            number = self.select(self.compare("eq", a, a) if low else self.compare("lt", zero, a), a, zero)
+            clamped = self.binary("min", self.binary("max", number, low) if low else number, high)
             return self.cast(self.convert("fptosi", clamped, "int32"), dtype)
         if is_float(source) and dtype == "int32" and a.width > 1:
             low, high = integer_range(dtype)

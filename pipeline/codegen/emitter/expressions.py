@@ -30,7 +30,7 @@ from pipeline.base.functions import BUILTINS
 from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
 from pipeline.codegen.emitter.builder import IRBuilder, Value
 from pipeline.codegen.emitter.functions import emit_function
-from pipeline.codegen.emitter.gathers import GatherEmitter, row_of
+from pipeline.codegen.emitter.gathers import WORD_BYTES, GatherEmitter, row_of
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.codegen.emitter.nibbles import NIBBLE_VALUES, as_lookup
 from pipeline.lowering.ir import Buffer, Element, Store
@@ -162,15 +162,35 @@ class ExpressionEmitter:
         return ops.cast(ops.select(outside, constant(0, index.dtype), index), INDEX)
 
     def _gather(self, load: Load, place: Address, mask: Value) -> Value:
-        if not (windows := self.gathers.count_windows(load, place, self.lane, mask)):
-            return self.gathers.gather(place, mask)
-        row = place.buffer.extents[row_of(as_indices(load.indices), self.lane) :]
-        length = functools.reduce(lambda a, b: combined("mul", a, b, self.ranges), row)
-        return self.gathers.from_windows(place, windows, self.value(length))
+        indices, buffer, gathers = as_indices(load.indices), place.buffer, self.gathers
+        zeros = (affine.ZERO,) * len(indices)
+        if place.offsets and (windows := gathers.count_windows(load, place, self.lane, mask)):
+            # The windows are kept inside the row, so every part of the position in the row joins the offsets.
+            first = row_of(indices, self.lane)
+            row = self.place(load.tensor, Element(load.tensor, indices[:first] + zeros[first:]), mask).pointer
+            offsets = self._offsets(load.tensor, zeros[:first] + indices[first:])
+            length = self.value(self._product(buffer.extents[first:]))
+            return gathers.from_windows(Address(buffer, place.base, row, None, offsets), windows, length)
+        is_pattern = place.offsets and place.offsets.known
+        if mask == ALWAYS and not is_pattern and gathers.reads_pixels(load, buffer, self.lane):
+            size = self._product(buffer.extents)
+            if affine.bounds(size, self.ranges)[0] >= WORD_BYTES:
+                pixels = self._offsets(load.tensor, (*indices[:-1], affine.ZERO))
+                channel, nbytes = (self.ops.cast(self.value(x), "int32") for x in (indices[-1], size))
+                return gathers.from_pixels(Address(buffer, place.base, place.base), pixels, channel, nbytes)
+        return gathers.gather(place, mask) if place.offsets else self.memory.load(place, self.width, mask)
+
+    def _offsets(self, name: str, indices: tuple[Index, ...]) -> Value:
+        """Compute each lane's offset from the start of a buffer, which must fit in `int32`."""
+        parts = self._parts(self.flat(name, Element(name, indices)), ALWAYS, "int32")
+        return self._sum(parts._replace(uniform=[self.ops.cast(x, "int32") for x in parts.uniform]), "int32")
+
+    def _product(self, extents: tuple[Index, ...]) -> Index:
+        return functools.reduce(lambda a, b: combined("mul", a, b, self.ranges), extents)
 
     def _load(self, load: Load, mask: Value) -> Value:
         place = self.place(load.tensor, load, mask)
-        if place.buffer.scope != "register" and place.offsets:
+        if place.buffer.scope != "register" and (place.offsets or abs(place.stride or 0) > WORD_BYTES):
             return self._gather(load, place, mask)
         if place.buffer.scope != "register":
             return self.memory.load(place, self.width, mask)
@@ -242,6 +262,9 @@ class ExpressionEmitter:
         if op in BUILTINS or (op in ("floordiv", "mod") and is_float(b.dtype)):
             return emit_function(ops, op, a, b)
         if op in COMPARISONS:
+            is_wide = a.dtype == INDEX and max(a.width, b.width) > 1
+            if is_wide and _fits_int32(expr.a, self.ranges) and _fits_int32(expr.b, self.ranges):
+                a, b = ops.cast(a, "int32"), ops.cast(b, "int32")
             return ops.compare(op, a, b)
         if op not in ("floordiv", "mod"):
             return ops.binary(op, a, b)

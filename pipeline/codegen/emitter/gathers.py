@@ -25,15 +25,18 @@ from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.lowering.ir import SERIAL, UNROLL, Buffer, For, Stmt, Store, expressions, statements
 from pipeline.lowering.ir.traversal import as_indices, map_blocks
 
-# Each instruction that picks a vector's bytes from 16 bytes: the 32-bit lanes, the feature, the intrinsic.
-_BYTE_SHUFFLES = (
-    (4, "neon", "llvm.aarch64.neon.tbl1.v16i8"),
-    (4, "sse4.2", "llvm.x86.ssse3.pshuf.b.128"),
-    (8, "avx2", "llvm.x86.avx2.pshuf.b"),
-    (16, "avx512bw", "llvm.x86.avx512.pshuf.b.512"),
+# The instructions that pick a narrow element for each 32-bit lane, best first. Each has the lanes, the
+# feature, the bytes that it picks from, the bytes of the units that it moves, and the intrinsic.
+_SHUFFLES = (
+    (16, "avx512bw", 64, 2, "llvm.x86.avx512.permvar.hi.512"),
+    (16, "avx512vbmi", 64, 1, "llvm.x86.avx512.permvar.qi.512"),
+    (16, "avx512bw", 16, 1, "llvm.x86.avx512.pshuf.b.512"),
+    (8, "avx2", 16, 1, "llvm.x86.avx2.pshuf.b"),
+    (4, "sse4.2", 16, 1, "llvm.x86.ssse3.pshuf.b.128"),
+    (4, "neon", 16, 1, "llvm.aarch64.neon.tbl1.v16i8"),
 )
-_SHUFFLED_BYTES = 16
-_MOST_WINDOWS = 3
+_MOST_WINDOWS = {4: 3, 8: 3, 16: 8}  # by the number of lanes. With more windows, a gather is faster.
+WORD_BYTES = 4
 _USUAL_SCALE = 2  # the guess at the source columns for each output column, if the widths vary at run time
 
 
@@ -79,11 +82,19 @@ class GatherEmitter:
             return looked_up
         if (self._has_instruction and BITS[dtype] >= 32) or mask != ALWAYS or offsets.known or dtype == BOOL:
             return self.memory.load(place, offsets.width, mask)
-        # LLVM would also load each lane alone, but would not share the offsets among several gathers.
-        result = Value("poison", dtype, offsets.width)
+        return self._each_lane(place, dtype)
+
+    def _each_lane(self, place: Address, unit: str) -> Value:
+        """Gather by scalar loads, from offsets that count elements of the type `unit`.
+
+        LLVM would do the same, but would not share the offsets among several gathers.
+        """
+        offsets = place.offsets
+        assert offsets
+        result = Value("poison", place.buffer.dtype, offsets.width)
         for lane in range(offsets.width):
-            pointer = self.memory.advance(place.pointer, dtype, self.ops.shuffle(offsets, offsets, [lane]))
-            element = self.memory.load(Address(place.buffer, place.base, pointer), 1, ALWAYS)
+            pointer = self.memory.advance(place.pointer, unit, self.ops.shuffle(offsets, offsets, [lane]))
+            element = self.memory.load(place._replace(pointer=pointer, stride=0, offsets=None), 1, ALWAYS)
             result = self._insert(result, element, lane)
         return result
 
@@ -92,7 +103,11 @@ class GatherEmitter:
         ops, buffer = self.ops, place.buffer
         window = self._window(buffer.dtype, offsets.width) if BITS[buffer.dtype] == 32 else 0
         is_static = not any(extent.terms for extent in buffer.extents)
-        if not (is_static and place.pointer == place.base and 0 < buffer.size <= _MOST_WINDOWS * window):
+        if not (
+            is_static
+            and place.pointer == place.base
+            and 0 < buffer.size <= _MOST_WINDOWS.get(offsets.width, 0) * window
+        ):
             return None
         lanes, result = ops.cast(offsets, "int32"), constant(0, buffer.dtype)
         for start in range(0, buffer.size, window):
@@ -101,6 +116,24 @@ class GatherEmitter:
             value = self._shuffle_words(table, ops.instruction("and", lanes, window - 1))
             result = ops.select(ops.compare("lt", lanes, start), result, value) if start else value
         return result
+
+    def reads_pixels(self, load: Load, buffer: Buffer, lane: str) -> bool:
+        """Return whether a gather reads one of the few 8-bit channels that fit in a 32-bit word."""
+        is_byte = buffer.dtype in ("uint8", "int8") and buffer.size < 1 << 31
+        has_channels = len(buffer.shape) > 1 and 1 < buffer.shape[-1] <= WORD_BYTES
+        return bool(self._cpu) and is_byte and has_channels and lane not in variables(load.indices[-1])
+
+    def from_pixels(self, start: Address, pixels: Value, channel: Value, size: Value) -> Value:
+        """Load the bytes at the offsets `pixels + channel` from a buffer of `size` bytes, at least a word.
+
+        The gather loads a word for each pixel, so the loads of the other channels can reuse it.
+        """
+        ops = self.ops
+        words = ops.binary("min", pixels, ops.binary("sub", size, WORD_BYTES))
+        shifts = ops.binary("mul", ops.binary("add", ops.binary("sub", pixels, words), channel), 8)
+        as_words = replace(start.buffer, dtype="uint32")
+        loaded = self._each_lane(start._replace(buffer=as_words, offsets=words, align=1), "uint8")
+        return ops.cast(ops.instruction("lshr", loaded, shifts), start.buffer.dtype)
 
     @contextmanager
     def speculating(self, store: Store, stored: Buffer) -> Iterator[Speculation]:
@@ -123,9 +156,8 @@ class GatherEmitter:
             return 0
         # Offsets that come from a table with one dimension, or from arithmetic, usually follow the columns.
         is_smooth = all(len(table.indices) == 1 for table in loads(indices[first]))
-        # The pointer must be the start of a row, so the lanes must decide all the indices within the row.
-        starts_row = all(affine.partition(index, {lane})[1] == affine.ZERO for index in indices[first:])
-        if not first or not is_smooth or not starts_row or any(map(affine.reads_data, indices[first + 1 :])):
+        fits_int32 = math.prod(buffer.shape[first:]) < 1 << 31
+        if not first or not is_smooth or not fits_int32 or any(map(affine.reads_data, indices[first + 1 :])):
             return 0
         channels = math.prod(buffer.shape[first + 1 :])
         is_merged = any(lane in variables(index) for index in indices[first + 1 :])
@@ -136,12 +168,12 @@ class GatherEmitter:
         varies = buffer.extents[first].terms or stored.extents[column].terms
         scale = _USUAL_SCALE if varies else buffer.shape[first] / stored.shape[column]
         count = math.ceil((math.ceil(pixels * scale) + 1) * channels / window)
-        return count if count <= _MOST_WINDOWS else 0
+        return count if count <= _MOST_WINDOWS.get(offsets.width, 0) else 0
 
     def from_windows(self, place: Address, count: int, room: Value) -> Value:
         """Load from `count` adjacent windows, and record a miss if an offset lies outside them.
 
-        The buffer has `room` elements from `place.pointer` on. If the windows need more, that is a miss too.
+        `place.pointer` is the start of a row of `room` elements. If the windows need more, that is a miss.
         """
         ops, offsets, dtype = self.ops, place.offsets, place.buffer.dtype
         assert offsets
@@ -157,49 +189,47 @@ class GatherEmitter:
             row = ops.select(too_short, self._spare, row)
         start = Address(place.buffer, place.base, self.memory.advance(row, dtype, first))
         positions = ops.instruction("and", lanes, window - 1)
+        shuffle = self._shuffle_words if BITS[dtype] == 32 else self._shuffle_narrow
         result = constant(0, dtype)
         for number in range(count):
             table = self.memory.load(
                 self.memory.moved(start, number * window)._replace(stride=1), window, ALWAYS
             )
-            value = (self._shuffle_words if BITS[dtype] == 32 else self._shuffle_bytes)(table, positions)
+            value = shuffle(table, positions)
             result = ops.select(ops.compare("lt", lanes, number * window), result, value) if number else value
-        return result
+        return ops.cast(result, dtype)
 
     @functools.cached_property
     def _spare(self) -> Value:
         """Memory that the windows can read in place of a row that is too short for them."""
-        return self.builder.alloca(f"[{_MOST_WINDOWS * 64} x i8]", 64)
+        return self.builder.alloca(f"[{max(_MOST_WINDOWS.values()) * 64} x i8]", 64)
 
     def _window(self, dtype: str, width: int) -> int:
         """Return how many adjacent elements one variable shuffle can choose from, or 0 if there is none."""
         if BITS[dtype] == 32:
             return width if self._cpu and self._cpu.has("avx2") and width == self._cpu.lanes("int32") else 0
-        is_integer = dtype != BOOL and BITS[dtype] < 32 and not is_float(dtype)
-        return _SHUFFLED_BYTES // itemsize(dtype) if is_integer and self._byte_shuffle(width) else 0
+        shuffle = self._narrow_shuffle(dtype, width)
+        return shuffle[0] // itemsize(dtype) if shuffle else 0
 
-    def _byte_shuffle(self, width: int) -> str | None:
-        """Return the chip's intrinsic that shuffles the bytes of `width` 32-bit lanes, if it has one."""
-        found = (
-            name
-            for lanes, feature, name in _BYTE_SHUFFLES
-            if lanes == width and self._cpu and self._cpu.has(feature)
-        )
-        return next(found, None)
+    def _narrow_shuffle(self, dtype: str, width: int) -> tuple[int, int, str] | None:
+        """Return the last three fields of the entry of `_SHUFFLES` for 8-bit or 16-bit integers, if any."""
+        if not self._cpu or dtype == BOOL or BITS[dtype] > 16 or is_float(dtype):
+            return None
+        found = (x for x in _SHUFFLES if x[0] == width and self._cpu.has(x[1]) and x[3] <= itemsize(dtype))
+        return next((x[2:] for x in found), None)
 
-    def _shuffle_bytes(self, table: Value, positions: Value) -> Value:
-        """Return `table[positions]` for 16 bytes of narrow integers.
-
-        The shuffle puts each element into a 32-bit lane, since the element is usually widened next.
-        """
-        ops, size, count = self.ops, itemsize(table.dtype), 4 * positions.width
-        # An index with its top bit set gives a zero byte.
-        scale, rest = (1, 0x80808000) if size == 1 else (0x0202, 0x80800100)
-        indices = ops.binary("add", ops.binary("mul", positions, scale), rest)
-        repeated = ops.shuffle(table, table, [n % table.width for n in range(count // size)])
-        operands = (self._bitcast(value, "uint8", count) for value in (repeated, indices))
-        shuffled = ops.call(self._byte_shuffle(positions.width) or "", *operands)
-        return ops.cast(self._bitcast(shuffled, "uint32", positions.width), table.dtype)
+    def _shuffle_narrow(self, table: Value, positions: Value) -> Value:
+        """Return `table[positions]` for a window of narrow integers, in the low bits of 32-bit lanes."""
+        ops, size, nbytes = self.ops, itemsize(table.dtype), 4 * positions.width
+        shuffle = self._narrow_shuffle(table.dtype, positions.width)
+        assert shuffle
+        window_bytes, unit, intrinsic = shuffle
+        if window_bytes == 16:  # An index with its top bit set gives a zero byte.
+            scale, rest = (1, 0x80808000) if size == 1 else (0x0202, 0x80800100)
+            positions = ops.binary("add", ops.binary("mul", positions, scale), rest)
+            table = ops.shuffle(table, table, [n % table.width for n in range(nbytes // size)])
+        operands = (self._bitcast(value, f"uint{8 * unit}", nbytes // unit) for value in (table, positions))
+        return self._bitcast(ops.call(intrinsic, *operands), "uint32", positions.width)
 
     def _bitcast(self, value: Value, dtype: str, width: int) -> Value:
         return self.builder.pure(f"bitcast {value} to {llvm_type(dtype, width)}", dtype, width, value)

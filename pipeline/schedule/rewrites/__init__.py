@@ -27,7 +27,7 @@ from pipeline.schedule.rewrites.positions import search_by_chunks
 from pipeline.schedule.rewrites.quantize import with_quantized_activations
 from pipeline.schedule.rewrites.sharing import absorb, drop_axes, reindex, share
 from pipeline.schedule.rewrites.strassen import split_into_seven
-from pipeline.schedule.rewrites.taps import expand_reduction
+from pipeline.schedule.rewrites.taps import expand_reduction, separate_filter
 from pipeline.schedule.rewrites.windows import solve_conditions
 from pipeline.schedule.rewrites.winograd import transform_convolution
 from pipeline.schedule.steps import (
@@ -44,6 +44,7 @@ from pipeline.schedule.steps import (
     Reindex,
     RewriteStep,
     SearchByChunks,
+    SeparateFilter,
     Share,
     SolveConditions,
     StageStep,
@@ -119,6 +120,8 @@ def _dispatch(operator: Operator, stage: Stage, step: RewriteStep) -> Operator:
             return store_edges(operator, stage)
         case SearchByChunks():
             return search_by_chunks(operator, stage, step.length)
+        case SeparateFilter():
+            return separate_filter(operator, stage, step.loop)
         case ExpandReduction():
             return expand_reduction(operator, stage)
         case NarrowIntegers():

@@ -30,7 +30,7 @@ from pipeline.search.rules.quantized import quantize_activations, tile_quantized
 from pipeline.search.rules.ragged import tile_ragged
 from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.spellings import hoist_invariants, normalize
-from pipeline.search.rules.stencils import simplify_stencils, slide_windows
+from pipeline.search.rules.stencils import separate_filters, simplify_stencils, slide_windows
 from pipeline.search.rules.strassen import use_strassen
 from pipeline.search.rules.sweeps import linearize
 from pipeline.search.rules.tiling import tile_reductions
@@ -42,6 +42,7 @@ _ANY, _CPU, _GPU = ("cpu", "cuda", "opencl"), ("cpu",), ("cuda", "opencl")
 # The kinds of target that each rule applies to. A rule is skipped on other targets.
 RULES: dict[Callable[..., None], tuple[str, ...]] = {
     normalize: _ANY,
+    separate_filters: _CPU,
     order_contractions: _ANY,
     stream_softmax: _CPU,
     tile_online: _CPU,

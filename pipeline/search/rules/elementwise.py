@@ -16,7 +16,7 @@ from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.image_rows import Rows
 from pipeline.search.rules.loop_order import LoopOrder, block_sizes, choose_threads, leading_blocks
 from pipeline.search.rules.stencils import rows_of
-from pipeline.search.rules.view import Dim
+from pipeline.search.rules.view import Dim, make_view
 
 _LEAST_LANE_USE = 1 / 4  # If the last axis fills no more of a vector, a longer axis may be vectorised.
 _LEAST_TASK_VECTORS = 16  # A smaller task would not repay the cost of claiming it.
@@ -33,17 +33,20 @@ def vectorize_elementwise(draft: Draft, task_elements: int) -> None:
     """
     for name in draft.unscheduled():
         if not draft.plans[name].stage.combiner:
-            layout = LoopOrder(draft, name)
+            rows = rows_of(draft, name) if name not in dict(draft.operator.inplace) else None
+            view = draft.view(name)
+            if view.splits and rows and rows.resamples:  # Splitting would leave no long loop along the row.
+                view = make_view(draft.operator, draft.plans, name, splits_axes=False)
+            layout = LoopOrder(draft, name, view)
             if layout.spatial:
-                _arrange_loops(layout, task_elements)
+                _arrange_loops(layout, rows, task_elements)
 
 
-def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
+def _arrange_loops(layout: LoopOrder, rows: Rows | None, task_elements: int) -> None:
     draft, name, view, cpu = layout.draft, layout.name, layout.view, layout.draft.target.cpu
     assert cpu
     lanes = cpu.lanes(view.dtype)
     threads = choose_threads(draft, name, layout.work(lanes))
-    rows = rows_of(draft, name) if name not in dict(draft.operator.inplace) else None
     if name not in draft.boxes and not view.splits:
         _fuse_short_rows(layout, lanes)
     period = _merge_channels(layout, rows, lanes) if rows else 1
@@ -55,12 +58,17 @@ def _arrange_loops(layout: LoopOrder, task_elements: int) -> None:
     if longer and (vector.extent <= lanes * _LEAST_LANE_USE or (rows and vector.extent <= MOST_INTERLEAVED)):
         by_name = {dim.name: dim for dim in (vector, *longer)}
         vector = by_name[draft.choose(f"{name}.vector", list(by_name), longer[0].name)]
+    # Short dimensions after the vector's are unrolled around it, so that their stores merge into vectors.
+    short = dims[dims.index(vector) + 1 :]
+    pixel = math.prod(dim.extent for dim in short)
     # `across` has the dimension along which a transposed operand is contiguous, if there is one.
     transposed = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
     across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in transposed)][-1:]
-    # Short dimensions after the vector's are unrolled around it, so that their stores merge into vectors.
-    short = dims[dims.index(vector) + 1 :]
-    if across or math.prod(dim.extent for dim in short) > lanes:
+    if across and across == short and pixel <= MOST_INTERLEAVED:  # Whole pixels move, as in a rotated image.
+        across = [dim for dim in dims if any(abs(x.strides.get(dim.name) or 0) == pixel for x in transposed)][
+            -1:
+        ]
+    elif across or pixel > lanes:
         short = []
     order = [*(dim for dim in dims if dim not in (vector, *across, *short)), *across, vector]
     units = {dim.name: lanes if dim in (*across, vector) else 1 for dim in order}

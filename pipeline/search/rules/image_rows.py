@@ -5,7 +5,7 @@ takes in the axis before it. The axis that runs along the row is called its *col
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pipeline.base import affine
@@ -17,7 +17,6 @@ from pipeline.lowering.nest.inlining import expand
 from pipeline.lowering.passes.edges import LONGEST_PERIOD
 from pipeline.schedule.state import Plans
 
-_SHORTEST_ROW = 128  # In a shorter row, the scalar code for the edges would take too much of the time.
 _WIDEST_STEP = 4  # in columns, between the loads of adjacent outputs
 
 
@@ -36,11 +35,22 @@ class Access:
     def dimensions_of(self, axis: Axis) -> list[int]:
         return [dim for dim, index in enumerate(self.indices) if axis.name in variables(index)]
 
+    def divisions_of(self, axis: Axis) -> Iterator[tuple[tuple[str, Index, int] | None, int]]:
+        """Yield each non-affine term of the axis as a division or None, with the stride of its dimension."""
+        for dim, index in enumerate(self.indices):
+            for term, _ in affine.partition(index, {axis.name})[0].terms:
+                if not isinstance(term, str):
+                    yield affine.division(term), math.prod(self.shape[dim + 1 :])
+
     def is_gather_along(self, axis: Axis) -> bool:
         """Return whether adjacent values of the axis load from places that follow no short pattern."""
-        atoms = (term for x in self.indices for term, _ in affine.partition(x, {axis.name})[0].terms)
-        divisions = (affine.division(atom) for atom in atoms if not isinstance(atom, str))
-        return any(not x or x[2] > LONGEST_PERIOD or affine.reads_data(x[1]) for x in divisions)
+        return any(
+            not x
+            or affine.reads_data(x[1])
+            or x[2] * (stride if stride < LONGEST_PERIOD else 1) > LONGEST_PERIOD
+            or dict(x[1].terms).get(axis.name, 0) > _WIDEST_STEP * x[2]
+            for x, stride in self.divisions_of(axis)
+        )
 
 
 @dataclass(frozen=True)
@@ -59,6 +69,18 @@ class Rows:
         return [access for access in self.accesses if access.is_gather_along(self.columns)]
 
     @property
+    def resamples(self) -> bool:
+        """Whether a load scales the columns by a fraction, or repeats pixels of several channels."""
+        found = [
+            (x, stride) for access in self.accesses for x, stride in access.divisions_of(self.columns) if x
+        ]
+        return all(op == "floordiv" for (op, _, _), _ in found) and any(
+            dict(dividend.terms).get(self.columns.name, 0) > 1
+            or (1 < stride < LONGEST_PERIOD and bool(self.channels))
+            for (_, dividend, _), stride in found
+        )
+
+    @property
     def moves_along_row(self) -> bool:
         """Whether a load reads another column than its own, or reads an image with its channels last."""
         own = affine.variable(self.columns.name), (0, 0)
@@ -66,13 +88,13 @@ class Rows:
         return any(x.forms[dim] != own or 0 < dim < len(x.shape) - 1 for x, dim in found)
 
 
-def image_rows(operator: Operator, plans: Plans, name: str) -> Rows | None:
-    """Describe the stage's rows. Return None if they are short, or if a load is transposed."""
+def image_rows(operator: Operator, plans: Plans, name: str, shortest: int) -> Rows | None:
+    """Describe the stage's rows. Return None if they are below `shortest`, or if a load is transposed."""
     stage = plans[name].stage
     axes = [axis for axis in stage.axes if axis.extent > 1]
     has_channels = len(axes) > 1 and axes[-1].extent < LONGEST_PERIOD and not axes[-1].limit
     channels = axes.pop() if has_channels else None
-    if not axes or axes[-1].extent * (channels.extent if channels else 1) < _SHORTEST_ROW:
+    if not axes or axes[-1].extent * (channels.extent if channels else 1) < shortest:
         return None
     tensors = operator.tensors | {other: plan.stage for other, plan in plans.items()}
     rows = Rows(tuple(axes[:-1]), axes[-1], channels, _accesses(operator, plans, stage, tensors))

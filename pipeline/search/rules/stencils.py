@@ -1,8 +1,8 @@
 """The CPU rules for image pipelines, which are chains of stages that each read a small window of the last.
 
-`simplify_stencils` rewrites a pipeline to element-wise stages on narrow integers. `slide_windows` then
-computes the stages together, one row at a time. Each thread takes a strip of rows, and keeps only the last
-few rows of each intermediate stage:
+`separate_filters` and `simplify_stencils` rewrite a pipeline to element-wise stages on narrow integers.
+`slide_windows` then computes the stages together, one row at a time. Each thread takes a strip of rows, and
+keeps only the last few rows of each intermediate stage:
 
     for y, x: B[y, x] = X[y, x] + X[y, x + 1]          parallel for y.strip:
     for y, x: Y[y, x] = B[y, x] + B[y + 1, x]    ->        for y.row in the strip, starting one row early:
@@ -16,20 +16,30 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, is_float
 from pipeline.base.errors import ScheduleError
-from pipeline.base.expr import Expr, Index, Load, operands, variables
+from pipeline.base.expr import Binary, Expr, Index, Load, Unary, loads, operands, variables, walk
 from pipeline.base.integers import ceil_div
 from pipeline.language.linear import linear_stages
-from pipeline.language.operator import Stage
+from pipeline.language.operator import Operator, Stage
 from pipeline.language.sizes import at_typical_sizes
 from pipeline.lowering.means import shift_means
 from pipeline.schedule.rewrites import apply_rewrite
-from pipeline.schedule.rewrites.taps import why_not_expandable
-from pipeline.schedule.steps import ComputeAt, ExpandReduction, NarrowIntegers, Reorder, Slide, Split
+from pipeline.schedule.rewrites.taps import has_constant_taps, why_not_expandable
+from pipeline.schedule.state import naive_plan
+from pipeline.schedule.steps import (
+    Absorb,
+    ComputeAt,
+    ExpandReduction,
+    NarrowIntegers,
+    Reorder,
+    SeparateFilter,
+    Slide,
+    Split,
+)
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.footprints import LARGEST_GROUP
 from pipeline.search.rules.image_rows import Rows, image_rows
@@ -37,32 +47,125 @@ from pipeline.search.rules.loop_order import block_sizes, choose_threads, fuse_t
 
 _MOST_CHANNELS = 4  # A sum over more channels than this is a matrix product.
 _MOST_GATHERED_TAPS = 8  # A longer run of taps is loaded faster as a vector of its own.
+_MOST_REGULAR_TAPS = 128  # More taps run well as a reduction, unless their loads are irregular.
+_USUAL_SEPARATED_SHARE = 0.6  # A smaller saving may not repay the store between the passes.
+# In a shorter row, masked vectors beat the scalar code for the edges. Gathers lose in all but the shortest.
+_SHORTEST_ROW, _SHORTEST_IRREGULAR_ROW = 128, 16
 _TALLEST_WINDOW = 64
 _STRIPS_PER_THREAD = 4
 _STRIP_PER_WARM_UP = 16  # By default, a strip has at least this many rows for each that it computes twice.
 
 
 def rows_of(draft: Draft, name: str) -> Rows | None:
-    return draft.remember_about([name], "image rows", partial(image_rows, draft.operator, draft.plans, name))
+    return draft.remember_about([name], "image rows", partial(_rows, draft, name))
+
+
+def _rows(draft: Draft, name: str) -> Rows | None:
+    shortest = _SHORTEST_IRREGULAR_ROW if _is_irregular(draft, name) else _SHORTEST_ROW
+    return image_rows(draft.operator, draft.plans, name, shortest)
+
+
+def _is_irregular(draft: Draft, name: str) -> bool:
+    """Return whether a stage's plain vector loop would gather its edges, or have only a pixel's channels."""
+    clamps = draft.constant_analysis("clamps", partial(_clamps_an_index, draft.operator))
+    shape = draft.plans[name].stage.shape
+    return clamps or (len(shape) > 2 and 2 < shape[-1] <= _MOST_CHANNELS)
+
+
+def _clamps_an_index(op: Operator) -> bool:
+    indices = (index for stage in op.stages for load in loads(stage.body) for index in load.indices)
+    nodes = (node for index in indices if not loads(index) for node in walk(index))
+    return any(isinstance(node, Unary | Binary) and node.op in ("min", "max", "abs") for node in nodes)
+
+
+def separate_filters(draft: Draft) -> None:
+    """Compute each separable filter of an image in two passes, one for each direction."""
+    for name in _filters(draft):
+        step, share = draft.constant_analysis(("separation", name), partial(_separation, draft, name))
+        if step and draft.choose(f"{name}.separate", [False, True], share < _USUAL_SEPARATED_SHARE):
+            draft.add(step)
 
 
 def simplify_stencils(draft: Draft) -> None:
     """Write out the taps of an image pipeline's filters, and narrow its integers."""
-    filters = draft.constant_analysis("filters", partial(_filters, draft))
+    draft.add(*draft.constant_analysis("stored taps", partial(_stored_taps, draft.operator)))
+    filters = [name for name in _filters(draft) if _is_short(draft, draft.operator.stage(name))]
     if filters and draft.choose(f"{filters[-1]}.expand", [False, True], True):
         draft.add(*map(ExpandReduction, filters))
     draft.add(*draft.constant_analysis("narrowing", partial(_narrowing, draft)))
 
 
 def _filters(draft: Draft) -> list[str]:
-    """Return the reductions that filter an image with a small window, or mix its few channels."""
-    op = draft.operator
-    short = [x for x in op.stages if not why_not_expandable(op, x) and x.name not in linear_stages(op)]
-    filters = [x.name for x in short if (rows := rows_of(draft, x.name)) and _is_filter(x, rows)]
-    if not filters or shift_means(op) != op:
-        return []
-    every_rows = filter(None, (rows_of(draft, stage.name) for stage in op.stages))
-    return filters if any(rows.moves_along_row for rows in every_rows) else []
+    """Return the reductions that filter an image with a window, or mix its few channels."""
+
+    def find() -> list[str]:
+        op = draft.operator
+        plain = [
+            x
+            for x in op.stages
+            if x.combiner and x.name not in linear_stages(op) and has_constant_taps(op, x)
+        ]
+        filters = [x.name for x in plain if (rows := rows_of(draft, x.name)) and _is_filter(x, rows)]
+        if not filters or shift_means(op) != op:
+            return []
+        every_rows = filter(None, (rows_of(draft, stage.name) for stage in op.stages))
+        return filters if any(rows.moves_along_row for rows in every_rows) else []
+
+    return draft.constant_analysis("filters", find)
+
+
+def _stored_taps(op: Operator) -> list[Absorb]:
+    """Return the steps that put into its filters each stage that has an axis for each direction of a window.
+
+    The weights of a bilateral filter are such a stage. Stored, they would have no long last axis.
+    """
+    steps: list[Absorb] = []
+    for source in op.stages[::-1]:
+        terms = math.prod(source.shape[-2:])
+        if source.combiner or len(source.shape) < 4 or not _MOST_CHANNELS < terms <= _MOST_REGULAR_TAPS:
+            continue
+        readers = [x for x in op.stages if source.name in x.reads]
+        if not all(tuple(axis.extent for axis in x.reduce_axes) == source.shape[-2:] for x in readers):
+            continue
+        with suppress(ScheduleError):
+            absorbed = reduce(apply_rewrite, new := [Absorb(x.name, source.name) for x in readers], op)
+            plans = {stage.name: naive_plan(stage) for stage in absorbed.stages}
+            found = (
+                (plans[x.name].stage, image_rows(absorbed, plans, x.name, _SHORTEST_IRREGULAR_ROW))
+                for x in readers
+            )
+            if all(rows and _is_filter(stage, rows) for stage, rows in found):
+                steps, op = steps + new, absorbed
+    return steps
+
+
+def _separation(draft: Draft, name: str) -> tuple[SeparateFilter | None, float]:
+    """Return the step that separates a filter, if it saves terms, and the share of the terms that remain.
+
+    The first pass runs down the columns, so that the second needs only one row of its result.
+    """
+    op, stage, rows = draft.operator, draft.operator.stage(name), rows_of(draft, name)
+    assert rows
+    along_row = {
+        var
+        for x in rows.accesses
+        for dim in x.dimensions_of(rows.columns)
+        for var in variables(x.indices[dim])
+    }
+    for axis in stage.reduce_axes:
+        with suppress(ScheduleError):
+            stages = apply_rewrite(op, step := SeparateFilter(name, axis.name)).stages
+            terms = sum(x.iterations for x in stages if x.name == name or x.name not in op.tensors)
+            if axis.name not in along_row and terms < stage.iterations:
+                return step, terms / stage.iterations
+    return None, 1
+
+
+def _is_short(draft: Draft, stage: Stage) -> bool:
+    terms = math.prod(axis.extent for axis in stage.reduce_axes)
+    return not why_not_expandable(draft.operator, stage) and (
+        terms <= _MOST_REGULAR_TAPS or _is_irregular(draft, stage.name)
+    )
 
 
 def _is_filter(stage: Stage, rows: Rows) -> bool:

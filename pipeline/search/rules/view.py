@@ -104,17 +104,25 @@ class View:
         return self.stage.iterations * itemsize(self.dtype) > _LEAST_REUSE * largest
 
 
-def make_view(operator: Operator, plans: Plans, name: str, transparent: frozenset[str] = frozenset()) -> View:
+def make_view(
+    operator: Operator,
+    plans: Plans,
+    name: str,
+    transparent: frozenset[str] = frozenset(),
+    *,
+    splits_axes: bool = True,
+) -> View:
     """Return the `View` of the stage `name`: its loops, and the strides of its loads.
 
-    A load of an inlined stage in `transparent` is replaced by the loads in that stage's expression.
+    A load of an inlined stage in `transparent` is replaced by the loads in that stage's expression. With
+    `splits_axes`, an axis that an index divides is split, so that the index becomes affine.
     """
     stage = plans[name].stage
     shapes = {tensor.name: tensor.shape for tensor in operator.inputs}
     shapes |= {other: plan.stage.shape for other, plan in plans.items()}
     constants = {tensor.name for tensor in operator.inputs if tensor.constant}
     dims, axes, splits = _split_axes(stage, {}, twice=False)
-    periods = _periods(expand(plans, stage, axes, dim_ranges(dims)))
+    periods = _periods(expand(plans, stage, axes, dim_ranges(dims))) if splits_axes else {}
     weights = {tensor for tensor in stage.reads if tensor in plans and plans[tensor].is_weights}
     # Narrow weights divide one axis twice: into the groups that share a scale, and into bytes. So does a
     # reduction over three axes that were flattened into one.
