@@ -12,9 +12,10 @@ import traceback
 from collections import Counter
 
 from pipeline import codegen
+from pipeline.codegen.gpu import ptx
 from pipeline.lowering import lower
 from pipeline.schedule.steps import BindOnline, Tensorize
-from tests.support.gpu_attention import random_attention_case
+from tests.support.gpu_attention import assert_spreads_like_formula, random_attention_case
 from tests.support.tensor_cores import FAMILIES, FLOATS, describe, emulated_problem, random_case
 
 CHIPS = ("a100", "l4", "h100", "t4")  # sm_80, sm_89, sm_90 and sm_75
@@ -32,6 +33,8 @@ def check_point(seed, assembles, attention):
     op, steps, target = case
     try:
         assert (problem := emulated_problem(*case)) is None, problem
+        if attention and target.math == "strict" and not op.sizes:
+            assert_spreads_like_formula(rng, *case)
         if assembles:
             assert "registers" in codegen.build(lower(*case), target).notes, "ptxas did not run."
     except Exception as error:
@@ -47,6 +50,7 @@ def main():
     parser.add_argument("--no-ptxas", action="store_true")
     parser.add_argument("--attention", action="store_true", help="check attention instead of products")
     options = parser.parse_args()
+    ptx._PTXAS_SECONDS = 300  # A tuner gives up much sooner, which a busy machine would turn into failures.
     right = Counter()
     for seed in range(options.first, options.first + options.points):
         try:

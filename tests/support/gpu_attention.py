@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from pipeline.base.errors import ScheduleError
+from pipeline.codegen.gpu import emulate
 from pipeline.lowering import lower
 from pipeline.schedule.steps import BindOnline
 from pipeline.search import load_space
-from tests.support.tensor_cores import chip, describe, formula
+from tests.support.formulas import sample_inputs
+from tests.support.kernels import kernel
+from tests.support.tensor_cores import chip, describe, formula, run
 
 SCORES = {
     "plain": "Dot[b, h, i, j] * 0.25",
@@ -91,3 +96,12 @@ def random_steps(rng, op, target):
 def random_attention_case(rng, chip_name, dtype):
     op, target = random_attention(rng, dtype), chip(chip_name, rng.choice(["strict", "fast"]))
     return op, random_steps(rng, op, target), target
+
+
+def assert_spreads_like_formula(rng, op, steps, target):
+    """Put an infinity or a NaN in the keys or the values, and compare with the formula's own loops."""
+    inputs = sample_inputs(op)
+    spoilt = inputs[rng.choice([1, 2, 2])]
+    spoilt.flat[rng.randrange(spoilt.size)] = rng.choice([np.inf, -np.inf, np.nan])
+    results = run(emulate(lower(op, steps, target)), op, *inputs), kernel(op, ())(*inputs)
+    np.testing.assert_allclose(*(each.astype(np.float32) for each in results), 1e-2, 1e-4)

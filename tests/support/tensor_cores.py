@@ -3,9 +3,8 @@
 import functools
 from dataclasses import replace
 
-import numpy as np
-
 import pipeline
+from pipeline.base.dtypes import numpy_dtype
 from pipeline.base.errors import ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.language import load_operator, parse_operator
@@ -199,7 +198,7 @@ def emulated_problem(op, steps, target):
 
 def run(emulated, op, *inputs):
     """Call an emulated kernel on aligned copies of the inputs, and return its last output."""
-    arrays = [aligned_empty(tensor.shape, np.dtype(tensor.dtype)) for tensor in op.arguments]
+    arrays = [aligned_empty(tensor.shape, numpy_dtype(tensor.dtype)) for tensor in op.arguments]
     for array, values in zip(arrays, inputs, strict=False):
         array[...] = values
     emulated(*arrays)

@@ -16,16 +16,18 @@ from pipeline.base.target import Gpu, Target
 from pipeline.language.editing import factors
 from pipeline.language.linear.forms import mentioned
 from pipeline.language.online import Online
+from pipeline.language.online.terms import unscaled
 from pipeline.language.operator import Axis, Stage
 from pipeline.lowering.gpu.attention.frame import FLOAT, expander
 from pipeline.lowering.gpu.attention.operands import Operands, find_operands, length_of
 from pipeline.lowering.gpu.attention.products import weight_parts
 from pipeline.lowering.gpu.tensor_cores.context import Context, has_asynchronous_copies
+from pipeline.lowering.gpu.tensor_cores.exactness import fits
 from pipeline.lowering.instructions.matrices import MatrixInstruction, matrix_instructions
 from pipeline.lowering.ir.warps import REGISTER_BYTES, ROW_BYTES, WARP
 from pipeline.schedule.online import FRAGMENT_SIDE
 from pipeline.schedule.rewrites import apply_rewrite
-from pipeline.schedule.steps import BindOnline, OnlineSoftmax
+from pipeline.schedule.steps import BindOnline, Inline, OnlineSoftmax
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_threads import gpu_of
 from pipeline.search.rules.online import keeps_scores
@@ -35,6 +37,7 @@ _LONGEST_SIDE = 256  # of a head. A longer one would not leave room in the regis
 _MANY_SCORES = 1 << 22  # From here on the stored scores cost so much memory that the rewrite is not optional.
 _OTHER_REGISTERS = 72  # that a thread needs for fragments of the operands, addresses and its rows' state
 _USUAL_WARPS, _USUAL_BLOCK, _USUAL_STAGES = 4, 64, 2
+_LEAST_BLOCK = 32
 
 
 def fuse_attention(draft: Draft) -> None:
@@ -59,10 +62,9 @@ def _offer(draft: Draft, name: str) -> _Offer | None:
         alone, helped = (apply_rewrite(op, OnlineSoftmax(name, True, x)) for x in (False, True))
         stage = alone.tensors[name]
         assert isinstance(stage, Online)
-        row = _row_axis(stage)
-        operands, batch = find_operands(stage, row, lambda x: x), [x for x in stage.rows if x != row]
+        row, stages = _row_axis(stage), {each.name: each for each in alone.stages}
+        operands, batch = find_operands(stage, row, lambda x: x, stages), [x for x in stage.rows if x != row]
         sides = sum(length_of(dot.axes) for dot in operands.dots), length_of(stage.columns)
-        stages = {each.name: each for each in alone.stages}
         needs = _Needs(stage, operands, *_instruction(draft.target, stages, operands), gpu)
         if (
             row.extent >= _LEAST_ROWS
@@ -85,6 +87,17 @@ def _row_axis(stage: Online) -> Axis:
     return max(shared, key=lambda axis: axis.extent)
 
 
+def _inline_scaled_operands(draft: Draft, stage: Online) -> None:
+    """Inline each stage that only scales the queries or the keys, so that the scale can leave the product."""
+    read = dict.fromkeys(load.tensor for each in stage.products for load in loads(each.term))
+    for name in read:
+        if name in draft.unscheduled() and name not in (*draft.operator.outputs, *draft.stored):
+            producer = draft.plans[name].stage
+            bare, scaling = unscaled(producer.body)
+            if not producer.combiner and scaling and any(fits(bare, half, {}) for half in HALVES):
+                draft.add(Inline(name))
+
+
 def bind_online(
     draft: Draft, warp_rows: list[int], warps: list[int], blocks: list[int], stages: list[int]
 ) -> None:
@@ -96,6 +109,7 @@ def bind_online(
     heights, sizes = (sorted({round_up(x, FRAGMENT_SIDE) for x in each}) for each in (warp_rows, blocks))
     for name in draft.unscheduled():
         if isinstance(stage := draft.plans[name].stage, Online):
+            _inline_scaled_operands(draft, stage)
             draft.add(_binding(draft, stage, heights, sorted(warps), sizes, stages))
             draft.scheduled.add(name)
 
@@ -104,7 +118,7 @@ def _binding(
     draft: Draft, stage: Online, heights: list[int], counts: list[int], sizes: list[int], depths: list[int]
 ) -> BindOnline:
     gpu, context, row = gpu_of(draft), Context(draft.operator, draft.plans, draft.target), _row_axis(stage)
-    operands = find_operands(stage, row, expander(context, stage))
+    operands = find_operands(stage, row, expander(context, stage), context.stages)
     instruction, rounds = _instruction(draft.target, context.stages, operands)
     needs = _Needs(stage, operands, instruction, rounds, gpu)
 
@@ -115,7 +129,9 @@ def _binding(
     usual_size = min(sizes, key=lambda x: abs(x - needs.usual_block))
     # A taller warp reuses each fragment of the keys more often, but fewer warps then share the rows.
     rows_for_each_warp = length_of(stage.rows) // (gpu.multiprocessors * _USUAL_WARPS)
-    heights = needs.fitting(_up_to(heights, row.extent), lambda x: (x, _USUAL_WARPS, sizes[0], 1))
+    # Each tile repairs all the sums, so a tall warp does not pay if it leaves room for only a few keys.
+    least_size = min(usual_size, _LEAST_BLOCK)
+    heights = needs.fitting(_up_to(heights, row.extent), lambda x: (x, _USUAL_WARPS, least_size, 1))
     roomy = needs.fitting(heights, lambda x: (x, _USUAL_WARPS, usual_size, _USUAL_STAGES))
     height = choose("warp_rows", heights, max([roomy[0], *(x for x in roomy if x <= rows_for_each_warp)]))
     # More warps than the rows need are still of use if they share the copies of a wide tile.
@@ -164,7 +180,7 @@ class _Needs:
         # The registers for each score, which hold the products first and the parts of the weights later.
         parts = weight_parts(instruction, rounds) * self.size / REGISTER_BYTES if instruction else 1
         self.per_score = max(self.products, parts)
-        self.subtotal = min(self.width, 32 if instruction else 64)
+        self.subtotal = 0 if instruction and rounds else min(self.width, 32 if instruction else 64)
 
     def fitting(self, choices: list[int], tile: Callable[[int], tuple[int, int, int, int]]) -> list[int]:
         """Return the choices whose `tile` fits the chip, or else the first one."""

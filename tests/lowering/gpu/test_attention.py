@@ -1,6 +1,5 @@
 """Attention in one CUDA kernel is right in the emulator, and has the form known to be fast."""
 
-import random
 import re
 from dataclasses import replace
 
@@ -11,16 +10,16 @@ from pipeline import codegen
 from pipeline.base.errors import ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.graph.passes import optimize
-from pipeline.language import load_operator
+from pipeline.language import load_operator, parse_operator
 from pipeline.lowering import lower
 from pipeline.schedule.accuracy import tolerances
 from pipeline.schedule.steps import BindOnline, OnlineSoftmax
 from pipeline.search import load_space
 from tests.lowering import test_online as spellings
-from tests.support.gpu_attention import attention, random_attention_case
+from tests.support.gpu_attention import attention
 from tests.support.gpus import needs_ptxas
 from tests.support.kernels import HOST, kernel
-from tests.support.tensor_cores import chip, describe, emulated_problem, run
+from tests.support.tensor_cores import chip, emulated_problem, run
 
 ALONE = OnlineSoftmax("Y", skip_masked=True, helpers=False)
 SMALL_TILES = BindOnline("Y", "i", warps=2, block=16, instruction="mma_f16")
@@ -51,9 +50,15 @@ def test_grouped_queries_of_odd_sizes(name, math, dtype, score, instruction):
     assert emulated_problem(op, steps, target) is None
 
 
-def test_a_random_point():
-    case = random_attention_case(random.Random(0), "a100", "bfloat16")
-    assert emulated_problem(*case) is None, describe(*case)
+@pytest.mark.parametrize("query", ["Scaled[b, h, i, d]", "Q[b, h, i, d] / (h + 3)"])
+def test_a_scale_on_the_queries_keeps_them_narrow(query):
+    definition = attention({"T": 16, "U": 16, "D": 8}, "float16").definition
+    compute = definition["compute"].replace("Q[b, h, i, d]", query)
+    if "Scaled" in query:
+        compute = "Scaled[b:B, h:H, i:T, d:D] = Q[b, h, i, d] * 0.3" + compute
+    op, target = parse_operator({**definition, "compute": compute}, "scaled"), chip("a100")
+    steps = default_steps(op, target)
+    assert instructions_in(steps) == ["mma_f16"] and emulated_problem(op, steps, target) is None
 
 
 @pytest.mark.parametrize(
@@ -61,7 +66,7 @@ def test_a_random_point():
 )
 def test_rows_without_keys_and_values_that_are_not_finite(spelling, helpers):
     op, target = spellings.attention(spelling, "float16"), chip("a100")
-    knobs = {"Y.helpers": helpers, "Y.warps": 1, "Y.block": 16}
+    knobs = {"Y.helpers": helpers, "Y.warp_rows": 32, "Y.warps": 1, "Y.block": 16}
     steps = load_space("auto", op, target).derive(
         lambda name, choices, default=None: knobs.get(name, default or choices[0])
     )

@@ -8,7 +8,7 @@ A block takes some rows of queries, and each of its warps a part of those rows:
         scores = queries @ keys                                                 # `products`
         mask the scores, raise the rows' maxima, and exponentiate               # `state`
         sums = sums * repair + weights @ values                                 # `products`
-    if a sum is NaN: compute the thread's sums again, one key at a time         # `nonfinite`
+    if a sum is not finite: compute the warp's rows again, one key at a time    # `nonfinite`
     store the results
 
 The scores, the weights and the sums never leave the registers. `operands` finds the matrices in the stage,

@@ -15,13 +15,13 @@ from pipeline.language.online import Online
 from pipeline.language.operator import Axis
 from pipeline.lowering.gpu.attention.bounds import Bounds
 from pipeline.lowering.gpu.attention.frame import FLOAT, Frame, Point, Row
-from pipeline.lowering.gpu.attention.nonfinite import recompute_if_needed
+from pipeline.lowering.gpu.attention.nonfinite import store_or_recompute
 from pipeline.lowering.gpu.attention.operands import length_of
 from pipeline.lowering.gpu.attention.products import Cores, OrdinaryCores, Slot, TensorCores
 from pipeline.lowering.gpu.attention.state import State
 from pipeline.lowering.gpu.tensor_cores.context import Context, has_asynchronous_copies
 from pipeline.lowering.gpu.tensor_cores.copies import SLOT, Chunks, Copy, find_chunks, plan_copy
-from pipeline.lowering.gpu.tensor_cores.epilogue import Result, store_sums
+from pipeline.lowering.gpu.tensor_cores.epilogue import Result
 from pipeline.lowering.gpu.tensor_cores.exactness import narrowed
 from pipeline.lowering.gpu.tensor_cores.fragments import Accumulators
 from pipeline.lowering.gpu.tensor_cores.legality import MOST_ADDITIONS, instruction_of
@@ -112,9 +112,8 @@ class _Builder:
         if waits:  # If the loop has no iteration, nothing else waits for the queries.
             sweep = (CommitCopies(), *sweep, WaitCopies(0))
         sweep += frame.each_row(lambda row: state.complete(row, self.cores.scale))
-        sweep += recompute_if_needed(frame, bounds, state, values.chunks)
+        sweep += store_or_recompute(frame, bounds, state, values.chunks, self._result())
         body += state.allocations + frame.each_row(state.start) + bounds.around(sweep)
-        body += frame.each_row(state.finish) + store_sums(state.sums, self._result(), frame.warps)
         return substitute(nest(frame.blocks, frame.warps.run(body)), {}, frame.warps.outer)
 
     def _operand(

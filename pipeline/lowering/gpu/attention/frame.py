@@ -22,7 +22,7 @@ from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.tensor_cores.fragments import Accumulators
 from pipeline.lowering.gpu.tensor_cores.warps import Warps, own_loop
 from pipeline.lowering.instructions.matrices import MatrixInstruction
-from pipeline.lowering.ir import Block, Buffer
+from pipeline.lowering.ir import UNROLL, Block, Buffer
 from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.nest.inlining import expand
 from pipeline.lowering.nest.loops import digits, nest
@@ -70,7 +70,7 @@ class Frame:
         self.context, self.stage, self.step, self.layout, self.key = context, stage, step, layout, stage.key
         self.row = next(axis for axis in stage.rows if axis.name == step.rows)
         self.expanded = expander(context, stage)
-        self.operands = find_operands(stage, self.row, self.expanded)
+        self.operands = find_operands(stage, self.row, self.expanded, context.stages)
         self.height = step.warp_rows * step.warps
         # An inexact step need not give the NaN that a hidden value gives when it is multiplied by 0.
         self.tests_values = stage.tests_values and not step.operand_bits
@@ -131,13 +131,17 @@ class Frame:
         """Return `position`, or the last one of the axis if it lies beyond. The axis must not be empty."""
         return integer("min", position, plus(axis.count, -1))
 
-    def each_row(self, body: Callable[[Row], Block]) -> Block:
-        """Return unrolled loops over the rows of a thread."""
+    def each_row(self, body: Callable[[Row], Block], kind: str = UNROLL) -> Block:
+        """Return loops over the rows of a thread. In serial loops, all rows use the first row's registers."""
         fragments = self.step.warp_rows // self.layout.rows
-        fragment, half = loops = [own_loop("#row.fragment", fragments), own_loop("#row.half", PAIR)]
+        fragment, half = loops = [
+            own_loop("#row.fragment", fragments, kind),
+            own_loop("#row.half", PAIR, kind),
+        ]
         indices = fragment.index, affine.ZERO, affine.scale(half.index, PAIR)
         within = self.accumulators("", 1).position(self.warps.lane, indices, self.warps.inside(*loops))[0]
-        return nest(loops, body(Row(fragment.index, half.index, affine.add(self.first_row, within))))
+        place = (fragment.index, half.index) if kind == UNROLL else (affine.ZERO, affine.ZERO)
+        return nest(loops, body(Row(*place, affine.add(self.first_row, within))))
 
     def each_column(self, sums: Accumulators, row: Row, body: Callable[[Load, Index], Block]) -> Block:
         """Return unrolled loops over a thread's elements of one row. `body` gets each with its column."""

@@ -4,13 +4,15 @@ The products of a tile multiply every value by a weight, even one that the formu
 split weight may be 0 or negative. With an infinite value, either gives a NaN that the formula may not have.
 And a skipped tile loses the NaN that the formula has where it multiplies such a value by the weight 0.
 
-A thread that sees a NaN in its sums, or whose block has skipped such a value, therefore computes its sums
-again, one key at a time and exactly as written. That is slow, and never happens to finite data.
+A warp that finds a sum that is not finite, or whose block has skipped such a value, therefore computes its
+rows again, one key at a time and exactly as written. That is slow, and needs an overflow or such a value.
 """
 
+import math
+
 from pipeline.base import affine
-from pipeline.base.dtypes import BOOL, INDEX
-from pipeline.base.expr import Binary, Expr, Index, Load, Select, Var, conjunction
+from pipeline.base.dtypes import INDEX
+from pipeline.base.expr import Expr, Index, Load, Select, Var, conjunction
 from pipeline.base.integers import ceil_div
 from pipeline.language.linear.forms import compare, integer, number
 from pipeline.lowering.gpu.attention.bounds import Bounds, across_lanes
@@ -18,11 +20,12 @@ from pipeline.lowering.gpu.attention.frame import FLOAT, Frame, Row, constant
 from pipeline.lowering.gpu.attention.operands import length_of
 from pipeline.lowering.gpu.attention.state import State
 from pipeline.lowering.gpu.tensor_cores.copies import Chunks
+from pipeline.lowering.gpu.tensor_cores.epilogue import Result, store_sums
 from pipeline.lowering.gpu.tensor_cores.masks import Masked
-from pipeline.lowering.gpu.tensor_cores.tiling import TERM
+from pipeline.lowering.gpu.tensor_cores.tiling import COLUMN, ROW, TERM
 from pipeline.lowering.gpu.tensor_cores.warps import own_loop
-from pipeline.lowering.ir import SERIAL, VECTORIZE, Allocate, Barrier, Block, Buffer, Let
-from pipeline.lowering.ir.traversal import branch
+from pipeline.lowering.ir import SERIAL, VECTORIZE, Allocate, Barrier, Block, Buffer, Let, Store
+from pipeline.lowering.ir.traversal import branch, guarded, substitute
 from pipeline.lowering.ir.warps import WARP
 from pipeline.lowering.nest.loops import digits, nest
 from pipeline.lowering.online.frame import arithmetic, element, index, loop, parts_of, store
@@ -30,29 +33,46 @@ from pipeline.lowering.online.frame import arithmetic, element, index, loop, par
 _LOADS_IN_FLIGHT = 8
 
 
-def recompute_if_needed(frame: Frame, bounds: Bounds, state: State, values: Chunks) -> Block:
-    """Return the code that follows the pass over the tiles. `values` says how the values are best loaded."""
+def store_or_recompute(frame: Frame, bounds: Bounds, state: State, values: Chunks, result: Result) -> Block:
+    """Return the code that follows the pass over the tiles. `values` says how the values are best loaded.
+
+    The two branches share no live sums. If they did, the rare one would make the main loop spill registers.
+    """
     stage, probe = frame.stage, frame.registers("probe")
     found = element(probe)
+
+    def test(row: Row) -> Block:
+        body = frame.each_column(state.sums, row, lambda total, _: (_test(found, total),))
+        if not stage.finite:
+            return body
+        finite = frame.at(frame.expanded(stage.finite), {frame.row.name: row.position})
+        mark = branch(finite, (), (store(found, constant(math.inf)),))
+        return body + branch(frame.row_exists(row.position), mark)
+
+    def recompute(row: Row) -> Block:
+        def store_result(total: Load, column: Index) -> Block:
+            place = {ROW: affine.add(row.position, frame.first_row, -1), COLUMN: column}
+            return substitute(guarded(list(result.guards), result.store(total)), place, {})
+
+        body = state.start(row) + _exact_pass(frame, bounds, state, row) + state.finish(row)
+        return branch(frame.row_exists(row.position), body + frame.each_column(state.sums, row, store_result))
+
     body: Block = (Allocate(probe), store(found, constant(0.0)))
     if frame.tests_values:
         body += _test_skipped_values(frame, bounds, values, found)
+    # All the lanes must take the same branch, because they trade their sums before storing them.
+    body += frame.each_row(test) + across_lanes(found, "sum", WARP)
+    usual = frame.each_row(state.finish) + store_sums(state.sums, result, frame.warps)
+    return body + branch(compare("eq", found, constant(0.0)), usual, frame.each_row(recompute, SERIAL))
 
-    def check(row: Row) -> Block:
-        total = element(own := frame.registers("row_probe"))
-        is_right = compare("eq", total, total)
-        if stage.finite:
-            finite = frame.at(frame.expanded(stage.finite), {frame.row.name: row.position})
-            is_right = Binary("and", is_right, finite, BOOL)
-        slow = branch(is_right, (), state.start(row) + _exact_pass(frame, bounds, state, row))
-        add = frame.each_column(state.sums, row, lambda x, _: (store(total, x, "sum"),))
-        return Allocate(own), store(total, found), *add, *branch(frame.row_exists(row.position), slow)
 
-    return body + frame.each_row(check)
+def _test(found: Load, value: Expr) -> Store:
+    """Return a statement that makes `found` NaN if the value is not finite."""
+    return store(found, arithmetic("mul", value, constant(0.0)), "sum")
 
 
 def _test_skipped_values(frame: Frame, bounds: Bounds, values: Chunks, found: Load) -> Block:
-    """Return the code that makes `found` NaN in all threads if a value in a skipped tile is not finite."""
+    """Return the code that makes `found` NaN in every warp if a value in a skipped tile is not finite."""
     size, columns, threads = frame.step.block, length_of(frame.stage.columns), frame.warps.threads
     lines, length = (columns, size) if values.along == TERM else (size, columns)
     extents = [lines, ceil_div(length, values.width)]
@@ -76,8 +96,8 @@ def _test_skipped_values(frame: Frame, bounds: Bounds, values: Chunks, found: Lo
     guards = [compare("lt", line, number(lines)), *point.guards]
     guards += [compare("lt", key_of_axis, frame.key.count)] * bounds.has_tail
     value = frame.at(frame.operands.value, {**point.axes, frame.key.name: key_of_axis})
-    add = branch(conjunction(guards), (store(found, arithmetic("mul", value, constant(0.0)), "sum"),))
-    body = branch(frame.row_exists(frame.first_row), nest(loops, add)) + across_lanes(found, "sum", WARP)
+    add = branch(conjunction(guards), (_test(found, value),))
+    body = branch(frame.row_exists(frame.first_row), nest(loops, add))
     if frame.warps.count == 1:
         return body
     shared, other = (
@@ -88,7 +108,7 @@ def _test_skipped_values(frame: Frame, bounds: Bounds, values: Chunks, found: Lo
         compare("eq", frame.warps.lane, number(0)), (store(element(shared, frame.warps.warp), found),)
     )
     collect = nest([other], (store(found, element(shared, other.index), "sum"),))
-    return (*body, Allocate(shared), *publish, Barrier(), *collect)
+    return (*body, *across_lanes(found, "sum", WARP), Allocate(shared), *publish, Barrier(), *collect)
 
 
 def _exact_pass(frame: Frame, bounds: Bounds, state: State, row: Row) -> Block:

@@ -1,11 +1,12 @@
 """Finds the queries, the keys and the values in the expressions of an `Online` stage."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from pipeline.base.dtypes import HALVES
 from pipeline.base.errors import Illegal
-from pipeline.base.expr import Const, Expr, Load, variables
+from pipeline.base.expr import Binary, Const, Expr, Load, variables
 from pipeline.language.editing import factors, product
 from pipeline.language.linear.forms import names
 from pipeline.language.online import Online, Product, WeightedSum
@@ -46,7 +47,9 @@ def length_of(axes: Sequence[Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def find_operands(stage: Online, row: Axis, expanded: Callable[[Expr], Expr]) -> Operands:
+def find_operands(
+    stage: Online, row: Axis, expanded: Callable[[Expr], Expr], stages: Mapping[str, Stage]
+) -> Operands:
     """Divide the stage's terms into matrices, or raise `Illegal`. `expanded` substitutes inlined stages."""
     if stage.maximum.dtype != "float32":
         raise Illegal(f"the scores are {stage.maximum.dtype}, and not float32.")
@@ -60,22 +63,38 @@ def find_operands(stage: Online, row: Axis, expanded: Callable[[Expr], Expr]) ->
     value = expanded(total.value)
     if row.name in variables(value):
         raise Illegal(f"the values depend on '{row.name}'.")
-    dots = tuple(_dot(each, expanded(each.term), row, stage.key) for each in stage.products)
+    dots = tuple(_dot(each, expanded(each.term), row, stage.key, stages) for each in stage.products)
     return Operands(row, dots, total, value)
 
 
-def _dot(total: Product, term: Expr, row: Axis, key: Axis) -> Dot:
+def _dot(total: Product, term: Expr, row: Axis, key: Axis, stages: Mapping[str, Stage]) -> Dot:
+    """Sort a term's factors. A scale may prevent an overflow, so it leaves only a sum of narrow factors."""
     queries: list[Expr] = []
     keys: list[Expr] = []
     scales: list[Expr] = []
-    for factor in factors(term):
+    summed = names(total.axes)
+    parts = list(_factors(term, summed))
+    matrices = [factor for factor in parts if variables(factor) & summed]
+    is_narrow = any(all(fits(x, half, stages) for x in matrices) for half in HALVES)
+    for factor in parts:
         used = variables(factor)
-        if used.isdisjoint(names(total.axes)):
+        has_both = {row.name, key.name} <= used
+        if factor not in matrices and (is_narrow or has_both):
             scales.append(factor)
-        elif {row.name, key.name} <= used:
+        elif has_both:
             raise Illegal(f"a factor of the scores depends on both '{row.name}' and the key.")
         else:
             (keys if key.name in used else queries).append(factor)
     one: list[Expr] = [Const(1.0, term.dtype)]
     scale = product(scales) if scales else None
     return Dot(total.symbol, total.axes, product(queries or one), product(keys or one), scale)
+
+
+def _factors(term: Expr, summed: set[str]) -> Iterator[Expr]:
+    """Yield a term's factors. A divisor that is the same for the whole sum gives its reciprocal."""
+    for factor in factors(term):
+        if isinstance(factor, Binary) and factor.op == "div" and variables(factor.b).isdisjoint(summed):
+            yield from _factors(factor.a, summed)
+            yield replace(factor, a=Const(1.0, factor.dtype))
+        else:
+            yield factor
