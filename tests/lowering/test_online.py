@@ -215,6 +215,12 @@ def test_a_product_keeps_only_the_key_in_one_factor():
     assert (product.term.a.a.tensor, product.term.b.tensor) == ("Qt", "K")
 
 
+def test_a_literal_bias_is_searched_even_for_one_head():
+    compute = SPELLINGS["finite mask"].replace("h:4", "h:1")
+    op = written(compute, shape={"T": 19, "U": 21}, **{name: INPUTS[name] for name in "QKV"})
+    assert apply_rewrite(op, OnlineSoftmax("Y", True)).tensors["Y"].starts
+
+
 def test_threads_share_one_long_row():
     op = small_operator("decode_step")
     assert_right(op, (OnlineSoftmax("Y"), TileOnline("Y", "h", block=4, unroll=2, parts=3, parallel=True)))

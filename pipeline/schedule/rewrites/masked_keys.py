@@ -14,7 +14,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, INDEX
-from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, loads, variables
+from pipeline.base.expr import (
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Select,
+    Unary,
+    Var,
+    conjunction,
+    loads,
+    variables,
+    walk,
+)
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import element, factors, product
 from pipeline.language.linear.forms import Linear, compare, filtered, integer, mentioned, number, plus
@@ -28,7 +40,7 @@ _POSITION = "int32"  # the type of a key's position
 _HIDDEN = 2.0**13  # A bias below minus this, such as the usual -10000, is taken to hide its key.
 _UNDERFLOW = 1024.0  # A key whose exponent is this far below the greatest has a weight of exactly 0.
 _ROUNDING = 1.125  # A computed sum exceeds the bound on its exact value by less than this factor.
-_LEAST_SHARING = 4  # Searching a bias costs too much unless this many rows, as of several heads, share it.
+_LEAST_SHARING = 4  # Searching a stored bias pays only if this many rows, as of several heads, share it.
 
 
 def solve_for_key(condition: Expr, key: str) -> list[tuple[bool, Expr]]:
@@ -82,7 +94,9 @@ class KeyRanges:
             return
         counted_bias = filtered(found.mask, bias, "max") if found.mask else bias
         sharing = math.prod(x.extent for x in found.rows if x.name not in variables(counted_bias))
-        if sharing < _LEAST_SHARING or not self._is_safe(bias) or not self._is_safe(counted_bias):
+        hides = any(isinstance(x, Const) and abs(x.value) > _HIDDEN for x in walk(bias))
+        pays = sharing >= _LEAST_SHARING or (hides and not loads(bias))
+        if not pays or not self._is_safe(bias) or not self._is_safe(counted_bias):
             return
         if not (largest := self._largest_product(magnitude(unscaled(scaled)[1]) * _ROUNDING)):
             return
