@@ -61,11 +61,19 @@ def _is_approximated(node: Expr) -> bool:
 
 
 def can_fail(expr: Expr) -> bool:
-    """Return whether the expression has a run-time index check, or may divide an integer by zero."""
+    """Return whether the expression has a run-time index check, or may divide an integer by zero.
+
+    Such an expression can fail at run time, so it must stay under its guards.
+    """
     return any(
-        isinstance(node, Checked) or (_is_division(node) and not isinstance(operands(node)[1], Const))
+        isinstance(node, Checked) or (_is_division(node) and not is_nonzero(operands(node)[1]))
         for node in walk(expr)
     )
+
+
+def is_nonzero(divisor: Expr) -> bool:
+    """Return whether the divisor is a nonzero constant, or is positive by its form, as `max(N, 1)` is."""
+    return bool(divisor.value) if isinstance(divisor, Const) else affine.bounds(divisor, {})[0] > 0
 
 
 def find_fault(

@@ -7,7 +7,7 @@ checked only at the end, because later steps may still split or reorder the loop
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pipeline.base.errors import suggestion
+from pipeline.base.errors import Illegal, suggestion
 from pipeline.base.limits import TENSOR_BYTES
 from pipeline.language.linear import Sweep
 from pipeline.language.online import Online
@@ -15,7 +15,7 @@ from pipeline.language.operator import Operator
 from pipeline.schedule import loops
 from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes, readers, tensors_read
-from pipeline.schedule.loops import Illegal, position
+from pipeline.schedule.loops import position
 from pipeline.schedule.online import tile_online
 from pipeline.schedule.reduction import split_reduction
 from pipeline.schedule.rewrites import apply_rewrites

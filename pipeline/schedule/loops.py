@@ -3,8 +3,7 @@
 import re
 from dataclasses import replace
 
-from pipeline.base.errors import Illegal as Illegal
-from pipeline.base.errors import suggestion
+from pipeline.base.errors import Illegal, suggestion
 from pipeline.language.linear import Scatter
 from pipeline.schedule.state import (
     BLOCK_AXES,

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from pipeline.base.errors import Illegal
 from pipeline.language.online import Online
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.state import StagePlan
 from pipeline.schedule.steps import BindOnline, TileOnline
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL, INDEX
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Load, Select, Var, loads, variables
 from pipeline.base.integers import ceil_div
 from pipeline.language.operator import Axis, Stage, identity
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal, check_new_names
+from pipeline.schedule.loops import check_new_names
 from pipeline.schedule.steps import SplitReduction
 
 OPERATIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}  # the binary operation of a combiner

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Var, conjunction, conjuncts
 from pipeline.base.integers import ceil_div
 from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
@@ -10,7 +11,7 @@ from pipeline.language.linear.forms import compare, filtered, fresh, integer, na
 from pipeline.language.linear.scatters import in_range
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal, check_new_names
+from pipeline.schedule.loops import check_new_names
 from pipeline.schedule.state import Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,

@@ -13,10 +13,10 @@ from dataclasses import replace
 from functools import reduce
 
 from pipeline.base.dtypes import HALVES, is_float
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Var, loads, variables
 from pipeline.language.linear import Sweep
 from pipeline.language.operator import Operator, Stage, identity
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.state import Plans
 
 

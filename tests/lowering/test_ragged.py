@@ -12,9 +12,9 @@ from pipeline.base.errors import KernelError, OperatorError, ScheduleError
 from pipeline.codegen.gpu import emulate
 from pipeline.features.sites import find_sites
 from pipeline.language import flops, load_operator, operator_from_stages, reference
+from pipeline.language.bounds import can_fail
 from pipeline.lowering import lower, specialize
 from pipeline.lowering.ir import Store, statements
-from pipeline.lowering.ir.traversal import can_fault
 from pipeline.measure.check.checker import Checker
 from pipeline.search import load_space
 from tests.support import gpus
@@ -150,7 +150,7 @@ def test_threads_that_share_rows_by_entries_compute_every_row():
 
 def test_the_entries_of_a_row_are_checked_once():
     op = written("Y[i:9] = sum(X[p] for p in range(Ptr[i], Ptr[i + 1]))", X=[99], Ptr=([10], "int32"))
-    assert not any(can_fault(x.value) for x in statements(lower(op, (), HOST).body) if isinstance(x, Store))
+    assert not any(can_fail(x.value) for x in statements(lower(op, (), HOST).body) if isinstance(x, Store))
     with pytest.raises(ScheduleError, match="must be inside the loops over i"):
         lower(op, steps("reorder: {stage: Y, loops: [p, i]}"), HOST)
 

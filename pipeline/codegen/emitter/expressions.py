@@ -33,9 +33,10 @@ from pipeline.codegen.emitter.functions import emit_function
 from pipeline.codegen.emitter.gathers import WORD_BYTES, GatherEmitter, row_of
 from pipeline.codegen.emitter.memory import Address, MemoryEmitter
 from pipeline.codegen.emitter.nibbles import NIBBLE_VALUES, as_lookup
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import Buffer, Element, Store
 from pipeline.lowering.ir.simplify import Simplifier, combined
-from pipeline.lowering.ir.traversal import as_indices, can_fault, flat_index, may_guard_access
+from pipeline.lowering.ir.traversal import as_indices, flat_index, may_guard_access
 
 GATHER_FAULT, DIVISION_FAULT = 1, 2
 
@@ -238,14 +239,14 @@ class ExpressionEmitter:
                 arms.append(self.value(arm, mask))
             self._chosen = chosen
             return ops.select(condition, *arms)
-        if may_guard_access(expr.condition) or can_fault(expr):
+        if may_guard_access(expr.condition) or can_fail(expr):
             masks = [ops.both(mask, condition), ops.both(mask, ops.invert(condition))]
         return ops.select(condition, self._where(expr.a, masks[0]), self._where(expr.b, masks[1]))
 
     def _loads_are_safe(self, expr: Select) -> bool:
         """Return whether the expression checks an index, and index 0 exists in every tensor that it loads."""
         extents = (extent for load in loads(expr) for extent in self.buffers[load.tensor][0].dynamic_shape)
-        return can_fault(expr) and all(affine.bounds(extent, self.ranges)[0] > 0 for extent in extents)
+        return can_fail(expr) and all(affine.bounds(extent, self.ranges)[0] > 0 for extent in extents)
 
     def _where(self, expr: Expr, mask: Value) -> Value:
         """Evaluate the expression under a mask, or return zero if the mask is known to be empty."""
@@ -256,7 +257,7 @@ class ExpressionEmitter:
         a = self.value(expr.a, mask)
         if op in ("and", "or"):
             flip = ops.invert if op == "or" else lambda value: value
-            guard = ops.both(mask, flip(a)) if may_guard_access(expr.a) or can_fault(expr.b) else mask
+            guard = ops.both(mask, flip(a)) if may_guard_access(expr.a) or can_fail(expr.b) else mask
             return flip(ops.both(flip(a), flip(self._where(expr.b, guard))))
         b = self.value(expr.b, mask)
         if op in BUILTINS or (op in ("floordiv", "mod") and is_float(b.dtype)):

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from pipeline.base.expr import Binary, Unary, loads, walk
 from pipeline.base.functions import BUILTINS
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import UNROLL, VECTORIZE, For, If, Store, statements
-from pipeline.lowering.ir.traversal import can_fault
 
 _REGISTER = re.compile(r"%v\d+")
 
@@ -25,7 +25,7 @@ def has_independent_chains(loop: For) -> bool:
     inner = list(statements(loop.body))
     flat = all(stmt.kind in (UNROLL, VECTORIZE) for stmt in inner if isinstance(stmt, For))
     match [stmt for stmt in inner if not isinstance(stmt, For | If)]:
-        case [Store(buffer, indices, value, None)] if flat and not can_fault(value):
+        case [Store(buffer, indices, value, None)] if flat and not can_fail(value):
             calls = (node.op for node in walk(value) if isinstance(node, Unary | Binary))
             own = all(load.indices == indices for load in loads(value) if load.tensor == buffer)
             loops = {stmt.var for stmt in (loop, *inner) if isinstance(stmt, For) and stmt.extent > 1}

@@ -14,6 +14,7 @@ from pipeline.codegen.emitter.expressions import ExpressionEmitter
 from pipeline.codegen.emitter.gathers import compacted
 from pipeline.codegen.emitter.interleaving import has_independent_chains, interleaved
 from pipeline.codegen.emitter.memory import Address
+from pipeline.language.bounds import can_fail
 from pipeline.language.operator import identity
 from pipeline.lowering.ir import (
     SERIAL,
@@ -38,7 +39,7 @@ from pipeline.lowering.ir import (
     statements,
 )
 from pipeline.lowering.ir.simplify import negate
-from pipeline.lowering.ir.traversal import buffers_read, buffers_written, can_fault, ranges_where
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, ranges_where
 from pipeline.schedule.reduction import OPERATIONS
 
 _MODERATE = 2.0**100  # Up to here, a number and its reciprocal are both normal floats.
@@ -262,7 +263,7 @@ class Emitter(ExpressionEmitter, ABC):
                 memory.prefetch(place, distance)
                 continue
             # A gather is prefetched through `stream` instead: its own address is valid only under its guards.
-            load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fault(x)), None)
+            load = next((x for x in loads(store.value) if x.tensor == tensor and not can_fail(x)), None)
             if load and (source := self.place(tensor, load, mask)).stride == 1:
                 memory.prefetch(source, distance)
         if place.stride == 0 and self.width > 1:

@@ -35,9 +35,9 @@ from pipeline.base.functions import BUILTINS
 from pipeline.base.notation import format_affine
 from pipeline.base.powers import is_reciprocal_power, overflow_scale
 from pipeline.codegen.gpu.opencl_helpers import define_helper, unsigned_type
+from pipeline.language.bounds import is_nonzero
 from pipeline.language.reference.values import rounds_twice_through_float32
 from pipeline.lowering.gpu import Kernel
-from pipeline.lowering.ir.traversal import is_nonzero
 
 C_TYPES = {name: dtype.opencl for name, dtype in DTYPES.items()}
 _INFIX = {

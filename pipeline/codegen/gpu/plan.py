@@ -9,17 +9,11 @@ from pipeline.base.expr import Index, Load, walk
 from pipeline.base.target import STATIC_SHARED_BYTES
 from pipeline.codegen.gpu.grids import launch_grid
 from pipeline.codegen.modules import entry_name
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.gpu import Kernel, split_kernels
 from pipeline.lowering.gpu.shared_memory import lay_out
 from pipeline.lowering.ir import Element, For, PrimFunc, expressions, statements, writes
-from pipeline.lowering.ir.traversal import (
-    buffers_read,
-    buffers_written,
-    can_fault,
-    loads_in,
-    scoped,
-    uses_sizes,
-)
+from pipeline.lowering.ir.traversal import buffers_read, buffers_written, loads_in, scoped, uses_sizes
 from pipeline.lowering.ir.verify import verify
 from pipeline.runtime.program import Launch, LaunchPlan, Temporary
 
@@ -73,7 +67,7 @@ def dynamic_shared_bytes(kernel: Kernel) -> int:
 
 def may_fault(kernel: Kernel) -> bool:
     """Return whether the kernel can meet a run-time error. If so, it takes an error flag as a parameter."""
-    return any(can_fault(expr) for stmt in statements(kernel.body) for expr in expressions(stmt))
+    return any(can_fail(expr) for stmt in statements(kernel.body) for expr in expressions(stmt))
 
 
 def index_type(kernel: Kernel) -> str:

@@ -37,6 +37,11 @@ def selected(index: Expr, values: Sequence[Expr]) -> Expr:
     return result
 
 
+def position(outer: Expr, stride: int, inner: Expr) -> Expr:
+    """Return `outer * stride + inner`, the index of element `inner` in block number `outer`."""
+    return integer("add", integer("mul", outer, number(stride)), inner)
+
+
 def as_index(expr: Expr) -> Expr:
     return expr if expr.dtype == INDEX else Cast(expr, INDEX)
 

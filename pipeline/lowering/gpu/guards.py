@@ -5,10 +5,11 @@ from functools import partial
 
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Expr, Load, conjunction, conjuncts, loads, variables
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.gpu.kernel import Kernel
 from pipeline.lowering.ir import Block, For, If, Stmt, Store
 from pipeline.lowering.ir.simplify import inside
-from pipeline.lowering.ir.traversal import as_indices, branch, can_fault, guarded, map_blocks, ranges_inside
+from pipeline.lowering.ir.traversal import as_indices, branch, guarded, map_blocks, ranges_inside
 
 
 def relax_guards(kernel: Kernel) -> Block:
@@ -28,7 +29,7 @@ def relax_guards(kernel: Kernel) -> Block:
         return not variables(guard) & reducing and not variables(guard) <= kernel.size_ranges.keys()
 
     def harmless(store: Store, ranges: Ranges) -> bool:
-        if kernel.buffers[store.buffer].scope != "register" or can_fault(store.value):
+        if kernel.buffers[store.buffer].scope != "register" or can_fail(store.value):
             return False
         return bool(store.combiner or store.initial) and all(exists(x, ranges) for x in loads(store.value))
 

@@ -28,6 +28,7 @@ from pipeline.base.expr import (
     operands,
     variables,
 )
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.gpu.kernel import PRIVATE, VECTOR_BYTES, Kernel
 from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, For, If, Stmt, Store
 from pipeline.lowering.ir.simplify import constraint
@@ -35,7 +36,6 @@ from pipeline.lowering.ir.traversal import (
     branch,
     buffers_read,
     buffers_written,
-    can_fault,
     enter,
     map_blocks,
     substitute,
@@ -176,6 +176,6 @@ def uniform(condition: Expr, var: str, width: int, ranges: Ranges) -> Expr | Non
             return constraint(affine.divide(expr.index, abs(step) * width, ranges)[0], ranges)
         return map_operands(expr, visit)
 
-    if loads(condition) or can_fault(condition):
+    if loads(condition) or can_fail(condition):
         return None
     return None if var in variables(shared := visit(condition)) else shared

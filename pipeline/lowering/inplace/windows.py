@@ -33,11 +33,11 @@ from pipeline.base.expr import (
     loads,
     variables,
 )
+from pipeline.language.bounds import can_fail
 from pipeline.language.operator import Axis, Operator, Stage, dimensions, size_ranges
 from pipeline.language.structure import substituted
 from pipeline.lowering.inplace.stores import split_change
 from pipeline.lowering.ir.simplify import Simplifier, combined
-from pipeline.lowering.ir.traversal import can_fault
 
 _SIGNED = ("int32", INDEX)  # the types whose sums are read as sums of integers
 
@@ -67,7 +67,7 @@ def find_window(stage: Stage, source: str, operator: Operator) -> Window:
     forms = [
         form
         for condition in conjuncts(changes)
-        if not can_fault(condition) and all(_is_always_inside(x, stage, operator) for x in loads(condition))
+        if not can_fail(condition) and all(_is_always_inside(x, stage, operator) for x in loads(condition))
         for form in _nonnegative_forms(condition)
     ]
     axes, positions = {axis.name: axis for axis in stage.axes}, dict[str, Index]()

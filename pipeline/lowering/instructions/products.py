@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.base.dtypes import BOOL, integer_range, is_float, itemsize
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, loads, variables
-from pipeline.lowering.ir.traversal import can_fault
+from pipeline.language.bounds import can_fail
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def match_product(term: Expr, var: str) -> Product | None:
     match term:
         case Binary("mul", left, right):
             first, second = _match_factor(left, var), _match_factor(right, var)
-            if first and second and not can_fault(term):
+            if first and second and not can_fail(term):
                 return Product((first, second), term.dtype)
         case Cast(Binary("mul", Cast(a), Cast(b), narrow), wide) if _keeps_value(narrow, wide):
             if _holds_product(narrow, a.dtype, b.dtype):  # as in `int32(int16(A[k]) * int16(B[k]))`

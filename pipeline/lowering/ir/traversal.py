@@ -6,10 +6,9 @@ from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
-from pipeline.base.dtypes import BOOL, INDEX, is_float
+from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.expr import (
     Binary,
-    Checked,
     Const,
     Constraint,
     Expr,
@@ -20,7 +19,6 @@ from pipeline.base.expr import (
     loads,
     operands,
     variables,
-    walk,
 )
 from pipeline.lowering.ir import (
     UNROLL,
@@ -182,26 +180,6 @@ def unrolled_size(block: Block) -> int:
         copies = stmt.extent if isinstance(stmt, For) and stmt.kind == UNROLL else 1
         total += copies * sum(map(unrolled_size, blocks(stmt)))
     return total
-
-
-def can_fault(expr: Expr) -> bool:
-    """Return whether the expression has a run-time index check, or may divide an integer by zero.
-
-    Such an expression can fail at run time, so it must stay under its guards.
-    """
-    for node in walk(expr):
-        match node:
-            case Checked():
-                return True
-            case Binary("floordiv" | "mod", _, divisor, dtype) if not is_float(dtype):
-                if not is_nonzero(divisor):
-                    return True
-    return False
-
-
-def is_nonzero(divisor: Expr) -> bool:
-    """Return whether the divisor is a nonzero constant, or is positive by its form, as `max(N, 1)` is."""
-    return bool(divisor.value) if isinstance(divisor, Const) else affine.bounds(divisor, {})[0] > 0
 
 
 def may_guard_access(condition: Expr) -> bool:

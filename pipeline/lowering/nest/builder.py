@@ -14,6 +14,7 @@ from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Cast, Const, Expr, Index, Load, Var
 from pipeline.base.target import Target
+from pipeline.language.bounds import can_fail
 from pipeline.language.demand import Ends, needed_ends
 from pipeline.language.linear import Scan, Scatter, Sweep
 from pipeline.language.online import Online
@@ -27,7 +28,7 @@ from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
-from pipeline.lowering.ir.traversal import bind, can_fault, guarded, shifted
+from pipeline.lowering.ir.traversal import bind, guarded, shifted
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.data_bounds import BoundContext, bind_data_bounds
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
@@ -246,7 +247,7 @@ class _NestBuilder:
         if not guards:
             return term, None
         producers_at = {loop for consumer, loop in self.attached if consumer == plan.stage.name}
-        if can_fault(term) or not can_recompute(plan, domain, producers_at):
+        if can_fail(term) or not can_recompute(plan, domain, producers_at):
             return guard_term(term, guards), None
         assert plan.write_cache
         depth = domain.depth(plan.write_cache.at)

@@ -33,13 +33,13 @@ from pipeline.base.expr import (
     operands,
     variables,
 )
+from pipeline.language.bounds import can_fail
 from pipeline.language.linear.forms import Linear, compare, integer, number, plus
 from pipeline.language.operator import Size
 from pipeline.language.ragged import Bound, Tensors, checked_value, data_bounds, split_filters, with_filters
 from pipeline.language.typical import typical_end
 from pipeline.lowering.ir import VECTORIZE, VTHREAD, Let
 from pipeline.lowering.ir.simplify import Simplifier, constraint, within
-from pipeline.lowering.ir.traversal import can_fault
 from pipeline.lowering.nest.domain import Domain, Region, divide_early, make_domain
 from pipeline.lowering.nest.inlining import expand
 from pipeline.lowering.nest.trip_counts import at_least_once, limit_loops
@@ -183,7 +183,7 @@ class _Binder:
         if bound.guards:
             value = Select(self._rewritten(conjunction(list(bound.guards))), value, number(0), INDEX)
         pointers = bound.pointers if not bound.guards else None
-        start = pointers[0] if pointers and not can_fault(pointers[0]) else None
+        start = pointers[0] if pointers and not can_fail(pointers[0]) else None
         count = self._let(f"{name}.length", value, high + 2 - low, depth, math.ceil(typical - low), start)
         self.lengths[count.name] = bound
         return compare("lt", bound.position, plus(count, low)), count

@@ -17,9 +17,10 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges, Term
 from pipeline.base.expr import Expr, Index, Load, loads, variables
 from pipeline.base.strides import Stride, find_strides
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, Allocate, Block, Buffer, Store
 from pipeline.lowering.ir.simplify import Simplifier, inside
-from pipeline.lowering.ir.traversal import as_indices, can_fault, guarded
+from pipeline.lowering.ir.traversal import as_indices, guarded
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.nest.loops import NestLoop, digits, nest
 from pipeline.lowering.nest.packed_reads import find_packing
@@ -51,7 +52,7 @@ def whole_dimensions(load: Load, shape: Sequence[int], domain: Domain) -> tuple[
     """
     indices, gathered = list(as_indices(load.indices)), {}
     for dim, index in enumerate(indices):
-        if can_fault(index) or variables(index) & domain.bound_inside(-1):
+        if can_fail(index) or variables(index) & domain.bound_inside(-1):
             loop = NestLoop("", f"{load.tensor}#{dim}", shape[dim], SERIAL, False)
             gathered[loop], indices[dim] = index, affine.variable(loop.var)
     return replace(load, indices=tuple(indices)), gathered

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Const, Expr, Select, conjunction, conjuncts
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import BLOCK_AXES, PARALLEL, THREAD_AXES
 from pipeline.lowering.ir.simplify import Simplifier, logical
-from pipeline.lowering.ir.traversal import can_fault
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.passes.identities import without_identities
 from pipeline.schedule.state import StagePlan
@@ -33,7 +33,7 @@ def missing_guards(term: Expr, counted: Sequence[Expr], domain: Domain) -> list[
 def guard_term(term: Expr, guards: list[Expr]) -> Expr:
     """Return `term if all guards hold else 0`, which keeps zero padding out of a sum."""
     condition = conjunction(guards)
-    if can_fault(term):  # It is still evaluated, so that a bad index is reported. Only its NaN is dropped.
+    if can_fail(term):  # It is still evaluated, so that a bad index is reported. Only its NaN is dropped.
         condition = logical("or", Binary("eq", term, term, BOOL), condition)
     zero = Const(0.0, term.dtype)
     if isinstance(condition, Const):

@@ -18,11 +18,12 @@ from pipeline.base import affine
 from pipeline.base.dtypes import INDEX, is_float, itemsize
 from pipeline.base.expr import Binary, Const, Index, Load, loads, variables
 from pipeline.base.integers import ceil_div
+from pipeline.language.bounds import can_fail
 from pipeline.language.linear.forms import as_index, integer, plus
 from pipeline.language.operator import Input, dimensions
 from pipeline.lowering.ir import SERIAL, VECTORIZE, Store
 from pipeline.lowering.ir.simplify import Simplifier
-from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.ir.traversal import as_indices
 from pipeline.lowering.nest.domain import Domain
 from pipeline.schedule.state import StagePlan
 from pipeline.schedule.steps import Prefetch
@@ -60,7 +61,7 @@ def _later_row(step: Prefetch, store: Store, domain: Domain, inputs: Mapping[str
     (number,), (_, *others) = found, as_indices(load.indices)
     lanes = {loop.var for loop in domain.levels if loop.kind == VECTORIZE}
     is_plain = number.tensor in inputs and len(number.indices) == 1 and not is_float(number.dtype)
-    if not is_plain or variables(number) & lanes or can_fault(number) or any(map(can_fault, others)):
+    if not is_plain or variables(number) & lanes or can_fail(number) or any(map(can_fail, others)):
         return None
     last = plus(dimensions(inputs[number.tensor])[0], -1)
     ahead = integer("max", integer("min", plus(number.indices[0], step.distance), last), Const(0, INDEX))

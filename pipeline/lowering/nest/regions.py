@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Index, conjuncts, height
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import Block, If, Stmt, blocks
 from pipeline.lowering.ir.interior import Form, Interior, inequalities
-from pipeline.lowering.ir.traversal import as_indices, can_fault, loads_in, ranges_inside, ranges_where
+from pipeline.lowering.ir.traversal import as_indices, loads_in, ranges_inside, ranges_where
 from pipeline.lowering.nest.domain import Region
 
 # In a chain of stages with non-affine indices, each origin contains the previous one. This limit stops that
@@ -92,7 +93,7 @@ def _span(accesses: list[tuple[Form, Ranges]], extent: int, outer: Ranges) -> tu
         low, high = affine.bounds(affine.shift(moving, fixed.offset), ranges)
         ends += low + below, high + above
     base = bases.pop()
-    if bases or can_fault(base) or height(base) > _DEEPEST_ORIGIN:
+    if bases or can_fail(base) or height(base) > _DEEPEST_ORIGIN:
         return affine.ZERO, extent
     low, high = min(ends), max(ends)
     if not base.terms:

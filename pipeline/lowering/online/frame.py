@@ -15,7 +15,7 @@ from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import is_float
 from pipeline.base.expr import Binary, Const, Expr, Index, Load, Select, Var, loads, map_operands, variables
 from pipeline.base.integers import ceil_div
-from pipeline.language.linear.forms import compare, integer, number, plus
+from pipeline.language.linear.forms import compare, integer, number, plus, position
 from pipeline.language.online import Online
 from pipeline.language.operator import Axis
 from pipeline.lowering.ir import SERIAL, VECTORIZE, Block, Buffer, Store
@@ -49,10 +49,6 @@ def store(place: Load, value: Expr, combiner: str | None = None) -> Store:
 
 def arithmetic(op: str, a: Expr, b: Expr) -> Expr:
     return Binary(op, a, b, a.dtype)
-
-
-def position(outer: Expr, stride: int, inner: Expr) -> Expr:
-    return integer("add", integer("mul", outer, number(stride)), inner)
 
 
 def parts_of(count: Expr, size: int) -> Expr:

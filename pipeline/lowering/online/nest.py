@@ -19,14 +19,14 @@ from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import FALSE, Cast, Expr, Load, Var, conjunction, loads, variables
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Target
-from pipeline.language.linear.forms import compare, integer, number, plus, read
+from pipeline.language.linear.forms import compare, integer, number, plus, position, read
 from pipeline.language.online import Online
 from pipeline.language.operator import Axis
 from pipeline.lowering.ir import PARALLEL, SERIAL, Allocate, Block, Let
 from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import branch, guarded, substitute
 from pipeline.lowering.nest.loops import digits, nest
-from pipeline.lowering.online.frame import Frame, clamped, element, loop, over_axes, parts_of, position, store
+from pipeline.lowering.online.frame import Frame, clamped, element, loop, over_axes, parts_of, store
 from pipeline.lowering.online.state import Bounds, Operands, State
 from pipeline.lowering.online.tile import Keys, visit_block
 from pipeline.schedule.state import Plans, StagePlan

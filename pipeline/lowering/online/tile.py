@@ -16,22 +16,13 @@ from functools import partial, reduce
 
 from pipeline.base.expr import Expr, Load, Select, Var, conjunction, variables
 from pipeline.base.integers import ceil_div
-from pipeline.language.linear.forms import compare, integer, number, plus
+from pipeline.language.linear.forms import compare, integer, number, plus, position
 from pipeline.language.online import Product, WeightedSum
 from pipeline.language.operator import Axis, identity
 from pipeline.lowering.ir import UNROLL, VECTORIZE, Allocate, Block, CrossReduce, Store
 from pipeline.lowering.ir.traversal import branch, guarded
 from pipeline.lowering.nest.loops import NestLoop, nest
-from pipeline.lowering.online.frame import (
-    NARROW_UNROLL,
-    Frame,
-    arithmetic,
-    element,
-    loop,
-    parts_of,
-    position,
-    store,
-)
+from pipeline.lowering.online.frame import NARROW_UNROLL, Frame, arithmetic, element, loop, parts_of, store
 from pipeline.lowering.online.state import Bounds, Operands, State
 from pipeline.schedule.reduction import OPERATIONS
 

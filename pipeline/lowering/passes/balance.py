@@ -15,6 +15,7 @@ from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Expr, Index, Load, Select, Var, loads, variables
+from pipeline.language.bounds import can_fail
 from pipeline.language.linear.forms import compare, integer, number, plus
 from pipeline.lowering.ir import (
     PARALLEL,
@@ -30,13 +31,7 @@ from pipeline.lowering.ir import (
     blocks,
 )
 from pipeline.lowering.ir.simplify import Simplifier
-from pipeline.lowering.ir.traversal import (
-    as_indices,
-    buffers_written,
-    can_fault,
-    map_blocks,
-    ranges_inside,
-)
+from pipeline.lowering.ir.traversal import as_indices, buffers_written, map_blocks, ranges_inside
 
 _TASKS_PER_THREAD = 8  # enough for a thread that is delayed to leave its last tasks to the others
 _ENTRIES_PER_ROW = 4  # Starting and storing a row takes about as long as this many entries.
@@ -75,7 +70,7 @@ def _work_before(loop: For, ranges: Ranges) -> Expr | None:
     """
     for start in _starts(loop.body, {}):
         pointers = loads(start)
-        if len(pointers) != 1 or can_fault(start) or not variables(start) <= {loop.var, *ranges}:
+        if len(pointers) != 1 or can_fail(start) or not variables(start) <= {loop.var, *ranges}:
             continue
         *batch, row = as_indices(pointers[0].indices)
         rows = affine.stride(row, loop.var) or 0

@@ -25,10 +25,11 @@ from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import Atom, Expr, Index, Select, conjuncts, loads, variables, walk
 from pipeline.base.integers import ceil_div
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import SERIAL, UNROLL, Block, For, If, Let, Store, statements
 from pipeline.lowering.ir.interior import Interior, inequalities
 from pipeline.lowering.ir.simplify import Simplifier, combined, constraint
-from pipeline.lowering.ir.traversal import can_fault, guarded, substitute
+from pipeline.lowering.ir.traversal import guarded, substitute
 
 LONGEST_PERIOD = 16
 _LONG_LOOP_VECTORS = 8
@@ -43,7 +44,7 @@ def peel_edges(loop: For, width: int, can_mask: bool, ranges: Ranges) -> Block |
     match loop.body:
         case (Store() as store,):
             guards = []
-        case (If(condition, (Store() as store,), ()),) if not can_fault(condition) and not loads(condition):
+        case (If(condition, (Store() as store,), ()),) if not can_fail(condition) and not loads(condition):
             guards = conjuncts(condition)
         case _:
             return None
@@ -128,7 +129,7 @@ class _Row:
         return self._loops(store, first, end, last, width)
 
     def _bounds_pixel(self, condition: Index) -> bool:
-        return bool(affine.stride(condition, self.pixel)) and not can_fault(condition)
+        return bool(affine.stride(condition, self.pixel)) and not can_fail(condition)
 
     def _without_channel(self, condition: Index, ranges: Ranges, for_all: bool) -> Index:
         """Return the condition that `condition >= 0` holds for all of a pixel's channels, or for any."""

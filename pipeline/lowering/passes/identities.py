@@ -10,10 +10,11 @@ from dataclasses import replace
 
 from pipeline.base.dtypes import BOOL
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads
+from pipeline.language.bounds import can_fail
 from pipeline.language.operator import identity
 from pipeline.lowering.ir import Block, Stmt, Store
 from pipeline.lowering.ir.simplify import negate
-from pipeline.lowering.ir.traversal import branch, can_fault, map_blocks
+from pipeline.lowering.ir.traversal import branch, map_blocks
 
 
 def skip_identities(block: Block) -> Block:
@@ -37,14 +38,14 @@ def without_identities(term: Expr, combiner: str) -> tuple[Expr, Expr]:
 
     def strip(value: Expr) -> Expr:
         match value:
-            case Select(condition, a, b) if not loads(condition) and not can_fault(condition):
+            case Select(condition, a, b) if not loads(condition) and not can_fail(condition):
                 for guard, kept, other in ((condition, a, b), (negate(condition), b, a)):
                     if isinstance(other, Const) and other.value == identity(combiner, other.dtype).value:
                         guards.append(guard)
                         return strip(kept)
             case Binary("mul", a, b) if combiner == "sum":
                 # A factor that can fault is evaluated even when the other factor is zero.
-                a, b = (factor if can_fault(other) else strip(factor) for factor, other in ((a, b), (b, a)))
+                a, b = (factor if can_fail(other) else strip(factor) for factor, other in ((a, b), (b, a)))
                 one = Const(1, value.dtype)  # It is what remains of a mask factor such as `(k <= i)`.
                 return a if b == one else b if a == one else Binary("mul", a, b, value.dtype)
             case Cast(a) if combiner == "sum" and a.dtype != BOOL:

@@ -16,6 +16,7 @@ from pipeline.base.expr import (
     Index,
     conjunction,
 )
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import (
     SERIAL,
     Block,
@@ -24,11 +25,7 @@ from pipeline.lowering.ir import (
     statements,
 )
 from pipeline.lowering.ir.simplify import combined, inside
-from pipeline.lowering.ir.traversal import (
-    branch,
-    can_fault,
-    substitute,
-)
+from pipeline.lowering.ir.traversal import branch, substitute
 
 _LONG_LOOP = 32  # A shorter loop gains little from being split.
 
@@ -47,7 +44,7 @@ def shorten_loop(loop: For, ranges: Ranges) -> Block:
     if loop.reduces and loop.extent >= _LONG_LOOP and _has_inner_edge(loop, index, orelse):
         return _split(loop, loop.body, affine.ZERO, (affine.constant(loop.extent), *loop.limits), ranges)
     innermost = not any(isinstance(stmt, For) and stmt.kind == SERIAL for stmt in statements(body))
-    if step <= 0 or can_fault(index) or (orelse and not (loop.reduces or innermost)):
+    if step <= 0 or can_fail(index) or (orelse and not (loop.reduces or innermost)):
         return (loop,)
     last, _ = affine.divide(affine.add(index, affine.variable(loop.var), step), step, ranges)
     count = affine.shift(last, 1)

@@ -17,6 +17,7 @@ from pipeline.base.expr import (
     variables,
     walk,
 )
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import (
     UNROLL,
     VECTORIZE,
@@ -27,10 +28,7 @@ from pipeline.lowering.ir import (
     blocks,
     expressions,
 )
-from pipeline.lowering.ir.traversal import (
-    can_fault,
-    enter,
-)
+from pipeline.lowering.ir.traversal import enter
 
 _MOST_EDGES = 6  # the most values of one base that get a copy each
 _MOST_VECTOR_EDGES = 8  # the most copies for the values at which a run-time extent ends within a tile
@@ -75,7 +73,7 @@ def find_guards(stmt: Stmt, outer: Ranges, ranges: Ranges, vector: For | None = 
     for node in (node for expr in tested for node in walk(expr)):
         if isinstance(node, Constraint) and variables(node) <= ranges.keys():
             moving, fixed = affine.partition(node.index, {str(name) for name in ranges if name not in outer})
-            if fixed.terms and not can_fault(fixed):
+            if fixed.terms and not can_fail(fixed):
                 weight = math.gcd(*(value for _, value in fixed.terms)) * _sign(fixed, outer)
                 base = Index(tuple((term, value // weight) for term, value in fixed.terms), 0)
                 span = affine.bounds(affine.shift(moving, fixed.offset), ranges)

@@ -17,6 +17,7 @@ from dataclasses import replace
 
 from pipeline.base import affine
 from pipeline.base.expr import TRUE, Binary, Expr, Load, Select, loads, map_operands, variables
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import (
     UNROLL,
     VECTORIZE,
@@ -30,7 +31,7 @@ from pipeline.lowering.ir import (
     Store,
     Transpose,
 )
-from pipeline.lowering.ir.traversal import bound_index, can_fault, map_blocks, may_guard_access
+from pipeline.lowering.ir.traversal import bound_index, map_blocks, may_guard_access
 
 
 def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
@@ -77,7 +78,7 @@ def _transpose_tile(
                     name = f"{expr.tensor}.transposed'{next(numbers)}"
                     tiles[expr] = Buffer(name, (size, size), expr.dtype, "register")
                 return Load(tiles[expr].name, indices, expr.dtype)
-            case Select(guard) | Binary("and" | "or", guard) if may_guard_access(guard) or can_fault(expr):
+            case Select(guard) | Binary("and" | "or", guard) if may_guard_access(guard) or can_fail(expr):
                 return expr
         return map_operands(expr, redirect)
 

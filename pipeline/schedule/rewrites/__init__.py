@@ -11,14 +11,13 @@ stage of the original operator, and give it that stage's axis names, or names of
 
 from collections.abc import Sequence
 
-from pipeline.base.errors import suggestion
+from pipeline.base.errors import Illegal, suggestion
 from pipeline.base.expr import Expr
 from pipeline.language.contraction import contract, merge_sums
 from pipeline.language.demand import implied_filters
 from pipeline.language.online import Online
 from pipeline.language.operator import Operator, Stage
 from pipeline.schedule.data import illegal
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.edges import store_edges
 from pipeline.schedule.rewrites.hoisting import hoist, tabulate
 from pipeline.schedule.rewrites.integers import narrow_integers

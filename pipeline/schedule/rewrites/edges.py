@@ -10,13 +10,13 @@ import math
 from dataclasses import replace
 
 from pipeline.base.dtypes import INDEX
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Expr, Load, Select, Unary, Var, loads, map_operands, variables, walk
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.editing import in_memory_order, replace_stages, unused_name
 from pipeline.language.linear.forms import Linear, integer, number
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.padding import counted_terms
-from pipeline.schedule.loops import Illegal
 
 
 def store_edges(operator: Operator, stage: Stage) -> Operator:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES, is_float
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Expr,
@@ -34,7 +35,6 @@ from pipeline.language.editing import element, in_memory_order, product, replace
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
-from pipeline.schedule.loops import Illegal
 
 
 def hoist(operator: Operator, stage: Stage, loops: Collection[str]) -> Operator:

@@ -17,6 +17,7 @@ from dataclasses import replace
 from pipeline.base import affine
 from pipeline.base.affine import Interval
 from pipeline.base.dtypes import BITS, BOOL, INDEX, integer_range, is_float, is_signed
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     COMPARISONS,
     Binary,
@@ -30,7 +31,6 @@ from pipeline.base.expr import (
     map_operands,
 )
 from pipeline.language.operator import Operator, Stage
-from pipeline.schedule.loops import Illegal
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "int32", "uint32")
 # The low bits of these operations' results depend only on the low bits of their operands.

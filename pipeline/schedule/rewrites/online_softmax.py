@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import reduce
 from itertools import takewhile
 
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Cast, Const, Expr, Select, conjunction, loads, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import replace_stages
@@ -17,7 +18,6 @@ from pipeline.language.online import Online, Softmax, find_softmax
 from pipeline.language.online.terms import meaning
 from pipeline.language.operator import Axis, Input, Operator, Stage
 from pipeline.language.ragged import is_safe_everywhere, unchecked
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.masked_keys import KeyRanges, solve_for_key
 from pipeline.schedule.rewrites.sharing import reduction_pattern, share
 

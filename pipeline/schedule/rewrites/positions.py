@@ -13,6 +13,7 @@ maximum of each chunk of the row, and searches only the first chunk that holds t
 from dataclasses import replace
 
 from pipeline.base.dtypes import INDEX
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Unary, Var, map_operands
 from pipeline.base.integers import ceil_div
 from pipeline.language.bounds import can_fail
@@ -21,7 +22,6 @@ from pipeline.language.linear.forms import Linear, as_index, compare, filtered, 
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.ragged import split_filters
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 
 
 def find_extreme(operator: Operator, stage: Stage) -> tuple[Stage, Expr] | None:

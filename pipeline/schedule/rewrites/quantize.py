@@ -20,6 +20,7 @@ from dataclasses import replace
 from functools import reduce
 
 from pipeline.base.dtypes import BOOL, HALVES, INDEX, integer_range, itemsize
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Cast,
@@ -35,11 +36,11 @@ from pipeline.base.expr import (
 from pipeline.base.integers import ceil_div
 from pipeline.language.bounds import find_fault
 from pipeline.language.editing import element, product, replace_stages
+from pipeline.language.linear.forms import position
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.codes import FLOAT, integer_values
-from pipeline.schedule.rewrites.quantized_sums import QuantizedSum, match_sum, position
+from pipeline.schedule.rewrites.quantized_sums import QuantizedSum, match_sum
 from pipeline.schedule.steps import QuantizeActivations
 
 # The types of the codes and of the activations. A lane of a dot-product instruction holds four bytes of each.

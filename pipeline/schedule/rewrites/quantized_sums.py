@@ -15,13 +15,14 @@ from itertools import count, takewhile
 
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import INDEX
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Load, Var, loads, map_operands, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import element, product
+from pipeline.language.linear.forms import position
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.ragged import split_filters
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.codes import FLOAT, Weight, is_same_in_block, match_weight
 
 _MOST_COPIES = 16  # of stages in one weight
@@ -123,10 +124,6 @@ def _merged(axes: Sequence[Axis]) -> tuple[Axis, dict[str, Expr]]:
         )
         outside = stride
     return whole, values
-
-
-def position(outer: Expr, stride: int, inner: Expr) -> Expr:
-    return Binary("add", Binary("mul", outer, Const(stride, INDEX), INDEX), inner, INDEX)
 
 
 def _expanded(operator: Operator, expr: Expr, copies: Iterator[int]) -> Expr:

@@ -11,6 +11,7 @@ import itertools
 from dataclasses import replace
 
 from pipeline.base.dtypes import HALVES
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Const,
@@ -30,7 +31,6 @@ from pipeline.language.editing import element, joined_axes, replace_loads, repla
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.ragged import split_filters, with_filters
 from pipeline.language.structure import renamed, substituted
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.index_conditions import without_divisions
 
 _COSTLY = 8  # A function that takes this many additions costs more than storing and loading its value.

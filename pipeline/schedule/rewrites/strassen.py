@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Var, loads, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.linear.forms import integer, number, read, selected
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 
 # The terms of each sum, as (sign, position). An operand's quadrants are numbered row by row, from 0 to 3.
 _Sums = Sequence[Sequence[tuple[int, int]]]

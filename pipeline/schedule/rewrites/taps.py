@@ -18,6 +18,7 @@ from dataclasses import replace
 from functools import reduce
 
 from pipeline.base.dtypes import INDEX, is_float
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Const,
@@ -39,7 +40,6 @@ from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import ranges_of, split_filters, with_filters
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.reduction import OPERATIONS
 
 MOST_TERMS = 1024

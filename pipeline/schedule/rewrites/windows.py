@@ -10,6 +10,7 @@ lower bound. That also removes the clamp from `range(max(i - 1, 0), ...)`, so th
 from dataclasses import replace
 
 from pipeline.base import affine
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import (
     Binary,
     Const,
@@ -28,7 +29,6 @@ from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import as_bound, is_safe_everywhere, split_filters, with_filters
 from pipeline.language.structure import substituted
 from pipeline.language.symbolic import simplified
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.index_conditions import (
     has_clamp,
     holds,

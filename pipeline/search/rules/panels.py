@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import loads
 from pipeline.base.target import Cpu
-from pipeline.lowering.ir.traversal import can_fault
+from pipeline.language.bounds import can_fail
 from pipeline.schedule.steps import CacheRead
 from pipeline.search.rules.loop_order import LoopOrder
 from pipeline.search.rules.register_tile import RegisterTile, reuse
@@ -109,7 +109,7 @@ class Operands:
         stored = set(loads(weights.value))
         for tensor in sorted(weights.sources):
             own = [load for load in stored if load.tensor == tensor]
-            if len(own) <= _MOST_PACKED_READS and not any(map(can_fault, own)):
+            if len(own) <= _MOST_PACKED_READS and not any(map(can_fail, own)):
                 draft.add(CacheRead(name, tensor))
         if weights.decoded_in_cache and (at := places.get("tile") or places["block"]):
             draft.add(CacheRead(name, weights.tensor, at))

@@ -13,13 +13,13 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import loads, variables
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.lowering.instructions.products import match_product
 from pipeline.lowering.instructions.selection import Selection, select
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.quantize import STORAGE_TYPES, TABLES, with_quantized_activations
 from pipeline.schedule.rewrites.quantized_sums import match_sum
 from pipeline.schedule.steps import (

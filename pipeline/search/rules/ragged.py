@@ -20,8 +20,9 @@ from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Checked, variables, walk
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Cpu
+from pipeline.language.bounds import can_fail
 from pipeline.language.linear.forms import Linear
-from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.ir.traversal import as_indices
 from pipeline.schedule.steps import CacheRead, CacheWrite, Prefetch, Unroll, Vectorize
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import LoopOrder, choose_threads, fuse_tasks
@@ -76,7 +77,7 @@ class _Tiler:
 
         An example is `X[i, Indices[p]]` with vectors along `i`.
         """
-        direct = [index for index in read.load.indices if not can_fault(index)]
+        direct = [index for index in read.load.indices if not can_fail(index)]
         used = {name for index in direct for name in variables(index)}
         is_gathered = len(direct) < len(read.load.indices)
         alone = sum(other.tensor == read.tensor for other in self.view.reads) == 1
@@ -185,7 +186,7 @@ class _Tiler:
 
     def _prefetch_rows(self, vector: Dim) -> None:
         """Declare a knob that prefetches a large table's rows a few iterations before they are gathered."""
-        gathered = (x for x in self.view.reads if can_fault(x.load) and x.strides.get(vector.name) == 1)
+        gathered = (x for x in self.view.reads if can_fail(x.load) and x.strides.get(vector.name) == 1)
         table = max(gathered, key=lambda read: read.nbytes, default=None)
         if table and table.nbytes > self.cpu.l2_bytes and table.tensor in table.sources:
             likely = _PREFETCH_DISTANCES[-1] if table.nbytes > _CACHED_TABLE * self.cpu.l2_bytes else 0

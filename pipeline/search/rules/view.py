@@ -17,8 +17,9 @@ from pipeline.base.dtypes import HALVES, is_float, itemsize
 from pipeline.base.expr import Cast, Constraint, Expr, Index, Load, loads, variables, walk
 from pipeline.base.integers import ceil_div
 from pipeline.base.strides import find_strides
+from pipeline.language.bounds import can_fail
 from pipeline.language.operator import Operator, Stage
-from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.ir.traversal import as_indices
 from pipeline.lowering.nest.inlining import expand
 from pipeline.schedule.state import Plans
 from pipeline.schedule.steps import Split
@@ -146,7 +147,7 @@ def make_view(
         nbytes = math.prod(shapes[load.tensor]) * itemsize(load.dtype)
         sources = frozenset(x.tensor for x in source_loads)
         constant = bool(sources) and sources <= constants
-        reads[load] = Read(load, value, strides, nbytes, not can_fault(load), constant, sources)
+        reads[load] = Read(load, value, strides, nbytes, not can_fail(load), constant, sources)
         if load.tensor in weights:
             reads[load] = replace(
                 reads[load], narrow=True, decoding=count_instructions(value) + _casts(value)
@@ -163,7 +164,7 @@ def make_view(
     ]
     inner_parts = frozenset(split.into[-1] for split in splits)
     phases = inner_parts & {name for condition in remainders for name in variables(condition)}
-    gathered = {load.tensor for load in loads(body) if can_fault(load)}  # including gathers in inlined stages
+    gathered = {load.tensor for load in loads(body) if can_fail(load)}  # including gathers in inlined stages
     dtype = stage.body.dtype
     return View(
         stage,

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.base.dtypes import HALVES, is_float, itemsize
-from pipeline.schedule.loops import Illegal
+from pipeline.base.errors import Illegal
 from pipeline.schedule.steps import Inline, SplitWeights
 from pipeline.schedule.weights import constant_tensors, split_weights
 from pipeline.search.cost.operations import count_instructions

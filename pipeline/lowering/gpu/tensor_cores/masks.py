@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.expr import Const, Constraint, Expr, Load, Select, conjunction, loads, map_operands
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.vectors import unguarded_loads
 from pipeline.lowering.ir.simplify import constraint, inside, within
-from pipeline.lowering.ir.traversal import as_indices, can_fault
+from pipeline.lowering.ir.traversal import as_indices
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def depends_on_data(value: Expr, context: Context, ranges: Ranges) -> bool:
         for x in loads(value)
         for pair in zip(as_indices(x.indices), context.extents(x.tensor), strict=True)
     )
-    return can_fault(value) or any(affine.reads_data(x) and within(x, end, ranges) for x, end in dims)
+    return can_fail(value) or any(affine.reads_data(x) and within(x, end, ranges) for x, end in dims)
 
 
 def within_bounds(value: Expr, conditions: Sequence[Expr], context: Context, ranges: Ranges) -> Masked:

@@ -24,12 +24,12 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.base.notation import format_expr
+from pipeline.language.bounds import can_fail
 from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.gpu.tensor_cores.exactness import fits, is_small_integer, narrowed
 from pipeline.lowering.gpu.tensor_cores.masks import Masked, depends_on_data, within_bounds
 from pipeline.lowering.gpu.tensor_cores.tiling import COLUMN, ROW, Loops, Side, Tiling, group_loops
 from pipeline.lowering.instructions.matrices import MatrixInstruction
-from pipeline.lowering.ir.traversal import can_fault
 from pipeline.lowering.nest.domain import Domain
 from pipeline.lowering.passes.identities import without_identities
 from pipeline.schedule.state import StagePlan
@@ -65,7 +65,7 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     term, loops = context.term(plan, domain), group_loops(domain, instruction)
     assert loops.term.tensorize
     rounds = bool(loops.term.tensorize.operand_bits)
-    if any(map(can_fault, domain.reduce_guards)):
+    if any(map(can_fail, domain.reduce_guards)):
         raise Illegal("the bounds of the sum come from data.")
     # Bytes less their zero points need nine bits, so they are multiplied as floats.
     as_floats = term.dtype == "int32" and is_float(instruction.c.dtype) and not rounds

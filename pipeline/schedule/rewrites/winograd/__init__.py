@@ -19,13 +19,13 @@ one block while it is in cache. A block at the image's edge is filled up with ti
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Expr, Load, Var, variables
 from pipeline.base.integers import ceil_div
 from pipeline.language.extents import extent_of
-from pipeline.language.linear.forms import compare, filtered, integer, number, plus, read
+from pipeline.language.linear.forms import compare, filtered, integer, number, plus, position, read
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.structure import substituted
-from pipeline.schedule.loops import Illegal
 from pipeline.schedule.rewrites.winograd.convolution import Convolution, find_convolution
 from pipeline.schedule.rewrites.winograd.transforms import POINTS, TAPS, evaluated, interpolated, matrices
 from pipeline.schedule.steps import Winograd
@@ -52,10 +52,6 @@ def transform_convolution(op: Operator, stage: Stage, step: Winograd) -> Operato
 def _at(stage: Stage, values: Mapping[Axis, Expr]) -> Load:
     """Return a load of the stage at `values`. Any other axis is indexed by the variable of its name."""
     return replace(read(stage), indices=tuple(values.get(axis, Var(axis.name)) for axis in stage.axes))
-
-
-def _scaled(index: Expr, factor: int, offset: Expr) -> Expr:
-    return integer("add", integer("mul", index, number(factor)), offset)
 
 
 def _digit(index: Expr, unit: int, count: int) -> Expr:
@@ -109,10 +105,12 @@ class _Stages:
         covered, origin, inside = {}, {}, []  # the axes that whole blocks cover, and where a tile starts
         for axis, blocks in self.blocks.items():
             halo, span = (TAPS - 1) * (axis in conv.image), self.size[axis] * self.count[axis]
-            covered[axis] = Axis(axis.name, *extent_of(_scaled(blocks.count, span, number(halo)), self.sizes))
+            covered[axis] = Axis(
+                axis.name, *extent_of(position(blocks.count, span, number(halo)), self.sizes)
+            )
             place = _digit(Var(self.tile.name), self.unit[axis], self.count[axis])
-            origin[covered[axis]] = _scaled(
-                Var(blocks.name), span, _scaled(place, self.size[axis], number(0))
+            origin[covered[axis]] = position(
+                Var(blocks.name), span, position(place, self.size[axis], number(0))
             )
             inside.append(compare("lt", Var(axis.name), plus(axis.count, halo)))
         *batch, row, column = covered.values()
@@ -139,8 +137,8 @@ class _Stages:
     def _weights(self) -> list[Stage]:
         """Return the weights' stages. Their layout is the order in which the products read them."""
         conv, (first, second), (outer, middle, inner) = self.conv, self.points, self._panel_axes()
-        k = _scaled(
-            Var(outer.name), self.step.panel[0], _scaled(Var(middle.name), inner.extent, Var(inner.name))
+        k = position(
+            Var(outer.name), self.step.panel[0], position(Var(middle.name), inner.extent, Var(inner.name))
         )
         if conv.channel.extent % self.step.panel[0]:  # The last block is filled up with copies.
             k = integer("min", k, number(conv.channel.extent - 1))
@@ -168,7 +166,7 @@ class _Stages:
         for axis, blocks in self.blocks.items():
             place[blocks] = integer("floordiv", Var(axis.name), number(self.size[axis] * self.count[axis]))
             within = _digit(Var(axis.name), self.size[axis], self.count[axis])
-            place[self.tile] = _scaled(within, self.unit[axis], place[self.tile])
+            place[self.tile] = position(within, self.unit[axis], place[self.tile])
         column = _digit(Var(q.name), 1, self.size[q])
         value = interpolated(
             self.matrices[1].output, column, lambda x: _at(half, {**place, second: number(x)})

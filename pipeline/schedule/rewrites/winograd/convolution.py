@@ -7,7 +7,7 @@ Padding may be a stage, a conditional factor or a filter on the sum.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BOOL, INDEX, is_float
@@ -27,6 +27,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
+from pipeline.language.editing import product
 from pipeline.language.linear.forms import Linear, filtered, integer, mentioned, names, number
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
@@ -87,14 +88,14 @@ def find_convolution(op: Operator, stage: Stage) -> Convolution | None:
     channels = [axis for axis in stage.axes if axis.name in weight_axes]
     if not channels or not data or any(not variables(x) & names(image) for x in conditions):
         return None
-    value = _product(data)
+    value = product(data)
     value = filtered(conditions, value, "sum") if conditions else value
     value = substituted(value, {tap.name: number(0) for tap in taps})
     channel = max(channels, key=lambda axis: (axis.name not in variables(value), axis.extent))
     free = [axis for axis in stage.axes if axis not in (*image, *channels)]
     batch = next((axis for axis in free if _is_plain_index(value, axis)), None)
     value, coordinates = _with_coordinates(op, stage, value, names((*image, *filter(None, [batch]))))
-    found = Convolution(stage, image, taps, batch, channel, value, coordinates, _product(weights))
+    found = Convolution(stage, image, taps, batch, channel, value, coordinates, product(weights))
     is_static = not any(x.limit for x in stage.axes + stage.reduce_axes if x != batch)
     is_static = is_static and not variables(found.weights) & {size.name for size in op.sizes}
     # The weights leave the conditions, so they must not rely on them to stay in bounds.
@@ -117,10 +118,6 @@ def _factors(term: Expr) -> tuple[list[Expr], list[Expr]]:
             inner, factors = _factors(a)
             return [Unary("not", condition, BOOL), *inner], factors
     return [], [term]
-
-
-def _product(factors: list[Expr]) -> Expr:
-    return reduce(lambda a, b: Binary("mul", a, b, a.dtype), factors)
 
 
 def _find_windows(stage: Stage, parts: list[Expr]) -> list[tuple[Axis, Axis, int]]:
