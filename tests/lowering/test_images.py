@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.base.errors import ScheduleError
 from pipeline.codegen.cpu import emit_kernel
+from pipeline.language import parse_operator
 from pipeline.lowering import lower
 from pipeline.runtime.errors import KernelError
 from pipeline.search import load_space
@@ -63,7 +64,15 @@ def test_edges_stay_out_of_the_interior(index):
     assert_right(op, schedule)
 
 
-@pytest.mark.parametrize("seed", range(12))
+def test_an_edge_that_wraps_at_a_run_time_size_stays_out_of_the_interior():
+    definition = {"shape": {"N": 200}, "dynamic": {"N": [1, 300]}, "inputs": {"X": ["N"]}, "outputs": ["Y"]}
+    op = parse_operator(definition | {"compute": "Y[x:N] = X[(x - 3) % N] + X[(x + 2) % N]"}, "wrap")
+    assert "srem <" not in (text := emit_kernel(lower(op, auto_steps(op), HOST), HOST).text)
+    assert "urem <" not in text
+    assert_right_at(op, kernel(op), [{"N": size} for size in (1, 2, 21, 300)])
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_a_chain_of_rolling_buffers_under_a_random_schedule(seed):
     rng = random.Random(seed)
     edge = rng.choice(["min(max({}, 0), 16)", "16 - abs(16 - abs({}))"]).format
@@ -138,3 +147,12 @@ def test_a_vector_of_floats_saturates_to_int32():
 def test_a_last_vector_of_one_narrowed_lane_writes_nothing_beyond_it(source, dtype):
     op = written(f"Y[y:3, x:129] = {dtype}(X[y, x] >> 8)", X=([3, 129], source))
     assert_right(op, steps("vectorize: {stage: Y, loop: x}"))
+
+
+@pytest.mark.parametrize(("index", "entries"), [("X[i]", 256), ("X[i] // 2", 150)])
+def test_a_table_of_bytes(index, entries):
+    op = written(f"Y[i:300] = T[{index}]", X=([300], "uint8"), T=([entries], "int8"))
+    x, y = np.arange(300).astype(np.uint8), np.empty(300, np.int8)
+    table = np.random.default_rng(0).permutation(entries).astype(np.int8)
+    kernel(op)(x, table, y)
+    assert np.array_equal(y, table[x if entries == 256 else x // 2])

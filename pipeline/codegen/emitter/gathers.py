@@ -102,18 +102,23 @@ class GatherEmitter:
         """Gather by shuffles from a buffer that fits in a few vectors. Return None for a larger one."""
         ops, buffer = self.ops, place.buffer
         window = self._window(buffer.dtype, offsets.width) if BITS[buffer.dtype] == 32 else 0
-        is_static = not any(extent.terms for extent in buffer.extents)
-        if not (
-            is_static
-            and place.pointer == place.base
-            and 0 < buffer.size <= _MOST_WINDOWS.get(offsets.width, 0) * window
+        lane_type, most, shuffle = "int32", _MOST_WINDOWS.get(offsets.width, 0), self._shuffle_words
+        if (
+            buffer.dtype in ("uint8", "int8")
+            and offsets.width == 64
+            and self._cpu
+            and self._cpu.has("avx512vbmi")
         ):
+            window, lane_type, most = 64, "uint8", 4  # A byte indexes the table.
+            shuffle = functools.partial(ops.call, "llvm.x86.avx512.permvar.qi.512")
+        is_static = not any(extent.terms for extent in buffer.extents)
+        if not (is_static and place.pointer == place.base and 0 < buffer.size <= most * window):
             return None
-        lanes, result = ops.cast(offsets, "int32"), constant(0, buffer.dtype)
+        lanes, result = ops.cast(offsets, lane_type), constant(0, buffer.dtype)
         for start in range(0, buffer.size, window):
             inside = constants([start + lane < buffer.size for lane in range(window)], BOOL)
             table = self.memory.load(self.memory.moved(place, start)._replace(stride=1), window, inside)
-            value = self._shuffle_words(table, ops.instruction("and", lanes, window - 1))
+            value = shuffle(table, ops.instruction("and", lanes, window - 1))
             result = ops.select(ops.compare("lt", lanes, start), result, value) if start else value
         return result
 

@@ -20,6 +20,7 @@ from pipeline.base.dtypes import INDEX
 from pipeline.base.expr import (
     FALSE,
     TRUE,
+    Atom,
     Binary,
     Const,
     Constraint,
@@ -147,6 +148,10 @@ class Interior:
         if isinstance(divisor, Const) and divisor.value <= 4 * _WIDEST_EDGE:
             return None
         period = divisor if isinstance(divisor, Index) else affine.constant(int(divisor.value))
+        match period:
+            # A run-time divisor is kept positive as `max(b, 1)`. Wherever there is an interior, that is `b`.
+            case Index(((Atom(expr=Binary("max", Index() as size, Const(1))), 1),), 0):
+                period = size
         for index in (dividend, affine.add(dividend, period, -1)):
             if self._assume(index) and self._assume(affine.add(_opposite(index), period)):
                 return index, _UNKNOWN
