@@ -13,7 +13,8 @@ from pipeline.base.target import Target
 from pipeline.language.operator import Operator
 from pipeline.language.sizes import at_typical_sizes
 from pipeline.lowering import lower
-from pipeline.schedule.steps import Steps
+from pipeline.lowering.ir import PrimFunc, Store, statements
+from pipeline.schedule.steps import NarrowIntegers, Steps
 from pipeline.schedule.variants import Box, serving_steps
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.sampling.points import Path, Point, Points
@@ -26,6 +27,8 @@ _SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionall
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
 # The model underrates the cost of irregular loops, and of moving data between the caches of two cores.
 _TRUSTED_KNOBS = ("normalize", "serial")
+# The model sees no peeled edges, merged channels or gathers from windows, so images keep their defaults.
+_IMAGE_KNOBS = (".separate", ".expand", ".slide", ".merge")
 _VARIANT_ESTIMATES = 8
 _VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more than that.
 
@@ -120,13 +123,22 @@ def pick_point(space: Space, op: Operator, target: Target, most_estimates: int =
         if (found := points.scan(rng.choice)) is None:
             raise points.empty_error()
         best = found
+    if (func := points.lower(best)) and _is_image_pipeline(best, func):
+        return best
     start = None
     while start is not best and len(estimates) < budget:
         start = best
-        for name in (name for name in start.free if name not in _TRUSTED_KNOBS):
+        for name in (x for x in start.free if x not in _TRUSTED_KNOBS and not x.endswith(_IMAGE_KNOBS)):
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
                 if seconds(point) < _MARGIN * seconds(best) and points.suits_all_sizes(point):
                     best = point
                 if len(estimates) >= budget:
                     return best
     return best
+
+
+def _is_image_pipeline(point: Point, func: PrimFunc) -> bool:
+    """Return whether the rules for images have scheduled the point, and have left no reduction to tile."""
+    narrows = any(isinstance(step, NarrowIntegers) for step in point.steps)
+    reduces = any(isinstance(stmt, Store) and stmt.combiner for stmt in statements(func.body))
+    return not reduces and (narrows or any(name.endswith(_IMAGE_KNOBS) for name in point.knobs))

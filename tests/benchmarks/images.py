@@ -21,6 +21,8 @@ from torch.nn import functional
 from pipeline.base.dtypes import numpy_dtype
 from pipeline.codegen.hardware.host import host_target
 from pipeline.measure.check.checker import Checker
+from pipeline.search import load_space
+from pipeline.search.pick import first_pick
 from tests.support.formulas import sample_inputs
 from tests.support.images import NAMES, image_operator
 from tests.support.kernels import kernel
@@ -106,7 +108,9 @@ def contenders(name, threads, dynamic):
     sizes = sizes_of(name)
     op = image_operator(name, **sizes)
     varying = image_operator(name, {"H": [8, 4096], "W": [8, 4096]}, **sizes) if dynamic else op
-    ours, inputs, output = kernel(varying, target=host_target(threads)), sample_inputs(op), op.arguments[-1]
+    target = host_target(threads)
+    _, steps = first_pick(load_space("auto", varying, target), varying, target)
+    ours, inputs, output = kernel(varying, steps, target), sample_inputs(op), op.arguments[-1]
     assert Checker(op, 0).check(ours) is None
     y = np.empty(output.shape, numpy_dtype(output.dtype))
     calls = {"ours": lambda: ours(*inputs, y)}

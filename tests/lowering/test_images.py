@@ -11,6 +11,7 @@ from pipeline.language import parse_operator
 from pipeline.lowering import lower
 from pipeline.runtime.errors import KernelError
 from pipeline.search import load_space
+from pipeline.search.pick import first_pick
 from tests.support.cross import AVX2
 from tests.support.dynamic import assert_right_at
 from tests.support.images import NAMES, image_operator
@@ -41,7 +42,7 @@ def test_a_pipeline_is_right_at_sizes_that_leave_no_interior(name):
 @pytest.mark.parametrize("name", ["blur", "blur_clamped_stages", "blur_vertical_first", "blur_weights"])
 def test_each_spelling_of_a_blur_has_a_small_16_bit_buffer_and_only_plain_loads(name):
     op = image_operator(name, H=200, W=300, C=3)
-    func = lower(op, auto_steps(op, AVX2), AVX2)
+    func = lower(op, first_pick(load_space("auto", op, AVX2), op, AVX2)[1], AVX2)
     (buffer,) = (x for x in func.buffers.values() if x not in func.arguments)
     assert buffer.dtype == "uint16" and buffer.shape[0] <= 5
     text = emit_kernel(func, AVX2).text
