@@ -102,6 +102,7 @@ def conditional(rng, dtype):
             "A[i, k] * B[k, j] for k in range(K) if j <= i",
             "A[i, k] * B[k - 2, j] for k in range(K) if k >= 2 + i",
             "(A[i, k] if k < 20 else C[i, k - 20]) * B[k, j] for k in range(K)",
+            "A[i, k] / (C[i, 0] + 5) * B[k, j] for k in range(K) if k != 4",
             "0.5 * A[i, k] * B[k, j] * C[i, 0] for k in range(K)",
         ]
     )

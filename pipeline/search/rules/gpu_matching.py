@@ -31,6 +31,7 @@ from pipeline.search.rules.gpu_tiling import Product, as_product
 from pipeline.search.rules.view import View, make_view
 
 _MOST_INSTRUCTIONS = 16  # of a stage that is computed while an operand is copied to shared memory
+_SHARING = 8  # the elements of a copy that share work, such as the square root of their row's norm
 _MOST_INLINED = 8
 _TRIAL_FRAGMENTS = 2  # along each side of the trial's tile, which then has room for the widest copies
 
@@ -110,7 +111,7 @@ def _match(draft: Draft, plans: Plans, name: str) -> Match | None:
 def _operand_stages(operator: Operator, plans: Plans, name: str) -> tuple[str, ...]:
     """Return the cheap element-wise stages, such as padding, that lie between a sum and stored tensors.
 
-    A stage that reads a reduction is left out, as it will be that reduction's epilogue.
+    A stage that reads a reduction of its own size is left out, as it will be that reduction's epilogue.
     """
     pending = sorted(tensors_read(plans, name))
     found: list[str] = []
@@ -119,9 +120,12 @@ def _operand_stages(operator: Operator, plans: Plans, name: str) -> tuple[str, .
         if not plan or not plan.has_loops or plan.is_weights or tensor in operator.outputs:
             continue
         stage, reads = plan.stage, sorted(tensors_read(plans, tensor))
-        if stage.combiner or any(plans[x].stage.combiner for x in reads if x in plans):
+        reductions = (plans[x].stage for x in reads if x in plans and plans[x].stage.combiner)
+        if stage.combiner or any(math.prod(x.shape) >= stage.iterations for x in reductions):
             continue
-        if count_instructions(stage.body) <= _MOST_INSTRUCTIONS and len(found) < _MOST_INLINED:
+        tile = dict.fromkeys((axis.name for axis in stage.axes), _SHARING)
+        each = count_instructions(stage.body, tile) / math.prod(tile.values())
+        if each <= _MOST_INSTRUCTIONS and len(found) < _MOST_INLINED:
             found.append(tensor)
             pending += [x for x in reads if x not in pending]
     return tuple(found)

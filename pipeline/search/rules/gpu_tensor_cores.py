@@ -23,7 +23,8 @@ from pipeline.search.rules.gpu_matrix_tiles import MatrixTile, best_tile
 from pipeline.search.rules.gpu_threads import gpu_of, powers_to, size_of
 from pipeline.search.rules.gpu_tiling import as_product, fitting
 
-_PART_TERMS = 128  # A part of a split sum is a multiple of this many terms, and so of any tile's depth.
+_PART_TERMS = 128  # A part of a split sum has at least this many terms, which fill a tile of any depth.
+_RUN = 16  # A sum's last axis is usually contiguous, so it is cut only at multiples of the widest copy.
 _BAND = 8  # rows of tiles
 _TF32_PAD = 8  # A fragment's loads take 8 columns of each of 4 terms, which this spreads over all the banks.
 
@@ -78,23 +79,30 @@ def _always_pays(match: Match) -> bool:
     return not instruction.always_rounds and all(x >= y for x, y in zip(extents, least, strict=True))
 
 
-def _longest_axis(stage: Stage) -> Axis:
-    return max(stage.reduce_axes, key=lambda axis: axis.extent)
+def _axis_to_split(stage: Stage) -> tuple[Axis, int]:
+    """Return the reduction axis that can be cut into the most parts, and the unit of a part's length."""
+    terms = math.prod(axis.extent for axis in stage.reduce_axes)
+
+    def with_unit(axis: Axis) -> tuple[Axis, int]:
+        least = _RUN if axis is stage.reduce_axes[-1] else 1
+        return axis, powers_to(max(ceil_div(_PART_TERMS * axis.extent, terms), least))[-1]
+
+    return max(map(with_unit, stage.reduce_axes), key=lambda pair: pair[0].extent / pair[1])
 
 
 def _part_length(stage: Stage, parts: int) -> int:
-    return round_up(ceil_div(_longest_axis(stage).extent, parts), _PART_TERMS)
+    axis, unit = _axis_to_split(stage)
+    return min(round_up(ceil_div(axis.extent, parts), unit), axis.extent)
 
 
 def _part_counts(stage: Stage, match: Match, gpu: Gpu) -> list[int]:
     """Return the numbers of parts that the sum may be split into. A very long sum must be, for accuracy."""
-    extent, terms = _longest_axis(stage).extent, size_of(match.product.sums)
+    (axis, unit), terms = _axis_to_split(stage), size_of(match.product.sums)
     longest = MOST_ADDITIONS * match.instruction.terms // 2 if is_float(stage.body.dtype) else terms
     least = ceil_div(terms, longest)
     has_few_outputs = math.prod(stage.shape) <= gpu.multiprocessors * gpu.threads_per_multiprocessor * 4
-    most = min(max(extent // _PART_TERMS, 1), max(gpu.multiprocessors if has_few_outputs else 1, least))
-    counts = powers_to(most)
-    return [x for x in counts if terms // extent * min(_part_length(stage, x), extent) <= longest]
+    most = min(max(axis.extent // unit, 1), max(gpu.multiprocessors if has_few_outputs else 1, least))
+    return [x for x in powers_to(most) if terms // axis.extent * _part_length(stage, x) <= longest]
 
 
 def _schedule(draft: Draft, name: str, match: Match, tile: MatrixTile) -> None:
@@ -103,8 +111,8 @@ def _schedule(draft: Draft, name: str, match: Match, tile: MatrixTile) -> None:
         draft.add(SplitWeights(name))
         draft.stored.add(f"{name}.weights")
     draft.add(*(Inline(other) for other in match.inlined))
-    axis = _longest_axis(stage)
-    if tile.split_k > 1 and (length := _part_length(stage, tile.split_k)) < axis.extent:
+    axis, _ = _axis_to_split(stage)
+    if (length := _part_length(stage, tile.split_k)) < axis.extent:
         draft.add(SplitReduction(name, axis.name, length, f"{axis.name}.part"))
         name = f"{name}.partial"
     view = draft.view(name)

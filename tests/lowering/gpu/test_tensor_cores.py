@@ -26,6 +26,7 @@ from pipeline.search import first_pick, load_space
 from tests.support import tensor_cores
 from tests.support.gpus import needs_ptxas, steps_of
 from tests.support.kernels import HOST, auto_steps
+from tests.support.random_schedules import default_point
 from tests.support.tensor_cores import chip, describe, emulated_problem, formula
 
 GEMM = """
@@ -229,6 +230,23 @@ def test_few_outputs_split_the_sum_among_blocks():
     op, target = gemm(M=16, N=24, K=8200), chip("a100")
     steps = auto_steps(op, target)
     assert any(isinstance(step, SplitReduction) for step in steps) and instructions_in(steps)
+    assert emulated_problem(op, steps, target) is None
+
+
+def test_a_long_sum_over_short_axes_is_split_too():
+    compute = "Y[c:16, o:8] = sum(X[y, x, c] * G[y, x, o] for y in range(37) for x in range(40))"
+    op, target = formula(compute, {}, "float16", X=[37, 40, 16], G=[37, 40, 8]), chip("a100")
+    steps = default_point(load_space("auto", op, target), **{"Y.split_k": 4})
+    assert any(isinstance(step, SplitReduction) for step in steps) and instructions_in(steps)
+    assert emulated_problem(op, steps, target) is None
+
+
+def test_a_row_that_is_divided_by_its_norm_stays_exact():
+    compute = """
+Unit[i:M, k:K] = A[i, k] / sqrt(sum(A[i, r] * A[i, r] for r in range(K)))
+Y[i:M, j:M] = sum(Unit[i, k] * Unit[j, k] for k in range(K))"""
+    op, target = formula(compute, {"M": 19, "K": 40}, "float16", A=["M", "K"]), chip("a100")
+    assert instructions_in(steps := auto_steps(op, target))
     assert emulated_problem(op, steps, target) is None
 
 

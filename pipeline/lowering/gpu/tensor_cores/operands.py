@@ -72,7 +72,7 @@ def split_term(context: Context, plan: StagePlan, domain: Domain, instruction: M
     if term.dtype != instruction.c.dtype and not as_floats:
         raise Illegal(f"the sum is of {term.dtype}, and the instruction's of {instruction.c.dtype}.")
     term, condition = without_identities(term, "sum")
-    first, second, scales = _sort_factors(list(_factors(term)), loops, rounds)
+    first, second, scales = _sort_factors(list(_factors(term, loops.term.var)), loops, rounds)
     tiling = Tiling(loops, instruction, {name for x in second for name in variables(x)}, domain.ranges)
     rows, columns, _ = tiling.sides
     a, b = (tiling.in_coordinates(_product(factors)) for factors in (first, second))
@@ -145,14 +145,17 @@ class _Conditions:
         return depends
 
 
-def _factors(expr: Expr) -> Iterator[Expr]:
+def _factors(expr: Expr, term: str) -> Iterator[Expr]:
+    """Yield a product's factors. A divisor that the loop `term` does not index gives its reciprocal."""
     match expr:
         case Binary("mul", a, b):
-            yield from (*_factors(a), *_factors(b))
+            yield from (*_factors(a, term), *_factors(b, term))
         case Binary("div", a, Const(divisor)) if 1 / _LARGEST_DIVISOR <= abs(divisor) <= _LARGEST_DIVISOR:
-            yield from (*_factors(a), Const(1 / divisor, expr.dtype))
+            yield from (*_factors(a, term), Const(1 / divisor, expr.dtype))
+        case Binary("div", a, b) if variables(b) and term in variables(a) - variables(b):
+            yield from (*_factors(a, term), Binary("div", Const(1, expr.dtype), b, expr.dtype))
         case Unary("neg", Binary("mul") as a):
-            yield from (*_factors(a), Const(-1, expr.dtype))
+            yield from (*_factors(a, term), Const(-1, expr.dtype))
         case _:
             yield expr
 
