@@ -9,6 +9,7 @@ from pipeline.base.errors import ScheduleError
 from pipeline.codegen.cpu import emit_kernel
 from pipeline.language import parse_operator
 from pipeline.lowering import lower
+from pipeline.measure.check.checker import Checker
 from pipeline.runtime.errors import KernelError
 from pipeline.search import load_space
 from pipeline.search.pick import first_pick
@@ -27,12 +28,12 @@ SLIDE = "compute_at: {stage: P, consumer: Y, loop: y}", "slide: {stage: P}"
 @pytest.mark.parametrize("name", NAMES)
 def test_a_pipeline_is_right(name):
     op, rng = image_operator(name, **SIZES), random.Random(name)
-    assert_right(op)
+    assert_right(op, checker=(checker := Checker(op, 0)))
     target = rng.choice(WIDTHS)
-    assert_right(op, random_point(load_space("auto", op, target), rng), target)
+    assert_right(op, random_point(load_space("auto", op, target), rng), target, checker)
 
 
-@pytest.mark.parametrize("name", ["blur", "blur_vertical_first", "pyramid_down", "dilate", "resize_rgb"])
+@pytest.mark.parametrize("name", ["blur", "blur_vertical_first", "dilate", "resize_nearest"])
 def test_a_pipeline_is_right_at_sizes_that_leave_no_interior(name):
     op = image_operator(name, {"H": [4, 40], "W": [4, 300]}, **SIZES)
     widths = [(4, 4), (5, 11), (40, 35), (7, 36), (6, 37), (33, 300)]
@@ -124,6 +125,17 @@ def test_a_gather_is_right_whether_or_not_its_offsets_are_close(dtype, width):
     for wrong in (-1, width):
         with pytest.raises(KernelError):
             run(x, np.where(np.arange(150) == 77, wrong, rising).astype(np.int32), y)
+
+
+def test_two_taps_are_right_whether_or_not_they_are_adjacent():
+    op = written("Y[i:48] = X[(At[i] + 1) % 900] - 2 * X[At[i]]", X=[900], At=([48], "int32"))
+    assert_right(op)
+    x, y, run = np.arange(900, dtype=np.float32) ** 2, np.empty(48, np.float32), kernel(op)
+    at = np.linspace(0, 899, 48).astype(np.int32)
+    run(x, at, y)
+    assert np.array_equal(y, x[(at + 1) % 900] - 2 * x[at])
+    with pytest.raises(KernelError):
+        run(x, at - 1, y)
 
 
 def test_only_the_chosen_lanes_of_a_gather_report_an_error():

@@ -27,7 +27,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.base.functions import BUILTINS
-from pipeline.codegen.emitter.arithmetic import ALWAYS, Arithmetic, constant, constants
+from pipeline.codegen.emitter.arithmetic import ALWAYS, NEVER, Arithmetic, constant, constants
 from pipeline.codegen.emitter.builder import IRBuilder, Value
 from pipeline.codegen.emitter.functions import emit_function
 from pipeline.codegen.emitter.gathers import WORD_BYTES, GatherEmitter, row_of
@@ -164,14 +164,8 @@ class ExpressionEmitter:
 
     def _gather(self, load: Load, place: Address, mask: Value) -> Value:
         indices, buffer, gathers = as_indices(load.indices), place.buffer, self.gathers
-        zeros = (affine.ZERO,) * len(indices)
-        if place.offsets and (windows := gathers.count_windows(load, place, self.lane, mask)):
-            # The windows are kept inside the row, so every part of the position in the row joins the offsets.
-            first = row_of(indices, self.lane)
-            row = self.place(load.tensor, Element(load.tensor, indices[:first] + zeros[first:]), mask).pointer
-            offsets = self._offsets(load.tensor, zeros[:first] + indices[first:])
-            length = self.value(self._product(buffer.extents[first:]))
-            return gathers.from_windows(Address(buffer, place.base, row, None, offsets), windows, length)
+        if place.offsets and (speculated := self._speculated(load, place, mask)):
+            return speculated
         is_pattern = place.offsets and place.offsets.known
         if mask == ALWAYS and not is_pattern and gathers.reads_pixels(load, buffer, self.lane):
             size = self._product(buffer.extents)
@@ -180,6 +174,29 @@ class ExpressionEmitter:
                 channel, nbytes = (self.ops.cast(self.value(x), "int32") for x in (indices[-1], size))
                 return gathers.from_pixels(Address(buffer, place.base, place.base), pixels, channel, nbytes)
         return gathers.gather(place, mask) if place.offsets else self.memory.load(place, self.width, mask)
+
+    def _speculated(self, load: Load, place: Address, mask: Value) -> Value | None:
+        """Emit a gather as loads of windows or of pairs. Return None if both are likely to miss."""
+        name, indices, gathers = load.tensor, as_indices(load.indices), self.gathers
+        first, zeros = row_of(indices, self.lane), (affine.ZERO,) * len(indices)
+        windows = gathers.count_windows(load, place, self.lane, mask)
+        left = gathers.left_neighbour(load, place.buffer) if mask == ALWAYS and not windows else None
+        if not windows and not left:
+            return None
+        length = self._product(place.buffer.extents[first:])
+        if left and affine.bounds(length, self.ranges)[0] < 2:
+            return None
+        # The loads are kept inside the row, so every part of the position in the row joins the offsets.
+        row = self.place(name, Element(name, indices[:first] + zeros[first:]), mask).pointer
+        place = Address(
+            place.buffer, place.base, row, None, self._offsets(name, zeros[:first] + indices[first:])
+        )
+        if not left:
+            return gathers.from_windows(place, windows, self.value(length))
+        chosen, self._chosen = self._chosen, NEVER  # The neighbour's own load reports its errors.
+        starts = self._offsets(name, zeros[:first] + as_indices(left.indices)[first:])
+        self._chosen = chosen
+        return gathers.from_pairs(place, starts, self.value(length), chosen)
 
     def _offsets(self, name: str, indices: tuple[Index, ...]) -> Value:
         """Compute each lane's offset from the start of a buffer, which must fit in `int32`."""

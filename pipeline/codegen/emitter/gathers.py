@@ -7,6 +7,8 @@ only speculates that they are close, and repeats the statement with true gathers
     Y[x] = X[Left[x]]    ->    first = min(Left[x] in all lanes)
                                Y[x] = shuffle(X[first : first + 8], Left[x] - first)
                                if any(Left[x] - first >= 8): Y[x] = gather(X, Left[x])
+
+In the same way, the adjacent taps `X[Left[x]]` and `X[Left[x] + 1]` share one scalar load for each lane.
 """
 
 import functools
@@ -17,7 +19,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.base import affine
 from pipeline.base.dtypes import BITS, BOOL, is_float, itemsize
-from pipeline.base.expr import Index, Load, loads, variables, walk
+from pipeline.base.expr import Binary, Cast, Const, Expr, Index, Load, loads, operands, variables, walk
 from pipeline.base.target import Cpu
 from pipeline.codegen.emitter.arithmetic import ALWAYS, constant, constants
 from pipeline.codegen.emitter.builder import Value, llvm_type
@@ -52,6 +54,17 @@ class Speculation:
 def row_of(indices: Sequence[Index], lane: str) -> int:
     """Return the first dimension of an access that depends on the vector loop `lane`."""
     return next((dim for dim, index in enumerate(indices) if lane in variables(index)), len(indices))
+
+
+def _addend(index: Expr) -> int:
+    """Return the constant that an index adds to the data that it reads, such as 1 for `min(L[x] + 1, 9)`."""
+    match index:
+        case Binary("add" | "sub" as op, a, Const(int(value)) | Cast(Const(int(value)))):
+            return _addend(a) + (value if op == "add" else -value)
+        case Load():
+            return 0
+    inner = next((_addend(operand) for operand in operands(index) if loads(operand)), 0)
+    return inner + (index.offset if isinstance(index, Index) else 0)
 
 
 def compacted(stmt: Stmt) -> Stmt:
@@ -121,6 +134,35 @@ class GatherEmitter:
             value = shuffle(table, ops.instruction("and", lanes, window - 1))
             result = ops.select(ops.compare("lt", lanes, start), result, value) if start else value
         return result
+
+    def left_neighbour(self, load: Load, buffer: Buffer) -> Load | None:
+        """If the store likely reads `load` as one of two adjacent elements, return the first of the two."""
+        if not self.speculation or BITS[buffer.dtype] != 32 or not 1 < buffer.size < 1 << 31:
+            return None
+        same_row = {
+            _addend(other.indices[-1]): other
+            for other in loads(self.speculation.store.value)
+            if (other.tensor, other.indices[:-1]) == (load.tensor, load.indices[:-1])
+            and set(loads(other.indices[-1])) == set(loads(load.indices[-1]))
+        }
+        own = _addend(load.indices[-1])
+        left = own - (own - min(same_row, default=own)) % 2
+        return same_row[left] if loads(load.indices[-1]) and {left, left + 1} <= same_row.keys() else None
+
+    def from_pairs(self, place: Address, left: Value, room: Value, wanted: Value) -> Value:
+        """Load from the pairs of elements at the offsets `left`. A `wanted` lane outside its pair is a miss.
+
+        `place.pointer` is the start of `room` elements, which must be at least two.
+        """
+        ops, offsets, dtype = self.ops, place.offsets, place.buffer.dtype
+        assert offsets
+        starts = ops.call("llvm.umin", left, ops.binary("sub", ops.cast(room, "int32"), 2))
+        side, width = ops.binary("sub", offsets, starts), offsets.width
+        self._record(ops.any_lane(ops.both(wanted, ops.instruction("icmp uge", side, 2, BOOL))))
+        wide = place._replace(buffer=replace(place.buffer, dtype="uint64"), offsets=starts, align=4)
+        pairs = self._bitcast(self._each_lane(wide, dtype), dtype, 2 * width)
+        first, second = (ops.shuffle(pairs, pairs, range(at, 2 * width, 2)) for at in (0, 1))
+        return ops.select(ops.compare("eq", side, 0), first, second)
 
     def reads_pixels(self, load: Load, buffer: Buffer, lane: str) -> bool:
         """Return whether a gather reads one of the few 8-bit channels that fit in a 32-bit word."""
