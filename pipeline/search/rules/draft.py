@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from pipeline.base import affine
 from pipeline.base.target import Target
-from pipeline.language.operator import Operator, Stage
+from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.schedule.apply import STRUCTURAL_STEPS, apply_step
 from pipeline.schedule.dataflow import tensors_read
 from pipeline.schedule.rewrites import apply_rewrite
@@ -103,6 +104,12 @@ class Draft:
             self._memo[key] = compute()
         result: T = self._memo[key]
         return result
+
+    def least_extent(self, axis: Axis) -> int:
+        """Return the axis's extent, or the smallest positive one that it may have at run time."""
+        if not axis.limit:
+            return axis.extent
+        return max(1, affine.bounds(axis.limit, size_ranges(self.operator.sizes))[0])
 
     def view(self, name: str) -> View:
         return self.remember_about([name], "view", lambda: make_view(self.operator, self.plans, name))

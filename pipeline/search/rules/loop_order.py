@@ -9,9 +9,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from pipeline.base import affine
 from pipeline.base.integers import ceil_div
-from pipeline.language.operator import size_ranges
 from pipeline.lowering.nest.loops import split_extents
 from pipeline.schedule.steps import Fuse, Parallel, Reorder, Split
 from pipeline.search.rules.draft import Draft
@@ -114,10 +112,9 @@ class LoopOrder:
         axis = next((axis for axis in self.view.stage.axes if axis.name == dim.name), None)
         if not axis or not axis.limit:
             return dim.extent
-        least = affine.bounds(axis.limit, size_ranges(self.draft.operator.sizes))[0]
         inner = self.spatial[self.spatial.index(dim) + 1 : -1] if dim in self.spatial else []
         usual = _USUAL_ROWS // math.prod(map(self.usual_extent, inner))
-        return min(dim.extent, max(usual, least, 1))
+        return min(dim.extent, max(usual, self.draft.least_extent(axis)))
 
     def work(self, lanes: int) -> float:
         """Estimate the vector instructions of the whole stage, loads included."""

@@ -1,6 +1,7 @@
 """Declares the knobs of Winograd's algorithm: whether a convolution uses it, and its tiles and blocks."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from pipeline.base.dtypes import itemsize
@@ -11,10 +12,9 @@ from pipeline.schedule.steps import Winograd
 from pipeline.schedule.weights import constant_tensors
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import block_sizes
-from pipeline.search.rules.winograd.cost import DIRECT, Layer, channel_parts, points, rank
+from pipeline.search.rules.winograd.cost import DIRECT, Layer, channel_parts, points, rank_blocks, rank_tiles
 
 _PRODUCTS_SHARE = 1 / 4  # of L2, for the products of one block of tiles and channels
-_USUAL_BATCH = 4  # Blocks for a run-time batch are chosen for at most this many images.
 
 
 def use_winograd(draft: Draft) -> None:
@@ -31,16 +31,21 @@ def use_winograd(draft: Draft) -> None:
 def _choose_step(draft: Draft, name: str, layer: Layer) -> Winograd | None:
     cpu, threads = draft.target.cpu, draft.target.threads
     assert cpu
-    ranked = draft.constant_analysis(("winograd", name), partial(rank, layer, cpu, threads))
+    # The variants for a run-time batch share their transformed weights only if their tiles and panels agree.
+    # So neither default depends on the batch.
+    varies = bool(draft.operator.sizes)
+    common = replace(layer, extents=(1, *layer.extents[1:])) if varies else layer
+    ranked = draft.constant_analysis(("winograd", name), partial(rank_tiles, common, cpu, threads))
     tiles = {"direct" if tile == DIRECT else "x".join(map(str, tile)): tile for tile in ranked}
     if (tile := tiles[draft.choose(f"{name}.winograd", list(tiles))]) == DIRECT:
         return None
-    blocks = {"x".join(map(str, block)): block for block in ranked[tile]}
+    best = draft.constant_analysis(("blocks", name, tile), partial(rank_blocks, layer, tile, cpu, threads))
+    blocks = {"x".join(map(str, block)): block for block in best}
     block = blocks[draft.choose(f"{name}.tiles", list(blocks))]
     ideal = cpu.l2_bytes * _PRODUCTS_SHARE / (points(tile) * math.prod(block) * layer.strip * layer.size)
     part = ceil_div(layer.strips, channel_parts(layer.blocks(tile, block), layer.strips, threads))
     counts = [count for count in block_sizes(part) if layer.strips % count == part % count == 0]
-    width = layer.strip * draft.choose_near(f"{name}.strips", counts, ideal)
+    width = layer.strip * draft.choose_near(f"{name}.strips", counts, 1 if varies else ideal)
     return Winograd(name, tile, block, (width, layer.strip))
 
 
@@ -50,9 +55,7 @@ def _describe(draft: Draft, conv: Convolution) -> Layer | None:
     lanes, channels = draft.target.cpu.lanes(conv.data.dtype), _sharing_channels(conv)
     if channels < lanes or (channels < conv.channel.extent and channels % min(channels, 2 * lanes)):
         return None
-    images = conv.batch.extent if conv.batch else 1
-    if conv.batch and conv.batch.limit:
-        images = min(images, _USUAL_BATCH)
+    images = draft.least_extent(conv.batch) if conv.batch else 1
     constants = constant_tensors(draft.operator, draft.plans)
     return Layer(
         extents=(images, conv.image[0].extent, conv.image[1].extent),

@@ -75,27 +75,34 @@ def register_rows(tiles: int, vectors: int, cpu: Cpu) -> int:
     return ceil_div(tiles, ceil_div(tiles, most))
 
 
-def rank(layer: Layer, cpu: Cpu, threads: int) -> dict[Tile, list[Block]]:
-    """Return the promising tiles from fastest to slowest, each with its promising blocks."""
-    pixels = math.prod(layer.extents)
-    direct = points(DIRECT) * layer.copies * _product_cycles(layer, pixels, cpu)
-    best, blocks = {DIRECT: _with_weights(direct, layer.weight_bytes(DIRECT), cpu)}, {DIRECT: list[Block]()}
+def rank_tiles(layer: Layer, cpu: Cpu, threads: int) -> list[Tile]:
+    """Return the promising tiles from fastest to slowest."""
+    direct = points(DIRECT) * layer.copies * _product_cycles(layer, math.prod(layer.extents), cpu)
+    best = {DIRECT: _with_weights(direct, layer.weight_bytes(DIRECT), cpu)}
     for tile in itertools.product(POINTS, POINTS):
-        images, rows, columns = map(block_sizes, layer.tiles(tile))
-        shapes = (x for x in itertools.product(images, rows, columns) if math.prod(x) <= _MOST_TILES)
-        cycles = {block: _cycles(layer, tile, block, cpu, threads) for block in shapes}
-        best[tile] = min(cycles.values())
-        near = (block for block in cycles if cycles[block] <= _CUTOFF * best[tile])
-        blocks[tile] = sorted(near, key=cycles.__getitem__)[:_MOST_BLOCKS]
+        best[tile] = min(_cycles_by_block(layer, tile, cpu, threads).values())
     order = sorted(best, key=best.__getitem__)
     # A kernel that is timed alone finds its weights in cache, which would flatter a tile with larger ones.
     most_bytes = max(layer.weight_bytes(order[0]), cpu.l2_bytes * threads)
-    promising = {
-        x for x in order if best[x] <= _CUTOFF * best[order[0]] and layer.weight_bytes(x) <= most_bytes
-    }
-    if best[DIRECT] <= _DIRECT_CUTOFF * best[order[0]]:
-        promising.add(DIRECT)
-    return {tile: blocks[tile] for tile in order if tile in promising}
+    return [
+        tile
+        for tile in order
+        if best[tile] <= (_DIRECT_CUTOFF if tile == DIRECT else _CUTOFF) * best[order[0]]
+        and layer.weight_bytes(tile) <= most_bytes
+    ]
+
+
+def rank_blocks(layer: Layer, tile: Tile, cpu: Cpu, threads: int) -> list[Block]:
+    """Return the promising blocks of this tile from fastest to slowest."""
+    cycles = _cycles_by_block(layer, tile, cpu, threads)
+    order = sorted(cycles, key=cycles.__getitem__)[:_MOST_BLOCKS]
+    return [block for block in order if cycles[block] <= _CUTOFF * cycles[order[0]]]
+
+
+def _cycles_by_block(layer: Layer, tile: Tile, cpu: Cpu, threads: int) -> dict[Block, float]:
+    images, rows, columns = map(block_sizes, layer.tiles(tile))
+    shapes = (x for x in itertools.product(images, rows, columns) if math.prod(x) <= _MOST_TILES)
+    return {block: _cycles(layer, tile, block, cpu, threads) for block in shapes}
 
 
 def _with_weights(computing: float, nbytes: float, cpu: Cpu) -> float:

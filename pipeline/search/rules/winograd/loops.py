@@ -156,7 +156,7 @@ class _Scheduler:
     def _blocks_in_part(self) -> int:
         """Choose into how many parts the channels are cut, and return the blocks of channels in one part."""
         count = ceil_div(self.conv.channel.extent, self.step.panel[0])
-        tasks = math.prod(axis.extent for axis in (*self.blocks, *self.conv.others))
+        tasks = math.prod(map(self.draft.least_extent, (*self.blocks, *self.conv.others)))
         choices = sorted({ceil_div(count, size) for size in block_sizes(count)}) if self.parallel else [1]
         ideal = channel_parts(tasks, count, self.draft.target.threads)
         return ceil_div(count, self.draft.choose_near(f"{self.step.stage}.parts", choices, ideal))
