@@ -14,7 +14,7 @@ from pipeline.language.operator import Operator
 from pipeline.language.sizes import at_typical_sizes
 from pipeline.lowering import lower
 from pipeline.lowering.ir import PrimFunc, Store, statements
-from pipeline.schedule.steps import NarrowIntegers, Steps
+from pipeline.schedule.steps import NarrowIntegers, Steps, Winograd
 from pipeline.schedule.variants import Box, serving_steps
 from pipeline.search.cost.analytic import estimate
 from pipeline.search.sampling.points import Path, Point, Points
@@ -29,6 +29,8 @@ _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if i
 _TRUSTED_KNOBS = ("normalize", "serial")
 # The model sees no peeled edges, merged channels or gathers from windows, so images keep their defaults.
 _IMAGE_KNOBS = (".separate", ".expand", ".slide", ".merge")
+# Winograd's rule has a model of its own, and sets the layout of weights that the variants must share.
+_WINOGRAD_KNOBS = (".winograd", ".strips")
 _VARIANT_ESTIMATES = 8
 _VARIANT_MARGIN = 0.9  # A variant takes time to compile, so it must gain more than that.
 
@@ -64,8 +66,8 @@ def best_variant(
     """Choose among `options` the schedule for one sub-range (`part`) of the run-time sizes.
 
     Return the last option whose estimated time is near the best. Return None if `so_far`, the `main` schedule
-    with the variants chosen earlier, is already about as fast. If the length of a row varies, the first
-    option is returned whenever it is legal (see `_has_varying_rows`).
+    with the variants chosen earlier, is already about as fast. Where the estimates would mislead, the
+    first option is returned whenever it is legal (see `_has_varying_rows` and `_has_blocks_of_images`).
     """
     typical = at_typical_sizes(part.op)
 
@@ -76,7 +78,7 @@ def best_variant(
             return math.inf
 
     first = seconds(assemble(main, [(part.box, options[0])]))
-    if _has_varying_rows(part.op) and first < math.inf:
+    if (_has_varying_rows(part.op) or _has_blocks_of_images(main)) and first < math.inf:
         return options[0]
     costs = [first, *(seconds(assemble(main, [(part.box, steps)])) for steps in options[1:])]
     enough = min(costs) / _VARIANT_MARGIN
@@ -92,6 +94,14 @@ def _has_varying_rows(op: Operator) -> bool:
     size does not show.
     """
     return any(stage.axes[-1].limit for stage in op.stages if len(stage.axes) > 1)
+
+
+def _has_blocks_of_images(steps: Steps) -> bool:
+    """Return whether Winograd's algorithm multiplies several images together.
+
+    A smaller batch is padded to a whole block, which an estimate at one size does not show either.
+    """
+    return any(isinstance(step, Winograd) and step.block[0] > 1 for step in steps)
 
 
 def affordable(count: int, op: Operator) -> int:
@@ -128,7 +138,8 @@ def pick_point(space: Space, op: Operator, target: Target, most_estimates: int =
     start = None
     while start is not best and len(estimates) < budget:
         start = best
-        for name in (x for x in start.free if x not in _TRUSTED_KNOBS and not x.endswith(_IMAGE_KNOBS)):
+        kept = _IMAGE_KNOBS + _WINOGRAD_KNOBS
+        for name in (x for x in start.free if x not in _TRUSTED_KNOBS and not x.endswith(kept)):
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
                 if seconds(point) < _MARGIN * seconds(best) and points.suits_all_sizes(point):
                     best = point

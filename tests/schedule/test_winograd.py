@@ -91,6 +91,14 @@ def test_a_run_time_batch():
     assert_right(op, steps, FAST)
 
 
+def test_the_variants_of_a_batch_share_their_weights_and_pad_no_single_image():
+    shape = {"N": 8, "H": 7, "W": 7, "C": 128, "K": 128}
+    op = load_operator("conv2d", shape=shape, dynamic={"N": [1, 8]}, constants=["F"])
+    steps = first_pick(load_space("auto", op, FAST), op, FAST)[1]
+    assert [step.block[0] for step in steps if isinstance(step, Winograd)][-1] == 1
+    assert [name for name in lower(op, steps, FAST).buffers if "Y.weights" in name] == ["Y.weights"]
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16"])
 def test_the_step_alone_is_a_schedule(dtype):
     op = load_operator("conv2d", shape=SMALL | {"C": 1, "K": 3}, dtype=dtype)

@@ -64,9 +64,8 @@ class _Stages:
         self.matrices = [matrices(size) for size in step.tile]
         # For each tiled axis: the size of a tile, the tiles in a block, and the axis that counts blocks.
         self.size = dict(zip(conv.tiled[::-1], (*step.tile[::-1], 1), strict=False))
-        # A batch keeps its count, so that an estimate at one run-time size includes the unused images.
         self.count = {
-            axis: count if axis == conv.batch else min(count, ceil_div(axis.extent, self.size[axis]))
+            axis: min(count, ceil_div(axis.extent, self.size[axis]))
             for axis, count in zip(conv.tiled, step.block[-len(conv.tiled) :], strict=True)
         }
         self.blocks = {axis: self._block_axis(axis) for axis in conv.tiled}

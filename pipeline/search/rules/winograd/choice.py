@@ -15,6 +15,7 @@ from pipeline.search.rules.loop_order import block_sizes
 from pipeline.search.rules.winograd.cost import DIRECT, Layer, channel_parts, points, rank_blocks, rank_tiles
 
 _PRODUCTS_SHARE = 1 / 4  # of L2, for the products of one block of tiles and channels
+_USUAL_BATCH = 4  # Blocks for a run-time batch are chosen for at most this many images.
 
 
 def use_winograd(draft: Draft) -> None:
@@ -56,6 +57,8 @@ def _describe(draft: Draft, conv: Convolution) -> Layer | None:
     if channels < lanes or (channels < conv.channel.extent and channels % min(channels, 2 * lanes)):
         return None
     images = draft.least_extent(conv.batch) if conv.batch else 1
+    if conv.batch and conv.batch.limit:
+        images = min(images, _USUAL_BATCH)
     constants = constant_tensors(draft.operator, draft.plans)
     return Layer(
         extents=(images, conv.image[0].extent, conv.image[1].extent),
