@@ -8,7 +8,7 @@
 
 Each `A[j, i]` would be a gather, but the eight of them together cover eight contiguous rows of `A`.
 `split_vectors` forms such square tiles. This pass runs after loop partitioning has removed the guards
-from full tiles. A square that a run-time extent cuts is loaded under a mask. One with a static edge stays.
+from full tiles. A square at an edge is loaded under a mask.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from pipeline.base import affine
-from pipeline.base.expr import TRUE, Binary, Expr, Load, Select, loads, map_operands, variables
+from pipeline.base.expr import TRUE, Binary, Expr, Load, Select, loads, map_operands
 from pipeline.language.bounds import can_fail
 from pipeline.lowering.ir import (
     UNROLL,
@@ -31,6 +31,7 @@ from pipeline.lowering.ir import (
     Store,
     Transpose,
 )
+from pipeline.lowering.ir.simplify import logical
 from pipeline.lowering.ir.traversal import bound_index, map_blocks, may_guard_access
 
 
@@ -42,13 +43,9 @@ def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
 
     def rewrite(stmt: Stmt) -> Block:
         match stmt:
-            case For(body=(For(body=(Store() as store,)) as vector,)) if _is_square(stmt, vector):
-                return _transpose_tile(stmt, vector, store, TRUE, buffers, numbers)
-            case For(body=(For(body=(If(guard, (Store() as store,), ()),)) as vector,)) if _is_square(
-                stmt, vector
-            ):
-                if variables(guard) - {stmt.var, vector.var} and not loads(guard):
-                    return _transpose_tile(stmt, vector, store, guard, buffers, numbers)
+            case For(body=(For() as vector,)) if _is_square(stmt, vector):
+                if found := _guarded_store(vector.body):
+                    return _transpose_tile(stmt, vector, *found, buffers, numbers)
         return (map_blocks(stmt, visit),)
 
     return visit(block)
@@ -56,6 +53,21 @@ def transpose_loads(block: Block, buffers: Mapping[str, Buffer]) -> Block:
 
 def _is_square(outer: For, inner: For) -> bool:
     return outer.kind == UNROLL and inner.kind == VECTORIZE and outer.extent == inner.extent > 1
+
+
+def _guarded_store(block: Block) -> tuple[Store, Expr] | None:
+    """If the block is one store under guards that read no data, return the store and their conjunction."""
+    match block:
+        case (Store() as store,):
+            return store, TRUE
+        case (If(guard, body, ()),) if not loads(guard) and (found := _guarded_store(body)):
+            return found[0], logical("and", guard, found[1])
+    return None
+
+
+def _with_store(block: Block, store: Store) -> Block:
+    (stmt,) = block
+    return (replace(stmt, body=_with_store(stmt.body, store)) if isinstance(stmt, If) else store,)
 
 
 def _transpose_tile(
@@ -82,8 +94,7 @@ def _transpose_tile(
                 return expr
         return map_operands(expr, redirect)
 
-    store = replace(store, value=redirect(store.value))
-    body = (replace(vector.body[0], body=(store,)),) if isinstance(vector.body[0], If) else (store,)
+    body = _with_store(vector.body, replace(store, value=redirect(store.value)))
     axes = (outer.var, size), (vector.var, size)
     fills: Block = ()
     for load, tile in tiles.items():
