@@ -84,7 +84,7 @@ def test_the_space_offers_a_right_kernel(name):
 
 
 def test_a_run_time_batch():
-    shape = {"N": 2, "H": 8, "W": 8, "C": 32, "K": 32}
+    shape = {"N": 2, "H": 16, "W": 16, "C": 32, "K": 32}
     op = load_operator("conv2d", shape=shape, dynamic={"N": [0, 5]}, constants=["F"])
     steps = first_pick(load_space("auto", op, FAST), op, FAST)[1]
     assert tiles_of(steps)

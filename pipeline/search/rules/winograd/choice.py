@@ -7,14 +7,24 @@ from functools import partial
 from pipeline.base.dtypes import itemsize
 from pipeline.base.expr import Binary, Const, Var, loads, walk
 from pipeline.base.integers import ceil_div
+from pipeline.base.target import Cpu
 from pipeline.schedule.rewrites.winograd.convolution import Convolution, find_convolution
 from pipeline.schedule.steps import Winograd
 from pipeline.schedule.weights import constant_tensors
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.loop_order import block_sizes
-from pipeline.search.rules.winograd.cost import DIRECT, Layer, channel_parts, points, rank_blocks, rank_tiles
+from pipeline.search.rules.winograd.cost import (
+    DIRECT,
+    Layer,
+    Tile,
+    channel_parts,
+    points,
+    rank_blocks,
+    rank_tiles,
+)
 
 _PRODUCTS_SHARE = 1 / 4  # of L2, for the products of one block of tiles and channels
+_SMALLEST_TILE = (2, 2)
 _USUAL_BATCH = 4  # Blocks for a run-time batch are chosen for at most this many images.
 
 
@@ -32,11 +42,9 @@ def use_winograd(draft: Draft) -> None:
 def _choose_step(draft: Draft, name: str, layer: Layer) -> Winograd | None:
     cpu, threads = draft.target.cpu, draft.target.threads
     assert cpu
-    # The variants for a run-time batch share their transformed weights only if their tiles and panels agree.
-    # So neither default depends on the batch.
     varies = bool(draft.operator.sizes)
-    common = replace(layer, extents=(1, *layer.extents[1:])) if varies else layer
-    ranked = draft.constant_analysis(("winograd", name), partial(rank_tiles, common, cpu, threads))
+    rank = _rank_tiles_for_any_batch if varies else rank_tiles
+    ranked = draft.constant_analysis(("winograd", name), partial(rank, layer, cpu, threads))
     tiles = {"direct" if tile == DIRECT else "x".join(map(str, tile)): tile for tile in ranked}
     if (tile := tiles[draft.choose(f"{name}.winograd", list(tiles))]) == DIRECT:
         return None
@@ -48,6 +56,20 @@ def _choose_step(draft: Draft, name: str, layer: Layer) -> Winograd | None:
     counts = [count for count in block_sizes(part) if layer.strips % count == part % count == 0]
     width = layer.strip * draft.choose_near(f"{name}.strips", counts, 1 if varies else ideal)
     return Winograd(name, tile, block, (width, layer.strip))
+
+
+def _rank_tiles_for_any_batch(layer: Layer, cpu: Cpu, threads: int) -> list[Tile]:
+    """Rank the tiles for a single image, and let the batch decide only the place of the plain sum.
+
+    The variants for a run-time batch share their transformed weights only if their tiles and panels agree.
+    """
+    single, own = (
+        rank_tiles(x, cpu, threads) for x in (replace(layer, extents=(1, *layer.extents[1:])), layer)
+    )
+    tiles = [tile for tile in single if tile != DIRECT] or [_SMALLEST_TILE]
+    if DIRECT in own:
+        tiles.insert(own.index(DIRECT), DIRECT)
+    return tiles
 
 
 def _describe(draft: Draft, conv: Convolution) -> Layer | None:
@@ -68,6 +90,7 @@ def _describe(draft: Draft, conv: Convolution) -> Layer | None:
         lanes=lanes,
         size=itemsize(conv.data.dtype),
         constant=all(load.tensor in constants for load in loads(conv.weights)),
+        channels_last=conv.stage.axes[-1] == conv.channel,
     )
 
 

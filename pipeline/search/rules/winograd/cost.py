@@ -19,7 +19,8 @@ _CUTOFF = 1.3  # A tile or a block is offered if its estimate is within this fac
 _DIRECT_CUTOFF = 1.4  # The same for the plain sum, which may also skip its padding.
 _MOST_BLOCKS = 6  # to offer
 _MOST_TILES = 64  # in a block
-_TRANSFORM_CYCLES = 4.0  # for each vector of transformed data or products
+_TRANSFORM_CYCLES = 4.0  # for the arithmetic of each vector of transformed data or products
+_TRANSPOSE_CYCLES = 8.0  # for each vector of the input and the result, if their channels do not come last
 _WEIGHT_CYCLES = 16.0  # for each vector of weights that is transformed in every call
 _MEMORY_SHARE = 0.6  # of one core's bandwidth to main memory, which it gets while all cores stream
 _REGISTERS_FOR_DATA = 2
@@ -40,6 +41,7 @@ class Layer:
     lanes: int
     size: int  # of an element, in bytes
     constant: bool  # whether the weights are the same in every call
+    channels_last: bool
 
     @property
     def strip(self) -> int:
@@ -128,11 +130,16 @@ def _cycles(layer: Layer, tile: Tile, block: Block, cpu: Cpu, threads: int) -> f
     inputs = block[0] * math.prod(
         count * size + TAPS - 1 for count, size in zip(block[1:], tile, strict=True)
     )
-    data = (points(tile) * tiles + inputs / 2) * ceil_div(layer.terms, layer.lanes)
-    products = points(tile) * tiles * ceil_div(layer.channels, layer.lanes)
+    transforming = _TRANSFORM_CYCLES + core.fill_cycles(cpu, 2, 2 * cpu.vector_bytes)  # written and read back
+    transposing = 0 if layer.channels_last else _TRANSPOSE_CYCLES
+    data = (points(tile) * tiles + inputs / 2) * transforming + inputs * transposing
+    result = (points(tile) * transforming + math.prod(tile) * transposing) * tiles
+    data, result = data * ceil_div(layer.terms, layer.lanes), result * ceil_div(layer.channels, layer.lanes)
     share = ceil_div(layer.strips, parts) / layer.strips  # of the channels, in the largest part
-    task = data * _TRANSFORM_CYCLES + share * (multiplying + products * _TRANSFORM_CYCLES)
+    task = data + share * (multiplying + result)
     total = round_up(blocks * parts, threads) * task
     if not layer.constant:
         total += weights / (layer.lanes * layer.size) * _WEIGHT_CYCLES
-    return _with_weights(total, weights, cpu)
+    # Threads with different blocks each wait for the same weights. Any further ones are assumed to hit in L3.
+    readers = min(blocks, ceil_div(threads, parts), 2)
+    return _with_weights(total, readers * weights, cpu)
