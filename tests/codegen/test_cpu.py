@@ -133,6 +133,13 @@ def test_a_transposition_uses_shuffles(shape, target):
     assert_right(op, target=target)
 
 
+def test_a_padded_transposition_with_edges_on_both_sides():
+    padded = "(X[i - 1, j - 2] if i >= 1 and j >= 2 else 0)"
+    op = written(f"Y[j:21, i:19] = {padded} + Z[i, j]", X=[18, 19], Z=[19, 21])
+    schedule = steps("vectorize: {stage: Y, loop: i}")
+    assert_right(op, schedule, WIDTHS[1])
+
+
 @pytest.mark.parametrize("target", WIDTHS)
 @pytest.mark.parametrize("columns", [2, 5, 16, 19])
 def test_a_tile_across_the_rows_of_its_output_is_stored_by_rows(columns, target):

@@ -15,6 +15,7 @@ from pipeline.schedule.rewrites import winograd
 from pipeline.schedule.rewrites.winograd.transforms import POINTS, matrices
 from pipeline.schedule.steps import Winograd
 from pipeline.search import first_pick, load_space
+from pipeline.search.rules.winograd import cost
 from tests.support.kernels import FAST, HOST, WIDTHS, assert_right, auto_steps, kernel
 from tests.support.written import written
 
@@ -71,7 +72,8 @@ CONVOLUTIONS = {
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_the_space_offers_a_right_kernel(name):
+def test_the_space_offers_a_right_kernel(name, monkeypatch):
+    monkeypatch.setattr(cost, "_CUTOFF", 100)  # These convolutions are too small to gain.
     op, rng = CONVOLUTIONS[name], random.Random(name)
     target = replace(rng.choice(WIDTHS[:2]), math="fast")
 

@@ -113,10 +113,12 @@ class _VectorSplitter:
             return map_blocks(stmt, lambda block: self.block(block, ranges_inside(ranges, stmt)))
         if stmt.kind == VECTORIZE:
             return self._split(stmt, ranges)
-        body = self.block(stmt.body, enter(ranges, stmt))
         if stmt.kind == SERIAL and (width := self._transposed_tile_size(stmt)):
-            return self._tile_transposition(replace(stmt, body=body), width, ranges)
-        return replace(stmt, body=body)
+            vectors = self._statement(
+                stmt.body[0], enter(ranges, stmt)
+            )  # Peeling would break up the squares.
+            return self._tile_transposition(replace(stmt, body=(vectors,)), width, ranges)
+        return replace(stmt, body=self.block(stmt.body, enter(ranges, stmt)))
 
     def _width(self, loop: For) -> tuple[int, bool]:
         """Return the number of lanes for the loop, and whether the loop accesses an accumulator."""
