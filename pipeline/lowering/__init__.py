@@ -21,6 +21,7 @@ from pipeline.lowering.passes.balance import balance_rows
 from pipeline.lowering.passes.constants import hoist_constants
 from pipeline.lowering.passes.identities import skip_identities
 from pipeline.lowering.passes.partition import partition_loops
+from pipeline.lowering.passes.short_sums import version_short_sums
 from pipeline.lowering.passes.tensorize import check_tensorized, tensorize_loops
 from pipeline.lowering.passes.transposes import transpose_loads
 from pipeline.lowering.passes.vectors import split_vectors
@@ -118,7 +119,7 @@ def specialize(func: PrimFunc, target: Target) -> PrimFunc:
 
     def run(block: Block) -> Block:
         assert target.cpu
-        block = skip_identities(block)
+        block = version_short_sums(skip_identities(block), func.ranges)
         block = split_vectors(block, func.buffers, target.cpu, func.ranges)
         block = partition_loops(block, func.ranges)
         block = tensorize_loops(block, func.buffers, target.cpu)

@@ -26,7 +26,7 @@ _MOST_ESTIMATES = 48  # Each takes a few milliseconds, and an untuned build wait
 _SMALL_OPERATOR = 8  # An operator with more stages than this gets proportionally fewer estimates.
 _MARGIN = 0.97  # The model is rough, so a point replaces the best one only if it is clearly better.
 # The model underrates the cost of irregular loops, and of moving data between the caches of two cores.
-_TRUSTED_KNOBS = ("normalize", "serial")
+_TRUSTED_KNOBS = ("normalize", "serial", ".share_rows")
 # The model sees no peeled edges, merged channels or gathers from windows, so images keep their defaults.
 _IMAGE_KNOBS = (".separate", ".expand", ".slide", ".merge")
 # Winograd's rule has a model of its own, and sets the layout of weights that the variants must share.
@@ -138,8 +138,8 @@ def pick_point(space: Space, op: Operator, target: Target, most_estimates: int =
     start = None
     while start is not best and len(estimates) < budget:
         start = best
-        kept = _IMAGE_KNOBS + _WINOGRAD_KNOBS
-        for name in (x for x in start.free if x not in _TRUSTED_KNOBS and not x.endswith(kept)):
+        kept = _TRUSTED_KNOBS + _IMAGE_KNOBS + _WINOGRAD_KNOBS
+        for name in (x for x in start.free if not x.endswith(kept)):
             for point in points.neighbours(best, name, reach=1) if name in best.free else ():
                 if seconds(point) < _MARGIN * seconds(best) and points.suits_all_sizes(point):
                     best = point

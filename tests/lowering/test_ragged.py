@@ -148,6 +148,19 @@ def test_threads_that_share_rows_by_entries_compute_every_row():
         assert result.tolist() == [table[ids[a:b]].sum(0).tolist() for a, b in pairwise(offsets)]
 
 
+@pytest.mark.parametrize("width", [1, 16])
+def test_short_and_long_rows_take_their_own_versions_of_a_blocked_sum(width):
+    lengths = [0, 1, *range(120, 132), 499, 500, 501, 1999, 2000, 2001, 2049, 9000, *[2] * 4000]
+    offsets = np.cumsum([0, *lengths], dtype=np.int32)
+    op = load_operator("embedding_bag", shape={"V": 9, "D": width, "B": len(lengths), "N": int(offsets[-1])})
+    func = lower(op, auto_steps(op), HOST)
+    assert re.search(r"if .*p\.count.* == ", str(specialize(func, HOST)))
+    table = np.arange(9 * width, dtype=np.float32).reshape(9, width)
+    ids = np.random.default_rng(0).integers(0, 9, offsets[-1], np.int32)
+    expected = [table[ids[start:end]].sum(0) for start, end in pairwise(offsets)]
+    np.testing.assert_array_equal(kernel(op)(table, ids, offsets), expected)
+
+
 def test_the_entries_of_a_row_are_checked_once():
     op = written("Y[i:9] = sum(X[p] for p in range(Ptr[i], Ptr[i + 1]))", X=[99], Ptr=([10], "int32"))
     assert not any(can_fail(x.value) for x in statements(lower(op, (), HOST).body) if isinstance(x, Store))

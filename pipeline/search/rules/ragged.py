@@ -35,6 +35,7 @@ _ACCUMULATORS = 8  # enough independent additions to hide their latency
 _STRIP_SHARE = 1 / 2  # of L2, for a packed strip
 _PREFETCH_DISTANCES = (0, 4, 8, 16)  # in entries
 _CACHED_TABLE = 8  # By default, a table of up to this many times L2 is not prefetched.
+_LEAST_UNROLLED_STEPS = 6  # in a typical row
 _MOST_UNROLLED = 64  # updates in the innermost loop
 
 
@@ -214,7 +215,9 @@ class _Tiler:
             if dim == layout.reducing[-1] and dim.name not in self.rows.dims:
                 if dim.name in self.rows.lengths:
                     ideal = min(_ACCUMULATORS / 2 / updates, self._length(dim) / lanes / 4)
-                    sizes = [size for size in (1, 2, 4) if size == 1 or size * updates <= _ACCUMULATORS]
+                    # In a short row, unrolling mostly adds mispredicted branches for the remainder.
+                    most = min(_ACCUMULATORS / updates, self._length(dim) / lanes / _LEAST_UNROLLED_STEPS)
+                    sizes = [size for size in (1, 2, 4) if size == 1 or size <= most]
                     partial = True
                 else:
                     sizes = [

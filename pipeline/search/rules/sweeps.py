@@ -20,6 +20,7 @@ _SAVING = (3, 6)
 _TASKS_PER_THREAD = 4
 _TERMS_PER_COPY = 4  # the fewest terms, for each element of a table, that pay for one more copy of it
 _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
+_PAGE_BYTES = 4096
 _GPU_THREADS = 256
 _GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
 _GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's result
@@ -88,6 +89,18 @@ def _split(draft: Draft, sweep: Sweep, count: int) -> None:
     draft.add(SplitReduction(sweep.name, axis.name, round_up(factor, 16) if factor > 64 else factor, part))
 
 
+def _choose_column_blocks(draft: Draft, sweep: Sweep, width: int, count: int) -> int:
+    """Choose whether `count` threads share the `width` columns of a row. Return `count`, or else 1.
+
+    A scatter's threads visit the same rows together. Within a page, each one's prefetcher then takes cache
+    lines that another is about to write.
+    """
+    if count < 2 or not isinstance(sweep, Scatter):
+        return count
+    is_wide = width // count * itemsize(sweep.dtype) >= _PAGE_BYTES
+    return count if draft.choose(f"{sweep.name}.share_rows", [False, True], is_wide) else 1
+
+
 def _on_cpu(draft: Draft, sweep: Sweep) -> None:
     name, cpu, vector = sweep.name, draft.target.cpu, _contiguous(sweep)
     assert cpu
@@ -100,7 +113,7 @@ def _on_cpu(draft: Draft, sweep: Sweep) -> None:
     blocks = ceil_div(width, _ROW_VECTORS * lanes) if isinstance(sweep, Scan) else 1
     if row_count * blocks < threads:
         # Threads can share a long row. Otherwise they share the terms, which costs a table or a pass more.
-        blocks = max(blocks, min(threads, width // (4 * lanes)))
+        blocks = max(blocks, _choose_column_blocks(draft, sweep, width, min(threads, width // (4 * lanes))))
         reuse = sweep.entries / _table_size(sweep)
         count = min(ceil_div(threads, row_count), int(reuse / _TERMS_PER_COPY))
         if blocks < threads and count > 1 and not _is_split(draft, sweep):
