@@ -21,6 +21,7 @@ _TASKS_PER_THREAD = 4
 _TERMS_PER_COPY = 4  # the fewest terms, for each element of a table, that pay for one more copy of it
 _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
 _PAGE_BYTES = 4096
+_CACHED_SHARE = 1 / 4  # of L3, for a result that stays there with its input
 _GPU_THREADS = 256
 _GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
 _GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's result
@@ -92,13 +93,15 @@ def _split(draft: Draft, sweep: Sweep, count: int) -> None:
 def _choose_column_blocks(draft: Draft, sweep: Sweep, width: int, count: int) -> int:
     """Choose whether `count` threads share the `width` columns of a row. Return `count`, or else 1.
 
-    A scatter's threads visit the same rows together. Within a page, each one's prefetcher then takes cache
-    lines that another is about to write.
+    The threads visit the same rows together. Within a page, each one's prefetcher then takes cache lines
+    that another is about to write. A scan that streams from main memory gains even so.
     """
-    if count < 2 or not isinstance(sweep, Scatter):
-        return count
-    is_wide = width // count * itemsize(sweep.dtype) >= _PAGE_BYTES
-    return count if draft.choose(f"{sweep.name}.share_rows", [False, True], is_wide) else 1
+    if count < 2 or not (cpu := draft.target.cpu):
+        return 1
+    size = itemsize(sweep.dtype)
+    streams = isinstance(sweep, Scan) and sweep.iterations * size > cpu.l3_bytes * _CACHED_SHARE
+    likely = streams or width // count * size >= _PAGE_BYTES
+    return count if draft.choose(f"{sweep.name}.share_rows", [False, True], likely) else 1
 
 
 def _on_cpu(draft: Draft, sweep: Sweep) -> None:
