@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.language import parse_operator
-from tests.support.kernels import assert_right, auto_steps, kernel
+from tests.support.kernels import assert_right, auto_steps, kernel, narrowed
 from tests.support.written import written
 
 INPUTS = {
@@ -82,3 +82,10 @@ def test_an_online_softmax_over_one_key_is_not_taken_for_a_filter():
     )
     op = written(compute, Q=[4, 19, 5], K=[4, 1, 5], V=[4, 1, 7])
     assert_right(op, auto_steps(op, **{"Y.online": True}))
+
+
+def test_a_pixel_as_wide_as_a_vector_is_not_taken_for_a_transposition():
+    op = written(
+        "Y[y:5, x:140, c:4] = X[y, x, c] + X[y, x + 1, c] if c < 3 else 1", X=([5, 141, 4], "float64")
+    )
+    assert_right(op, target=narrowed(32))

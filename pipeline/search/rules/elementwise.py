@@ -65,9 +65,9 @@ def _arrange_loops(layout: LoopOrder, rows: Rows | None, task_elements: int) -> 
     transposed = [read for read in view.reads if abs(read.strides.get(vector.name) or 0) >= lanes]
     across = [dim for dim in dims if any(read.strides.get(dim.name) == 1 for read in transposed)][-1:]
     if across and across == short and pixel <= MOST_INTERLEAVED:  # Whole pixels move, as in a rotated image.
-        across = [dim for dim in dims if any(abs(x.strides.get(dim.name) or 0) == pixel for x in transposed)][
-            -1:
-        ]
+        outer = dims[: dims.index(vector)]
+        by_pixel = [x for x in outer if any(abs(y.strides.get(x.name) or 0) == pixel for y in transposed)]
+        across = by_pixel[-1:]
     elif across or pixel > lanes:
         short = []
     order = [*(dim for dim in dims if dim not in (vector, *across, *short)), *across, vector]
