@@ -40,12 +40,15 @@ def checked_calls(ops, build):
     """Build each operator's kernel, check that all give the same result, and return their calls."""
     first, rng = next(iter(ops.values())), np.random.default_rng(0)
     inputs = [aligned(random_values(tensor, rng, signed=True)) for tensor in first.inputs]
-    calls, expected = {}, None
+    calls, expected, outputs = {}, None, {}
     for key, op in ops.items():
-        out = aligned(np.zeros(op.arguments[-1].shape, numpy_dtype(op.arguments[-1].dtype)))
+        # The spellings share their output, since an array's place in memory can change a time by half.
+        dtype = numpy_dtype(op.arguments[-1].dtype)
+        out = outputs.setdefault(dtype, aligned(np.zeros(op.arguments[-1].shape, dtype)))
+        out.fill(77)
         calls[key] = partial(build(op), *inputs, out)
         calls[key]()
-        expected = out if expected is None else expected
+        expected = out.copy() if expected is None else expected
         np.testing.assert_allclose(out, expected, rtol=1e-4, atol=1e-4, err_msg=key)
     return calls
 

@@ -25,6 +25,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
+from pipeline.language.editing import in_memory_order
 from pipeline.language.linear.forms import (
     Linear,
     as_index,
@@ -219,10 +220,13 @@ class _Running:
         position, end = Var(across.name), Var(cut.name)
         condition = compare("le", end, position) if bound.reverse else compare("lt", position, end)
         batch = tuple(axis for axis in self.batch if axis.name in mentioned([self.term, *self.inner]))
-        prefix = self.part("prefix", (*batch, cut), self.body(condition), self.stage.reduce_axes)
+        # An axis along which the terms are contiguous stays last, so that vectors can run along it.
+        last = [x for x in in_memory_order(self.term, (*batch, across))[-1:] if x != across and x.extent > 1]
+        axes = (*(axis for axis in batch if axis not in last), cut, *last)
+        prefix = self.part("prefix", axes, self.body(condition), self.stage.reduce_axes)
         offset = bound.offset + (not bound.reverse)
         clamped = integer("min", integer("max", bound.end, number(-offset)), plus(across.count, -offset))
-        indices = (*(Var(axis.name) for axis in batch), plus(clamped, offset))
+        indices = tuple(plus(clamped, offset) if axis == cut else Var(axis.name) for axis in axes)
         return [prefix, self.pointwise(Load(prefix.name, indices, prefix.dtype))]
 
     def through_bins(self, along: Axis) -> list[Stage]:

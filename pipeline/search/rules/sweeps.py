@@ -10,6 +10,7 @@ from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_sta
 from pipeline.language.linear.forms import fresh, mentioned, names
 from pipeline.language.operator import Axis
 from pipeline.schedule.steps import Bind, Linearize, Reorder, SplitReduction, Unroll, Vectorize
+from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_threads import cut, gpu_of
 from pipeline.search.rules.loop_order import choose_threads, fuse_tasks
@@ -21,6 +22,7 @@ _TASKS_PER_THREAD = 4
 _TERMS_PER_COPY = 4  # the fewest terms, for each element of a table, that pay for one more copy of it
 _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
 _PAGE_BYTES = 4096
+_CHEAP_INSTRUCTIONS = 8  # for each element, in all the stages beside a scan
 _CACHED_SHARE = 1 / 4  # of L3, for a result that stays there with its input
 _GPU_THREADS = 256
 _GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
@@ -47,20 +49,31 @@ def linearize(draft: Draft) -> None:
 
 
 def _is_mostly_serial(draft: Draft) -> bool:
-    """Return whether no stage is much longer than a scatter that threads cannot share, and that fits in L2.
+    """Return whether no stage is much longer than a sweep that runs on one thread, with its result in L2.
 
     Threads would then lose more than they save on the other stages, by moving the data between their caches.
     """
-    stages, cpu = [plan.stage for plan in draft.plans.values()], draft.target.cpu
-    if not cpu or draft.target.threads == 1:
-        return False
-    return any(
-        x.iterations == x.entries < 2 * _TERMS_PER_COPY * _table_size(x)
-        and _table_size(x) * itemsize(x.dtype) <= cpu.l2_bytes
-        and all(other.iterations <= 2 * x.entries for other in stages)
-        for x in stages
-        if isinstance(x, Scatter)
+    stages, cpu, threads = (
+        [plan.stage for plan in draft.plans.values()],
+        draft.target.cpu,
+        draft.target.threads,
     )
+    if not cpu or threads == 1:
+        return False
+
+    def dominates(sweep: Sweep) -> bool:
+        if math.prod(sweep.shape) * itemsize(sweep.dtype) > 2 * cpu.l2_bytes or len(stages) == 1:
+            return False
+        if isinstance(sweep, Scatter):  # It is scalar code, so it outweighs any vector stage of its length.
+            is_serial = sweep.iterations == sweep.entries < 2 * _TERMS_PER_COPY * _table_size(sweep)
+            return is_serial and all(x.iterations <= 2 * sweep.entries for x in stages)
+        width = vector.extent if (vector := _contiguous(sweep)) else 0
+        is_serial = sweep.iterations == sweep.entries * width and width * itemsize(sweep.dtype) < _PAGE_BYTES
+        work = sum(x.iterations * count_instructions(x.body) for x in stages if x is not sweep)
+        is_longest = all(x.iterations <= 2 * sweep.iterations for x in stages)
+        return is_serial and is_longest and work <= _CHEAP_INSTRUCTIONS * sweep.iterations
+
+    return any(dominates(stage) for stage in stages if isinstance(stage, Sweep))
 
 
 def _contiguous(sweep: Sweep) -> Axis | None:
