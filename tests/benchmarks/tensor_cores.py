@@ -40,7 +40,8 @@ def check_point(seed, assembles, attention):
     except Exception as error:
         error.add_note(describe(op, steps, target))
         raise
-    return next(step.instruction or "none" for step in steps if isinstance(step, Tensorize | BindOnline))
+    names = (step.instruction or "none" for step in steps if isinstance(step, Tensorize | BindOnline))
+    return next(names, "separate kernels")
 
 
 def main():

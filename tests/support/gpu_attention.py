@@ -66,6 +66,9 @@ def random_attention(rng, dtype):
 def random_steps(rng, op, target):
     """Return a legal random schedule with `bind_online`. Some have tiles that only a user would write."""
     space = load_space("auto", op, target)
+    # The tiles of two long products may not fit a small shared memory. The stages then stay separate.
+    is_too_wide = "Shared" in op.tensors and op.definition["shape"]["D"] > 80
+    is_too_wide &= target.gpu.most_shared_bytes <= 1 << 16
 
     def choose(name, choices, default=None):
         return True if name.endswith(".online") else rng.choice(list(choices))
@@ -81,7 +84,7 @@ def random_steps(rng, op, target):
 
     for _ in range(50):
         steps = space.derive(choose)
-        assert any(isinstance(step, BindOnline) for step in steps), describe(op, steps, target)
+        assert is_too_wide or any(isinstance(step, BindOnline) for step in steps), describe(op, steps, target)
         if rng.random() < 0.25:
             steps = tuple(varied(step) if isinstance(step, BindOnline) else step for step in steps)
         try:
