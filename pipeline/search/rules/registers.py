@@ -17,6 +17,7 @@ from pipeline.search.rules.view import Dim
 
 _REGISTERS_FOR_OPERANDS = 2
 _REGISTERS_FOR_DECODING = 3  # for narrow weights: a mask, a zero point and a scale
+_MOST_DECODED_VECTORS = 8  # Each also holds its codes and its scale, so a wider tile spills.
 _MOST_SPILLS = 1  # A larger tile with one spilled vector can beat a smaller tile with none.
 # The sizes of a tile along one dim, besides the dim's whole extent. Large sizes differ little from their
 # neighbours, so only some are tried.
@@ -88,6 +89,8 @@ def _tiles(layout: LoopOrder, vector: Dim, cpu: Cpu) -> list[RegisterTile]:
         [count for count in sorted({*_REGISTER_COUNTS, limit}) if count <= min(limit, most)]
         for limit in limits.values()
     ]
+    if any(read.decoding for read in streamed):
+        options[0] = [count for count in options[0] if count <= _MOST_DECODED_VECTORS]
     if vector.reduces:
         options[0] = [count for count in options[0] if count in _PARTIAL_SUM_COUNTS]
     every = (dict(zip(limits, counts, strict=True)) for counts in itertools.product(*options))
