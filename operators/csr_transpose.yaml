@@ -13,7 +13,7 @@ compute: |
   Place[e:NNZ] = Start[Indices[e]] + sum(int32(1) for k in range(e) if Indices[k] == Indices[e])
   # An entry's row is the number of rows that end at or before it.
   Row[e:NNZ] = sum(int32(1) for i in range(M) if Ptr[i + 1] <= e)
-  Source[p:NNZ] = sum(int32(e) for e in range(NNZ) if Place[e] == p)
-  DataT[p:NNZ] = Data[Source[p]]
-  IndicesT[p:NNZ] = Row[Source[p]]
+  # Exactly one entry has each place. `max` selects it, and keeps the sign of a zero, which a sum would lose.
+  DataT[p:NNZ] = max(Data[e] for e in range(NNZ) if Place[e] == p)
+  IndicesT[p:NNZ] = sum(Row[e] for e in range(NNZ) if Place[e] == p)
 outputs: [DataT, IndicesT, PtrT]
