@@ -67,7 +67,7 @@ def in_memory_order(expr: Expr, axes: Sequence[Axis]) -> tuple[Axis, ...]:
     return tuple(sorted(used, key=lambda axis: -depths.get(axis.name, len(axes))))
 
 
-def element(stage: Stage) -> Load:
+def load_of(stage: Stage) -> Load:
     """Return the load `stage[axes]`, which reads the stage under its own axis names."""
     return Load(stage.name, tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
 

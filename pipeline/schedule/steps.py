@@ -219,20 +219,6 @@ class Linearize:
 
 
 @dataclass(frozen=True)
-class OnlineSoftmax:
-    """A rewrite that computes a maximum, and the sums of `exp(x - maximum)` behind `stage`, in one pass.
-
-    With `skip_masked`, the pass leaves out the keys that a mask gives the score -inf. Small stages
-    search a mask that is a tensor, and test the skipped values for NaN. Without `helpers` there are no such
-    stages: only conditions on indices skip keys, and the pass tests the values itself, which needs a GPU.
-    """
-
-    stage: TensorName
-    skip_masked: bool = False
-    helpers: bool = True
-
-
-@dataclass(frozen=True)
 class TileOnline:
     """Tile the pass of an online softmax for a CPU.
 
@@ -250,6 +236,39 @@ class TileOnline:
     parts: int = 1
     pack: bool = False
     parallel: bool = False
+
+
+@dataclass(frozen=True)
+class BindOnline:
+    """Compute an online softmax between two products in one CUDA kernel.
+
+    A block has `warps` warps, each with `warp_rows` elements of the axis `rows`. It takes `block` keys at a
+    time, through a pipeline of `stages` tiles in shared memory. Both products use the matrix `instruction`,
+    or the ordinary cores if there is none. `operand_bits` allows rounding their operands, as in `Tensorize`.
+    """
+
+    stage: TensorName
+    rows: LoopName
+    warp_rows: int = 16
+    warps: int = 4
+    block: int = 32
+    stages: int = 2
+    instruction: str | None = None
+    operand_bits: int = 0
+
+
+@dataclass(frozen=True)
+class OnlineSoftmax:
+    """A rewrite that computes a maximum, and the sums of `exp(x - maximum)` behind `stage`, in one pass.
+
+    With `skip_masked`, the pass leaves out the keys that a mask gives the score -inf. Small stages
+    search a mask that is a tensor, and test the skipped values for NaN. Without `helpers` there are no such
+    stages: only conditions on indices skip keys, and the pass tests the values itself, which needs a GPU.
+    """
+
+    stage: TensorName
+    skip_masked: bool = False
+    helpers: bool = True
 
 
 @dataclass(frozen=True)
@@ -341,25 +360,6 @@ class NarrowIntegers:
     """A rewrite that gives the integers in this and all earlier stages the narrowest types that are exact."""
 
     stage: TensorName
-
-
-@dataclass(frozen=True)
-class BindOnline:
-    """Compute an online softmax between two products in one CUDA kernel.
-
-    A block has `warps` warps, each with `warp_rows` elements of the axis `rows`. It takes `block` keys at a
-    time, through a pipeline of `stages` tiles in shared memory. Both products use the matrix `instruction`,
-    or the ordinary cores if there is none. `operand_bits` allows rounding their operands, as in `Tensorize`.
-    """
-
-    stage: TensorName
-    rows: LoopName
-    warp_rows: int = 16
-    warps: int = 4
-    block: int = 32
-    stages: int = 2
-    instruction: str | None = None
-    operand_bits: int = 0
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Var, conjunction, conjuncts
 from pipeline.base.integers import ceil_div
+from pipeline.language.editing import load_of
 from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
-from pipeline.language.linear.forms import compare, filtered, fresh, integer, names, number, plus, read
+from pipeline.language.linear.forms import compare, filtered, fresh, integer, names, number, plus
 from pipeline.language.linear.scatters import in_range
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
@@ -138,7 +139,7 @@ def split_sweep(sweep: Sweep, step: SplitReduction) -> tuple[Stage, ...]:
     if not isinstance(split, Scan):
         indices = (Var(parts.name), *indices)
         copies = replace(split, name=name, axes=(parts, *sweep.axes), dtype=dtype, indices=indices)
-        return copies, Stage(sweep.name, sweep.axes, read(copies), sweep.dtype, (parts,), sweep.combiner)
+        return copies, Stage(sweep.name, sweep.axes, load_of(copies), sweep.dtype, (parts,), sweep.combiner)
 
     totals = Stage(name, batch, split.body, dtype, inner, sweep.combiner)
     if isinstance(split, KeyedScan):
@@ -151,10 +152,10 @@ def split_sweep(sweep: Sweep, step: SplitReduction) -> tuple[Stage, ...]:
             inner,
             sweep.combiner,
             batch_axes=batch,
-            indices=(*read(totals).indices, split.key),
+            indices=(*load_of(totals).indices, split.key),
         )
     carry = _carry(f"{sweep.name}.carry", totals, split.initial)
-    return totals, carry, replace(split, initial=read(carry), exists=conjunction(exists))
+    return totals, carry, replace(split, initial=load_of(carry), exists=conjunction(exists))
 
 
 def _carry(name: str, totals: Stage, initial: Expr) -> Stage:
@@ -163,10 +164,10 @@ def _carry(name: str, totals: Stage, initial: Expr) -> Stage:
     part = Var(parts.name)
     if parts.extent * math.prod(totals.shape) <= _SHORT_CARRY:
         earlier = replace(parts, name=fresh(parts.name, names(totals.axes)))
-        term = substituted(read(totals), {parts.name: Var(earlier.name)})
+        term = substituted(load_of(totals), {parts.name: Var(earlier.name)})
         body = filtered([compare("lt", Var(earlier.name), part)], term, totals.combiner)
         return Stage(name, totals.axes, body, totals.dtype, (earlier,), totals.combiner)
-    previous = substituted(read(totals), {parts.name: plus(part, -1)})
+    previous = substituted(load_of(totals), {parts.name: plus(part, -1)})
     body = filtered([compare("le", number(1), part)], previous, totals.combiner)
     return Scan(
         name,
@@ -176,6 +177,6 @@ def _carry(name: str, totals: Stage, initial: Expr) -> Stage:
         (parts,),
         totals.combiner,
         batch_axes=tuple(others),
-        indices=read(totals).indices,
+        indices=load_of(totals).indices,
         initial=initial,
     )

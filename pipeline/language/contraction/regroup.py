@@ -15,10 +15,10 @@ from pipeline.base.errors import Illegal
 from pipeline.base.expr import Expr, Load, Var, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
 from pipeline.language.editing import (
-    element,
     factors,
     in_memory_order,
     joined_axes,
+    load_of,
     product,
     replace_stages,
     unused_name,
@@ -50,7 +50,7 @@ def contract(operator: Operator, stage: Stage, loops: Collection[str]) -> Operat
     part = Stage(name, axes, with_filters(stage, repeated, product(inner)), stage.body.dtype, first, "sum")
     if find_fault(part, operator.tensors, operator.sizes):
         raise Illegal("the factors of those loops stay in bounds only through a condition on other loops.")
-    body = with_filters(stage, conditions, product([element(part), *outer]))
+    body = with_filters(stage, conditions, product([load_of(part), *outer]))
     return replace_stages(operator, {stage.name: [part, replace(stage, body=body, reduce_axes=later)]})
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.base.dtypes import BOOL, INDEX
-from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Select, Unary, Var, conjunction, variables
-from pipeline.language.operator import Axis, Stage, identity
+from pipeline.base.expr import Binary, Cast, Const, Expr, Select, Unary, Var, conjunction, variables
+from pipeline.language.operator import Axis, identity
 
 
 def filtered(conditions: Iterable[Expr], term: Expr, combiner: str | None) -> Select:
@@ -52,11 +52,6 @@ def names(axes: Iterable[Axis]) -> set[str]:
 
 def mentioned(expressions: Iterable[Expr]) -> set[str]:
     return set().union(*map(variables, expressions))
-
-
-def read(stage: Stage) -> Load:
-    """Return a load of the stage, indexed by variables with the names of the stage's own axes."""
-    return Load(stage.name, tuple(Var(axis.name) for axis in stage.axes), stage.dtype)
 
 
 def fresh(name: str, taken: set[str]) -> str:

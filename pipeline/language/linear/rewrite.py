@@ -16,7 +16,8 @@ from functools import lru_cache
 
 from pipeline.base.expr import Binary, Const, Expr, Select, loads, variables
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.linear.forms import compare, filtered, mentioned, names, read
+from pipeline.language.editing import load_of
+from pipeline.language.linear.forms import compare, filtered, mentioned, names
 from pipeline.language.linear.intervals import with_bin_key
 from pipeline.language.linear.scans import as_running
 from pipeline.language.linear.scatters import as_scatter
@@ -116,17 +117,17 @@ class _Rewriter:
         used = mentioned([spoiling.body])
         spoiling = replace(spoiling, axes=tuple(axis for axis in stage.axes if axis.name in used))
         # Most data has no such term, and one test of this scalar then skips a whole row of `exempt`.
-        most = Stage(f"{stage.name}.most_spoiling", (), read(spoiling), one.dtype, spoiling.axes, "max")
+        most = Stage(f"{stage.name}.most_spoiling", (), load_of(spoiling), one.dtype, spoiling.axes, "max")
         totals = (most,) if spoiling.axes else ()
         self.tensors |= {each.name: each for each in (spoiling, most)}
-        needed = compare("lt", Const(0, one.dtype), read(most if totals else spoiling))
+        needed = compare("lt", Const(0, one.dtype), load_of(most if totals else spoiling))
         exempt = part("exempt", [needed, *terms.filters, *spoils, *terms.masks], one, "sum")
         found = [self.selected(selected, conditions, terms.value), self.stages(exempt), self.again(spoiling)]
         if not found[0] or not found[1] or not found[2] or found[2][0].iterations >= stage.iterations:
             return None
         spoiled: Expr = Const(math.nan, dtype)
         if stage.combiner in ("max", "min"):
-            spoiled = Binary(stage.combiner, read(selected), terms.masked, dtype)
-        value = Select(compare("lt", read(exempt), read(spoiling)), spoiled, read(selected), dtype)
+            spoiled = Binary(stage.combiner, load_of(selected), terms.masked, dtype)
+        value = Select(compare("lt", load_of(exempt), load_of(spoiling)), spoiled, load_of(selected), dtype)
         result = replace(stage, body=value, reduce_axes=(), combiner=None)
         return *found[0], *found[2], *totals, *found[1], result

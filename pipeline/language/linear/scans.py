@@ -25,7 +25,7 @@ from pipeline.base.expr import (
     variables,
 )
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import in_memory_order
+from pipeline.language.editing import in_memory_order, load_of
 from pipeline.language.linear.forms import (
     Linear,
     as_index,
@@ -37,7 +37,6 @@ from pipeline.language.linear.forms import (
     names,
     number,
     plus,
-    read,
 )
 from pipeline.language.linear.slots import choose_slots
 from pipeline.language.linear.sweeps import KeyedScan, Scan
@@ -135,7 +134,7 @@ class _Running:
             return None
         if self.others:
             whole = self.part("unguarded", stage.axes, self.body(self.condition()), stage.reduce_axes)
-            return [whole, self.pointwise(filtered(self.others, read(whole), stage.combiner))]
+            return [whole, self.pointwise(filtered(self.others, load_of(whole), stage.combiner))]
         if across:
             return self.through_prefix(across)
         return self.through_bins(along) if along else None
@@ -206,7 +205,7 @@ class _Running:
     def over(self, terms: Stage, along: Axis) -> list[Stage]:
         """Return the stage `terms`, and a scan of it on the axis `along` that replaces this stage."""
         axis = replace(along, name=fresh(along.name, self.taken))
-        term = substituted(read(terms), {along.name: Var(axis.name)})
+        term = substituted(load_of(terms), {along.name: Var(axis.name)})
         bound = Bound(Var(axis.name), Var(along.name), 0, self.bound.reverse)
         return [terms, _Running(self.stage, bound, {along.name}, [], term, self.op).scan(along, axis)]
 

@@ -26,8 +26,8 @@ from pipeline.base.expr import (
 )
 from pipeline.language.bounds import can_fail
 from pipeline.language.demand import implied_filters
-from pipeline.language.editing import product
-from pipeline.language.linear.forms import filtered, fresh, mentioned, names, read
+from pipeline.language.editing import load_of, product
+from pipeline.language.linear.forms import filtered, fresh, mentioned, names
 from pipeline.language.online.factors import Factors
 from pipeline.language.online.stage import Online, Product, WeightedSum
 from pipeline.language.online.terms import (
@@ -117,7 +117,7 @@ class _Recogniser:
         stage = self.stage
         if stage.name not in self.after_maximum or self.dtype not in ("float32", "float64"):
             return None
-        result = self._sum(read(stage)) if stage.combiner else self._resolve(stage.body)
+        result = self._sum(load_of(stage)) if stage.combiner else self._resolve(stage.body)
         if not result or not (found := self.maximum) or len(self.sums) > _MOST_SUMS:
             return None
         result = _map_loads(result, lambda x: rescaled(self.symbol, found.scaling) if x == found.load else x)
@@ -222,7 +222,7 @@ class _Recogniser:
             axes = tuple(axis for axis in self.stage.axes if axis.name in variables(value))
             name = f"{self.stage.name}.zeros{len(self.helpers)}"
             self.helpers.append(Stage(name, axes, product([value, zeros]), self.dtype, (parts.key,), "sum"))
-            zeros = read(self.helpers[-1])
+            zeros = load_of(self.helpers[-1])
         return parts.applied(symbol, correction, is_empty, zeros, self._resolve)
 
     def _correction(self, weight: Expr, parts: Factors) -> Expr | None:

@@ -19,7 +19,8 @@ from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import FALSE, Cast, Expr, Load, Var, conjunction, loads, variables
 from pipeline.base.integers import ceil_div
 from pipeline.base.target import Target
-from pipeline.language.linear.forms import compare, integer, number, plus, position, read
+from pipeline.language.editing import load_of
+from pipeline.language.linear.forms import compare, integer, number, plus, position
 from pipeline.language.online import Online
 from pipeline.language.operator import Axis
 from pipeline.lowering.ir import PARALLEL, SERIAL, Allocate, Block, Let
@@ -139,7 +140,7 @@ class _Tasks:
                 test = (store(is_empty, is_masked), *branch(is_masked, search))
                 body += (Allocate(flags), *nest([frame.row_loop], test))
         value = frame.at(frame.expanded(stage.result), symbols=symbols, row_exists=True)
-        place_of_result = frame.at(read(stage), row_exists=True)
+        place_of_result = frame.at(load_of(stage), row_exists=True)
         assert isinstance(place_of_result, Load)
         result = store(place_of_result, value if value.dtype == stage.dtype else Cast(value, stage.dtype))
         if frame.row in stage.axes[-1:] or not stage.columns:

@@ -31,7 +31,7 @@ from pipeline.base.expr import (
     walk,
 )
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, in_memory_order, product, replace_stages, unused_name
+from pipeline.language.editing import in_memory_order, load_of, product, replace_stages, unused_name
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.padding import counted_terms
 from pipeline.language.ragged import split_filters, with_filters
@@ -52,7 +52,7 @@ def hoist(operator: Operator, stage: Stage, loops: Collection[str]) -> Operator:
             part = Stage(name, in_memory_order(expr, every), expr, expr.dtype)
             if not find_fault(part, operator.tensors, operator.sizes):  # A condition may guard its loads.
                 parts[expr] = part
-        return element(parts[expr]) if expr in parts else None
+        return load_of(parts[expr]) if expr in parts else None
 
     body = _replace_computations(_regrouped(stage, others), moved)
     return _with_parts(operator, stage, body, parts.values())

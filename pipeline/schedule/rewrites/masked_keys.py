@@ -28,7 +28,7 @@ from pipeline.base.expr import (
     walk,
 )
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import element, factors, product
+from pipeline.language.editing import factors, load_of, product
 from pipeline.language.linear.forms import Linear, compare, filtered, integer, mentioned, number, plus
 from pipeline.language.online import Softmax, WeightedSum
 from pipeline.language.online.terms import magnitude, unscaled
@@ -138,7 +138,7 @@ class KeyRanges:
         over = [*(x for x in rows if x not in axes), *([self._key] if self._key.name in used else []), *inner]
         name = f"{self._name}.{purpose}"
         self.helpers.append(Stage(name, axes, term, term.dtype, tuple(over or [self._key]), combiner))
-        return element(self.helpers[-1])
+        return load_of(self.helpers[-1])
 
     def _search(self, suffix: str, visible: Expr) -> tuple[Expr, Expr]:
         position = Cast(Var(self._key.name), _POSITION)

@@ -17,7 +17,7 @@ from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Cast, Const, Expr, Load, Unary, Var, map_operands
 from pipeline.base.integers import ceil_div
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import element, replace_stages
+from pipeline.language.editing import load_of, replace_stages
 from pipeline.language.linear.forms import Linear, as_index, compare, filtered, fresh, integer, names, number
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.ragged import split_filters
@@ -46,7 +46,7 @@ def find_extreme(operator: Operator, stage: Stage) -> tuple[Stage, Expr] | None:
             continue
         own, theirs = stage.axes + stage.reduce_axes, extreme.axes + extreme.reduce_axes
         if [x.count for x in own] != [x.count for x in theirs] or read != replace(
-            element(stage), tensor=extreme.name, dtype=read.dtype
+            load_of(stage), tensor=extreme.name, dtype=read.dtype
         ):
             continue
         if substituted(extreme.body, {a.name: Var(b.name) for a, b in zip(theirs, own, strict=True)}) == term:
@@ -77,7 +77,7 @@ def search_by_chunks(operator: Operator, stage: Stage, length: int) -> Operator:
         (Axis(row.name, length),),
         extreme.combiner,
     )
-    total = replace(extreme, body=element(chunks), reduce_axes=(outer,))
+    total = replace(extreme, body=load_of(chunks), reduce_axes=(outer,))
 
     (test,), position = split_filters(stage)
 
@@ -86,18 +86,18 @@ def search_by_chunks(operator: Operator, stage: Stage, length: int) -> Operator:
         return Stage(f"{stage.name}.{suffix}", stage.axes, body, "int32", (Axis(axis.name, extent),), "min")
 
     def by_chunk(expr: Expr) -> Expr:
-        own = replace(element(chunks), indices=(*element(stage).indices, Var(axis.name)))
+        own = replace(load_of(chunks), indices=(*load_of(stage).indices, Var(axis.name)))
         return own if expr == term else map_operands(expr, by_chunk)
 
     chunk = first_where("chunk", by_chunk(test), count)
     # The last chunk may be short, and is then searched with the end of the one before, which has no extreme.
     # The clamps also prove that the loads need no run-time check.
-    start = integer("mul", as_index(element(chunk)), number(length))
+    start = integer("mul", as_index(load_of(chunk)), number(length))
     start = integer("max", integer("min", start, number(axis.extent - length)), number(0))
     offset = first_where(
         "offset", substituted(test, {axis.name: integer("add", start, Var(axis.name))}), length
     )
-    value = substituted(position, {axis.name: integer("add", start, as_index(element(offset)))})
-    exists = compare("lt", element(offset), Const(length, "int32"))
+    value = substituted(position, {axis.name: integer("add", start, as_index(load_of(offset)))})
+    exists = compare("lt", load_of(offset), Const(length, "int32"))
     result = Stage(stage.name, stage.axes, filtered([exists], value, "min"), stage.dtype)
     return replace_stages(operator, {extreme.name: [chunks, total], stage.name: [chunk, offset, result]})

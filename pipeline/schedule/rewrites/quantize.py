@@ -35,7 +35,7 @@ from pipeline.base.expr import (
 )
 from pipeline.base.integers import ceil_div
 from pipeline.language.bounds import find_fault
-from pipeline.language.editing import element, product, replace_stages
+from pipeline.language.editing import load_of, product, replace_stages
 from pipeline.language.linear.forms import position
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
@@ -86,9 +86,9 @@ class _Rewriter:
         dot = self._dot(shift, quantized)
 
         def sums(name: str, factor: float = 1.0) -> Load:
-            term: Expr = Cast(element(quantized), FLOAT)
+            term: Expr = Cast(load_of(quantized), FLOAT)
             term = term if factor == 1 else _float("mul", term, Const(factor, FLOAT))
-            return element(self._add(name, quantized.axes[:-1], term, quantized.axes[-1:], "sum"))
+            return load_of(self._add(name, quantized.axes[:-1], term, quantized.axes[-1:], "sum"))
 
         total: Expr = Cast(dot, FLOAT)
         if isinstance(weight.zero, Const):
@@ -130,9 +130,9 @@ class _Rewriter:
         term, used = self._axis("term", self._step.block), variables(self._found.activation)
         blocks = [*(axis for axis in self._stage.axes if axis.name in used), self._blocks]
         value = self._in_block(self._found.activation, Var(term.name))
-        value = element(self._add("activations", [*blocks, term], value))
-        peak = element(self._add("peak", blocks, Unary("abs", value, FLOAT), [term], "max"))
-        step = element(self._add("step", blocks, _float("div", peak, Const(float(_LARGEST_BYTE), FLOAT))))
+        value = load_of(self._add("activations", [*blocks, term], value))
+        peak = load_of(self._add("peak", blocks, Unary("abs", value, FLOAT), [term], "max"))
+        step = load_of(self._add("step", blocks, _float("div", peak, Const(float(_LARGEST_BYTE), FLOAT))))
         # In a block of zeros the quotient is NaN, which the cast turns into 0.
         rounded = Cast(Unary("round", _float("div", value, step), FLOAT), self._step.activations)
         return step, self._add("bytes", [*blocks, term], rounded)
@@ -160,9 +160,9 @@ class _Rewriter:
             stored = Binary(
                 "bitand", Binary("rshift", stored, count, dtype), Const((1 << bits) - 1, dtype), dtype
             )
-        activation = substituted(element(quantized), {quantized.axes[-1].name: term(Var(field.name))})
+        activation = substituted(load_of(quantized), {quantized.axes[-1].name: term(Var(field.name))})
         body = Binary("mul", Cast(stored, "int32"), Cast(activation, "int32"), "int32")
-        return element(self._add("dot", [*self._stage.axes, self._blocks], body, [word, field, byte], "sum"))
+        return load_of(self._add("dot", [*self._stage.axes, self._blocks], body, [word, field, byte], "sum"))
 
     def _table(self, name: str, value: Expr) -> Expr:
         """Add a stage that holds `value` for each block and column, in a narrow type if that is exact."""
@@ -192,7 +192,7 @@ class _Rewriter:
         value = substituted(value, {column.name: position(Var(panel.name), width, Var(column.name))})
         stage = self._add(name, [*batch, panel, *blocks, *outer, lane, *inner], value)
         parts = (Binary(op, Var(column.name), Const(width, INDEX), INDEX) for op in ("floordiv", "mod"))
-        load = substituted(element(stage), dict(zip((panel.name, lane.name), parts, strict=True)))
+        load = substituted(load_of(stage), dict(zip((panel.name, lane.name), parts, strict=True)))
         assert isinstance(load, Load)
         return load
 

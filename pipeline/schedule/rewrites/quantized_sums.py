@@ -18,7 +18,7 @@ from pipeline.base.dtypes import INDEX
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Load, Var, loads, map_operands, variables
 from pipeline.language.bounds import can_fail
-from pipeline.language.editing import element, product
+from pipeline.language.editing import load_of, product
 from pipeline.language.linear.forms import position
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.ragged import split_filters
@@ -69,7 +69,7 @@ def match_sum(operator: Operator, stage: Stage, block: int) -> QuantizedSum:
         index: Expr = Var(column.name)
         for axis in columns[1:]:
             index = position(index, axis.extent, Var(axis.name))
-        body = substituted(element(merged), {column.name: index})
+        body = substituted(load_of(merged), {column.name: index})
         unmerged = replace(stage, body=body, reduce_axes=(), combiner=None)
     ranges: Ranges = {axis.name: (0, axis.extent - 1) for axis in (*axes, terms)}
     weight = match_weight(value, ranges, lambda part: is_same_in_block(part, terms.name, block))

@@ -27,7 +27,7 @@ from pipeline.base.expr import (
 )
 from pipeline.base.functions import BUILTINS
 from pipeline.language.bounds import can_fail, find_fault
-from pipeline.language.editing import element, joined_axes, replace_loads, replace_stages, unused_name
+from pipeline.language.editing import joined_axes, load_of, replace_loads, replace_stages, unused_name
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.ragged import split_filters, with_filters
 from pipeline.language.structure import renamed, substituted
@@ -48,7 +48,7 @@ def drop_axes(operator: Operator, stage: Stage) -> Operator:
         name, axes = unused_name(f"{stage.name}.narrow", operator), tuple(stage.axes[x] for x in kept)
         narrow = replace(stage, name=name, axes=axes, dtype=stage.body.dtype)
         return replace_stages(
-            operator, {stage.name: [narrow, Stage(stage.name, stage.axes, element(narrow), stage.dtype)]}
+            operator, {stage.name: [narrow, Stage(stage.name, stage.axes, load_of(narrow), stage.dtype)]}
         )
 
     def read(load: Load) -> Load:
@@ -104,7 +104,7 @@ def share(operator: Operator, stage: Stage, source: str) -> Operator:
     if not earlier:
         raise Illegal(f"'{source}' is not an earlier stage.")
     if stage.combiner and reduction_pattern(stage) == reduction_pattern(earlier):
-        copy = Load(source, element(stage).indices, earlier.dtype)
+        copy = Load(source, load_of(stage).indices, earlier.dtype)
         if stage.name in operator.outputs:
             return replace_stages(operator, {stage.name: [Stage(stage.name, stage.axes, copy, stage.dtype)]})
         bodies = ((x, renamed(x.body, {stage.name: source}, {})) for x in operator.stages)
@@ -129,7 +129,7 @@ def share(operator: Operator, stage: Stage, source: str) -> Operator:
                 return map_operands(expr, visit)
             own = _in_order_of_use(expr, reader)
             return substituted(
-                element(shared), {a.name: Var(b.name) for a, b in zip(order, own, strict=True)}
+                load_of(shared), {a.name: Var(b.name) for a, b in zip(order, own, strict=True)}
             )
 
         return replace(reader, body=visit(reader.body))

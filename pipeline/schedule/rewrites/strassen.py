@@ -17,7 +17,8 @@ from pipeline.base.dtypes import INDEX, is_float
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Var, loads, variables
 from pipeline.language.bounds import can_fail
-from pipeline.language.linear.forms import integer, number, read, selected
+from pipeline.language.editing import load_of
+from pipeline.language.linear.forms import integer, number, selected
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
 
@@ -86,7 +87,7 @@ def split_into_seven(op: Operator, stage: Stage) -> Operator:
 
     left = operand("left", found.left, _LEFT, found.row, found.summed)
     right = operand("right", found.right, _RIGHT, found.summed, found.column)
-    term = Binary("mul", read(left), read(right), stage.body.dtype)
+    term = Binary("mul", load_of(left), load_of(right), stage.body.dtype)
     axes = (part, *(half.get(x, x) for x in stage.axes))
     products = Stage(f"{stage.name}.products", axes, term, term.dtype, (half[found.summed],), "sum")
     lower, later = (
@@ -94,7 +95,9 @@ def split_into_seven(op: Operator, stage: Stage) -> Operator:
     )
     within = {x.name: integer("mod", Var(x.name), number(half[x].extent)) for x in (found.row, found.column)}
     chosen = _terms(_RESULT, integer("add", integer("mul", lower, number(2)), later), term.dtype)
-    value = _signed_sum([(sign, substituted(read(products), {**within, part.name: x})) for sign, x in chosen])
+    value = _signed_sum(
+        [(sign, substituted(load_of(products), {**within, part.name: x})) for sign, x in chosen]
+    )
     new = [left, right, products, replace(stage, body=value, reduce_axes=(), combiner=None)]
     if taken := [each.name for each in new[:-1] if each.name in op.tensors]:
         raise Illegal(f"there is a stage '{taken[0]}' already.")

@@ -164,12 +164,7 @@ def _arrange_gathers(layout: LoopOrder, rows: Rows, period: int, threads: int) -
     """
     draft, name, cpu = layout.draft, layout.name, layout.draft.target.cpu
     assert cpu
-    used = {
-        var
-        for x in rows.gathers
-        for dim in x.dimensions_of(rows.columns)
-        for var in variables(x.indices[dim])
-    }
+    used = {var for x in rows.gathers for var in x.variables_with(rows.columns)}
     vector = (
         layout.spatial[-1]
         if period > 1

@@ -35,6 +35,10 @@ class Access:
     def dimensions_of(self, axis: Axis) -> list[int]:
         return [dim for dim, index in enumerate(self.indices) if axis.name in variables(index)]
 
+    def variables_with(self, axis: Axis) -> set[str]:
+        """Return the variables of every index that depends on the axis."""
+        return {var for dim in self.dimensions_of(axis) for var in variables(self.indices[dim])}
+
     def divisions_of(self, axis: Axis) -> Iterator[tuple[tuple[str, Index, int] | None, int]]:
         """Yield each non-affine term of the axis as a division or None, with the stride of its dimension."""
         for dim, index in enumerate(self.indices):

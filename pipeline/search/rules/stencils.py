@@ -146,12 +146,7 @@ def _separation(draft: Draft, name: str) -> tuple[SeparateFilter | None, float]:
     """
     op, stage, rows = draft.operator, draft.operator.stage(name), rows_of(draft, name)
     assert rows
-    along_row = {
-        var
-        for x in rows.accesses
-        for dim in x.dimensions_of(rows.columns)
-        for var in variables(x.indices[dim])
-    }
+    along_row = {var for x in rows.accesses for var in x.variables_with(rows.columns)}
     for axis in stage.reduce_axes:
         with suppress(ScheduleError):
             stages = apply_rewrite(op, step := SeparateFilter(name, axis.name)).stages

@@ -10,7 +10,8 @@ from pipeline.base.dtypes import is_float, itemsize
 from pipeline.base.errors import Illegal, ScheduleError
 from pipeline.base.expr import Cast, Expr, Index, Load, conjuncts
 from pipeline.base.integers import round_up
-from pipeline.language.linear.forms import compare, read
+from pipeline.language.editing import load_of
+from pipeline.language.linear.forms import compare
 from pipeline.language.online import Online
 from pipeline.language.operator import Axis
 from pipeline.lowering.gpu.attention.bounds import Bounds
@@ -244,7 +245,7 @@ class _Builder:
         frame, stage, row = self.frame, self.frame.stage, affine.add(self.frame.first_row, _ROW)
         ranges = {**frame.warps.ranges, ROW: (0, frame.height - 1), COLUMN: (0, self.width - 1)}
         point = frame.point(stage.columns, _COLUMN, ranges)
-        place = frame.at(read(stage), {**point.axes, frame.row.name: row})
+        place = frame.at(load_of(stage), {**point.axes, frame.row.name: row})
         assert isinstance(place, Load)
         guards = [*conjuncts(Simplifier({}, ranges)(frame.row_exists(row))), *point.guards]
 

@@ -22,8 +22,9 @@ from dataclasses import replace
 from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Expr, Load, Var, variables
 from pipeline.base.integers import ceil_div
+from pipeline.language.editing import load_of
 from pipeline.language.extents import extent_of
-from pipeline.language.linear.forms import compare, filtered, integer, number, plus, position, read
+from pipeline.language.linear.forms import compare, filtered, integer, number, plus, position
 from pipeline.language.operator import Axis, Operator, Stage, size_ranges
 from pipeline.language.structure import substituted
 from pipeline.schedule.rewrites.winograd.convolution import Convolution, find_convolution
@@ -51,7 +52,7 @@ def transform_convolution(op: Operator, stage: Stage, step: Winograd) -> Operato
 
 def _at(stage: Stage, values: Mapping[Axis, Expr]) -> Load:
     """Return a load of the stage at `values`. Any other axis is indexed by the variable of its name."""
-    return replace(read(stage), indices=tuple(values.get(axis, Var(axis.name)) for axis in stage.axes))
+    return replace(load_of(stage), indices=tuple(values.get(axis, Var(axis.name)) for axis in stage.axes))
 
 
 def _digit(index: Expr, unit: int, count: int) -> Expr:
@@ -89,7 +90,7 @@ class _Stages:
         axes = (*self.blocks.values(), *conv.others, *self.points, self.tile, conv.channel)
         products = replace(self._stage("products", axes, term), reduce_axes=conv.summed, combiner="sum")
         output = self._output(products)
-        result = replace(conv.stage, body=read(output[-1]), reduce_axes=(), combiner=None)
+        result = replace(conv.stage, body=load_of(output[-1]), reduce_axes=(), combiner=None)
         return [*weights, *data, products, *output, result]
 
     def _stage(self, purpose: str, axes: Sequence[Axis], body: Expr) -> Stage:
@@ -117,7 +118,7 @@ class _Stages:
         *outer, channel = conv.coordinates
         axes = (*batch, *outer, channel, row, column)
         padded = self._stage("padded", axes, filtered(inside, conv.data, "sum"))
-        source = self._stage("input", (*batch, *outer, row, column, channel), read(padded))
+        source = self._stage("input", (*batch, *outer, row, column, channel), load_of(padded))
 
         def input_at(place: int) -> Expr:
             corner = {row: plus(origin[row], place), column: integer("add", origin[column], Var(second.name))}
