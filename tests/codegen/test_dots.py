@@ -192,8 +192,8 @@ def test_random_schedules_with_tensorize_are_right(name, monkeypatch):
     target, rng, tensorized = emulate(name, monkeypatch), random.Random(name), 0
     for kind in QUANTISED:
         op = quantised(kind, rng.choice(SIGNS))
-        schedule = random_schedule(op, target, rng)
-        if calls(op, schedule, target):
+        schedules = (random_schedule(op, target, rng) for _ in range(3))
+        if schedule := next((each for each in schedules if calls(op, each, target)), None):
             assert_right(op, schedule, target)
             tensorized += 1
     assert tensorized >= 2

@@ -9,14 +9,14 @@ import pipeline
 from pipeline import runtime
 from pipeline.measure import cold
 
-GEMM = ("op=gemm", "op.shape.M=24", "op.shape.N=64", "op.shape.K=48", "op.constants=[B]", "database=none")
-A, B = np.ones((24, 48), "float32"), np.full((48, 64), 2, "float32")
+GEMM = ("op=gemm", "op.shape.M=24", "op.shape.N=200", "op.shape.K=48", "op.constants=[B]", "database=none")
+A, B = np.ones((24, 48), "float32"), np.full((48, 200), 2, "float32")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*untuned")
 
 
 def test_each_call_flushes_the_constants_and_their_packed_copy_and_nothing_else(monkeypatch):
-    module, c = pipeline.build(*GEMM), runtime.empty((24, 64), "float32")
+    module, c = pipeline.build(*GEMM), runtime.empty((24, 200), "float32")
     (owner, flush), flushed = cold._flusher(), []
 
     def record(start, end):

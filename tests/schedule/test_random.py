@@ -13,6 +13,8 @@ from tests.support.random_schedules import random_schedule
 
 # Only a GPU's schedules bind loops, and inexact steps need fast math.
 _NOT_DRAWN = {Bind, BindOnline, QuantizeActivations, Strassen, Winograd}
+REPEATED = "T[i:12] = exp(X[i]) + 1\nY[i:12] = T[i] * exp(X[i])"
+CLAMPED = "Y[i:40] = sum(X[min(i + k, 11)] for k in range(3))"
 WASTEFUL = """
 T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
 Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
@@ -21,11 +23,10 @@ Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
 
 def test_every_kind_of_step_survives_and_some_tiles_are_large():
     missing, largest = set(get_args(StageStep)) - _NOT_DRAWN, 0
-    names = ["conv2d_bn_relu", "gemm_int8", "softmax", "gemm_int8", "cumsum", "dense_w4", "matrix_chain"]
-    names += ["causal_attention", "blur", "max_pool2d"]
+    names = ["gemm_int8", "softmax", "cumsum", "dense_w4", "matrix_chain", "max_pool2d", "argmax"]
     operators = list(map(small_operator, names))
-    operators.append(small_operator("argmax"))
-    operators.append(parse_operator({"inputs": {"X": [12]}, "compute": WASTEFUL, "outputs": ["Y"]}, "op"))
+    for compute in (WASTEFUL, CLAMPED, REPEATED):
+        operators.append(parse_operator({"inputs": {"X": [12]}, "compute": compute, "outputs": ["Y"]}, "op"))
     for seed in range(400):
         op = operators[seed % len(operators)]
         schedule = random_schedule(op, AVX2, random.Random(seed))

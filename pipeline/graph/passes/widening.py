@@ -22,7 +22,8 @@ def prefers_wide_activations(target: Target) -> bool:
     """Return whether this target multiplies 16-bit activations at least as cheaply as 8-bit ones."""
     costs: dict[tuple[int, ...], float] = {}
     for each in shipped_instructions().values() if (cpu := target.cpu) else ():
-        if cpu and each.meaning.dtype == _WIDE and each.form(cpu, cpu.lanes(_WIDE)):
+        # An instruction that limits its operands' values cannot multiply whole bytes.
+        if cpu and not each.largest and each.meaning.dtype == _WIDE and each.form(cpu, cpu.lanes(_WIDE)):
             widths = tuple(sorted(map(itemsize, each.operands.values())))
             costs[widths] = min(costs.get(widths, each.cost), each.cost / each.group)
     return (1, 2) in costs and costs[1, 2] <= costs.get((1, 1), costs[1, 2])

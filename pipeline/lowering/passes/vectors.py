@@ -91,16 +91,14 @@ class _VectorSplitter:
         stores = [stmt for stmt in statements(loop.body) if isinstance(stmt, Store)]
         values = [x for store in stores for x in _lane_values(store.value, loop.var)]
         width, in_registers = self._width(loop)
-        if in_registers or not values:
+        if in_registers or not values or self._is_chain(loop):  # A chain gains more from wider vectors.
             return None
         narrowest = min(
             BITS[x.dtype] for x in (*values, stores[0].value) if isinstance(x, Load) or x is stores[0].value
         )
         widest = max(BITS[computed_in(x.dtype)] for x in values)
         # A vector of the narrowest elements fills a register, unless that makes others fill more than two.
-        bits = (
-            max(narrowest, widest // 2) if widest < 32 else min(widest, 32 if widest > narrowest else widest)
-        )
+        bits = max(narrowest, widest // 2) if widest < 32 else 32 if widest > narrowest else widest
         width = min(8 * self.cpu.vector_bytes // bits, 1 << (loop.extent - 1).bit_length())
         return peel_edges(loop, width, narrowest >= 32 or self.cpu.has("avx512bw"), ranges)
 
@@ -114,9 +112,8 @@ class _VectorSplitter:
         if stmt.kind == VECTORIZE:
             return self._split(stmt, ranges)
         if stmt.kind == SERIAL and (width := self._transposed_tile_size(stmt)):
-            vectors = self._statement(
-                stmt.body[0], enter(ranges, stmt)
-            )  # Peeling would break up the squares.
+            # The vector loop is not peeled, which would break up the squares.
+            vectors = self._statement(stmt.body[0], enter(ranges, stmt))
             return self._tile_transposition(replace(stmt, body=(vectors,)), width, ranges)
         return replace(stmt, body=self.block(stmt.body, enter(ranges, stmt)))
 

@@ -35,10 +35,12 @@ from pipeline.schedule.steps import (
     ComputeAt,
     ExpandReduction,
     NarrowIntegers,
+    QuantizeActivations,
     Reorder,
     SeparateFilter,
     Slide,
     Split,
+    Winograd,
 )
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.footprints import LARGEST_GROUP
@@ -88,6 +90,8 @@ def separate_filters(draft: Draft) -> None:
 
 def simplify_stencils(draft: Draft) -> None:
     """Write out the taps of an image pipeline's filters, and narrow its integers."""
+    if any(isinstance(step, QuantizeActivations | Winograd) for step in draft.steps):
+        return  # The short sums that these rewrites create are not filters, and have rules of their own.
     draft.add(*draft.constant_analysis("stored taps", partial(_stored_taps, draft.operator)))
     filters = [name for name in _filters(draft) if _is_short(draft, draft.operator.stage(name))]
     if filters and draft.choose(f"{filters[-1]}.expand", [False, True], True):
