@@ -31,6 +31,7 @@ rules:
   - fuse_rows
   - tile_reductions: {most_unrolled: 128}
   - vectorize_elementwise: {task_elements: 16384}
+  - overlap_sweeps
   # GPUs
   - map_ragged: {threads: 128}
   - fuse_rows_in_blocks: {threads: 256}

@@ -19,7 +19,7 @@ from pipeline.schedule.loops import position
 from pipeline.schedule.online import tile_online
 from pipeline.schedule.reduction import split_reduction
 from pipeline.schedule.rewrites import apply_rewrites
-from pipeline.schedule.state import SERIAL, VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
+from pipeline.schedule.state import PARALLEL, SERIAL, VECTORIZE, Loop, Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
     Bind,
     BindOnline,
@@ -31,6 +31,7 @@ from pipeline.schedule.steps import (
     Inline,
     Linearize,
     LoopStep,
+    Overlap,
     Parallel,
     Prefetch,
     Reorder,
@@ -45,7 +46,7 @@ from pipeline.schedule.steps import (
     Unroll,
     Vectorize,
 )
-from pipeline.schedule.sweeps import check_sweep_step, linearize, split_sweep
+from pipeline.schedule.sweeps import check_sweep_step, linearize, overlap_obstacle, split_sweep
 from pipeline.schedule.variants import split_variants
 from pipeline.schedule.weights import constant_tensors, split_weights
 
@@ -140,6 +141,8 @@ def _transform(plan: StagePlan, step: LoopStep) -> StagePlan:
             return replace(plan, placement=step)
         case Slide() if not plan.slides:
             return replace(plan, slides=True)
+        case Overlap() if plan.overlap is None:
+            return replace(plan, overlap=step)
         case CacheWrite() if plan.write_cache is None:
             return replace(plan, write_cache=step)
         case CacheRead() if all(cache.tensor != step.tensor for cache in plan.read_caches):
@@ -164,6 +167,8 @@ def _check(operator: Operator, plans: Plans, step: LoopStep) -> None:
             _check_compute_at(operator, plans, step)
         case Slide():
             _check_slide(plans, plan)
+        case Overlap():
+            _check_overlap(operator, plans, step)
         case FuseEpilogue():
             _check_epilogue(operator, plans, step)
         case CacheWrite():
@@ -207,6 +212,17 @@ def _check_slide(plans: Plans, plan: StagePlan) -> None:
     host = _plan(plans, place.consumer)
     if (kind := host.loops[position(host, place.loop)].kind) != SERIAL:
         raise Illegal(f"the iterations of '{place.loop}' must run in order, but it is marked {kind}.")
+
+
+def _check_overlap(operator: Operator, plans: Plans, step: Overlap) -> None:
+    pair = _plan(plans, step.stage), _plan(plans, step.beside)
+    if obstacle := overlap_obstacle(operator, plans, step):
+        raise Illegal(obstacle)
+    if any(loop.kind == PARALLEL for plan in pair for loop in plan.loops):
+        raise Illegal("neither stage may have a parallel loop.")
+    partners = [plan.overlap.beside for plan in plans.values() if plan.overlap]
+    if step.stage in partners or partners.count(step.beside) > 1:
+        raise Illegal("a stage can overlap with only one other.")
 
 
 def _check_epilogue(operator: Operator, plans: Plans, step: FuseEpilogue) -> None:

@@ -14,6 +14,7 @@ from pipeline.schedule.steps import (
     Fuse,
     FuseEpilogue,
     Inline,
+    Overlap,
     Prefetch,
     Split,
     Step,
@@ -48,6 +49,7 @@ class StagePlan:
     relations: tuple[Split | Fuse, ...] = ()  # the steps that turned the stage's axes into `loops`
     placement: Inline | ComputeAt | FuseEpilogue | None = None  # None: computed whole, before its consumers
     slides: bool = False  # whether a `Slide` step gave it a rolling buffer
+    overlap: Overlap | None = None
     write_cache: CacheWrite | None = None
     read_caches: tuple[CacheRead, ...] = ()
     prefetches: tuple[Prefetch, ...] = ()

@@ -122,6 +122,14 @@ class Slide:
 
 
 @dataclass(frozen=True)
+class Overlap:
+    """Run a serial scatter or scan on a second thread, while the earlier, independent one `beside` runs."""
+
+    stage: TensorName
+    beside: TensorName
+
+
+@dataclass(frozen=True)
 class FuseEpilogue:
     """Fuse an element-wise stage, such as a ReLU, into the loops of the reduction `producer`."""
 
@@ -445,7 +453,7 @@ RewriteStep = (
 LoopStep = (
     Split | Tile | Fuse | Reorder | Parallel | Vectorize | Unroll | Tensorize | Bind
     | Inline | ComputeAt | FuseEpilogue | CacheWrite | CacheRead | Prefetch | SplitReduction | Linearize
-    | SplitWeights | Slide | TileOnline | BindOnline
+    | SplitWeights | Slide | Overlap | TileOnline | BindOnline
 )  # fmt: skip
 StageStep = RewriteStep | LoopStep
 Step = StageStep | Variant

@@ -12,6 +12,7 @@ from pipeline.language.linear.forms import compare, filtered, fresh, integer, na
 from pipeline.language.linear.scatters import in_range
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
+from pipeline.schedule.dataflow import readers
 from pipeline.schedule.loops import check_new_names
 from pipeline.schedule.state import Plans, Schedule, StagePlan, naive_plan
 from pipeline.schedule.steps import (
@@ -19,7 +20,9 @@ from pipeline.schedule.steps import (
     CacheRead,
     CacheWrite,
     ComputeAt,
+    FuseEpilogue,
     Inline,
+    Overlap,
     Prefetch,
     Split,
     SplitReduction,
@@ -87,6 +90,26 @@ def check_sweep_step(plans: Plans, step: StageStep) -> None:
             raise Illegal(f"the iterations of '{step.loop}' must run in order. Use split_reduction.")
         if reducing != _natural_order(plan):
             raise Illegal(f"the reduction loops of '{stage.name}' must stay in their order.")
+
+
+def overlap_obstacle(operator: Operator, plans: Plans, step: Overlap) -> str | None:
+    """Return why the dataflow keeps the step's two stages from running at once, or None if it does not.
+
+    The earlier stage is delayed until the later one starts. A fused epilogue counts as part of its stage.
+    """
+    if not all(isinstance(plans[name].stage, Sweep) for name in (step.stage, step.beside)):
+        return "both stages must be linearized."
+    if operator.inplace:
+        return "an operator with an in-place output must run its stages in order."
+    order = list(plans)
+    epilogues = {
+        x.producer: x.stage for plan in plans.values() if isinstance(x := plan.placement, FuseEpilogue)
+    }
+    first, second = (epilogues.get(name, name) for name in (step.beside, step.stage))
+    if order.index(first) >= order.index(second):
+        return f"'{first}' must be an earlier stage than '{second}'."
+    early = [name for name in readers(plans, first) if order.index(name) <= order.index(second)]
+    return f"'{first}' cannot wait for '{second}', because '{early[0]}' reads it." if early else None
 
 
 def _natural_order(plan: StagePlan) -> list[str] | None:

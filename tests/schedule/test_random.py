@@ -15,6 +15,7 @@ from tests.support.random_schedules import random_schedule
 _NOT_DRAWN = {Bind, BindOnline, QuantizeActivations, Strassen, Winograd}
 REPEATED = "T[i:12] = exp(X[i]) + 1\nY[i:12] = T[i] * exp(X[i])"
 CLAMPED = "Y[i:40] = sum(X[min(i + k, 11)] for k in range(3))"
+SCANS = "Y[i:12] = sum(X[k] for k in range(i)) - max(X[k] for k in range(i + 1))"
 WASTEFUL = """
 T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
 Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))
@@ -25,7 +26,7 @@ def test_every_kind_of_step_survives_and_some_tiles_are_large():
     missing, largest = set(get_args(StageStep)) - _NOT_DRAWN, 0
     names = ["gemm_int8", "softmax", "cumsum", "dense_w4", "matrix_chain", "max_pool2d", "argmax"]
     operators = list(map(small_operator, names))
-    for compute in (WASTEFUL, CLAMPED, REPEATED):
+    for compute in (WASTEFUL, CLAMPED, REPEATED, SCANS):
         operators.append(parse_operator({"inputs": {"X": [12]}, "compute": compute, "outputs": ["Y"]}, "op"))
     for seed in range(400):
         op = operators[seed % len(operators)]

@@ -7,7 +7,7 @@ from functools import partial
 from pipeline.base.dtypes import itemsize
 from pipeline.base.errors import ScheduleError
 from pipeline.language.editing import factors
-from pipeline.language.linear import linear_stages
+from pipeline.language.linear import Sweep, linear_stages
 from pipeline.language.online import Online, find_softmax
 from pipeline.lowering import lower
 from pipeline.lowering.instructions.catalog import shipped_instructions
@@ -197,5 +197,7 @@ def _placement(unroll_chance, name, plans, rng, names):
         yield s.ComputeAt(name, consumer, rng.choice(plans()[consumer].names))
     if plans()[name].placement and rng.random() < 0.5:
         yield s.Slide(name)
+    if isinstance(plans()[name].stage, Sweep) and rng.random() < 0.5:
+        yield from (s.Overlap(name, other) for other in hosts if isinstance(plans()[other].stage, Sweep))
     if loops and rng.random() < 0.5:
         yield s.Parallel(name, rng.choice(loops))

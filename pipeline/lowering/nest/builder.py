@@ -42,7 +42,7 @@ from pipeline.lowering.nest.producers import Producer, nest_with_producers
 from pipeline.lowering.nest.scans import scan_nest
 from pipeline.lowering.nest.scatters import scatter_nest
 from pipeline.lowering.nest.subtotals import place_subtotals
-from pipeline.lowering.nest.sweeps import SweepContext
+from pipeline.lowering.nest.sweeps import SweepContext, side_by_side
 from pipeline.lowering.online import online_nest
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
@@ -70,6 +70,8 @@ def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mappin
     """
     builder = _NestBuilder(operator, plans, target, packed)
     body: Block = tuple(map(Allocate, packed.values()))
+    partners = {plan.overlap.beside for plan in plans.values() if plan.overlap}
+    delayed: dict[str, Block] = {}
     for unit in builder.units:
         if unit.plan.placement is None:
             unit = _in_window(unit, operator)
@@ -77,7 +79,12 @@ def build_nests(operator: Operator, plans: Plans, target: Target, packed: Mappin
             if result.name not in operator.outputs:
                 body += (Allocate(Buffer(result.name, result.shape, result.dtype, "global")),)
             if isinstance(unit.plan.stage, Sweep):
-                body += builder.sweep(unit)
+                if unit.plan.stage.name in partners:
+                    delayed[unit.plan.stage.name] = builder.sweep(unit)
+                elif unit.plan.overlap:
+                    body += side_by_side(delayed[unit.plan.overlap.beside], builder.sweep(unit))
+                else:
+                    body += builder.sweep(unit)
                 continue
             if isinstance(unit.plan.stage, Online):
                 if target.gpu:

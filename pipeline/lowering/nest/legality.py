@@ -35,6 +35,8 @@ def check_steps_fit_target(plans: Plans, target: Target) -> None:
             raise illegal(plan.prefetches[0], "it is for CPUs. Use a cache_read with `double_buffer`.")
         if target.gpu and plan.slides:
             raise illegal(Slide(plan.stage.name), "it is for CPUs.")
+        if target.gpu and plan.overlap:
+            raise illegal(plan.overlap, "it is for CPUs.")
         for cache in plan.read_caches:
             if target.cpu and (cache.scope == "shared" or cache.double_buffer or cache.vector > 1):
                 raise illegal(cache, "`scope: shared`, `vector` and `double_buffer` are for GPUs.")

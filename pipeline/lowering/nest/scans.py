@@ -18,7 +18,8 @@ A keyed scan has a table of totals in place of each total.
 from dataclasses import replace
 
 from pipeline.base import affine
-from pipeline.base.expr import Binary, Expr, Load, conjuncts
+from pipeline.base.dtypes import is_float
+from pipeline.base.expr import Binary, Checked, Expr, Load, conjuncts
 from pipeline.language.linear import KeyedScan, Scan
 from pipeline.language.linear.scatters import in_range
 from pipeline.language.operator import identity
@@ -135,10 +136,15 @@ class _ScanNest:
             tests = [context.value(test, domain) for test in in_range(key, scan.slots)]
             return replace(table, indices=(*table.indices[:-1], context.index(key, domain))), tests
 
-        start = for_each([*spatial, *slots.levels], domain.spatial_guards, self._initial(table, slots))
         (updated, has_slot), (found, is_found) = total(scan.key), total(scan.lookup)
+        initial, result = self._initial(table, slots), context.store_result(found, self.element)
+        if not context.sizes and (offsets := _bucket_offsets(scan, result.value, found)):
+            offset = Load(offsets, table.indices[-1:], dtype)
+            initial = replace(initial, value=Binary("add", initial.value, offset, dtype))
+            result = replace(result, value=found)
+        start = for_each([*spatial, *slots.levels], domain.spatial_guards, initial)
         update = where(has_slot, (_store(updated, context.value(scan.term, domain), self.combiner),))
-        store = where(is_found, (context.store_result(found, self.element),), self._literal(scan))
+        store = where(is_found, (result,), self._literal(scan))
         update = where([context.value(scan.guard, domain)], update)
         step = guarded(self.guards, *(store + update if scan.exclusive else update + store))
         body = (*start, *nest(inner, step))
@@ -161,6 +167,21 @@ class _ScanNest:
         body = for_each(loops, terms.spatial_guards, update)
         auxiliary = Allocate(replace(allocation.buffer, auxiliary=True))
         return auxiliary, start, *body, self.context.store_result(total, self.element)
+
+
+def _bucket_offsets(scan: KeyedScan, result: Expr, total: Load) -> str | None:
+    """If a keyed scan's `result` is `Start[key] + total`, as in a counting sort, return the name `Start`.
+
+    The totals can then begin at those offsets, which saves a gather for each term.
+    """
+    is_integer_sum = scan.combiner == "sum" and not is_float(total.dtype)
+    if not is_integer_sum or not isinstance(scan.lookup, Checked) or not isinstance(result, Binary):
+        return None
+    others = [x for x in (result.a, result.b) if x != total]
+    match result.op, others:
+        case "add", [Load(name, indices, total.dtype)] if indices == total.indices[-1:]:
+            return name
+    return None
 
 
 def _store(place: Load, value: Expr, combiner: str | None = None) -> Store:

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from pipeline.base import affine
 from pipeline.base.affine import Ranges
 from pipeline.base.dtypes import BITS, INDEX, is_float, is_signed
 from pipeline.base.expr import Cast, Const, Expr, Index, Select, conjunction, conjuncts, loads, variables
 from pipeline.base.target import Target
 from pipeline.language.linear import Sweep
+from pipeline.language.linear.forms import compare
 from pipeline.language.operator import Axis, Stage
-from pipeline.lowering.ir import SERIAL, UNROLL, VECTORIZE, VTHREAD, Block, Store
+from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, VTHREAD, Allocate, Block, For, If, Store
 from pipeline.lowering.ir.simplify import Simplifier
 from pipeline.lowering.ir.traversal import branch, guarded
 from pipeline.lowering.nest.accumulate import Destination
@@ -18,6 +20,8 @@ from pipeline.lowering.nest.inlining import expand
 from pipeline.lowering.nest.loops import NestLoop, nest
 from pipeline.lowering.nest.subtotals import INNER_RUN, LONG_SUM
 from pipeline.schedule.state import Plans, StagePlan, naive_plan
+
+_SIDE = "overlap'side"  # No step can give a loop this name.
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,14 @@ def nest_guarded(domain: Domain, depth: int, condition: Expr, body: Block) -> Bl
         body = nest([loop], guarded(here, *body))
         tests, edges = tests[:first], [edge for edge in edges if loop.var not in variables(edge)]
     return body
+
+
+def side_by_side(first: Block, second: Block) -> Block:
+    """Return a parallel loop whose two iterations run the two blocks. Their global buffers stay outside."""
+    shared = [x for x in first + second if isinstance(x, Allocate) and x.buffer.scope == "global"]
+    first, second = (tuple(stmt for stmt in block if stmt not in shared) for block in (first, second))
+    is_first = compare("lt", affine.variable(_SIDE), affine.constant(1))
+    return *shared, For(_SIDE, 2, PARALLEL, (If(is_first, first, second),))
 
 
 def chosen(conditions: list[Expr], value: Expr, otherwise: Expr) -> Expr:

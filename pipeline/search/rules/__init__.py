@@ -32,7 +32,7 @@ from pipeline.search.rules.rows import fuse_rows
 from pipeline.search.rules.spellings import hoist_invariants, normalize
 from pipeline.search.rules.stencils import separate_filters, simplify_stencils, slide_windows
 from pipeline.search.rules.strassen import use_strassen
-from pipeline.search.rules.sweeps import linearize
+from pipeline.search.rules.sweeps import linearize, overlap_sweeps
 from pipeline.search.rules.tiling import tile_reductions
 from pipeline.search.rules.weights import keep_weights_narrow
 from pipeline.search.rules.winograd import tile_winograd, use_winograd
@@ -67,6 +67,7 @@ RULES: dict[Callable[..., None], tuple[str, ...]] = {
     fuse_rows: _CPU,
     tile_reductions: _CPU,
     vectorize_elementwise: _CPU,
+    overlap_sweeps: _CPU,
     split_across_blocks: _GPU,
     map_ragged: _GPU,
     fuse_rows_in_blocks: _GPU,

@@ -39,6 +39,7 @@ class Draft:
 
     def __init__(self, operator: Operator, target: Target, choose: Choose, memo: dict[Any, Any]) -> None:
         self.target, self._choose = target, choose
+        self.all_threads = target.threads  # A rule may lower `target.threads` for the loops.
         self.steps: list[Step] = []
         # For a stage that other stages are computed in: the loop over its tasks, and the axes that they cut.
         self.row_loops: dict[str, str] = {}

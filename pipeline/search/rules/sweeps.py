@@ -1,4 +1,4 @@
-"""The rule that rewrites scatters and scans (*sweeps*) to run in linear time, and schedules them."""
+"""The rules that rewrite scatters and scans (*sweeps*) to run in linear time, and schedule them."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,18 @@ from pipeline.base.integers import ceil_div, round_up
 from pipeline.language.linear import KeyedScan, Scan, Scatter, Sweep, linear_stages
 from pipeline.language.linear.forms import fresh, mentioned, names
 from pipeline.language.operator import Axis
-from pipeline.schedule.steps import Bind, Linearize, Reorder, SplitReduction, Unroll, Vectorize
+from pipeline.schedule.steps import (
+    Bind,
+    Linearize,
+    Overlap,
+    Parallel,
+    Reorder,
+    SplitReduction,
+    Unroll,
+    Vectorize,
+)
+from pipeline.schedule.sweeps import overlap_obstacle
+from pipeline.schedule.weights import constant_tensors
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.gpu_threads import cut, gpu_of
@@ -24,6 +35,7 @@ _ROW_VECTORS = 256  # the most vectors of totals that a scan keeps across rows
 _PAGE_BYTES = 4096
 _CHEAP_INSTRUCTIONS = 8  # for each element, in all the stages beside a scan
 _CACHED_SHARE = 1 / 4  # of L3, for a result that stays there with its input
+_LEAST_OVERLAPPED = 1 << 15  # the terms of a sweep that pay for moving its data to another core
 _GPU_THREADS = 256
 _GPU_SCAN_RUN = 32  # the terms that one GPU thread scans
 _GPU_SCATTER_RUN = 1024  # the fewest terms that get a copy of a scatter's result
@@ -46,6 +58,27 @@ def linearize(draft: Draft) -> None:
     # Splitting a sweep adds sweeps, which are arranged in their turn.
     while sweeps := [x for name in draft.unscheduled() if isinstance(x := draft.plans[name].stage, Sweep)]:
         (_on_gpu if draft.target.gpu else _on_cpu)(draft, sweeps[0])
+
+
+def overlap_sweeps(draft: Draft) -> None:
+    """Pair up the long scatters and scans that have only one thread each, and that can run at once."""
+    long = [
+        name
+        for name, plan in draft.plans.items()
+        if isinstance(plan.stage, Sweep) and plan.stage.entries >= _LEAST_OVERLAPPED
+    ]
+    if draft.all_threads == 1 or len(long) < 2:
+        return
+    threaded = {step.stage for step in draft.steps if isinstance(step, Parallel)}
+    taken = threaded | constant_tensors(draft.operator, draft.plans)
+    serial = [name for name in long if name not in taken]
+    while serial:
+        later = serial.pop()
+        steps = (Overlap(later, name) for name in reversed(serial))
+        step = next((x for x in steps if not overlap_obstacle(draft.operator, draft.plans, x)), None)
+        if step and draft.choose(f"{later}.overlap", [False, True], True):
+            draft.add(step)
+            serial.remove(step.beside)
 
 
 def _is_mostly_serial(draft: Draft) -> bool:
