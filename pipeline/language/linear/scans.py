@@ -5,6 +5,7 @@
 Related forms are rewritten into stages that are recognised in their turn:
 
     more reduction axes      `Y.terms` reduces the others, and `Y` runs over that
+    k < N - i                `Y` is stored backwards
     k < f(i), for any f      `Y.prefix` runs over all of k, and `Y` reads it at f(i)
     key(e) <= v              `Y.bins` is the scatter by that key, and `Y` runs over the bins
     key(k) == key(i) too     a keyed scan, which has a total for each key
@@ -136,7 +137,7 @@ class _Running:
             whole = self.part("unguarded", stage.axes, self.body(self.condition()), stage.reduce_axes)
             return [whole, self.pointwise(filtered(self.others, load_of(whole), stage.combiner))]
         if across:
-            return self.through_prefix(across)
+            return self.mirrored(across) or self.through_prefix(across)
         return self.through_bins(along) if along else None
 
     def condition(self) -> Expr:
@@ -201,6 +202,22 @@ class _Running:
             indices=tuple(element if axis == along else Var(axis.name) for axis in stage.axes),
             initial=identity(stage.combiner or "", self.term.dtype),
         )
+
+    def mirrored(self, across: Axis) -> list[Stage] | None:
+        """If the bound falls as an axis rises, as in `k < N - i`, return a scan that stores backwards."""
+        stage, falling = self.stage, Linear.of(self.bound.end).times(-1).expr
+        along = next((axis for axis in stage.axes if Var(axis.name) == falling and not axis.limit), None)
+        if not along or len(stage.reduce_axes) > 1:
+            return None
+        bound = replace(self.bound, end=falling, offset=self.bound.offset - (along.extent - 1))
+        rising = _Running(stage, bound, {along.name}, self.inner, self.term, self.op)
+        if along in self.batch or not rising.starts_empty(along, across):
+            return None
+        scan, last = rising.scan(along, across), number(along.extent - 1)
+        pairs = zip(stage.axes, scan.indices, strict=True)
+        return [
+            replace(scan, indices=tuple(integer("sub", last, x) if axis == along else x for axis, x in pairs))
+        ]
 
     def over(self, terms: Stage, along: Axis) -> list[Stage]:
         """Return the stage `terms`, and a scan of it on the axis `along` that replaces this stage."""

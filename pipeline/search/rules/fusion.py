@@ -12,6 +12,7 @@ from pipeline.language.bounds import can_fail
 from pipeline.language.linear import Scatter
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.steps import FuseEpilogue, Inline, SplitReduction
+from pipeline.schedule.weights import constant_tensors
 from pipeline.search.cost.operations import count_instructions
 from pipeline.search.rules.draft import Draft
 from pipeline.search.rules.groups import is_widened_factor
@@ -110,17 +111,21 @@ def fuse_epilogues(draft: Draft, cheap: int) -> None:
     The stage then runs while the reduction's tile is in registers. If it costs more than `cheap`
     instructions, unrolling it generates much code, so a knob decides.
     """
+    constants = constant_tensors(draft.operator, draft.plans)
     for name in draft.unscheduled():
-        producer = _epilogue_producer(draft, name)
+        producer = _epilogue_producer(draft, name, set() if name in constants else constants)
         if producer and (
             draft.view(name).cost <= cheap or draft.choose(f"{name}.epilogue", [False, True], True)
         ):
             draft.add(FuseEpilogue(name, producer))
 
 
-def _epilogue_producer(draft: Draft, name: str) -> str | None:
-    """Return the largest reduction that can take the stage `name` as its fused epilogue, or None."""
-    plans, read = draft.plans, draft.reads(name)
+def _epilogue_producer(draft: Draft, name: str, computed_once: set[str]) -> str | None:
+    """Return the largest reduction that can take the stage `name` as its fused epilogue, or None.
+
+    The reductions in `computed_once` are left alone, since the epilogue would make every call repeat them.
+    """
+    plans, read = draft.plans, draft.reads(name) - computed_once
     producers = [
         plan.stage
         for other, plan in plans.items()

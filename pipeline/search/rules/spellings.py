@@ -14,6 +14,7 @@ from pipeline.base.errors import ScheduleError
 from pipeline.base.expr import Binary, Const, Load, Select, Unary, Var, loads, variables, walk
 from pipeline.language.bounds import can_fail
 from pipeline.language.linear import linear_stages
+from pipeline.language.linear.forms import Linear
 from pipeline.language.linear.terms import split_terms
 from pipeline.language.operator import Input, Operator, Stage
 from pipeline.language.ragged import as_bound, split_filters
@@ -105,7 +106,7 @@ def _broadcasts(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
 
 
 def _rearranged_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
-    """Find the stages of which this stage reads only a part, or that it transposes or unflattens.
+    """Find the stages of which this stage reads only a part, or that it transposes, reverses or unflattens.
 
     The later rules run vectors along a stage's last axis by preference, so it should be the reader's too.
     """
@@ -126,10 +127,17 @@ def _rearranged_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
         joined = {
             x.name for x, index in zip(source.axes, load.indices, strict=True) if len(variables(index)) > 1
         }
-        is_moved = share == 1 and not stage.combiner and (is_permuted or _divides(source, joined))
-        pays = (is_moved or share <= _MOST_READ) and (is_permuted or source.name not in linear_stages(op))
-        if pays and _attempt(op, step := Reindex(stage.name, source.name)):
-            yield step
+        is_reversed = bool(source.combiner) and any(
+            Linear.of(index).weight(axis.name) == -1 for index in load.indices for axis in used
+        )
+        is_moved = (
+            share == 1 and not stage.combiner and (is_permuted or is_reversed or _divides(source, joined))
+        )
+        step = Reindex(stage.name, source.name)
+        if (is_moved or share <= _MOST_READ) and (result := _attempt(op, step)):
+            stays_linear = is_moved and (is_permuted or source.name in linear_stages(result))
+            if stays_linear or source.name not in linear_stages(op):
+                yield step
 
 
 def _divides(stage: Stage, axes: set[str]) -> bool:
