@@ -30,7 +30,7 @@ from tests.support.written import written
 THREADS = len(os.sched_getaffinity(0))
 TARGET = host_target(THREADS)
 COLD_BYTES = max(128 << 20, 4 * TARGET.cpu.l3_bytes)
-ROUNDS, ROUND_SECONDS = 7, 0.02
+ROUNDS, ROUND_SECONDS = 11, 0.02
 LEVELS = {"strict": 1, "fast": 4}
 MOST_ROWS = 512
 
@@ -134,6 +134,8 @@ def pinned(call, seconds):
 
 def report(case, rows, calls, copies, nbytes):
     timers = {name: partial(pinned, call) for name, call in calls.items()}
+    if rows == 1:  # A shared machine's bandwidth drifts, so its measurement takes part in the rounds.
+        timers["memory"] = lambda _: copies * nbytes / bandwidth.__wrapped__(TARGET, 2 * COLD_BYTES) / 1e9
     times = time_interleaved(timers, ROUND_SECONDS * ROUNDS * len(timers), ROUNDS)
     seconds = {name: statistics.median(samples) / copies for name, samples in times.items()}
     parts = []
@@ -141,8 +143,7 @@ def report(case, rows, calls, copies, nbytes):
         ours, theirs = seconds[math, "ours"], seconds[math, "theirs"]
         parts.append(f"{math} {1e3 * ours:.3f} ms, ratio {theirs / ours:.2f}")
     if rows == 1:
-        bandwidth.cache_clear()  # A shared machine's bandwidth drifts, so each case has its own measurement.
-        rate, peak = nbytes / seconds["fast", "ours"] / 1e9, bandwidth(TARGET, 2 * COLD_BYTES)
+        rate, peak = (nbytes / seconds[name] / 1e9 for name in (("fast", "ours"), "memory"))
         parts.append(f"{rate:.1f} GB/s, {rate / peak:.0%} of the memory's {peak:.1f}")
     sizes = f"{rows} x {case.columns} x {case.depth}" + (
         f", groups of {case.group}" if case.bits == 4 else ""

@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.spellings [NAME ...]
 
-The spellings are in spellings.yaml. They take turns on the same inputs, and each has its median round. The
-whole script takes about a minute.
+The spellings are in spellings.yaml. They take turns on the same inputs, in short rounds. A ratio is the
+median over the rounds, which a slow spell of the machine hardly moves. The script takes about two minutes.
 """
 
 import statistics
@@ -23,7 +23,7 @@ from pipeline.language import parse_operator
 from pipeline.measure.check.data import random_values
 
 GROUPS = read_yaml(Path(__file__).with_suffix(".yaml"))
-ROUNDS, SECONDS_EACH = 5, 0.15
+ROUNDS, SECONDS_EACH = 21, 0.2
 GOAL = 1.3  # the most that a spelling should take, over the time of the fastest
 
 
@@ -53,6 +53,10 @@ def checked_calls(ops, build):
     return calls
 
 
+def paired_ratio(times, others):
+    return statistics.median(a / b for a, b in zip(times, others, strict=True))
+
+
 def main(*names):
     compiler, ratios = Compiler(host_target()), {}
     for name in names or GROUPS:
@@ -61,7 +65,8 @@ def main(*names):
         rounds = time_interleaved(timers, SECONDS_EACH * len(timers), ROUNDS)
         seconds = {key: statistics.median(times) for key, times in rounds.items()}
         for key, taken in seconds.items():
-            ratio = ratios[f"{name}, {key}"] = taken / min(seconds.values())
+            ratio = max(paired_ratio(rounds[key], other) for other in rounds.values())
+            ratios[f"{name}, {key}"] = ratio
             print(f"{name:20}{key:28}{taken * 1e6:10.1f} us{ratio:8.2f}", flush=True)
     worst, within = max(ratios, key=ratios.get), sum(ratio <= GOAL for ratio in ratios.values())
     print(

@@ -44,7 +44,7 @@ _TASKS_PER_THREAD = 8
 _MOST_UNROLLED = 8  # words
 _LONG_PANEL_BYTES = 16384
 _ROWS = (1, 2, 3, 4, 5, 6, 8, 10, 12)
-_PREFETCH_BYTES = (0, 512, 1024, 2048)
+_PREFETCH_BYTES = (0, 512, 1024, 2048, 4096)
 
 
 def quantize_activations(draft: Draft, least_columns: int, longest_block: int) -> None:
@@ -143,11 +143,13 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     )  # The other registers hold the unpacked codes and the activations.
     ideal = most_rows if most_rows <= fitting * 3 // 2 else fitting
     rows = draft.choose_near(f"{name}.rows", [count for count in _ROWS if count <= most_rows], ideal)
-    # Each panel of a tile is a stream from memory. Several long streams load faster than one, but short
-    # panels are best read in order, as one stream.
+    # Each panel of a tile is a stream from memory. With AVX-512, one stream that is prefetched far ahead
+    # loads fastest. Otherwise several long streams do, but short panels are best read in order, as one.
+    is_wide = cpu.vector_bytes >= 64
     is_long = math.prod(codes.shape[len(batch) + 1 :]) >= _LONG_PANEL_BYTES
     counts = [count for count in (1, 2, 4) if count == 1 or (is_long and count * rows <= fitting)]
-    panels = draft.choose_near(f"{name}.panels", counts, codes.axes[len(batch)].extent / threads / 2)
+    streams = 1 if is_wide else codes.axes[len(batch)].extent / threads / 2
+    panels = draft.choose_near(f"{name}.panels", counts, streams)
     tiles = ceil_div(column.extent, panels * step.columns)
     run = draft.choose_near(
         f"{name}.{column.name}.block", block_sizes(tiles), tiles / (threads * _TASKS_PER_THREAD)
@@ -167,7 +169,7 @@ def _tile(draft: Draft, step: QuantizeActivations) -> None:
     draft.add(CacheWrite(name, tile_loops[-1]), *(Unroll(name, loop) for loop in (*i[2:], j[2])))
     draft.add(Vectorize(name, j[3]), ComputeAt(dot.name, name, blocks[-1]))
     _tile_dot(draft, step, row, column)
-    likely = _PREFETCH_BYTES[-1] if cpu.vector_bytes >= 64 else 512 if panels > 1 else 1024
+    likely = _PREFETCH_BYTES[-1] if is_wide else 512 if panels > 1 else 1024
     if distance := draft.choose(f"{name}.prefetch", _PREFETCH_BYTES, likely):
         draft.add(Prefetch(dot.name, codes.name, distance))
     draft.scheduled |= {name, dot.name}
