@@ -13,7 +13,7 @@ run: $(VENV)/.installed
 # The tests start hundreds of processes, so bytecode is kept even where the environment turns that off.
 # It is written as modules are first imported, which is quicker than pip compiling every dependency whole.
 test: $(VENV)/.installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 -q
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal -q
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """The fixtures and the environment that all tests share."""
 
+import gc
 import os
 import runpy
 import sys
@@ -7,6 +8,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+# As in the command: the compiler makes many objects, and few of them form cycles.
+gc.set_threshold(50_000)
 
 # No test reports to a developer's own MLflow server, or to MLflow's makers.
 for name in [name for name in os.environ if name.startswith("MLFLOW_")]:

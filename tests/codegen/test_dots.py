@@ -64,8 +64,10 @@ def convolution(signs, channels=22, filters=19, wide="int32"):
     ],
 )
 def test_the_automatic_space_uses_the_instruction(signs, target, instruction):
-    for op in (product(signs), convolution(signs), product(signs, m=1, k=200, b="j, k")):
-        assert instruction in kernel(op, target=target).get_source("asm")
+    operators = product(signs), convolution(signs), product(signs, m=1, k=200, b="j, k")
+    assert all(calls(op, auto_steps(op, target), target) for op in operators)
+    # Machine code is slow to generate, so each pair of signs follows one operator that far.
+    assert instruction in kernel(operators[SIGNS.index(signs) % 3], target=target).get_source("asm")
 
 
 @pytest.mark.parametrize("signs", SIGNS)

@@ -15,7 +15,7 @@ from tests.support.random_schedules import random_schedule
 _NOT_DRAWN = {Bind, BindOnline, QuantizeActivations, Strassen, Winograd}
 REPEATED = "T[i:12] = exp(X[i]) + 1\nY[i:12] = T[i] * exp(X[i])"
 CLAMPED = "Y[i:40] = sum(X[min(i + k, 11)] for k in range(3))"
-SCANS = "Y[i:12] = sum(X[k] for k in range(i)) - max(X[k] for k in range(i + 1))"
+SCANS = "Y[i:12] = " + " + ".join(f"{name}(X[k] for k in range(i + 1))" for name in ("sum", "max", "min"))
 WASTEFUL = """
 T[i:8, j:2] = sum(exp(X[k]) for k in range(12) if i <= k < i + 2)
 Y[i:8, j:2] = T[i, j] * sum(exp(X[k]) for k in range(12))

@@ -197,7 +197,7 @@ def _placement(unroll_chance, name, plans, rng, names):
         yield s.ComputeAt(name, consumer, rng.choice(plans()[consumer].names))
     if plans()[name].placement and rng.random() < 0.5:
         yield s.Slide(name)
-    if isinstance(plans()[name].stage, Sweep) and rng.random() < 0.5:
+    if isinstance(plans()[name].stage, Sweep):
         yield from (s.Overlap(name, other) for other in hosts if isinstance(plans()[other].stage, Sweep))
     if loops and rng.random() < 0.5:
         yield s.Parallel(name, rng.choice(loops))
