@@ -54,7 +54,7 @@ class Contender:
         import torch
         import transformers
 
-        from tests.benchmarks.export_networks import random_mobilenet_v2
+        from tests.benchmarks.export_networks import MOBILENET_V2, random_classifier
 
         torch.set_grad_enabled(False)
         self.name, self.backend, dtype = name, backend, getattr(torch, dtype)
@@ -69,7 +69,7 @@ class Contender:
             self.inputs = {"input_ids": ids, "attention_mask": (torch.arange(128) < 120).long()[None]}
         else:
             load = transformers.AutoModelForImageClassification.from_pretrained
-            model = load(CHECKPOINTS[name]) if name in CHECKPOINTS else random_mobilenet_v2()
+            model = load(CHECKPOINTS[name]) if name in CHECKPOINTS else random_classifier(MOBILENET_V2)
             pixels = torch.randn(1, 3, 224, 224, generator=torch.manual_seed(0))
             self.inputs = {"pixel_values": pixels.to(dtype)}
         self.model = model.eval().to(dtype)
