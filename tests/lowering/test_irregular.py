@@ -350,3 +350,19 @@ def test_the_check_of_an_argmax_over_rounded_terms_is_tight():
     checker = Checker(op, 0)
     assert checker.check(lambda x, y: np.copyto(y, x.argmax(1))) is None
     assert checker.check(lambda x, y: np.copyto(y, (x.argmax(1) + 1) % 50))
+
+
+def test_a_cache_cannot_take_its_index_from_a_cache_further_in():
+    op = written("Y[i:6] = argmax(X[i, k] for k in range(12))", X=[6, 12])
+
+    def schedule(terms_at, chunk_at):
+        return steps(
+            "search_by_chunks: {stage: Y.argmax, length: 4}",
+            "split: {stage: Y.argmax.offset, loop: i, factors: [2], into: [a, b]}",
+            f"cache_read: {{stage: Y.argmax.offset, tensor: X, at: {terms_at}}}",
+            f"cache_read: {{stage: Y.argmax.offset, tensor: Y.argmax.chunk, at: {chunk_at}}}",
+        )
+
+    assert_right(op, schedule("b", "a"))
+    with pytest.raises(ScheduleError, match="inner loop"):
+        lower(op, schedule("a", "b"), HOST)

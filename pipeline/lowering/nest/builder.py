@@ -28,7 +28,7 @@ from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
-from pipeline.lowering.ir.traversal import bind, guarded, shifted
+from pipeline.lowering.ir.traversal import bind, buffers_read, guarded, shifted
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.data_bounds import BoundContext, bind_data_bounds
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
@@ -44,6 +44,7 @@ from pipeline.lowering.nest.scatters import scatter_nest
 from pipeline.lowering.nest.subtotals import place_subtotals
 from pipeline.lowering.nest.sweeps import SweepContext, side_by_side
 from pipeline.lowering.online import online_nest
+from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
 from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
@@ -345,6 +346,11 @@ class _NestBuilder:
                     access = replace(access, value=value, decodes=True)
                 name, depth = f"{load.tensor}.packed{count if count > 1 else ''}", domain.depth(step.at)
                 fill, known[load] = (cache if self.target.gpu else pack)(step, access, domain, name)
+                inner = {x.tensor for own, x in known.items() if domain.depth(steps[own.tensor].at) > depth}
+                if inner and inner & buffers_read(fill):
+                    raise illegal(
+                        step, "its index is read from a cache in an inner loop. Move that cache out."
+                    )
                 before[depth] += fill
                 if isinstance(fill[0], Allocate):
                     self.copies[load.tensor] = name, fill[0].buffer.shape
