@@ -12,7 +12,7 @@ function for `tw_parallel`, which the module supplies, and each thread gets its 
 
 from dataclasses import dataclass, replace
 
-from pipeline.base.dtypes import INDEX
+from pipeline.base.dtypes import BOOL, INDEX
 from pipeline.base.errors import ScheduleError
 from pipeline.base.integers import round_up
 from pipeline.base.target import Target
@@ -116,9 +116,24 @@ class _CpuEmitter(Emitter):
         self.stack: dict[Buffer, Value] = {}
 
     def define(self, signature: str, block: Block) -> None:
+        if self.ops.avx512:
+            self._keep_mask_moves()
         self.block(block)
         result = self.builder.here(f"load i32, {self.faults}", "int32")
         self.functions.append(self.builder.finish(f"define internal i32 @{signature}", f"ret {result}"))
+
+    def _keep_mask_moves(self) -> None:
+        """Keep LLVM 22.1 from folding `vpmovd2m` and `kmov` into `vmovmskps`, which it may get wrong.
+
+        The folded instruction cannot name registers 16 to 31, and silently reads another register. LLVM has
+        no switch for the fold, but skips it for a mask register that a second basic block reads. So a
+        branch that is never taken reads them all, in an empty piece of assembly.
+        """
+        always = self.builder.here(f"icmp ne {self.workspace}, inttoptr (i64 1 to ptr)", BOOL)
+        registers = ",".join(f"{{k{number}}}" for number in range(8))
+        for taken in self.builder.branches(always, likely=True):
+            if not taken:
+                self.builder.do(f'call void asm sideeffect "", "{registers}"({", ".join(["i16 undef"] * 8)})')
 
     def byte_offset(self, pointer: Value, offset: int) -> Value:
         return self.memory.advance(pointer, "uint8", constant(offset, INDEX))

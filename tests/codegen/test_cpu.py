@@ -178,3 +178,24 @@ def test_a_function_of_a_long_row_runs_in_several_registers(columns, dtype, targ
 def test_a_maximum_that_propagates_nan_keeps_its_instruction(target):
     op = written("Y[j:64] = max(X[i, j] for i in range(9))", X=[9, 64])
     assert "vmaxps" in kernel(op, target=target).get_source("asm")
+
+
+def test_llvm_keeps_the_mask_moves_that_it_would_fold_wrongly(monkeypatch):
+    op = written(
+        "Y[i:17] = min(max(A[P], T[j, Ids[i]]) * (k < i and B[k] == B[i])"
+        " for k in range(2) for j in range(5))",
+        dtype="uint8",
+        A=[8],
+        B=[17],
+        T=[5, 8],
+        P=([], "int64"),
+        Ids=[17],
+    )
+    schedule = steps(
+        "cache_read: {stage: Y, tensor: T, at: i}",
+        "vectorize: {stage: Y, loop: j}",
+        "cache_write: {stage: Y, partial: [k, j]}",
+    )
+    assert "vmovmskps" not in kernel(op, schedule, AVX512).get_source("asm")
+    monkeypatch.setattr("pipeline.codegen.cpu._CpuEmitter._keep_mask_moves", lambda _: None)
+    assert "vmovmskps" in kernel(op, schedule, AVX512).get_source("asm")
