@@ -227,3 +227,8 @@ def test_stored_steps_serve_a_renamed_operator():
 def test_an_illegal_rewrite_is_refused(compute, step, reason):
     with pytest.raises(ScheduleError, match=reason):
         lower(operator(compute), [step], AVX2)
+
+
+def test_a_strided_read_of_a_plain_copy_is_not_reindexed():
+    shape = {"H": 28, "W": 28, "C": 16, "K": 16, "R": 1, "S": 1, "stride": 2, "pad": 0}
+    assert not any(isinstance(step, Reindex) for step in auto_steps(load_operator("conv2d", shape=shape)))

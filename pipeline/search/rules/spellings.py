@@ -134,10 +134,17 @@ def _rearranged_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
             share == 1 and not stage.combiner and (is_permuted or is_reversed or _divides(source, joined))
         )
         step = Reindex(stage.name, source.name)
-        if (is_moved or share <= _MOST_READ) and (result := _attempt(op, step)):
+        saves_work = share <= _MOST_READ and not _copies_an_input(op, source)
+        if (is_moved or saves_work) and (result := _attempt(op, step)):
             stays_linear = is_moved and (is_permuted or source.name in linear_stages(result))
             if stays_linear or source.name not in linear_stages(op):
                 yield step
+
+
+def _copies_an_input(op: Operator, stage: Stage) -> bool:
+    """Return whether the stage only copies or pads an input. Such a stage is inlined, and saves no work."""
+    reads_inputs = all(isinstance(op.tensors[name], Input) for name in stage.reads)
+    return reads_inputs and not stage.combiner and not count_instructions(stage.body)
 
 
 def _divides(stage: Stage, axes: set[str]) -> bool:
