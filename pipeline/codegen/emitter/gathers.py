@@ -165,7 +165,7 @@ class GatherEmitter:
         return ops.select(ops.compare("eq", side, 0), first, second)
 
     def reads_pixels(self, load: Load, buffer: Buffer, lane: str) -> bool:
-        """Return whether a gather reads one of the few 8-bit channels that fit in a 32-bit word."""
+        """Return whether the gather reads one 8-bit channel of an image whose pixels fit in 32 bits."""
         is_byte = buffer.dtype in ("uint8", "int8") and buffer.size < 1 << 31
         has_channels = len(buffer.shape) > 1 and 1 < buffer.shape[-1] <= WORD_BYTES
         return bool(self._cpu) and is_byte and has_channels and lane not in variables(load.indices[-1])

@@ -130,6 +130,12 @@ def guarded(guards: list[Expr], *body: Stmt) -> Block:
     return branch(conjunction(guards), body, remainder=True)
 
 
+def split_global_allocations(block: Block) -> tuple[Block, Block]:
+    """Return the block's own allocations of global buffers, and its other statements."""
+    found = tuple(stmt for stmt in block if isinstance(stmt, Allocate) and stmt.buffer.scope == "global")
+    return found, tuple(stmt for stmt in block if stmt not in found)
+
+
 def bind(lets: Sequence[Let], block: Block) -> Block:
     """Wrap the block in the given `Let` bindings, each from the first statement that uses its variable.
 

@@ -28,7 +28,7 @@ from pipeline.lowering.gpu.tensor_cores.context import Context
 from pipeline.lowering.inplace.windows import find_window
 from pipeline.lowering.ir import Allocate, Block, Buffer, DeviceKernel, Store
 from pipeline.lowering.ir.simplify import Simplifier, actual_extents
-from pipeline.lowering.ir.traversal import bind, buffers_read, guarded, shifted
+from pipeline.lowering.ir.traversal import bind, buffers_read, guarded, shifted, split_global_allocations
 from pipeline.lowering.nest.accumulate import Destination, Slot, accumulate, revisits
 from pipeline.lowering.nest.data_bounds import BoundContext, bind_data_bounds
 from pipeline.lowering.nest.domain import Domain, Region, make_domain, whole
@@ -48,6 +48,7 @@ from pipeline.schedule.data import illegal
 from pipeline.schedule.dataflow import elementwise_axes
 from pipeline.schedule.state import Plans, StagePlan
 from pipeline.schedule.steps import CacheRead, ComputeAt, FuseEpilogue
+from pipeline.schedule.weights import constant_tensors
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,8 @@ def _in_window(unit: _Unit, operator: Operator) -> _Unit:
 
 def _as_kernel(result: str, nests: Block) -> Block:
     """Wrap a stage's statements in a GPU kernel. The host allocates global buffers, so those stay outside."""
-    outside = tuple(stmt for stmt in nests if isinstance(stmt, Allocate) and stmt.buffer.scope == "global")
-    return (*outside, DeviceKernel(result, tuple(stmt for stmt in nests if stmt not in outside)))
+    outside, inside = split_global_allocations(nests)
+    return (*outside, DeviceKernel(result, inside))
 
 
 def _units(plans: Plans) -> list[_Unit]:
@@ -143,10 +144,7 @@ class _NestBuilder:
         self.ends = needed_ends(in_order, operator.outputs, operator.sizes)
         self.bounds = BoundContext(plans, self.tensors, operator.sizes, bool(target.gpu))
         self.inputs = {tensor.name: tensor for tensor in operator.inputs}
-        self.constants = {tensor.name for tensor in operator.inputs if tensor.constant}
-        for stage in self.stages.values():
-            if stage.reads <= self.constants:
-                self.constants.add(stage.name)
+        self.constants = constant_tensors(operator, plans)
         self.units = _units(plans)
         self.attached: dict[tuple[str, str], list[_Unit]] = defaultdict(list)
         for unit in reversed(self.units):

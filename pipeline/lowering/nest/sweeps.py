@@ -11,9 +11,9 @@ from pipeline.base.target import Target
 from pipeline.language.linear import Sweep
 from pipeline.language.linear.forms import compare
 from pipeline.language.operator import Axis, Stage
-from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, VTHREAD, Allocate, Block, For, If, Store
+from pipeline.lowering.ir import PARALLEL, SERIAL, UNROLL, VECTORIZE, VTHREAD, Block, For, If, Store
 from pipeline.lowering.ir.simplify import Simplifier
-from pipeline.lowering.ir.traversal import branch, guarded
+from pipeline.lowering.ir.traversal import branch, guarded, split_global_allocations
 from pipeline.lowering.nest.accumulate import Destination
 from pipeline.lowering.nest.domain import Domain, make_domain, whole
 from pipeline.lowering.nest.inlining import expand
@@ -132,10 +132,9 @@ def nest_guarded(domain: Domain, depth: int, condition: Expr, body: Block) -> Bl
 
 def side_by_side(first: Block, second: Block) -> Block:
     """Return a parallel loop whose two iterations run the two blocks. Their global buffers stay outside."""
-    shared = [x for x in first + second if isinstance(x, Allocate) and x.buffer.scope == "global"]
-    first, second = (tuple(stmt for stmt in block if stmt not in shared) for block in (first, second))
+    (first_buffers, first), (second_buffers, second) = map(split_global_allocations, (first, second))
     is_first = compare("lt", affine.variable(_SIDE), affine.constant(1))
-    return *shared, For(_SIDE, 2, PARALLEL, (If(is_first, first, second),))
+    return *first_buffers, *second_buffers, For(_SIDE, 2, PARALLEL, (If(is_first, first, second),))
 
 
 def chosen(conditions: list[Expr], value: Expr, otherwise: Expr) -> Expr:

@@ -18,7 +18,7 @@ from pipeline.base.errors import Illegal
 from pipeline.base.expr import Binary, Const, Expr, Var, loads, variables
 from pipeline.language.bounds import can_fail
 from pipeline.language.editing import load_of
-from pipeline.language.linear.forms import integer, number, selected
+from pipeline.language.linear.forms import integer, number, position, selected
 from pipeline.language.operator import Axis, Operator, Stage
 from pipeline.language.structure import substituted
 
@@ -77,10 +77,7 @@ def split_into_seven(op: Operator, stage: Stage) -> Operator:
                 first: integer("floordiv", quadrant, number(2)),
                 second: integer("mod", quadrant, number(2)),
             }
-            moved = {
-                x.name: integer("add", integer("mul", offset, number(half[x].extent)), Var(x.name))
-                for x, offset in offsets.items()
-            }
+            moved = {x.name: position(offset, half[x].extent, Var(x.name)) for x, offset in offsets.items()}
             terms.append((sign, substituted(value, moved)))
         axes = [half.get(x, x) for x in _in_stored_order(value, stage.axes + stage.reduce_axes)]
         return Stage(f"{stage.name}.{purpose}", (*axes[:-1], part, axes[-1]), _signed_sum(terms), value.dtype)
@@ -94,7 +91,7 @@ def split_into_seven(op: Operator, stage: Stage) -> Operator:
         integer("floordiv", Var(x.name), number(half[x].extent)) for x in (found.row, found.column)
     )
     within = {x.name: integer("mod", Var(x.name), number(half[x].extent)) for x in (found.row, found.column)}
-    chosen = _terms(_RESULT, integer("add", integer("mul", lower, number(2)), later), term.dtype)
+    chosen = _terms(_RESULT, position(lower, 2, later), term.dtype)
     value = _signed_sum(
         [(sign, substituted(load_of(products), {**within, part.name: x})) for sign, x in chosen]
     )
@@ -111,7 +108,7 @@ def _terms(sums: _Sums, index: Expr, dtype: str) -> list[tuple[Expr, Expr]]:
     return [
         (
             selected(index, [Const(float(sign), dtype) for sign, _ in column]),
-            selected(index, [Const(position, INDEX) for _, position in column]),
+            selected(index, [Const(place, INDEX) for _, place in column]),
         )
         for column in zip(*padded, strict=True)
     ]

@@ -142,7 +142,7 @@ def _rearranged_producers(op: Operator, stage: Stage) -> Iterator[RewriteStep]:
 
 
 def _copies_an_input(op: Operator, stage: Stage) -> bool:
-    """Return whether the stage only copies or pads an input. Such a stage is inlined, and saves no work."""
+    """Return whether the stage only copies or pads an input. Shrinking such a stage saves no work."""
     reads_inputs = all(isinstance(op.tensors[name], Input) for name in stage.reads)
     return reads_inputs and not stage.combiner and not count_instructions(stage.body)
 

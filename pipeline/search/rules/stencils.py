@@ -68,7 +68,11 @@ def _rows(draft: Draft, name: str) -> Rows | None:
 
 
 def _is_irregular(draft: Draft, name: str) -> bool:
-    """Return whether a stage's plain vector loop would gather its edges, or have only a pixel's channels."""
+    """Return whether the stage would vectorise badly along its last axis.
+
+    That is so if the operator clamps or mirrors an index, which needs gathers, or if the last axis holds only
+    the few channels of a pixel.
+    """
     clamps = draft.constant_analysis("clamps", partial(_clamps_an_index, draft.operator))
     shape = draft.plans[name].stage.shape
     return clamps or (len(shape) > 2 and 2 < shape[-1] <= _MOST_CHANNELS)

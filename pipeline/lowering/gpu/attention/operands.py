@@ -68,7 +68,11 @@ def find_operands(
 
 
 def _dot(total: Product, term: Expr, row: Axis, key: Axis, stages: Mapping[str, Stage]) -> Dot:
-    """Sort a term's factors. A scale may prevent an overflow, so it leaves only a sum of narrow factors."""
+    """Divide the factors of a score's term into the query, the key and a scale that applies after the sum.
+
+    A scale may prevent an overflow, so it moves out of the sum only if the other factors fit in half
+    precision, or if it depends on both the query and the key.
+    """
     queries: list[Expr] = []
     keys: list[Expr] = []
     scales: list[Expr] = []
